@@ -1,0 +1,1 @@
+"""Prompts, documents, the tool loop and reply parsing."""

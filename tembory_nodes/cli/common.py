@@ -1,0 +1,66 @@
+"""Options and output that the commands share."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tembory_nodes.contract.errors import TemboryError
+from tembory_nodes.contract.values import sendable, to_json_value
+
+Project = Annotated[str | None, typer.Option(help="The project, if not TEMBORY_PROJECT or 'default'.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
+
+stdout = Console(markup=False, highlight=False, emoji=False)
+stderr = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def command_group(summary: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=summary, add_completion=False, no_args_is_help=bool(summary), pretty_exceptions_enable=False
+    )
+
+
+def plain(text: object, style: str = "") -> Text:
+    """A user's text for the terminal: markup and control sequences show as text."""
+    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), style=style)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(sendable(to_json_value(value)), ensure_ascii=False, indent=2))
+
+
+def print_table(headers: list[str], rows: list[list[object]], *, empty: str) -> None:
+    if not rows:
+        stdout.print(empty)
+        return
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(plain("" if cell is None else cell) for cell in row))
+    stdout.print(table)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """End the process with a message, not a traceback, on an error that a user can mend."""
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    try:
+        yield
+    except (TemboryError, OSError) as error:
+        stderr.print(Text("Error: ", style="bold red") + plain(error))
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Tembory and Conversation: store, memory and guard tied together."""

@@ -1,0 +1,100 @@
+"""Tool policies, and the guard's ledger of actions."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from tembory_nodes.contract.base import CamelModel, Model
+from tembory_nodes.contract.values import Json, Moment, Name
+
+Scope = Literal["conversation", "user", "project"]
+ActionStatus = Literal[
+    "running", "succeeded", "failed", "unknown", "needs_approval", "approved", "denied", "superseded"
+]
+
+
+class FailedWhen(CamelModel):
+    """Which results report an error, and so are no success. A list of one result counts as that result."""
+
+    prefixes: list[str] = Field(default=["Error: "])
+    """A text result that starts with one of these."""
+    fields: list[str] = Field(default=["error", "isError"])
+    """An object in which one of these fields, or dotted paths, is neither empty nor false."""
+    equals: dict[str, Json] = Field(default_factory=dict)
+    """An object in which one of these fields, or dotted paths, has the given value."""
+
+
+class ToolPolicy(CamelModel):
+    """When a call of a tool counts as a repeat."""
+
+    kind: Literal["read", "action", "set"] = "action"
+    """A `read` is never blocked. An `action` is blocked once it has succeeded. A `set` is blocked only
+    while it is the tool's latest success."""
+    window_seconds: float | None = Field(default=86_400, gt=0, le=1e10)
+    """How long a success blocks. Null means for ever."""
+    reset_by: list[Name] = Field(default_factory=list)
+    """Tools whose success allows this action again, as cancelling does for booking."""
+    scope: Scope = "conversation"
+    """Where the same call is a repeat."""
+    pick: list[str] | None = None
+    """Compare only these arguments, or dotted paths."""
+    ignore: list[str] = Field(default_factory=list)
+    """Compare all arguments but these, or dotted paths."""
+    failed_when: FailedWhen = Field(default_factory=FailedWhen)
+    """Which results report an error."""
+    failed_on: list[str] = Field(default_factory=list)
+    """Names of exception classes which mean that the tool certainly had no effect."""
+    max_failures: int | None = Field(default=None, ge=1, le=1000)
+    """Deny the call after this many identical failures in a row, within the window."""
+    idempotent: bool = False
+    """Running it twice under one idempotency key is harmless, so an unknown outcome may be retried."""
+    approval: bool = False
+    """A person must approve the exact arguments first."""
+    shadow: bool = False
+    """Block nothing, and record what would have been blocked."""
+
+    @field_validator("failed_on", mode="before")
+    @classmethod
+    def _name_classes(cls, classes: Any) -> Any:
+        if not isinstance(classes, list | tuple):
+            return classes
+        return [entry.__name__ if isinstance(entry, type) else entry for entry in classes]
+
+
+class Action(Model):
+    """One attempt at a guarded call."""
+
+    id: str
+    conversation: str
+    tool: str
+    arguments: Json = None
+    status: ActionStatus
+    result: Json = None
+    error: str | None = None
+    at: Moment
+    """When it was claimed."""
+    settled_at: Moment | None = None
+    settled_by: str | None = None
+    """Who approved, denied or settled it, unless the tool's own report did."""
+    idempotency_key: str
+    attempt: int
+    """Its number among identical calls, from 1."""
+    user: str | None = None
+    forced: bool = False
+    undeclared: bool = False
+    """No policy names this tool. Someone should decide its kind."""
+    would_block: str | None = None
+    """In shadow mode, the decision that was not enforced."""
+    expired: bool = False
+    """Retention has removed the arguments and the result."""
+
+
+class Claim(Model):
+    """The right to run a tool once. It is plain JSON, so it can travel between workflow steps."""
+
+    tool: str
+    idempotency_key: str
+    """Pass this downstream. It is the same across retries, and new for a legitimate repeat."""
+    token: str | None = None
+    """None for a read, which the ledger does not record."""
+    failed_when: FailedWhen = Field(default_factory=FailedWhen)

@@ -1,0 +1,127 @@
+"""The `agent-context/2` contract: what a read returns."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, NotRequired, TypeVar
+
+from typing_extensions import TypedDict
+
+Format = Literal["openai", "anthropic", "langchain", "history", "text", "contract"]
+ConsolidationMode = Literal["threshold", "always", "off"]
+Payload = TypeVar("Payload", covariant=True)
+
+
+class FactEntry(TypedDict):
+    key: str
+    value: str
+    turn: str | None
+
+
+class CorrectionEntry(TypedDict):
+    """The value that a current fact replaced."""
+
+    key: str
+    previous: str
+
+
+class ActionEntry(TypedDict):
+    """A guarded call that no shown turn holds, or that someone has yet to settle or approve."""
+
+    tool: str
+    arguments: str
+    status: str
+    at: str
+    result: NotRequired[str]
+    partial: NotRequired[bool]
+
+
+class CallEntry(TypedDict):
+    id: str
+    name: str
+    round: int
+    arguments: Any
+    result: NotRequired[Any]
+    error: NotRequired[str]
+
+
+class TurnEntry(TypedDict):
+    id: str
+    at: str
+    input: str
+    tools: list[CallEntry]
+    output: str
+    status: Literal["completed", "failed"]
+    partial: NotRequired[bool]
+
+
+class EvidenceEntry(TypedDict):
+    """An old turn that matches the query. It may be outdated, and it authorizes nothing."""
+
+    turn: str
+    at: str
+    text: str
+    partial: NotRequired[bool]
+
+
+class State(TypedDict):
+    """Describes the conversation. It sets no precondition and forbids no call."""
+
+    revision: int
+    unconsolidated: int
+
+
+class Omitted(TypedDict):
+    """How much was left out. All of it stays stored and searchable."""
+
+    turns: int
+    actions: int
+    evidence: int
+
+
+class ContractDiagnostics(TypedDict):
+    omitted: Omitted
+
+
+class AgentContext(TypedDict):
+    contract: Literal["agent-context/2"]
+    objective: str | None
+    facts: list[FactEntry]
+    corrections: list[CorrectionEntry]
+    pending: list[FactEntry]
+    summary: list[str]
+    turns: list[TurnEntry]
+    actions: list[ActionEntry]
+    evidence: list[EvidenceEntry]
+    state: State
+    diagnostics: ContractDiagnostics
+
+
+class Consolidation(TypedDict):
+    """What a read did about consolidation."""
+
+    status: Literal["not_due", "done", "failed", "backing_off", "elsewhere"]
+    consolidator: str | None
+    """`extractive`, or the model that wrote the summary."""
+    acknowledged: list[str]
+    error: NotRequired[str]
+
+
+class Diagnostics(TypedDict):
+    revision: int
+    budget_chars: int
+    payload_chars: int
+    section_chars: dict[str, int]
+    turns: list[str]
+    """The ids of the turns shown."""
+    unconsolidated: int
+    partial: list[str]
+    """The ids of the turns that were cut, and `summary` if that was."""
+    omitted: Omitted
+    consolidation: Consolidation
+
+
+@dataclass(frozen=True)
+class Context(Generic[Payload]):
+    """`payload` goes between the system prompt and the live user message."""
+
+    payload: Payload
+    diagnostics: Diagnostics

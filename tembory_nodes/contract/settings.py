@@ -1,0 +1,109 @@
+"""Settings come from arguments, then `TEMBORY_*` variables, then `tembory.toml` in the working folder."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.base import invalid
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.files import decode
+from tembory_nodes.contract.values import DEPTH_CEILING, Name
+
+MIB = 2**20
+
+
+class Configured(BaseSettings):
+    """Base of a group of settings. Each part of the product declares the group that it reads."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="TEMBORY_",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        use_attribute_docstrings=True,
+    )
+
+    @classmethod
+    def load(cls, **arguments: Any) -> Self:
+        """An argument that is None counts as not given."""
+        if unknown := arguments.keys() - cls.model_fields.keys():
+            raise InvalidInput(
+                f"No setting is named {min(unknown)}. Use one of: {', '.join(cls.model_fields)}."
+            )
+        try:
+            return cls(**{name: value for name, value in arguments.items() if value is not None})
+        except ValidationError as error:
+            raise invalid("setting (in the arguments, TEMBORY_* variables or tembory.toml)", error) from None
+        except SettingsError as error:
+            raise InvalidInput(f"A TEMBORY_* variable must hold JSON: {error}.") from None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, InitSettingsSource(settings_cls, _read_config())
+
+
+def _read_config() -> dict[str, Any]:
+    named = os.environ.get("TEMBORY_CONFIG")
+    path = Path(named or "tembory.toml")
+    if not named and not os.path.exists(path):  # noqa: PTH110 - Path.exists raises in an unreadable folder.
+        return {}
+    try:
+        return tomllib.loads(decode(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"Cannot read the settings in {path}: {error}. Mend or remove the file.") from None
+
+
+class Settings(Configured):
+    url: SecretStr | None = None
+    """A PostgreSQL URL, a gateway's URL, or `embedded`, which is also what no URL means."""
+    api_key: SecretStr | None = None
+    """The project key for a gateway."""
+    project: Name = "default"
+    """Projects share a database and see nothing of each other. Behind a gateway, the key decides."""
+    home: Path | None = None
+    """The folder of the embedded database."""
+    auto_migrate: bool = True
+    """Bring the database's schema up to date on first use."""
+    pool_size: int = Field(default=10, ge=1)
+    """The most connections that one process holds to one database."""
+    connect_timeout_seconds: float = Field(default=5, gt=0)
+    """How long one attempt to connect may take."""
+    reconnect_seconds: float = Field(default=10, ge=0)
+    """How long a call keeps trying after the store has gone away."""
+    lease_seconds: float = Field(default=30, gt=0, le=86_400)
+    """How long a dead process keeps its turn and its claims. A live one renews them."""
+    policies: dict[str, ToolPolicy] = Field(default_factory=dict)
+    """The guard's policy per tool name."""
+
+    max_turn_bytes: int = Field(default=32 * MIB, ge=1)
+    """One turn, as JSON."""
+    max_recording_bytes: int = Field(default=512 * MIB, ge=1)
+    """One file given to replay or import."""
+    max_json_depth: int = Field(default=200, ge=1, le=DEPTH_CEILING)
+    """Nesting of any JSON value."""
+    max_conversation_id_chars: int = Field(default=512, ge=1, le=512)
+    """A conversation id."""
+    max_document_bytes: int = Field(default=50 * MIB, ge=1)
+    """One document attached to a chat."""
+    max_tool_rounds: int = Field(default=25, ge=1)
+    """Tool rounds in one turn of the chat node or the proxy."""
+    max_requests_per_minute: int = Field(default=6000, ge=1)
+    """Requests to the gateway under one key."""

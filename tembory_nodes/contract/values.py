@@ -1,0 +1,109 @@
+"""JSON values: making them, measuring them and making them safe to send."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+from pydantic_core import to_jsonable_python
+
+from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
+
+# Python's own JSON codec recurses, so no setting can allow more than this.
+DEPTH_CEILING = 400
+
+compact: Callable[[Any], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def payload_chars(payload: Any) -> int:
+    """The size that a budget caps."""
+    return len(payload if isinstance(payload, str) else compact(payload))
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else compact(value)
+
+
+def check_depth(value: Any, limit: int) -> None:
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [
+            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    raise _too_deep(limit)
+
+
+def _too_deep(limit: int) -> LimitExceeded:
+    return LimitExceeded(
+        f"A value is nested more than {limit} levels deep (max_json_depth). Flatten it, or pass it as text.",
+        limit="max_json_depth",
+    )
+
+
+def to_json_value(value: Any, depth: int = 0) -> Any:
+    """A copy made of JSON types only. Dates, decimals, tuples, dataclasses and models are converted."""
+    if type(value) in _SCALARS:
+        return value
+    if depth >= DEPTH_CEILING:
+        raise _too_deep(DEPTH_CEILING)
+    if isinstance(value, Mapping):
+        return {as_text(to_json_value(key)): to_json_value(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json_value(item, depth + 1) for item in value]
+    try:
+        return to_jsonable_python(value, bytes_mode="base64")
+    except ValueError:
+        raise InvalidInput(f"A {type(value).__name__} is not a JSON value. Convert it first.") from None
+
+
+def has_surrogate(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def sendable(value: Any) -> Any:
+    """Replace what strict JSON in UTF-8 can't carry: lone surrogates, NaN and the infinities."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {sendable(key): sendable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [sendable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return compact(value)
+    return value
+
+
+def check_name(name: object, what: str, limit: int = 512, setting: str | None = None) -> str:
+    """Refuse an id that is blank, too long, or no valid text to PostgreSQL."""
+    if not isinstance(name, str) or not name.strip():
+        raise InvalidInput(f"The {what} must be text that is not blank.")
+    if len(name) > limit:
+        named = f" ({setting})" if setting else ""
+        raise LimitExceeded(
+            f"The {what} has {len(name):,} characters; the limit is {limit:,}{named}. Pass a hash of it.",
+            limit=setting,
+        )
+    if "\0" in name or has_surrogate(name):
+        raise InvalidInput(f"The {what} holds a NUL or a lone surrogate. Remove it.")
+    return name
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise InvalidInput("The time is out of range.") from None
+
+
+Json = Annotated[Any, AfterValidator(lambda value: to_json_value(value))]
+JsonObject = Annotated[dict[Any, Any], AfterValidator(lambda value: to_json_value(value))]
+Name = Annotated[str, AfterValidator(lambda name: check_name(name, "name"))]
+Moment = Annotated[datetime, AfterValidator(_in_utc)]

@@ -1,0 +1,1 @@
+"""Runs nodes from workflow files, Prefect and agent frameworks."""

@@ -1,0 +1,1 @@
+"""The HTTP API, the model proxy and the inspector."""

@@ -1,0 +1,1 @@
+"""Decides whether a tool may run, and records what came of it."""

@@ -1,0 +1,1 @@
+"""From stored turns to a context under a budget."""

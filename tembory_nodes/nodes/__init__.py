@@ -1,0 +1,1 @@
+"""Expressions, the node runtime and the built-in nodes."""

@@ -1,0 +1,1 @@
+"""Drives memory and guard with recorded n8n executions."""

@@ -1,0 +1,1 @@
+"""Where turns, facts and actions are kept: PostgreSQL, directly or behind a gateway."""

@@ -1,0 +1,93 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# A developer's own database, keys and settings must never reach a test.
+for name in [name for name in os.environ if name.startswith(("TEMBORY_", "OPENAI_", "ANTHROPIC_"))]:
+    if not name.startswith("TEMBORY_TEST_"):
+        del os.environ[name]
+os.environ.update(
+    TEMBORY_CONFIG=os.devnull,
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+)
+
+
+@pytest.fixture(scope="session")
+def embedded_home():
+    home = Path(tempfile.mkdtemp(prefix="tembory-test-"))
+    yield home
+    from tembory_nodes.store.embedded import EmbeddedServer
+
+    EmbeddedServer(home).stop()
+    shutil.rmtree(home)
+
+
+@pytest.fixture(scope="session")
+def database_url(embedded_home):
+    """The embedded PostgreSQL with pgvector, started once per test process."""
+    from tembory_nodes.store.embedded import EmbeddedServer
+
+    return EmbeddedServer(embedded_home).start()
+
+
+@pytest.fixture
+def empty_database_url(database_url):
+    import psycopg
+
+    name = f"test_{uuid4().hex}"
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return database_url.replace("/postgres?", f"/{name}?")
+
+
+@pytest.fixture
+def project(database_url, monkeypatch):
+    """A new project, which is also the default for nodes, commands and child processes."""
+    name = f"test-{uuid4().hex[:12]}"
+    monkeypatch.setenv("TEMBORY_URL", database_url)
+    monkeypatch.setenv("TEMBORY_PROJECT", name)
+    return name
+
+
+@pytest.fixture
+def tembory(project):
+    from tembory_nodes import Tembory
+
+    with Tembory() as client:
+        yield client
+
+
+@pytest.fixture
+def chat(tembory):
+    return tembory.conversation("test-chat")
+
+
+@pytest.fixture
+def cli():
+    """Runs the installed command in a process of its own."""
+
+    def run(*arguments, check=True, **options):
+        command = [Path(sys.executable).with_name("tembory"), *map(str, arguments)]
+        options.setdefault("input", "")
+        done = subprocess.run(command, capture_output=True, text=True, timeout=180, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    return run

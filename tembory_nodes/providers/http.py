@@ -1,0 +1,224 @@
+"""JSON over HTTP to a provider, with timeouts, retries and errors that say what to do."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpx
+import tenacity
+
+from tembory_nodes.contract.errors import ModelError, TemboryError
+from tembory_nodes.contract.settings import MIB
+from tembory_nodes.contract.values import compact, sendable
+
+MAX_REPLY_BYTES = 256 * MIB
+_BACKOFF = tenacity.wait_exponential_jitter(0.25, 8, jitter=0.25)
+_SPENT = ("insufficient_quota", "credit_balance", "credit balance", "spend_limit", "billing_hard_limit")
+_TOO_LONG = ("context_length_exceeded", "exceed_context_size", "prompt is too long", "maximum context length")
+_REMEDIES = {
+    "quota_exhausted": "Add credit or raise the spending limit.",
+    "content_filter": "The provider's content filter refused the input.",
+    "context_too_long": "Send less text, or choose a model with a larger context.",
+    "provider_unauthorized": "Check the API key.",
+    "rate_limited": "Try again later, or make fewer calls at once.",
+    "provider_unavailable": "Try again later.",
+    "provider_rejected": "Check the base URL, the model and its options.",
+}
+
+
+@cache
+def _client() -> httpx.Client:
+    # Every preset shares this client, so it must keep no cookie.
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return httpx.Client(cookies=no_cookies, limits=httpx.Limits(max_keepalive_connections=64))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_client.cache_clear)
+
+
+class _Transient(Exception):
+    """A failure that is worth another try."""
+
+    def __init__(self, error: TemboryError, wait_seconds: float | None = None) -> None:
+        self.error = error
+        self.wait_seconds = wait_seconds
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    asked: float | None = getattr(state.outcome and state.outcome.exception(), "wait_seconds", None)
+    return _BACKOFF(state) if asked is None else asked
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A provider's address, and the headers that authorize a request to it."""
+
+    base_url: str
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    connect_timeout_seconds: float = 10
+    deadline_seconds: float = 600
+    max_retries: int = 2
+    error_class: type[TemboryError] = ModelError
+
+    def url(self, path: str) -> str:
+        """The base URL's query, such as Azure's `api-version`, stays at the end."""
+        base, mark, query = self.base_url.partition("?")
+        return f"{base.rstrip('/')}/{path.lstrip('/')}{mark}{query}"
+
+    def post(
+        self,
+        path: str,
+        body: Mapping[str, Any],
+        *,
+        deadline_seconds: float | None = None,
+        connect_timeout_seconds: float | None = None,
+    ) -> dict[str, Any]:
+        """Retries rate limits, overloads and lost connections for as long as the deadline allows."""
+        allowed = self.deadline_seconds if deadline_seconds is None else deadline_seconds
+        ends = time.monotonic() + allowed
+        connect = connect_timeout_seconds or self.connect_timeout_seconds
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_Transient),
+            wait=_wait,
+            stop=tenacity.stop_after_attempt(self.max_retries + 1) | tenacity.stop_before_delay(allowed),
+            reraise=True,
+        )
+        try:
+            return retrying(self._attempt, self.url(path), _encode(body), ends, connect)
+        except _Transient as last:
+            raise last.error from last.__cause__
+
+    def _attempt(self, url: str, content: bytes, ends: float, connect: float) -> dict[str, Any]:
+        try:
+            response, data = self._exchange(url, content, ends, connect)
+        except httpx.ConnectTimeout as cause:
+            if time.monotonic() >= ends:
+                raise self._late() from cause
+            problem = f"accepted no connection in {connect:g} s. Check the base URL, or raise apiTimeout."
+            raise self.error(problem, "connect_timeout") from cause
+        except (httpx.TimeoutException, TimeoutError) as cause:
+            raise self._late() from cause
+        except httpx.RequestError as cause:
+            problem = f"could not be reached ({cause}). Check the base URL and that the server runs."
+            raise _Transient(self.error(problem, "provider_unreachable")) from cause
+        answer = _decode(data)
+        if not response.is_success or (answer and answer.get("error")):
+            raise self._refusal(response, answer, data)
+        if answer is None:
+            raise self.error("answered with something other than JSON. Check the base URL.", "bad_reply")
+        return answer
+
+    def _exchange(
+        self, url: str, content: bytes, ends: float, connect: float
+    ) -> tuple[httpx.Response, bytes]:
+        left = _seconds_until(ends)
+        timeout = {"connect": min(connect, left), "read": left, "write": left, "pool": left}
+        headers = {"content-type": "application/json", "user-agent": "tembory-nodes", **self.headers}
+        request = httpx.Request(
+            "POST", url, content=content, headers=headers, extensions={"timeout": timeout}
+        )
+        response = _client().send(request, stream=True)
+        try:
+            # httpx times each read on its own, so a server that drips bytes would never time out.
+            timeout["read"] = _seconds_until(ends)
+            data = bytearray()
+            for chunk in response.iter_bytes():
+                data += chunk
+                _seconds_until(ends)
+                if len(data) > MAX_REPLY_BYTES:
+                    raise self.error(
+                        f"sent over {MAX_REPLY_BYTES // MIB} MiB. Check the base URL.", "bad_reply"
+                    )
+            return response, bytes(data)
+        finally:
+            response.close()
+
+    def _refusal(self, response: httpx.Response, answer: dict[str, Any] | None, data: bytes) -> Exception:
+        details = (answer or {}).get("error") or answer or data[:2000].decode(errors="replace")
+        said = details.get("message") or details if isinstance(details, dict) else details
+        status = response.status_code
+        if response.is_success and isinstance(details, dict) and isinstance(details.get("code"), int):
+            status = details["code"]  # OpenRouter reports a failure upstream inside a 200.
+        code = _classify(status, str(details).lower())
+        words = " ".join(self._without_secrets(str(said)).split())[:500].rstrip(".") or response.reason_phrase
+        error = self.error(f"answered {status}: {words}. {_REMEDIES[code]}", code, status=status)
+        advice = response.headers.get("x-should-retry")
+        transient = advice == "true" or (advice != "false" and (status in (408, 409, 429) or status >= 500))
+        if transient and code not in ("quota_exhausted", "context_too_long"):
+            return _Transient(error, _asked_wait(response.headers))
+        return error
+
+    def _late(self) -> TemboryError:
+        return self.error("did not finish before the deadline. Try again, or raise it.", "deadline_exceeded")
+
+    def error(self, problem: str, code: str, **facts: Any) -> TemboryError:
+        host = httpx.URL(self.base_url).netloc.decode()
+        return self.error_class(
+            self._without_secrets(f"The provider at {host} {problem}"), code=code, **facts
+        )
+
+    def _without_secrets(self, text: str) -> str:
+        """Some servers echo the key that they refuse."""
+        for name, value in self.headers.items():
+            secret = value.removeprefix("Bearer ")
+            if name != "anthropic-version" and len(secret) >= 4:
+                text = text.replace(secret, "[secret]")
+        return text
+
+
+def _seconds_until(moment: float) -> float:
+    if (left := moment - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left
+
+
+def _encode(body: Mapping[str, Any]) -> bytes:
+    try:
+        return json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    except ValueError:
+        return compact(sendable(dict(body))).encode()
+
+
+def _decode(data: bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    if isinstance(value, list) and value:  # Gemini wraps its errors in an array.
+        value = value[0]
+    return value if isinstance(value, dict) else None
+
+
+def _classify(status: int, details: str) -> str:
+    if status == 402 or any(sign in details for sign in _SPENT):
+        return "quota_exhausted"
+    if status in (401, 403):
+        return "provider_unauthorized"
+    if "content_filter" in details:
+        return "content_filter"
+    if any(sign in details for sign in _TOO_LONG):
+        return "context_too_long"
+    if status == 429:
+        return "rate_limited"
+    return "provider_unavailable" if status >= 500 or status in (408, 409) else "provider_rejected"
+
+
+def _asked_wait(headers: httpx.Headers) -> float | None:
+    readings = (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
+    )
+    for reading in readings:
+        try:
+            return max(0.0, reading())  # type: ignore[no-any-return, no-untyped-call]
+        except (KeyError, ValueError, OverflowError):
+            continue
+    return None

@@ -1,0 +1,109 @@
+"""The built-in chat models: a wire format on an endpoint."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from tembory_nodes.contract.errors import InvalidInput, ModelError, NotFound
+from tembory_nodes.providers import anthropic, chat_completions, quirks, responses
+from tembory_nodes.providers.http import Endpoint
+from tembory_nodes.providers.messages import ChatModel, ChatReply, ChatRequest
+from tembory_nodes.providers.presets import SERVICES, Credentials, Preset, api_key, endpoint_of
+from tembory_nodes.providers.wire import with_valid_ids
+
+
+class WireFormat(Protocol):
+    PATH: str
+
+    def encode(self, request: ChatRequest, preset: Preset) -> dict[str, Any]: ...
+
+    def decode(self, body: dict[str, Any]) -> ChatReply: ...
+
+
+_FORMATS: dict[str, WireFormat] = {"chat": chat_completions, "responses": responses, "anthropic": anthropic}
+
+
+@dataclass(frozen=True)
+class HttpModel:
+    preset: Preset
+    endpoint: Endpoint
+
+    @property
+    def name(self) -> str:
+        return self.preset.model
+
+    def complete(self, request: ChatRequest) -> ChatReply:
+        effort = request.reasoning_effort or self.preset.reasoning_effort
+        request = replace(request, messages=with_valid_ids(request.messages), reasoning_effort=effort)
+        started = time.monotonic()
+        try:
+            return self._send(request)
+        except ModelError as error:
+            if not _is_stale_reasoning(error, request):
+                raise
+        allowed = request.deadline_seconds or self.endpoint.deadline_seconds
+        left = allowed - (time.monotonic() - started)
+        return self._send(replace(_without_earlier_reasoning(request), deadline_seconds=left))
+
+    def _send(self, request: ChatRequest) -> ChatReply:
+        wire = self._format(request)
+        body = self.endpoint.post(
+            wire.PATH,
+            wire.encode(request, self.preset) | self.preset.extra_body,
+            deadline_seconds=request.deadline_seconds,
+            connect_timeout_seconds=request.connect_timeout_seconds,
+        )
+        try:
+            return wire.decode(body)
+        except (AttributeError, LookupError, TypeError, ValueError) as cause:
+            problem = (
+                f"sent no complete reply in the format of /{wire.PATH}. Check the provider and base URL."
+            )
+            raise self.endpoint.error(problem, "bad_reply") from cause
+
+    def _format(self, request: ChatRequest) -> WireFormat:
+        has_responses = self.preset.provider in ("openai", "azure")
+        if (
+            has_responses
+            and request.tools
+            and quirks.tools_need_responses(self.name, request.reasoning_effort)
+        ):
+            return responses
+        return _FORMATS[SERVICES[self.preset.provider].api]
+
+
+def _is_stale_reasoning(error: ModelError, request: ChatRequest) -> bool:
+    """Signed reasoning is refused once the model, the key or the text before it changes."""
+    blamed = any(word in str(error).lower() for word in ("thinking", "reasoning", "encrypted"))
+    return error.facts.get("status") == 400 and blamed and _without_earlier_reasoning(request) != request
+
+
+def _without_earlier_reasoning(request: ChatRequest) -> ChatRequest:
+    messages = list(request.messages)
+    live = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    return replace(request, messages=[replace(old, opaque={}) for old in messages[:live]] + messages[live:])
+
+
+def build(preset: Preset, credentials: Credentials | None) -> ChatModel:
+    if (service := SERVICES.get(preset.provider)) is None:
+        return _from_plugin(preset, credentials)
+    if not preset.model:
+        if not service.default_model:
+            raise InvalidInput(
+                f"A preset for {preset.provider} needs a model, as in {preset.provider}/MODEL."
+            )
+        preset = preset.model_copy(update={"model": service.default_model})
+    return HttpModel(preset, endpoint_of(preset, credentials))
+
+
+def _from_plugin(preset: Preset, credentials: Credentials | None) -> ChatModel:
+    from tembory_nodes.plugins.registry import registry
+
+    added = registry().providers
+    if preset.provider not in added:
+        raise NotFound(
+            f"No provider is named {preset.provider!r}. Use one of: {', '.join([*SERVICES, *added])}.",
+            code="unknown_provider",
+        )
+    model: ChatModel = added[preset.provider](preset, api_key(preset, credentials))
+    return model

@@ -1,0 +1,11 @@
+"""The plugin that registers the built-in nodes."""
+
+from typing import Any
+
+from tembory_nodes.plugins.hooks import hookimpl
+from tembory_nodes.plugins.node import Node
+
+
+@hookimpl
+def register_nodes() -> list[type[Node[Any]]]:
+    return []

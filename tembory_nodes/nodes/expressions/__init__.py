@@ -1,0 +1,25 @@
+"""n8n's `={{ … }}` expressions, as far as they only access data. Nothing here runs code."""
+
+from tembory_nodes.nodes.expressions.evaluation import (
+    evaluate,
+    expressions_in,
+    identifier,
+    is_expression,
+    pieces,
+    resolve,
+)
+from tembory_nodes.nodes.expressions.scope import OtherNodes, Scope, Upstream
+from tembory_nodes.nodes.expressions.syntax import parse
+
+__all__ = [
+    "OtherNodes",
+    "Scope",
+    "Upstream",
+    "evaluate",
+    "expressions_in",
+    "identifier",
+    "is_expression",
+    "parse",
+    "pieces",
+    "resolve",
+]

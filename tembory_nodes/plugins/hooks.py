@@ -1,0 +1,39 @@
+"""The hooks that a plugin may implement. The built-in nodes use them like any other plugin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from tembory_nodes.contract.turns import Turn
+    from tembory_nodes.plugins.node import Node
+
+ENTRY_POINT_GROUP = "tembory_nodes"
+PLUGIN_API = 1
+"""Raised when a change breaks plugins. A plugin states the one it needs as `TEMBORY_PLUGIN_API`."""
+
+hookspec = pluggy.HookspecMarker(ENTRY_POINT_GROUP)
+hookimpl = pluggy.HookimplMarker(ENTRY_POINT_GROUP)
+
+
+@hookspec
+def register_nodes() -> Iterable[type[Node[Any]] | Node[Any]] | None:
+    """Return the plugin's nodes, as classes or instances."""
+
+
+@hookspec
+def register_tools() -> Iterable[Any] | None:
+    """Return the plugin's tools for the chat node, as `Tool` objects or plain functions."""
+
+
+@hookspec
+def register_providers() -> Mapping[str, Callable[..., Any]] | None:
+    """Return a factory of chat models for each provider name."""
+
+
+@hookspec
+def redact_turn(turn: Turn) -> Turn | None:
+    """Return the turn as it may be stored, or None to leave it. Each plugin gets the previous one's turn."""

@@ -1,1 +1,5 @@
-"""Reads the tool calls out of an n8n agent's execution frame."""
+"""The execution-frame adapter: an n8n agent's tool calls for one run and one item."""
+
+from tembory_nodes.frames.adapter import Frame, read_frame
+
+__all__ = ["Frame", "read_frame"]

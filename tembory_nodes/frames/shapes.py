@@ -1,0 +1,55 @@
+"""Reading n8n's data, which is no public contract: any field may be missing or of another type."""
+
+from typing import Any
+
+Object = dict[str, Any]
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    for step in path:
+        if isinstance(step, int):
+            value = value[step] if isinstance(value, list) and -len(value) <= step < len(value) else None
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def object_at(value: Any, *path: str | int) -> Object:
+    found = dig(value, *path)
+    return found if isinstance(found, dict) else {}
+
+
+def list_at(value: Any, *path: str | int) -> list[Any]:
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def objects_at(value: Any, *path: str | int) -> list[Object]:
+    return [entry for entry in list_at(value, *path) if isinstance(entry, dict)]
+
+
+def text_at(value: Any, *path: str | int) -> str | None:
+    found = dig(value, *path)
+    return found if isinstance(found, str) else None
+
+
+def index_at(value: Any, *path: str | int) -> int | None:
+    found = dig(value, *path)
+    return found if type(found) is int and found >= 0 else None
+
+
+def pairing(item: Any) -> Object:
+    """An item's `pairedItem`, which is a number, an object or a list of objects."""
+    paired = dig(item, "pairedItem")
+    if isinstance(paired, list):
+        paired = paired[0] if len(paired) == 1 else None
+    return {"item": paired} if isinstance(paired, int) else object_at(paired)
+
+
+def by_input_item(items: list[Object]) -> dict[int, Object]:
+    """The JSON of a node's output items, under the index of the input item that each came from."""
+    indexes = (index_at(pairing(item), "item") for item in items)
+    return {
+        position if index is None else index: object_at(item, "json")
+        for position, (index, item) in enumerate(zip(indexes, items, strict=True))
+    }

@@ -1,5 +1,6 @@
 """The base of every contract type."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -42,6 +43,28 @@ class Model(BaseModel):
             return cls.model_validate(value)
         except ValidationError as error:
             raise invalid(subject or cls.__name__, error) from None
+
+    @classmethod
+    def trusted(cls, fields: dict[str, Any]) -> Self:
+        """Build one from stored values, which were checked when written. Every read builds dozens."""
+        defaults, factories = _defaults(cls)
+        values = defaults | fields
+        for name, factory in factories:
+            if name not in fields:
+                values[name] = factory()
+        model = object.__new__(cls)
+        object.__setattr__(model, "__dict__", values)
+        object.__setattr__(model, "__pydantic_fields_set__", set(fields))
+        object.__setattr__(model, "__pydantic_extra__", None)
+        object.__setattr__(model, "__pydantic_private__", None)
+        return model
+
+
+@cache
+def _defaults(model: type[Model]) -> tuple[dict[str, Any], list[tuple[str, Any]]]:
+    fields = model.model_fields.items()
+    factories = [(name, field.default_factory) for name, field in fields if field.default_factory]
+    return {name: field.default for name, field in fields}, factories
 
 
 class CamelModel(Model):

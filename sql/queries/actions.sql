@@ -1,0 +1,25 @@
+-- claim_action --
+SELECT tembory.claim_action(%(project)s, %(conversation)s, %(call)s::jsonb, %(key_hash)s, %(proposal)s::jsonb);
+
+-- record_call --
+SELECT tembory.record_call(id, %(key_hash)s, %(call_hash)s, %(occurrence)s::integer, %(action)s)
+FROM tembory.lock_conversation(%(project)s, %(conversation)s);
+
+-- renew_claim --
+UPDATE tembory.actions SET lease_until = tembory.from_now(%(seconds)s)
+WHERE id = %(action)s AND project = %(project)s AND token = %(token)s AND status = 'running';
+
+-- settle_action --
+SELECT tembory.settle_action(
+    %(project)s, %(action)s, %(token)s, %(status)s, %(result)s::jsonb, %(error)s::jsonb, %(by)s, %(at)s);
+
+-- list_actions --
+-- Newest first. An attempt that a later one took over is shown only when asked for.
+SELECT tembory.action_json(action) FROM (
+    SELECT action FROM tembory.actions action
+    WHERE project = %(project)s AND (%(id)s::bigint IS NULL OR conversation_id = %(id)s)
+      AND (%(action)s::text IS NULL OR id = %(action)s)
+      AND coalesce(tembory.action_status(action) = ANY (%(statuses)s::text[]),
+                   status <> 'superseded' OR %(action)s::text IS NOT NULL)
+    ORDER BY at DESC, settled_tick DESC, id LIMIT %(limit)s
+) newest;

@@ -1,0 +1,68 @@
+-- find_conversation --
+-- Also sweeps out what has expired, so it comes before any query that takes a conversation's id.
+SELECT tembory.find_conversation(%(project)s, %(conversation)s);
+
+-- lock_conversation --
+SELECT json_build_object('id', id, 'name', name, 'revision', revision, 'language', language)
+FROM tembory.lock_conversation(%(project)s, %(conversation)s);
+
+-- load_window --
+SELECT tembory.load_window(
+    %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(language)s, %(terms)s::text[],
+    %(similar)s::integer[], %(similarities)s::real[]);
+
+-- write_turn --
+SELECT tembory.write_turn(
+    %(project)s, %(conversation)s, %(key_hash)s, %(content_hash)s, %(expected_revision)s::integer, %(token)s,
+    %(at)s, %(user)s, %(chars)s::integer, %(body)s::jsonb, %(language)s, %(terms)s::tsvector[], %(length)s::integer);
+
+-- page_turns --
+-- A page ends early after about 8 MB, so that huge turns don't pile up in memory.
+SELECT tembory.turn_json(turn) FROM (
+    SELECT turn, sum(chars) OVER (ORDER BY revision) - chars AS chars_before FROM tembory.turns turn
+    WHERE conversation_id = %(id)s AND revision > %(after)s ORDER BY revision LIMIT %(limit)s
+) page WHERE chars_before < 8000000;
+
+-- open_turn --
+SELECT tembory.open_turn(%(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s);
+
+-- renew_turn --
+SELECT tembory.renew_turn(tembory.find_conversation(%(project)s, %(conversation)s), %(key_hash)s, %(token)s);
+
+-- release_turn --
+DELETE FROM tembory.turn_leases
+WHERE conversation_id = (SELECT tembory.find_conversation(%(project)s, %(conversation)s)) AND token = %(token)s;
+
+-- lease_summary --
+-- No row back means that another reader is consolidating, or already has.
+INSERT INTO tembory.summaries AS summary (conversation_id, lease_token, lease_until)
+SELECT id, %(token)s, tembory.from_now(%(seconds)s)
+FROM tembory.find_conversation(%(project)s, %(conversation)s) id WHERE id IS NOT NULL
+ON CONFLICT (conversation_id) DO UPDATE SET lease_token = excluded.lease_token, lease_until = excluded.lease_until
+WHERE summary.version = %(version)s AND (
+    summary.lease_token IS NULL OR summary.lease_token = excluded.lease_token OR summary.lease_until < now())
+RETURNING true;
+
+-- save_summary --
+SELECT tembory.save_summary(
+    %(project)s, %(conversation)s, %(version)s::integer, %(through)s::integer, %(part_chars)s::integer,
+    %(body)s::jsonb, %(consolidator)s, %(facts)s::jsonb, %(token)s);
+
+-- fail_summary --
+-- The pause doubles with each failure in a row, up to ten minutes.
+UPDATE tembory.summaries
+SET lease_token = NULL, lease_until = NULL, failures = failures + 1, last_error = %(error)s,
+    retry_at = tembory.from_now(least(600, %(pause_seconds)s * 2 ^ least(failures, 20)))
+WHERE conversation_id = (SELECT tembory.find_conversation(%(project)s, %(conversation)s)) AND lease_token = %(token)s;
+
+-- change_fact --
+SELECT tembory.change_fact(
+    tembory.lock_conversation(%(project)s, %(conversation)s), %(user)s, %(scope)s, %(kind)s, %(key)s,
+    %(value)s::jsonb, %(chars)s::integer, 'explicit', NULL);
+
+-- list_facts --
+SELECT tembory.fact_json(fact, previous.value)
+FROM tembory.facts fact LEFT JOIN LATERAL tembory.previous_fact(fact) previous ON true
+WHERE fact.project = %(project)s AND fact.owner IN ('c:' || %(id)s::bigint, 'u:' || %(user)s::text)
+  AND (fact.current OR NOT fact.current AND %(history)s) AND fact.value IS NOT NULL
+ORDER BY fact.kind, fact.key, fact.id;

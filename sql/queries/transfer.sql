@@ -1,0 +1,102 @@
+-- export_conversation --
+-- Hashes and packed values leave as they are stored, so that an import gives the same answers.
+SELECT json_build_object(
+    'conversation', c.name, 'revision', c.revision,
+    'shared', EXISTS (SELECT FROM tembory.turns WHERE conversation_id = c.id AND user_name <> %(user)s::text),
+    'aliases', ARRAY(SELECT name FROM tembory.aliases WHERE conversation_id = c.id ORDER BY name),
+    'receipts', ARRAY(
+        SELECT json_build_object(
+            'revision', revision, 'key_hash', encode(key_hash, 'hex'), 'content_hash', encode(content_hash, 'hex'))
+        FROM tembory.receipts WHERE conversation_id = c.id ORDER BY revision),
+    'summary', (
+        SELECT json_build_object(
+            'through', through, 'part_chars', part_chars, 'body', body, 'consolidator', consolidator)
+        FROM tembory.summaries WHERE conversation_id = c.id),
+    'facts', ARRAY(SELECT tembory.fact_json(fact, NULL) FROM tembory.facts fact WHERE conversation_id = c.id ORDER BY id),
+    'actions', ARRAY(
+        SELECT json_build_object(
+            'action', tembory.action_json(action), 'call_hash', call_hash, 'exact_hash', exact_hash,
+            'approved', approved,
+            'scope', CASE left(owner, 1) WHEN 'c' THEN 'conversation' WHEN 'u' THEN 'user' ELSE 'project' END)
+        FROM tembory.actions action WHERE conversation_id = c.id ORDER BY settled_at, settled_tick, at, id),
+    'calls', ARRAY(
+        SELECT json_build_object(
+            'key_hash', encode(key_hash, 'hex'), 'call_hash', call_hash, 'occurrence', occurrence, 'action', action_id)
+        FROM tembory.turn_calls WHERE conversation_id = c.id ORDER BY key_hash, call_hash, occurrence))
+FROM tembory.conversations c WHERE c.id = %(id)s;
+
+-- hold_conversation --
+-- Keeps writers out while an export reads it in several queries.
+SELECT true FROM tembory.conversations WHERE id = %(id)s FOR NO KEY UPDATE;
+
+-- import_receipt --
+-- No row back means that this turn is there already.
+INSERT INTO tembory.receipts
+VALUES (%(id)s, %(revision)s, decode(%(key_hash)s, 'hex'), decode(%(content_hash)s, 'hex'))
+ON CONFLICT DO NOTHING RETURNING true;
+
+-- import_turn --
+SELECT tembory.append_turn(
+    %(id)s, %(revision)s::integer, coalesce(%(at)s, clock_timestamp()), %(user)s, %(chars)s::integer,
+    %(body)s::jsonb, %(terms)s::tsvector[], %(length)s::integer);
+
+-- import_revision --
+-- The newest turns may have expired before the export, and their numbers stay used.
+UPDATE tembory.conversations SET revision = greatest(revision, %(revision)s) WHERE id = %(id)s;
+
+-- import_summary --
+INSERT INTO tembory.summaries (conversation_id, version, through, part_chars, body, consolidator)
+VALUES (%(id)s, 1, %(through)s, %(part_chars)s, %(body)s::jsonb, %(consolidator)s) ON CONFLICT DO NOTHING;
+
+-- retire_fact --
+-- Where both sides have a current value, the newer one stays current.
+UPDATE tembory.facts SET current = false
+WHERE project = %(project)s AND owner = tembory.owner(%(scope)s, %(id)s, %(user)s) AND kind = %(kind)s
+  AND key = %(key)s AND current AND %(current)s AND at < %(at)s;
+
+-- import_fact --
+WITH same_key AS (
+    SELECT at, current, value FROM tembory.facts
+    WHERE project = %(project)s AND owner = tembory.owner(%(scope)s, %(id)s, %(user)s) AND kind = %(kind)s
+      AND key = %(key)s AND (current OR NOT current)
+)
+INSERT INTO tembory.facts (conversation_id, project, owner, kind, key, value, source, revision, chars, at, current)
+SELECT %(id)s, %(project)s, tembory.owner(%(scope)s, %(id)s, %(user)s), %(kind)s, %(key)s, %(value)s::jsonb,
+       %(source)s, %(revision)s, %(chars)s, %(at)s, %(current)s AND NOT EXISTS (SELECT FROM same_key WHERE current)
+WHERE NOT EXISTS (SELECT FROM same_key WHERE at = %(at)s AND value IS NOT DISTINCT FROM %(value)s::jsonb);
+
+-- import_action --
+-- It keeps its attempt number if that is free.
+WITH taken AS (
+    SELECT attempt FROM tembory.actions
+    WHERE call_hash = %(call_hash)s AND owner = tembory.owner(%(scope)s, %(conversation_id)s, %(user)s)
+      AND project = %(project)s
+), aged AS (
+    UPDATE tembory.conversations SET oldest_at = least(oldest_at, %(settled_at)s) WHERE id = %(conversation_id)s
+)
+INSERT INTO tembory.actions (
+    id, conversation_id, project, owner, call_hash, attempt, exact_hash, tool, user_name, status, arguments, result,
+    error, idempotency_key, at, settled_at, settled_tick, settled_by, approved, forced, undeclared, would_block)
+SELECT %(id)s, %(conversation_id)s, %(project)s, tembory.owner(%(scope)s, %(conversation_id)s, %(user)s), %(call_hash)s,
+       CASE WHEN %(attempt)s IN (SELECT attempt FROM taken) THEN (SELECT max(attempt) + 1 FROM taken) ELSE %(attempt)s END,
+       %(exact_hash)s, %(tool)s, %(user)s, %(status)s, %(arguments)s::jsonb, %(result)s::jsonb, %(error)s::jsonb,
+       %(idempotency_key)s, %(at)s, %(settled_at)s, nextval('tembory.ticks'), %(settled_by)s, %(approved)s,
+       %(forced)s, %(undeclared)s, %(would_block)s
+ON CONFLICT (id, project) DO NOTHING;
+
+-- import_call --
+INSERT INTO tembory.turn_calls VALUES (%(id)s, decode(%(key_hash)s, 'hex'), %(call_hash)s, %(occurrence)s, %(action)s)
+ON CONFLICT DO NOTHING;
+
+-- lock_name --
+-- Keeps a conversation of this name from being created meanwhile.
+SELECT pg_advisory_xact_lock(hashtext(%(project)s), hashtext(%(alias)s));
+
+-- add_alias --
+INSERT INTO tembory.aliases SELECT %(project)s, %(alias)s, %(id)s
+WHERE NOT EXISTS (SELECT FROM tembory.conversations WHERE project = %(project)s AND name = %(alias)s)
+ON CONFLICT DO NOTHING;
+
+-- is_busy --
+SELECT EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = %(id)s AND lease_until > now())
+    OR EXISTS (SELECT FROM tembory.actions WHERE conversation_id = %(id)s AND status = 'running' AND lease_until > now());

@@ -1,0 +1,76 @@
+-- Routines hold no data. They are replaced whenever a migration runs.
+--
+-- Each call that a turn makes is one routine, and so one round trip and one transaction. Those routines
+-- pin their plans to index scans: a plan is cached for the life of a connection, and one made while the
+-- tables were tiny would otherwise scan them for ever.
+--
+-- An error with SQLSTATE TB000 has its code as the message, and JSON facts as the detail.
+
+CREATE OR REPLACE FUNCTION tembory.refuse(code text, facts json DEFAULT '{}') RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION USING ERRCODE = 'TB000', MESSAGE = code, DETAIL = facts::text;
+END $$;
+
+CREATE OR REPLACE FUNCTION tembory.utc(moment timestamptz) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
+$$;
+
+CREATE OR REPLACE FUNCTION tembory.from_now(seconds double precision) RETURNS timestamptz
+LANGUAGE sql VOLATILE AS $$ SELECT clock_timestamp() + make_interval(secs => seconds) $$;
+
+-- The conversation of that name or alias, or NULL. Every access comes through here, so an expired
+-- record is gone before anything can see it.
+CREATE OR REPLACE FUNCTION tembory.find_conversation(_project text, _name text) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    found_id bigint;
+    oldest timestamptz;
+    settings record;
+BEGIN
+    SELECT id, oldest_at INTO found_id, oldest FROM tembory.conversations
+    WHERE project = _project AND name = _name;
+    IF NOT FOUND THEN
+        SELECT id, oldest_at INTO found_id, oldest FROM tembory.conversations
+        WHERE id = (SELECT conversation_id FROM tembory.aliases WHERE project = _project AND name = _name);
+    END IF;
+    SELECT retention_seconds, scratch_until INTO settings FROM tembory.projects WHERE name = _project;
+    IF settings.scratch_until IS NOT NULL THEN
+        SET LOCAL synchronous_commit = off;
+    END IF;
+    IF oldest < now() - make_interval(secs => settings.retention_seconds) THEN
+        PERFORM tembory.expire(found_id, make_interval(secs => settings.retention_seconds));
+    END IF;
+    RETURN found_id;
+END $$;
+
+-- The conversation, created if need be. Its row is the first lock that any change takes.
+CREATE OR REPLACE FUNCTION tembory.lock_conversation(_project text, _name text)
+RETURNS tembory.conversations LANGUAGE plpgsql AS $$
+DECLARE
+    found_id bigint;
+    conversation tembory.conversations;
+BEGIN
+    LOOP  -- It can be created, linked or erased by someone else at any point.
+        found_id := tembory.find_conversation(_project, _name);
+        SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id FOR NO KEY UPDATE;
+        IF FOUND THEN
+            RETURN conversation;
+        END IF;
+        -- Keeps a new conversation from taking a name that is becoming an alias.
+        PERFORM pg_advisory_xact_lock(hashtext(_project), hashtext(_name));
+        INSERT INTO tembory.projects (name) VALUES (_project) ON CONFLICT DO NOTHING;
+        INSERT INTO tembory.conversations (project, name, language)
+        SELECT _project, _name, language FROM tembory.projects
+        WHERE name = _project
+          AND NOT EXISTS (SELECT FROM tembory.aliases WHERE project = _project AND name = _name)
+        ON CONFLICT DO NOTHING;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION tembory.owner(scope text, conversation_id bigint, user_name text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE scope WHEN 'conversation' THEN 'c:' || conversation_id WHEN 'user' THEN 'u:' || user_name
+                      ELSE 'p' END
+$$;

@@ -1,0 +1,107 @@
+CREATE OR REPLACE FUNCTION tembory.turn_json(turn tembory.turns) RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT json_build_array(turn.revision, turn.chars, tembory.utc(turn.at), turn.user_name, turn.body)
+$$;
+
+-- The caller holds the conversation's lock.
+CREATE OR REPLACE FUNCTION tembory.append_turn(
+    _conversation_id bigint, _revision integer, _at timestamptz, _user text, _chars integer, _body jsonb,
+    _terms tsvector[], _length integer
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    conversation tembory.conversations;
+BEGIN
+    INSERT INTO tembory.turns VALUES (_conversation_id, _at, _revision, _chars, _user, _body);
+    UPDATE tembory.conversations
+    SET revision = _revision, turn_count = turn_count + 1, term_count = term_count + _length,
+        user_name = coalesce(_user, user_name), oldest_at = least(oldest_at, _at), last_at = greatest(last_at, _at)
+    WHERE id = _conversation_id RETURNING * INTO conversation;
+    PERFORM tembory.index_turn(conversation, _revision, _terms, _length);
+END $$;
+
+CREATE OR REPLACE FUNCTION tembory.write_turn(
+    _project text, _name text, _key_hash bytea, _content_hash bytea, _expected_revision integer, _token text,
+    _at timestamptz, _user text, _chars integer, _body jsonb, _language text, _terms tsvector[], _length integer
+) RETURNS json LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    conversation tembory.conversations := tembory.lock_conversation(_project, _name);
+    earlier tembory.receipts;
+    held boolean := true;
+BEGIN
+    IF _token IS NOT NULL THEN
+        DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token AND granted;
+        held := FOUND;
+    END IF;
+    SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
+    IF earlier.content_hash = _content_hash THEN
+        -- The first write may have committed a moment ago. Changing a row makes this answer wait for the disk.
+        UPDATE tembory.conversations SET revision = revision WHERE id = conversation.id;
+        RETURN json_build_array(conversation.name, earlier.revision, true);
+    ELSIF NOT held THEN
+        PERFORM tembory.refuse('lease_lost', json_build_object('duplicate', earlier.revision IS NOT NULL));
+    ELSIF earlier.revision IS NOT NULL THEN
+        PERFORM tembory.refuse('key_reused', json_build_object('revision', earlier.revision));
+    ELSIF _expected_revision <> conversation.revision THEN
+        PERFORM tembory.refuse(
+            'stale_revision', json_build_object('expected', _expected_revision, 'revision', conversation.revision));
+    ELSIF _language <> conversation.language THEN
+        PERFORM tembory.refuse('other_language', json_build_object('language', conversation.language));
+    END IF;
+    INSERT INTO tembory.receipts VALUES (conversation.id, conversation.revision + 1, _key_hash, _content_hash);
+    PERFORM tembory.append_turn(
+        conversation.id, conversation.revision + 1, coalesce(_at, clock_timestamp()), _user, _chars, _body,
+        _terms, _length);
+    RETURN json_build_array(conversation.name, conversation.revision + 1, false);
+END $$;
+
+-- Joins the queue of turns, or asks again. Waiters are served in the order in which they came.
+CREATE OR REPLACE FUNCTION tembory.open_turn(
+    _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision
+) RETURNS json LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    conversation tembory.conversations := tembory.lock_conversation(_project, _name);
+    earlier tembory.receipts;
+    my_ticket bigint;
+BEGIN
+    SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
+    IF FOUND THEN
+        DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token;
+        RETURN json_build_object(
+            'status', 'duplicate',
+            'receipt', json_build_array(conversation.name, earlier.revision, encode(earlier.content_hash, 'hex')),
+            'turn', (SELECT tembory.turn_json(turn) FROM tembory.turns turn
+                     WHERE conversation_id = conversation.id AND revision = earlier.revision));
+    END IF;
+    -- A retry takes the place of its own earlier try, whose token stops working.
+    UPDATE tembory.turn_leases SET token = _token
+    WHERE conversation_id = conversation.id AND holder_hash = _holder_hash AND granted
+      AND NOT EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token);
+    DELETE FROM tembory.turn_leases
+    WHERE conversation_id = conversation.id AND token <> _token AND lease_until < clock_timestamp();
+    INSERT INTO tembory.turn_leases AS lease (conversation_id, token, holder_hash, lease_seconds, lease_until)
+    VALUES (conversation.id, _token, _holder_hash, _lease_seconds, tembory.from_now(least(5, _lease_seconds)))
+    ON CONFLICT (conversation_id, token) DO UPDATE SET lease_until = excluded.lease_until
+    RETURNING ticket INTO my_ticket;
+    IF EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = conversation.id AND ticket < my_ticket) THEN
+        SET LOCAL synchronous_commit = off;  -- A place in the queue is not worth a wait for the disk.
+        RETURN json_build_object('status', 'waiting');
+    END IF;
+    UPDATE tembory.turn_leases
+    SET granted = true, lease_seconds = _lease_seconds, lease_until = tembory.from_now(_lease_seconds)
+    WHERE conversation_id = conversation.id AND token = _token;
+    RETURN json_build_object('status', 'granted');
+END $$;
+
+-- A lease that ran out is still good if nobody has opened a turn since.
+CREATE OR REPLACE FUNCTION tembory.renew_turn(_conversation_id bigint, _key_hash bytea, _token text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE tembory.turn_leases SET lease_until = tembory.from_now(lease_seconds)
+    WHERE conversation_id = _conversation_id AND token = _token AND granted;
+    IF NOT FOUND THEN
+        PERFORM tembory.refuse('lease_lost', json_build_object('duplicate', EXISTS (
+            SELECT FROM tembory.receipts WHERE conversation_id = _conversation_id AND key_hash = _key_hash)));
+    END IF;
+END $$;

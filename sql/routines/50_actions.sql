@@ -1,0 +1,181 @@
+-- A claim that nobody renews has an unknown outcome. No process has to notice that and write it down.
+CREATE OR REPLACE FUNCTION tembory.action_status(action tembory.actions) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN action.status = 'running' AND action.lease_until < statement_timestamp()
+                THEN 'unknown' ELSE action.status END
+$$;
+
+CREATE OR REPLACE FUNCTION tembory.action_json(action tembory.actions) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN json_build_object(
+        'id', action.id, 'tool', action.tool, 'arguments', action.arguments,
+        'conversation', (SELECT name FROM tembory.conversations WHERE id = action.conversation_id),
+        'status', tembory.action_status(action), 'result', action.result, 'error', action.error,
+        'at', tembory.utc(action.at), 'settled_at', tembory.utc(action.settled_at),
+        'settled_by', action.settled_by, 'idempotency_key', action.idempotency_key, 'attempt', action.attempt,
+        'user', action.user_name, 'forced', action.forced, 'undeclared', action.undeclared,
+        'would_block', action.would_block, 'expired', action.arguments IS NULL);
+END $$;
+
+-- Whether one of these tools has succeeded, in this scope, since that success.
+CREATE OR REPLACE FUNCTION tembory.succeeded_since(success tembory.actions, _scope text, _tools text[])
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF _scope = 'conversation' THEN
+        RETURN EXISTS (
+            SELECT FROM tembory.actions
+            WHERE tool = ANY (_tools) AND conversation_id = success.conversation_id AND status = 'succeeded'
+              AND (settled_at, settled_tick) > (success.settled_at, success.settled_tick));
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM tembory.actions
+        WHERE project = success.project AND tool = ANY (_tools) AND status = 'succeeded' AND attempt > 0
+          AND (settled_at, settled_tick) > (success.settled_at, success.settled_tick)
+          AND (_scope = 'project' OR user_name = success.user_name));
+END $$;
+
+-- All that the guard needs to decide on a call, from one snapshot.
+CREATE OR REPLACE FUNCTION tembory.call_history(
+    conversation tembory.conversations, _owner text, _call jsonb, _key_hash bytea
+) RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _hash text := _call ->> 'call_hash';
+    success tembory.actions;
+    latest tembory.actions;
+BEGIN
+    SELECT * INTO latest FROM tembory.actions
+    WHERE call_hash = _hash AND owner = _owner AND project = conversation.project ORDER BY attempt DESC LIMIT 1;
+    SELECT * INTO success FROM tembory.actions
+    WHERE call_hash = _hash AND owner = _owner AND project = conversation.project AND status = 'succeeded'
+    ORDER BY attempt DESC LIMIT 1;
+    RETURN json_build_object(
+        'now', tembory.utc(clock_timestamp()),
+        'attempts', ARRAY(
+            SELECT tembory.action_json(action) FROM tembory.actions action
+            WHERE call_hash = _hash AND owner = _owner AND project = conversation.project
+            ORDER BY attempt DESC LIMIT (_call ->> 'depth')::integer),
+        'same_arguments', coalesce(latest.exact_hash = _call ->> 'exact_hash', false),
+        'approved', coalesce(latest.approved, false),
+        'success', CASE WHEN success.id IS NOT NULL THEN tembory.action_json(success) END,
+        'reset', success.id IS NOT NULL AND tembory.succeeded_since(
+            success, _call ->> 'scope', ARRAY(SELECT jsonb_array_elements_text(_call -> 'reset_by'))),
+        'recorded', ARRAY(
+            SELECT tembory.action_json(action)
+            FROM tembory.turn_calls call JOIN tembory.actions action
+              ON action.id = call.action_id AND action.project = conversation.project
+            WHERE call.conversation_id = conversation.id AND call.key_hash = _key_hash AND call.call_hash = _hash
+              AND call.occurrence >= (_call ->> 'occurrence')::integer
+              AND EXISTS (
+                  SELECT FROM tembory.turn_calls
+                  WHERE conversation_id = conversation.id AND key_hash = _key_hash AND call_hash = _hash
+                    AND occurrence = (_call ->> 'occurrence')::integer)
+            ORDER BY call.occurrence LIMIT 2));
+END $$;
+
+CREATE OR REPLACE FUNCTION tembory.record_call(
+    _conversation_id bigint, _key_hash bytea, _call_hash text, _occurrence integer, _action_id text
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tembory.turn_calls VALUES (_conversation_id, _key_hash, _call_hash, _occurrence, _action_id)
+    ON CONFLICT (conversation_id, key_hash, call_hash, occurrence) DO UPDATE SET action_id = _action_id;
+END $$;
+
+-- Adds the proposed attempt and returns NULL. If its number is taken, returns the call's history instead.
+CREATE OR REPLACE FUNCTION tembory.claim_action(
+    _project text, _name text, _call jsonb, _key_hash bytea, _proposal jsonb
+) RETURNS json LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    conversation tembory.conversations := tembory.lock_conversation(_project, _name);
+    _owner text := tembory.owner(_call ->> 'scope', conversation.id, _call ->> 'user');
+    _hash text := _call ->> 'call_hash';
+    _attempt integer := _proposal ->> 'attempt';
+    _at timestamptz := coalesce((_call ->> 'at')::timestamptz, clock_timestamp());
+BEGIN
+    IF _call ->> 'lease_token' IS NOT NULL THEN
+        PERFORM tembory.renew_turn(conversation.id, _key_hash, _call ->> 'lease_token');
+    END IF;
+    IF _attempt > 1 THEN
+        -- The attempt before must still be as the guard saw it: a late report may have changed it.
+        PERFORM FROM tembory.actions action
+        WHERE call_hash = _hash AND owner = _owner AND project = _project AND attempt = _attempt - 1
+          AND (_proposal ->> 'after' IS NULL OR tembory.action_status(action) IN (_proposal ->> 'after', 'superseded'))
+        FOR UPDATE;
+        IF NOT FOUND AND _proposal ->> 'after' IS NOT NULL THEN
+            RETURN tembory.call_history(conversation, _owner, _call, _key_hash);
+        END IF;
+    END IF;
+    INSERT INTO tembory.actions AS action (
+        id, conversation_id, project, owner, call_hash, attempt, exact_hash, tool, user_name, status, arguments,
+        idempotency_key, token, lease_until, at, approved, forced, undeclared, would_block)
+    SELECT _proposal ->> 'id', conversation.id, _project, _owner, _hash, _attempt, _call ->> 'exact_hash',
+           _call ->> 'tool', _call ->> 'user', _proposal ->> 'status', _call -> 'arguments',
+           _proposal ->> 'idempotency_key', _proposal ->> 'token',
+           tembory.from_now((_call ->> 'lease_seconds')::float8), _at, (_proposal -> 'approved')::boolean,
+           (_proposal -> 'forced')::boolean, (_call -> 'undeclared')::boolean, _proposal ->> 'would_block'
+    WHERE NOT EXISTS (
+        SELECT FROM tembory.actions WHERE call_hash = _hash AND owner = _owner AND project = _project
+          AND attempt > _attempt)
+    ON CONFLICT (call_hash, owner, project, attempt) DO UPDATE
+    SET status = excluded.status, token = excluded.token, lease_until = excluded.lease_until
+    -- Either this very proposal, sent again after a lost answer, or an approved call starting to run.
+    WHERE action.token = excluded.token AND action.status = excluded.status
+       OR action.id = excluded.id AND action.status = 'approved' AND excluded.status = 'running';
+    IF NOT FOUND THEN
+        RETURN tembory.call_history(conversation, _owner, _call, _key_hash);
+    END IF;
+    IF _attempt > 1 AND _proposal ->> 'would_block' IS NULL THEN
+        UPDATE tembory.actions SET status = 'superseded', settled_at = _at, settled_tick = nextval('tembory.ticks')
+        WHERE call_hash = _hash AND owner = _owner AND project = _project AND attempt = _attempt - 1
+          AND settled_at IS NULL;
+        UPDATE tembory.conversations SET oldest_at = least(oldest_at, _at) WHERE id = conversation.id AND FOUND;
+    END IF;
+    IF _key_hash IS NOT NULL THEN
+        PERFORM tembory.record_call(
+            conversation.id, _key_hash, _hash, (_call ->> 'occurrence')::integer, _proposal ->> 'id');
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Records an outcome: the tool's own report if there is a token, and a person's decision otherwise.
+CREATE OR REPLACE FUNCTION tembory.settle_action(
+    _project text, _id text, _token text, _status text, _result jsonb, _error jsonb, _by text, _at timestamptz
+) RETURNS json LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    action tembory.actions;
+    current_status text;
+    final boolean := _status IN ('succeeded', 'failed', 'denied');
+BEGIN
+    _at := coalesce(_at, clock_timestamp());
+    PERFORM FROM tembory.conversations
+    WHERE id = (SELECT conversation_id FROM tembory.actions WHERE id = _id AND project = _project)
+    FOR NO KEY UPDATE;
+    SELECT * INTO action FROM tembory.actions WHERE id = _id AND project = _project FOR UPDATE;
+    IF NOT FOUND OR _token IS NOT NULL AND _token IS DISTINCT FROM action.token THEN
+        PERFORM tembory.refuse('no_action', json_build_object('action', _id));
+    END IF;
+    current_status := tembory.action_status(action);
+    IF NOT (CASE
+        -- A late success is better evidence than a guess that the call failed.
+        WHEN _token IS NOT NULL THEN current_status IN ('running', 'unknown') OR _status = 'succeeded'
+            AND (current_status = 'superseded' OR current_status = 'failed' AND action.settled_by IS NOT NULL)
+        WHEN _status = 'approved' THEN current_status IN ('needs_approval', 'denied') AND action.arguments IS NOT NULL
+        WHEN _status = 'denied' THEN current_status IN ('needs_approval', 'approved')
+        ELSE current_status = 'unknown'
+    END) THEN
+        IF _token IS NULL AND current_status <> _status THEN
+            PERFORM tembory.refuse('action_state', json_build_object('action', _id, 'status', current_status));
+        END IF;
+        RETURN CASE WHEN _token IS NULL THEN tembory.action_json(action) END;
+    END IF;
+    UPDATE tembory.actions
+    SET status = _status, result = _result, error = _error, approved = approved OR _status = 'approved',
+        settled_at = CASE WHEN final THEN _at END, settled_tick = CASE WHEN final THEN nextval('tembory.ticks') END,
+        settled_by = CASE WHEN _token IS NULL THEN _by WHEN approved THEN settled_by END
+    WHERE id = _id AND project = _project RETURNING * INTO action;
+    UPDATE tembory.conversations SET oldest_at = _at
+    WHERE id = action.conversation_id AND final AND (oldest_at IS NULL OR oldest_at > _at);
+    RETURN CASE WHEN _token IS NULL THEN tembory.action_json(action) END;
+END $$;

@@ -1,0 +1,77 @@
+"""The export format: one JSON object per conversation."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tembory_nodes.contract.actions import Action, Scope
+from tembory_nodes.contract.base import Model
+from tembory_nodes.contract.turns import Turn
+from tembory_nodes.contract.values import Name, to_json_value
+from tembory_nodes.store.packing import content_hash, key_hash
+from tembory_nodes.store.types import Count, Fact, Summary, Vectors
+
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class ArchivedTurn(Model):
+    revision: Annotated[Count, Field(ge=1)]
+    key_hash: Digest
+    content_hash: Digest
+    turn: Turn | None
+    """None once it has expired. Its key stays used."""
+    vectors: list[Vectors] = Field(default_factory=list)
+
+
+class ArchivedAction(Model):
+    action: Action
+    scope: Scope
+    call_hash: Name
+    exact_hash: Name
+    approved: bool = False
+
+
+class ArchivedCall(Model):
+    key_hash: Digest
+    call_hash: Name
+    occurrence: Count
+    action: Name
+
+
+class Archive(Model):
+    """A conversation with all that derives from it. Search terms are rebuilt on import."""
+
+    format: Literal["tembory-export/1"] = "tembory-export/1"
+    conversation: Name
+    aliases: list[Name] = Field(default_factory=list)
+    turns: list[ArchivedTurn] = Field(default_factory=list)
+    summary: Summary | None = None
+    facts: list[Fact] = Field(default_factory=list)
+    actions: list[ArchivedAction] = Field(default_factory=list)
+    calls: list[ArchivedCall] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, conversation: str, turns: dict[str, Turn]) -> Self:
+        """An archive of turns from elsewhere, by their write keys."""
+        archived = [
+            ArchivedTurn(
+                revision=revision,
+                key_hash=key_hash(key).hex(),
+                content_hash=content_hash(turn).hex(),
+                turn=turn,
+            )
+            for revision, (key, turn) in enumerate(turns.items(), start=1)
+        ]
+        return cls(conversation=conversation, turns=archived)
+
+    @model_validator(mode="after")
+    def _is_in_order(self) -> Self:
+        revisions = [0, *(archived.revision for archived in self.turns)]
+        if revisions != sorted(set(revisions)):
+            raise ValueError("the turns' revisions must rise")
+        if self.summary and self.summary.through > revisions[-1]:
+            raise ValueError("the summary covers turns that are not there")
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(to_json_value(self.model_dump()))

@@ -1,0 +1,115 @@
+"""Values as JSONB can hold them. It has no NUL, lone surrogates, NaN or key order; text does."""
+
+import hashlib
+import json
+from datetime import datetime
+from typing import Any
+
+from tembory_nodes.contract.actions import Action
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
+from tembory_nodes.contract.values import compact, has_surrogate
+from tembory_nodes.store.types import Fact, Note, StoredTurn, Summary
+
+_sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+
+def pack(value: Any) -> Any:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str) and "\0" not in value and not has_surrogate(value):
+        return value
+    try:
+        text = compact(value)
+    except ValueError as error:
+        raise InvalidInput(f"A value can't be written as JSON: {error}. Pass it as text.") from None
+    if has_surrogate(text):
+        # JSON's own escapes would fuse two lone surrogates that happen to be neighbours.
+        return {"escaped": text.encode("unicode_escape").decode("ascii")}
+    return {"json": text}
+
+
+def unpack(packed: Any) -> Any:
+    if not isinstance(packed, dict):
+        return packed
+    if "json" in packed:
+        return json.loads(packed["json"])
+    return json.loads(packed["escaped"].encode("ascii").decode("unicode_escape"))
+
+
+def packed_text(value: Any) -> str:
+    return compact(pack(value))
+
+
+def key_hash(key: str) -> bytes:
+    """Keys are stored hashed: they may be long, and they outlive the retention period."""
+    return hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+
+
+def content_hash(turn: Turn) -> bytes:
+    return hashlib.sha256(_sorted(turn.to_json()).encode()).digest()
+
+
+def pack_turn(turn: Turn) -> dict[str, Any]:
+    """The time and the user have columns of their own, and defaults are left out."""
+    body = {"input": pack(turn.input), "output": pack(turn.output)}
+    if turn.tools:
+        body["tools"] = [_pack_call(call) for call in turn.tools]
+    if turn.status != "completed":
+        body["status"] = turn.status
+    if turn.attachments:
+        body["attachments"] = pack([vars(attachment) for attachment in turn.attachments])
+    if turn.metadata:
+        body["metadata"] = pack(turn.metadata)
+    return body
+
+
+def _pack_call(call: ToolCall) -> dict[str, Any]:
+    packed = {"name": pack(call.name), "arguments": pack(call.arguments)}
+    if call.has_result:
+        packed["result"] = pack(call.result)
+    if call.round:
+        packed["round"] = call.round
+    for name in ("error", "id", "provider_fields", "metadata"):
+        if (value := getattr(call, name)) not in (None, {}):
+            packed[name] = pack(value)
+    return packed
+
+
+def unpack_turn(row: list[Any]) -> StoredTurn:
+    revision, chars, at, user, body = row
+    fields = {name: unpack(value) for name, value in body.items()}
+    fields["tools"] = [
+        ToolCall.trusted({name: unpack(value) for name, value in call.items()})
+        for call in body.get("tools", ())
+    ]
+    fields["attachments"] = [Attachment.trusted(attachment) for attachment in fields.get("attachments", ())]
+    fields.update(at=datetime.fromisoformat(at), user=user)
+    return StoredTurn(revision, chars, Turn.trusted(fields))
+
+
+def unpack_action(row: dict[str, Any]) -> Action:
+    values = {name: unpack(row[name]) for name in ("arguments", "result", "error")}
+    times = {name: row[name] and datetime.fromisoformat(row[name]) for name in ("at", "settled_at")}
+    return Action.trusted(row | values | times)
+
+
+def unpack_fact(row: dict[str, Any]) -> Fact:
+    values = {name: unpack(row[name]) for name in ("value", "previous")}
+    return Fact(**row | values | {"at": datetime.fromisoformat(row["at"])})
+
+
+def fact_chars(key: str, value: str | None) -> int:
+    """The most that a fact adds to a context, in any format."""
+    return 0 if value is None else len(compact([key, value])) + 36
+
+
+def pack_summary(summary: Summary) -> str:
+    return packed_text({"text": summary.text, "notes": summary.notes})
+
+
+def unpack_summary(row: dict[str, Any] | None) -> Summary:
+    if row is None:
+        return Summary()
+    body = unpack(row.pop("body")) or {"text": "", "notes": []}
+    return Summary(text=body["text"], notes=list(map(Note._make, body["notes"])), **row)

@@ -1,0 +1,12 @@
+"""The store on PostgreSQL, with a module per subject."""
+
+from tembory_nodes.store.postgres.actions import Actions
+from tembory_nodes.store.postgres.memory import Memory
+from tembory_nodes.store.postgres.projects import Projects
+from tembory_nodes.store.postgres.records import Records
+from tembory_nodes.store.postgres.transfer import Transfer
+from tembory_nodes.store.postgres.turns import Turns
+
+
+class PostgresStore(Turns, Memory, Actions, Records, Projects, Transfer):
+    """Implements `Store`, where each method is described."""

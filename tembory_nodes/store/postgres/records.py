@@ -1,0 +1,44 @@
+"""Short-lived JSON values, changed by compare-and-swap."""
+
+import secrets
+from typing import Any
+
+from tembory_nodes.store.packing import packed_text, unpack
+from tembory_nodes.store.postgres.base import Subject
+from tembory_nodes.store.types import Record
+
+
+class Records(Subject):
+    def get_record(self, kind: str, key: str) -> Record | None:
+        return next(iter(self._records(kind=kind, key=key, idle_seconds=0.0, limit=1)), None)
+
+    def idle_records(self, kind: str, idle_seconds: float, limit: int) -> list[Record]:
+        return self._records(kind=kind, key=None, idle_seconds=float(idle_seconds), limit=limit)
+
+    def _records(self, **wanted: Any) -> list[Record]:
+        rows = self.database.all("get_records", project=self.project, **wanted)
+        return [Record(**row | {"value": unpack(row["value"])}) for row in rows]
+
+    def put_record(
+        self,
+        kind: str,
+        key: str,
+        value: Any,
+        ttl_seconds: float,
+        conversation: str | None = None,
+        expected_version: int | None = None,
+    ) -> int | None:
+        version: int | None = self._one(
+            "put_record",
+            kind=kind,
+            key=key,
+            conversation=conversation,
+            value=packed_text(value),
+            version=1 + secrets.randbelow(2**31 - 3),
+            ttl_seconds=float(ttl_seconds),
+            expected=expected_version,
+        )
+        return version
+
+    def delete_record(self, kind: str, key: str, expected_version: int | None = None) -> bool:
+        return bool(self._one("delete_record", kind=kind, key=key, expected=expected_version))

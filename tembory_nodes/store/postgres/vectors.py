@@ -1,0 +1,117 @@
+"""Vectors, in spaces that never mix."""
+
+import math
+from weakref import WeakSet
+
+import psycopg
+
+from tembory_nodes.contract.errors import EmbeddingError
+from tembory_nodes.contract.values import compact
+from tembory_nodes.store.database import Database
+from tembory_nodes.store.packing import unpack_turn
+from tembory_nodes.store.postgres.base import Subject
+from tembory_nodes.store.session import Session
+from tembory_nodes.store.types import StoredTurn, Vectors
+
+_CANDIDATES = 120
+_prepared: WeakSet[Database] = WeakSet()
+
+
+def check_vectors(vectors: Vectors, dimensions: int | None = None) -> int:
+    """Return their dimensions, or raise if cosine distance could not compare them."""
+
+    def refuse(problem: str) -> EmbeddingError:
+        return EmbeddingError(f"Embedding space {vectors.space}: {problem}", space=vectors.space)
+
+    if not vectors.chunks:
+        raise refuse("the embedder returned no vector. Check the embedder.")
+    dimensions = dimensions or len(vectors.chunks[0])
+    for vector in vectors.chunks:
+        if len(vector) != dimensions:
+            raise refuse(
+                f"it holds vectors of {dimensions} dimensions, and the embedder returned {len(vector)}. "
+                "Give a new model a new space, and run `tembory reindex`."
+            )
+        # pgvector computes in single precision.
+        if not 1e-15 < math.hypot(*vector) < 1e15:
+            raise refuse("the embedder returned a zero or non-finite vector. Check the embedder.")
+    return dimensions
+
+
+class VectorSpaces(Subject):
+    def count_unembedded(self, space: str) -> dict[str, int]:
+        self._one("sweep_project")
+        return dict(
+            self.database.all("count_unembedded", project=self.project, space_id=self._space_id(space))
+        )
+
+    def unembedded(self, conversation: str, space: str, after: int, limit: int) -> list[StoredTurn]:
+        rows = self._rows_of(
+            conversation, "page_unembedded", space_id=self._space_id(space), after=after, limit=limit
+        )
+        return list(map(unpack_turn, rows))
+
+    def add_vectors(self, conversation: str, revision: int, vectors: Vectors) -> None:
+        self._prepare_vectors(vectors.space)
+        self.database.run(
+            lambda session: self._add_vectors(session, conversation, revision, vectors), atomic=True
+        )
+
+    def _add_vectors(self, session: Session, conversation: str, revision: int, vectors: Vectors) -> None:
+        if (found := self._find(session, conversation)) is None:
+            return
+        space = {"project": self.project, "space": vectors.space}
+        if not (row := session.one("find_space", **space)):
+            session.one("create_space", **space, dimensions=check_vectors(vectors))
+            row = session.one("find_space", **space)
+        space_id, dimensions = row
+        check_vectors(vectors, dimensions)
+        embeddings = list(map(compact, vectors.chunks))
+        session.one("add_vectors", id=found, revision=revision, space_id=space_id, embeddings=embeddings)
+
+    def _similar(self, conversation: str, query: Vectors) -> dict[int, float]:
+        """The nearest turns. The best scores 1, and the last candidate 0."""
+        self._prepare_vectors(query.space)
+        space_id, dimensions = self._one("find_space", space=query.space) or (None, None)
+        check_vectors(query, dimensions)
+        embedding = compact(query.chunks[0])
+        rows = self._rows_of(
+            conversation, "nearest_turns", space_id=space_id, embedding=embedding, limit=_CANDIDATES
+        )
+        if not rows:
+            return {}
+        best, worst = rows[0][1], rows[-1][1] if len(rows) > 1 else 0
+        return {
+            revision: round((score - worst) / (best - worst), 4) for revision, score in rows if score > worst
+        }
+
+    def _space_id(self, space: str) -> int | None:
+        self._prepare_vectors(space)
+        row = self._one("find_space", space=space)
+        return int(row[0]) if row else None
+
+    def _prepare_vectors(self, space: str) -> None:
+        def prepare(session: Session) -> None:
+            if session.one("has_table", table="vectors"):
+                return
+            remedy = "Install pgvector on the server, then run sql/vector-schema.sql as a role that may."
+            if not self.limits.auto_migrate:
+                raise EmbeddingError(
+                    f"Embedding space {space} needs the vector tables. {remedy}", space=space
+                )
+            session.one("lock_schema")
+            try:
+                session.run_file("vector-schema.sql")
+            except (
+                psycopg.NotSupportedError,
+                psycopg.ProgrammingError,
+                psycopg.errors.UndefinedFile,
+            ) as error:
+                raise EmbeddingError(
+                    f"Embedding space {space} needs pgvector: {error.diag.message_primary}. {remedy}",
+                    space=space,
+                ) from error
+
+        if self.database not in _prepared:
+            self.database.run(prepare, atomic=True)
+            _prepared.add(self.database)

@@ -1,0 +1,112 @@
+"""From text to search terms. Terms are stored, so a change here needs the search terms rebuilt."""
+
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cache, lru_cache
+from itertools import chain
+
+import Stemmer
+
+from tembory_nodes.contract.turns import Turn
+from tembory_nodes.store.stopwords import STOPWORDS
+
+MAX_QUERY_TERMS = 48
+_MAX_TERM_CHARS = 64
+_TERMS_PER_TSVECTOR = 2000
+
+# An order number or an e-mail address is one token. It is indexed whole, and by its parts.
+_TOKEN = re.compile(r"[^\W_]+(?:[-_.@+/:#][^\W_]+)*")
+_PART = re.compile(r"[^\W_]+")
+_JSON_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+)")
+# The Portuguese stemmer knows these endings only by their accents.
+_PORTUGUESE_ENDINGS = (("coes", "ção"), ("cao", "ção"), ("oes", "ão"), ("aes", "ão"), ("ao", "ão"))
+_MONTHS = (
+    "january janeiro januar",
+    "february fevereiro februar",
+    "march marco marz",
+    "april abril",
+    "may maio mai",
+    "june junho juni",
+    "july julho juli",
+    "august agosto",
+    "september setembro",
+    "october outubro oktober",
+    "november novembro",
+    "december dezembro dezember",
+)
+_ENGLISH_MONTH = {name: names.split()[0] for names in _MONTHS for name in names.split()}
+
+
+class Analyzer:
+    def __init__(self, language: str) -> None:
+        # Stemming in turn leaves one term per word, and words that any one stemmer joins mostly stay joined.
+        self._languages = {"mixed": ("english", "portuguese", "german"), "none": ()}.get(
+            language, (language,)
+        )
+        self._stemmers = [Stemmer.Stemmer(name, 0) for name in self._languages]
+        self._stopwords = STOPWORDS.get(language, frozenset())
+        self._cached = lru_cache(maxsize=2**16)(self._token_terms)
+
+    def terms(self, text: str) -> Iterator[str]:
+        if "\\" in text:  # Tools often return JSON inside a string.
+            text = _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
+        if not text.isascii():
+            text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+        tokens = _TOKEN.findall(text.casefold())
+        small = max(map(len, tokens), default=0) <= 4 * _MAX_TERM_CHARS
+        return chain.from_iterable(map(self._cached if small else self._token_terms, tokens))
+
+    def _token_terms(self, token: str) -> tuple[str, ...]:
+        parts = _PART.findall(token)
+        terms = [token] if len(parts) > 1 else []
+        for part in parts:
+            for index, run in enumerate(_UNSPACED.split(part)):
+                if index % 2:
+                    terms += [run[start : start + 2] for start in range(max(1, len(run) - 1))]
+                elif run and run not in self._stopwords:
+                    terms.append(self._stem(run) if run.isalpha() and len(run) <= _MAX_TERM_CHARS else run)
+        return tuple(map(_shorten, terms))
+
+    def _stem(self, word: str) -> str:
+        stem = _ENGLISH_MONTH.get(word, word)
+        if "portuguese" in self._languages:
+            stem = next((stem[: -len(a)] + b for a, b in _PORTUGUESE_ENDINGS if stem.endswith(a)), stem)
+        for stemmer in self._stemmers:
+            stem = stemmer.stemWord(stem) or stem
+        return stem
+
+
+def _shorten(term: str) -> str:
+    return term if len(term) <= _MAX_TERM_CHARS else f"{term[:48]}#{zlib.crc32(term.encode()):x}"
+
+
+@cache
+def analyzer(language: str) -> Analyzer:
+    return Analyzer(language)
+
+
+def query_terms(query: str, language: str) -> list[str]:
+    """Of a long query, the identifiers and then the longest words."""
+    terms = list(dict.fromkeys(analyzer(language).terms(query)))
+    if len(terms) > MAX_QUERY_TERMS:
+        terms.sort(key=lambda term: (term.isalpha(), -len(term)))
+    return terms[:MAX_QUERY_TERMS]
+
+
+def index_terms(turn: Turn, language: str) -> tuple[str, int]:
+    """A turn's terms as a `tsvector[]` literal, and how many words it has. Its date counts as words."""
+    at = turn.at or datetime.now(UTC)
+    date = f"{at.day} {_MONTHS[at.month - 1].split()[0]} {at.year}"
+    counts = Counter(analyzer(language).terms("\n".join([date, *turn.texts()])))
+    # No term holds a quote, a backslash or a space, so nothing needs escaping.
+    entries = [f"'{term}':{count if count < 255 else 255}" for term, count in counts.items()]
+    parts = (
+        entries[start : start + _TERMS_PER_TSVECTOR] for start in range(0, len(entries), _TERMS_PER_TSVECTOR)
+    )
+    return "{" + ",".join(f'"{" ".join(part)}"' for part in parts) + "}", counts.total()

@@ -7,10 +7,10 @@ from typing import Any
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import DEPTH_CEILING, check_depth
 from tembory_nodes.nodes.expressions import Scope, expressions_in, parse, resolve
-from tembory_nodes.nodes.options import OnError, RunOptions
 from tembory_nodes.nodes.validation import validator_of
 from tembory_nodes.plugins.declarations import as_node
 from tembory_nodes.plugins.node import Node
+from tembory_nodes.plugins.options import OnError, RunOptions
 from tembory_nodes.plugins.registry import registry
 
 NodeLike = str | Node[Any] | type[Node[Any]]
@@ -22,6 +22,7 @@ class ConfiguredNode:
     def __init__(self, node: NodeLike, parameters: Mapping[str, Any] | None, name: str | None = None) -> None:
         self.node = registry().node(node) if isinstance(node, str) else as_node(node)
         self.name = name or self.node.name
+        self._arguments = (node, parameters, name)
         self._validator = validator_of(type(self.node))
         with self._naming_node():
             if not isinstance(parameters, Mapping | None):
@@ -33,6 +34,9 @@ class ConfiguredNode:
             self._fixed, problems = self._validator.check(self.parameters)
             if certain := [problem for problem in problems if not problem.provisional]:
                 raise self._validator.error(certain)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments  # A node given by name is looked up again in the other process.
 
     @property
     def outlets(self) -> tuple[str, ...]:
@@ -50,12 +54,19 @@ class ConfiguredNode:
         return resolved
 
     def _take_options(self) -> None:
-        given = {
+        given: dict[str, Any] = {
             name: self.parameters.pop(name) for name in ("onError", "retryOnFail") if name in self.parameters
         }
         options, problems = validator_of(RunOptions).check(given)
         if problems:
             raise validator_of(RunOptions).error(problems)
+        if options.on_error == "continue" and self.node.fails_closed:
+            raise InvalidInput(
+                "Parameter 'onError': `continue` would let an unchecked item through. "
+                "Use `errorOutlet` or `stop`.",
+                code="invalid_parameter",
+                parameter="onError",
+            )
         self.retry = options.retry
         self.on_error: OnError = options.on_error or (
             "errorOutlet" if "error" in self.node.outlets else "stop"

@@ -33,8 +33,3 @@ def deliver_error(step: Step[Any], error: TemboryError, partial: Mapping[str, An
     """The whole structure with its `error`, unfiltered."""
     result = {**(partial or {}), "error": error.to_json()}
     return Output({**step.json, step.parameters.data_variable: result}, "error", error=error)
-
-
-def filtered(result: Mapping[str, Any], field: str) -> Any:
-    """One field of a result, or all of it for no field."""
-    return result.get(field, UNDEFINED) if field else result

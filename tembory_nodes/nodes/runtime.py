@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
@@ -15,6 +15,7 @@ from tembory_nodes.contract.execution import Execution
 from tembory_nodes.nodes.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.expressions import Scope, Upstream, pieces
 from tembory_nodes.nodes.items import as_items, as_outputs, leaving
+from tembory_nodes.nodes.tally import Tally
 from tembory_nodes.plugins.node import Item, Outlets, Output, Step
 
 _SECRET_FIELD = re.compile("key|secret|token|password|authorization", re.IGNORECASE)
@@ -53,8 +54,7 @@ def run_node(
     if not isinstance(credentials, Mapping | None):
         raise InvalidInput("`credentials` must map each credential's name to its value.")
     execution = Execution() if execution is None else Execution.parse(execution)
-    scope = Scope(as_items(items), 0, Upstream(upstream or {}), execution.variables, execution.id)
-    return _Run(configured, credentials or {}, execution, run).over(scope)
+    return NodeRun(configured, credentials or {}, execution, run).over(as_items(items), upstream or {})
 
 
 async def arun_node(
@@ -74,31 +74,36 @@ async def arun_node(
 
 
 @dataclass(frozen=True)
-class _Run:
+class NodeRun:
+    """One run of one node. Engines that check a node ahead of time start here."""
+
     configured: ConfiguredNode
     credentials: Mapping[str, Any]
     execution: Execution
-    run: int | str
+    run: int | str = 0
+    tally: Tally = field(default_factory=Tally)
+    shared: dict[Any, Any] = field(default_factory=dict)
 
-    def over(self, scope: Scope) -> Outlets:
+    def over(self, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
+        scope = Scope(items, 0, Upstream(upstream), self.execution.variables, self.execution.id)
         outlets: Outlets = {outlet: [] for outlet in self.configured.outlets}
         for index, item in enumerate(scope.items):
-            for output in self.with_retries(replace(scope, index=index)):
-                routed = self.route_failure(output, output.error, index) if output.error else output
+            for output in self._with_retries(replace(scope, index=index)):
+                routed = self._route_failure(output, output.error, index) if output.error else output
                 outlets[routed.outlet].append(leaving(routed, item, index))
         return outlets
 
-    def with_retries(self, scope: Scope) -> list[Output]:
+    def _with_retries(self, scope: Scope) -> list[Output]:
         retry = self.configured.retry
         for _ in range(retry.tries - 1):
-            outputs = self.attempt(scope)
+            outputs = self._attempt(scope)
             errors = [output.error for output in outputs if output.error]
             if all(isinstance(error, InvalidInput | AccessDenied) for error in errors):
                 return outputs
             time.sleep(retry.wait / 1000)
-        return self.attempt(scope)
+        return self._attempt(scope)
 
-    def attempt(self, scope: Scope) -> list[Output]:
+    def _attempt(self, scope: Scope) -> list[Output]:
         configured, item = self.configured, scope.items[scope.index]
         try:
             step = Step(
@@ -109,16 +114,18 @@ class _Run:
                 execution=self.execution,
                 name=configured.name,
                 run=self.run,
+                shared=self.shared,
                 credentials=self.credentials,
+                _ordinal=partial(self.tally.ordinal, scope.index),
                 pieces=lambda parameter: pieces(configured.parameters.get(parameter), scope),
             )
             return as_outputs(configured.node.run(step), configured.outlets)
         except TemboryError as error:
             return [Output(dict(item["json"]), error=error)]
         except Exception as error:
-            return [Output(dict(item["json"]), error=self.translated(error))]
+            return [Output(dict(item["json"]), error=self._translated(error))]
 
-    def translated(self, error: Exception) -> NodeError:
+    def _translated(self, error: Exception) -> NodeError:
         """A plugin's own exception. It may quote a credential, as HTTP clients do with URLs."""
         message = original = f"{type(error).__name__}: {error}"
         for secret in _secrets(self.credentials):
@@ -127,7 +134,7 @@ class _Run:
         translated.__cause__ = error if message == original else None
         return translated
 
-    def route_failure(self, output: Output, error: TemboryError, index: int) -> Output:
+    def _route_failure(self, output: Output, error: TemboryError, index: int) -> Output:
         configured = self.configured
         if configured.on_error == "stop":
             facts = {**error.facts, "node": configured.name, "item": index}
@@ -141,6 +148,6 @@ class _Run:
 def _secrets(credentials: Mapping[str, Any]) -> Iterator[str]:
     for credential in credentials.values():
         fields = credential if isinstance(credential, Mapping) else {"key": credential}
-        for field, value in fields.items():
-            if isinstance(value, str) and len(value) >= 4 and _SECRET_FIELD.search(str(field)):
+        for name, value in fields.items():
+            if isinstance(value, str) and len(value) >= 4 and _SECRET_FIELD.search(str(name)):
                 yield value

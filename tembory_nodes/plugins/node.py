@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution
+from tembory_nodes.plugins.options import RunOptions
 
 Item = dict[str, Any]
 """`{"json": {...}}`, with n8n's `binary` and `pairedItem` where they apply."""
@@ -43,9 +44,12 @@ class Step(Generic[Parameters]):
     """The node's name in its workflow."""
     run: int | str = 0
     """Tells the node's runs within one execution apart."""
+    shared: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """The same dict for every item of this run."""
     credentials: Mapping[str, Any] = field(default_factory=dict, repr=False)
     pieces: Callable[[str], list[Piece]] = field(default=lambda _: [], repr=False)
     """The text of the named parameter, split by who wrote it. Empty if the parameter is no text."""
+    _ordinal: Callable[[str], int] = field(default=lambda _: 0, repr=False)
 
     def credential(self, name: str) -> Any:
         if name not in self.credentials:
@@ -58,8 +62,13 @@ class Step(Generic[Parameters]):
 
     def key(self, *content: str) -> str:
         """The same when this step is retried, and different for any other step or content."""
-        identity = json.dumps([self.execution.id, self.name, self.run, self.index, *content])
-        return "step:" + hashlib.sha256(identity.encode()).hexdigest()[:32]
+        # Equal contents are numbered. The item's index would shift when a retry lets other items through.
+        identity = digest(self.execution.id, self.name, self.run, *content)
+        return f"step:{identity}:{self._ordinal(identity)}"
+
+
+def digest(*parts: str | int) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,8 @@ class Node(ABC, Generic[Parameters]):
     identifiers: ClassVar[tuple[str, ...]] = ()
     """Parameters, or dotted paths, that say whose data it is. One resolves to "" if any expression in it is
     blank, so that `wa:{{ $json.from }}` never becomes a `wa:` that strangers share."""
+    fails_closed: ClassVar[bool] = False
+    """Its first outlet is a permission, so `onError: continue` is refused."""
 
     @abstractmethod
     def run(
@@ -98,15 +109,16 @@ class Node(ABC, Generic[Parameters]):
 
     @classmethod
     def schema(cls) -> dict[str, Any]:
-        """The JSON Schema of the parameters."""
+        """The JSON Schema of the parameters, with the two that every node takes."""
         declared = cls.parameters
-        schema = declared if isinstance(declared, dict) else declared.model_json_schema()
-        about = cls.describe()
+        own = declared if isinstance(declared, dict) else declared.model_json_schema()
+        common, about = RunOptions.model_json_schema(), cls.describe()
         return {
             "$schema": DIALECT,
-            **schema,
+            **own,
             "title": about["displayName"],
             "description": about["description"],
+            **{part: {**own.get(part, {}), **common[part]} for part in ("properties", "$defs")},
         }
 
     @classmethod

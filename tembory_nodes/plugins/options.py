@@ -14,7 +14,7 @@ _N8N_SPELLINGS = {
 }
 
 
-class Retry(CamelModel):
+class RetryOnFail(CamelModel):
     tries: int = Field(default=3, ge=1, le=100)
     """Attempts in all, the first one included."""
     wait: float = Field(default=1000, ge=0, le=3_600_000)
@@ -27,7 +27,7 @@ class RunOptions(CamelModel):
     on_error: OnError | None = None
     """`stop` raises, `continue` passes the item on with its `error`, and `errorOutlet` sends it to the
     `error` outlet. The default is `errorOutlet` for a node that declares that outlet, else `stop`."""
-    retry_on_fail: Retry | bool = False
+    retry_on_fail: RetryOnFail | bool = False
     """Try a failed item again. Wrong input and refused access are never retried."""
 
     @field_validator("on_error", mode="before")
@@ -36,7 +36,7 @@ class RunOptions(CamelModel):
         return _N8N_SPELLINGS.get(value, value) if isinstance(value, str) else value
 
     @property
-    def retry(self) -> Retry:
-        if isinstance(self.retry_on_fail, Retry):
+    def retry(self) -> RetryOnFail:
+        if isinstance(self.retry_on_fail, RetryOnFail):
             return self.retry_on_fail
-        return Retry() if self.retry_on_fail else Retry(tries=1)
+        return RetryOnFail() if self.retry_on_fail else RetryOnFail(tries=1)

@@ -196,3 +196,10 @@ CREATE TABLE tembory.api_keys (
     created_at timestamptz NOT NULL DEFAULT now(),
     revoked_at timestamptz
 );
+
+-- A browser holds a session, never the key. A session ends with its key.
+CREATE TABLE tembory.inspector_sessions (
+    secret_hash bytea PRIMARY KEY,
+    key_id text NOT NULL REFERENCES tembory.api_keys ON DELETE CASCADE,
+    expires_at timestamptz NOT NULL
+);

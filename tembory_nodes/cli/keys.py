@@ -1,0 +1,53 @@
+"""`tembory keys`"""
+
+from typing import Annotated
+
+import typer
+
+from tembory_nodes.cli.common import AsJson, Project, command_group, plain, print_json, print_table, stderr
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.store.keys import Keys, Role
+
+app = command_group("Create and revoke the gateway's keys.")
+
+
+@app.command()
+def create(
+    project: Project = None,
+    operator: Annotated[
+        bool, typer.Option("--operator", help="A key for people: it can also approve, settle and erase.")
+    ] = False,
+    label: Annotated[str, typer.Option(help="Whose key it is. The ledger names it beside a decision.")] = "",
+) -> None:
+    """Print a new key. Only its hash is kept, so it can't be shown again."""
+    settings = Settings.load(project=project)
+    role: Role = "operator" if operator else "agent"
+    print(Keys(settings).create(settings.project, role, label))
+    stderr.print(plain(f"An {role} key for the project '{settings.project}'. It is shown only this once."))
+
+
+@app.command("list")
+def list_keys(
+    project: Annotated[str | None, typer.Option(help="Only this project's keys.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the keys of every project."""
+    keys = Keys(Settings.load()).all(project)
+    if as_json:
+        print_json(keys)
+        return
+    print_table(
+        ["ID", "Project", "Role", "Label", "Created", "Revoked"],
+        [
+            [key.id, key.project, key.role, key.label, key.created_at.date(), key.revoked_at and "yes"]
+            for key in keys
+        ],
+        empty="No keys. Make one with `tembory keys create`.",
+    )
+
+
+@app.command()
+def revoke(key: Annotated[str, typer.Argument(metavar="ID", help="The key's id, or the whole key.")]) -> None:
+    """Revoke a key. Every gateway refuses it from its next request on."""
+    revoked = Keys(Settings.load()).revoke(key.strip())
+    stderr.print(plain(f"Revoked the {revoked.role} key {revoked.id} of the project '{revoked.project}'."))

@@ -1,0 +1,63 @@
+"""`tembory serve`"""
+
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from tembory_nodes.cli.common import command_group, plain, stderr
+from tembory_nodes.contract.errors import missing_extra
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.providers.presets import Preset, PresetSettings, endpoint_of, find_preset
+from tembory_nodes.store.keys import Keys
+
+app = command_group()
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Use 0.0.0.0 to accept other machines.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8765,
+    upstream: Annotated[
+        str | None, typer.Option(metavar="URL", help="The OpenAI-compatible API behind the proxy.")
+    ] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The preset behind the proxy, if not 'default'.")
+    ] = None,
+) -> None:
+    """Start the gateway: HTTP API, model proxy and inspector."""
+    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
+        raise missing_extra("gateway", "`tembory serve`")
+    from tembory_nodes.gateway.app import create_app
+    from tembory_nodes.gateway.server import listen, server_for, url_of
+
+    settings, model = Settings.load(), _upstream(upstream, preset)
+    gateway = create_app(settings, model)
+    with listen(host, port) as listener, suppress(KeyboardInterrupt):
+        _announce(url_of(listener), Keys(settings), model)
+        server_for(gateway).run([listener])
+
+
+def _upstream(url: str | None, name: str | None) -> Preset | None:
+    if url:
+        fields = find_preset(name).model_dump() if name else {"provider": "openai-compatible"}
+        return Preset.parse(fields | {"base_url": url}, "--upstream")
+    return find_preset(name) if name else PresetSettings.load().presets.get("default")
+
+
+def _announce(url: str, keys: Keys, model: Preset | None) -> None:
+    database = keys.database
+    has_keys = any(key.revoked_at is None for key in keys.all())
+    # A query string may hold the provider's key.
+    proxy = f"{url}/v1 -> {endpoint_of(model).url('').partition('?')[0].rstrip('/')}" if model else None
+    lines = {
+        "Database": f"embedded, in {database.embedded.home}" if database.embedded else database.address,
+        "API": f"{url}/api",
+        "Inspector": f"{url}/inspector",
+        "Proxy": proxy or "off; turn it on with --upstream URL or --preset NAME",
+    }
+    for name, value in lines.items():
+        stderr.print(plain(f"{name:<11}", "bold") + plain(value))
+    if not has_keys:
+        stderr.print("There is no key yet. Make one with `tembory keys create`.")

@@ -1,0 +1,65 @@
+"""Who is calling, and the client that serves their project."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from tembory_nodes.client import Tembory
+from tembory_nodes.contract.errors import AccessDenied
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.store.keys import ApiKey, Keys
+
+
+class Projects:
+    """A client per project, all on one pool of connections."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.keys = Keys(settings)
+        self._clients: dict[str, Tembory] = {}
+
+    def client(self, project: str) -> Tembory:
+        if project not in self._clients:
+            url = self.settings.url.get_secret_value() if self.settings.url else "embedded"
+            options = dict(self.settings) | {"url": url, "project": project}
+            self._clients.setdefault(project, Tembory(**options))
+        return self._clients[project]
+
+    def with_keys(self) -> list[Tembory]:
+        """The client of each project that a gateway may have served. It asks the database."""
+        return [self.client(project) for project in sorted({key.project for key in self.keys.all()})]
+
+
+@dataclass(frozen=True)
+class Caller:
+    key: ApiKey
+    tembory: Tembory
+
+    @property
+    def is_operator(self) -> bool:
+        return self.key.role == "operator"
+
+
+def needs_operator() -> AccessDenied:
+    return AccessDenied(
+        "This needs an operator key, and an agent key was used. "
+        "Make one with `tembory keys create --operator`, and keep it from the agent.",
+        code="operator_key_required",
+    )
+
+
+async def _any_caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller  # The gate has put it there.
+    return caller
+
+
+async def _operator(request: Request) -> Caller:
+    caller = await _any_caller(request)
+    if not caller.is_operator:
+        raise needs_operator()
+    return caller
+
+
+AnyCaller = Annotated[Caller, Depends(_any_caller)]
+Operator = Annotated[Caller, Depends(_operator)]

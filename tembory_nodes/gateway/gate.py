@@ -1,0 +1,102 @@
+"""What every request passes before any work is done: its key, its rate and its size."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from fastapi import Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tembory_nodes.contract.errors import AccessDenied, LimitExceeded, TemboryError
+from tembory_nodes.gateway.callers import Caller, Projects
+from tembory_nodes.gateway.rates import RateLimit
+from tembory_nodes.store import wire
+from tembory_nodes.store.keys import ApiKey
+
+INSPECTOR = "/inspector"
+SESSION_COOKIE = "tembory_session"
+# A path that is not listed here needs a key, so a new route can't be left open by mistake.
+OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", f"{INSPECTOR}/sign-in"})
+
+_ENVELOPE_BYTES = 16 * 1024
+
+
+def is_inspector(request: Request) -> bool:
+    return f"{request.scope['path']}/".startswith(f"{INSPECTOR}/")
+
+
+class Gate:
+    """Middleware that refuses a request, or passes it on with `request.state.caller` set."""
+
+    def __init__(
+        self, app: ASGIApp, projects: Projects, refuse: Callable[[Request, TemboryError], Response]
+    ) -> None:
+        self._app = app
+        self._projects = projects
+        self._refuse = refuse
+        self._rate = RateLimit(projects.settings.max_requests_per_minute)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        with suppress(ClientDisconnect):
+            try:
+                caller = None if scope["path"] in OPEN_PATHS else await self._admit(request)
+                body = await self._read(request, caller)
+            except TemboryError as error:
+                await self._refuse(request, error)(scope, receive, send)
+            else:
+                await self._app(scope, _replaying(body, receive), send)
+
+    async def _admit(self, request: Request) -> Caller:
+        key = await run_in_threadpool(self._find_key, request)
+        if key is None:
+            raise AccessDenied(
+                "The project key is missing, unknown or revoked. Make one with `tembory keys create`, "
+                "and send it as 'Authorization: Bearer KEY'.",
+                code="invalid_key",
+            )
+        self._rate.spend(key.id)
+        request.state.caller = caller = Caller(key, self._projects.client(key.project))
+        return caller
+
+    def _find_key(self, request: Request) -> ApiKey | None:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self._projects.keys.find(secret.strip())
+        # A browser sends cookies unasked, so they count only where forms are checked for their origin.
+        session = request.cookies.get(SESSION_COOKIE) if is_inspector(request) else None
+        return self._projects.keys.find_session(session) if session else None
+
+    async def _read(self, request: Request, caller: Caller | None) -> bytes:
+        importing = caller and caller.is_operator and request.scope["path"] == wire.OPERATIONS["restore"].path
+        setting = "max_recording_bytes" if importing else "max_turn_bytes"
+        limit = getattr(self._projects.settings, setting) if caller else 0
+        announced = int(request.headers.get("content-length", 0))
+        body = bytearray()
+        if announced <= limit + _ENVELOPE_BYTES:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit + _ENVELOPE_BYTES:
+                    break
+            else:
+                return bytes(body)
+        raise LimitExceeded(
+            f"The request is larger than {limit:,} bytes ({setting}). Keep large data elsewhere and "
+            "store a reference to it, or raise the limit on the gateway."
+            if caller
+            else "This page takes no request of that size.",
+            limit=setting,
+        )
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

@@ -46,7 +46,7 @@ BEGIN
             UNION ALL
             SELECT place + 1, down.chars + coalesce(least(hit.chars, _budget / 4), 0), hit.turn
             FROM down LEFT JOIN LATERAL (
-                SELECT chars, tembory.turn_json(turn) AS turn FROM tembory.turns turn
+                SELECT chars, tembory.turn_json(stored) AS turn FROM tembory.turns stored
                 WHERE conversation_id = _conversation_id AND revision = ranked[place + 1]
                   AND revision NOT BETWEEN first_loaded AND last_loaded LIMIT 1
             ) hit ON true WHERE place < cardinality(ranked) AND down.chars < _budget * 0.8

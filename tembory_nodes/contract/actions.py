@@ -95,6 +95,7 @@ class Claim(Model):
     tool: str
     idempotency_key: str
     """Pass this downstream. It is the same across retries, and new for a legitimate repeat."""
-    token: str | None = None
+    action: Name | None = None
     """None for a read, which the ledger does not record."""
+    token: Name | None = None
     failed_when: FailedWhen = Field(default_factory=FailedWhen)

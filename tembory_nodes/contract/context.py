@@ -13,6 +13,7 @@ Payload = TypeVar("Payload", covariant=True)
 class FactEntry(TypedDict):
     key: str
     value: str
+    source: Literal["explicit", "user", "inferred"]
     turn: str | None
 
 
@@ -27,9 +28,11 @@ class ActionEntry(TypedDict):
     """A guarded call that no shown turn holds, or that someone has yet to settle or approve."""
 
     tool: str
-    arguments: str
     status: str
     at: str
+    turn: NotRequired[str]
+    """The shown turn that holds the call. The arguments are then not repeated."""
+    arguments: NotRequired[str]
     result: NotRequired[str]
     partial: NotRequired[bool]
 
@@ -112,6 +115,8 @@ class Diagnostics(TypedDict):
     section_chars: dict[str, int]
     turns: list[str]
     """The ids of the turns shown."""
+    evidence: list[str]
+    """The ids of the turns recalled."""
     unconsolidated: int
     partial: list[str]
     """The ids of the turns that were cut, and `summary` if that was."""

@@ -92,6 +92,14 @@ class Settings(Configured):
     """How long a dead process keeps its turn and its claims. A live one renews them."""
     policies: dict[str, ToolPolicy] = Field(default_factory=dict)
     """The guard's policy per tool name."""
+    summary_model: str | None = None
+    """The preset that consolidates. Without one, the agent's own model does, or else no model."""
+    embedder: str | None = None
+    """Turns vector recall on: a preset, or `fastembed/MODEL` for a local model."""
+    embedding_space: str | None = None
+    """Names the embedder's vectors, as `provider/model/revision`."""
+    embedding_chunk_chars: int = Field(default=800, ge=100, le=3000)
+    """The pieces that a turn is embedded in. Small models read only the first thousand or so."""
 
     max_turn_bytes: int = Field(default=32 * MIB, ge=1)
     """One turn, as JSON."""

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 from pydantic_core import to_jsonable_python
 
-from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
+from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, NoConversationId
 
 # Python's own JSON codec recurses, so no setting can allow more than this.
 DEPTH_CEILING = 400
@@ -96,7 +96,16 @@ def check_name(name: object, what: str, limit: int = 512, setting: str | None = 
     return name
 
 
-def _in_utc(moment: datetime) -> datetime:
+def check_conversation_id(given: object, limit: int) -> str:
+    """What a template leaves behind for a missing value is no id: strangers would share one memory."""
+    name = str(given) if type(given) is int else given
+    name = check_name(name, "conversation id", limit, "max_conversation_id_chars")
+    if name.strip().lower() in ("undefined", "null", "none", "nan", "[object object]") or "{{" in name:
+        raise NoConversationId(f"{name[:80]!r} is no conversation id. Check the expression that made it.")
+    return name
+
+
+def in_utc(moment: datetime) -> datetime:
     try:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except OverflowError:
@@ -106,4 +115,4 @@ def _in_utc(moment: datetime) -> datetime:
 Json = Annotated[Any, AfterValidator(lambda value: to_json_value(value))]
 JsonObject = Annotated[dict[Any, Any], AfterValidator(lambda value: to_json_value(value))]
 Name = Annotated[str, AfterValidator(lambda name: check_name(name, "name"))]
-Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Moment = Annotated[datetime, AfterValidator(in_utc)]

@@ -19,7 +19,7 @@ from tembory_nodes.store.migrations import migrate
 from tembory_nodes.store.session import Session
 
 Result = TypeVar("Result")
-Pool = ConnectionPool[Any]
+Pool = ConnectionPool[psycopg.Connection[Any]]
 
 _POOL_WAIT_SECONDS = 60
 # A peer that vanishes without closing its socket is noticed within about half a minute.

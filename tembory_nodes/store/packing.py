@@ -95,13 +95,15 @@ def unpack_action(row: dict[str, Any]) -> Action:
 
 
 def unpack_fact(row: dict[str, Any]) -> Fact:
-    values = {name: unpack(row[name]) for name in ("value", "previous")}
-    return Fact(**row | values | {"at": datetime.fromisoformat(row["at"])})
+    row.update(
+        value=unpack(row["value"]), previous=unpack(row["previous"]), at=datetime.fromisoformat(row["at"])
+    )
+    return Fact(**row)
 
 
 def fact_chars(key: str, value: str | None) -> int:
     """The most that a fact adds to a context, in any format."""
-    return 0 if value is None else len(compact([key, value])) + 36
+    return 0 if value is None else len(compact([key, value])) + 50
 
 
 def pack_summary(summary: Summary) -> str:

@@ -1,6 +1,6 @@
 """What the store takes and gives. The bounds are checked where these cross HTTP."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
@@ -137,6 +137,16 @@ class Window:
     @property
     def unconsolidated(self) -> list[StoredTurn]:
         return [stored for stored in self.turns if stored.revision > self.summary.through]
+
+    def after(self, summary: Summary) -> "Window":
+        """What a load would give once this summary is saved. It mirrors `window_json` in sql/."""
+        first, chars = sum(stored.revision <= summary.through for stored in self.turns), 0
+        while first > 0 and chars < self.budget_chars * 0.6:
+            first -= 1
+            chars += min(self.turns[first].chars + 40, self.budget_chars // 4)
+        return replace(
+            self, summary=summary, turns=self.turns[first:], recalled=[*self.recalled, *self.turns[:first]]
+        )
 
 
 @dataclass(frozen=True)

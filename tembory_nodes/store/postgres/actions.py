@@ -19,12 +19,12 @@ class Actions(Subject):
                 "Pass user= with the conversation."
             )
         fields = vars(call) | {"arguments": pack(call.arguments), "at": call.at and call.at.isoformat()}
-        turn_key = fields.pop("turn_key")
+        del fields["turn_key"]
         row = self._one(
             "claim_action",
             conversation=conversation,
             call=self._check_size(compact(fields), "call"),
-            key_hash=None if turn_key is None else key_hash(turn_key),
+            key_hash=None if call.turn_key is None else key_hash(call.turn_key),
             proposal=compact(vars(proposal)),
         )
         if row is None:

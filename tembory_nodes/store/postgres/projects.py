@@ -14,7 +14,8 @@ from tembory_nodes.store.types import ConversationInfo, ProjectSettings
 
 
 def _info(row: dict[str, Any]) -> ConversationInfo:
-    return ConversationInfo(**row | {"last_at": row["last_at"] and datetime.fromisoformat(row["last_at"])})
+    row["last_at"] = row["last_at"] and datetime.fromisoformat(row["last_at"])
+    return ConversationInfo(**row)
 
 
 class Projects(Subject):

@@ -148,7 +148,7 @@ class Transfer(VectorSpaces):
 def _archived_action(row: dict[str, Any]) -> ArchivedAction:
     if row["action"]["status"] == "running":
         row["action"]["status"] = "unknown"  # Its report will go to this store, not to the copy.
-    return ArchivedAction(**row | {"action": packing.unpack_action(row["action"])})
+    return ArchivedAction.parse(row | {"action": packing.unpack_action(row["action"])})
 
 
 def _part_of(archive: Archive, user: str | None) -> Archive:

@@ -1,1 +1,0 @@
-"""Tembory and Conversation: store, memory and guard tied together."""

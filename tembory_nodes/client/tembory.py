@@ -1,0 +1,173 @@
+"""One project in one store."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from typing import Any, Literal, Self, cast
+
+from tembory_nodes.client.conversation import Conversation
+from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.values import check_name, to_json_value
+from tembory_nodes.memory.embedding import Embedding, check_space
+from tembory_nodes.memory.snapshots import changing
+from tembory_nodes.providers.embeddings import connect_embedder
+from tembory_nodes.store.archive import Archive
+from tembory_nodes.store.database import Database, Pool, shared_database
+from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.store.protocol import Store
+from tembory_nodes.store.types import ConversationInfo, ProjectSettings
+
+_PAGE = 1000
+
+
+class Tembory:
+    """Cheap to make, and safe to share between threads. It connects on first use.
+
+    `url` is a PostgreSQL URL, a gateway's URL or "embedded"; None means TEMBORY_URL, else embedded.
+    Connections belong to the process and are shared by its clients. Further keywords are settings.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        project: str | None = None,
+        policies: Mapping[str, ToolPolicy | Mapping[str, Any]] | None = None,
+        *,
+        summary_model: Any = None,
+        embedder: Any = None,
+        pool: Pool | None = None,
+        **settings: Any,
+    ) -> None:
+        self.settings = Settings.load(url=url, project=project, **settings)
+        if policies:
+            given = {tool: ToolPolicy.parse(policy, f"policy of {tool}") for tool, policy in policies.items()}
+            self.settings = self.settings.model_copy(update={"policies": self.settings.policies | given})
+        self.store = _open_store(self.settings, pool)
+        self._summary_model = summary_model or self.settings.summary_model
+        self._embedding = None
+        if (embedder := self.settings.embedder if embedder is None else embedder) is not None:
+            space = check_space(self.settings.embedding_space)
+            self._embedding = Embedding(
+                connect_embedder(embedder), space, self.settings.embedding_chunk_chars
+            )
+
+    @property
+    def project(self) -> str:
+        return self.settings.project
+
+    def conversation(self, id: str, *, user: str | None = None) -> Conversation:
+        """With a `user`, its turns are that user's, and the user's facts and policies apply."""
+        return Conversation(self.store, self.settings, self._embedding, self._summary_model, id, user)
+
+    def conversations(self, *, user: str | None = None) -> list[ConversationInfo]:
+        """The most recently active first."""
+        found: dict[str, ConversationInfo] = {}
+        offset = 0
+        while page := self.store.conversations(
+            user=user and check_name(user, "user"), limit=_PAGE, offset=offset
+        ):
+            found |= {info.id: info for info in page}
+            offset += len(page)
+        return list(found.values())
+
+    def actions(
+        self, *statuses: ActionStatus, conversation: str | None = None, limit: int = 100
+    ) -> list[Action]:
+        """The newest actions that have one of these statuses, or any."""
+        return self.store.actions(conversation, list(statuses) or None, limit=limit)
+
+    def approve(self, action: str, *, by: str = "operator") -> Action:
+        """Let a waiting action run, with exactly its arguments, when it is next asked for."""
+        return self._decide(action, "approved", by)
+
+    def deny(self, action: str, *, by: str = "operator") -> Action:
+        return self._decide(action, "denied", by)
+
+    def settle(self, action: str, *, succeeded: bool, result: Any = None, by: str = "operator") -> Action:
+        """Say what came of an action whose outcome is unknown. One that failed may run again."""
+        return self._decide(action, "succeeded" if succeeded else "failed", by, to_json_value(result))
+
+    def configure(self, **changes: Any) -> ProjectSettings:
+        """Change `budget_chars`, `language` or `retention_seconds` for every client of the project."""
+        settings = ProjectSettings.parse(vars(self.store.settings()) | changes, "project setting")
+        if changes:
+            with changing(self.project):
+                self.store.configure(settings)
+        return settings
+
+    def export(self, *, user: str | None = None) -> Iterator[dict[str, Any]]:
+        """One JSON object per conversation, of the project or of one user."""
+        for info in reversed(self.conversations(user=user)):
+            yield self.store.export(info.id, user).to_json()
+
+    def restore(self, exported: Mapping[str, Any]) -> int:
+        """Import one exported conversation, all or nothing. Returns how many turns were new."""
+        archive = Archive.parse(exported, "export")
+        self.conversation(archive.conversation)  # Checks the id against this client's limit.
+        with changing(self.project):
+            return self.store.restore(archive)
+
+    def erase_user(self, user: str) -> int:
+        """Delete a user's conversations, and their part of shared ones. Returns how many there were."""
+        with changing(self.project):
+            return self.store.erase_user(check_name(user, "user"))
+
+    def reindex(self, progress: Callable[[int, int], None] | None = None) -> int:
+        """Embed the turns that have no vectors in this space. `progress` gets (done, total). It resumes."""
+        if self._embedding is None:
+            raise InvalidInput(
+                "There is no embedder. Set embedder and embedding_space, or their TEMBORY_* variables."
+            )
+        missing, done = self.store.count_unembedded(self._embedding.space), 0
+        with changing(self.project):
+            for conversation in missing:
+                for count in self._embedding.reindex(self.store, conversation):
+                    done += count
+                    if progress:
+                        progress(done, sum(missing.values()))
+        return done
+
+    @contextmanager
+    def scratch(self) -> Iterator["Tembory"]:
+        """A client of a throwaway project in the same database, erased on exit."""
+        if not isinstance(self.store, PostgresStore):
+            raise InvalidInput("A dry run needs a database, not a gateway. Set TEMBORY_URL=embedded for it.")
+        with self.store.scratch_project() as name:
+            client = copy(self)
+            client.settings = self.settings.model_copy(update={"project": name})
+            client.store = PostgresStore(self.store.database, name, client.settings)
+            yield client
+
+    def close(self) -> None:
+        """Nothing is buffered, and the process keeps its connections for other clients until it exits."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _decide(
+        self,
+        action: str,
+        status: Literal["approved", "denied", "succeeded", "failed"],
+        by: str,
+        result: Any = None,
+    ) -> Action:
+        with changing(self.project):
+            return self.store.decide(
+                check_name(action, "action's id"), status, check_name(by, "name"), result
+            )
+
+
+def _open_store(settings: Settings, pool: Pool | None) -> Store:
+    if pool is not None:
+        return PostgresStore(Database(settings, pool), settings.project, settings)
+    url = settings.url.get_secret_value().strip() if settings.url else ""
+    if url.lower().startswith(("http://", "https://")):
+        from tembory_nodes.store.remote import RemoteStore
+
+        return cast(Store, RemoteStore(url, settings))
+    return PostgresStore(shared_database(settings), settings.project, settings)

@@ -1,0 +1,67 @@
+"""When two calls are the same call. The hash is stored, so its prefix is a format version."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from tembory_nodes.contract.actions import ToolPolicy
+
+_encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+_CALL_ID = re.compile(r"(call|toolu)_[A-Za-z0-9_-]{8,}")
+_ABSENT = {"\0": "absent"}
+
+
+def arguments_hash(
+    arguments: Any, policy: ToolPolicy | None = None, call_id: str | None = None, tool: str = ""
+) -> str:
+    """With no policy, every argument counts."""
+    compared = without_echoed_id(arguments, call_id)
+    if policy and isinstance(arguments, dict):
+        if policy.pick is not None:
+            compared = {path: at_path(arguments, path, _ABSENT) for path in policy.pick}
+        for path in policy.ignore:
+            compared = _without(compared, path)
+    return "h1:" + hashlib.sha256(_encode([tool, _normal(compared)]).encode()).hexdigest()[:40]
+
+
+def without_echoed_id(arguments: Any, call_id: str | None) -> Any:
+    """n8n shows a model its earlier calls with the call id as an argument, and models imitate that.
+
+    An `id` that merely looks like a call id is kept if it is the only argument: it must then be a real one.
+    """
+    if not isinstance(arguments, dict) or not isinstance(given := arguments.get("id"), str):
+        return arguments
+    if given == call_id or (len(arguments) > 1 and _CALL_ID.fullmatch(given)):
+        return _without(arguments, "id")
+    return arguments
+
+
+def at_path(value: Any, path: str, default: Any = None) -> Any:
+    if not isinstance(value, dict):
+        return default
+    if path in value:
+        return value[path]
+    first, dot, rest = path.partition(".")
+    return at_path(value.get(first), rest, default) if dot else default
+
+
+def _without(value: Any, path: str) -> Any:
+    if isinstance(value, list):
+        return [_without(item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    first, dot, rest = path.partition(".")
+    return {
+        key: _without(item, rest) if dot and key == first else item
+        for key, item in value.items()
+        if key != path
+    }
+
+
+def _normal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _normal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_normal(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

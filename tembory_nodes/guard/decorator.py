@@ -1,0 +1,79 @@
+"""Guards a plain Python function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar, overload
+
+from tembory_nodes.contract.actions import Claim, ToolPolicy
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.guard.guard import Guard, Reconciler
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
+_KEY = "idempotency_key"
+
+
+@overload
+def guarded(function: Function, /) -> Function: ...
+@overload
+def guarded(
+    *,
+    policy: ToolPolicy | None = None,
+    name: str | None = None,
+    guard: Guard | None = None,
+    reconcile: Reconciler | None = None,
+) -> Callable[[Function], Function]: ...
+def guarded(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    policy: ToolPolicy | None = None,
+    name: str | None = None,
+    guard: Guard | None = None,
+    reconcile: Reconciler | None = None,
+) -> Any:
+    """Send every call of a function, sync or async, through `guard` or else through the open turn's.
+
+    A repeat returns the stored result, and any other blocked call raises. A keyword parameter named
+    `idempotency_key` is filled in.
+    """
+    if function is None:
+        return functools.partial(guarded, policy=policy, name=name, guard=guard, reconcile=reconcile)
+    tool = name or function.__name__
+    signature = inspect.signature(function)
+    visible = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != _KEY])
+
+    def prepare(
+        args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Guard, dict[str, Any], Callable[[Claim], Any]]:
+        if (active := guard or current_guard.get()) is None:
+            raise InvalidInput(
+                f"{tool} is guarded, and no turn is open. Call it inside `with chat.turn(...)`, or pass "
+                "guard=chat.guard to @guarded."
+            )
+        bound = visible.bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments = {key: value for key, value in bound.arguments.items() if key not in ("self", "cls")}
+
+        def call(claim: Claim) -> Any:
+            key = {_KEY: claim.idempotency_key} if _KEY in signature.parameters else {}
+            return function(*args, **kwargs, **key)
+
+        return active, arguments, call
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        active, arguments, call = prepare(args, kwargs)
+        return active.run(tool, arguments, call, policy=policy, reconcile=reconcile).result
+
+    async def arun(*args: Any, **kwargs: Any) -> Any:
+        active, arguments, call = prepare(args, kwargs)
+        return (await active.arun(tool, arguments, call, policy=policy, reconcile=reconcile)).result
+
+    wrapper: Any = functools.wraps(function)(arun if inspect.iscoroutinefunction(function) else run)
+    wrapper.__signature__ = (
+        visible  # Frameworks make a tool's schema from this, and no model may set the key.
+    )
+    return wrapper

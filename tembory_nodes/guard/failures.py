@@ -1,0 +1,72 @@
+"""Whether a call certainly failed. Only then may it be tried again."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tembory_nodes.contract.actions import FailedWhen
+from tembory_nodes.contract.errors import ToolFailed
+from tembory_nodes.guard.canonical import at_path
+
+# By name, since each HTTP library has classes of its own for a connection that was never made.
+_NEVER_CONNECTED = {
+    "ConnectionRefusedError", "ConnectError", "ConnectTimeout", "NewConnectionError", "ClientConnectorError",
+}  # fmt: skip
+_SECRET = re.compile(r"(?<=://)[^/\s@]{1,500}(?=@)|(?<=[?&])([\w.-]{1,64}=)[^&\s'\"]+|(Bearer )[^\s'\"]+")
+
+
+def reports_error(result: Any, rule: FailedWhen) -> bool:
+    if isinstance(result, str):
+        if result.startswith(tuple(rule.prefixes)):
+            return True
+        if not result.startswith(("{", "[")):
+            return False
+        try:
+            result = json.loads(result)
+        except (ValueError, RecursionError):
+            return False
+    if isinstance(result, list):
+        return len(result) == 1 and reports_error(result[0], rule)
+    return any(at_path(result, path) for path in rule.fields) or any(
+        at_path(result, path, ...) == value for path, value in rule.equals.items()
+    )
+
+
+def had_no_effect(error: BaseException, failed_on: list[str]) -> bool:
+    if isinstance(error, ToolFailed) or _class_names(error) & set(failed_on):
+        return True
+    return any(_class_names(cause) & _NEVER_CONNECTED or _is_client_error(cause) for cause in _causes(error))
+
+
+def describe(error: BaseException) -> str:
+    """An exception as it is stored. HTTP libraries quote the URL, which often carries a key."""
+    text = _SECRET.sub(lambda found: f"{found[1] or found[2] or ''}***", str(error)[:2000])
+    return (
+        text
+        if isinstance(error, ToolFailed) and text
+        else f"{type(error).__name__}: {text}".removesuffix(": ")
+    )
+
+
+def _class_names(error: BaseException) -> set[str]:
+    return {
+        name for kind in type(error).__mro__ for name in (kind.__name__, f"{kind.__module__}.{kind.__name__}")
+    }
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """What the error wraps. `__context__` is left out: an error that was handled proves nothing."""
+    cause: BaseException | None = error
+    for _ in range(10):
+        if cause is None:
+            return
+        yield cause
+        wrapped = (cause.__cause__, getattr(cause, "reason", None), *cause.args[:1])
+        cause = next((inner for inner in wrapped if isinstance(inner, BaseException)), None)
+
+
+def _is_client_error(error: BaseException) -> bool:
+    holders = (error, getattr(error, "response", None))
+    statuses = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
+    return any(isinstance(status, int) and 400 <= status < 500 for status in statuses)

@@ -1,0 +1,35 @@
+"""The guarded calls of one turn."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+from tembory_nodes.contract.turns import ToolCall
+
+
+@dataclass
+class TurnLog:
+    key: str
+    lease_token: str | None = None
+    calls: list[ToolCall] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    """How often each distinct call has been made."""
+    _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    def next_occurrence(self, call_hash: str) -> int:
+        with self._lock:
+            self.counts[call_hash] = count = self.counts.get(call_hash, 0) + 1
+            return count - 1
+
+    def add(self, round: int | None, **fields: Any) -> None:
+        """A call that names no round gets one of its own."""
+        with self._lock:
+            round = round if round is not None else self.calls[-1].round + 1 if self.calls else 0
+            self.calls.append(ToolCall(round=round, **fields))
+
+    def complete(self, claim_key: str, **outcome: Any) -> None:
+        with self._lock:
+            for index, call in enumerate(self.calls):
+                if call.metadata.get("claim") == claim_key:
+                    self.calls[index] = call.model_copy(update={**outcome, "metadata": {}})
+                    return

@@ -1,0 +1,127 @@
+"""Consolidation with no model. Every word of the summary comes from a turn."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tembory_nodes.contract.turns import turn_id
+from tembory_nodes.memory import identifiers
+from tembory_nodes.memory.consolidator import Consolidated, Job
+from tembory_nodes.store.types import Note, StoredTurn
+
+_SENTENCE_CHARS = 160
+_IDS_PER_NOTE = 200
+_FEWEST_IDS = 6
+# A context shows only the notes of turns that it lacks, so more are kept than any one context has room for.
+_SHARES_KEPT = 3
+_GREETING = re.compile(
+    r"\W*(hi|hello|hey|thanks|thank you|ok|bye|oi|ol[aá]|bom dia|obrigad[oa]|hallo|guten tag|danke)?\W*", re.I
+)
+
+
+class Extractive:
+    name = "extractive"
+    is_costly = False
+
+    def consolidate(self, job: Job) -> Consolidated:
+        new = [note for stored in job.turns for note in _notes_of(stored)]
+        notes = shrink(_without_repeats([*job.summary.notes, *new]), job.summary_chars * _SHARES_KEPT)
+        return Consolidated(replace(job.summary, through=job.turns[-1].revision, part_chars=0, notes=notes))
+
+
+def _notes_of(stored: StoredTurn) -> Iterator[Note]:
+    revision, turn = stored.revision, stored.turn
+    if not turn.tools and not turn.attachments and len(turn.input) < 40 and _GREETING.fullmatch(turn.input):
+        if not any(identifiers.in_text(turn.output)):
+            return
+    elif said := _opening(turn.input):
+        yield Note(revision, "text", "user", said)
+    sources = [("user", turn.input), *((item.name, item.text or "") for item in turn.attachments)]
+    found = [(label, list(identifiers.in_text(text))) for label, text in sources]
+    for call in turn.tools:
+        found.append((call.name, list(identifiers.in_value([call.arguments, call.result]))))
+        if call.error:
+            yield Note(revision, "text", f"{_label(call.name)} failed", _opening(call.error))
+    found.append(("assistant", list(identifiers.in_text(turn.output))))
+    seen: set[str] = set()
+    for label, ids in found:
+        if new := [one for one in dict.fromkeys(ids) if one not in seen][:_IDS_PER_NOTE]:
+            seen.update(new)
+            yield Note(revision, "ids", _label(label), " ".join(new))
+    if reply := _opening(turn.output):
+        yield Note(revision, "text", "assistant", reply)
+
+
+def _label(name: str) -> str:
+    return " ".join(name[:64].split())
+
+
+def _opening(text: str) -> str:
+    line = " ".join(text[: 4 * _SENTENCE_CHARS].split())
+    return line if len(line) <= _SENTENCE_CHARS else line[:_SENTENCE_CHARS].rpartition(" ")[0] + "…"
+
+
+def _without_repeats(notes: list[Note]) -> list[Note]:
+    """An identifier stays with its latest mention, so one that is still in use never ages out."""
+    seen: set[str] = set()
+    kept = []
+    for note in reversed(notes):
+        words = note.text.split() if note.kind == "ids" else [f"{note.label}: {note.text}"]
+        if new := [word for word in words if word not in seen]:
+            seen.update(new)
+            kept.append(note if len(new) == len(words) else note._replace(text=" ".join(new)))
+    return kept[::-1]
+
+
+def _chars(note: Note) -> int:
+    return len(note.label) + len(note.text) + 16
+
+
+def shrink(notes: list[Note], room: int) -> list[Note]:
+    """Replies go first, then what the user said, then the ends of long lists, then old identifiers."""
+    excess = sum(map(_chars, notes)) - room
+    if excess <= 0:
+        return notes
+    texts = [note for note in notes if note.kind == "text"]
+    said = [note for note in texts if note.label == "user"]
+    dropped = set()
+    # A user's first words usually say what the conversation is for.
+    for note in [*(note for note in texts if note.label != "user"), *said[1:], *said[:1]]:
+        if excess <= 0:
+            break
+        dropped.add(note)
+        excess -= _chars(note)
+    notes = [note for note in notes if note not in dropped]
+    return notes if excess <= 0 else _shrink_ids(notes, excess)
+
+
+def _shrink_ids(notes: list[Note], excess: int) -> list[Note]:
+    lists = [note.text.split() for note in notes]
+    for length in range(max(map(len, lists), default=0), _FEWEST_IDS, -1):
+        for ids in lists:
+            if excess > 0 and len(ids) == length:
+                excess -= len(ids.pop()) + 1
+    kept = []
+    for note, ids in zip(notes, lists, strict=True):
+        shortened = note._replace(text=" ".join(ids))
+        if excess > 0:
+            excess -= _chars(shortened)
+        else:
+            kept.append(shortened)
+    return kept
+
+
+def lines(notes: list[Note]) -> list[str]:
+    """The notes as a context shows them. An identifier that a kept sentence holds is not listed again."""
+    sentences: dict[int, str] = {}
+    for note in notes:
+        if note.kind == "text":
+            sentences[note.revision] = f"{sentences.get(note.revision, '')} {note.text}"
+    shown = []
+    for revision, kind, label, text in notes:
+        if kind == "ids" and revision in sentences:
+            quoted = set(identifiers.in_text(sentences[revision]))
+            text = " ".join(one for one in text.split() if one not in quoted)
+        if text:
+            shown.append(f"{turn_id(revision)} {label}{' ids' if kind == 'ids' else ''}: {text}")
+    return shown

@@ -1,0 +1,51 @@
+"""Facts and pending items that code or an agent sets directly."""
+
+from typing import Any, Literal
+
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.turns import Turn
+from tembory_nodes.contract.values import as_text, check_name, to_json_value
+from tembory_nodes.memory.snapshots import changing
+from tembory_nodes.plugins.registry import registry
+from tembory_nodes.store.protocol import Store
+from tembory_nodes.store.types import Fact, FactKind
+
+FactScope = Literal["conversation", "user"]
+
+
+class Facts:
+    def __init__(
+        self, store: Store, project: str, conversation: str, user: str | None, kind: FactKind
+    ) -> None:
+        self._store = store
+        self._project = project
+        self._conversation = conversation
+        self._user = user
+        self._kind = kind
+
+    def set(self, key: str, value: Any, *, scope: FactScope = "conversation") -> None:
+        """Set or correct one. The old value stays in its history. Refused past half of the project's budget."""
+        text = as_text(to_json_value(value))
+        if value is None or not text.strip():
+            raise InvalidInput(f"A {self._kind} needs a value. To remove one, forget it.")
+        self._change(key, registry().redact(Turn(input=text)).input, scope)
+
+    def forget(self, key: str, *, scope: FactScope = "conversation") -> bool:
+        """Remove one with its history. No summary of earlier turns brings it back. False if there was none."""
+        return self._change(key, None, scope)
+
+    def current(self) -> dict[str, str]:
+        facts = sorted(self._store.facts(self._conversation, self._user), key=lambda fact: fact.at)
+        return {fact.key: fact.value or "" for fact in facts if fact.kind == self._kind}
+
+    def history(self, key: str) -> list[Fact]:
+        """Every value that it has had, oldest first."""
+        facts = self._store.facts(self._conversation, self._user, history=True)
+        return [fact for fact in facts if (fact.kind, fact.key) == (self._kind, key)]
+
+    def _change(self, key: str, value: str | None, scope: FactScope) -> bool:
+        if scope not in ("conversation", "user"):
+            raise InvalidInput(f"There is no scope {scope!r}. Use 'conversation' or 'user'.")
+        key = check_name(key, "key", 200).strip()
+        with changing(self._project):
+            return self._store.change_fact(self._conversation, self._kind, key, value, self._user, scope)

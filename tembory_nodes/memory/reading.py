@@ -1,0 +1,117 @@
+"""A read: load a window, consolidate if that is due, and project."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+from uuid import uuid4
+
+from tembory_nodes.contract.context import Consolidation, ConsolidationMode, Context
+from tembory_nodes.contract.errors import BudgetExceeded, TemboryError
+from tembory_nodes.contract.turns import turn_id
+from tembory_nodes.memory.budget import Shares, is_due
+from tembory_nodes.memory.consolidator import Consolidated, Consolidator, Job
+from tembory_nodes.memory.formats import Layout
+from tembory_nodes.memory.projection import project
+from tembory_nodes.store.protocol import Store
+from tembory_nodes.store.types import ProjectSettings, Window
+
+_LEASE_MARGIN_SECONDS = 5
+_SHORTEST_PAUSE_SECONDS = 2
+# A reader with a small budget must not shrink the summary that every other reader gets.
+_LEAST_SUMMARY_CHARS = Shares(ProjectSettings().budget_chars).summary
+
+
+@dataclass
+class Reading:
+    store: Store
+    conversation: str
+    load: Callable[[], Window]
+    consolidator: Consolidator
+    timeout_seconds: float
+
+    def __post_init__(self) -> None:
+        self.window = self.load()
+        self.report: Consolidation = {
+            "status": "not_due",
+            "consolidator": self.window.summary.consolidator,
+            "acknowledged": [],
+        }
+
+    def context(
+        self, layout: Layout, mode: ConsolidationMode, query: str | None, objective: str | None
+    ) -> Context[Any]:
+        if mode != "off" and (is_due(self.window) or (mode == "always" and self.window.unconsolidated)):
+            if self.window.summary.failure and self.consolidator.is_costly:
+                self.report.update({"status": "backing_off", "error": self.window.summary.failure})
+            else:
+                self.consolidate(wait=False)
+        while True:
+            try:
+                return project(self.window, layout, self.report, query, objective)
+            except BudgetExceeded:
+                if mode == "off" or self.report["status"] == "failed" or not self.window.unconsolidated:
+                    raise
+            self.consolidate(wait=True)
+
+    def consolidate(self, *, wait: bool) -> None:
+        """Work through the turns that are unconsolidated now. A failure is reported, and changes nothing."""
+        goal, pause = self.window.revision, 0.02
+        while (turns := self.window.unconsolidated) and turns[0].revision <= goal:
+            token = uuid4().hex if self.consolidator.is_costly else None
+            if token is None or self._lease(token):
+                if not self._step(token):
+                    return
+            elif wait:
+                time.sleep(pause := min(0.5, pause * 2))
+                self.window = self.load()
+                if failure := self.window.summary.failure:
+                    self.report.update({"status": "failed", "error": failure})
+                    return
+            else:
+                self.report["status"] = "elsewhere"
+                return
+
+    def _lease(self, token: str) -> bool:
+        seconds = self.timeout_seconds + _LEASE_MARGIN_SECONDS
+        return self.store.lease_summary(self.conversation, self.window.summary.version, token, seconds)
+
+    def _step(self, token: str | None) -> bool:
+        window = self.window
+        chars = Shares(window.budget_chars).summary
+        chars = chars if token else max(chars, _LEAST_SUMMARY_CHARS)
+        job = Job(window.summary, window.facts, window.unconsolidated, chars, self.timeout_seconds)
+        started = time.monotonic()
+        try:
+            result = self.consolidator.consolidate(job)
+        except Exception as error:
+            if token is None:
+                raise
+            self._fail(token, error, time.monotonic() - started)
+            return False
+        self._save(job, result, token)
+        return True
+
+    def _save(self, job: Job, result: Consolidated, token: str | None) -> None:
+        summary = replace(result.summary, consolidator=self.consolidator.name, failure=None)
+        saved = self.store.save_summary(self.conversation, summary, result.facts, token)
+        if saved:
+            self.report.pop("error", None)
+            self.report.update({"status": "done", "consolidator": summary.consolidator})
+            self.report["acknowledged"] += [
+                turn_id(s.revision) for s in job.turns if s.revision <= summary.through
+            ]
+        if saved and not result.facts and not self.window.backlog:
+            self.window = self.window.after(replace(summary, version=summary.version + 1))
+        else:
+            self.window = self.load()
+
+    def _fail(self, token: str, error: Exception, seconds: float) -> None:
+        # Only our own errors are known to hold no secret.
+        message = (
+            str(error)
+            if isinstance(error, TemboryError)
+            else f"The summary model raised {type(error).__name__}."
+        )
+        self.store.fail_summary(self.conversation, token, message, max(_SHORTEST_PAUSE_SECONDS, seconds))
+        self.report.update({"status": "failed", "consolidator": self.consolidator.name, "error": message})

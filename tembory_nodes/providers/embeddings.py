@@ -1,0 +1,100 @@
+"""Embedders: an OpenAI-compatible endpoint, a local model, or any object with LangChain's interface."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from platformdirs import user_cache_path
+
+from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, missing_extra
+
+if TYPE_CHECKING:
+    from tembory_nodes.providers.http import Endpoint
+
+# With chunks of up to 3,000 characters, this stays under OpenAI's 300,000 tokens per request.
+_TEXTS_PER_REQUEST = 96
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    def embed_documents(self, texts: list[str]) -> list[list[float]]: ...
+
+    def embed_query(self, text: str) -> list[float]: ...
+
+
+@dataclass(frozen=True)
+class RemoteEmbedder:
+    endpoint: "Endpoint"
+    body: dict[str, Any]
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        vectors = []
+        for start in range(0, len(texts), _TEXTS_PER_REQUEST):
+            answer = self.endpoint.post(
+                "embeddings", {**self.body, "input": texts[start : start + _TEXTS_PER_REQUEST]}
+            )
+            try:
+                entries = sorted(answer["data"], key=lambda entry: entry.get("index") or 0)
+                vectors += [entry["embedding"] for entry in entries]
+            except (AttributeError, KeyError, TypeError):
+                raise self.endpoint.error(
+                    "answered with no embeddings. Check the base URL.", "bad_reply"
+                ) from None
+        return vectors
+
+    def embed_query(self, text: str) -> list[float]:
+        return next(iter(self.embed_documents([text])), [])
+
+
+@dataclass(frozen=True)
+class LocalEmbedder:
+    """A model that fastembed runs. It is downloaded on first use."""
+
+    model: str
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        return [vector.tolist() for vector in _loaded(self.model).passage_embed(texts, batch_size=16)]
+
+    def embed_query(self, text: str) -> list[float]:
+        return list(next(iter(_loaded(self.model).query_embed(text))).tolist())
+
+
+@cache
+def _loaded(model: str) -> Any:
+    try:
+        from fastembed import TextEmbedding
+        from fastembed.common.model_description import ModelSource, PoolingType
+    except ImportError:
+        raise missing_extra("embeddings", "A local embedding model") from None
+    known = {entry["model"].lower() for entry in TextEmbedding.list_supported_models()}
+    try:
+        if model.lower() not in known:
+            # The usual layout of a sentence-transformers model in ONNX. fastembed only reports `dim`.
+            source = ModelSource(hf=model)
+            TextEmbedding.add_custom_model(
+                model, PoolingType.MEAN, True, source, dim=0, model_file="onnx/model.onnx"
+            )
+        return TextEmbedding(model, cache_dir=str(user_cache_path("tembory") / "models"))
+    except (OSError, ValueError) as error:
+        raise EmbeddingError(
+            f"Cannot load the model {model}: {error} Check its name and the network."
+        ) from error
+
+
+def connect_embedder(embedder: Any, credentials: Mapping[str, Any] | None = None) -> Embedder:
+    """Takes `fastembed/MODEL`, a preset by name or inline, or an embedder."""
+    if isinstance(embedder, str) and embedder.startswith("fastembed/"):
+        return LocalEmbedder(embedder.removeprefix("fastembed/"))
+    if isinstance(embedder, Embedder):
+        return embedder
+    if not isinstance(embedder, str | Mapping):
+        raise InvalidInput(
+            "An embedder is a preset, fastembed/MODEL, or an object with embed_documents and embed_query."
+        )
+
+    from tembory_nodes.providers.presets import endpoint_of, find_preset
+
+    preset = find_preset(embedder)
+    endpoint = replace(endpoint_of(preset, credentials), error_class=EmbeddingError)
+    return RemoteEmbedder(endpoint, {"model": preset.model, **preset.extra_body})

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from tembory_nodes.nodes.guard import ActionGuard
+from tembory_nodes.nodes.memory import AgentMemory
 from tembory_nodes.plugins.hooks import hookimpl
 from tembory_nodes.plugins.node import Node
 
 
 @hookimpl
 def register_nodes() -> list[type[Node[Any]]]:
-    return []
+    return [AgentMemory, ActionGuard]

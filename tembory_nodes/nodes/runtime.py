@@ -14,7 +14,7 @@ from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError,
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.nodes.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.expressions import Scope, Upstream, pieces
-from tembory_nodes.nodes.items import as_items, as_outputs, leaving
+from tembory_nodes.nodes.items import as_items, as_outputs, at_path, leaving
 from tembory_nodes.nodes.tally import Tally
 from tembory_nodes.plugins.node import Item, Outlets, Output, Step
 
@@ -117,7 +117,7 @@ class NodeRun:
                 shared=self.shared,
                 credentials=self.credentials,
                 _ordinal=partial(self.tally.ordinal, scope.index),
-                pieces=lambda parameter: pieces(configured.parameters.get(parameter), scope),
+                pieces=lambda parameter: pieces(at_path(configured.parameters, parameter), scope),
             )
             return as_outputs(configured.node.run(step), configured.outlets)
         except TemboryError as error:

@@ -48,7 +48,7 @@ class Step(Generic[Parameters]):
     """The same dict for every item of this run."""
     credentials: Mapping[str, Any] = field(default_factory=dict, repr=False)
     pieces: Callable[[str], list[Piece]] = field(default=lambda _: [], repr=False)
-    """The text of the named parameter, split by who wrote it. Empty if the parameter is no text."""
+    """The text of a parameter, or dotted path, split by who wrote it. Empty if no text was written there."""
     _ordinal: Callable[[str], int] = field(default=lambda _: 0, repr=False)
 
     def credential(self, name: str) -> Any:

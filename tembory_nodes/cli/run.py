@@ -1,0 +1,151 @@
+"""`tembory run`"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+from uuid import uuid4
+
+import typer
+from rich.padding import Padding
+from rich.text import Text
+
+from tembory_nodes.cli.common import AsJson, command_group, plain, print_json, stdout
+from tembory_nodes.contract.errors import InvalidInput, TemboryError
+from tembory_nodes.contract.execution import Execution, User
+from tembory_nodes.contract.values import compact, to_json_value
+from tembory_nodes.engines.workflows import Workflow, load_workflow
+from tembory_nodes.engines.workflows.document import MAX_FILE_BYTES, as_text, parse_json, read_text
+from tembory_nodes.engines.workflows.runner import WorkflowRun
+from tembory_nodes.plugins.node import Item, Outlets
+
+SHOWN_ITEMS, SHOWN_CHARS = 10, 400
+_COLOURS = {"default": "green", "error": "red"}
+
+app = command_group()
+
+
+@app.command()
+def run(
+    workflow: Annotated[Path, typer.Argument(help="A JSON file with `nodes` and `connections`.")],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input", "-i", help="Items: JSON, a JSON or JSON Lines file, or - for stdin. Repeatable."
+        ),
+    ] = None,
+    variables: Annotated[
+        list[str] | None, typer.Option("--var", help="NAME=TEXT, for $vars. Repeatable.")
+    ] = None,
+    credentials: Annotated[Path | None, typer.Option(help="A JSON file of credentials by name.")] = None,
+    user: Annotated[str | None, typer.Option(help="The user's name, for rights and context.")] = None,
+    groups: Annotated[
+        list[str] | None, typer.Option("--group", help="A group of that user. Repeatable.")
+    ] = None,
+    execution_id: Annotated[str | None, typer.Option(help="Reuse a run's id to retry that run.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Validate the workflow and run nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a workflow file, and show what left each node."""
+    graph = load_workflow(workflow)
+    if check:
+        stdout.print(plain(f"{graph.name} is valid: {' → '.join(graph.vertices)}"))
+        return
+    items = [item for source in inputs for item in _items(source)] if inputs else None
+    execution = Execution(
+        id=execution_id or uuid4().hex,
+        user=User(name=user or "", groups=groups or []) if user or groups else None,
+        variables=dict(map(_variable, variables or [])),
+    )
+    workflow_run = WorkflowRun(graph, _credentials(credentials), execution)
+    failure = None
+    try:
+        workflow_run.over(items)
+    except TemboryError as error:
+        failure = error
+    if as_json:
+        print_json(
+            {"execution": execution.id, "nodes": workflow_run.outlets, "error": failure and failure.to_json()}
+        )
+    else:
+        _show(graph, workflow_run.outlets, execution)
+    if failure:
+        raise failure
+
+
+def _items(source: str) -> list[Any]:
+    if source == "-":
+        values = parse_json(as_text(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "The input"), "The input")
+    elif os.path.exists(source):  # noqa: PTH110 - Path.exists raises on text that is too long for a path.
+        values = parse_json(read_text(Path(source)), source)
+    elif source.lstrip().startswith(("{", "[")):
+        values = parse_json(source, "--input")
+    else:
+        raise InvalidInput(
+            """--input is neither a file nor JSON. For example: --input '{"chatInput": "Hi"}'"""
+        )
+    return [item for value in values for item in (value if isinstance(value, list) else [value])]
+
+
+def _variable(assignment: str) -> tuple[str, str]:
+    name, equals, value = assignment.partition("=")
+    if not name or not equals:
+        raise InvalidInput("--var must have the form NAME=TEXT.")
+    return name, value
+
+
+def _credentials(path: Path | None) -> dict[str, Any]:
+    named, *rest = parse_json(read_text(path), str(path)) if path else [{}]
+    if rest or not isinstance(named, dict):
+        raise InvalidInput(f"{path} must hold one object, which maps each credential's name to its value.")
+    return named
+
+
+def _show(graph: Workflow, results: dict[str, Outlets], execution: Execution) -> None:
+    """Each item shows only the fields that no earlier node has shown with that value."""
+    seen: dict[str, set[tuple[str, str]]] = {}
+    for name, outlets in results.items():
+        vertex = graph.vertices[name]
+        earlier = {field for ancestor in vertex.ancestors for field in seen[ancestor]}
+        seen[name] = {field for items in outlets.values() for item in items for field in _fields(item)}
+        stdout.print(plain(name, "bold") + plain(f"  {vertex.configured.node.name}", "dim"))
+        for outlet, items in outlets.items():
+            if items:
+                _show_outlet(outlet, items, vertex.targets.get(outlet, []), earlier)
+        if not any(outlets.values()):
+            stdout.print("  no items", style="dim")
+    stdout.print(plain(f"\nExecution {execution.id}. Add --json for everything in full.", "dim"))
+
+
+def _show_outlet(outlet: str, items: list[Item], targets: list[str], earlier: set[tuple[str, str]]) -> None:
+    count = f"{len(items)} item{'' if len(items) == 1 else 's'}"
+    onward = f" → {', '.join(targets)}" if targets else ""
+    stdout.print(plain(f"  {outlet}", _COLOURS.get(outlet, "yellow")) + plain(f": {count}{onward}"))
+    for item in items[:SHOWN_ITEMS]:
+        lines = [_line(*field) for field in _fields(item) if field not in earlier] or [
+            Text("unchanged", "dim")
+        ]
+        label = Text(f"[{item['pairedItem']['item']}] ", "dim")
+        stdout.print(Padding.indent(label + lines[0], 4))
+        for line in lines[1:]:
+            stdout.print(Padding.indent(line, 4 + len(label)))
+    if len(items) > SHOWN_ITEMS:
+        stdout.print(f"    and {len(items) - SHOWN_ITEMS} more", style="dim")
+
+
+def _fields(item: Item) -> list[tuple[str, str]]:
+    """A result is opened one level, so that a long field in it can't hide the others."""
+    fields = []
+    for name, value in to_json_value(item["json"]).items():
+        if name in ("temboryTurn", "temboryClaim"):
+            fields.append((name, "…"))
+        elif isinstance(value, dict) and value:
+            fields += [(f"{name}.{key}", compact(child)) for key, child in value.items()]
+        else:
+            fields.append((name, compact(value)))
+    return fields
+
+
+def _line(name: str, value: str) -> Text:
+    cut = f"… ({len(value):,} characters)" if len(value) > SHOWN_CHARS else ""
+    return plain(f"{name}: ", "cyan") + plain(value[:SHOWN_CHARS]) + Text(cut, "dim")

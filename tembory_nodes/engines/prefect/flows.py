@@ -1,0 +1,64 @@
+"""A Prefect flow for a workflow file."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from prefect import Flow
+from prefect.context import FlowRunContext
+from prefect.utilities.annotations import quote
+
+from tembory_nodes.contract.execution import Execution, User
+from tembory_nodes.engines.prefect.credentials import Credentials, for_nodes
+from tembory_nodes.engines.prefect.tasks import current_execution, uncached_task
+from tembory_nodes.engines.workflows import Workflow, load_workflow
+from tembory_nodes.engines.workflows.runner import WorkflowRun
+from tembory_nodes.nodes.runtime import NodeRun
+from tembory_nodes.plugins.node import Item, Outlets
+
+
+def workflow_flow(
+    workflow: Workflow | str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    credentials: Credentials = None,
+    user: User | Mapping[str, Any] | None = None,
+    **flow_options: Any,
+) -> Flow[..., dict[str, Outlets]]:
+    """A flow that takes `items` and `variables`, runs each node as a task, and returns all their outlets.
+
+    The workflow is checked now. The other keywords go to Prefect's `@flow`.
+    """
+    checked = workflow if isinstance(workflow, Workflow) else load_workflow(workflow)
+
+    def run_workflow(
+        items: list[dict[str, Any]] | dict[str, Any] | None = None, variables: dict[str, Any] | None = None
+    ) -> dict[str, Outlets]:
+        execution = current_execution(Execution.parse({"user": user, "variables": variables or {}}))
+        run = WorkflowRun(checked, for_nodes(credentials), execution, _as_task)
+        return run.over([items] if isinstance(items, dict) else items, retry_follows=_retry_follows())
+
+    defaults: dict[str, Any] = {"name": _flow_name(checked.name), "persist_result": False}
+    return Flow(run_workflow, **{**defaults, **flow_options})
+
+
+def _as_task(run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> Outlets:
+    task = uncached_task(_run_node, run.configured)
+    outlets: Outlets
+    outlets, counts = task.submit(quote(run), quote(items), quote(upstream)).result()
+    run.tally.counts.update(counts)  # On another machine, the task counted in a copy.
+    return outlets
+
+
+def _run_node(run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> tuple[Outlets, Any]:
+    return run.over(items, upstream), run.tally.counts
+
+
+def _retry_follows() -> bool:
+    context = FlowRunContext.get()
+    if context is None or context.flow is None or context.flow_run is None:
+        return False
+    return context.flow_run.run_count <= (context.flow.retries or 0)
+
+
+def _flow_name(name: str) -> str:
+    return "".join("-" if character in "/%&><" else character for character in name)  # Prefect refuses these.

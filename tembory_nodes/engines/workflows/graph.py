@@ -1,0 +1,173 @@
+"""Turns a workflow file into a graph, and finds every fault in it before any node runs."""
+
+import difflib
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from tembory_nodes.contract.errors import InvalidInput, TemboryError
+from tembory_nodes.engines.workflows.document import Document, NodeEntry, Target, read_document
+from tembory_nodes.nodes.configured import ConfiguredNode
+from tembory_nodes.plugins.node import Node, Step
+
+_N8N_PACKAGES = ("n8n-nodes-", "@n8n/")
+
+
+class PassThrough(Node[Any]):
+    """Stands in for n8n's triggers, its No Operation node and disabled nodes."""
+
+    name = "passThrough"
+
+    def run(self, step: Step[Any]) -> dict[str, Any]:
+        return step.json
+
+
+@dataclass(frozen=True)
+class Vertex:
+    configured: ConfiguredNode
+    credential_names: dict[str, str]
+    """The host's name for each credential that the node asks for, where the file gives one."""
+    targets: dict[str, list[str]] = field(default_factory=dict)
+    """The nodes that each connected outlet feeds."""
+    ancestors: set[str] = field(default_factory=set)
+
+    def credentials(self, host: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := set(self.credential_names.values()) - host.keys():
+            raise InvalidInput(
+                f"Node '{self.configured.name}' names the credential '{min(missing)}', which was not given. "
+                "Pass it with --credentials, or in `credentials`.",
+                code="missing_credential",
+            )
+        return {**host, **{kind: host[name] for kind, name in self.credential_names.items()}}
+
+
+@dataclass(frozen=True)
+class Workflow:
+    name: str
+    vertices: dict[str, Vertex]
+    """By node name, each after all that feed it."""
+    starts: list[str]
+
+
+def load_workflow(source: str | os.PathLike[str] | Mapping[str, Any]) -> Workflow:
+    """Read and check a workflow file, or its JSON. Raises InvalidInput with all the faults that it finds."""
+    if isinstance(source, Mapping):
+        return _Builder(Document.parse(source, "workflow"), "workflow").build()
+    return _Builder(read_document(Path(source)), Path(source).stem).build()
+
+
+class _Builder:
+    def __init__(self, document: Document, default_name: str) -> None:
+        self.document = document
+        self.name = document.name or default_name
+        self.entries = [entry for entry in document.nodes if not entry.type.endswith(".stickyNote")]
+        self.names = {entry.name for entry in self.entries}
+        self.vertices: dict[str, Vertex] = {}
+        self.feeders: dict[str, list[str]] = {}
+        self.faults: list[str] = []
+
+    def build(self) -> Workflow:
+        for entry in self.entries:
+            with self.collecting_faults():
+                self.add(entry)
+        for source, ports in self.document.connections.items():
+            with self.collecting_faults():
+                self.connect(source, ports)
+        with self.collecting_faults():
+            self.sort()
+        if self.faults:
+            faults = "".join(f"\n- {fault}" for fault in self.faults)
+            message = f"The workflow '{self.name}' is not valid, so nothing ran:{faults}"
+            raise InvalidInput(message, code="invalid_workflow", faults=self.faults)
+        triggers = [entry.name for entry in self.entries if _is_trigger(entry) and not entry.disabled]
+        roots = [name for name in self.vertices if not self.feeders[name]]
+        return Workflow(self.name, self.vertices, triggers[:1] or roots)
+
+    @contextmanager
+    def collecting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except TemboryError as error:
+            self.faults.append(str(error))
+
+    def add(self, entry: NodeEntry) -> None:
+        if entry.name in self.feeders:
+            raise InvalidInput(f"Two nodes are named '{entry.name}'. Rename one.")
+        self.feeders[entry.name] = []
+        names = {kind: given.name for kind, given in entry.credentials.items()}
+        if entry.disabled or _is_trigger(entry) or entry.type == "n8n-nodes-base.noOp":
+            self.vertices[entry.name] = Vertex(ConfiguredNode(PassThrough, {}, entry.name), {})
+        else:
+            self.vertices[entry.name] = Vertex(_configured(entry), names)
+
+    def connect(self, source: str, ports: Mapping[str, list[list[Target] | Target | None]]) -> None:
+        self.check_known(source)
+        for port, groups in ports.items():
+            for position, group in enumerate(groups):
+                for target in [group] if isinstance(group, Target) else group or []:
+                    self.check_known(target.node)
+                    self.link(source, port, position if isinstance(group, list) else 0, target.node)
+
+    def link(self, source: str, port: str, position: int, target: str) -> None:
+        vertex = self.vertices.get(source)
+        if vertex is not None:
+            outlet = _outlet(vertex.configured, port, position)
+            if source == target and outlet == "inProgress":
+                return  # Feeding a node's item back to it is what an unconnected outlet does.
+            if target not in vertex.targets.setdefault(outlet, []):
+                vertex.targets[outlet].append(target)
+        self.feeders[target].append(source)
+
+    def check_known(self, name: str) -> None:
+        if name not in self.names:
+            raise InvalidInput(f"A connection names '{name}', which is no node. {_hint(name, self.names)}")
+
+    def sort(self) -> None:
+        try:
+            order = list(TopologicalSorter(self.feeders).static_order())
+        except CycleError as error:
+            loop = " → ".join(error.args[1])
+            raise InvalidInput(f"The connections form a loop: {loop}. Remove one of them.") from None
+        ancestors: dict[str, set[str]] = {}
+        for name in order:
+            ancestors[name] = {found for near in self.feeders[name] for found in (near, *ancestors[near])}
+        self.vertices = {name: self.vertices[name] for name in order if name in self.vertices}
+        for name, vertex in self.vertices.items():
+            vertex.ancestors.update(ancestors[name])
+            self.faults += [
+                f"Node '{name}' reads $('{other}'), which is not connected before it. {_hint(other, ancestors[name])}"
+                for other in sorted(vertex.configured.referenced_nodes - ancestors[name])
+            ]
+
+
+def _is_trigger(entry: NodeEntry) -> bool:
+    return entry.type.startswith(_N8N_PACKAGES) and entry.type.endswith(("Trigger", ".webhook", ".start"))
+
+
+def _configured(entry: NodeEntry) -> ConfiguredNode:
+    try:
+        return ConfiguredNode(entry.type, entry.all_parameters, entry.name)
+    except InvalidInput:
+        raise
+    except TemboryError as error:
+        raise InvalidInput(f"Node '{entry.name}': {error}") from None
+
+
+def _outlet(configured: ConfiguredNode, port: str, position: int) -> str:
+    """Under `main` outlets go by position, as in n8n. Any other port is an outlet's name."""
+    outlets = configured.outlets
+    if port == "main" and position < len(outlets):
+        return outlets[position]
+    if port in outlets or configured.node.name == PassThrough.name:
+        return port  # A disabled node keeps the connections of outlets that it no longer uses.
+    asked = f"number {position}" if port == "main" else f"'{port}'"
+    raise InvalidInput(f"Node '{configured.name}' has no outlet {asked}. It has: {', '.join(outlets)}.")
+
+
+def _hint(name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"Did you mean '{close[0]}'?" if close else "Check the name and the connections."

@@ -1,0 +1,161 @@
+"""Moves items through a workflow's graph."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tembory_nodes.contract.errors import NodeError
+from tembory_nodes.contract.execution import Execution
+from tembory_nodes.engines.workflows.graph import Vertex, Workflow, load_workflow
+from tembory_nodes.nodes.access import CREDENTIAL
+from tembory_nodes.nodes.items import as_items
+from tembory_nodes.nodes.runtime import NodeRun
+from tembory_nodes.nodes.tally import Tally
+from tembory_nodes.nodes.tickets import abandon, tickets_in
+from tembory_nodes.plugins.node import Item, Outlets
+
+FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.1, 2.0
+
+Executor = Callable[[NodeRun, list[Item], dict[str, list[Item]]], Outlets]
+
+
+def run_workflow(
+    workflow: Workflow | str | os.PathLike[str] | Mapping[str, Any],
+    items: Sequence[Mapping[str, Any]] | None = None,
+    *,
+    credentials: Mapping[str, Any] | None = None,
+    execution: Execution | None = None,
+) -> dict[str, Outlets]:
+    """Each node's items per outlet. Raises NodeError if an item leaves by an unconnected `error` outlet."""
+    checked = workflow if isinstance(workflow, Workflow) else load_workflow(workflow)
+    return WorkflowRun(checked, credentials or {}, execution or Execution()).over(items)
+
+
+@dataclass
+class _Progress:
+    """One node's part in a run."""
+
+    vertex: Vertex
+    credentials: dict[str, Any]
+    outlets: Outlets
+    inbox: list[Item] = field(default_factory=list)
+    held: list[Item] = field(default_factory=list)
+    """Items whose conversation is busy, perhaps with a turn of this very run."""
+    produced: list[Item] = field(default_factory=list)
+    received: int = 0
+
+
+class WorkflowRun:
+    """Sweeps the graph until no item waits. An item that must wait lets the others go on first,
+    since it may be one of those that it waits for."""
+
+    def __init__(
+        self,
+        workflow: Workflow,
+        credentials: Mapping[str, Any],
+        execution: Execution,
+        executor: Executor = NodeRun.over,
+    ) -> None:
+        self._workflow, self._execution, self._executor = workflow, execution, executor
+        self._nodes = {
+            name: _Progress(vertex, vertex.credentials(credentials), _empty(vertex))
+            for name, vertex in workflow.vertices.items()
+        }
+        self._counts: dict[str, Any] = {}
+        self._open_turns: dict[str, tuple[dict[str, Any], Any]] = {}
+
+    @property
+    def outlets(self) -> dict[str, Outlets]:
+        """What has left each node so far, which is of use after a failure too."""
+        return {name: node.outlets for name, node in self._nodes.items()}
+
+    def over(
+        self, items: Sequence[Mapping[str, Any]] | None, *, retry_follows: bool = False
+    ) -> dict[str, Outlets]:
+        given = [{**item, "origins": {}} for item in as_items(items)]
+        for name in self._workflow.starts:
+            self._deliver(name, given)
+        try:
+            self._sweep_until_done()
+        except BaseException as error:
+            for ticket, credential in self._open_turns.values():
+                abandon(ticket, credential, None if retry_follows else str(error) or type(error).__name__)
+            raise
+        return self.outlets
+
+    def _sweep_until_done(self) -> None:
+        pause, sweep = FIRST_POLL_SECONDS, 0
+        while self._has_work():
+            moved = [self._visit(node, sweep) for node in self._nodes.values() if node.inbox]
+            if not any(moved):
+                time.sleep(pause)
+                pause = min(2 * pause, LONGEST_POLL_SECONDS)
+            sweep += 1
+
+    def _has_work(self) -> bool:
+        nodes = self._nodes.values()
+        if not any(node.inbox for node in nodes):
+            for node in nodes:
+                node.inbox, node.held = node.held, []
+        return any(node.inbox for node in nodes)
+
+    def _visit(self, node: _Progress, sweep: int) -> bool:
+        """Run the node on its inbox, and say whether any item got past it."""
+        configured = node.vertex.configured
+        items, node.inbox = node.inbox, []
+        upstream = {name: self._nodes[name].produced for name in configured.referenced_nodes}
+        run = NodeRun(configured, node.credentials, self._execution, tally=Tally(self._counts, str(sweep)))
+        outlets = self._executor(run, items, upstream)
+        waiting = _waiting_rooms(node, outlets)
+        for outlet, outputs in outlets.items():
+            for token, ticket in tickets_in(outputs).items():
+                self._open_turns[token] = ticket, node.credentials.get(CREDENTIAL)
+            for output in outputs:
+                source = items[output["pairedItem"]["item"]]
+                if outlet in waiting:
+                    waiting[outlet].append({**source, **output})
+                else:
+                    self._pass_on(node, outlet, output, source)
+        if outlets.get("error") and "error" not in node.vertex.targets:
+            raise _unhandled(configured.name, node.outlets["error"][0])
+        return len(node.inbox) < len(items)
+
+    def _pass_on(self, node: _Progress, outlet: str, output: Item, source: Item) -> None:
+        output = {**output, "pairedItem": {"item": source["index"]}}
+        origins = {**source["origins"], node.vertex.configured.name: len(node.produced)}
+        node.outlets[outlet].append(output)
+        node.produced.append(output)
+        for target in node.vertex.targets.get(outlet, ()):
+            self._deliver(target, [{**output, "origins": origins}])
+
+    def _deliver(self, name: str, items: list[Item]) -> None:
+        node = self._nodes[name]
+        node.inbox += [{**item, "index": index} for index, item in enumerate(items, start=node.received)]
+        node.received += len(items)
+
+
+def _waiting_rooms(node: _Progress, outlets: Outlets) -> dict[str, list[Item]]:
+    """Where the items of each unconnected outlet wait. Busy ones wait only while the node lets others through."""
+    rooms = {"inProgress": node.inbox}
+    if any(items for outlet, items in outlets.items() if outlet != "busy"):
+        rooms["busy"] = node.held
+    return {outlet: room for outlet, room in rooms.items() if outlet not in node.vertex.targets}
+
+
+def _empty(vertex: Vertex) -> Outlets:
+    return {outlet: [] for outlet in vertex.configured.outlets}
+
+
+def _unhandled(name: str, item: Item) -> NodeError:
+    error = item["json"].get("error")
+    details = error if isinstance(error, dict) else {}
+    index = item["pairedItem"]["item"]
+    return NodeError(
+        f"Node '{name}' failed on item {index}: {details.get('message', 'It left by the error outlet.')} "
+        "To handle this in the workflow, connect the node's error outlet.",
+        code=details.get("code"),
+        node=name,
+        item=index,
+    )

@@ -1,5 +1,6 @@
 """Puts the gateway together."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -8,17 +9,31 @@ from typing import Any
 import anyio.to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
-from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, NotFound, TemboryError
+from tembory_nodes.contract.errors import (
+    InvalidInput,
+    LimitExceeded,
+    NotFound,
+    StoreError,
+    StoreUnavailable,
+    TemboryError,
+)
 from tembory_nodes.contract.settings import Settings
+from tembory_nodes.gateway import api
 from tembory_nodes.gateway.answers import error_response
 from tembory_nodes.gateway.callers import Projects
-from tembory_nodes.gateway.gate import Gate
+from tembory_nodes.gateway.gate import INSPECTOR, Gate, is_inspector
+from tembory_nodes.gateway.inspector import routes as inspector
+from tembory_nodes.gateway.inspector.sessions import error_page
+from tembory_nodes.gateway.proxy import proxy_router
 from tembory_nodes.providers.presets import Preset
 
 # A thread that waits for a summary model holds no connection, so there can be many more of them.
 _THREADS = 256
+
+_log = logging.getLogger(__name__)
 
 
 def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
@@ -38,6 +53,13 @@ def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
     # Only an error that reaches the handler for `Exception` is logged.
     for kind in (TemboryError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _handle)
+    app.include_router(api.router)
+    app.include_router(inspector.router)
+    app.include_router(proxy_router(projects, upstream), prefix="/v1")
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse(INSPECTOR)
 
     @app.get("/health", summary="Check that the gateway reaches its database")
     def health() -> dict[str, str]:
@@ -54,7 +76,10 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def _refuse(request: Request, error: TemboryError) -> Response:
-    return error_response(error)
+    if isinstance(error, StoreError) and not hasattr(request.state, "caller"):
+        _log.error("%s", error)  # It names the database, which is not for a caller whose key is unchecked.
+        error = StoreUnavailable("The gateway can't use its database. Its log says why.")
+    return error_page(request, error) if is_inspector(request) else error_response(error)
 
 
 async def _handle(request: Request, error: Exception) -> Response:

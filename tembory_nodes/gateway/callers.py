@@ -6,9 +6,11 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from tembory_nodes.client import Tembory
-from tembory_nodes.contract.errors import AccessDenied
+from tembory_nodes.contract.errors import AccessDenied, NotFound
 from tembory_nodes.contract.settings import Settings
+from tembory_nodes.memory.facts import Facts
 from tembory_nodes.store.keys import ApiKey, Keys
+from tembory_nodes.store.types import ConversationInfo, FactKind
 
 
 class Projects:
@@ -39,6 +41,16 @@ class Caller:
     @property
     def is_operator(self) -> bool:
         return self.key.role == "operator"
+
+    def find(self, conversation: str) -> ConversationInfo:
+        """Another project's conversation is as absent as one that never was."""
+        if info := self.tembory.store.conversation(conversation):
+            return info
+        raise NotFound("This project has no conversation of that id. Check the id, and whose key this is.")
+
+    def facts(self, conversation: str, user: str | None, kind: FactKind) -> Facts:
+        chat = self.tembory.conversation(conversation, user=user)
+        return chat.pending if kind == "pending" else chat.facts
 
 
 def needs_operator() -> AccessDenied:

@@ -59,8 +59,8 @@ class Gate:
                 "and send it as 'Authorization: Bearer KEY'.",
                 code="invalid_key",
             )
-        self._rate.spend(key.id)
         request.state.caller = caller = Caller(key, self._projects.client(key.project))
+        self._rate.spend(key.id)
         return caller
 
     def _find_key(self, request: Request) -> ApiKey | None:

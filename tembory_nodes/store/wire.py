@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, get_type_hints
 
-from pydantic import TypeAdapter, create_model
+from pydantic import ConfigDict, TypeAdapter, create_model
 
 from tembory_nodes.contract import errors
 from tembory_nodes.contract.base import Model
@@ -19,6 +19,12 @@ PREFIX = "/api/store"
 _ERRORS = {
     name: kind for name, kind in inspect.getmembers(errors, inspect.isclass) if issubclass(kind, TemboryError)
 }
+
+
+class Arguments(Model):
+    """A request's body. FastAPI warns of a model that is built on first use."""
+
+    model_config = ConfigDict(defer_build=False)
 
 
 class Operation:
@@ -38,7 +44,7 @@ class Operation:
             each.name: (self.hints[each.name], ... if each.default is each.empty else each.default)
             for each in parameters
         }
-        return create_model(f"Store{self.name.title().replace('_', '')}", __base__=Model, **fields)
+        return create_model(f"Store{self.name.title().replace('_', '')}", __base__=Arguments, **fields)
 
     @cached_property
     def result(self) -> TypeAdapter[Any]:

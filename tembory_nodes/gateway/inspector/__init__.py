@@ -1,0 +1,1 @@
+"""Pages that show what memory and the guard hold. Only `routes` and `sessions` need FastAPI."""

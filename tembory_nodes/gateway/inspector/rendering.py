@@ -1,0 +1,114 @@
+"""Templates, and the filters that keep users' text as text."""
+
+import base64
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from tembory_nodes.contract.context import Diagnostics
+from tembory_nodes.contract.values import as_text, compact
+
+_ONE_LINE_CHARS = 72
+# What UTF-8 or HTML can't carry, and what would reorder the text that someone is about to approve.
+_HIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Share:
+    """One section's part of the budget. `start` and `width` are percentages."""
+
+    section: str
+    chars: int
+    start: float
+    width: float
+
+
+def shares(diagnostics: Diagnostics) -> list[Share]:
+    """They add up to the payload's size. What no section accounts for is the format's own."""
+    sizes = dict(diagnostics["section_chars"])
+    sizes["formatting"] = sizes.get("formatting", 0) + diagnostics["payload_chars"] - sum(sizes.values())
+    percent, used, found = 100 / diagnostics["budget_chars"], 0, []
+    for section, chars in sizes.items():
+        if chars > 0:
+            found.append(Share(section, chars, round(used * percent, 2), round(chars * percent, 2)))
+            used += chars
+    return found
+
+
+def pretty(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    line = json.dumps(value, ensure_ascii=False)
+    return line if len(line) <= _ONE_LINE_CHARS else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def gist(value: Any) -> str:
+    """The start of a value, on one line."""
+    text = as_text(value)
+    return " ".join(text[:160].split()) + ("…" if len(text) > 160 else "")
+
+
+def when(moment: datetime) -> Markup:
+    moment = moment.astimezone(UTC)
+    return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), f"{moment:%Y-%m-%d %H:%M} UTC")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def link(path: str = "", /, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"/inspector{path}?{given}" if given else f"/inspector{path}"
+
+
+def _visible(value: Any) -> Any:
+    if isinstance(value, Markup) or not isinstance(value, str):
+        return value
+    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], value)
+
+
+@cache
+def _style() -> str:
+    return PackageLoader(__name__.rpartition(".")[0]).get_source(Environment(), "style.css")[0]
+
+
+@cache
+def content_policy() -> str:
+    """No script runs, nothing is fetched, and the one style sheet is known by its hash."""
+    digest = base64.b64encode(hashlib.sha256(_style().encode()).digest()).decode()
+    return (
+        f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; form-action 'self'; base-uri 'none'"
+    )
+
+
+@cache
+def templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__name__.rpartition(".")[0]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        pretty=pretty,
+        compact=compact,
+        gist=gist,
+        when=when,
+        counted=counted,
+        shares=shares,
+        number="{:,}".format,
+    )
+    environment.globals.update(link=link, style=Markup(_style()), content_policy=content_policy())
+    return environment

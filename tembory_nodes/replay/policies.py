@@ -1,0 +1,108 @@
+"""Which policy applies to a recorded call, and the file in which a user says otherwise."""
+
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.files import decode
+from tembory_nodes.contract.values import sendable
+from tembory_nodes.replay.executions.kinds import ToolKind
+from tembory_nodes.replay.executions.model import RecordedTurn
+
+_DRAFT_HEADER = """\
+# Tool policies, drafted from recorded executions. Check each kind:
+#   read    never counts as a repeat
+#   action  is a repeat once it has succeeded with the same arguments
+#   set     is a repeat only while it is the tool's latest success
+# Add reset_by = ["Other_Tool"] where another tool undoes an action.
+# Use it with `tembory replay --policy FILE`, or paste it into tembory.toml.
+"""
+
+
+class Policies:
+    """Later overrides win over earlier ones, and all over the inferred kind, field by field."""
+
+    def __init__(self, *overrides: Mapping[str, ToolPolicy]) -> None:
+        self._overrides: dict[str, dict[str, Any]] = {}
+        for policies in overrides:
+            for tool, policy in policies.items():
+                self._overrides.setdefault(tool, {}).update(policy.model_dump(exclude_unset=True))
+
+    def declared(self, tool: str) -> dict[str, Any]:
+        return self._overrides.get(tool, {})
+
+    def of(self, tool: str, inferred: ToolKind) -> ToolPolicy:
+        fields = {"kind": inferred.kind, **self.declared(tool)}
+        # A recorded call has run, whatever would have held it back, and a recording names no user.
+        for name in (
+            "approval",
+            "shadow",
+            "max_failures",
+            *(["scope"] if fields.get("scope") == "user" else []),
+        ):
+            fields.pop(name, None)
+        return ToolPolicy.parse(fields)
+
+    def all_declared(self) -> dict[str, ToolPolicy]:
+        return {tool: ToolPolicy.parse(fields) for tool, fields in self._overrides.items()}
+
+
+def read_policy_file(path: Path) -> dict[str, ToolPolicy]:
+    """TOML or JSON: a table per tool, at the top or under `policies`."""
+    try:
+        text = decode(path.read_bytes())
+        content = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise InvalidInput(
+            f"Cannot read the policy file {path}: {cause}. It must be TOML or JSON. See --write-policy."
+        ) from None
+    tools = content.get("policies", content)
+    if not isinstance(tools, dict):
+        raise InvalidInput(f"In {path}, `policies` must hold one table per tool name.")
+    return {
+        tool: ToolPolicy.parse(
+            {"kind": fields} if isinstance(fields, str) else fields, f"policy for {tool} in {path}"
+        )
+        for tool, fields in tools.items()
+    }
+
+
+def inferred_kinds(turns: Iterable[RecordedTurn]) -> dict[str, ToolKind]:
+    """Where two nodes share a tool name, the more careful kind stands."""
+    kinds: dict[str, ToolKind] = {}
+    for turn in turns:
+        for each in turn.with_delegated():
+            for recorded in each.calls:
+                if recorded.call.name not in kinds or (recorded.ran and recorded.kind.kind == "action"):
+                    kinds[recorded.call.name] = recorded.kind
+    return {tool: kinds[tool] for tool in sorted(kinds) if tool.strip()}
+
+
+def draft_policy_file(kinds: Mapping[str, ToolKind], policies: Policies, *, as_json: bool) -> str:
+    drafts = {tool: {"kind": kind.kind, **policies.declared(tool)} for tool, kind in kinds.items()}
+    if as_json:
+        return json.dumps({"policies": drafts}, indent=2) + "\n"
+    lines = [_DRAFT_HEADER]
+    for tool, fields in drafts.items():
+        because = "as declared" if "kind" in policies.declared(tool) else kinds[tool].because
+        lines += [f"# {_toml(because)[1:-1]}", f"[policies.{_toml(tool)}]"]
+        lines += [f"{name} = {_toml(value)}" for name, value in _without_nulls(fields).items()] + [""]
+    return "\n".join(lines)
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null. The longest window that a policy allows stands for an endless one."""
+    endless = {"window_seconds": 10**10} if fields.get("window_seconds", 0) is None else {}
+    return {name: value for name, value in {**fields, **endless}.items() if value is not None}
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{_toml(key)} = {_toml(entry)}" for key, entry in value.items() if entry is not None)
+        return "{" + ", ".join(pairs) + "}"
+    return json.dumps(sendable(value), ensure_ascii=False).replace("\x7f", "\\u007f")

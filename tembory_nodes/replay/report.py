@@ -1,0 +1,169 @@
+"""What a replay found."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from tembory_nodes.contract.context import Diagnostics
+from tembory_nodes.contract.turns import ToolCall
+from tembory_nodes.replay.spool import Spool
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The earlier call that a call repeats."""
+
+    turn: int
+    """Its turn's number in its conversation."""
+    conversation: str | None
+    execution: str | None
+    at: datetime
+    result: Any
+    same_turn: bool
+    in_context: bool
+    """Its result is in the context of the repeating turn."""
+    shown_by_n8n: bool | None
+    """Its result was in the prompt that n8n sent for the repeating turn, if that is recorded."""
+
+
+@dataclass(frozen=True)
+class ReplayedCall:
+    call: ToolCall
+    kind: str
+    repeat: Repeat | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        call, repeat = self.call, self.repeat
+        return {
+            "id": call.id,
+            "name": call.name,
+            "round": call.round,
+            "arguments": call.arguments,
+            "result": call.result,
+            "error": call.error,
+            "repeat": repeat is not None,
+            "kind": self.kind,
+            "repeats": repeat and {**vars(repeat), "at": repeat.at.isoformat()},
+        }
+
+
+@dataclass(frozen=True)
+class ReplayedTurn:
+    execution: str | None
+    agent: str
+    run: int
+    item: int
+    conversation: str | None
+    """None for a turn that stands alone."""
+    number: int
+    """Its place in the conversation, from 1. A sub-agent's turn has its parent's."""
+    parent_agent: str | None
+    at: datetime
+    input: str | None
+    output: str | None
+    error: str | None
+    calls: list[ReplayedCall]
+    context: str | None
+    """What memory would have given the agent before the turn, in the text format."""
+    diagnostics: Diagnostics | None
+    flags: dict[str, str]
+    """What is missing or uncertain: a code and a sentence."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "execution": self.execution,
+            "agent": self.agent,
+            "run": self.run,
+            "item": self.item,
+            "conversation": self.conversation,
+            "input": self.input,
+            "output": self.output,
+            "tools": [call.to_json() for call in self.calls],
+            "context": self.context,
+            "number": self.number,
+            "parent_agent": self.parent_agent,
+            "at": self.at.isoformat(),
+            "error": self.error,
+            "flags": self.flags,
+        }
+
+
+@dataclass
+class Summary:
+    turns: int = 0
+    failed_turns: int = 0
+    calls: int = 0
+    failed_calls: int = 0
+    repeats: Counter[str] = field(default_factory=Counter)
+    """By tool."""
+    flags: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """How many turns have each code and sentence."""
+
+
+@dataclass
+class Stored:
+    """What `--store` did."""
+
+    project: str
+    new: int = 0
+    known: int = 0
+    failed: Counter[str] = field(default_factory=Counter)
+    """By reason."""
+
+
+class Report:
+    """The turns are on disk, and can be read until the report is closed."""
+
+    def __init__(self, skipped: list[Skipped]) -> None:
+        self.skipped = skipped
+        self.summary = Summary()
+        self.stored: Stored | None = None
+        self._spool = Spool[list[ReplayedTurn]]()
+        self._places: list[int] = []
+        self._conversations: dict[str | int, list[int]] = {}
+        self._with_repeats: set[str | int] = set()
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def add(self, turns: list[ReplayedTurn]) -> None:
+        """A turn, followed by those of its sub-agents."""
+        place = self._spool.put(turns)
+        self._places.append(place)
+        conversation = turns[0].conversation or place
+        self._conversations.setdefault(conversation, []).append(place)
+        for turn in turns:
+            repeats = [each.call.name for each in turn.calls if each.repeat]
+            if repeats:
+                self._with_repeats.add(conversation)
+            self.summary.turns += 1
+            self.summary.failed_turns += turn.error is not None
+            self.summary.calls += len(turn.calls)
+            self.summary.failed_calls += sum(each.call.error is not None for each in turn.calls)
+            self.summary.repeats.update(repeats)
+            self.summary.flags.update(turn.flags.items())
+
+    @property
+    def conversation_count(self) -> int:
+        return len(self._conversations)
+
+    def turns(self) -> Iterator[ReplayedTurn]:
+        """Oldest first."""
+        return self._read(self._places)
+
+    def conversations(self) -> Iterator[Iterator[ReplayedTurn]]:
+        """Those with a repeat first. A turn that stands alone is a conversation of its own."""
+        for name in sorted(self._conversations, key=lambda name: name not in self._with_repeats):
+            yield self._read(self._conversations[name])
+
+    def _read(self, places: list[int]) -> Iterator[ReplayedTurn]:
+        for place in places:
+            yield from self._spool.get(place)

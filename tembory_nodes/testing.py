@@ -256,7 +256,7 @@ def _response(reply: Reply, model: str) -> _Json:
 
 
 def _response_stream(whole: _Json, asked: _Json) -> Iterator[str]:
-    started = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
+    started: _Json = {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
     events = [("created", started), ("in_progress", started)]
     for index, item in enumerate(whole["output"]):
         place = {"output_index": index, "item_id": item["id"]}
@@ -268,7 +268,7 @@ def _response_stream(whole: _Json, asked: _Json) -> Iterator[str]:
 
 
 def _item_events(item: _Json) -> Iterator[tuple[str, _Json]]:
-    empty = {"arguments": ""} if "arguments" in item else {"content": []}
+    empty: _Json = {"arguments": ""} if "arguments" in item else {"content": []}
     yield "output_item.added", {"item": {**item, **empty, "status": "in_progress"}}
     if "arguments" in item:
         yield from (

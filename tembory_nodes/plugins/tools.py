@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cached_property, partial
 from typing import Annotated, Any, get_args, get_type_hints
 
@@ -126,4 +127,4 @@ def _finish(pending: Awaitable[Any]) -> Any:
 
     # The calling thread may be running a loop of its own.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, wait()).result()
+        return thread.submit(copy_context().run, asyncio.run, wait()).result()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tembory_nodes.contract.values import compact
 from tembory_nodes.providers import quirks
 from tembory_nodes.providers.messages import (
     Call,
@@ -14,7 +13,7 @@ from tembory_nodes.providers.messages import (
     read_arguments,
 )
 from tembory_nodes.providers.presets import Preset
-from tembory_nodes.providers.wire import call_id, present, tokens
+from tembory_nodes.providers.wire import call_id, present, tokens, with_one_system_prompt
 
 PATH = "messages"
 DEFAULT_MAX_TOKENS = 8192
@@ -29,23 +28,23 @@ _CUT_SHORT: dict[Any, FinishReason] = {
 
 
 def encode(request: ChatRequest, preset: Preset) -> dict[str, Any]:
-    system = [message.text for message in request.messages if message.role == "system" and message.text]
-    if request.output_schema:
-        # `output_config.format` takes only a subset of JSON Schema, and only on some models.
-        system.append(
-            f"Answer with JSON alone, valid for this JSON Schema:\n{compact(request.output_schema)}"
-        )
+    # `output_config.format` takes only a subset of JSON Schema, and only on some models.
+    messages = with_one_system_prompt(request)
     effort = _EFFORTS.get(request.reasoning_effort or "none", request.reasoning_effort)
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools
     ]
+    # Calls in the history need declared tools, even when the model is to call none.
+    called = dict.fromkeys(call.name for message in messages for call in message.calls)
+    former = [{"name": name, "input_schema": {"type": "object"}} for name in called]
     return present(
         model=preset.model,
         max_tokens=preset.max_output_tokens or DEFAULT_MAX_TOKENS,
-        system="\n\n".join(system) or None,
-        messages=_alternating(request.messages),
-        tools=tools or None,
+        system=next((message.text for message in messages if message.role == "system"), None),
+        messages=_alternating(messages),
+        tools=tools or former or None,
+        tool_choice={"type": "none"} if former and not tools else None,
         output_config=effort and {"effort": effort},
         temperature=quirks.temperature(preset, effort),
     )

@@ -13,7 +13,7 @@ from tembory_nodes.providers.messages import (
     read_arguments,
 )
 from tembory_nodes.providers.presets import Preset
-from tembory_nodes.providers.wire import call_id, present, tokens
+from tembory_nodes.providers.wire import call_id, present, tokens, with_one_system_prompt
 
 PATH = "chat/completions"
 _CALL_KEYS = frozenset({"id", "type", "function", "index"})
@@ -29,12 +29,15 @@ _CUT_SHORT: dict[Any, FinishReason] = {
 
 def encode(request: ChatRequest, preset: Preset) -> dict[str, Any]:
     effort = request.reasoning_effort
+    is_openai = preset.provider in ("openai", "azure")
     # OpenAI's reasoning models reject the older name, and Ollama reads no other.
-    modern = preset.provider in ("openai", "azure") or quirks.reasons(preset.model, None)
-    schema = request.output_schema
+    modern = is_openai or quirks.reasons(preset.model, None)
+    # Other servers turn a schema into a grammar, which the model never sees and which rules out tool calls.
+    messages = request.messages if is_openai else with_one_system_prompt(request)
+    schema = request.output_schema if is_openai or not request.tools else None
     return present(
         model=preset.model,
-        messages=[_message(message) for message in request.messages],
+        messages=[_message(message) for message in messages],
         tools=[{"type": "function", "function": vars(tool)} for tool in request.tools] or None,
         response_format=schema
         and {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},

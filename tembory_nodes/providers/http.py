@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -18,7 +18,7 @@ from tembory_nodes.contract.settings import MIB
 from tembory_nodes.contract.values import compact, sendable
 
 MAX_REPLY_BYTES = 256 * MIB
-_BACKOFF = tenacity.wait_exponential_jitter(0.25, 8, jitter=0.25)
+_BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.25)
 _SPENT = ("insufficient_quota", "credit_balance", "credit balance", "spend_limit", "billing_hard_limit")
 _TOO_LONG = ("context_length_exceeded", "exceed_context_size", "prompt is too long", "maximum context length")
 _REMEDIES = {
@@ -211,14 +211,14 @@ def _classify(status: int, details: str) -> str:
 
 
 def _asked_wait(headers: httpx.Headers) -> float | None:
-    readings = (
+    readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),
         lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
     )
     for reading in readings:
         try:
-            return max(0.0, reading())  # type: ignore[no-any-return, no-untyped-call]
+            return max(0.0, reading())
         except (KeyError, ValueError, OverflowError):
             continue
     return None

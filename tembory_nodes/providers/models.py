@@ -20,9 +20,6 @@ class WireFormat(Protocol):
     def decode(self, body: dict[str, Any]) -> ChatReply: ...
 
 
-_FORMATS: dict[str, WireFormat] = {"chat": chat_completions, "responses": responses, "anthropic": anthropic}
-
-
 @dataclass(frozen=True)
 class HttpModel:
     preset: Preset
@@ -61,15 +58,17 @@ class HttpModel:
             )
             raise self.endpoint.error(problem, "bad_reply") from cause
 
+    def uses_responses(self, with_tools: bool, effort: str | None = None) -> bool:
+        if self.preset.provider in ("openai", "azure"):
+            return with_tools and quirks.tools_need_responses(
+                self.name, effort or self.preset.reasoning_effort
+            )
+        return SERVICES[self.preset.provider].api == "responses"
+
     def _format(self, request: ChatRequest) -> WireFormat:
-        has_responses = self.preset.provider in ("openai", "azure")
-        if (
-            has_responses
-            and request.tools
-            and quirks.tools_need_responses(self.name, request.reasoning_effort)
-        ):
+        if self.uses_responses(bool(request.tools), request.reasoning_effort):
             return responses
-        return _FORMATS[SERVICES[self.preset.provider].api]
+        return anthropic if SERVICES[self.preset.provider].api == "anthropic" else chat_completions
 
 
 def _is_stale_reasoning(error: ModelError, request: ChatRequest) -> bool:
@@ -99,11 +98,11 @@ def build(preset: Preset, credentials: Credentials | None) -> ChatModel:
 def _from_plugin(preset: Preset, credentials: Credentials | None) -> ChatModel:
     from tembory_nodes.plugins.registry import registry
 
-    added = registry().providers
-    if preset.provider not in added:
+    if (factory := registry().provider(preset.provider)) is None:
+        names = [*SERVICES, *registry().provider_names()]
         raise NotFound(
-            f"No provider is named {preset.provider!r}. Use one of: {', '.join([*SERVICES, *added])}.",
+            f"No provider is named {preset.provider!r}. Use one of: {', '.join(names)}.",
             code="unknown_provider",
         )
-    model: ChatModel = added[preset.provider](preset, api_key(preset, credentials))
+    model: ChatModel = factory(preset, api_key(preset.credential, credentials))
     return model

@@ -140,7 +140,7 @@ def endpoint_of(preset: Preset, credentials: Credentials | None = None) -> Endpo
     if preset.provider not in SERVICES:
         raise InvalidInput(f"The provider {preset.provider!r} has no known HTTP API. Use openai-compatible.")
     url = _base_url(preset)
-    key = api_key(preset, credentials) or _usual_key(preset.provider, url)
+    key = api_key(preset.credential, credentials) or _usual_key(preset.provider, url)
     headers = {"anthropic-version": "2023-06-01"} if preset.provider == "anthropic" else {}
     if key:
         if not (key.isascii() and key.isprintable()):
@@ -150,18 +150,18 @@ def endpoint_of(preset: Preset, credentials: Credentials | None = None) -> Endpo
     return Endpoint(url, headers, preset.api_timeout / 1000, preset.deadline / 1000, preset.max_retries)
 
 
-def api_key(preset: Preset, credentials: Credentials | None) -> str | None:
-    """The key in the credential that the preset names, if it names one."""
-    if preset.credential is None:
+def api_key(credential: str | None, credentials: Credentials | None) -> str | None:
+    """The key in the named credential, if one is named."""
+    if credential is None:
         return None
-    key = (credentials or {}).get(preset.credential)
+    key = (credentials or {}).get(credential)
     if isinstance(key, Mapping):
         key = key.get("apiKey") or key.get("api_key")
     if isinstance(key, SecretStr):
         key = key.get_secret_value()
     if not isinstance(key, str) or not key.strip():
         raise NotFound(
-            f"The preset needs the credential {preset.credential!r}, with an apiKey. Have the host pass it.",
+            f"The credential {credential!r} is missing, or has no apiKey. Have the host pass it.",
             code="missing_credential",
         )
     return key.strip()

@@ -8,7 +8,8 @@ from itertools import count
 from typing import Any
 from uuid import uuid4
 
-from tembory_nodes.providers.messages import Message
+from tembory_nodes.contract.values import compact
+from tembory_nodes.providers.messages import ChatRequest, Message
 
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -31,6 +32,16 @@ def call_id(given: Any) -> str:
 def tool_name(name: str) -> str:
     """A name that every provider accepts."""
     return _NOT_IN_NAME.sub("_", name)[:64] or "_"
+
+
+def with_one_system_prompt(request: ChatRequest) -> list[Message]:
+    """Many chat templates take one system message only. It also spells out the output schema."""
+    parts = [message.text for message in request.messages if message.role == "system" and message.text]
+    if request.output_schema:
+        schema = compact(request.output_schema)
+        parts.append(f"Give your final answer as JSON alone, valid for this JSON Schema:\n{schema}")
+    others = [message for message in request.messages if message.role != "system"]
+    return [Message("system", "\n\n".join(parts)), *others] if parts else others
 
 
 def with_valid_ids(messages: Sequence[Message]) -> list[Message]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tembory_nodes.nodes.chat import AiChat
 from tembory_nodes.nodes.guard import ActionGuard
 from tembory_nodes.nodes.memory import AgentMemory
 from tembory_nodes.plugins.hooks import hookimpl
@@ -10,4 +11,4 @@ from tembory_nodes.plugins.node import Node
 
 @hookimpl
 def register_nodes() -> list[type[Node[Any]]]:
-    return [AgentMemory, ActionGuard]
+    return [AgentMemory, ActionGuard, AiChat]

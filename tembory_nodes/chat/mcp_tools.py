@@ -1,0 +1,176 @@
+"""Tools from an MCP server, through the official SDK."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, Any, Self, TextIO
+
+from pydantic import BaseModel, Field, SecretStr, model_validator
+
+from tembory_nodes.chat.json_schemas import violations
+from tembory_nodes.contract.actions import Claim, ToolPolicy
+from tembory_nodes.contract.base import CamelModel
+from tembory_nodes.contract.errors import InvalidInput, TemboryError, ToolFailed, missing_extra
+from tembory_nodes.contract.execution import Execution
+from tembory_nodes.providers.wire import tool_name
+
+if TYPE_CHECKING:
+    from mcp import Client
+
+_INVALID_REQUEST_CODES = (-32600, -32601, -32602)
+
+
+class McpServer(CamelModel):
+    """An MCP server: a command to start, or a URL."""
+
+    command: str | None = None
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, SecretStr] = Field(default_factory=dict)
+    """Variables for the command. Their values count as secret."""
+    url: str | None = None
+    """Streamable HTTP, or SSE if the path ends in `/sse`."""
+    timeout_seconds: float = Field(default=60, gt=0, le=86_400)
+    """For connecting, and for each call."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either a command or a url")
+        return self
+
+
+@dataclass
+class McpTool:
+    """Has the methods of `Tool`."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    policy: ToolPolicy | None
+    call: Callable[[dict[str, Any], dict[str, Any]], Any]
+    server: str
+    settings_model: None = None
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if problems := violations(arguments, self.parameters):
+            raise InvalidInput(f"Invalid arguments for {self.name}: {'; '.join(problems)}.")
+        return dict(arguments)
+
+    def run(
+        self, checked: Mapping[str, Any], settings: BaseModel | None, claim: Claim, execution: Execution
+    ) -> Any:
+        from mcp import MCPError
+
+        try:
+            result = self.call(dict(checked), {"tembory/idempotencyKey": claim.idempotency_key})
+        except MCPError as error:
+            if error.code in _INVALID_REQUEST_CODES:
+                raise ToolFailed(error.message) from error
+            raise
+        text = "\n".join(map(_text_of, result.content))
+        if result.is_error:
+            raise ToolFailed(text or "The tool reported an error.")
+        return text if text or result.structured_content is None else result.structured_content
+
+
+def _text_of(part: Any) -> str:
+    holder = getattr(part, "resource", part)
+    text = getattr(holder, "text", None)
+    return text if isinstance(text, str) else f"[{part.type}: {getattr(holder, 'uri', 'not shown')}]"
+
+
+@contextmanager
+def mcp_tools(name: str, server: McpServer, api_key: str | None = None) -> Iterator[list[McpTool]]:
+    """The server's tools, which work until the block ends. A command's process ends with it."""
+    if find_spec("mcp") is None:
+        raise missing_extra("mcp", "A tool from an MCP server")
+    from anyio.from_thread import start_blocking_portal
+
+    # Closing, rather than exiting, keeps the SDK's task groups from wrapping the caller's own errors.
+    stack = ExitStack()
+    try:
+        log = stack.enter_context(TemporaryFile("w+", errors="replace"))  # noqa: SIM115
+        try:
+            portal = stack.enter_context(start_blocking_portal())
+            client = stack.enter_context(portal.wrap_async_context_manager(_client(server, api_key, log)))
+            listed = portal.call(_list_tools, client)
+        except Exception as error:
+            raise _unreachable(name, server, api_key, error, log) from None
+
+        def call(tool: str, arguments: dict[str, Any], meta: Any) -> Any:
+            return portal.call(partial(client.call_tool, tool, arguments, meta=meta))
+
+        yield [_described(tool, partial(call, tool.name), name) for tool in listed]
+    finally:
+        # A server that died has already failed its calls. The turn's outcome stands.
+        with suppress(Exception):
+            stack.close()
+
+
+def _described(tool: Any, call: Callable[..., Any], server: str) -> McpTool:
+    reads_only = tool.annotations and tool.annotations.read_only_hint
+    policy = ToolPolicy(kind="read") if reads_only else None
+    return McpTool(tool_name(tool.name), tool.description or "", tool.input_schema, policy, call, server)
+
+
+@asynccontextmanager
+async def _client(server: McpServer, api_key: str | None, log: TextIO) -> AsyncIterator[Client]:
+    import anyio
+    import httpx2
+    from mcp import Client, StdioServerParameters
+    from mcp.client.sse import sse_client
+    from mcp.client.stdio import stdio_client
+    from mcp.client.streamable_http import streamable_http_client
+
+    headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
+    url = server.url or ""
+    async with AsyncExitStack() as stack:
+        connecting = stack.enter_context(anyio.fail_after(server.timeout_seconds))
+        if server.command:
+            env = {name: value.get_secret_value() for name, value in server.env.items()}
+            transport = stdio_client(
+                StdioServerParameters(command=server.command, args=server.args, env=env), log
+            )
+        elif url.partition("?")[0].rstrip("/").endswith("/sse"):
+            transport = sse_client(url, headers, timeout=server.timeout_seconds)
+        else:
+            http = httpx2.AsyncClient(headers=headers, timeout=server.timeout_seconds)
+            await stack.enter_async_context(http)
+            transport = streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
+        client = await stack.enter_async_context(
+            Client(transport, read_timeout_seconds=server.timeout_seconds)
+        )
+        connecting.deadline = math.inf
+        yield client
+
+
+async def _list_tools(client: Client) -> list[Any]:
+    tools: list[Any] = []
+    cursors: list[str | None] = [None]
+    while True:
+        page = await client.list_tools(cursor=cursors[-1])
+        tools += page.tools
+        if page.next_cursor in cursors:
+            return tools
+        cursors.append(page.next_cursor)
+
+
+def _unreachable(
+    name: str, server: McpServer, api_key: str | None, error: BaseException, log: TextIO
+) -> TemboryError:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    log.seek(0)
+    cause = "; ".join([f"{type(error).__name__}: {error}", *log.read().strip().splitlines()[-1:]])
+    for secret in (api_key, server.url, *(value.get_secret_value() for value in server.env.values())):
+        cause = cause.replace(secret, "[secret]") if secret and len(secret) >= 4 else cause
+    return TemboryError(
+        f"The MCP server {name!r} gave no list of tools ({cause[:500]}). Check its command or URL.",
+        code="mcp_unavailable",
+    )

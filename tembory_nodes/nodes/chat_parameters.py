@@ -1,0 +1,133 @@
+"""The parameters of the chat node."""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from tembory_nodes.chat.json_schemas import check_schema
+from tembory_nodes.chat.tool_list import ToolEntry, ToolOverride
+from tembory_nodes.contract.base import CamelModel
+from tembory_nodes.contract.context import ConsolidationMode
+from tembory_nodes.contract.values import as_text, to_json_value
+from tembory_nodes.nodes.results import DataParameters
+from tembory_nodes.plugins.tools import Tool
+from tembory_nodes.providers.presets import DAY_MS, Preset
+
+Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else as_text(to_json_value(value)))]
+Id = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Milliseconds = Annotated[float, Field(ge=0, le=DAY_MS)]
+
+
+class MemoryOptions(CamelModel):
+    tools: bool = False
+    """Give the model the memory tools: search, open a turn, remember and forget."""
+    budget_chars: int | None = Field(default=None, ge=1)
+    """The most characters of memory in the prompt. By default, the project's budget."""
+    consolidation: ConsolidationMode = "threshold"
+    """When turns are summarized."""
+    consolidation_timeout: Milliseconds = 60_000
+    """How long a summary may take, in milliseconds."""
+    summary_model: str | Preset | None = None
+    """The preset that writes summaries, if not the node's own."""
+    objective: str | None = None
+    """What summaries should serve, if not the system prompt."""
+    user: Id | None = None
+    """Whose conversation it is, for facts and actions that span conversations."""
+    wait_timeout: Milliseconds = 300_000
+    """How long to wait for the conversation's running turn, in milliseconds."""
+
+
+class ChatParameters(DataParameters):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    preset: str | Preset | None = None
+    """A preset's name, `PROVIDER/MODEL`, or a preset itself. By default, the preset named `default`."""
+    pre_text: Text = ""
+    """The start of the prompt."""
+    text: Text = ""
+    """The prompt."""
+    post_text: Text = ""
+    """The end of the prompt."""
+    context: Text = ""
+    """Follows the preset's context in the system message. Its variables are expanded."""
+    context_file: Text = ""
+    """A text, PDF or DOCX file to use in place of `context`."""
+    use_input_variable: bool = False
+    """Attach the documents in `inputVariable`."""
+    input_variable: str = ""
+    """The item's field, or binary property, that holds one document or a list of them."""
+    skip_scanned_pages: bool = False
+    """Read a PDF although some of its pages have no text. The model is told which."""
+    history_variable: str = ""
+    """The item's field that holds earlier entries, such as `answer.history`."""
+    result_filter: Literal["", "text", "json", "xml", "code"] = ""
+    """Deliver only the text, or the first JSON, XML or code. Any letter case will do."""
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema for the answer. The model gets one chance to repair an invalid one."""
+    deadline: float | None = Field(default=None, gt=0, le=DAY_MS)
+    """How long one item may take in all, in milliseconds."""
+    in_progress_after: Milliseconds | None = None
+    """A call that takes longer, in milliseconds, leaves by `inProgress` with a handle."""
+
+    tools: list[ToolEntry | str | SkipJsonSchema[Tool | Callable[..., Any]]] = Field(default_factory=list)
+    """The tools that the model may call."""
+    tool_overrides: dict[str, ToolOverride] | None = None
+    """Changes to the list by tool name, which only a tool editor may make."""
+    max_tool_rounds: int | None = Field(default=None, ge=1)
+    """Lowers the host's limit on tool rounds."""
+
+    allowed_users: list[str] | None = None
+    """With this or `allowedGroups` set, everyone else is refused."""
+    allowed_groups: list[str] | None = None
+    """Groups whose members may run the node."""
+    tool_editor_users: list[str] = Field(default_factory=list)
+    """Users who may run the node with `toolOverrides`."""
+    tool_editor_groups: list[str] = Field(default_factory=list)
+    """Groups whose members may run the node with `toolOverrides`."""
+
+    memory: bool | MemoryOptions = False
+    """Read the conversation's context, and store this turn."""
+    guard: bool | None = None
+    """Guard each tool call against repeats. By default it is on when memory is."""
+    conversation_id: Id | None = None
+    """By default it is found in the item."""
+    key: Id | None = None
+    """Identifies the message, so that a retry or a redelivery gets the first answer."""
+
+    @field_validator("result_filter", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) and not value.startswith("=") else value or ""
+
+    @field_validator("allowed_users", "allowed_groups", mode="before")
+    @classmethod
+    def _fail_closed(cls, value: Any) -> Any:
+        """An expression that gives nothing must not open the node to everyone."""
+        return [] if value is None else value
+
+    @field_validator("output_schema", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return json.loads(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
+
+    @field_validator("output_schema")
+    @classmethod
+    def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if schema is not None:
+            check_schema(schema)
+        return schema
+
+    @property
+    def prompt(self) -> str:
+        return "\n".join(part for part in (self.pre_text, self.text, self.post_text) if part)
+
+    @property
+    def memory_options(self) -> MemoryOptions | None:
+        return MemoryOptions() if self.memory is True else self.memory or None
+
+    @property
+    def guarded(self) -> bool:
+        return bool(self.memory) if self.guard is None else self.guard

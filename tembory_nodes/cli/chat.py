@@ -1,0 +1,82 @@
+"""`tembory chat`"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tembory_nodes.chat.catalogue import import_tool
+from tembory_nodes.cli.common import Project, command_group, plain, stderr, stdout
+from tembory_nodes.cli.tools import Credentials, read_credentials
+from tembory_nodes.client import Tembory
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.nodes.chat import AiChat
+from tembory_nodes.nodes.runtime import run_node
+from tembory_nodes.providers.presets import connect
+
+app = command_group()
+
+
+@app.command()
+def chat(
+    message: Annotated[str | None, typer.Argument(help="Send this one message, and exit.")] = None,
+    preset: Annotated[str | None, typer.Option(help="A preset's name, or PROVIDER/MODEL.")] = None,
+    conversation: Annotated[str, typer.Option(help="The conversation to continue.")] = "terminal",
+    context: Annotated[str, typer.Option(help="The system prompt.")] = "",
+    tools: Annotated[
+        list[str] | None, typer.Option("--tool", help="A tool's name, or file.py:function. Repeatable.")
+    ] = None,
+    servers: Annotated[
+        list[str] | None, typer.Option("--mcp", help="An MCP server's name or URL. Repeatable.")
+    ] = None,
+    credentials: Credentials = None,
+    project: Project = None,
+) -> None:
+    """Talk to an agent whose memory survives a restart. Each line of input is one message."""
+    named = read_credentials(credentials)
+    model = connect(preset, named)
+    offered: list[Any] = [import_tool(tool, Path()) if ":" in tool else tool for tool in tools or ()]
+    parameters = {
+        "preset": preset,
+        "context": context,
+        "text": "={{ $json.text }}",
+        "conversationId": "={{ $json.conversation }}",
+        "tools": offered + [{"mcp": server} for server in servers or ()],
+        "memory": {"tools": True},
+        "dataVariable": "answer",
+    }
+    failed = False
+    with Tembory(project=project) as tembory:
+        for text in (
+            [message] if message is not None else _lines(f"{model.name}, conversation {conversation}")
+        ):
+            item = {"json": {"text": text, "conversation": conversation}}
+            outlets = run_node(AiChat, parameters, [item], credentials={"temboryApi": tembory, **named})
+            _show((outlets["default"] or outlets["error"])[0]["json"].get("answer"))
+            failed |= bool(outlets["error"])
+    if failed and (message is not None or not sys.stdin.isatty()):
+        raise typer.Exit(1)
+
+
+def _lines(title: str) -> Iterator[str]:
+    interactive = sys.stdin.isatty()
+    if interactive:
+        with suppress(ImportError):
+            import readline  # noqa: F401 - Gives input() line editing and history.
+        stderr.print(plain(f"{title}. Leave with /exit or Ctrl-D.", "dim"))
+    with suppress(EOFError, KeyboardInterrupt):
+        while (line := input("> " if interactive else "").strip()) != "/exit":
+            if line:
+                yield line
+
+
+def _show(answer: dict[str, Any]) -> None:
+    for call in answer["toolCalls"]:
+        stderr.print(plain(f"  {call['name']} {as_text(call['arguments'])}", "dim"))
+    if error := answer.get("error"):
+        stderr.print(plain("Error: ", "bold red") + plain(error["message"]))
+    else:
+        stdout.print(plain(answer["text"]), soft_wrap=True)

@@ -1,0 +1,26 @@
+import json
+
+import pytest
+
+from tembory_nodes.testing import Call, Reply, ScriptedModel
+
+
+@pytest.fixture
+def use(monkeypatch):
+    return lambda model: monkeypatch.setenv("TEMBORY_PRESETS", json.dumps({"default": model.preset()}))
+
+
+def test_memory_survives_a_restart_and_replies_stay_text(cli, use, project, tmp_path):
+    (tmp_path / "mine.py").write_text("def order() -> str:\n    return 'A-4417'\n")
+    with ScriptedModel([Call("order"), "[bold]Found\x1b[2J", Reply(status=401), "A-4417."]) as model:
+        use(model)
+        first = cli("chat", "--tool", f"{tmp_path}/mine.py:order", input="={{ 1 }}\n\nAgain\n", check=False)
+        second = cli("chat", "Which order?")
+    assert (first.stdout, first.returncode, second.stdout) == ("[bold]Found\\x1b[2J\n", 1, "A-4417.\n")
+    assert "Check the API key" in first.stderr
+    assert model.requests[0].messages[-1]["content"] == "={{ 1 }}"
+    assert "A-4417" in json.dumps(model.requests[3].body)
+
+
+def test_without_a_model_it_says_how_to_set_one_up(cli):
+    assert "OPENAI_API_KEY" in cli("chat", check=False).stderr

@@ -1,0 +1,145 @@
+"""The guard, for tools that run in the client: claimed from a reply, and reported from the next request."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+from uuid import uuid4
+
+from tembory_nodes.contract.actions import Claim
+from tembory_nodes.contract.errors import StoreError
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.values import as_text, check_depth, compact
+from tembory_nodes.frames.calls import outcome_of_observation
+from tembory_nodes.gateway.proxy.dialects.base import Call, Dialect, Entry, Object
+from tembory_nodes.gateway.proxy.state import LiveTurn, TurnCall
+from tembory_nodes.guard.failures import reports_error
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.guard.outcome import Outcome
+
+_TWICE = "{tool} was asked for twice with these arguments, and was started only once."
+_TOO_EARLY = (
+    "{tool} has not run, because that depends on how {other} ends, which was asked for at the same time. "
+    "Call {tool} again if it is still needed."
+)
+_UNREPORTED = "No result of {tool} came back, so whether it took effect is unknown."
+_NEVER_SENT = "The call never reached the client."
+
+
+def with_own_ids(calls: list[Call], turn: LiveTurn, others: Iterable[LiveTurn]) -> list[TurnCall]:
+    """Results are matched by id, but some providers give none, or the same one every time."""
+    for_client = {call.id for one in (turn, *others) for call in one.calls} | {""}
+    for_provider = {call.upstream_id for call in turn.calls} | {""}
+    context = compact(turn.prefix)
+    named = []
+    for call in calls:
+        spare = f"call_{uuid4().hex[:24]}"
+        own_id = spare if call.id in for_client else call.id
+        upstream_id = spare if call.id in for_provider or compact(call.id) in context else call.id
+        for_client.add(own_id)
+        for_provider.add(upstream_id)
+        named.append(
+            TurnCall(own_id, upstream_id, call.name, call.arguments, call.kind, call.provider_fields)
+        )
+    return named
+
+
+class Ledger:
+    def __init__(self, guard: Guard, settings: Settings, dialect: Dialect) -> None:
+        self._guard = guard
+        self._settings = settings
+        self._dialect = dialect
+
+    @contextmanager
+    def claiming(self, calls: list[TurnCall], seconds: float) -> Iterator[None]:
+        """Mark each call as sent, or answer it. If the block raises, nothing ran, and the claims are undone."""
+        try:
+            for call in calls:
+                self._claim(call, [other for other in calls if other.claim], seconds)
+            yield
+        except Exception:
+            with suppress(StoreError):  # They then run out, and are unknown.
+                for claim in filter(None, (call.claim for call in calls)):
+                    self._guard.report(claim, error=_NEVER_SENT)
+            raise
+
+    def report(self, turn: LiveTurn, results: Mapping[str, Entry]) -> None:
+        """Take the results of the calls that the proxy sent, and of no others. A missing one is unknown."""
+        calls = {call.id: call for call in turn.calls}
+        for call in calls.values():
+            if call.twin:
+                self._answer_twin(call, calls[call.twin])
+            elif call.sent and not call.outcome and call.id in results:
+                self._take_result(call, results[call.id])
+            elif call.sent and call.answer is None:
+                if call.claim:
+                    self._guard.report(call.claim, unknown=True)
+                self._answer(call, {"status": "unknown", "message": _UNREPORTED.format(tool=call.name)})
+
+    def _claim(self, call: TurnCall, earlier: list[TurnCall], seconds: float) -> None:
+        if not call.is_guarded:
+            call.sent = True
+            return
+        outcome = self._guard.claim(
+            call.name, call.arguments, call_id=call.id, timeout_seconds=seconds, undeclared=True
+        )
+        if outcome.claim:
+            call.sent, call.claim = True, outcome.claim.model_dump()
+        else:
+            self._withhold(call, outcome, earlier)
+
+    def _withhold(self, call: TurnCall, outcome: Outcome, earlier: list[TurnCall]) -> None:
+        notice, action = outcome.notice, outcome.action
+        for other in reversed(earlier):
+            if action and other.claim and other.claim["action"] == action.id:
+                call.twin = other.id
+                return
+            if outcome.status in ("repeat", "in_progress") and self._resets(other.name, call.name):
+                notice = {"status": "not_run", "message": _TOO_EARLY.format(tool=call.name, other=other.name)}
+                break
+        self._answer(call, notice)
+        said = {"result": notice["result"]} if notice["status"] == "repeat" and "result" in notice else {}
+        call.outcome = (said or {"error": notice["message"]}) | {"metadata": {"guard": notice["status"]}}
+
+    def _resets(self, first: str, second: str) -> bool:
+        """As cancelling does for booking. The ledger can't know yet, since the first has still to run."""
+        policy = self._settings.policies.get(second)
+        return policy is not None and (first in policy.reset_by or (policy.kind == "set" and first == second))
+
+    def _take_result(self, call: TurnCall, entry: Entry) -> None:
+        outcome = {"result": _parsed(entry.text, self._settings.max_json_depth)}
+        if call.claim:
+            claim = Claim.parse(call.claim)
+            error = _wrapped_error(outcome["result"], claim)
+            self._guard.report(claim, outcome["result"], error=error)
+            outcome = outcome if error is None else {"error": error}
+        call.outcome = outcome
+        call.answer = self._dialect.result(call.upstream_id, call.kind, entry.item)
+
+    def _answer_twin(self, call: TurnCall, twin: TurnCall) -> None:
+        self._answer(call, {"status": "repeat", "message": _TWICE.format(tool=call.name), **twin.outcome})
+        call.outcome = twin.outcome | {"metadata": {"guard": "repeat"}}
+
+    def _answer(self, call: TurnCall, notice: Object) -> None:
+        call.answer = self._dialect.result(call.upstream_id, call.kind, compact(notice))
+
+
+def _parsed(text: str, max_depth: int) -> Any:
+    """Only objects and arrays are parsed: "1.10" may be a version."""
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(text)
+            check_depth(value, max_depth)
+            return value
+    return text
+
+
+def _wrapped_error(result: Any, claim: Claim) -> str | None:
+    """n8n puts what a tool returned, or the exception that it caught, in `[{"response": ...}]`."""
+    match result:
+        case [{"response": response}] if reports_error(response, claim.failed_when):
+            return as_text(response)
+        case [{"response": str(text)}] | str(text) if not text.startswith("["):
+            caught: str | None = outcome_of_observation(text).get("error")
+            return caught
+    return None

@@ -1,0 +1,101 @@
+"""Whose conversation a request belongs to. Only the operator's parts of it are asked: never a user's text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from tembory_nodes.contract.errors import InvalidInput, NoConversationId
+from tembory_nodes.memory.conversation_ids import usable_id
+
+CONVERSATION_HEADER = "X-Tembory-Conversation"
+USER_HEADER = "X-Tembory-User"
+METADATA_KEYS = (
+    "tembory_conversation",
+    "conversation",
+    "conversation_id",
+    "conversationId",
+    "session",
+    "session_id",
+    "sessionId",
+)
+# One level of brackets is allowed inside, so that "[object Object]" is seen whole, and refused.
+_MARKER = re.compile(
+    r"\[(conversation|session|tembory-user|tembory-run):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
+)
+# n8n renders a missing value as nothing, which leaves just the prefix of "wa-{{ $json.phone }}".
+_BARE_PREFIX = re.compile(r"[A-Za-z]{1,12}[-_./]|.*:")
+
+
+class Markers:
+    """Takes markers out of a system prompt, and remembers them."""
+
+    def __init__(self) -> None:
+        self.found: defaultdict[str, list[str]] = defaultdict(list)
+
+    def strip(self, content: Any) -> Any:
+        if isinstance(content, list):
+            parts = [self._strip_part(part) for part in content]
+            return [part for part in parts if not isinstance(part, dict) or part.get("text") != ""]
+        if not isinstance(content, str):
+            return content
+        text, count = _MARKER.subn(self._take, content)
+        return text.strip() if count else content
+
+    def _strip_part(self, part: Any) -> Any:
+        return (
+            part | {"text": self.strip(part["text"])} if isinstance(part, dict) and "text" in part else part
+        )
+
+    def _take(self, marker: re.Match[str]) -> str:
+        self.found["conversation" if marker[1] == "session" else marker[1]].append(marker[2])
+        return ""
+
+
+def conversation_of(headers: Mapping[str, str], metadata: Mapping[str, Any], markers: Markers) -> str:
+    if (header := _header(headers, CONVERSATION_HEADER)) is not None:
+        return _usable(header, f"the {CONVERSATION_HEADER} header")
+    named = [_usable(metadata[key], f"metadata.{key}") for key in METADATA_KEYS if key in metadata][:1]
+    named += [_usable(value, "the system message's marker") for value in markers.found["conversation"]]
+    if not named:
+        raise NoConversationId(
+            "The request names no conversation. Put [conversation:ID] in the system message, send the "
+            f"{CONVERSATION_HEADER} header, or set metadata.conversation."
+        )
+    return _only(named, "conversation")
+
+
+def user_of(headers: Mapping[str, str], markers: Markers) -> str | None:
+    if (header := _header(headers, USER_HEADER)) is not None:
+        return _usable(header, f"the {USER_HEADER} header")
+    named = [_usable(value, "the [tembory-user:ID] marker") for value in markers.found["tembory-user"]]
+    return _only(named, "user") if named else None
+
+
+def _header(headers: Mapping[str, str], name: str) -> str | None:
+    """Headers arrive decoded as Latin-1. An id sent in UTF-8 must equal the same id in a marker."""
+    value = headers.get(name.lower())
+    try:
+        return value and value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
+
+
+def _usable(value: Any, place: str) -> str:
+    found = usable_id(value)
+    if found is None or _BARE_PREFIX.fullmatch(found):
+        raise NoConversationId(
+            f"The id in {place} is empty, undefined or an expression that was not evaluated, so strangers "
+            "would share it. In n8n, switch the field to Expression, and check that the value exists."
+        )
+    return found
+
+
+def _only(named: list[str], what: str) -> str:
+    # A system message may quote a user, and a quoted marker must never win.
+    if len(set(named)) > 1:
+        raise InvalidInput(
+            f"The request's markers and metadata name more than one {what}. Name it in one place only.",
+            code="ambiguous_id",
+        )
+    return named[0]

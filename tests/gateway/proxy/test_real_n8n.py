@@ -1,0 +1,181 @@
+"""Drives the example workflow in a real n8n. To run it, set TEMBORY_TEST_N8N to the `n8n` command."""
+
+import json
+import os
+import re
+import tomllib
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from tembory_nodes.providers.presets import Preset
+from tembory_nodes.testing import Call, ScriptedModel
+from tests.gateway.proxy.live_n8n import running
+from tests.gateway.serving import serving
+
+COMMAND = os.environ.get("TEMBORY_TEST_N8N")
+EXAMPLE = Path(__file__).parents[3] / "examples/n8n"
+BOOKING = Call("Book_Appointment", {"customer": "Noor Example", "date": "2027-05-12", "time": "14:00"})
+SIX_TURNS = {
+    "Hi, I am Noor Example. My phone is 555-0101.": ["Hello Noor!"],
+    "I need a tune-up on 2027-05-12. What is free?": [
+        Call("Check_Slots", {"date": "2027-05-12"}),
+        "09:30, 14:00 and 16:15 are free.",
+    ],
+    "Book 14:00 please, and tell me the price.": [
+        BOOKING,
+        Call("Get_Price", {"service": "tune-up"}),
+        "You are booked for 14:00. It costs 45 EUR.",
+    ],
+    "Correction: my phone is 555-0199.": ["Noted."],
+    "So is my appointment confirmed?": [BOOKING, "Yes, 12 May at 14:00 is confirmed."],
+    "Thanks! Which phone number do you have for me?": ["I have 555-0199."],
+}
+
+pytestmark = pytest.mark.skipif(not COMMAND, reason="set TEMBORY_TEST_N8N to the n8n command")
+
+
+@pytest.fixture(scope="module")
+def n8n(tmp_path_factory):
+    with running(COMMAND, tmp_path_factory.mktemp("n8n")) as server:
+        yield server
+
+
+class Workshop:
+    """The example workflow, imported and given a credential that points at the proxy."""
+
+    def __init__(self, n8n, url, key):
+        self.n8n = n8n
+        self.credential = {
+            "name": "Tembory",
+            "type": "openAiApi",
+            "data": {"apiKey": key, "url": f"{url}/v1"},
+        }
+        self.credential["id"] = n8n.editor("POST", "credentials", self.credential)["id"]
+        self.workflow = json.loads((EXAMPLE / "booking-agent.json").read_text())
+        self.nodes = {node["name"]: node for node in self.workflow["nodes"]}
+        self.model, self.trigger = self.nodes["OpenAI Chat Model"], self.nodes["When chat message received"]
+        self.model["credentials"] = {"openAiApi": {"id": self.credential["id"], "name": "Tembory"}}
+        self.trigger["webhookId"] = str(uuid4())
+        self.trigger["parameters"] |= {"public": True, "mode": "webhook"}
+        self.agent = self.nodes["AI Agent"]["parameters"]
+
+    def attach(self, kind, version, port, parameters):
+        node = {
+            "id": str(uuid4()),
+            "name": kind,
+            "type": f"@n8n/n8n-nodes-langchain.{kind}",
+            "position": [0, 400],
+        }
+        self.workflow["nodes"].append(node | {"typeVersion": version, "parameters": parameters})
+        self.workflow["connections"][kind] = {port: [[{"node": "AI Agent", "type": port, "index": 0}]]}
+
+    def publish(self):
+        self.id = self.n8n.publish(self.workflow)
+
+    def say(self, text, session="noor"):
+        body = {"action": "sendMessage", "sessionId": session, "chatInput": text}
+        response = self.n8n.trigger(f"{self.trigger['webhookId']}/chat", body)
+        events = [json.loads(line) for line in response.text.splitlines()]
+        return events[0].get("output") or "".join(event.get("content") or "" for event in events)
+
+    def bookings(self, executions):
+        runs = [one["data"]["resultData"]["runData"] for one in self.n8n.executions(self.id, executions)]
+        return [json.dumps(run["data"]) for nodes in runs for run in nodes.get("Book Appointment", [])]
+
+
+@pytest.fixture
+def script():
+    return [step for steps in SIX_TURNS.values() for step in steps]
+
+
+@pytest.fixture
+def model(script):
+    with ScriptedModel(script) as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def workshop(n8n, model, database_url, project):
+    policies = tomllib.loads((EXAMPLE / "tembory.toml").read_text())["policies"]
+    with serving(database_url, Preset.parse(model.preset()), policies=policies) as gateway:
+        yield Workshop(n8n, gateway.url, gateway.keys.create(project))
+
+
+@pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("api", ["responses", "chat/completions"])
+def test_six_turns_book_once(workshop, model, tembory, api, streams):
+    options = workshop.agent["options"]
+    options["systemMessage"] = options["systemMessage"].partition("\n[tembory-run:")[0]
+    workshop.model["parameters"]["responsesApiEnabled"] = api == "responses"
+    workshop.trigger["parameters"]["options"] = {"responseMode": "streaming"} if streams else {}
+    workshop.publish()
+
+    answers = [workshop.say(text) for text in SIX_TURNS]
+
+    assert answers == [steps[-1] for steps in SIX_TURNS.values()]
+    assert {(sent.path, sent.body["stream"]) for sent in model.requests} == {(f"/v1/{api}", streams)}
+    [booking] = workshop.bookings(6)
+    reference = re.search(r"BK-\w+", booking)[0]
+    fifth = next(sent for sent in model.requests if "confirmed?" in str(sent.messages[-1]))
+    assert json.dumps(fifth.body).count(reference) == 1
+    turns = list(tembory.conversation("noor").turns())
+    assert [(turn.input, turn.output) for turn in turns] == list(zip(SIX_TURNS, answers, strict=True))
+    assert [call.name for call in turns[2].tools] == ["Book_Appointment", "Get_Price"]
+
+
+def test_a_memory_node_that_stays_attached_doubles_nothing(workshop, model):
+    workshop.attach("memoryBufferWindow", 1.3, "ai_memory", {})
+    workshop.publish()
+
+    for text in SIX_TURNS:
+        workshop.say(text)
+
+    last = json.dumps(model.requests[-1].body)
+    assert [last.count(text) for text in SIX_TURNS] == [1] * 6
+    assert len(workshop.bookings(6)) == 1
+
+
+@pytest.mark.parametrize("script", [["Are you sure?", "Then it is done."]])
+def test_the_example_answers_the_same_message_twice_as_two_turns(workshop):
+    workshop.publish()
+
+    assert [workshop.say("Yes"), workshop.say("Yes")] == ["Are you sure?", "Then it is done."]
+
+
+@pytest.mark.parametrize(
+    "script", [[BOOKING, Call("format_final_json_response", {"output": {"booked": True}})]]
+)
+def test_a_structured_answer_ends_the_turn(workshop, tembory):
+    workshop.agent["hasOutputParser"] = True
+    workshop.attach(
+        "outputParserStructured", 1.3, "ai_outputParser", {"jsonSchemaExample": '{"booked": true}'}
+    )
+    workshop.publish()
+
+    assert workshop.say("Book it.") == {"booked": True}
+    [turn] = tembory.conversation("noor").turns()
+    assert (turn.status, [call.name for call in turn.tools]) == ("completed", ["Book_Appointment"])
+
+
+def test_the_credential_test_passes_only_with_a_project_key(workshop, n8n):
+    wrong = workshop.credential | {"data": workshop.credential["data"] | {"apiKey": "not-a-key"}}
+
+    results = [
+        n8n.editor("POST", "credentials/test", {"credentials": one}) for one in (workshop.credential, wrong)
+    ]
+
+    assert [result["status"] for result in results] == ["OK", "Error"]
+
+
+def test_replay_pulls_the_executions_from_n8n(workshop, n8n, cli):
+    workshop.publish()
+    for text in SIX_TURNS:
+        workshop.say(text, session="replayed")
+    workshop.n8n.executions(workshop.id, 6)
+
+    done = cli("replay", "--n8n", n8n.url, "--json", env=os.environ | {"N8N_API_KEY": n8n.api_key})
+
+    turns = [turn for turn in json.loads(done.stdout)["turns"] if turn["conversation"] == "replayed"]
+    assert [turn["input"] for turn in turns] == list(SIX_TURNS)

@@ -28,6 +28,7 @@ from tembory_nodes.gateway.gate import INSPECTOR, Gate, is_inspector
 from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.inspector.sessions import error_page
 from tembory_nodes.gateway.proxy import proxy_router
+from tembory_nodes.gateway.proxy import proxy_router
 from tembory_nodes.providers.presets import Preset
 
 # A thread that waits for a summary model holds no connection, so there can be many more of them.
@@ -55,6 +56,7 @@ def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
         app.add_exception_handler(kind, _handle)
     app.include_router(api.router)
     app.include_router(inspector.router)
+    app.include_router(proxy_router(projects, upstream), prefix="/v1")
     app.include_router(proxy_router(projects, upstream), prefix="/v1")
 
     @app.get("/", include_in_schema=False)

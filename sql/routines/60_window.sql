@@ -44,7 +44,7 @@ BEGIN
         WITH RECURSIVE down (place, chars, turn) AS (
             SELECT 0, 0, NULL::json
             UNION ALL
-            SELECT place + 1, down.chars + coalesce(least(hit.chars, _budget / 4), 0), hit.turn
+            SELECT place + 1, down.chars + least(coalesce(hit.chars, 0), _budget / 4), hit.turn
             FROM down LEFT JOIN LATERAL (
                 SELECT chars, tembory.turn_json(stored) AS turn FROM tembory.turns stored
                 WHERE conversation_id = _conversation_id AND revision = ranked[place + 1]

@@ -99,7 +99,7 @@ class Loop:
             deadline_seconds=self.deadline.seconds_left(),
             connect_timeout_seconds=self.connect_timeout_seconds,
         )
-        reply = self.model.complete(request)
+        reply = self.deadline.bound(partial(self.model.complete, request))
         self.transcript.hear(reply)
         if reply.finish_reason == "length":
             raise ModelError(

@@ -41,12 +41,14 @@ def parse_reply(text: str) -> ParsedReply:
         if part.closed:
             code.append(part.body)
         borders.append(part.end)
+        if not part.body.strip():
+            continue
         # An object in a program is a literal of that language, not the answer.
         if _DATA_LANGUAGE.fullmatch(part.language or "") or is_whole_value(part.body):
             stands_alone = part.language is not None or part.end - part.start == len(answer)
             found, spans = find_json(part.body, stands_alone)
             values += found
-            if part.end - part.start != len(part.body) and spans:
+            if spans and part.end - part.start != len(part.body):  # The body has lost its margin.
                 spans = find_json(answer[part.start : part.end], stands_alone)[1]
             strings += [(part.start + start, part.start + end) for start, end in spans]
     return ParsedReply(values, find_xml(answer, strings, borders), code)

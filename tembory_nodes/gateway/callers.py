@@ -1,7 +1,7 @@
 """Who is calling, and the client that serves their project."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
@@ -24,7 +24,7 @@ class Projects:
     def client(self, project: str) -> Tembory:
         if project not in self._clients:
             url = self.settings.url.get_secret_value() if self.settings.url else "embedded"
-            options = dict(self.settings) | {"url": url, "project": project}
+            options: dict[str, Any] = dict(self.settings) | {"url": url, "project": project}
             self._clients.setdefault(project, Tembory(**options))
         return self._clients[project]
 

@@ -60,7 +60,9 @@ class Gate:
                 code="invalid_key",
             )
         request.state.caller = caller = Caller(key, self._projects.client(key.project))
-        self._rate.spend(key.id)
+        # Turns that wait keep asking. They must not use up the rate of the turn that they wait for.
+        is_waiting = request.scope["path"] == wire.OPERATIONS["open_turn"].path
+        self._rate.spend(f"{key.id} waiting" if is_waiting else key.id)
         return caller
 
     def _find_key(self, request: Request) -> ApiKey | None:

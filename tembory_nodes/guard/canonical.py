@@ -19,7 +19,10 @@ def arguments_hash(
     compared = without_echoed_id(arguments, call_id)
     if policy and isinstance(arguments, dict):
         if policy.pick is not None:
-            compared = {path: at_path(arguments, path, _ABSENT) for path in policy.pick}
+            picked = {path: at_path(arguments, path, _ABSENT) for path in policy.pick}
+            # If no picked field is there, calls that differ in everything else must not count as one.
+            if not picked or any(value is not _ABSENT for value in picked.values()):
+                compared = picked
         for path in policy.ignore:
             compared = _without(compared, path)
     return "h1:" + hashlib.sha256(_encode([tool, _normal(compared)]).encode()).hexdigest()[:40]
@@ -38,6 +41,8 @@ def without_echoed_id(arguments: Any, call_id: str | None) -> Any:
 
 
 def at_path(value: Any, path: str, default: Any = None) -> Any:
+    if isinstance(value, list):
+        return [at_path(item, path, default) for item in value]
     if not isinstance(value, dict):
         return default
     if path in value:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tembory_nodes.contract.turns import turn_id
+from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.memory import identifiers
 from tembory_nodes.memory.consolidator import Consolidated, Job
 from tembory_nodes.store.types import Note, StoredTurn
@@ -31,25 +31,33 @@ class Extractive:
 
 def _notes_of(stored: StoredTurn) -> Iterator[Note]:
     revision, turn = stored.revision, stored.turn
-    if not turn.tools and not turn.attachments and len(turn.input) < 40 and _GREETING.fullmatch(turn.input):
-        if not any(identifiers.in_text(turn.output)):
-            return
-    elif said := _opening(turn.input):
-        yield Note(revision, "text", "user", said)
-    sources = [("user", turn.input), *((item.name, item.text or "") for item in turn.attachments)]
-    found = [(label, list(identifiers.in_text(text))) for label, text in sources]
-    for call in turn.tools:
-        found.append((call.name, list(identifiers.in_value([call.arguments, call.result]))))
-        if call.error:
-            yield Note(revision, "text", f"{_label(call.name)} failed", _opening(call.error))
-    found.append(("assistant", list(identifiers.in_text(turn.output))))
-    seen: set[str] = set()
-    for label, ids in found:
-        if new := [one for one in dict.fromkeys(ids) if one not in seen][:_IDS_PER_NOTE]:
-            seen.update(new)
-            yield Note(revision, "ids", _label(label), " ".join(new))
-    if reply := _opening(turn.output):
-        yield Note(revision, "text", "assistant", reply)
+    ids = _ids_by_source(turn)
+    if not ids and not turn.tools and len(turn.input) < 40 and _GREETING.fullmatch(turn.input):
+        return
+    sentences = [
+        ("user", turn.input),
+        *((f"{_label(call.name)} failed", call.error) for call in turn.tools if call.error),
+        ("assistant", turn.output),
+    ]
+    yield from (Note(revision, "text", label, _opening(text)) for label, text in sentences if text.strip())
+    yield from (Note(revision, "ids", label, " ".join(found[:_IDS_PER_NOTE])) for label, found in ids.items())
+
+
+def _ids_by_source(turn: Turn) -> dict[str, list[str]]:
+    """Each identifier once. Those that a call was given lead its list: they are already in use."""
+    sources = [("user", identifiers.in_text(turn.input))]
+    sources += [(item.name, identifiers.in_text(item.text or "")) for item in turn.attachments]
+    sources += [(call.name, identifiers.in_value(call.arguments)) for call in turn.tools]
+    sources += [(call.name, identifiers.in_value(call.result)) for call in turn.tools]
+    sources.append(("assistant", identifiers.in_text(turn.output)))
+    first_source: dict[str, str] = {}
+    for source, found in sources:
+        for one in found:
+            first_source.setdefault(one, source)
+    ids: dict[str, list[str]] = {}
+    for one, source in first_source.items():
+        ids.setdefault(_label(source), []).append(one)
+    return ids
 
 
 def _label(name: str) -> str:
@@ -73,13 +81,13 @@ def _without_repeats(notes: list[Note]) -> list[Note]:
     return kept[::-1]
 
 
-def _chars(note: Note) -> int:
+def note_chars(note: Note) -> int:
     return len(note.label) + len(note.text) + 16
 
 
 def shrink(notes: list[Note], room: int) -> list[Note]:
     """Replies go first, then what the user said, then the ends of long lists, then old identifiers."""
-    excess = sum(map(_chars, notes)) - room
+    excess = sum(map(note_chars, notes)) - room
     if excess <= 0:
         return notes
     texts = [note for note in notes if note.kind == "text"]
@@ -90,7 +98,7 @@ def shrink(notes: list[Note], room: int) -> list[Note]:
         if excess <= 0:
             break
         dropped.add(note)
-        excess -= _chars(note)
+        excess -= note_chars(note)
     notes = [note for note in notes if note not in dropped]
     return notes if excess <= 0 else _shrink_ids(notes, excess)
 
@@ -105,7 +113,7 @@ def _shrink_ids(notes: list[Note], excess: int) -> list[Note]:
     for note, ids in zip(notes, lists, strict=True):
         shortened = note._replace(text=" ".join(ids))
         if excess > 0:
-            excess -= _chars(shortened)
+            excess -= note_chars(shortened)
         else:
             kept.append(shortened)
     return kept

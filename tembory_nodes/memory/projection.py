@@ -153,40 +153,46 @@ class _Projection:
         return added
 
     def _stable(self, room: int) -> Stable:
-        stable = Stable()
+        stable, summary = Stable(), self.window.summary
         if room <= 0:
             return stable
-        summary = self.window.summary
-        # If the whole conversation fits, there is nothing to summarize or to recall.
-        if len(self.older) + len(self.new) == self.window.turn_count and not summary.text:
-            stable.turns = self._older_turns(room, room, cut=False)
-            if len(stable.turns) == len(self.older):
-                return stable
-        share = self.shares.summary * (
-            2 if summary.text else 1
-        )  # Models overshoot the length they are given.
-        wanted = min(share, len(summary.text) * 11 // 10 + 150) if not summary.notes else share
-        for_turns = max(0, room - wanted)
-        if self.query is not None:
-            for_turns = min(for_turns, self.shares.older_beside_evidence)
-        stable.turns = self._older_turns(
-            for_turns, room, cut=True, newest_cut=max(room - wanted, room * 2 // 3)
-        )
-        self._summarize(stable, min(share, room - stable.chars))
+        if not summary.text and (everything := self._every_older_turn(room)) is not None:
+            return Stable(everything)
+        share = min(self._summary_share(), room // 3)
+        beside_evidence = room if self.query is None else self.shares.older_beside_evidence
+        stable.turns = self._older_turns(min(room - share, beside_evidence), room - share)
+        self._summarize(stable, min(self._summary_share(), room - stable.chars))
         return stable
 
-    def _older_turns(self, room: int, newest_room: int, *, cut: bool, newest_cut: int = 0) -> list[Rendered]:
+    def _summary_share(self) -> int:
+        summary, share = self.window.summary, self.shares.summary
+        if summary.text:  # Models overshoot the length that they are given.
+            return min(2 * share, len(summary.text) * 11 // 10 + 150 + (share if summary.notes else 0))
+        if self.query is None:
+            return share
+        # Recall finds sentences, so beside evidence the summary grows past half only for identifiers.
+        return min(
+            share, share // 2 + sum(extractive.note_chars(n) for n in summary.notes if n.kind == "ids")
+        )
+
+    def _every_older_turn(self, room: int) -> list[Rendered] | None:
+        """If the whole conversation fits, there is nothing to summarize or to recall."""
+        if len(self.window.turns) < self.window.turn_count:
+            return None
+        turns = list(map(self._render, self.older))
+        return turns if sum(turn.chars for turn in turns) <= room else None
+
+    def _older_turns(self, room: int, newest_room: int) -> list[Rendered]:
         """The newest has first call on the room. An outsized one is cut, so that it hides no other."""
         turns: list[Rendered] = []
         for shown in reversed(self.older):
-            turn: Rendered | None = self._render(shown)
-            assert turn is not None
+            turn = self._render(shown)
             if turn.chars > (room if turns else newest_room):
-                if not cut or (turns and turn.chars < self.shares.trigger):
+                if turns and turn.chars < self.shares.trigger:
                     break
-                turn = self._cut(shown, room // 2 if turns else newest_cut)
-            if turn is None:
-                break
+                if (cut := self._cut(shown, room // 2 if turns else newest_room)) is None:
+                    break
+                turn = cut
             turns.append(turn)
             room -= turn.chars
         return turns[::-1]

@@ -54,7 +54,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def cut_to_fit(shown: ShownTurn, fits: Callable[[ShownTurn], bool], room: int) -> ShownTurn | None:
-    """Shorten the longest texts first. If that is not enough, the earliest calls go, with their results."""
+    """Shorten the longest texts, data before speech. If that is not enough, the earliest calls go, with their results."""
     total = len(shown.call_ids)
     texts = [(as_text(call.arguments), as_text(call.result)) for call in shown.turn.tools]
 
@@ -63,8 +63,8 @@ def cut_to_fit(shown: ShownTurn, fits: Callable[[ShownTurn], bool], room: int) -
         calls = [_cut_call(shown.turn.tools[index], *texts[index], limit) for index in range(start, total)]
         left_out = f"\n[partial: {start} earlier tool calls are not shown]" if start else ""
         changes = {
-            "input": clip(shown.input, limit) + left_out,
-            "output": clip(shown.turn.output, limit),
+            "input": clip(shown.input, 4 * limit) + left_out,
+            "output": clip(shown.turn.output, 4 * limit),
             "tools": calls,
             "attachments": [],
         }

@@ -9,7 +9,6 @@ from tembory_nodes.chat.background import in_background
 from tembory_nodes.chat.handles import Handles
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.errors import AccessDenied, NodeError, TemboryError
-from tembory_nodes.contract.execution import User
 from tembory_nodes.nodes.access import CREDENTIAL, connected
 from tembory_nodes.nodes.chat_agent import Agent, Place, place_of
 from tembory_nodes.nodes.chat_parameters import ChatParameters
@@ -34,7 +33,7 @@ class AiChat(Node[ChatParameters]):
 
     def run(self, step: Step[ChatParameters]) -> Output:
         try:
-            _check_rights(step.parameters, step.execution.user)
+            _check_rights(step)
             if handle := _handle_in(step):
                 return _poll(step, handle)
             place = place_of(step)
@@ -85,7 +84,9 @@ def _complete(step: Step[ChatParameters], place: Place | None) -> _Ending:
     return _Ending(transcript.result(error), place.ticket if place else step.json.get(TICKET), error)
 
 
-def _check_rights(parameters: ChatParameters, user: User | None) -> None:
+def _check_rights(step: Step[ChatParameters]) -> None:
+    parameters, user = step.parameters, step.execution.user
+
     def is_among(names: list[str] | None, groups: list[str] | None) -> bool:
         if user is None:
             return False
@@ -95,9 +96,10 @@ def _check_rights(parameters: ChatParameters, user: User | None) -> None:
     limits = (parameters.allowed_users, parameters.allowed_groups)
     if limits != (None, None) and not is_among(*limits):
         raise AccessDenied(f"{who} may not run this node. Add them to allowedUsers or allowedGroups.")
-    if parameters.tool_overrides and not is_among(
-        parameters.tool_editor_users, parameters.tool_editor_groups
-    ):
+    # An expression may pick tools by name. Entries that it configures are an edit.
+    configured = not all(isinstance(entry, str) for entry in parameters.tools)
+    edits = parameters.tool_overrides or (configured and step.pieces("tools"))
+    if edits and not is_among(parameters.tool_editor_users, parameters.tool_editor_groups):
         raise AccessDenied(
             f"{who} may not edit this node's tools. Add them to toolEditorUsers or toolEditorGroups."
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from tembory_nodes.chat.loop import conforming
 from tembory_nodes.chat.remembered import remembered_messages, with_reasoning
@@ -12,14 +12,14 @@ from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.nodes.access import locate
+from tembory_nodes.nodes.chat_inputs import model_for
 from tembory_nodes.nodes.chat_parameters import ChatParameters, MemoryOptions
 from tembory_nodes.nodes.chat_run import Backing, ChatRun
-from tembory_nodes.nodes.tickets import TICKET
+from tembory_nodes.nodes.tickets import TICKET, resume
 from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.messages import Message
 from tembory_nodes.providers.models import HttpModel
-from tembory_nodes.providers.presets import connect
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Agent:
 
     def take_turn(self) -> None:
         if self._place.ticket is not None:
-            self._continue(self._chat.resume_turn(self._place.ticket))
+            self._continue(resume(self._tembory, self._place.ticket))
         elif self._memory is None:
             self._converse(self._chat.guard.within(self._place.key))
         else:
@@ -68,7 +68,7 @@ class Agent:
             turn = OpenTurn(self._chat, self._parameters.prompt, self._place.key, holder, lease_seconds)
             wait_seconds = self._run.deadline.cap(self._memory.wait_timeout / 1000)
             # The context is read later, once the system prompt is known.
-            with running(turn, wait_seconds, read=lambda: cast(Any, None)):
+            with running(turn, wait_seconds):
                 self._answer(turn)
 
     def _continue(self, turn: OpenTurn) -> None:
@@ -119,7 +119,7 @@ class Agent:
             budget_chars=memory.budget_chars,
             consolidation=memory.consolidation,
             consolidation_timeout_seconds=run.deadline.cap(memory.consolidation_timeout / 1000),
-            summary_model=connect(summarizer, run.step.credentials) if summarizer else None,
+            summary_model=model_for(run.step, "memory.summaryModel", summarizer) if summarizer else None,
             agent_model=run.model,
             system_prompt=memory.objective or run.transcript.system_prompt,
         )

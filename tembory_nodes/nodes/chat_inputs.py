@@ -6,11 +6,13 @@ from typing import Any
 from tembory_nodes.chat.documents import Document, DocumentReader
 from tembory_nodes.chat.history import Entry, read_history
 from tembory_nodes.chat.variables import RunTool, expand
-from tembory_nodes.contract.errors import InvalidInput, NotFound
+from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NotFound
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.nodes.chat_parameters import ChatParameters
 from tembory_nodes.plugins.node import Piece, Step
-from tembory_nodes.providers.presets import Preset
+from tembory_nodes.providers.messages import ChatModel
+from tembory_nodes.providers.models import HttpModel
+from tembory_nodes.providers.presets import Preset, connect
 
 
 def host_settings(step: Step[Any]) -> Settings:
@@ -19,6 +21,20 @@ def host_settings(step: Step[Any]) -> Settings:
         step.shared[Settings] = Settings.load()
     settings: Settings = step.shared[Settings]
     return settings
+
+
+def model_for(step: Step[ChatParameters], parameter: str, given: str | Preset | None) -> ChatModel:
+    """An item may pick a preset by name. It must not get to say where a key is sent."""
+    model = connect(given, step.credentials)
+    if isinstance(given, Preset) and given.base_url:
+        written_out = step.pieces(f"{parameter}.provider")  # Empty if an expression gave the object.
+        keyed = given.credential or (isinstance(model, HttpModel) and model.endpoint.has_key)
+        if keyed and not written_out:
+            raise AccessDenied(
+                f"The {parameter} comes from an expression, so it can't send a key to a baseUrl of its own. "
+                "Write the preset out on the node, or have the expression give a preset's name."
+            )
+    return model
 
 
 def documents(step: Step[ChatParameters], preset: Preset) -> list[Document]:

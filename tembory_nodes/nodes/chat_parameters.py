@@ -80,7 +80,7 @@ class ChatParameters(DataParameters):
     """Lowers the host's limit on tool rounds."""
 
     allowed_users: list[str] | None = None
-    """With this or `allowedGroups` set, everyone else is refused."""
+    """With this or `allowedGroups` set, everyone else is refused. Null counts as an empty list."""
     allowed_groups: list[str] | None = None
     """Groups whose members may run the node."""
     tool_editor_users: list[str] = Field(default_factory=list)

@@ -18,7 +18,7 @@ from tembory_nodes.nodes.chat_parameters import ChatParameters
 from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.messages import Call, Message
-from tembory_nodes.providers.presets import connect, find_preset
+from tembory_nodes.providers.presets import find_preset
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ChatRun:
         self.transcript = transcript
         self.deadline = Deadline.after(parameters.deadline and parameters.deadline / 1000)
         self.preset = find_preset(parameters.preset)
-        self.model = connect(self.preset, step.credentials)
+        self.model = chat_inputs.model_for(step, "preset", parameters.preset)
         transcript.resume(chat_inputs.earlier_entries(step))
         self.documents = chat_inputs.documents(step, self.preset)
         if parameters.prompt.strip() or self.documents:

@@ -67,6 +67,14 @@ class Endpoint:
     max_retries: int = 2
     error_class: type[TemboryError] = ModelError
 
+    @property
+    def has_key(self) -> bool:
+        return bool(self._keys())
+
+    def _keys(self) -> list[str]:
+        keys = (value for name, value in self.headers.items() if name != "anthropic-version")
+        return [key.removeprefix("Bearer ") for key in keys]
+
     def url(self, path: str) -> str:
         """The base URL's query, such as Azure's `api-version`, stays at the end."""
         base, mark, query = self.base_url.partition("?")
@@ -166,10 +174,8 @@ class Endpoint:
 
     def _without_secrets(self, text: str) -> str:
         """Some servers echo the key that they refuse."""
-        for name, value in self.headers.items():
-            secret = value.removeprefix("Bearer ")
-            if name != "anthropic-version" and len(secret) >= 4:
-                text = text.replace(secret, "[secret]")
+        for key in self._keys():
+            text = text.replace(key, "[secret]") if len(key) >= 4 else text
         return text
 
 

@@ -35,7 +35,9 @@ def crash() -> str:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+        app = server.streamable_http_app()
+        app.routes.extend(server.sse_app().routes)
+        config = uvicorn.Config(app, log_level="error")
         uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
     else:
         server.run()

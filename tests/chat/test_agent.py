@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from tembory_nodes import Claim, Execution, Tool, ToolPolicy, run_node
+from tembory_nodes import Claim, Execution, Tool, ToolPolicy, guarded, run_node
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.chat.support import PROVIDERS, answer, failure, responses, run
 
@@ -194,3 +194,14 @@ def test_a_turn_that_the_memory_node_opened_is_finished(agent, chat):
         outlet, data = run(model, **agent | {"item": opened["json"]})
     assert (outlet, "temboryTurn" in data) == ("default", False)
     assert [(turn.output, len(turn.tools)) for turn in chat.turns()] == [("Done.", 1)]
+
+
+def test_a_tool_that_guards_itself_is_claimed_once(agent, booked):
+    @guarded
+    def book(slot: str) -> str:
+        booked.append(slot)
+        return "B-7"
+
+    with ScriptedModel([BOOK, BOOK, "Done."]) as model:
+        assert responses(answer(model, **agent | {"tools": [book]})) == [(False, "B-7")] * 2
+    assert booked == ["09:30"]

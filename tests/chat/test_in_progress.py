@@ -85,3 +85,12 @@ def test_only_its_owner_collects_a_handle_and_a_failure_arrives_as_one():
         assert run(model, item)[1]["answer"]["error"]["code"] == "unknown_handle"
         outlet, data = run(model, item, inProgressAfter=30_000, execution=ana)
     assert (outlet, data["error"]["code"], data["answer"]["text"]) == ("error", "reply_cut_off", "Cut")
+
+
+def test_a_workflow_waits_where_in_progress_is_not_connected(cli, tmp_path):
+    with ScriptedModel([Reply("Late.", delay_seconds=0.5)]) as model:
+        parameters = {"preset": model.preset(), "text": "Hi", "dataVariable": "a", "inProgressAfter": 0}
+        node = {"name": "Ask", "type": "temboryAiChat", "parameters": parameters}
+        (tmp_path / "slow.json").write_text(json.dumps({"nodes": [node]}))
+        [item] = json.loads(cli("run", tmp_path / "slow.json", "--json").stdout)["nodes"]["Ask"]["default"]
+    assert (item["json"]["a"]["text"], len(model.requests)) == ("Late.", 1)

@@ -35,7 +35,7 @@ def test_one_tool_of_an_http_server_runs_with_the_hosts_credential():
             [sys.executable, SERVER, str(listener.fileno())], pass_fds=[listener.fileno()]
         )
     try:
-        with ScriptedModel([Call("token"), "ok", Reply(status=400)]) as model:
+        with ScriptedModel([Call("token"), "ok", Reply(status=400), Call("token"), "ok"]) as model:
             options = {
                 "tools": [{"mcp": url, "name": "token", "credential": "c"}],
                 "credentials": {"c": "t0ken"},
@@ -43,6 +43,8 @@ def test_one_tool_of_an_http_server_runs_with_the_hosts_credential():
             assert responses(answer(model, **options)) == [(False, "Bearer [secret]")]
             assert failure(model, **options)["error"]["code"] == "provider_rejected"
             assert failure(model, tools=[{"mcp": url, "name": "tokn"}])["error"]["code"] == "unknown_tool"
+            options["tools"][0]["mcp"] = url.replace("/mcp", "/sse")
+            assert responses(answer(model, **options)) == [(False, "Bearer [secret]")]
     finally:
         process.kill()
         process.wait()

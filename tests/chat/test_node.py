@@ -193,3 +193,13 @@ def test_only_named_users_and_groups_reach_the_model(rights, user, allowed):
         outlet, data = run(model, execution=Execution(user=user), **rights)
     assert (outlet, len(model.requests)) == (("default", 1) if allowed else ("error", 0))
     assert allowed or data["answer"]["error"]["code"] == "access_denied"
+
+
+@pytest.mark.parametrize("key", [{"provider": "openai"}, {"credential": "work"}])
+def test_an_item_cannot_say_where_a_key_is_sent(key, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key-1")
+    with ScriptedModel([]) as model:
+        result = failure(
+            model, {"p": model.preset(**key)}, preset="={{ $json.p }}", credentials={"work": "key-2"}
+        )
+    assert (result["error"]["code"], model.requests) == ("access_denied", [])

@@ -204,3 +204,13 @@ def test_a_secret_setting_reaches_the_tool_and_nothing_else():
         (True, "LookupError: 404 for /prices/[secret]"),
     ]
     assert "s3cret" not in json.dumps([result, [request.body for request in model.requests]])
+
+
+@pytest.mark.usefixtures("plugin")
+def test_an_item_may_pick_tools_but_only_an_editor_configures_them():
+    configured = {"t": [{"name": "price", "settings": {"currency": "BRL"}}]}
+    with ScriptedModel(["ok", "ok"]) as model:
+        answer(model, {"t": ["book"]}, tools="={{ $json.t }}")
+        assert failure(model, configured, tools="={{ $json.t }}")["error"]["code"] == "access_denied"
+        answer(model, configured, tools="={{ $json.t }}", **EDITOR)
+    assert offered(model) == ["book"]

@@ -1,5 +1,6 @@
 """A real gateway on loopback, in a thread of the test's process."""
 
+import re
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,3 +38,9 @@ def serving(database_url, upstream=None, port=0, **settings):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def signed_in(http, key):
+    """Sign in to the inspector, and return the token that its forms carry."""
+    page = http.post("/inspector/sign-in", data={"key": key}, follow_redirects=True).raise_for_status()
+    return re.search('name="token" value="(.+?)"', page.text)[1]

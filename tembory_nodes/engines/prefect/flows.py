@@ -1,16 +1,18 @@
 """A Prefect flow for a workflow file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from prefect import Flow
 from prefect.context import FlowRunContext
-from prefect.utilities.annotations import quote
+from prefect.futures import PrefectFuture
 
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.engines.prefect.credentials import Credentials, for_nodes
-from tembory_nodes.engines.prefect.tasks import current_execution, uncached_task
+from tembory_nodes.engines.prefect.identity import current_execution
+from tembory_nodes.engines.prefect.tasks import uncached_task
 from tembory_nodes.engines.workflows import Workflow, load_workflow
 from tembory_nodes.engines.workflows.runner import WorkflowRun
 from tembory_nodes.nodes.runtime import NodeRun
@@ -34,19 +36,38 @@ def workflow_flow(
         items: list[dict[str, Any]] | dict[str, Any] | None = None, variables: dict[str, Any] | None = None
     ) -> dict[str, Outlets]:
         execution = current_execution(Execution.parse({"user": user, "variables": variables or {}}))
-        run = WorkflowRun(checked, for_nodes(credentials), execution, _as_task)
+        run = WorkflowRun(checked, for_nodes(credentials), execution, _AsTasks(checked))
         return run.over([items] if isinstance(items, dict) else items, retry_follows=_retry_follows())
 
     defaults: dict[str, Any] = {"name": _flow_name(checked.name), "persist_result": False}
     return Flow(run_workflow, **{**defaults, **flow_options})
 
 
-def _as_task(run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> Outlets:
-    task = uncached_task(_run_node, run.configured)
-    outlets: Outlets
-    outlets, counts = task.submit(quote(run), quote(items), quote(upstream)).result()
-    run.tally.counts.update(counts)  # On another machine, the task counted in a copy.
-    return outlets
+class _AsTasks:
+    """Runs each node on the flow's task runner."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow = workflow
+        self._futures: dict[str, PrefectFuture[Any]] = {}
+
+    def __call__(self, run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> Outlets:
+        name = run.configured.name
+        # These have finished already. Naming them draws the workflow's edges in Prefect's graph.
+        feeders = [
+            future
+            for source, future in self._futures.items()
+            if any(name in targets for targets in self._workflow.vertices[source].targets.values())
+        ]
+        # Prefect searches a task's arguments for futures, but doesn't look into a partial.
+        work = partial(_run_node, run, items, upstream)
+        self._futures[name] = uncached_task(_call, run.configured).submit(work, wait_for=feeders)
+        outlets, counts = self._futures[name].result()
+        run.tally.counts.update(counts)  # On another machine, the task counted in a copy.
+        return dict(outlets)
+
+
+def _call(work: Callable[[], Any]) -> Any:
+    return work()
 
 
 def _run_node(run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> tuple[Outlets, Any]:

@@ -5,16 +5,14 @@ from typing import Any
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
-from prefect.context import FlowRunContext, TaskRunContext
-from prefect.runtime import flow_run, task_run
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.engines.prefect.credentials import Credentials, for_nodes
+from tembory_nodes.engines.prefect.identity import current_execution, current_tally
 from tembory_nodes.nodes.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.items import as_items
 from tembory_nodes.nodes.runtime import NodeRun
-from tembory_nodes.nodes.tally import Tally
 from tembory_nodes.plugins.node import Outlets
 
 _CACHE_OPTIONS = {"cache_policy", "cache_key_fn", "cache_expiration", "result_storage_key"}
@@ -36,7 +34,7 @@ def node_task(
     configured = ConfiguredNode(node, {"onError": "stop", **(parameters or {})}, name)
 
     def run_node(items: Any = None, execution: Execution | None = None) -> Outlets:
-        run = NodeRun(configured, for_nodes(credentials), current_execution(execution), tally=_tally())
+        run = NodeRun(configured, for_nodes(credentials), current_execution(execution), tally=current_tally())
         return run.over(as_items(items["default"] if _is_outlets(items) else items), {})
 
     return uncached_task(run_node, configured, **task_options)
@@ -50,25 +48,6 @@ def uncached_task(function: Callable[..., Any], configured: ConfiguredNode, **op
     description = configured.node.describe()["description"]
     defaults: dict[str, Any] = {"description": description, "persist_result": False}
     return Task(function, name=configured.name, cache_policy=NO_CACHE, **{**defaults, **options})
-
-
-def current_execution(given: Execution | None = None) -> Execution:
-    """The flow run is the execution: unlike a task run, it keeps its id through every kind of retry."""
-    execution = Execution() if given is None else Execution.parse(given)
-    named = execution.id if "id" in execution.model_fields_set else flow_run.id or task_run.id
-    return Execution(id=named or execution.id, user=execution.user, variables=execution.variables)
-
-
-def _tally() -> Tally:
-    """Equal messages are numbered across the tasks that a flow's own process starts.
-
-    Prefect resets that counter when it retries the flow. A worker has no such count, and an enclosing task
-    can't be seen to retry, so there an equal message counts as a retry.
-    """
-    flow, task = FlowRunContext.get(), TaskRunContext.get()
-    if flow is None or task is None or flow.detached or task.task_run.task_inputs.get("__parents__"):
-        return Tally()
-    return Tally(flow.task_run_dynamic_keys, str(task.task_run.id))
 
 
 def _is_outlets(value: Any) -> bool:

@@ -97,7 +97,6 @@ def templates() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_visible,
-        trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )

@@ -1,0 +1,158 @@
+"""`tembory actions`"""
+
+import getpass
+import json
+from enum import StrEnum
+from typing import Annotated, Any, cast, get_args
+
+import typer
+
+from tembory_nodes.cli.common import AsJson, Project, command_group, print_json
+from tembory_nodes.cli.operating import Limit, existing, limit_for, note, one_line, say, when
+from tembory_nodes.client import Tembory
+from tembory_nodes.contract.actions import Action, ActionStatus
+from tembory_nodes.contract.errors import InvalidInput, NotFound
+from tembory_nodes.contract.values import check_depth, check_name, compact
+
+app = command_group("List, approve and settle guarded actions.")
+
+Status = StrEnum("Status", get_args(ActionStatus))  # type: ignore[misc]
+ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="Its id, from `tembory actions list`.")]
+By = Annotated[str | None, typer.Option(help="The name for the ledger, if not your login's.")]
+
+_STYLES = {"unknown": "bold red", "needs_approval": "bold yellow"}
+
+
+@app.command("list")
+def list_actions(
+    conversation: Annotated[str | None, typer.Argument(help="Only this conversation's.")] = None,
+    status: Annotated[list[Status] | None, typer.Option(help="Only these. Repeat it for several.")] = None,
+    limit: Limit = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the newest actions. Undeclared tools, and what shadow mode let through, are flagged."""
+    tembory, limit = Tembory(project=project), limit_for(limit, as_json)
+    statuses = [cast(ActionStatus, each.value) for each in status or ()]
+    where = None if conversation is None else existing(tembory, conversation).id
+    actions = tembory.actions(*statuses, conversation=where, limit=limit + 1)
+    if as_json:
+        print_json(actions[:limit])
+    else:
+        _print_list(actions[:limit])
+    if actions[limit:]:
+        note("There are more. Raise --limit.")
+
+
+def _print_list(actions: list[Action]) -> None:
+    if not actions:
+        say("No actions.")
+    for action in actions:
+        heading = f"{action.id}  {action.status:14}  {when(action.at)}  {one_line(action.conversation, 512)}"
+        say(heading, _STYLES.get(action.status, "bold"))
+        say(f"  {one_line(action.tool)} {'' if action.expired else one_line(action.arguments)}")
+        if flags := _flags(action):
+            say(f"  [{'; '.join(flags)}]", "yellow")
+    if undeclared := sorted({action.tool for action in actions if action.undeclared}):
+        note(
+            f"No policy names {', '.join(undeclared)}, so a repeat is blocked for 15 minutes only. "
+            "Declare each as a read, an action or a set under [policies] in tembory.toml."
+        )
+
+
+def _flags(action: Action) -> list[str]:
+    flags = {
+        "undeclared tool": action.undeclared,
+        f"shadow mode: would have been blocked as {action.would_block}": action.would_block,
+        "forced repeat": action.forced,
+        "arguments and result expired": action.expired,
+    }
+    return [flag for flag, applies in flags.items() if applies]
+
+
+@app.command()
+def show(action: ActionId, project: Project = None, as_json: AsJson = False) -> None:
+    """Show an action in full, with the idempotency key to look for in the other system."""
+    tembory = Tembory(project=project)
+    found = tembory.store.actions(action=check_name(action, "action's id"))
+    if not found:
+        raise NotFound(
+            f"There is no action {action} in the project '{tembory.project}'. See `tembory actions list`."
+        )
+    _print_action(found[0], as_json)
+
+
+def _print_action(action: Action, as_json: bool) -> None:
+    if as_json:
+        print_json(action)
+        return
+    fields = {
+        "Action": action.id,
+        "Status": action.status,
+        "Conversation": action.conversation,
+        "User": action.user,
+        "Tool": action.tool,
+        "Arguments": None if action.expired else compact(action.arguments),
+        "Result": None if action.result is None else compact(action.result),
+        "Error": action.error,
+        "Claimed": f"{when(action.at)}, attempt {action.attempt}",
+        "Settled": when(action.settled_at),
+        "Decided by": action.settled_by,
+        "Idempotency key": action.idempotency_key,
+        "Flags": "; ".join(_flags(action)),
+    }
+    for label, text in fields.items():
+        if text:  # Never cut: an approval is given to all of the arguments.
+            say(f"{label:17}{one_line(text, len(text))}")
+
+
+@app.command()
+def approve(action: ActionId, by: By = None, project: Project = None, as_json: AsJson = False) -> None:
+    """Let a waiting action run, with exactly its arguments, when the agent next asks for it."""
+    _print_action(Tembory(project=project).approve(action, by=by or _login()), as_json)
+
+
+@app.command()
+def deny(action: ActionId, by: By = None, project: Project = None, as_json: AsJson = False) -> None:
+    """Refuse a waiting action."""
+    _print_action(Tembory(project=project).deny(action, by=by or _login()), as_json)
+
+
+@app.command()
+def settle(
+    action: ActionId,
+    succeeded: Annotated[
+        bool, typer.Option("--succeeded", help="It took effect. Repeats are blocked.")
+    ] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="It had no effect, and may run again.")] = False,
+    result: Annotated[str | None, typer.Option(help="What a repeat is answered with: JSON or text.")] = None,
+    by: By = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what came of an action whose outcome is unknown, once you have looked in the other system."""
+    if succeeded == failed:
+        raise InvalidInput("Pass either --succeeded or --failed.")
+    tembory = Tembory(project=project)
+    value = _parsed(result)
+    check_depth(value, tembory.settings.max_json_depth)
+    _print_action(tembory.settle(action, succeeded=succeeded, result=value, by=by or _login()), as_json)
+
+
+def _parsed(result: str | None) -> Any:
+    """Only objects and lists are taken for JSON, so that a reference such as 1.10 stays as it was typed."""
+    if result is None or not result.lstrip().startswith(("{", "[")):
+        return result
+    try:
+        return json.loads(result)
+    except (ValueError, RecursionError):
+        raise InvalidInput(
+            "--result starts like JSON and isn't. Check its quotes, and your shell's."
+        ) from None
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's account may have no name.
+        return "operator"

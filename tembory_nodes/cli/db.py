@@ -1,0 +1,161 @@
+"""`tembory db`"""
+
+import math
+import re
+from typing import Annotated
+from urllib.parse import quote, urlencode
+
+import typer
+
+from tembory_nodes.cli.common import AsJson, Project, Yes, command_group, plain, print_json, stdout
+from tembory_nodes.cli.operating import confirm, counted, note, say
+from tembory_nodes.client import Tembory
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.store.embedded import EmbeddedServer
+from tembory_nodes.store.migrations import latest_version
+from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.store.status import examine, examine_gateway
+from tembory_nodes.store.types import Language
+
+app = command_group("Inspect, configure and maintain the database.")
+
+AnyProject = Annotated[str | None, typer.Option(help="Makes no difference: this covers every project.")]
+
+_STYLES = {"ok": "green", "warning": "bold yellow", "problem": "bold red"}
+_UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+_DURATION = re.compile(r"(\d{1,10}(?:\.\d+)?) ?(d|days?|h|hours?|min|minutes?|s|seconds?)")
+
+
+def _postgres(project: str | None) -> PostgresStore:
+    if isinstance(store := Tembory(project=project).store, PostgresStore):
+        return store
+    raise InvalidInput(
+        "TEMBORY_URL names a gateway, and this needs the database. Run it where the gateway runs."
+    )
+
+
+@app.command()
+def url(project: AnyProject = None, as_json: AsJson = False) -> None:
+    """Print the database's URL, without a password. The embedded server is started if need be."""
+    database = _postgres(project).database
+    address = database.embedded.start() if database.embedded else _without_secrets(database.address.parts)
+    if as_json:
+        print_json({"url": address, "embedded": database.embedded is not None})
+    else:
+        print(address)
+    if "password" in database.address.parts:
+        note("The password in TEMBORY_URL is left out.")
+
+
+def _without_secrets(parts: dict[str, str]) -> str:
+    rest = {name: value for name, value in parts.items() if not re.search("password|secret|scram", name)}
+    user = f"{quote(rest.pop('user'), safe='')}@" if "user" in rest else ""
+    host = rest.pop("host") if re.fullmatch(r"[\w.-]+", rest.get("host", "")) else ""
+    port = f":{rest.pop('port')}" if host and "port" in rest else ""
+    name = quote(rest.pop("dbname", ""), safe="")
+    return f"postgresql://{user}{host}{port}/{name}?{urlencode(rest, safe='/', quote_via=quote)}".rstrip("?")
+
+
+@app.command()
+def status(project: Project = None, as_json: AsJson = False) -> None:
+    """Say what is wrong and how to mend it. It changes nothing, and exits with 1 on a problem."""
+    tembory = Tembory(project=project)
+    store = tembory.store
+    findings = (
+        examine(store.database, tembory.settings)
+        if isinstance(store, PostgresStore)
+        else examine_gateway(store)
+    )
+    healthy = all(finding.level != "problem" for finding in findings)
+    if as_json:
+        print_json({"healthy": healthy, "findings": findings})
+    else:
+        for finding in findings:
+            level = plain(f"{finding.level:9}", _STYLES[finding.level])
+            stdout.print(level, plain(f"{finding.check:15}{finding.message}"), sep="", soft_wrap=True)
+            if finding.remedy:
+                say(f"{'':24}{finding.remedy}")
+    raise typer.Exit(0 if healthy else 1)
+
+
+@app.command()
+def migrate(project: AnyProject = None, as_json: AsJson = False) -> None:
+    """Bring the schema up to date, even if auto_migrate is off. It is safe beside running workers."""
+    applied = _postgres(project).database.migrate()
+    if as_json:
+        print_json({"applied": applied, "version": latest_version()})
+    else:
+        say(f"Applied {counted(applied, 'migration')}. The schema has version {latest_version()}.")
+
+
+@app.command()
+def maintain(project: AnyProject = None, as_json: AsJson = False) -> None:
+    """Delete what has expired in idle conversations, and other leftovers. Run it daily."""
+    swept = _postgres(project).maintain()
+    if as_json:
+        print_json({"swept": swept})
+    else:
+        say(f"Deleted what had expired in {counted(swept, 'conversation')}.")
+
+
+@app.command()
+def configure(
+    budget: Annotated[int | None, typer.Option(help="The most characters in a context.")] = None,
+    language: Annotated[
+        Language | None, typer.Option(help="How search stems words. A change rebuilds the index.")
+    ] = None,
+    retention: Annotated[
+        str | None, typer.Option(metavar="TIME", help="How long turns are kept: 90d, 12h, 30min or off.")
+    ] = None,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show or change the project's settings, which hold for every client. A shorter retention asks first."""
+    tembory = Tembory(project=project)
+    given = {"budget_chars": budget, "language": language}
+    changes: dict[str, object] = {name: value for name, value in given.items() if value is not None}
+    if retention is not None:
+        changes["retention_seconds"] = seconds = _seconds(retention)
+        if seconds and seconds < (tembory.configure().retention_seconds or math.inf):
+            confirm(
+                f"This deletes all turns of '{tembory.project}' that are over {_in_words(seconds)} old.", yes
+            )
+    settings = tembory.configure(**changes)
+    if as_json:
+        print_json({"project": tembory.project, **vars(settings)})
+        return
+    say(f"Project    {tembory.project}")
+    say(f"Budget     {settings.budget_chars:,} characters")
+    say(f"Language   {settings.language}")
+    say(f"Retention  {_in_words(settings.retention_seconds) if settings.retention_seconds else 'off'}")
+
+
+def _seconds(duration: str) -> int | None:
+    """A bare number or an `m` could be misread, and a misread retention deletes data."""
+    if (text := duration.strip().lower()) == "off":
+        return None
+    if found := _DURATION.fullmatch(text):
+        unit = next(seconds for name, seconds in _UNITS.items() if name[0] == found[2][0])
+        if seconds := round(float(found[1]) * unit):
+            return seconds
+    raise InvalidInput(
+        f"{duration!r} is no retention. Write it as 90d, 12h, 30min or 45s, or off to keep all."
+    )
+
+
+def _in_words(seconds: float) -> str:
+    unit = next((name for name, size in _UNITS.items() if seconds % size == 0), "second")
+    return counted(math.ceil(seconds / _UNITS[unit]), unit)
+
+
+@app.command()
+def stop(project: AnyProject = None, as_json: AsJson = False) -> None:
+    """Stop the embedded server. Its next use starts it again. No other server is ever stopped."""
+    server = EmbeddedServer(Settings.load().home)
+    stopped = server.stop()
+    if as_json:
+        print_json({"stopped": stopped})
+    else:
+        say(f"The embedded database in {server.home} {'is stopped' if stopped else 'was not running'}.")

@@ -1,0 +1,67 @@
+"""What the commands that look after stored data share."""
+
+import sys
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from tembory_nodes.cli.common import plain, stderr, stdout
+from tembory_nodes.client import Tembory
+from tembory_nodes.contract.errors import InvalidInput, NotFound
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.store.types import ConversationInfo
+
+ConversationId = Annotated[str, typer.Argument(metavar="CONVERSATION", help="Its id, or an id linked to it.")]
+Limit = Annotated[
+    int | None,
+    typer.Option(min=1, max=10**9, help="At most so many. Without it, 100 as text and all as JSON."),
+]
+
+
+def limit_for(limit: int | None, as_json: bool) -> int:
+    return limit or (10**9 if as_json else 100)
+
+
+def say(text: str, style: str = "") -> None:
+    stdout.print(plain(text, style), soft_wrap=True)
+
+
+def note(text: str) -> None:
+    stderr.print(plain(text))
+
+
+def existing(tembory: Tembory, conversation: str) -> ConversationInfo:
+    if info := tembory.store.conversation(tembory.conversation(conversation).id):
+        return info
+    raise NotFound(
+        f"There is no conversation {conversation} in the project '{tembory.project}'. "
+        "See `tembory conversations list`."
+    )
+
+
+def confirm(consequence: str, yes: bool) -> None:
+    """Only a person at a terminal can agree. What happens to be piped in is no answer."""
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InvalidInput(f"{consequence} There is no terminal to ask at, so nothing was done. Pass --yes.")
+    stderr.print(plain(f"{consequence} Go on? [y/N] "), end="")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        note("Nothing was done.")
+        raise typer.Exit(1)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def when(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC" if moment else ""
+
+
+def one_line(value: object, chars: int = 200) -> str:
+    """A user's line break must not pose as a line of the listing."""
+    text = as_text(value)
+    shown = text[:chars].replace("\n", "\\n")
+    return shown if len(text) <= chars else f"{shown}… ({len(text):,} characters)"

@@ -1,0 +1,41 @@
+"""`tembory reindex`"""
+
+from typing import Annotated
+
+import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from tembory_nodes.cli.common import AsJson, Project, command_group, print_json, stderr
+from tembory_nodes.cli.operating import counted, note, say
+from tembory_nodes.client import Tembory
+
+app = command_group()
+
+
+@app.command()
+def reindex(
+    embedder: Annotated[
+        str | None, typer.Option(help="A preset or fastembed/MODEL, if not TEMBORY_EMBEDDER.")
+    ] = None,
+    space: Annotated[
+        str | None, typer.Option(help="provider/model/revision, if not TEMBORY_EMBEDDING_SPACE.")
+    ] = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Embed the turns that have no vectors in this space. After a stop, it goes on where it was."""
+    tembory = Tembory(project=project, embedder=embedder, embedding_space=space)
+    columns = ("Embedding", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
+    task = bar.add_task("", total=None)
+    try:
+        with bar:
+            embedded = tembory.reindex(lambda done, total: bar.update(task, completed=done, total=total))
+    except BaseException:
+        if done := int(bar.tasks[0].completed):
+            note(f"Stopped after {counted(done, 'turn')}, whose vectors are kept. Run this again to go on.")
+        raise
+    if as_json:
+        print_json({"embedded": embedded, "space": tembory.settings.embedding_space})
+    else:
+        say(f"Embedded {counted(embedded, 'turn')}. Every turn is now in {tembory.settings.embedding_space}.")

@@ -1,0 +1,172 @@
+"""What is installed here, whether a wheel fits in, and how to put things back."""
+
+import hashlib
+import importlib
+import platform
+import shutil
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from tembory_nodes.contract.errors import PluginError
+from tembory_nodes.marketplace.index import HOST, require_api
+from tembory_nodes.marketplace.wheels import Wheel
+from tembory_nodes.plugins.hooks import ENTRY_POINT_GROUP
+
+
+def installed() -> dict[str, Distribution]:
+    importlib.invalidate_caches()
+    found: dict[str, Distribution] = {}
+    for distribution in distributions():
+        if "Name" in (metadata := distribution.metadata):
+            found.setdefault(canonicalize_name(metadata["Name"]), distribution)
+    return found
+
+
+def installed_plugins() -> dict[str, Distribution]:
+    return {
+        name: found for name, found in sorted(installed().items()) if name != HOST and plugin_names(found)
+    }
+
+
+def plugin_names(distribution: Distribution) -> set[str]:
+    """What the registry calls the plugins of this package."""
+    return {point.name for point in distribution.entry_points.select(group=ENTRY_POINT_GROUP)}
+
+
+def pinned_versions() -> dict[str, str]:
+    versions = {}
+    for name, distribution in installed().items():
+        with suppress(InvalidVersion):  # No installer can read such a pin.
+            versions[name] = str(Version(distribution.version))
+    return versions
+
+
+def requirements_of(distribution: Distribution) -> Iterator[Requirement]:
+    for line in distribution.requires or ():
+        with suppress(InvalidRequirement):
+            yield Requirement(line)
+
+
+def applies(requirement: Requirement, extra: str = "") -> bool:
+    return requirement.marker is None or requirement.marker.evaluate({"extra": extra})
+
+
+def exclusively() -> FileLock:
+    """Two changes at once would each undo the other's packages."""
+    environment = hashlib.sha256(f"{sys.prefix}\0{Path.home()}".encode()).hexdigest()[:16]
+    return FileLock(Path(tempfile.gettempdir()) / f"tembory-plugins-{environment}.lock")
+
+
+def check_fit(wheel: Wheel, reserved: Collection[str]) -> list[str]:
+    """Raise unless the wheel fits beside what is installed. Returns the requirements that are missing."""
+    require_api(wheel.name, wheel.plugin_api)
+    if not wheel.python.contains(platform.python_version(), prereleases=True):
+        raise _misfit(wheel, f"needs Python {wheel.python}, and this is {platform.python_version()}")
+    present = installed()
+    _check_neighbours(wheel, {name: other for name, other in present.items() if name != wheel.name})
+    missing = []
+    for requirement in _expanded(wheel, present):
+        name = canonicalize_name(requirement.name)
+        if name in present and not requirement.specifier.contains(present[name].version, prereleases=True):
+            found = f"{present[name].version} is installed. Change that yourself first"
+            raise _misfit(wheel, f"needs {name}{requirement.specifier}, and {found}")
+        if name not in present and name in reserved:
+            raise _misfit(wheel, f"needs the plugin {name}. Install that first")
+        if name not in present:
+            missing.append(str(requirement))
+    return missing
+
+
+def _expanded(wheel: Wheel, present: dict[str, Distribution]) -> Iterator[Requirement]:
+    """Extras of installed packages are spelled out, so that no installer is asked for one of those."""
+    waiting = [(requirement, "") for requirement in wheel.requirements]
+    seen: set[tuple[str, str]] = set()
+    while waiting:
+        requirement, within = waiting.pop()
+        name = canonicalize_name(requirement.name)
+        if not applies(requirement, within) or name == wheel.name:
+            continue
+        for extra in requirement.extras if name in present else ():
+            if (name, extra) not in seen:
+                seen.add((name, extra))
+                waiting += [(inner, extra) for inner in requirements_of(present[name]) if inner.marker]
+        unconditional = Requirement(str(requirement))
+        unconditional.marker = None
+        yield unconditional
+
+
+def _check_neighbours(wheel: Wheel, others: dict[str, Distribution]) -> None:
+    files = {file for file in wheel.files if _exists(file)}
+    modules = {file.partition("/")[0].removesuffix(".py") for file in wheel.files}
+    if taken := modules & {*sys.stdlib_module_names, "tembory_nodes"}:
+        raise _misfit(wheel, f"has a module named {min(taken)}, and that name is taken", "name_conflict")
+    for name, other in others.items():
+        if shared := plugin_names(other) & {point.name for point in wheel.entry_points}:
+            raise _misfit(wheel, f"and {name} both call their plugin '{min(shared)}'", "name_conflict")
+        if files and (shared := files.intersection(map(str, other.files or ()))):
+            raise _misfit(wheel, f"would overwrite {min(shared)}, a file of {name}", "name_conflict")
+        for needed in requirements_of(other) if name != HOST else ():
+            is_this = canonicalize_name(needed.name) == wheel.name and applies(needed)
+            if is_this and not needed.specifier.contains(wheel.version, prereleases=True):
+                raise _misfit(wheel, f"{wheel.version} would break {name}, which needs {needed}")
+
+
+def _exists(file: str) -> bool:
+    return any(Path(folder, file).exists() for folder in sys.path if folder)
+
+
+def _misfit(wheel: Wheel, why: str, code: str = "incompatible_plugin") -> PluginError:
+    return PluginError(f"{wheel.name} {why}.", code=code, plugin=wheel.name)
+
+
+@contextmanager
+def undoing_on_failure(replaced: str, backup: Path) -> Iterator[None]:
+    """If the block fails, remove the packages that it added and bring back the one that it replaced.
+
+    This moves files by itself, since what went wrong may well stop an installer from running.
+    """
+    before = installed()
+    saved = {file: backup / str(number) for number, file in enumerate(_files(before.get(replaced)))}
+    backup.mkdir()
+    for file, copy in saved.items():
+        shutil.copy2(file, copy)
+    try:
+        yield
+    except BaseException:
+        added = [now for name, now in installed().items() if name not in before or name == replaced]
+        _remove(file for distribution in added for file in _files(distribution) if file not in saved)
+        for file, copy in saved.items():
+            if not file.exists() or file.read_bytes() != copy.read_bytes():
+                _remove([file])  # uv links files to its cache, so writing into one would spoil that.
+                file.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(copy, file)
+        raise
+
+
+def _files(distribution: Distribution | None) -> list[Path]:
+    listed = (distribution and distribution.files) or ()
+    return [path for file in listed if (path := Path(str(file.locate())).resolve()).is_file()]
+
+
+def _remove(files: Iterable[Path]) -> None:
+    kept = {Path(folder).resolve() for folder in (*sys.path, *sysconfig.get_paths().values())}
+    for file in list(files):
+        file.unlink(missing_ok=True)
+        for compiled in (file.parent / "__pycache__").glob(f"{file.stem}.*.pyc"):
+            compiled.unlink()
+        with suppress(OSError):
+            (file.parent / "__pycache__").rmdir()
+        for folder in file.parents:
+            if folder in kept or not folder.is_dir() or any(folder.iterdir()):
+                break
+            folder.rmdir()

@@ -1,0 +1,193 @@
+"""The index: a static JSON file that says where each plugin is, and what its checksum must be."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+from pydantic import ConfigDict, Field, field_validator
+
+from tembory_nodes.contract.base import CamelModel
+from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
+from tembory_nodes.contract.files import decode, shipped
+from tembory_nodes.contract.settings import MIB, Configured
+from tembory_nodes.marketplace.addresses import Address, address_of, beside, chunks, hide_secrets
+from tembory_nodes.plugins.hooks import PLUGIN_API
+
+HOST = "tembory-nodes"
+NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
+MAX_INDEX_BYTES = 16 * MIB
+
+
+class MarketplaceSettings(Configured):
+    plugin_index: str | None = None
+    """The path or URL of the index for `tembory plugins`, in place of the one that ships."""
+
+
+class _Lenient(CamelModel):
+    # An index is read by older versions than the one that wrote it.
+    model_config = ConfigDict(extra="ignore", str_strip_whitespace=True)
+
+
+class Entry(_Lenient):
+    name: str
+    version: str
+    description: str = ""
+    source: str = Field(min_length=1)
+    """A wheel, a source archive or a project folder: a URL, or a path from the index."""
+    checksum: str
+    plugin_api: int = Field(ge=1)
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not NAME.fullmatch(name) or canonicalize_name(name) == HOST:
+            raise ValueError("must be the name of a plugin's package")
+        return canonicalize_name(name)
+
+    @field_validator("version")
+    @classmethod
+    def _check_version(cls, version: str) -> str:
+        try:
+            return str(Version(version))
+        except InvalidVersion:
+            raise ValueError("must be a version such as 1.2.0") from None
+
+    @field_validator("description", mode="before")
+    @classmethod
+    def _allow_null(cls, description: Any) -> Any:
+        return "" if description is None else description
+
+    @field_validator("checksum")
+    @classmethod
+    def _check_checksum(cls, checksum: str) -> str:
+        if not (found := re.fullmatch(r"(?:sha256[:=])?([0-9a-f]{64})", checksum.lower())):
+            raise ValueError("must be sha256: and 64 hexadecimal digits")
+        return f"sha256:{found[1]}"
+
+    @property
+    def release(self) -> tuple[str, Version]:
+        return self.name, Version(self.version)
+
+
+class _Document(_Lenient):
+    format: Literal[1] = 1
+    plugins: list[Entry]
+
+    @field_validator("plugins")
+    @classmethod
+    def _refuse_doubles(cls, entries: list[Entry]) -> list[Entry]:
+        seen: dict[tuple[str, Version], Entry] = {}
+        for entry in entries:
+            if seen.setdefault(entry.release, entry) != entry:
+                raise ValueError(f"{entry.name} {entry.version} is listed twice, in different ways")
+        return list(seen.values())
+
+
+@dataclass(frozen=True)
+class Index:
+    address: Address
+    entries: list[Entry]
+
+    @property
+    def names(self) -> set[str]:
+        return {entry.name for entry in self.entries}
+
+    def search(self, query: str = "") -> list[Entry]:
+        """The best release of each plugin whose name or description holds every word."""
+        words = query.casefold().split()
+        best = {entry.name: entry for entry in sorted(self.entries, key=_preference)}
+        described = (
+            (f"{name} {entry.description}".casefold(), entry) for name, entry in sorted(best.items())
+        )
+        return [entry for text, entry in described if all(word in text for word in words)]
+
+    def find(self, name: str, version: str | None = None) -> Entry:
+        """That version, or else the newest that fits. Raises if it needs another plugin API."""
+        releases = [entry for entry in self.entries if entry.name == canonicalize_name(name)]
+        if not releases:
+            close = difflib.get_close_matches(name, self.names, n=1)
+            hint = f"Did you mean '{close[0]}'?" if close else "Give its index, its path or its git URL."
+            raise NotFound(f"The index lists no plugin '{name}'. {hint}", code="unknown_plugin", plugin=name)
+        wanted = [entry for entry in releases if version is None or _is_version(entry, version)]
+        if not wanted:
+            known = ", ".join(entry.version for entry in sorted(releases, key=lambda entry: entry.release))
+            raise NotFound(
+                f"The index lists {name} as {known}, not {version}.", code="unknown_plugin", plugin=name
+            )
+        entry = max(wanted, key=_preference)
+        require_api(entry.name, entry.plugin_api)
+        return entry
+
+    def source_of(self, entry: Entry) -> Address:
+        return beside(self.address, entry.source)
+
+
+def require_api(plugin: str, needed: int) -> None:
+    if needed != PLUGIN_API:
+        newer = HOST if needed > PLUGIN_API else plugin
+        raise PluginError(
+            f"{plugin} needs plugin API {needed}, and this is {PLUGIN_API}. It takes a newer {newer}.",
+            code="incompatible_plugin",
+            plugin=plugin,
+        )
+
+
+def shipped_index() -> Index:
+    return read_index(shipped("examples") / "plugin-index.json")
+
+
+def load_index(location: str | None = None) -> Index:
+    """The given index, else the configured one, else the one that ships."""
+    location = MarketplaceSettings.load(plugin_index=location).plugin_index
+    if not location:
+        return shipped_index()
+    address = address_of(location)
+    return read_index(address / "index.json" if isinstance(address, Path) and address.is_dir() else address)
+
+
+def read_index(address: Address) -> Index:
+    subject = f"plugin index {hide_secrets(address)}"
+    content = b"".join(chunks(address, MAX_INDEX_BYTES))
+    try:
+        return Index(address, _Document.parse(_json_object(content, subject), subject).plugins)
+    except InvalidInput as error:
+        raise InvalidInput(
+            f"{error} `tembory plugins index` writes a valid one.", code="invalid_index"
+        ) from None
+
+
+def write_index(path: Path, entries: Iterable[Entry]) -> None:
+    document = _Document(plugins=sorted(entries, key=lambda entry: entry.release))
+    draft = path.with_name(f".{path.name}.part")
+    draft.write_text(document.model_dump_json(by_alias=True, indent=2) + "\n", encoding="utf-8")
+    draft.replace(path)
+
+
+def _json_object(content: bytes, subject: str) -> dict[str, Any]:
+    try:
+        document = json.loads(decode(content))
+    except UnicodeDecodeError:
+        raise InvalidInput(f"Invalid {subject}: it is not in UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"Invalid {subject}: it is no JSON ({error}).") from None
+    if not isinstance(document, dict):
+        raise InvalidInput(f'Invalid {subject}: it must be an object such as {{"plugins": […]}}.')
+    return document
+
+
+def _preference(entry: Entry) -> tuple[bool, bool, Version]:
+    version = Version(entry.version)
+    return entry.plugin_api == PLUGIN_API, not version.is_prerelease, version
+
+
+def _is_version(entry: Entry, version: str) -> bool:
+    try:
+        return Version(entry.version) == Version(version)
+    except InvalidVersion:
+        return False

@@ -1,0 +1,147 @@
+"""From a path, a URL or a git repository to a wheel. Nothing of the plugin runs before `Source.wheel`."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import parse_qs, unquote
+
+from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
+from tembory_nodes.contract.settings import MIB
+from tembory_nodes.marketplace.addresses import Address, chunks, hide_secrets
+from tembory_nodes.marketplace.index import HOST, shipped_index
+from tembory_nodes.marketplace.installer import Installer
+from tembory_nodes.marketplace.processes import Command
+from tembory_nodes.marketplace.wheels import Wheel
+
+MAX_ARCHIVE_BYTES = 1024 * MIB
+ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+_GIT_URL = re.compile(r"git\+\w+://|(ssh|git)://|[\w.-]+@[\w.-]+:|https?://[^#]*\.git([@#]|$)")
+_GIT_PARTS = re.compile(
+    r"(?P<url>(?:\w+://[^/]*|[^:]*:)[^@#]*)(?:@(?P<revision>[^#]+))?(?:#(?P<options>.*))?"
+)
+_LEFTOVERS = re.compile(r"\..*|__pycache__|build|dist|venv|.*\.egg-info")
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    path: Path
+    """The wheel, or the folder in which the commands leave it."""
+    commands: list[Command] = field(default_factory=list)
+
+    def wheel(self) -> Wheel:
+        for command in self.commands:
+            command.run(f"{self.label} could not be built", "build_failed")
+        return Wheel.read(next(self.path.glob("*.whl")) if self.commands else self.path)
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """A temporary folder in which one plugin is fetched and built."""
+
+    folder: Path
+    indexed: Iterable[str] = ()
+
+    @property
+    def reserved(self) -> set[str]:
+        """Names that a stranger may hold in a public registry, and that must never be taken from one."""
+        return {HOST, *shipped_index().names, *self.indexed}
+
+    def constraints(self, name: str, versions: dict[str, str]) -> Path:
+        """Holds each package to its version, and makes any other reserved name unsatisfiable."""
+        lines = [f"{package}=={version}" for package, version in versions.items()]
+        lines += [f"{package}<0" for package in self.reserved - versions.keys()]
+        (path := self.folder / name).write_text("\n".join(lines), encoding="utf-8")
+        return path
+
+    def fetch(self, address: Address, checksum: str | None = None) -> Source:
+        """What has a checksum is copied first, so that what is checked is what gets built."""
+        label = hide_secrets(address)
+        if isinstance(address, Path) and address.is_dir():
+            path = self._copy_project(address) if checksum else address
+        else:
+            path = self._copy_archive(address)
+        if checksum and (found := checksum_of(path)) != checksum:
+            raise PluginError(
+                f"{label} has the checksum {found}, and the index says {checksum}. It has changed since it "
+                "was listed, so none of it was run. Tell the index's owner.",
+                code="checksum_mismatch",
+            )
+        if path.is_dir() and not is_project(path):
+            raise PluginError(f"{label} is no plugin: it has no pyproject.toml.", code="not_a_plugin")
+        return Source(label, path) if path.suffix == ".whl" else self._building(label, path)
+
+    def clone(self, target: str) -> Source:
+        """Takes pip's form, git+URL@REVISION#subdirectory=FOLDER."""
+        parts = _GIT_PARTS.fullmatch(target.removeprefix("git+"))
+        if parts is None or (parts["revision"] or "").startswith("-"):
+            raise InvalidInput(
+                f"{hide_secrets(target)!r} is no git URL. Write git+https://HOST/PATH@REVISION."
+            )
+        clone = self.folder / "clone"
+        steps = [Command(["git", "clone", "--quiet", "--", parts["url"], clone])]
+        if parts["revision"]:
+            steps.append(Command(["git", "-C", clone, "checkout", "--quiet", parts["revision"], "--"]))
+        inner = parse_qs(parts["options"] or "").get("subdirectory", [""])[0]
+        return self._building(hide_secrets(target), clone / inner.lstrip("/"), *steps)
+
+    def _building(self, label: str, project: Path, *first: Command) -> Source:
+        built = self.folder / "built"
+        build = Installer.find().build(project, built, self.constraints("barred.txt", {}))
+        return Source(label, built, [*first, build])
+
+    def _copy_project(self, project: Path) -> Path:
+        copy = self.folder / "project" / project.name
+        copy.mkdir(parents=True)
+        for file in _project_files(project):
+            (target := copy / file.relative_to(project)).parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(file.read_bytes())
+        return copy
+
+    def _copy_archive(self, address: Address) -> Path:
+        if isinstance(address, Path) and not address.exists():
+            raise NotFound(f"{address} does not exist.", code="unreachable_source")
+        name = address.name if isinstance(address, Path) else Path(unquote(address.path)).name
+        if not name.endswith(ARCHIVES):
+            raise PluginError(
+                f"{hide_secrets(address)} is no wheel, source archive or project folder. "
+                "The URL of a git repository starts with git+.",
+                code="not_a_plugin",
+            )
+        with (path := self.folder / name).open("wb") as file:
+            file.writelines(chunks(address, MAX_ARCHIVE_BYTES))
+        return path
+
+
+def is_git_url(target: str) -> bool:
+    return _GIT_URL.match(target) is not None
+
+
+def is_project(path: Path) -> bool:
+    return (path / "pyproject.toml").is_file() or (path / "setup.py").is_file()
+
+
+def checksum_of(path: Path) -> str:
+    """Of a file's bytes, or of a folder's names and contents with line endings as git would store them."""
+    if path.is_file():
+        with path.open("rb") as archive:
+            return f"sha256:{hashlib.file_digest(archive, 'sha256').hexdigest()}"
+    listing = hashlib.sha256()
+    for name, file in sorted((file.relative_to(path).as_posix(), file) for file in _project_files(path)):
+        content = file.read_bytes()
+        content = content if b"\0" in content else content.replace(b"\r\n", b"\n")
+        listing.update(name.encode(errors="surrogateescape") + b"\0" + hashlib.sha256(content).digest())
+    return f"sha256:{listing.hexdigest()}"
+
+
+def _project_files(folder: Path, is_top: bool = True) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if _LEFTOVERS.fullmatch(path.name) if is_top else path.name in ("__pycache__", ".DS_Store"):
+            continue
+        if path.is_file():
+            yield path
+        elif not path.is_symlink():
+            yield from _project_files(path, is_top=False)

@@ -1,0 +1,280 @@
+import os
+import runpy
+import signal
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("prefect")
+
+from prefect import flow, task
+from prefect.blocks.system import Secret
+from prefect.cache_policies import INPUTS
+from prefect.runtime import flow_run
+from prefect.settings import (
+    PREFECT_HOME,
+    PREFECT_LOCAL_STORAGE_PATH,
+    PREFECT_RESULTS_PERSIST_BY_DEFAULT,
+    PREFECT_SERVER_DATABASE_CONNECTION_URL,
+    temporary_settings,
+)
+from prefect.testing.utilities import prefect_test_harness
+from prefect_dask import DaskTaskRunner
+
+from tembory_nodes import TemboryError, run_node
+from tembory_nodes.engines.prefect import TemboryCredentials, node_task, workflow_flow
+from tembory_nodes.plugins.registry import registry
+from tembory_nodes.testing import Call, Reply, ScriptedModel
+from tests.engines.workflow_samples import GUARD, MEMORY, booking, node, workflow
+from tests.nodes import samples
+from tests.nodes.samples import only
+
+MESSAGE = {"sessionId": "a", "chatInput": "Book 09:30", "slot": "09:30"}
+CONVERSATIONS = int(os.environ.get("TEMBORY_TEST_DASK_CONVERSATIONS", "12"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def prefect_server(tmp_path_factory):
+    home = tmp_path_factory.mktemp("prefect")
+    registry().register(samples, "samples")
+    with (
+        temporary_settings({PREFECT_HOME: home, PREFECT_LOCAL_STORAGE_PATH: home / "storage"}),
+        prefect_test_harness(server_startup_timeout=180),
+    ):
+        yield
+    registry().unregister("samples")
+
+
+def turns(tembory, conversation="a"):
+    return list(tembory.conversation(conversation).turns())
+
+
+def booking_agent(model, book, **task_options):
+    parameters = {"preset": model.preset(), "text": "={{ $json.chatInput }}", "dataVariable": "ai"}
+    return node_task("temboryAiChat", {**parameters, "memory": True, "tools": [book]}, **task_options)
+
+
+def test_a_chat_task_retried_after_its_tool_ran_answers_once_and_books_once(tembory):
+    bookings = []
+
+    def book(slot: str) -> dict:
+        """Book a slot."""
+        bookings.append(slot)
+        return {"ref": "B-7"}
+
+    call = Call("book", {"slot": "09:30"})
+    with ScriptedModel([call, Reply(status=400), call, "Booked."]) as model:
+        agent = booking_agent(model, book, retries=1)
+        assert only(flow(lambda: agent([MESSAGE]))())["ai"]["text"] == "Booked."
+    assert bookings == ["09:30"]
+    assert [turn.output for turn in turns(tembory) if turn.status == "completed"] == ["Booked."]
+
+
+def take_turn(item, book, checkpoint=lambda step: None):
+    opened = node_task(MEMORY, {"operation": "open", "waitTimeout": 0})([item])
+    decided = node_task(GUARD, {"tool": "book", "arguments": {"slot": "={{ $json.slot }}"}})(opened)
+    for _ in decided["default"]:
+        book(item)
+    reported = node_task(GUARD, {"operation": "report", "result": "B-7"})(decided)
+    checkpoint("booked")
+    node_task(MEMORY, {"operation": "write", "output": "Booked."})(reported["default"] + decided["repeat"])
+    checkpoint("written")
+
+
+@pytest.mark.parametrize(
+    ("retried", "crash_after"),
+    [
+        ("task", "booked"),
+        ("task", "written"),
+        ("flow", "booked"),
+        ("flow", "written"),
+        ("grandparent", "booked"),
+    ],
+)
+def test_a_retry_leaves_one_turn_and_one_side_effect(tembory, retried, crash_after):
+    bookings, crashes = [], []
+
+    def checkpoint(step):
+        if step == crash_after and not crashes:
+            crashes.append(step)
+            raise RuntimeError("The power went out.")
+
+    def work():
+        take_turn(MESSAGE, bookings.append, checkpoint)
+
+    {
+        "task": flow(lambda: task(work, retries=1)()),
+        "flow": flow(work, retries=1),
+        "grandparent": flow(lambda: flow(lambda: flow(work)(), name="parent")(), retries=1),
+    }[retried]()
+    assert (len(crashes), len(bookings)) == (1, 1)
+    [turn] = turns(tembory)
+    assert [(call.name, call.result) for call in turn.tools] == [("book", "B-7")]
+
+
+def test_equal_messages_in_one_flow_are_two_turns_and_stay_two_after_a_retry(tembory):
+    write = node_task(MEMORY, {"operation": "write", "output": "Noted."})
+
+    @flow(retries=1)
+    def confirm_twice():
+        write.map([[{"sessionId": session, "chatInput": "yes"}] for session in "abab"]).result()
+        assert flow_run.run_count == 2
+
+    confirm_twice()
+    assert [len(turns(tembory, session)) for session in "ab"] == [2, 2]
+    confirm_twice()
+    assert len(turns(tembory)) == 4
+
+
+def test_equal_messages_in_two_subflows_are_two_turns(tembory):
+    subflow = flow(lambda: node_task(MEMORY, {"operation": "write"})([MESSAGE]), name="child")
+    flow(lambda: [subflow(), subflow()])()
+    assert len(turns(tembory)) == 2
+
+
+@pytest.mark.parametrize("persisting", [False, True])
+def test_the_second_of_two_equal_loads_sees_the_save_between_them(tembory, persisting, caplog):
+    load, save = node_task(MEMORY), node_task(MEMORY, {"operation": "write", "output": "Done."})
+
+    @flow
+    def load_save_load():
+        return [only(step([MESSAGE]))["memory"] for step in (load, save, load)]
+
+    with temporary_settings({PREFECT_RESULTS_PERSIST_BY_DEFAULT: persisting}):
+        before, _, after = load_save_load()
+    assert [len(read["context"]["turns"]) for read in (before, after)] == [0, 1]
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+    with pytest.raises(TemboryError, match="cached result"):
+        node_task(MEMORY, cache_policy=INPUTS)
+
+
+def test_a_node_and_a_client_can_be_inputs_of_a_default_task(tembory, caplog):
+    @task
+    def step(memory_node, client, operation):
+        parameters = {"operation": operation, "output": "Done."}
+        return only(run_node(memory_node, parameters, [MESSAGE], credentials={"temboryApi": client}))[
+            "memory"
+        ]
+
+    @flow
+    def load_save_load():
+        return [step(registry().node(MEMORY), tembory, operation) for operation in ("read", "write", "read")]
+
+    assert len(load_save_load()[2]["context"]["turns"]) == 1
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+def test_a_workflow_file_runs_as_a_flow_that_can_be_retried_whole(tembory, tmp_path):
+    results = workflow_flow(booking(tmp_path / "log", tmp_path / "crashed"), retries=1)([MESSAGE])
+    assert only(results["Claim"], "repeat")["guard"]["result"] == {"ref": "B-7"}
+    assert (tmp_path / "log").read_text() == "a 09:30\n"
+    assert [turn.output for turn in turns(tembory)] == ["Booked B-7."]
+
+
+def test_the_database_must_be_named_but_only_for_a_node_that_uses_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("TEMBORY_HOME", str(tmp_path / "home"))
+    with pytest.raises(TemboryError) as refusal:
+        flow(lambda: node_task(MEMORY)([MESSAGE]))()
+    assert refusal.value.code == "database_not_named"
+    assert not (tmp_path / "home").exists()
+    assert only(flow(lambda: node_task("shout", {"text": "hi"})())()) == {"loud": "HI"}
+
+
+def test_a_saved_block_names_the_database_and_no_secret_is_stored_in_clear(
+    tembory, database_url, monkeypatch
+):
+    monkeypatch.delenv("TEMBORY_URL")
+    TemboryCredentials(url=f"{database_url}&password=hunter2-db", api_key="hunter2-key").save("prod")
+    document = workflow([node("Findable name", MEMORY, {"operation": "write"})])
+    workflow_flow(document, credentials="prod")([{**MESSAGE, "output": "Stored in clear"}])
+    assert len(turns(tembory)) == 1
+
+    with ScriptedModel([Reply(status=401)]) as model:
+        parameters = {"preset": {**model.preset(), "credential": "llm"}, "text": "Hi", "dataVariable": "ai"}
+        ask = node_task("temboryAiChat", parameters, credentials={"llm": Secret(value="hunter2-llm")})
+        assert flow(lambda: ask())(return_state=True).is_failed()
+    assert model.requests[0].headers["authorization"] == "Bearer hunter2-llm"
+
+    path = PREFECT_SERVER_DATABASE_CONNECTION_URL.value().split(":///")[1]
+    with closing(sqlite3.connect(path)) as database:
+        everything = "\n".join(database.iterdump())
+    assert "Stored in clear" in everything
+    assert "hunter2" not in everything
+
+
+def test_a_block_that_was_never_saved_is_named():
+    with pytest.raises(TemboryError, match="block named 'staging'"):
+        flow(lambda: node_task(MEMORY, credentials="staging")([MESSAGE]))()
+
+
+def test_the_example_books_once(tembory, capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "prefect_flow.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed.count("Booking 09:30") == 1
+    assert "['Your reference is B-7.']" in printed
+
+
+@pytest.fixture(scope="module")
+def dask_runner():
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(
+        n_workers=2, threads_per_worker=2, env={"TEMBORY_LEASE_SECONDS": "3"}, **options
+    ) as cluster:
+        yield DaskTaskRunner(address=cluster.scheduler_address)
+
+
+def test_conversations_mapped_over_dask_survive_a_killed_worker(tembory, database_url, dask_runner, tmp_path):
+    log, killed = tmp_path / "effects", tmp_path / "killed"
+    block = TemboryCredentials(url=database_url, project=tembory.settings.project)
+    victim = f"c{CONVERSATIONS // 2}"
+
+    def book(conversation: str, slot: str) -> str:
+        """Book a slot."""
+        with log.open("a") as effects:
+            effects.write(f"{conversation} {slot}\n")
+        if (conversation, slot) == (victim, "2") and not killed.exists():
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return "B-7"
+
+    def reply(request):
+        last = request.messages[-1]
+        if last["role"] == "tool":
+            return "Answered."
+        conversation, slot = last["content"].split()
+        return Call("book", {"conversation": conversation, "slot": slot})
+
+    with ScriptedModel(reply) as model:
+        agent = booking_agent(model, book, credentials=block)
+        batches = [
+            [{"sessionId": f"c{number}", "chatInput": f"c{number} {slot}"} for slot in range(5)]
+            for number in range(CONVERSATIONS)
+        ]
+        flow(lambda: agent.map(batches).result(), task_runner=dask_runner)()
+
+    assert killed.exists()
+    for batch in batches:
+        stored = turns(tembory, batch[0]["sessionId"])
+        assert [(turn.input, turn.status) for turn in stored] == [
+            (item["chatInput"], "completed") for item in batch
+        ]
+    effects = log.read_text().splitlines()
+    assert len(effects) == len(set(effects))
+    # An action that the killed worker had claimed is never run again, whether it had its effect or not.
+    unsettled = tembory.store.actions(statuses=["running", "unknown"])
+    interrupted = {f"{action.conversation} {action.arguments['slot']}" for action in unsettled}
+    assert f"{victim} 2" in interrupted
+    assert len({*effects, *interrupted}) == 5 * CONVERSATIONS
+
+
+def test_a_workflows_nodes_run_on_dask_workers(tembory, database_url, dask_runner):
+    block = TemboryCredentials(url=database_url, project=tembory.settings.project)
+    nodes = [node("Open", MEMORY, {"operation": "open"}), node("Write", MEMORY, {"operation": "write"})]
+    workflow_flow(workflow(nodes, "Open>Write"), credentials=block, task_runner=dask_runner)(
+        [MESSAGE, MESSAGE]
+    )
+    assert len(turns(tembory)) == 2

@@ -1,0 +1,251 @@
+"""Every route is walked with no key, with another project's key, and with an agent's key."""
+
+from uuid import uuid4
+
+import pytest
+
+from tembory_nodes import Tembory, ToolCall, ToolPolicy, Turn
+from tembory_nodes.contract.errors import AccessDenied
+from tembory_nodes.gateway.inspector import routes as inspector
+from tembory_nodes.gateway.inspector import sessions
+from tembory_nodes.gateway.proxy import proxy_router
+from tembory_nodes.providers.presets import find_preset
+from tembory_nodes.store import wire
+from tembory_nodes.testing import ScriptedModel
+from tests.gateway.conftest import POLICIES
+from tests.gateway.serving import serving, signed_in
+
+SECRET = "PIN-4711"
+CHAT = {"conversation": "test-chat"}
+OPEN = {"GET /health", "GET /inspector/sign-in", "POST /inspector/sign-in"}
+FOR_OPERATORS = {
+    "DELETE /api/conversations",
+    "POST /inspector/action",
+    *(f"POST /api/actions/{{action}}/{verb}" for verb in ("approve", "deny", "settle")),
+    *(f"POST /api/store/{name}" for name in ("decide", "configure", "restore", "erase", "erase_user")),
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel(lambda request: "Hello.") as scripted:
+        yield scripted
+
+
+@pytest.fixture(scope="module")
+def gateway(database_url, model):
+    with serving(database_url, find_preset(model.preset("openai-compatible")), policies=POLICIES) as running:
+        yield running
+
+
+@pytest.fixture
+def owner(tembory):
+    """A project with something of every kind, and a valid request per route that aims at it."""
+    chat = tembory.conversation("test-chat", user="ana")
+    chat.write(Turn(input=SECRET, tools=[ToolCall(name="look_up", result=SECRET)]), key="m1")
+    tembory.store.change_fact(chat.id, "fact", "pin", SECRET, "ana", "user")
+    tembory.store.put_record("handle", "h1", SECRET, 600, chat.id)
+    chat.link(f"alias-{SECRET}")
+    waiting = chat.guard.claim("refund", {"note": SECRET}, policy=ToolPolicy(approval=True)).action
+    running = chat.guard.claim("book", {"note": SECRET}).claim
+    chat.guard.report(chat.guard.claim("mail", {"note": SECRET}).claim, unknown=True)
+    (unknown,) = tembory.store.actions(statuses=["unknown"])
+    held = {"action": running.action, "token": running.token}
+    return public_requests(waiting.id, unknown.id, running.model_dump()) | {
+        f"POST /api/store/{name}": {"json": body} for name, body in store_requests(waiting.id, held).items()
+    }
+
+
+def public_requests(waiting, unknown, claim):
+    fact, page = {"key": "pin", "user": "ana", "scope": "user"}, {"id": "test-chat"}
+    proxied = {"headers": {"x-tembory-conversation": "test-chat"}}
+    return {
+        "POST /api/context": {"json": CHAT | {"user": "ana", "query": "PIN"}},
+        "POST /api/turns": {"json": CHAT | {"turn": {"input": "Hello"}, "key": "m1"}},
+        "GET /api/turns": {"params": CHAT, "refused": 404},
+        "GET /api/facts": {"params": CHAT | {"user": "ana"}, "refused": 404},
+        "PUT /api/facts": {"json": CHAT | fact | {"value": "0000"}},
+        "DELETE /api/facts": {"params": CHAT | fact, "refused": 404},
+        "GET /api/conversations": {},
+        "DELETE /api/conversations": {"params": CHAT, "refused": 404},
+        "POST /api/claims": {"json": CHAT | {"tool": "book"}},
+        "POST /api/reports": {"json": CHAT | {"claim": claim, "result": 1}, "refused": 404},
+        "GET /api/actions": {},
+        "POST /api/actions/{action}/approve": {"action": waiting, "refused": 404},
+        "POST /api/actions/{action}/deny": {"action": waiting, "refused": 404},
+        "POST /api/actions/{action}/settle": {
+            "action": unknown,
+            "json": {"status": "failed"},
+            "refused": 404,
+        },
+        "GET /inspector": {},
+        "GET /inspector/": {},
+        "GET /inspector/conversation": {"params": page, "refused": 404},
+        "GET /inspector/turn": {"params": page | {"revision": 1}, "refused": 404},
+        "POST /inspector/fact": {
+            "params": page | {"kind": "fact", "key": "pin", "user": "ana"},
+            "data": {"change": "forgotten"},
+            "refused": 404,
+        },
+        "POST /inspector/action": {
+            "params": {"action": waiting},
+            "data": {"status": "approved"},
+            "refused": 404,
+        },
+        "POST /inspector/sign-out": {"data": {}},
+        "POST /v1/chat/completions": proxied
+        | {"json": {"model": "m", "messages": [{"role": "user", "content": "What is my PIN?"}]}},
+        "GET /v1/models": {},
+        "POST /v1/responses": proxied | {"json": {"model": "m", "input": "What is my PIN?"}},
+    }
+
+
+def store_requests(waiting, held):
+    lease, record = CHAT | {"key": "m1", "token": "t"}, {"kind": "handle", "key": "h1"}
+    call = {"tool": "book", "arguments": {}, "call_hash": "h", "exact_hash": "h", "scope": "project"}
+    call.update(user="ana", reset_by=[], depth=1, lease_seconds=60, turn_key="m1")
+    proposal = {"id": waiting, "attempt": 1, "status": "running", "idempotency_key": "k", "token": "t"}
+    return {
+        "write": CHAT | {"turn": {"input": "Hello"}, "key": "m1"},
+        "turns": CHAT,
+        "open_turn": lease | {"lease_seconds": 60},
+        "renew_turn": lease,
+        "release_turn": CHAT | {"token": "t"},
+        "load": CHAT | {"user": "ana", "query": "PIN"},
+        "lease_summary": CHAT | {"version": 0, "token": "t", "seconds": 60},
+        "save_summary": CHAT | {"summary": {"through": 1, "text": "Nothing."}, "facts": []},
+        "fail_summary": CHAT | {"token": "t", "error": "Down", "pause_seconds": 60},
+        "change_fact": CHAT | {"kind": "fact", "key": "pin", "value": None, "user": "ana", "scope": "user"},
+        "facts": CHAT | {"user": "ana", "history": True},
+        "count_unembedded": {"space": "a/b/1"},
+        "unembedded": CHAT | {"space": "a/b/1", "after": 0, "limit": 10},
+        "add_vectors": CHAT | {"revision": 1, "vectors": {"space": "a/b/1", "chunks": [[1.0]]}},
+        "claim": CHAT | {"call": call, "proposal": proposal},
+        "record_call": CHAT | {"call": call, "action": waiting},
+        "renew_claim": held | {"lease_seconds": 0.001},
+        "report": held | {"status": "succeeded"},
+        "decide": {"action": waiting, "status": "approved", "by": "someone"},
+        "actions": {"action": waiting},
+        "get_record": record,
+        "put_record": record | {"value": 1, "ttl_seconds": 60},
+        "delete_record": record,
+        "idle_records": {"kind": "handle", "idle_seconds": 0, "limit": 10},
+        "settings": {},
+        "configure": {"settings": {"budget_chars": 100}},
+        "conversations": {"user": "ana"},
+        "conversation": CHAT,
+        "link": {"conversation": "mine", "alias": "test-chat"},
+        "export": CHAT,
+        "restore": {"archive": CHAT | {"aliases": ["another"]}},
+        "erase": CHAT,
+        "erase_user": {"user": "ana"},
+    }
+
+
+def all_routes(gateway):
+    proxy = proxy_router(projects=None, upstream=None)
+    with gateway.http() as http:
+        paths = http.get("/openapi.json").json()["paths"]
+    unlisted = [("", inspector.router), ("/inspector", sessions.router), ("/v1", proxy)]
+    return {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods} | {
+        f"{method} {prefix}{route.path}"
+        for prefix, router in unlisted
+        for route in router.routes
+        for method in getattr(route, "methods", ())
+    }
+
+
+def send(gateway, key, route, action=None, refused=None, **request):
+    method, path = route.format(action=action).split()
+    with gateway.http(None if "data" in request else key) as http:
+        if "data" in request and key:
+            request["data"] = request["data"] | {"token": signed_in(http, key)}
+        return http.request(method, path, **request)
+
+
+def everything_of(tembory):
+    store = tembory.store
+    return wire.encode([store.export("test-chat"), store.settings(), store.get_record("handle", "h1").value])
+
+
+def test_the_walk_leaves_out_no_route(gateway, owner):
+    assert all_routes(gateway) - OPEN - owner.keys() == set()
+
+
+def test_no_route_answers_without_a_key(gateway, owner):
+    statuses = {route: send(gateway, None, route, **request).status_code for route, request in owner.items()}
+    assert statuses == dict.fromkeys(owner, 401)
+
+
+def test_no_route_shows_or_changes_another_projects_data(gateway, model, owner, tembory, project):
+    before = everything_of(tembory)
+    for route, request in owner.items():
+        response = send(gateway, gateway.keys.create(f"other-{uuid4().hex}", "operator"), route, **request)
+        valid = {200, 204, 303} | ({404, 409} if "/store/" in route else set())
+        assert response.status_code in ({request["refused"]} if "refused" in request else valid), route
+        assert SECRET not in response.text, route
+    assert everything_of(tembory) == before
+    assert SECRET not in str([request.body for request in model.requests])
+
+    for route in ("POST /api/context", "POST /api/store/export", "GET /inspector/conversation"):
+        assert SECRET in send(gateway, gateway.keys.create(project), route, **owner[route]).text
+
+
+def test_an_agent_key_is_refused_exactly_where_an_operator_is_needed(gateway, owner, tembory, project):
+    key = gateway.keys.create(project)
+    walked = {route: request for route, request in owner.items() if "/v1/" not in route}
+    refused = {
+        route for route, request in walked.items() if send(gateway, key, route, **request).status_code == 403
+    }
+    assert refused == FOR_OPERATORS
+    assert [action.tool for action in tembory.store.actions(statuses=["needs_approval"])] == ["refund"]
+
+
+@pytest.fixture
+def agents_chat(gateway, project):
+    return Tembory(gateway.url, api_key=gateway.keys.create(project)).conversation("test-chat")
+
+
+@pytest.mark.parametrize("denied", [False, True])
+@pytest.mark.parametrize("policy", [ToolPolicy(), ToolPolicy(approval=True, shadow=True)])
+def test_an_agent_key_cannot_pass_a_waiting_action_by_changing_its_policy(
+    agents_chat, tembory, policy, denied
+):
+    waiting = agents_chat.guard.claim("pay", {"order": 12}, policy=ToolPolicy(approval=True)).action
+    if denied:
+        waiting = tembory.store.decide(waiting.id, "denied", "operator")
+    assert not may_run(agents_chat, "pay", policy=policy, force=True)
+    assert tembory.store.actions() == [waiting]
+
+
+def may_run(chat, tool, **options):
+    try:
+        return chat.guard.claim(tool, {"order": 12}, **options).status == "claimed"
+    except AccessDenied as error:
+        return error.code != "approval_required"
+
+
+def test_an_approval_in_the_gateways_policy_binds_a_client_that_lacks_it(agents_chat, agent):
+    assert not may_run(agents_chat, "refund")
+    forced = agent.post("/api/claims", json=CHAT | {"tool": "refund", "force": True})
+    assert forced.json()["status"] == "needs_approval"
+
+
+def test_an_agent_key_cannot_write_an_approval_into_the_ledger(agent, tembory):
+    request = store_requests("a1", {})["claim"]
+    request["proposal"]["approved"] = True
+    assert agent.post("/api/store/claim", json=request).json()["error"]["code"] == "approval_required"
+    assert tembory.store.actions() == []
+
+
+def test_an_agent_key_cannot_use_an_approval_a_second_time(agent, tembory):
+    request = store_requests("a1", {})["claim"]
+    first = request["proposal"]
+    agent.post("/api/store/claim", json=request | {"proposal": first | {"status": "needs_approval"}})
+    tembory.approve("a1")
+    assert (
+        agent.post("/api/store/claim", json=request | {"proposal": first | {"approved": True}}).json() is None
+    )
+    tembory.store.report("a1", "t", "succeeded")
+    second = first | {"id": "a2", "attempt": 2, "approved": True}
+    assert agent.post("/api/store/claim", json=request | {"proposal": second}).status_code == 403

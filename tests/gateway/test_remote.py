@@ -1,0 +1,120 @@
+"""What only the way through a gateway can get wrong. The shared behaviour is in tests/store/test_contract.py."""
+
+import multiprocessing
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tembory_nodes import Tembory, TemboryError, Turn
+from tembory_nodes.contract.errors import AccessDenied, StoreUnavailable
+from tembory_nodes.gateway.server import url_of
+from tests.gateway.serving import serving
+
+
+@contextmanager
+def in_front(answer):
+    """A server that stands where a reverse proxy would. `answer` gives a status and a body, or None to hang up."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            if reply := answer(self.path, self.rfile.read(int(self.headers["content-length"]))):
+                self.send_response(reply[0])
+                self.end_headers()
+                self.wfile.write(reply[1])
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield url_of(server.socket)
+        server.shutdown()
+
+
+@pytest.mark.parametrize("mishap", [None, (502, b"<h1>Bad Gateway</h1>")])
+def test_a_lost_answer_is_asked_for_again_and_nothing_happens_twice(agent, chat, mishap):
+    seen, runs = set(), []
+
+    def lose_each_first_answer(path, body):
+        response = agent.post(path, content=body)
+        if (path, body) in seen:
+            return response.status_code, response.content
+        seen.add((path, body))
+        return mishap
+
+    with in_front(lose_each_first_answer) as url:
+        remote = Tembory(url, api_key="held by the front").conversation(chat.id)
+        with remote.turn("Book 09:30") as turn:
+            turn.output = turn.guard.run("book", {}, lambda claim: runs.append(claim) or "B-7").result
+    assert len(runs) == 1
+    assert [(turn.input, turn.output) for turn in chat.turns()] == [("Book 09:30", "B-7")]
+
+
+@pytest.mark.parametrize(
+    "reply", [(200, b"<html>Sign in</html>"), (200, b'{"ok": true}'), (404, b"Not found")]
+)
+def test_another_servers_answer_is_never_taken_for_a_receipt(reply):
+    with in_front(lambda path, body: reply) as url, pytest.raises(TemboryError) as caught:
+        Tembory(url, api_key="any").conversation("a").write(Turn(input="Hello"))
+    assert caught.value.code == "not_a_gateway"
+
+
+def test_a_gateway_that_is_down_runs_no_action_and_is_named_without_the_key():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        chat = Tembory(url_of(deaf), api_key="tmb_secret").conversation("a")
+        with pytest.raises(StoreUnavailable, match="Cannot reach the gateway at http://127") as caught:
+            chat.guard.run("book", {}, lambda claim: pytest.fail("It ran."))
+    assert "tmb_secret" not in str(caught.value)
+
+
+def test_a_call_waits_out_a_restart_of_the_gateway(database_url, project, chat):
+    with serving(database_url) as first:
+        remote = Tembory(first.url, api_key=first.keys.create(project), reconnect_seconds=60)
+        remote.conversation(chat.id).write(Turn(input="before"))
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(remote.conversation(chat.id).write, Turn(input="during"))
+        with serving(database_url, port=int(first.url.rpartition(":")[2])):
+            assert writing.result().revision == 2
+
+
+def test_a_forked_child_uses_connections_of_its_own(gateway, project):
+    remote = Tembory(gateway.url, api_key=gateway.keys.create(project))
+
+    def converse(name):
+        for revision in range(1, 11):
+            receipt = remote.conversation(name).write(Turn(input=name))
+            assert (receipt.conversation, receipt.revision) == (name, revision)
+
+    converse("first")
+    children = [multiprocessing.get_context("fork").Process(target=converse, args=[name]) for name in "abc"]
+    for child in children:
+        child.start()
+    converse("parent")
+    for child in children:
+        child.join(60)
+    assert [child.exitcode for child in children] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("key", [None, "tmb_wrong", "schlüssel", "two\nlines"])
+def test_a_missing_or_wrong_key_says_how_to_get_one(gateway, key):
+    with pytest.raises(AccessDenied, match="tembory keys create") as caught:
+        Tembory(gateway.url, api_key=key).conversation("a").read()
+    assert caught.value.code == "invalid_key"
+
+
+@pytest.mark.parametrize("ending", ["/", "/v1", "/v1/ "])
+def test_the_url_and_key_may_be_pasted_loosely(gateway, project, ending):
+    remote = Tembory(gateway.url + ending, api_key=f" {gateway.keys.create(project)}\n")
+    assert remote.conversation("a").write(Turn(input="Hello")).revision == 1
+
+
+def test_a_password_in_the_url_is_refused_and_not_repeated(gateway):
+    with pytest.raises(TemboryError) as caught:
+        Tembory(gateway.url.replace("//", "//me:hunter2@"), api_key="any").conversation("a").read()
+    assert caught.value.code == "invalid_url"
+    assert "hunter2" not in str(caught.value)

@@ -1,0 +1,104 @@
+import json
+import multiprocessing
+import time
+
+import psycopg
+import pytest
+
+from tembory_nodes import TemboryError, ToolCall, Turn
+
+FORMATS = ["openai", "anthropic", "langchain", "history", "text", "contract"]
+
+
+def size(payload):
+    text = (
+        payload
+        if isinstance(payload, str)
+        else json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
+    )
+    return len(text)
+
+
+def shown(chat, query=None, **options):
+    return chat.read(query, format="text", **options).payload
+
+
+def booking(slot="09:30", ref="B-7", **fields):
+    call = ToolCall(name="book", arguments={"slot": slot}, result={"ref": ref})
+    return Turn(**{"input": f"Book {slot}", "output": "Done.", "tools": [call]} | fields)
+
+
+def small_talk(chat, count, *, reading=True):
+    for number in range(count):
+        if reading:
+            chat.read()
+        chat.write(
+            Turn(input=f"Some chatter on the weather, round {number}. " * 4, output="It looks mild. " * 10)
+        )
+
+
+def refused(code, function, *arguments, **options):
+    with pytest.raises(TemboryError) as caught:
+        function(*arguments, **options)
+    assert caught.value.code == code, caught.value
+    return caught.value
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def race(count, work):
+    """Runs `work(number)` in forked processes that start together, and returns what each returned."""
+    context = multiprocessing.get_context("fork")
+    barrier, results = context.Barrier(count), context.Queue()
+
+    def run(number):
+        barrier.wait(60)
+        try:
+            results.put((number, work(number)))
+        except Exception as error:
+            results.put((number, error))
+
+    processes = [context.Process(target=run, args=[number]) for number in range(count)]
+    for process in processes:
+        process.start()
+    answers = dict(results.get(timeout=120) for _ in processes)
+    for process in processes:
+        process.join()
+    for answer in answers.values():
+        if isinstance(answer, Exception):
+            raise answer
+    return [answers[number] for number in range(count)]
+
+
+def sql(url, statement, *parameters):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement, parameters or None)
+        return cursor.fetchall() if cursor.description else None
+
+
+def tables_holding(url, text):
+    names = [name for (name,) in sql(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'tembory'")]
+    found = "SELECT 1 FROM tembory.{} t WHERE strpos(lower(t::text), lower(%s)) > 0 LIMIT 1"
+    return sorted(name for name in names if sql(url, found.format(name), text))
+
+
+class TopicEmbedder:
+    """One dimension per topic, so that texts are near by meaning without sharing a word."""
+
+    topics = (("dog", "puppy"), ("invoice", "bill"), ("train", "railway"))
+
+    def __init__(self):
+        self.texts = []
+
+    def embed_documents(self, texts):
+        self.texts += texts
+        return [self.embed_query(text) for text in texts]
+
+    def embed_query(self, text):
+        return [0.1, *(float(any(word in text for word in topic)) for topic in self.topics)]

@@ -28,7 +28,6 @@ from tembory_nodes.gateway.gate import INSPECTOR, Gate, is_inspector
 from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.inspector.sessions import error_page
 from tembory_nodes.gateway.proxy import proxy_router
-from tembory_nodes.gateway.proxy import proxy_router
 from tembory_nodes.providers.presets import Preset
 
 # A thread that waits for a summary model holds no connection, so there can be many more of them.
@@ -56,7 +55,6 @@ def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
         app.add_exception_handler(kind, _handle)
     app.include_router(api.router)
     app.include_router(inspector.router)
-    app.include_router(proxy_router(projects, upstream), prefix="/v1")
     app.include_router(proxy_router(projects, upstream), prefix="/v1")
 
     @app.get("/", include_in_schema=False)
@@ -95,7 +93,11 @@ def _as_ours(error: Exception) -> TemboryError:
         case RequestValidationError():
             return _invalid(list(error.errors()))
         case HTTPException(status_code=404):
-            return NotFound("There is no such route. /openapi.json lists them.", code="no_route")
+            return NotFound(
+                "There is no such route. The proxy's base URL ends in /v1, and offers responses, "
+                "chat/completions and models. /openapi.json lists the API's routes.",
+                code="no_route",
+            )
         case HTTPException(status_code=405):
             allow = (error.headers or {}).get("Allow", "")
             return InvalidInput(

@@ -1,7 +1,7 @@
 """The inspector in a real Chromium."""
 
 import functools
-import shutil
+import os
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tembory_nodes import ToolCall, ToolPolicy, Turn
+from tests.store.servers import program
 
 MARKUP = '</textarea></pre>"><img src=x onerror=alert(1)><script>alert(2)</script>'
 APPROVAL = ToolPolicy(approval=True)
@@ -20,9 +21,7 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("No chromium is on the PATH.")
+    chromium = program("chromium", os.environ["PATH"])
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
         yield launched
 
@@ -143,3 +142,6 @@ def test_a_replay_is_one_file_that_shows_the_repeat_and_fetches_nothing(page, cl
     expect(page.get_by_role("heading", level=1)).to_have_text("1 repeated action")
     expect(page.get_by_text("Already done in turn")).to_be_visible()
     assert requests == [page.url]
+    for number in (5, 3):
+        page.get_by_role("link", name=f"turn {number}").click()
+        expect(page.locator(":target").get_by_role("heading")).to_have_text(f"Turn {number}")

@@ -3,12 +3,15 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
 import psycopg
+import pytest
 
 from tembory_nodes.gateway.server import listen
+from tembory_nodes.testing import ScriptedModel
+from tests.gateway.serving import Gateway
 
 
 def test_a_key_is_printed_alone_and_stored_only_as_a_hash(cli, gateway, project, database_url):
@@ -40,24 +43,46 @@ def test_keys_need_the_database_and_not_a_gateway(cli, gateway, monkeypatch):
     assert "names a gateway" in cli("keys", "create", check=False).stderr
 
 
+@contextmanager
+def served(*options):
+    """Yields its URL and the lines that it prints, which are all there once it has been stopped."""
+    command = [Path(sys.executable).with_name("tembory"), "serve", "--port", "0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            lines = [server.stderr.readline() for _ in range(4)]
+            found = re.search(r"http://127\.0\.0\.1:\d+(?=/api)", lines[1])
+            assert found, lines
+            yield found[0], lines
+        finally:
+            server.send_signal(signal.SIGINT)
+        lines += server.stderr
+    assert "Traceback" not in "".join(lines)
+    assert server.returncode == 0
+
+
 def test_serve_binds_to_loopback_and_names_its_database_without_the_password(
     gateway, project, database_url, monkeypatch
 ):
     monkeypatch.setenv("TEMBORY_URL", database_url.replace("postgres@", "postgres:hunter2@"))
-    command = [Path(sys.executable).with_name("tembory"), "serve", "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            said = "".join(server.stderr.readline() for _ in range(4))
-            url = re.search(r"http://127\.0\.0\.1:\d+/api", said)[0]
-            headers = {"authorization": f"Bearer {gateway.keys.create(project)}"}
-            assert httpx.get(f"{url}/conversations", headers=headers, timeout=60).json() == []
-        finally:
-            server.send_signal(signal.SIGINT)
-        said += server.stderr.read()
-    assert re.search(r"Database +postgres@.*/postgres\n", said)
-    assert "hunter2" not in said
-    assert "Traceback" not in said
-    assert server.returncode == 0
+    with served() as (url, lines), Gateway(url, gateway.keys).http(gateway.keys.create(project)) as http:
+        assert http.get("/api/conversations").json() == []
+    assert re.fullmatch(r"Database +postgres@.*/postgres\n", lines[0])
+    assert "hunter2" not in "".join(lines)
+
+
+@pytest.mark.parametrize(("preset", "sent"), [([], None), (["--preset", "openai"], "Bearer sk-provider")])
+def test_a_providers_key_goes_to_another_upstream_only_if_its_preset_is_named(
+    gateway, project, monkeypatch, preset, sent
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-provider")
+    body = {"model": "small", "input": "Hi", "metadata": {"conversation": "c-1"}}
+    with (
+        ScriptedModel(["Hello."]) as model,
+        served("--upstream", model.url, *preset) as (url, _),
+        Gateway(url, gateway.keys).http(gateway.keys.create(project)) as http,
+    ):
+        assert "Hello." in http.post("/v1/responses", json=body).text
+    assert [request.headers.get("authorization") for request in model.requests] == [sent]
 
 
 def test_a_port_in_use_is_a_plain_error(cli, project):

@@ -137,6 +137,7 @@ def test_a_rate_refills_evenly_and_saves_up_no_more_than_a_minute():
 def test_wrong_routes_and_methods_get_errors_in_the_same_shape(agent):
     assert refusal(agent.get("/api/nothing")) == (404, "no_route")
     assert refusal(agent.get("/api/claims")) == (405, "method_not_allowed")
+    assert "base URL ends in /v1" in agent.post("/chat/completions").json()["error"]["message"]
 
 
 def test_a_lost_database_is_a_503_that_does_not_name_it(database_url, empty_database_url, caplog):

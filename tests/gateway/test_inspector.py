@@ -110,6 +110,13 @@ def test_the_page_holds_exactly_the_payload_and_shares_that_add_up(operator, cha
     assert sum(int(share.replace(",", "")) for share in shares) == context.diagnostics["payload_chars"]
 
 
+@pytest.mark.parametrize("format", ["openai", "langchain"])
+def test_a_call_in_the_payload_reads_as_its_name_and_arguments(operator, chat, format):
+    chat.write(Turn(input="Book", tools=[ToolCall(name="book", arguments={"slot": "09:30"}, result="B-7")]))
+    page = html.unescape(operator.get(f"{PAGE}&format={format}").text)
+    assert '<b>book</b> {"slot":"09:30"}' in page
+
+
 def test_characters_that_hide_or_reorder_text_are_spelled_out(operator, chat):
     chat.write(Turn(input="a\0b\ud800"))
     chat.guard.claim("refund", {"to": "DE\u202e21"}, policy=ToolPolicy(approval=True))

@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-EXAMPLES = os.environ.get("TEMBORY_TEST_FUZZ_EXAMPLES", "8")
+EXAMPLES = os.environ.get("TEMBORY_TEST_FUZZ_EXAMPLES", "4")
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 

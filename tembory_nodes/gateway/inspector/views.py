@@ -8,6 +8,7 @@ from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import Action, ActionStatus
 from tembory_nodes.contract.context import Context, Format
 from tembory_nodes.contract.errors import BudgetExceeded
+from tembory_nodes.contract.values import as_text
 from tembory_nodes.store.types import ConversationInfo, Fact, StoredTurn
 
 CONVERSATIONS_PER_PAGE = 50
@@ -26,10 +27,12 @@ class FactHistory:
 
 @dataclass(frozen=True)
 class Message:
-    """One message of a payload, with its text set apart so that it can be read."""
+    """One message of a payload, with its text and calls set apart so that they can be read."""
 
     role: str
     text: str
+    calls: list[tuple[str, str]]
+    """Each tool's name and arguments."""
     rest: dict[str, Any]
 
 
@@ -111,5 +114,12 @@ def _messages(payload: Any) -> list[Message] | None:
         rest = {name: value for name, value in message.items() if value is not None}
         role = rest.pop("role", None) or rest.pop("type", "")
         text = next((rest.pop(name) for name in ("content", "text") if isinstance(rest.get(name), str)), "")
-        messages.append(Message(role, text, rest))
+        rest.pop("tool_call_id", None)  # A result stands right under its call.
+        calls = [_call(call) for call in rest.pop("tool_calls", [])]
+        messages.append(Message(role, text, calls, rest))
     return messages
+
+
+def _call(call: dict[str, Any]) -> tuple[str, str]:
+    asked = call.get("function", call)
+    return asked["name"], as_text(asked.get("arguments", asked.get("args")))

@@ -32,6 +32,7 @@ SIX_TURNS = {
     "So is my appointment confirmed?": [BOOKING, "Yes, 12 May at 14:00 is confirmed."],
     "Thanks! Which phone number do you have for me?": ["I have 555-0199."],
 }
+SIX_TURNS_SCRIPT = [step for steps in SIX_TURNS.values() for step in steps]
 
 pytestmark = pytest.mark.skipif(not COMMAND, reason="set TEMBORY_TEST_N8N to the n8n command")
 
@@ -87,7 +88,7 @@ class Workshop:
 
 @pytest.fixture
 def script():
-    return [step for steps in SIX_TURNS.values() for step in steps]
+    return SIX_TURNS_SCRIPT
 
 
 @pytest.fixture
@@ -159,6 +160,26 @@ def test_a_structured_answer_ends_the_turn(workshop, tembory):
     assert (turn.status, [call.name for call in turn.tools]) == ("completed", ["Book_Appointment"])
 
 
+def test_a_marker_with_no_value_fails_the_execution_and_n8n_shows_the_remedy(workshop, model):
+    workshop.agent["options"]["systemMessage"] = "=Be brief. [conversation:wa-{{ $json.phone }}]"
+    workshop.publish()
+
+    workshop.say("Hello")
+
+    [execution] = workshop.n8n.executions(workshop.id, 1)
+    assert "check that the value exists" in json.dumps(execution["data"]["resultData"]["error"])
+    assert model.requests == []
+
+
+@pytest.mark.parametrize("script", [[BOOKING, "That failed.", BOOKING, "It failed again."]])
+def test_a_tool_that_throws_may_run_again(workshop, tembory):
+    workshop.nodes["Book Appointment"]["parameters"]["jsCode"] = "throw new Error('The calendar is down');"
+    workshop.publish()
+
+    assert [workshop.say("Book it."), workshop.say("Try again.")] == ["That failed.", "It failed again."]
+    assert [action.status for action in tembory.actions()] == ["failed", "failed"]
+
+
 def test_the_credential_test_passes_only_with_a_project_key(workshop, n8n):
     wrong = workshop.credential | {"data": workshop.credential["data"] | {"apiKey": "not-a-key"}}
 
@@ -169,13 +190,27 @@ def test_the_credential_test_passes_only_with_a_project_key(workshop, n8n):
     assert [result["status"] for result in results] == ["OK", "Error"]
 
 
-def test_replay_pulls_the_executions_from_n8n(workshop, n8n, cli):
-    workshop.publish()
+@pytest.mark.parametrize("script", [[*SIX_TURNS_SCRIPT, BOOKING, "You have that booking."]])
+def test_replay_finds_the_double_booking_and_its_import_stops_the_next(workshop, n8n, model, cli, tmp_path):
+    before = Workshop(n8n, model.url.removesuffix("/v1"), "the-providers-key")
+    before.attach("memoryBufferWindow", 1.3, "ai_memory", {})
+    before.publish()
     for text in SIX_TURNS:
-        workshop.say(text, session="replayed")
-    workshop.n8n.executions(workshop.id, 6)
+        before.say(text)
+    assert len(before.bookings(6)) == 2
 
-    done = cli("replay", "--n8n", n8n.url, "--json", env=os.environ | {"N8N_API_KEY": n8n.api_key})
+    options = ["--workflow", before.id, "--json", "--store", "--html", "a.html", "--write-policy", "a.toml"]
+    done = cli(
+        "replay", "--n8n", n8n.url, *options, cwd=tmp_path, env=os.environ | {"N8N_API_KEY": n8n.api_key}
+    )
 
-    turns = [turn for turn in json.loads(done.stdout)["turns"] if turn["conversation"] == "replayed"]
+    turns = json.loads(done.stdout)["turns"]
     assert [turn["input"] for turn in turns] == list(SIX_TURNS)
+    assert [turn["number"] for turn in turns for call in turn["tools"] if call["repeat"]] == [5]
+    assert "1 repeated action" in (tmp_path / "a.html").read_text()
+    assert "Book_Appointment" in tomllib.loads((tmp_path / "a.toml").read_text())["policies"]
+
+    workshop.publish()
+    assert workshop.say("Book 14:00.") == "You have that booking."
+    assert workshop.bookings(1) == []
+    assert "555-0199" in json.dumps(model.requests[-1].body)

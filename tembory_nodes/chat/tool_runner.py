@@ -14,7 +14,7 @@ from tembory_nodes.contract.actions import Claim, FailedWhen, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.values import as_text, to_json_value
-from tembory_nodes.guard.decorator import current_guard, guarded
+from tembory_nodes.guard.decorator import current_guard
 from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.providers.messages import Call
@@ -125,9 +125,7 @@ class ToolRunner:
 
 
 def _guards_itself(ready: ReadyTool) -> bool:
-    """Whether `@guarded` wraps the function. A second claim would find the first one in progress."""
-    code = getattr(getattr(ready.tool, "function", None), "__code__", None)
-    return code is not None and code.co_filename == guarded.__code__.co_filename
+    return getattr(getattr(ready.tool, "function", None), "guards_itself", False)
 
 
 def _hide(value: Any, secrets: Sequence[str]) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,11 @@ from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import DEPTH_CEILING, Name
 
 MIB = 2**20
+# Declared by the parts that read them, which may not be imported. `plugins` is for plugins' own tables.
+OTHER_SETTINGS = (
+    "document_folders", "mcp_servers", "plugin_index", "plugins", "presets", "proxy_wait_seconds", "tool_functions",
+)  # fmt: skip
+_KEPT_IN_THE_DATABASE = ("budget", "budget_chars", "language", "retention", "retention_seconds")
 
 
 class Configured(BaseSettings):
@@ -66,9 +72,21 @@ def _read_config() -> dict[str, Any]:
     if not named and not os.path.exists(path):  # noqa: PTH110 - Path.exists raises in an unreadable folder.
         return {}
     try:
-        return tomllib.loads(decode(path.read_bytes()))
-    except (OSError, ValueError) as error:
+        config = tomllib.loads(decode(path.read_bytes()))
+    except (OSError, ValueError, RecursionError) as error:
         raise InvalidInput(f"Cannot read the settings in {path}: {error}. Mend or remove the file.") from None
+    # A misspelled table of policies must not leave its tools guarded by the defaults.
+    known = [*Settings.model_fields, *OTHER_SETTINGS]
+    if unknown := config.keys() - known:
+        raise InvalidInput(f"{path} has no setting named {min(unknown)!r}. {_hint(min(unknown), known)}")
+    return config
+
+
+def _hint(name: str, known: list[str]) -> str:
+    if name in _KEPT_IN_THE_DATABASE:
+        return "It is kept in the database: set it with `tembory db configure`."
+    close = get_close_matches(name.lower().removeprefix("tembory_"), known, n=1, cutoff=0.5)
+    return f"Did you mean {close[0]!r}?" if close else "Remove it."
 
 
 class Settings(Configured):

@@ -73,7 +73,7 @@ def guarded(
         return (await active.arun(tool, arguments, call, policy=policy, reconcile=reconcile)).result
 
     wrapper: Any = functools.wraps(function)(arun if inspect.iscoroutinefunction(function) else run)
-    wrapper.__signature__ = (
-        visible  # Frameworks make a tool's schema from this, and no model may set the key.
-    )
+    # Frameworks make a tool's schema from the signature, and no model may set the key.
+    wrapper.__signature__ = visible
+    wrapper.guards_itself = True  # A second claim by whoever runs the tool would find this one in progress.
     return wrapper

@@ -28,9 +28,14 @@ def reports_error(result: Any, rule: FailedWhen) -> bool:
             return False
     if isinstance(result, list):
         return len(result) == 1 and reports_error(result[0], rule)
-    return any(at_path(result, path) for path in rule.fields) or any(
+    return any(_is_set(at_path(result, path)) for path in rule.fields) or any(
         at_path(result, path, ...) == value for path, value in rule.equals.items()
     )
+
+
+def _is_set(value: Any) -> bool:
+    """A path through a list gives one value per element, each of which may be missing."""
+    return any(map(_is_set, value)) if isinstance(value, list) else bool(value)
 
 
 def had_no_effect(error: BaseException, failed_on: list[str]) -> bool:

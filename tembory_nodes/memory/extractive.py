@@ -87,36 +87,43 @@ def note_chars(note: Note) -> int:
 
 def shrink(notes: list[Note], room: int) -> list[Note]:
     """Replies go first, then what the user said, then the ends of long lists, then old identifiers."""
-    excess = sum(map(note_chars, notes)) - room
-    if excess <= 0:
-        return notes
+    kept, left = _newest_ids(notes, room)
+    if left < 0:
+        return kept
+    ids = [note for note in notes if note.kind == "ids"]
+    if (left := room - sum(map(note_chars, ids))) < 0:
+        return _shorten_lists(ids, -left)
     texts = [note for note in notes if note.kind == "text"]
     said = [note for note in texts if note.label == "user"]
-    dropped = set()
+    chosen = set()
     # A user's first words usually say what the conversation is for.
-    for note in [*(note for note in texts if note.label != "user"), *said[1:], *said[:1]]:
-        if excess <= 0:
+    for note in [*said[:1], *reversed(said[1:]), *(note for note in reversed(texts) if note.label != "user")]:
+        if (left := left - note_chars(note)) < 0:
             break
-        dropped.add(note)
-        excess -= note_chars(note)
-    notes = [note for note in notes if note not in dropped]
-    return notes if excess <= 0 else _shrink_ids(notes, excess)
+        chosen.add(note)
+    return [note for note in notes if note.kind == "ids" or note in chosen]
 
 
-def _shrink_ids(notes: list[Note], excess: int) -> list[Note]:
+def _newest_ids(notes: list[Note], room: int) -> tuple[list[Note], int]:
+    """The newest lists that fit when cut to their shortest, and the room left: negative if some didn't fit."""
+    kept = []
+    for note in reversed(notes):
+        if note.kind == "ids":
+            if note.text.count(" ") >= _FEWEST_IDS:
+                note = note._replace(text=" ".join(note.text.split()[:_FEWEST_IDS]))
+            if (room := room - note_chars(note)) < 0:
+                break
+            kept.append(note)
+    return kept[::-1], room
+
+
+def _shorten_lists(notes: list[Note], excess: int) -> list[Note]:
     lists = [note.text.split() for note in notes]
-    for length in range(max(map(len, lists), default=0), _FEWEST_IDS, -1):
+    for length in range(max(map(len, lists)), _FEWEST_IDS, -1):
         for ids in lists:
             if excess > 0 and len(ids) == length:
                 excess -= len(ids.pop()) + 1
-    kept = []
-    for note, ids in zip(notes, lists, strict=True):
-        shortened = note._replace(text=" ".join(ids))
-        if excess > 0:
-            excess -= note_chars(shortened)
-        else:
-            kept.append(shortened)
-    return kept
+    return [note._replace(text=" ".join(ids)) for note, ids in zip(notes, lists, strict=True)]
 
 
 def lines(notes: list[Note]) -> list[str]:

@@ -26,9 +26,8 @@ _SIGNS: tuple[Callable[[ToolCall, Action], bool], ...] = (
 def holders(actions: list[Action], turns: Iterable[ShownTurn]) -> dict[str, int]:
     """The revision of the shown turn that holds each action. One call stands for one action."""
     tools = {action.tool for action in actions}
-    calls = [(shown.revision, call) for shown in turns for call in shown.turn.tools if call.name in tools][
-        ::-1
-    ]
+    calls = [(shown.revision, call) for shown in turns for call in shown.turn.tools if call.name in tools]
+    calls.reverse()
     held: dict[str, int] = {}
     for is_same in _SIGNS:
         for action in actions:

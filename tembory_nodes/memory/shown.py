@@ -54,7 +54,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def cut_to_fit(shown: ShownTurn, fits: Callable[[ShownTurn], bool], room: int) -> ShownTurn | None:
-    """Shorten the longest texts, data before speech. If that is not enough, the earliest calls go, with their results."""
+    """Shorten the longest texts, data before speech. Failing that, the earliest calls go with their results."""
     total = len(shown.call_ids)
     texts = [(as_text(call.arguments), as_text(call.result)) for call in shown.turn.tools]
 

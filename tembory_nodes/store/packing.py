@@ -103,7 +103,10 @@ def unpack_fact(row: dict[str, Any]) -> Fact:
 
 def fact_chars(key: str, value: str | None) -> int:
     """The most that a fact adds to a context, in any format."""
-    return 0 if value is None else len(compact([key, value])) + 50
+    if value is None:
+        return 0
+    # Text that spans lines is shown quoted, and a message then escapes those escapes again.
+    return len(compact([text if text.isprintable() else compact(text) for text in (key, value)])) + 50
 
 
 def pack_summary(summary: Summary) -> str:

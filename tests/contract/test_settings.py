@@ -31,5 +31,18 @@ def test_a_wrong_setting_is_named(config):
     assert "tembory.toml" in str(refused("invalid_input", Tembory))
 
 
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ('[policy.book]\nkind = "read"', "'policies'"),
+        ('TEMBORY_URL = "postgresql://db/shop"', "'url'"),
+        ("budget_chars = 8000", "tembory db configure"),
+    ],
+)
+def test_an_unknown_name_in_the_file_is_refused_with_a_hint(config, text, hint):
+    config.write_text(text)
+    assert hint in str(refused("invalid_input", Tembory))
+
+
 def test_secrets_stay_out_of_a_repr():
     assert "hunter2" not in repr(vars(Tembory("postgresql://app:hunter2@localhost/x", api_key="hunter2")))

@@ -360,3 +360,9 @@ def test_the_decorator_guards_sync_and_async_functions(chat):
     assert [call.metadata for call in next(chat.turns()).tools] == [{}, {"guard": "repeat"}]
     assert list(inspect.signature(book).parameters) == ["slot", "seats"]
     assert refused("action_blocked", asyncio.run, refund(12)).facts["status"] == "needs_approval"
+
+
+@pytest.mark.parametrize(("lines", "again"), [([{"qty": 1}], "repeat"), ([{}, {"error": "Sold out"}], "ran")])
+def test_a_failure_path_through_a_list_needs_an_element_that_has_it(chat, lines, again):
+    policy = ToolPolicy(failed_when={"fields": ["lines.error"]})
+    assert [status(chat, result={"lines": lines}, policy=policy) for _ in range(2)] == ["ran", again]

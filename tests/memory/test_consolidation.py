@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tembory_nodes import Tembory, ToolCall, Turn
+from tembory_nodes import Tembory, ToolCall, Turn, run_node
 from tembory_nodes.memory import identifiers
 from tembory_nodes.memory.summarizer import INPUT_CHARS
 from tembory_nodes.testing import Reply, ScriptedModel
@@ -236,8 +236,6 @@ def test_only_a_reused_gpt_5_is_asked_for_low_effort(chat, role, name, effort):
 
 
 def test_the_agents_own_calls_keep_their_effort(chat):
-    from tembory_nodes import run_node
-
     nine_turns(chat)
     with ScriptedModel([summarize, "Hello."]) as model:
         preset = model.preset(model="gpt-5", reasoningEffort="high")
@@ -245,7 +243,8 @@ def test_the_agents_own_calls_keep_their_effort(chat):
             "preset": preset,
             "text": "Hi",
             "dataVariable": "a",
-            "memory": {"conversationId": chat.id},
+            "memory": True,
+            "conversationId": chat.id,
         }
         assert run_node("temboryAiChat", parameters, [{"json": {}}])["default"]
     assert [request.body["reasoning_effort"] for request in model.requests] == ["low", "high"]

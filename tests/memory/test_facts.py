@@ -39,7 +39,7 @@ def test_facts_stop_at_half_the_budget_so_that_reads_go_on(tembory, format):
     tembory.configure(budget_chars=4000)
     chat = tembory.conversation("chat", user="u1")
     for number in range(3):
-        chat.facts.set(f"note {number}", '"\n' * 130)
+        chat.facts.set(f"note {number}", '"\n' * 65)
     error = refused("facts_full", chat.facts.set, "more", "x" * 400)
     assert error.facts["allowed_chars"] == 2000
     refused("facts_full", tembory.conversation("chat", user="u1").facts.set, "more", "x" * 400, scope="user")

@@ -243,7 +243,7 @@ def test_each_context_repeats_the_start_of_the_one_before(chat, format, result_c
         text = json.dumps(context.payload)
         if context.diagnostics["consolidation"]["status"] != "done":
             assert text.startswith(before.rstrip('"]}')), "only a consolidation may change what came before"
-        shares.append(len(os.path.commonprefix([text, before])) / len(text))
+        shares.append(len(os.path.commonprefix([text, before])) / len(text))  # noqa: RUF071 - Not paths.
         before = text
         call = ToolCall(name="look", arguments={"order": f"A-{number}"}, result="x" * result_chars)
         chat.write(Turn(input=f"Question {number} " * 5, output=f"Answer {number} " * 5, tools=[call]))

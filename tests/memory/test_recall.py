@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 
+import psycopg
 import pytest
 from hypothesis import given
 
@@ -12,7 +13,7 @@ from tests.support import shown, small_talk, sql
 FIRST_TURNS = [
     Turn(
         input="Where is it?",
-        tools=[ToolCall(name="find", result={"order": "ORD-2291-X", "note": "a\nfragile"})],
+        tools=[ToolCall(name="find", result={"order": "ORD-72291-X", "note": "a\nfragile"})],
     ),
     Turn(input="Write to kim.lee+shop@example.com from now on"),
     Turn(input="As informações das reservas de São João estão erradas"),
@@ -42,8 +43,8 @@ def long_chat(database_url):
 @pytest.mark.parametrize(
     ("query", "turn"),
     [
-        ("Any update on order ORD-2291-X?", "t1"),
-        ("2291", "t1"),
+        ("Any update on order ORD-72291-X?", "t1"),
+        ("72291", "t1"),
         ("what was fragile?", "t1"),
         ("Did you mail KIM.LEE+shop@example.com?", "t2"),
         ("informacao da reserva de sao joao", "t3"),
@@ -67,8 +68,6 @@ def test_a_corrected_fact_is_current_even_when_evidence_quotes_the_old_one(long_
 
 
 def test_a_read_touches_about_as_many_rows_in_a_long_conversation_as_in_a_short_one(long_chat, database_url):
-    import psycopg
-
     conversation_of(Tembory(database_url, "recall"), "short", 400)
     fetched = {}
     for name in ("short", "long"):
@@ -77,7 +76,7 @@ def test_a_read_touches_about_as_many_rows_in_a_long_conversation_as_in_a_short_
                 "SELECT tembory.load_window('recall', %s, NULL, NULL, 'mixed', NULL, NULL, NULL)", [name]
             )
             rows = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
-            fetched[name] = connection.execute(rows).fetchone()[0]
+            fetched[name] = int(connection.execute(rows).fetchone()[0])
     assert 0 < fetched["long"] <= 1.2 * fetched["short"]
 
 

@@ -13,7 +13,7 @@ from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.engines.prefect.credentials import Credentials, for_nodes
 from tembory_nodes.engines.prefect.identity import current_execution
 from tembory_nodes.engines.prefect.tasks import uncached_task
-from tembory_nodes.engines.workflows import Workflow, load_workflow
+from tembory_nodes.engines.workflows.graph import Workflow, load_workflow
 from tembory_nodes.engines.workflows.runner import WorkflowRun
 from tembory_nodes.nodes.runtime import NodeRun
 from tembory_nodes.plugins.node import Item, Outlets

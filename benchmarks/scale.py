@@ -1,0 +1,109 @@
+"""The cost of a turn among a million others, beside its cost in a database that holds nothing else.
+
+    python benchmarks/scale.py [--conversations 10000]
+
+A few conversations of 100 turns are written through the public API, and SQL copies them. The copies are
+laid down turn by turn across all conversations, so that each one's rows lie scattered as real traffic
+leaves them. Measured turns go to conversations picked at random. It needs about 8 GB of disk.
+"""
+
+import argparse
+import random
+import time
+from statistics import mean
+
+import psycopg
+from cost import p99, stored_bytes
+from scratch import new_database, scratch_server
+from workload import Exchange, Ours
+
+LENGTH = 100
+ORIGINALS = 40
+TURNS = 800  # Twenty per original, so that none grows far past its length.
+
+_COPY_CONVERSATIONS = """
+INSERT INTO tembory.conversations
+    (project, name, language, revision, turn_count, term_count, folded_through, oldest_at, last_at)
+SELECT project, 'chat-' || number, language, revision, turn_count, term_count, folded_through, oldest_at, last_at
+FROM generate_series(%(originals)s::integer, %(conversations)s::integer - 1) number
+JOIN tembory.conversations ON name = 'chat-' || mod(number, %(originals)s)"""
+_PAIR = """
+CREATE TEMPORARY TABLE copies AS SELECT copy.id AS copy, original.id AS conversation_id
+FROM tembory.conversations copy JOIN tembory.conversations original
+  ON original.name = 'chat-' || mod(substr(copy.name, 6)::integer, {originals}) AND original.id <> copy.id"""
+_COLUMNS = {
+    "turns": "at, revision, chars, user_name, body",
+    "receipts": "revision, key_hash, content_hash",
+    "fresh_terms": "revision, length, terms",
+}
+
+
+def multiply(url: str, conversations: int) -> None:
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(_COPY_CONVERSATIONS, {"originals": ORIGINALS, "conversations": conversations})
+        connection.execute(_PAIR.format(originals=ORIGINALS))
+        for table, columns in _COLUMNS.items():
+            connection.execute(f"CREATE TEMPORARY TABLE original_{table} AS TABLE tembory.{table}")
+            for revision in range(1, LENGTH + 1):
+                connection.execute(
+                    f"INSERT INTO tembory.{table} SELECT copy, {columns} FROM original_{table} "
+                    "JOIN copies USING (conversation_id) WHERE revision = %s",
+                    [revision],
+                )
+        connection.execute(
+            "INSERT INTO tembory.summaries SELECT copy, version, through, part_chars, since, body, consolidator "
+            "FROM tembory.summaries JOIN copies USING (conversation_id)"
+        )
+
+
+def settle(url: str) -> int:
+    """Returns how many turns the database holds."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("VACUUM ANALYZE")
+        connection.execute("CHECKPOINT")
+        return int(connection.execute("SELECT count(*) FROM tembory.turns").fetchall()[0][0])
+
+
+def measure(urls: dict[str, str], sizes: dict[str, int], recall: bool) -> dict[str, list[float]]:
+    memories = {name: Ours(url, recall) for name, url in urls.items()}
+    seconds: dict[str, list[float]] = {name: [] for name in urls}
+    chance = random.Random(recall)
+    for number in range(TURNS // 2):
+        exchange = Exchange.make(f"new-{recall}-{number}")
+        for name in chance.sample(list(urls), 2):
+            conversation = f"chat-{chance.randrange(sizes[name])}"
+            started = time.perf_counter()
+            memories[name].turn(conversation, exchange)
+            seconds[name].append(time.perf_counter() - started)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--conversations", type=int, default=10_000)
+    sizes = {"small": ORIGINALS, "large": parser.parse_args().conversations}
+    with scratch_server() as server:
+        urls = {name: new_database(server, name) for name in sizes}
+        for url in urls.values():
+            memory = Ours(url)
+            for number in range(ORIGINALS):
+                exchanges = [Exchange.make(f"{number}-{turn}") for turn in range(LENGTH)]
+                memory.fill(f"chat-{number}", exchanges)
+        multiply(urls["large"], sizes["large"])
+        for name, url in urls.items():
+            print(
+                f"{name}: {settle(url):,} turns in {sizes[name]:,} conversations, {stored_bytes(url):,} bytes"
+            )
+        print(
+            "| Read | Small, ms | Large, ms | Ratio | Small p99, ms | Large p99, ms |\n|---|---:|---:|---:|---:|---:|"
+        )
+        for label, recall in (("No query", False), ("With recall", True)):
+            small, large = measure(urls, sizes, recall).values()
+            means = f"{mean(small) * 1000:.2f} | {mean(large) * 1000:.2f} | {mean(large) / mean(small):.2f}"
+            print(f"| {label} | {means} | {p99(small) * 1000:.1f} | {p99(large) * 1000:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""What any release stored opens, whole, in this one."""
+
+import json
+
+import pytest
+
+from tembory_nodes import Turn
+from tembory_nodes.store.keys import Keys
+from tembory_nodes.store.migrations import latest_version
+from tests.store.stored_format import BOOKING, FIRST, STORED, TURNS, client, sql_hashes
+from tests.support import shown, sql
+
+FORMATS = [STORED / f"format-{version}" for version in range(1, latest_version() + 1)]
+each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+
+
+def notes_of(folder):
+    return json.loads((folder / "notes.json").read_text())
+
+
+@each_format
+@pytest.mark.parametrize("form", ["database.sql", "export.jsonl"])
+def test_stored_data_opens_whole_and_keeps_working(folder, form, empty_database_url):
+    tembory, stored = client(empty_database_url), (folder / form).read_text(encoding="utf-8")
+    if form == "database.sql":
+        sql(empty_database_url, stored)
+        assert Keys(tembory.settings).find(notes_of(folder)["key"]).project == "shop"
+    else:
+        tembory.restore(json.loads(stored))
+    chat = tembory.conversation("wa:2000051@lid", user="user-1")
+
+    assert list(chat.turns()) == TURNS
+    assert list(next(chat.turns()).tools[1].arguments) == ["z", "a"]
+    assert chat.write(FIRST, key="msg-0").duplicate
+    assert chat.facts.current() == {"city": "Braga", "language": "Portuguese"}
+    assert [fact.value for fact in chat.facts.history("city")] == ["Porto", "Braga"]
+    assert "Call on Friday" in shown(chat)
+    assert "M-4417" in shown(chat, budget_chars=4000)
+    assert [chat.search(query)[0]["turn"] for query in ("informacao", "m-4417", "dog")] == ["t1"] * 3
+
+    assert chat.guard.run("book", BOOKING.arguments, pytest.fail).result == BOOKING.result
+    assert chat.guard.run("mail", {"to": "kim@example.com"}, pytest.fail).status == "unknown"
+    tembory.approve(chat.guard.run("refund", {"order": 12}, pytest.fail).action.id)
+    assert chat.guard.run("refund", {"order": 12}, lambda claim: "F-1").status == "ran"
+    assert chat.write(Turn(input="Still there?")).revision == len(TURNS) + 1
+
+
+@each_format
+def test_a_released_migration_is_never_edited(folder):
+    released = {
+        name: digest for name, digest in notes_of(folder)["sql"].items() if name.startswith("migrations/")
+    }
+    assert released.items() <= sql_hashes().items()
+
+
+def test_routines_change_only_with_a_migration():
+    assert sql_hashes() == notes_of(FORMATS[-1])["sql"], (
+        "Add a migration, or databases keep the old routines."
+    )

@@ -6,6 +6,8 @@ The gateway is a process of its own, on a pool of 10 connections to a PostgreSQL
 scripted model and the database share the machine with it. Idle calls are interleaved with direct calls to the
 model and with the library, so that the machine's noise hits all alike. Both the proxy and the library recall
 old turns for each message, and have the scripted model write their summaries.
+
+The exit status is 1 if the proxy adds more than 5 library reads and writes to a call, or the crowd has an error.
 """
 
 import argparse
@@ -20,8 +22,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from itertools import takewhile
 from pathlib import Path
 from statistics import mean, median
+from threading import Thread
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -33,6 +37,7 @@ from tembory_nodes import Tembory, Turn
 from tembory_nodes.testing import Call, Reply, Request, ScriptedModel
 
 POOL_SIZE = 10
+MAX_OVERHEAD = 5
 IDLE_TURNS = 300
 WARM_UP_TURNS = 20
 ANSWER = Exchange.make("answer").answer
@@ -91,13 +96,16 @@ def gateway(database_url: str, upstream_url: str) -> Iterator[tuple[str, str]]:
     command = [TEMBORY, "serve", "--port", "0", "--upstream", upstream_url]
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         try:
-            urls = (re.search(r"http://\S+(?=/api)", line) for line in process.stderr or ())
-            yield next(filter(None, urls))[0], key.stdout.strip()
+            said = "".join(takewhile(lambda line: not line.startswith("Proxy"), process.stderr or ()))
+            url = re.search(r"http://\S+(?=/api)", said) or sys.exit(said)
+            # A full pipe would stop the gateway, and its log says why a run failed.
+            Thread(target=sys.stderr.writelines, args=[process.stderr], daemon=True).start()
+            yield url[0], key.stdout.strip()
         finally:
             process.terminate()
 
 
-def idle(url: str, key: str, upstream: ScriptedModel, library: Tembory, with_tool: bool) -> None:
+def idle(url: str, key: str, upstream: ScriptedModel, library: Tembory, with_tool: bool) -> bool:
     proxied, direct = Client(url, key, f"idle-{with_tool}"), Client(upstream.url, "", "")
     chat = library.conversation(f"idle-{with_tool}")
 
@@ -118,13 +126,16 @@ def idle(url: str, key: str, upstream: ScriptedModel, library: Tembory, with_too
             way(f"Book {number} {exchange.message}" if with_tool else exchange.message, exchange)
             seconds[name].append(time.perf_counter() - started)
     print("Idle, a turn with one guarded tool (two calls):" if with_tool else "Idle, a turn of one call:")
+    ratios = []
     for average in (median, mean):
         ms = {name: 1000 * average(values[WARM_UP_TURNS:]) for name, values in seconds.items()}
-        added = ms["proxy"] - ms["direct"]
+        added = (ms["proxy"] - ms["direct"]) / (2 if with_tool else 1)
+        ratios.append(added / ms["library"])
         print(
-            f"  {average.__name__:<7} the proxy adds {added:.1f} ms to the turn, {added / ms['library']:.1f} times "
+            f"  {average.__name__:<7} the proxy adds {added:.1f} ms to a call, {ratios[-1]:.1f} times "
             f"a library read and write ({ms['library']:.1f} ms)"
         )
+    return max(ratios) <= MAX_OVERHEAD
 
 
 def crowd(url: str, key: str, database_url: str, count: int) -> bool:
@@ -168,10 +179,9 @@ def main() -> None:
         database_url = new_database(server_url, "gateway")
         library = Tembory(new_database(server_url, "library"))
         with gateway(database_url, upstream.url) as (url, key):
-            for with_tool in (False, True):
-                idle(url, key, upstream, library, with_tool)
-            held = crowd(url, key, database_url, count)
-    sys.exit(0 if held else 1)
+            met = [idle(url, key, upstream, library, with_tool) for with_tool in (False, True)]
+            met.append(crowd(url, key, database_url, count))
+    sys.exit(0 if all(met) else 1)
 
 
 if __name__ == "__main__":

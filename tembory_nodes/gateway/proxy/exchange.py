@@ -11,6 +11,7 @@ from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 from tembory_nodes.contract.errors import TemboryError
+from tembory_nodes.contract.values import check_name
 from tembory_nodes.gateway.answers import error_response, json_response
 from tembory_nodes.gateway.proxy.dialects.base import Object, Reply
 from tembory_nodes.gateway.proxy.request import ClientRequest
@@ -95,7 +96,10 @@ class ProxyResponse(Response):
                 self._passed_headers = answer.headers
                 body = await self._pass_on(answer) if answer.streams else await answer.body()
             with self._reading():
-                return dialect.reply(body)
+                reply = dialect.reply(body)
+                for call in reply.calls:
+                    check_name(call.name, "tool's name")  # Or the guard's refusal would blame the client.
+                return reply
         raise self._upstream.too_late()
 
     async def _pass_on(self, answer: Answer) -> Object:

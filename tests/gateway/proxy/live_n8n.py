@@ -46,7 +46,8 @@ OWNER = {"email": "owner@example.com", "firstName": "Test", "lastName": "Owner",
 
 
 class N8n:
-    def __init__(self, http):
+    def __init__(self, http, run_command):
+        self.run_command = run_command
         self.http = http
         self.url = str(http.base_url)
         self.editor("POST", "owner/setup", OWNER)
@@ -67,7 +68,8 @@ class N8n:
         return response.json()
 
     def publish(self, workflow):
-        created = self.api("POST", "workflows", workflow)["id"]
+        fields = {name: value for name, value in workflow.items() if name != "id"}  # The API picks its own.
+        created = self.api("POST", "workflows", fields)["id"]
         self.api("POST", f"workflows/{created}/activate", {})
         return created
 
@@ -127,6 +129,9 @@ def running(command, folder):
             start_new_session=True,
         )
 
+    def run_command(*arguments):
+        subprocess.run([*shlex.split(command), *arguments], env=environment, check=True, timeout=300)
+
     def started():
         assert process.poll() is None, log.read_text()
         return "Editor is now accessible" in log.read_text()
@@ -134,7 +139,7 @@ def running(command, folder):
     try:
         until(started, 400)
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as http:
-            yield N8n(http)
+            yield N8n(http, run_command)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -138,6 +138,15 @@ def test_a_broken_reply_is_an_error_and_claims_nothing(agent, model, chat, tembo
     assert (tembory.actions(), list(chat.turns()), len(model.requests)) == ([], [], 1)
 
 
+def test_a_call_with_no_name_is_the_providers_fault_and_claims_nothing(agent, model, tembory):
+    model.will(Call("", {}))
+
+    with pytest.raises(openai.APIError) as refused:
+        agent.say("Book")
+
+    assert (refused.value.code, tembory.actions()) == ("bad_reply", [])
+
+
 def test_only_the_servers_key_goes_upstream_and_it_never_comes_back(behind, key, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-of-the-server")
     seen = []

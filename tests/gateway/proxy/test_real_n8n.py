@@ -180,6 +180,14 @@ def test_a_tool_that_throws_may_run_again(workshop, tembory):
     assert [action.status for action in tembory.actions()] == ["failed", "failed"]
 
 
+def test_the_example_imports_from_the_command_line(n8n):
+    example = json.loads((EXAMPLE / "booking-agent.json").read_text())
+
+    n8n.run_command("import:workflow", "--input", EXAMPLE / "booking-agent.json")
+
+    assert n8n.api("GET", f"workflows/{example['id']}")["nodes"] == example["nodes"]
+
+
 def test_the_credential_test_passes_only_with_a_project_key(workshop, n8n):
     wrong = workshop.credential | {"data": workshop.credential["data"] | {"apiKey": "not-a-key"}}
 

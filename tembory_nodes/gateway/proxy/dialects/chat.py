@@ -54,7 +54,7 @@ def _call(call: Object) -> Call:
     asked = call[kind]
     arguments = asked.get("input") if kind == "custom" else read_arguments(asked.get("arguments"))
     further = without(call, "id", "type", "index", "function", "custom")
-    return Call(str(call.get("id") or ""), str(asked["name"]), arguments, kind, further)
+    return Call(str(call.get("id") or ""), str(asked["name"] or ""), arguments, kind, further)
 
 
 def with_calls(body: Object, ids: Sequence[str | None]) -> Object:

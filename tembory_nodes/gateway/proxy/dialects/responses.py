@@ -66,9 +66,11 @@ def reply(body: Object) -> Reply:
 def _call(item: Object) -> Call:
     kind = _KINDS.get(item["type"]) or str(item["type"])
     arguments: Any = without(item, "type", "id", "call_id", "status")
+    name = item.get("name") or kind  # A provider's own kind of call has no name.
     if kind in _KINDS.values():
+        name = item.get("name") or ""
         arguments = item.get("input") if kind == "custom" else read_arguments(item.get("arguments"))
-    return Call(str(item.get("call_id") or ""), str(item.get("name") or kind), arguments, kind)
+    return Call(str(item.get("call_id") or ""), str(name), arguments, kind)
 
 
 def with_calls(body: Object, ids: Sequence[str | None]) -> Object:

@@ -152,6 +152,7 @@ def export(
         _of_user(tembory, user)
     named = dict.fromkeys(existing(tembory, name).id for name in conversations or ())
     exported = (tembory.conversation(name).export() for name in named) if named else tembory.export(user=user)
+    output = None if str(output) == "-" else output
     count = save_export(exported, output) if output else write_export(exported, sys.stdout)
     if as_json and output:
         print_json({"conversations": count, "output": str(output)})

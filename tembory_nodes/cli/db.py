@@ -24,7 +24,7 @@ AnyProject = Annotated[str | None, typer.Option(help="Makes no difference: this 
 
 _STYLES = {"ok": "green", "warning": "bold yellow", "problem": "bold red"}
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
-_DURATION = re.compile(r"(\d{1,10}(?:\.\d+)?) ?(d|days?|h|hours?|min|minutes?|s|seconds?)")
+_DURATION = re.compile(r"(\d{1,10}(?:\.\d\d?)?) ?(d|days?|h|hours?|min|minutes?|s|seconds?)")
 
 
 def _postgres(project: str | None) -> PostgresStore:
@@ -133,7 +133,7 @@ def configure(
 
 
 def _seconds(duration: str) -> int | None:
-    """A bare number or an `m` could be misread, and a misread retention deletes data."""
+    """A bare number, an `m` or 1.000 could be misread, and a misread retention deletes data."""
     if (text := duration.strip().lower()) == "off":
         return None
     if found := _DURATION.fullmatch(text):

@@ -1,7 +1,7 @@
 """What the commands that look after stored data share."""
 
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -57,7 +57,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def when(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC" if moment else ""
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if moment else ""
 
 
 def one_line(value: object, chars: int = 200) -> str:

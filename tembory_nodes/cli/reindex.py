@@ -28,9 +28,16 @@ def reindex(
     columns = ("Embedding", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     bar = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
     task = bar.add_task("", total=None)
+
+    def show(done: int, total: int) -> None:
+        # A log gets a line per tenth of the work.
+        if not stderr.is_terminal and 10 * done // total > 10 * bar.tasks[0].completed // total:
+            note(f"Embedding: {done:,} of {counted(total, 'turn')}")
+        bar.update(task, completed=done, total=total)
+
     try:
         with bar:
-            embedded = tembory.reindex(lambda done, total: bar.update(task, completed=done, total=total))
+            embedded = tembory.reindex(show)
     except BaseException:
         if done := int(bar.tasks[0].completed):
             note(f"Stopped after {counted(done, 'turn')}, whose vectors are kept. Run this again to go on.")

@@ -94,7 +94,7 @@ def _message(cell: Any, settings: Settings) -> dict[str, Any]:
     if not isinstance(message, dict):
         raise InvalidInput('The message is not an object like {"type": "human", "content": "Hello"}.')
     if isinstance(message.get("data"), dict):  # As LangChain for Python writes it.
-        return message["data"] | {"type": message.get("type")}
+        return {**message["data"], "type": message.get("type")}
     return message
 
 

@@ -184,7 +184,7 @@ class _Import:
         if suffix := next(filter(None, map(_NODE_SUFFIX.search, self._places)), None):
             self.report.notes.append(
                 f"Session ids end in {suffix[0]}, which n8n's memory node adds and incoming messages lack. "
-                f"To go on with these conversations, import with --strip-suffix {suffix[0]}."
+                f"To go on with these conversations, erase them and import with --strip-suffix {suffix[0]}."
             )
         if self._tembory.settings.embedder and any(each.new_turns for each in self.report.imported):
             self.report.notes.append("Run `tembory reindex` to embed the turns that came without vectors.")

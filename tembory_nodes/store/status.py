@@ -233,9 +233,10 @@ def _project(name: str, row: Row | None) -> Iterator[Finding]:
         )
     if row["failing"]:
         conversation, error = row["last_failure"]
+        argument = ("-- " if conversation.startswith("-") else "") + shlex.quote(conversation)
         yield Finding(
             "consolidation",
             "warning",
             f"Conversations whose summary model fails: {row['failing']:,}. The latest said: {error}",
-            f"Mend the model, or run `tembory conversations consolidate {shlex.quote(conversation)}{option}`.",
+            f"Mend the model, or run `tembory conversations consolidate{option} {argument}`.",
         )

@@ -6,13 +6,15 @@ import signal
 import time
 from collections import Counter, deque
 from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice
 from multiprocessing.connection import wait
 from random import Random
 
 from tembory_nodes import Tembory
 from tests.faults.relay import Relay
 from tests.faults.script import messages
-from tests.faults.worker import Setup, work
+from tests.faults.worker import MOMENTS, Setup, work
 
 _REDELIVERED_SHARE = 0.15
 _RETRY_SECONDS = 0.2
@@ -55,7 +57,7 @@ class _Worker:
         self.process = _processes.Process(target=work, args=[setup, theirs], daemon=True)
         self.process.start()
         theirs.close()
-        self.message = None
+        self.message = self.moment = None
 
     def end(self):
         self.process.kill()
@@ -69,10 +71,10 @@ class _Supervisor:
         self.operator = Tembory(postgres.url, plan.project)
         self.random = Random(plan.seed)
         self.queue = self._deliveries()
+        self.moments = deque()  # At which the next workers to get there will die.
         self.counts = Counter({"redeliveries": len(self.queue) - plan.turns, "kills": 0, "restarts": 0})
         self.faults = self._faults()
         self.retries = []
-        self.doomed = 0
         self.unknown = {}
         self.workers = []
         self.progressed = time.monotonic()
@@ -103,9 +105,9 @@ class _Supervisor:
     def _faults(self):
         """Each strikes when so many deliveries are left. Half of the kills aim at the narrow moments."""
         aimed = self.plan.kills // 2
-        faults = [self._doom] * aimed + [self._kill] * (self.plan.kills - aimed)
-        faults += [self._restart] * self.plan.restarts
-        marks = [(self.random.randrange(len(self.queue) // 10, len(self.queue)), fault) for fault in faults]
+        faults = [partial(self.moments.append, moment) for moment in islice(cycle(MOMENTS), aimed)]
+        faults += [self._kill] * (self.plan.kills - aimed) + [self._restart] * self.plan.restarts
+        marks = [(self.random.randrange(len(self.queue) // 5, len(self.queue)), fault) for fault in faults]
         return sorted(marks, key=lambda mark: mark[0])
 
     def _busy(self):
@@ -114,10 +116,9 @@ class _Supervisor:
     def _deliver(self):
         for worker in self.workers:
             if not worker.message and (message := self._next_message()):
-                steps_to_live = self.random.randrange(3 * len(message.calls) + 1) if self.doomed else None
-                self.doomed = max(0, self.doomed - 1)
-                worker.message = message
-                worker.pipe.send((message, steps_to_live))
+                worker.message, worker.moment = message, self.moments.popleft() if self.moments else None
+                times = 1 if worker.moment == "after the write" else len(message.calls) or 1
+                worker.pipe.send((message, (worker.moment, self.random.randrange(times))))
 
     def _next_message(self):
         while (is_due := self.retries and self.retries[0][0] < time.monotonic()) or self.queue:
@@ -134,12 +135,16 @@ class _Supervisor:
         while self.faults and self.faults[-1][0] >= len(self.queue) and self._busy():
             self.faults.pop()[1]()
 
-    def _doom(self):
-        self.doomed += 1
+    def _spare(self, worker):
+        """It did not die at its moment, so another will."""
+        if worker.moment:
+            self.moments.append(worker.moment)
 
     def _kill(self):
         time.sleep(self.random.uniform(0, 0.01))
-        self._replace(self.random.choice(self._busy()))
+        worker = self.random.choice(self._busy())
+        self._spare(worker)
+        self._replace(worker)
 
     def _restart(self):
         time.sleep(self.random.uniform(0, 0.01))
@@ -164,6 +169,7 @@ class _Supervisor:
                     raise RuntimeError(f"A worker crashed by itself on {worker.message}") from None
                 self._replace(worker)
                 continue
+            self._spare(worker)
             message, worker.message = worker.message, None
             if failure:
                 self._note_failure(message, failure)

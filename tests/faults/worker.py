@@ -14,6 +14,7 @@ from tests.faults.journal import Journal
 from tests.faults.script import answer
 
 LEASE_SECONDS = 0.75
+MOMENTS = ("before the effect", "after the effect", "after the report", "after the write")
 POLICIES = {"book": ToolPolicy(reset_by=["cancel"]), "cancel": ToolPolicy(reset_by=["book"])}
 
 
@@ -32,28 +33,25 @@ def work(setup, pipe):
     tembory = Tembory(setup.url, setup.project, POLICIES, lease_seconds=LEASE_SECONDS, pool_size=3)
     with suppress(EOFError):
         while True:
-            message, steps_to_live = pipe.recv()
-            delivery = _Delivery(setup, tembory.conversation(message.conversation), message, steps_to_live)
+            message, doom = pipe.recv()
+            delivery = _Delivery(setup, tembory.conversation(message.conversation), message, doom)
             pipe.send(delivery.handle())
 
 
 class _Delivery:
-    def __init__(self, setup, chat, message, steps_to_live):
+    def __init__(self, setup, chat, message, doom):
         self.setup, self.chat, self.message = setup, chat, message
         self.key = message.id if setup.write_key else None
-        self.steps_to_live = steps_to_live
+        self.last_moment, self.passes = doom
 
     def handle(self):
-        failure = None
         try:
             receipt = self._run_turn() if self.message.calls else self._write()
-            self._step()
-            self.setup.journal.add("receipt", message=self.message.id, **receipt.model_dump())
         except TemboryError as error:
-            failure = error.to_json()
-        if self.steps_to_live is not None:
-            _die()
-        return failure
+            return error.to_json()
+        self._reach("after the write")
+        self.setup.journal.add("receipt", message=self.message.id, **receipt.model_dump())
+        return None
 
     def _write(self):
         return self.chat.write(Turn(input=self.message.text, output=answer([])), key=self.key)
@@ -72,7 +70,7 @@ class _Delivery:
         else:
             result = function(None)
             turn.tools.append(ToolCall(name=tool, arguments=arguments, result=result))
-        self._step()
+        self._reach("after the report")
         return result
 
     def _tool(self, tool, subject, claim):
@@ -80,19 +78,15 @@ class _Delivery:
         note = partial(self.setup.journal.add, tool=tool, subject=subject, action=claim and claim.action)
         result = {"reference": uuid4().hex[:12]}
         note("began")
-        self._step()
+        self._reach("before the effect")
         time.sleep(0.002)
         note("effect", result=result)
-        self._step()
+        self._reach("after the effect")
         note("returned")
         return result
 
-    def _step(self):
-        if self.steps_to_live == 0:
-            _die()
-        if self.steps_to_live:
-            self.steps_to_live -= 1
-
-
-def _die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    def _reach(self, moment):
+        if moment == self.last_moment:
+            if not self.passes:
+                os.kill(os.getpid(), signal.SIGKILL)
+            self.passes -= 1

@@ -1,0 +1,100 @@
+"""A short run of the fault suite, and proof that its checker can fail."""
+
+from copy import deepcopy
+
+import pytest
+
+from tembory_nodes.store.embedded import EmbeddedServer
+from tests.faults.checker import Evidence, check, tally
+from tests.faults.journal import Journal
+from tests.faults.supervisor import Plan, run
+from tests.store.servers import Postgres
+
+
+@pytest.fixture(scope="module")
+def suffer(database_url, embedded_home, tmp_path_factory):
+    """Runs a plan on a server of its own, made from the embedded server's programs."""
+
+    def suffer(plan):
+        print(plan)
+        journal = Journal(tmp_path_factory.mktemp("faults") / "journal")
+        counts = run(plan, postgres, journal)
+        return counts, Evidence.gather(plan, postgres.url, journal)
+
+    with Postgres(EmbeddedServer(embedded_home).programs / "bin") as postgres:
+        yield suffer
+
+
+@pytest.fixture(scope="module")
+def short_run(suffer):
+    return suffer(Plan(seed=1, turns=150, kills=12, restarts=2, cut_rate=0.03))
+
+
+def failures(evidence):
+    return {name: found for name, found in check(evidence).items() if found}
+
+
+def test_no_turn_is_lost_or_doubled_and_no_side_effect_repeats_under_faults(short_run):
+    counts, evidence = short_run
+    assert failures(evidence) == {}
+    assert counts["restarts"] == 2
+    assert counts["kills"] >= 10
+    assert counts["connections cut after a commit"] > 0
+    assert tally(evidence)["completed turns"] == 150
+    assert tally(evidence)["tools interrupted"] > 0
+
+
+def test_without_the_guard_the_checker_fails(suffer):
+    _, evidence = suffer(Plan(seed=2, turns=40, kills=4, restarts=0, guard=False))
+    assert "repeated side effects" in failures(evidence)
+
+
+def test_without_the_write_key_the_checker_fails(suffer):
+    _, evidence = suffer(Plan(seed=3, turns=40, kills=2, restarts=0, write_key=False))
+    assert "doubled turns" in failures(evidence)
+
+
+def _lose_a_turn(evidence):
+    evidence.turns("completed")[0][1]["turn"] = None
+
+
+def _lose_a_tool_call(evidence):
+    next(each["turn"]["tools"] for _, each in evidence.turns("completed") if each["turn"]["tools"]).pop()
+
+
+def _read_stale_contexts(evidence):
+    for _, archived in evidence.turns():
+        archived["turn"]["metadata"]["saw_revision"] = 0
+
+
+def _skip_an_effect(evidence):
+    evidence.journal.remove(evidence.events("effect")[0])
+
+
+def _rerun_without_settling(evidence):
+    evidence.journal[:] = [entry for entry in evidence.journal if entry["event"] != "settled"]
+
+
+def _misrecord_an_action(evidence):
+    evidence.actions()[evidence.events("effect")[0]["action"]]["status"] = "failed"
+
+
+def _raise_a_conflict(evidence):
+    evidence.journal.append({"event": "error", "code": "key_reused", "text": "The key was written before."})
+
+
+@pytest.mark.parametrize(
+    ("damage", "violation"),
+    [
+        (_lose_a_turn, "lost turns"),
+        (_lose_a_tool_call, "half turns"),
+        (_read_stale_contexts, "overlapping turns"),
+        (_skip_an_effect, "missing side effects"),
+        (_rerun_without_settling, "interrupted but not unknown"),
+        (_misrecord_an_action, "wrong ledger entries"),
+        (_raise_a_conflict, "unexpected errors"),
+    ],
+)
+def test_each_check_notices_its_violation(short_run, damage, violation):
+    damage(evidence := deepcopy(short_run[1]))
+    assert violation in failures(evidence)

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextvars
+import inspect
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from tembory_nodes.client import Conversation, Tembory
+from tembory_nodes.client.memory_tools import memory_tools
 from tembory_nodes.contract.errors import TemboryError, ToolFailed
-from tembory_nodes.guard.decorator import current_guard
+from tembory_nodes.guard.decorator import current_guard, guarded
 
 Result = TypeVar("Result")
 
@@ -22,11 +25,17 @@ def missing_library(package: str) -> TemboryError:
     )
 
 
-def needs_claim(tembory: Tembory, chat: Conversation, name: str, function: Any) -> bool:
+def needs_claim(tembory: Tembory, name: str, function: Any) -> bool:
     """A @guarded function claims its calls by itself, and the memory tools are no actions."""
-    if getattr(function, "guards_itself", False):
+    if _is_from(guarded, inspect.unwrap(function, stop=partial(_is_from, guarded))):
         return False
-    return name in tembory.settings.policies or name not in {tool.__name__ for tool in chat.tools()}
+    return name in tembory.settings.policies or not _is_from(memory_tools, function)
+
+
+def _is_from(maker: Callable[..., Any], function: Any) -> bool:
+    """By its code, since a wrapper takes on the name and module of what it wraps."""
+    code = getattr(function, "__code__", None)
+    return code is not None and code.co_filename == maker.__code__.co_filename
 
 
 @contextmanager

@@ -84,7 +84,7 @@ def _schema_flaws(node: Node[Any], schema: dict[str, Any]) -> Iterator[str]:
 
 def _example_flaws(node: Node[Any], parameters: dict[str, Any]) -> Iterator[str]:
     items = [{"json": copy.deepcopy(_ITEM)} for _ in range(2)]
-    state = copy.copy(vars(node))
+    state = repr(vars(node))  # Unlike a copy, this shows what changes inside a list.
     try:
         outlets = run_node(node, {**parameters, "onError": "stop"}, items)
     except TemboryError as error:
@@ -92,7 +92,7 @@ def _example_flaws(node: Node[Any], parameters: dict[str, Any]) -> Iterator[str]
         return
     if any(item["json"] != _ITEM for item in items):
         yield "changes its input item, which other nodes share. Return a changed copy"
-    if vars(node) != state:
+    if repr(vars(node)) != state:
         yield "keeps state on itself, and one instance serves all threads. Use `step.shared`"
     if not _survives(_strict_json, [item["json"] for leaving in outlets.values() for item in leaving]):
         yield "returns a value that is no JSON"

@@ -48,7 +48,7 @@ def install(target: str, index: Index, approve: Approval) -> Installed:
         if have == listed or (have > listed and "==" not in target):
             return Installed(entry.name, present.version, None)
     with tempfile.TemporaryDirectory(prefix="tembory-") as folder:
-        workshop = Workshop(Path(folder), index.names)
+        workshop = Workshop(Path(folder), index.names, entry.name if entry else None)
         if entry:
             source = workshop.fetch(index.source_of(entry), entry.checksum)
         else:
@@ -64,7 +64,7 @@ def uninstall(name: str, approve: Approval) -> str:
     by_plugin = (package for package, found in plugins.items() if name in environment.plugin_names(found))
     package = canonicalize_name(name) if canonicalize_name(name) in plugins else next(by_plugin, None)
     if package is None:
-        known = f"The plugins are: {', '.join(plugins)}." if plugins else "No plugin is."
+        known = f"The plugins are: {', '.join(plugins)}." if plugins else "There are none."
         raise NotFound(f"No plugin named '{name}' is installed. {known}", code="unknown_plugin", plugin=name)
     for other, found in environment.installed().items():
         needs = filter(environment.applies, environment.requirements_of(found))

@@ -2,12 +2,17 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
+from packaging.utils import canonicalize_name
+
 from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
+from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.settings import MIB
 from tembory_nodes.marketplace.addresses import Address, chunks, hide_secrets
 from tembory_nodes.marketplace.index import HOST, shipped_index
@@ -31,9 +36,12 @@ class Source:
     path: Path
     """The wheel, or the folder in which the commands leave it."""
     commands: list[Command] = field(default_factory=list)
+    prepare: Callable[[], object] = lambda: None
+    """Runs before each command, since the one before it may have fetched the project."""
 
     def wheel(self) -> Wheel:
         for command in self.commands:
+            self.prepare()
             command.run(f"{self.label} could not be built", "build_failed")
         return Wheel.read(next(self.path.glob("*.whl")) if self.commands else self.path)
 
@@ -44,16 +52,18 @@ class Workshop:
 
     folder: Path
     indexed: Iterable[str] = ()
+    plugin: str | None = None
+    """The package's name, if an index gives it."""
 
     @property
     def reserved(self) -> set[str]:
         """Names that a stranger may hold in a public registry, and that must never be taken from one."""
         return {HOST, *shipped_index().names, *self.indexed}
 
-    def constraints(self, name: str, versions: dict[str, str]) -> Path:
+    def constraints(self, name: str, versions: dict[str, str], free: str | None = None) -> Path:
         """Holds each package to its version, and makes any other reserved name unsatisfiable."""
         lines = [f"{package}=={version}" for package, version in versions.items()]
-        lines += [f"{package}<0" for package in self.reserved - versions.keys()]
+        lines += [f"{package}<0" for package in self.reserved - {*versions, free}]
         (path := self.folder / name).write_text("\n".join(lines), encoding="utf-8")
         return path
 
@@ -89,9 +99,11 @@ class Workshop:
         return self._building(hide_secrets(target), clone / inner.lstrip("/"), *steps)
 
     def _building(self, label: str, project: Path, *first: Command) -> Source:
+        def bar() -> Path:  # pip holds the project itself to the constraints too.
+            return self.constraints("barred.txt", {}, free=self.plugin or _package_name(project))
+
         built = self.folder / "built"
-        build = Installer.find().build(project, built, self.constraints("barred.txt", {}))
-        return Source(label, built, [*first, build])
+        return Source(label, built, [*first, Installer.find().build(project, built, bar())], bar)
 
     def _copy_project(self, project: Path) -> Path:
         copy = self.folder / "project" / project.name
@@ -122,6 +134,15 @@ def is_git_url(target: str) -> bool:
 
 def is_project(path: Path) -> bool:
     return (path / "pyproject.toml").is_file() or (path / "setup.py").is_file()
+
+
+def _package_name(project: Path) -> str:
+    """As far as it can be told without a build."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        declared = tomllib.loads(decode((project / "pyproject.toml").read_bytes()))
+        return canonicalize_name(str(declared["project"]["name"]))
+    is_archive = project.name.endswith(ARCHIVES)
+    return canonicalize_name(project.name.rpartition("-")[0] if is_archive else project.name)
 
 
 def checksum_of(path: Path) -> str:

@@ -54,7 +54,7 @@ class Wheel:
         folders = [folder for folder in zipfile.Path(archive).iterdir() if folder.name.endswith(".dist-info")]
         if len(folders) != 1:
             raise ValueError("it must hold one .dist-info folder")
-        distribution = PathDistribution(folders[0])  # type: ignore[arg-type]
+        distribution = PathDistribution(folders[0])
         fields = {key.lower(): distribution.metadata[key] for key in distribution.metadata}
         if canonicalize_name(fields["name"]) != name:
             raise ValueError(f"it holds {fields['name']}")
@@ -94,6 +94,8 @@ def _stated_api(archive: zipfile.ZipFile, point: EntryPoint) -> int:
         with suppress(KeyError, SyntaxError, ValueError):
             for statement in ast.parse(archive.read(file)).body:
                 match statement:
-                    case ast.Assign([ast.Name("TEMBORY_PLUGIN_API")], ast.Constant(int(api))):
+                    case ast.Assign([ast.Name("TEMBORY_PLUGIN_API")], ast.Constant(int(api))) | ast.AnnAssign(
+                        ast.Name("TEMBORY_PLUGIN_API"), value=ast.Constant(int(api))
+                    ):
                         return api
     return PLUGIN_API

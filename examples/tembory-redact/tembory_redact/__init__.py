@@ -35,7 +35,8 @@ class Redact(Node[Parameters]):
     fails_closed = True
 
     def run(self, step: Step[Parameters]) -> dict[str, Any]:
-        redactor, fields = Redactor(step.parameters.kinds), step.parameters.fields
+        # An address may be the conversation's id, and one placeholder for all would give strangers one memory.
+        redactor, fields = Redactor(step.parameters.kinds, tells_apart=True), step.parameters.fields
         if fields is None:
             # These carry an open turn and a claim, which would be lost if their conversation id changed.
             fields = [name for name in step.json if name not in ("temboryTurn", "temboryClaim")]
@@ -51,9 +52,7 @@ def register_nodes() -> list[type[Node[Any]]]:
 @hookimpl
 def redact_turn(turn: Turn) -> Turn:
     chosen = os.environ.get("TEMBORY_REDACT", "").strip().lower()
-    redactor = Redactor(
-        [chosen] if chosen in KINDS else KINDS
-    )  # A misspelled setting redacts more, not less.
+    redactor = Redactor([chosen] if chosen in KINDS else KINDS)  # A typo redacts more, not less.
 
     def changes(part: Any, *names: str) -> dict[str, Any]:
         # Only what differs is set: a call that has no result must not get one.

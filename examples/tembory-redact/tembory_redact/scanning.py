@@ -1,5 +1,6 @@
 """Finds card numbers and e-mail addresses. Every pattern is bounded, so time grows as the text does."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -8,9 +9,10 @@ from typing import Any
 
 _GAP = r"(?:[ \t\u00a0\u2009\u202f]{1,2}| ?[\u2010-\u2015-] ?|\.)"
 # Text that holds JSON has escapes such as \n right before a value, and their letter is no part of it.
-_START = r"(?:(?<![^\W_])|(?<=\\[nrt]))"
+# Only Latin letters join a number to a word: Chinese and Japanese put no space around one.
+_START = r"(?:(?<![A-Za-z\d])|(?<=\\[nrt]))"
 _CARD_START = re.compile(rf"{_START}(?<!\d\.)(?=\d{{4}})")
-_DIGIT_GROUPS = re.compile(rf"\d{{13,19}}(?![^\W_])|\d{{4}}(?:{_GAP}\d{{1,6}}(?![^\W_])){{2,4}}")
+_DIGIT_GROUPS = re.compile(rf"\d{{13,19}}(?![A-Za-z\d])|\d{{4}}(?:{_GAP}\d{{1,6}}(?![A-Za-z\d])){{2,4}}")
 _GROUP = re.compile(r"\d+")
 _NETWORKS = re.compile(
     r"4(\d{12}|\d{15}|\d{18})"  # Visa
@@ -30,6 +32,8 @@ _NO_MAIL = re.compile(r"\.(png|jpe?g|gif|svg|webp)$|@(s\.whatsapp\.net|[cg]\.us)
 @dataclass
 class Redactor:
     kinds: Collection[str] = ("cards", "emails")
+    tells_apart: bool = False
+    """Each address gets a placeholder of its own."""
     counts: Counter[str] = field(default_factory=Counter)
 
     def value(self, value: Any) -> Any:
@@ -64,10 +68,15 @@ class Redactor:
             found = _MAILBOX_BACKWARDS.match(before[::-1])
             mailbox = found[0].rstrip(".'") if found else ""
             if mailbox and not _NO_MAIL.search(domain[0]):
-                pieces += [text[done : domain.start() - len(mailbox)], "[e-mail]"]
+                pieces += [text[done : domain.start() - len(mailbox)], self._placeholder(mailbox + domain[0])]
                 done = domain.end()
                 self.counts["emails"] += 1
         return "".join([*pieces, text[done:]])
+
+    def _placeholder(self, address: str) -> str:
+        if not self.tells_apart:
+            return "[e-mail]"
+        return f"[e-mail {hashlib.sha256(address.casefold().encode()).hexdigest()[:12]}]"
 
     def _without_cards(self, text: str) -> str:
         pieces, done = [], 0

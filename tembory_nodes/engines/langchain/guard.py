@@ -52,7 +52,7 @@ class GuardedCall:
         if (tool := self.request.tool) is None:  # The model made its name up.
             return False
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
-        return needs_claim(self.tembory, self.chat, tool.name, function)
+        return needs_claim(self.tembory, tool.name, function)
 
     def _call(self) -> dict[str, Any]:
         call = self.request.tool_call

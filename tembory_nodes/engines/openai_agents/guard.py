@@ -12,6 +12,7 @@ from agents import Agent, FunctionTool, Handoff, ModelBehaviorError
 from agents.tool_context import ToolContext
 
 from tembory_nodes.client import Conversation, Tembory
+from tembory_nodes.contract.errors import ActionBlocked
 from tembory_nodes.contract.values import compact, sendable
 from tembory_nodes.engines.frameworks import NotRun, guarding, needs_claim
 
@@ -53,14 +54,17 @@ class AgentGuard:
         has_handler = hasattr(tool.on_invoke_tool, "_invoke_tool_impl")
         holder, slot = (tool.on_invoke_tool, "_invoke_tool_impl") if has_handler else (tool, "on_invoke_tool")
         invoke = getattr(getattr(holder, slot), "unguarded", getattr(holder, slot))
-        claims = needs_claim(self.tembory, self.chat, tool.name, getattr(tool, "__wrapped__", None))
+        claims = needs_claim(self.tembory, tool.name, getattr(tool, "__wrapped__", None))
 
         @functools.wraps(invoke, assigned=())
         async def guarded(context: ToolContext[Any], arguments: str) -> Any:
             with guarding(self.chat):
-                return await (
-                    self._call(tool, invoke, context, arguments) if claims else invoke(context, arguments)
-                )
+                if claims:
+                    return await self._call(tool, invoke, context, arguments)
+                try:
+                    return await invoke(context, arguments)
+                except ActionBlocked as blocked:  # From @guarded. The SDK would hide the reason.
+                    return str(blocked)
 
         guarded.unguarded = invoke  # type: ignore[attr-defined]
         setattr(holder, slot, guarded)

@@ -11,18 +11,12 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT greatest(1, conversation.term_count::float8 / greatest(1, conversation.turn_count))
 $$;
 
--- The caller holds the conversation's lock.
-CREATE OR REPLACE FUNCTION tembory.index_turn(
-    conversation tembory.conversations, _revision integer, _terms tsvector[], _length integer
-) RETURNS void LANGUAGE plpgsql AS $$
+-- Each term's lists take a few kilobytes while they are built, which would spill past the default work_mem.
+CREATE OR REPLACE FUNCTION tembory.fold_terms(conversation tembory.conversations, _revision integer)
+RETURNS void LANGUAGE plpgsql SET work_mem = '32MB' AS $$
 DECLARE
     mean double precision := tembory.mean_length(conversation);
 BEGIN
-    INSERT INTO tembory.fresh_terms SELECT conversation.id, _revision, _length, part FROM unnest(_terms) part;
-    -- Searches scan the fresh terms, so a huge turn is folded at once.
-    IF _revision - conversation.folded_through < 128 AND _length < 5000 THEN
-        RETURN;
-    END IF;
     WITH folded AS (
         DELETE FROM tembory.fresh_terms
         WHERE conversation_id = conversation.id AND revision > conversation.folded_through RETURNING *
@@ -30,8 +24,20 @@ BEGIN
     INSERT INTO tembory.postings
     SELECT conversation.id, _revision, term.lexeme COLLATE "C", array_agg(revision),
            array_agg(tembory.term_weight(term.positions[1], length, mean))
-    FROM folded, unnest(terms) term GROUP BY 3;
+    FROM folded, unnest(terms) term GROUP BY 3 ORDER BY 3;
     UPDATE tembory.conversations SET folded_through = _revision WHERE id = conversation.id;
+END $$;
+
+-- The caller holds the conversation's lock.
+CREATE OR REPLACE FUNCTION tembory.index_turn(
+    conversation tembory.conversations, _revision integer, _terms tsvector[], _length integer
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tembory.fresh_terms SELECT conversation.id, _revision, _length, unnest(_terms);
+    -- Searches scan the fresh terms, so a huge turn is folded at once.
+    IF _revision - conversation.folded_through >= 128 OR _length >= 5000 THEN
+        PERFORM tembory.fold_terms(conversation, _revision);
+    END IF;
 END $$;
 
 -- The best turns for these terms, best first. `matches` is false for a turn that is only near a match.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tembory_nodes.contract.context import Consolidation, Context, EvidenceEntry, FactEntry, Omitted
 from tembory_nodes.contract.errors import BudgetExceeded
 from tembory_nodes.contract.turns import turn_id
-from tembory_nodes.contract.values import payload_chars, sendable
+from tembory_nodes.contract.values import sendable
 from tembory_nodes.memory import evidence, extractive
 from tembory_nodes.memory.budget import Shares
 from tembory_nodes.memory.formats import Layout
@@ -91,7 +91,7 @@ class _Projection:
             {
                 "revision": window.revision,
                 "budget_chars": window.budget_chars,
-                "payload_chars": payload_chars(payload),
+                "payload_chars": self.layout.payload_chars(context, self.section_chars["turns"]),
                 "section_chars": self.section_chars,
                 "turns": [turn_id(turn.shown.revision) for turn in turns],
                 "evidence": [entry["turn"] for entry in context["evidence"]],
@@ -106,7 +106,7 @@ class _Projection:
         return Rendered(shown, *self.layout.render(shown))
 
     def _frame_chars(self) -> int:
-        return payload_chars(self.layout.assemble(self.context, []))
+        return self.layout.payload_chars(self.context, 0)
 
     def _entries_chars(self, section: str, entries: list[Any]) -> int:
         return sum(self.layout.entry_chars(section, entry) for entry in entries)

@@ -78,14 +78,19 @@ def _pack_call(call: ToolCall) -> dict[str, Any]:
 
 def unpack_turn(row: list[Any]) -> StoredTurn:
     revision, chars, at, user, body = row
-    fields = {name: unpack(value) for name, value in body.items()}
-    fields["tools"] = [
-        ToolCall.trusted({name: unpack(value) for name, value in call.items()})
-        for call in body.get("tools", ())
-    ]
-    fields["attachments"] = [Attachment.trusted(attachment) for attachment in fields.get("attachments", ())]
-    fields.update(at=datetime.fromisoformat(at), user=user)
+    fields = _unpack_fields(body)
+    fields["tools"] = [ToolCall.trusted(_unpack_fields(call)) for call in fields.get("tools", ())]
+    fields["attachments"] = list(map(Attachment.trusted, fields.get("attachments", ())))
+    fields["at"], fields["user"] = datetime.fromisoformat(at), user
     return StoredTurn(revision, chars, Turn.trusted(fields))
+
+
+def _unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
+    """In place. Most values are plain text, and every read unpacks a hundred of them."""
+    for name, value in packed.items():
+        if type(value) is dict:
+            packed[name] = unpack(value)
+    return packed
 
 
 def unpack_action(row: dict[str, Any]) -> Action:

@@ -12,10 +12,11 @@ from itertools import chain
 import Stemmer
 
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.store.stopwords import STOPWORDS
+from tembory_nodes.store.words import BASE_FORMS, MONTHS, STOPWORDS
 
 MAX_QUERY_TERMS = 48
 _MAX_TERM_CHARS = 64
+_PLAIN_WORD_CHARS = 24
 _TERMS_PER_TSVECTOR = 2000
 
 # An order number or an e-mail address is one token. It is indexed whole, and by its parts.
@@ -26,21 +27,6 @@ _ACCENTS = re.compile("[\u0300-\u036f]")
 _UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+)")
 # The Portuguese stemmer knows these endings only by their accents.
 _PORTUGUESE_ENDINGS = (("coes", "ção"), ("cao", "ção"), ("oes", "ão"), ("aes", "ão"), ("ao", "ão"))
-_MONTHS = (
-    "january janeiro januar",
-    "february fevereiro februar",
-    "march marco marz",
-    "april abril",
-    "may maio mai",
-    "june junho juni",
-    "july julho juli",
-    "august agosto",
-    "september setembro",
-    "october outubro oktober",
-    "november novembro",
-    "december dezembro dezember",
-)
-_ENGLISH_MONTH = {name: names.split()[0] for names in _MONTHS for name in names.split()}
 
 
 class Analyzer:
@@ -51,16 +37,24 @@ class Analyzer:
         )
         self._stemmers = [Stemmer.Stemmer(name, 0) for name in self._languages]
         self._stopwords = STOPWORDS.get(language, frozenset())
-        self._cached = lru_cache(maxsize=2**16)(self._token_terms)
+        self._cached_token = lru_cache(maxsize=2**16)(self._token_terms)
+        self._cached_word = lru_cache(maxsize=2**16)(self._word_terms)
 
     def terms(self, text: str) -> Iterator[str]:
         if "\\" in text:  # Tools often return JSON inside a string.
             text = _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
-        if not text.isascii():
-            text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
-        tokens = _TOKEN.findall(text.casefold())
+        return chain.from_iterable(
+            self._cached_word(word) if len(word) <= _PLAIN_WORD_CHARS else self._word_terms(word)
+            for word in text.split()
+        )
+
+    def _word_terms(self, word: str) -> tuple[str, ...]:
+        """A word is anything between spaces, so it may be a whole JSON document."""
+        if not word.isascii():
+            word = _ACCENTS.sub("", unicodedata.normalize("NFKD", word))
+        tokens = _TOKEN.findall(word.casefold())
         small = max(map(len, tokens), default=0) <= 4 * _MAX_TERM_CHARS
-        return chain.from_iterable(map(self._cached if small else self._token_terms, tokens))
+        return tuple(chain.from_iterable(map(self._cached_token if small else self._token_terms, tokens)))
 
     def _token_terms(self, token: str) -> tuple[str, ...]:
         parts = _PART.findall(token)
@@ -74,7 +68,7 @@ class Analyzer:
         return tuple(map(_shorten, terms))
 
     def _stem(self, word: str) -> str:
-        stem = _ENGLISH_MONTH.get(word, word)
+        stem = BASE_FORMS.get(word, word)
         if "portuguese" in self._languages:
             stem = next((stem[: -len(a)] + b for a, b in _PORTUGUESE_ENDINGS if stem.endswith(a)), stem)
         for stemmer in self._stemmers:
@@ -102,7 +96,7 @@ def query_terms(query: str, language: str) -> list[str]:
 def index_terms(turn: Turn, language: str) -> tuple[str, int]:
     """A turn's terms as a `tsvector[]` literal, and how many words it has. Its date counts as words."""
     at = turn.at or datetime.now(UTC)
-    date = f"{at.day} {_MONTHS[at.month - 1].split()[0]} {at.year}"
+    date = f"{at.day} {MONTHS[at.month - 1]} {at.year}"
     counts = Counter(analyzer(language).terms("\n".join([date, *turn.texts()])))
     # No term holds a quote, a backslash or a space, so nothing needs escaping.
     entries = [f"'{term}':{count if count < 255 else 255}" for term, count in counts.items()]

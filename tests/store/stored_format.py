@@ -74,7 +74,7 @@ def main():
         server = EmbeddedServer(Path(home))
         try:
             _fill(tembory := client(server.start()))
-            notes = {"key": Keys(tembory.settings).create("shop"), "sql": sql_hashes()}
+            notes = {"key_of_this_dump": Keys(tembory.settings).create("shop"), "sql": sql_hashes()}
             [exported] = tembory.export()
             dump = [server.programs / "bin" / "pg_dump", "--no-owner", "--rows-per-insert=1000", server.url]
             lines = subprocess.run(dump, check=True, capture_output=True, text=True).stdout.splitlines()

@@ -24,7 +24,7 @@ def test_stored_data_opens_whole_and_keeps_working(folder, form, empty_database_
     tembory, stored = client(empty_database_url), (folder / form).read_text(encoding="utf-8")
     if form == "database.sql":
         sql(empty_database_url, stored)
-        assert Keys(tembory.settings).find(notes_of(folder)["key"]).project == "shop"
+        assert Keys(tembory.settings).find(notes_of(folder)["key_of_this_dump"]).project == "shop"
     else:
         tembory.restore(json.loads(stored))
     chat = tembory.conversation("wa:2000051@lid", user="user-1")

@@ -37,6 +37,9 @@ class TextLayout(Layout):
         elements = self.turn(shown)
         return elements, len(elements[0])
 
+    def payload_chars(self, context: AgentContext, turns_chars: int) -> int:
+        return len(self.assemble(context, [])) + turns_chars
+
     def entry_chars(self, section: str, entry: Any) -> int:
         return len(prose.SECTIONS[section][1](entry)) + 1
 

@@ -58,6 +58,11 @@ class Layout(ABC):
         elements = sendable(elements)
         return elements, len(compact(elements)) - 1
 
+    def payload_chars(self, context: AgentContext, turns_chars: int) -> int:
+        """The size of the assembled payload, without serializing its turns a second time."""
+        placeholder = [0] if turns_chars else []
+        return payload_chars(self.assemble(context, placeholder)) - len("0,") * len(placeholder) + turns_chars
+
     def entry_chars(self, section: str, entry: Any) -> int:
         return len(compact(SECTIONS[section][1](entry)))  # Its two quotes pay for the escaped line break.
 

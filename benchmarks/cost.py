@@ -170,7 +170,8 @@ def main() -> None:
         for length in options.lengths:
             for f in measure(server, contenders, length):
                 figures.append(f)
-                cells = f"{f.mean_ms:,.2f} | {f.mean_ratio:,.1f} | {f.p99_ratio:,.1f} | {f.stored_bytes:,} | {f.sent_chars:,}"
+                times = f"{f.mean_ms:,.2f} | {f.mean_ratio:,.1f} | {f.p99_ratio:,.1f}"
+                cells = f"{times} | {f.stored_bytes:,} | {f.sent_chars:,}"
                 print(f"| {length:,} | {f.name} | {f.turns} | {cells} |", flush=True)
     if options.chart:
         draw(figures, options.chart)

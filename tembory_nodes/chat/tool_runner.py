@@ -14,7 +14,7 @@ from tembory_nodes.contract.actions import Claim, FailedWhen, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.values import as_text, to_json_value
-from tembory_nodes.guard.decorator import current_guard
+from tembory_nodes.guard.decorator import current_guard, guards_itself
 from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.providers.messages import Call
@@ -103,7 +103,7 @@ class ToolRunner:
 
     def _invoke(self, invocation: _Invocation, call: Call, round: int) -> ToolAnswer:
         policy = self.policy_of(invocation.ready)
-        if self.guard is None or _guards_itself(invocation.ready):
+        if self.guard is None or guards_itself(getattr(invocation.ready.tool, "function", None)):
             context = copy_context()
             context.run(current_guard.set, self.guard or current_guard.get())
             result = context.run(invocation, Claim(tool=call.name, idempotency_key=uuid4().hex))
@@ -122,10 +122,6 @@ class ToolRunner:
         if outcome.status == "repeat":
             return ToolAnswer(outcome.notice, outcome.failed, blocked=outcome.status)
         return ToolAnswer(outcome.notice["message"], is_error=True, returned=False, blocked=outcome.status)
-
-
-def _guards_itself(ready: ReadyTool) -> bool:
-    return getattr(getattr(ready.tool, "function", None), "guards_itself", False)
 
 
 def _hide(value: Any, secrets: Sequence[str]) -> Any:

@@ -37,8 +37,14 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), style=style)
 
 
+def json_text(value: Any, indent: int | None = None) -> str:
+    """Escapes keep it valid JSON where standard output is not UTF-8."""
+    escaped = (sys.stdout.encoding or "").lower() != "utf-8"
+    return json.dumps(sendable(value), ensure_ascii=escaped, indent=indent)
+
+
 def print_json(value: Any) -> None:
-    print(json.dumps(sendable(to_json_value(value)), ensure_ascii=False, indent=2))
+    print(json_text(to_json_value(value), indent=2))
 
 
 def print_table(headers: list[str], rows: list[list[object]], *, empty: str) -> None:

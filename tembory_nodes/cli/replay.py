@@ -1,8 +1,6 @@
 """`tembory replay`"""
 
-import json
 import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -10,12 +8,11 @@ from typing import Annotated, Any, TypeVar
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, plain, stderr
+from tembory_nodes.cli.common import AsJson, Project, command_group, json_text, plain, stderr
 from tembory_nodes.cli.replay_view import print_report, skipped_lines
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.contract.values import sendable
 from tembory_nodes.providers.presets import connect
 from tembory_nodes.replay.policies import Policies, draft_policy_file, inferred_kinds, read_policy_file
 from tembory_nodes.replay.report import Report
@@ -143,9 +140,7 @@ def _print_json(report: Report) -> None:
 
 
 def _print_list(opening: str, entries: Iterable[Any]) -> None:
-    # Escapes keep the output valid JSON where standard output is not UTF-8.
-    escaped = (sys.stdout.encoding or "").lower() != "utf-8"
     print(opening, end="")
     for position, entry in enumerate(entries):
-        print("," * bool(position), json.dumps(sendable(entry), ensure_ascii=escaped), sep="\n", end="")
+        print("," * bool(position), json_text(entry), sep="\n", end="")
     print()

@@ -2,17 +2,15 @@
 
 import asyncio
 import contextvars
-import inspect
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, TypeVar
 
 from tembory_nodes.client import Conversation, Tembory
 from tembory_nodes.client.memory_tools import memory_tools
 from tembory_nodes.contract.errors import TemboryError, ToolFailed
-from tembory_nodes.guard.decorator import current_guard, guarded
+from tembory_nodes.guard.decorator import current_guard, guards_itself
 
 Result = TypeVar("Result")
 
@@ -27,15 +25,8 @@ def missing_library(package: str) -> TemboryError:
 
 def needs_claim(tembory: Tembory, name: str, function: Any) -> bool:
     """A @guarded function claims its calls by itself, and the memory tools are no actions."""
-    if _is_from(guarded, inspect.unwrap(function, stop=partial(_is_from, guarded))):
-        return False
-    return name in tembory.settings.policies or not _is_from(memory_tools, function)
-
-
-def _is_from(maker: Callable[..., Any], function: Any) -> bool:
-    """By its code, since a wrapper takes on the name and module of what it wraps."""
-    code = getattr(function, "__code__", None)
-    return code is not None and code.co_filename == maker.__code__.co_filename
+    is_memory_tool = getattr(function, "__module__", None) == memory_tools.__module__
+    return not guards_itself(function) and (name in tembory.settings.policies or not is_memory_tool)
 
 
 @contextmanager

@@ -75,5 +75,10 @@ def guarded(
     wrapper: Any = functools.wraps(function)(arun if inspect.iscoroutinefunction(function) else run)
     # Frameworks make a tool's schema from the signature, and no model may set the key.
     wrapper.__signature__ = visible
-    wrapper.guards_itself = True  # A second claim by whoever runs the tool would find this one in progress.
+    wrapper._is_guarded = True  # `functools.wraps` carries this to any decorator around it.
     return wrapper
+
+
+def guards_itself(function: Any) -> bool:
+    """Whether it is `@guarded`. Whoever runs it must not claim it too, or it would find itself in progress."""
+    return getattr(function, "_is_guarded", False) is True

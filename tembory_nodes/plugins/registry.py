@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pluggy
@@ -33,6 +35,7 @@ class Registry:
         self._manager.add_hookspecs(hooks)
         self._unloaded = sorted(installed, key=lambda point: point.name)
         self._broken: dict[str, PluginError] = {}
+        self._broken_redactors: set[str] = set()
         self._claims: dict[str, list[Offer]] | None = None
         self._redactors: list[pluggy.HookImpl] | None = None
         self._lock = threading.RLock()
@@ -62,6 +65,7 @@ class Registry:
         with self._lock:
             self._manager.unregister(name=name)
             self._broken.pop(name, None)
+            self._broken_redactors.discard(name)
             self._claims = self._redactors = None
 
     def node(self, name: str) -> Node[Any]:
@@ -99,9 +103,12 @@ class Registry:
         return [*self._broken.values(), *conflicts]
 
     def redact(self, turn: Turn) -> Turn:
-        """Pass a turn through every redactor. If one fails, so does the write."""
+        """Pass a turn through every redactor. If one fails, or failed to load, so does the write."""
         if (redactors := self._redactors) is None:
             redactors = self._redactors = self._implementations("redact_turn")
+        for plugin in self._broken_redactors:
+            message = f"Nothing was stored, since it could not be redacted. {self._broken[plugin]}"
+            raise PluginError(message, code="redaction_failed", plugin=plugin)
         for redactor in redactors:
             turn = _redacted(redactor, turn)
         return turn
@@ -144,6 +151,8 @@ class Registry:
         name = f"{point.name} ({point.value})" if taken else point.name
         with self._isolating(name):
             self.register(point.load(), name)
+        if name in self._broken and _defines_redactor(point.module):
+            self._broken_redactors.add(name)
 
     @contextmanager
     def _isolating(self, plugin: str) -> Iterator[None]:
@@ -160,6 +169,15 @@ class Registry:
         hint = f"Did you mean '{close[0]}'?" if close else f"The nodes are: {', '.join(sorted(claims))}."
         message = " ".join([f"No node is named '{name}'.", hint, *map(str, self._broken.values())])
         return NotFound(message, code="unknown_node", node=name)
+
+
+def _defines_redactor(module: str) -> bool:
+    """By its package's source, since it can't be imported."""
+    if (spec := find_spec(module.partition(".")[0])) is None:
+        return False
+    folders = spec.submodule_search_locations or ()
+    files = [path for folder in folders for path in Path(folder).rglob("*.py")] or [Path(spec.origin or "")]
+    return any(path.is_file() and b"def redact_turn(" in path.read_bytes() for path in files)
 
 
 def _redacted(redactor: pluggy.HookImpl, turn: Turn) -> Turn:

@@ -44,9 +44,9 @@ hang hung, hear heard, hide hid hidden, hold held, keep kept, know knew known, l
 lend lent, lose lost, make made, man men, mean meant, meet met, mouse mice, pay paid, ride rode ridden, ring rang rung,
 run ran, say said, see saw seen, seek sought, sell sold, send sent, shake shook shaken, shoot shot, show shown,
 sing sang sung, sink sank sunk, sit sat, sleep slept, speak spoke spoken, spend spent, stand stood, steal stole stolen,
-stick stuck, swim swam swum, take took taken, teach taught, tear tore torn, tell told, think thought, throw threw thrown,
-tooth teeth, understand understood, wake woke woken, wear wore worn, win won, withdraw withdrew withdrawn, woman women,
-write wrote written
+stick stuck, swim swam swum, take took taken, teach taught, tear tore torn, tell told, think thought,
+throw threw thrown, tooth teeth, understand understood, wake woke woken, wear wore worn, win won,
+withdraw withdrew withdrawn, woman women, write wrote written
 """
 
 MONTHS = [names.split()[0] for names in _MONTHS.split(",")]

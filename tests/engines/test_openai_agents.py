@@ -288,7 +288,8 @@ def test_a_message_that_trips_a_guardrail_is_not_joined_to_the_next(chat):
     assert outline(chat)[-1] == ("completed", "Hi", "Hello.", [])
 
 
-def test_overlapping_runs_never_mix_their_turns(chat):
+@pytest.mark.parametrize("attempt", range(5))
+def test_overlapping_runs_never_mix_their_turns(chat, attempt):
     session = TemborySession("test-chat")
 
     async def together(agent):

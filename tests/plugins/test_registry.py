@@ -148,3 +148,11 @@ def test_listing_fails_when_a_plugin_claims_a_built_in_name(install, cli):
     assert done.returncode == 1
     assert "'impostor' and 'tembory'" in done.stderr
     assert "temboryActionGuardV2" in done.stdout
+
+
+def test_a_redactor_that_fails_to_load_stops_writes_and_another_broken_plugin_does_not(install):
+    turn = Turn(input="4111 1111 1111 1111")
+    assert install(other="import no_such_package").redact(turn) == turn
+    with pytest.raises(PluginError, match=r"'cards' failed to load .*no_such_package") as caught:
+        install(cards="import no_such_package\ndef redact_turn(turn): ...").redact(turn)
+    assert caught.value.code == "redaction_failed"

@@ -115,7 +115,9 @@ class TemborySession:
         first = next(dropwhile(lambda item: item.get("role") in ("system", "developer"), items), {})
         if wrapper is not None and wrapper not in self._runs and is_input(first):
             self._drafts.fail_all()
-        draft = self._open_draft(wrapper) or _Draft()
+            draft = _Draft()  # A draft that was saved just now belongs to a run that overlaps this one.
+        else:
+            draft = self._open_draft(wrapper) or _Draft()
         for item in items:
             if draft.ends_before(item):
                 self._end(draft)

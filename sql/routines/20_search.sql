@@ -41,7 +41,8 @@ BEGIN
 END $$;
 
 -- The best turns for these terms, best first. `matches` is false for a turn that is only near a match.
--- A ranking by vectors, scaled to at most 1, is added to the scaled lexical one.
+-- A ranking by vectors, scaled to at most 1, is added to the scaled lexical one. It counts for less,
+-- since a shared rare word is surer than a similar meaning.
 CREATE OR REPLACE FUNCTION tembory.rank_turns(
     conversation tembory.conversations, _terms text[], _similar integer[], _similarities real[]
 ) RETURNS TABLE (revision integer, matches boolean) LANGUAGE plpgsql STABLE AS $$
@@ -76,7 +77,7 @@ BEGIN
         SELECT revision, sum(score) AS score, row_number() OVER (ORDER BY sum(score) DESC, revision DESC) AS place
         FROM (
             SELECT revision, score / max(score) OVER () AS score FROM lexical
-            UNION ALL SELECT * FROM unnest(_similar, _similarities)
+            UNION ALL SELECT unnest(_similar), 0.6 * unnest(_similarities)
         ) both_rankings GROUP BY revision
     )
     SELECT seeds.revision + step, bool_or(step = 0)

@@ -12,9 +12,9 @@ from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.nodes.access import locate
-from tembory_nodes.nodes.chat_inputs import model_for
-from tembory_nodes.nodes.chat_parameters import ChatParameters, MemoryOptions
-from tembory_nodes.nodes.chat_run import Backing, ChatRun
+from tembory_nodes.nodes.chat.inputs import model_for
+from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
+from tembory_nodes.nodes.chat.run import Backing, ChatRun
 from tembory_nodes.nodes.tickets import TICKET, resume
 from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool

@@ -13,8 +13,8 @@ from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.guard.guard import Guard
-from tembory_nodes.nodes import chat_inputs
-from tembory_nodes.nodes.chat_parameters import ChatParameters
+from tembory_nodes.nodes.chat import inputs
+from tembory_nodes.nodes.chat.parameters import ChatParameters
 from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.messages import Call, Message
@@ -40,9 +40,9 @@ class ChatRun:
         self.transcript = transcript
         self.deadline = Deadline.after(parameters.deadline and parameters.deadline / 1000)
         self.preset = find_preset(parameters.preset)
-        self.model = chat_inputs.model_for(step, "preset", parameters.preset)
-        transcript.resume(chat_inputs.earlier_entries(step))
-        self.documents = chat_inputs.documents(step, self.preset)
+        self.model = inputs.model_for(step, "preset", parameters.preset)
+        transcript.resume(inputs.earlier_entries(step))
+        self.documents = inputs.documents(step, self.preset)
         if parameters.prompt.strip() or self.documents:
             transcript.ask(parameters.prompt, self.documents)
         elif not transcript.messages or transcript.messages[-1].role == "assistant":
@@ -55,7 +55,7 @@ class ChatRun:
         ) as tools:
             runner = ToolRunner(tools.ready, step.execution, backing.guard, backing.policies)
             run_tool = partial(self._run_for_context, tools, runner)
-            self.transcript.instruct(chat_inputs.system_prompt(step, self.preset, run_tool))
+            self.transcript.instruct(inputs.system_prompt(step, self.preset, run_tool))
             Loop(
                 self.model,
                 self.transcript,
@@ -68,7 +68,7 @@ class ChatRun:
             ).run()
 
     def _max_rounds(self) -> int:
-        limit = chat_inputs.host_settings(self.step).max_tool_rounds
+        limit = inputs.host_settings(self.step).max_tool_rounds
         return min(limit, self.step.parameters.max_tool_rounds or limit)
 
     def _run_for_context(

@@ -1,4 +1,4 @@
-"""The AI chat node."""
+"""Checks rights, runs an item or polls a slow one, and routes its result."""
 
 from concurrent.futures import wait
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from tembory_nodes.chat.handles import Handles
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.errors import AccessDenied, NodeError, TemboryError
 from tembory_nodes.nodes.access import CREDENTIAL, connected
-from tembory_nodes.nodes.chat_agent import Agent, Place, place_of
-from tembory_nodes.nodes.chat_parameters import ChatParameters
-from tembory_nodes.nodes.chat_run import ChatRun
+from tembory_nodes.nodes.chat.agent import Agent, Place, place_of
+from tembory_nodes.nodes.chat.parameters import ChatParameters
+from tembory_nodes.nodes.chat.run import ChatRun
 from tembory_nodes.nodes.results import UNDEFINED, deliver, deliver_error
 from tembory_nodes.nodes.tickets import TICKET
 from tembory_nodes.plugins.node import Node, Output, Step

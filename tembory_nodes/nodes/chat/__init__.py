@@ -1,0 +1,5 @@
+"""The AI chat node."""
+
+from tembory_nodes.nodes.chat.node import AiChat
+
+__all__ = ["AiChat"]

@@ -9,19 +9,20 @@ def run_dag(nodes, edges, items, execution, credentials=None):
     """`nodes` maps a name to (type, parameters), and each edge is (source, outlet, target)."""
     feeds = {name: [(source, outlet) for source, outlet, to in edges if to == name] for name in nodes}
     order = TopologicalSorter({name: [source for source, _ in feeds[name]] for name in nodes})
-    results = {}
+    results, produced = {}, {}
     for name in order.static_order():
         inputs = [item for source, outlet in feeds[name] for item in results[source][outlet]]
-        results[name] = run_node(
-            *nodes[name],
-            inputs if feeds[name] else items,
-            name=name,
-            execution=execution,  # Keep its id when you retry, and no turn is written twice.
-            credentials=credentials,
-            upstream={done: outlets.get("default", []) for done, outlets in results.items()},
-        )
-        if results[name].get("error") and not any(edge[:2] == (name, "error") for edge in edges):
-            raise RuntimeError(results[name]["error"][0]["json"]["error"]["message"])
+        inputs = inputs if feeds[name] else items
+        # Keep the execution's id when you retry, and no turn is written twice.
+        host = {"name": name, "execution": execution, "credentials": credentials, "upstream": produced}
+        results[name] = run_node(*nodes[name], inputs, **host)
+        produced[name] = [item for outputs in results[name].values() for item in outputs]
+        for place, item in enumerate(produced[name]):  # For $('Node').item
+            item["origins"] = {**inputs[item["pairedItem"]["item"]].get("origins", {}), name: place}
+        for outlet in ("error", "busy", "inProgress"):  # These items are not done with.
+            if results[name].get(outlet) and not any(edge[:2] == (name, outlet) for edge in edges):
+                cause = results[name][outlet][0]["json"].get("error", "")
+                raise RuntimeError(f"An item left {name} by the unconnected outlet {outlet}. {cause}")
     return results
 
 

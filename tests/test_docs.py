@@ -1,5 +1,6 @@
 """The manual is true: its examples run, its links lead somewhere, and it names every setting."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def test_a_pages_examples_run_as_one_script(page, project, tmp_path):
 @each([page for page in PAGES if "<!-- not run -->" in text_of(page)])
 def test_an_example_that_cannot_run_here_still_parses_and_imports_what_exists(page):
     for _, code in EXAMPLE.findall(text_of(page)):
-        compile(code, str(page), "exec", flags=0x2000)  # Allows a top-level await.
+        compile(code, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         for module, names in re.findall(r"^from (tembory_nodes\S*) import (.*)", code, re.MULTILINE):
             assert all(hasattr(import_module(module), name) for name in names.split(", "))
 

@@ -40,6 +40,9 @@ BEGIN
     IF _scope = 'user' THEN
         PERFORM pg_advisory_xact_lock(hashtext(conversation.project), hashtext(_owner));
     END IF;
+    -- So that the user's facts count this conversation among theirs, even before its first turn.
+    UPDATE tembory.conversations SET user_name = _user
+    WHERE id = conversation.id AND user_name IS NULL AND _user IS NOT NULL;
     SELECT * INTO old FROM tembory.facts
     WHERE project = conversation.project AND owner = _owner AND kind = _kind AND key = _key AND current;
     IF _source = 'explicit' THEN
@@ -78,7 +81,9 @@ BEGIN
                 SELECT id FROM tembory.conversations WHERE project = conversation.project AND user_name = _user
             ) theirs)
         ELSE tembory.fact_chars(conversation.project, 'u:' || coalesce(_user, conversation.user_name)) END;
-        SELECT budget_chars / 2 INTO allowed FROM tembory.projects WHERE name = conversation.project;
+        -- What a model infers stops earlier, which leaves room for what the user says and the code sets.
+        SELECT budget_chars / CASE _source WHEN 'inferred' THEN 4 ELSE 2 END INTO allowed
+        FROM tembory.projects WHERE name = conversation.project;
         IF needed > allowed THEN
             PERFORM tembory.refuse('facts_full', json_build_object('needed_chars', needed, 'allowed_chars', allowed));
         END IF;

@@ -139,6 +139,7 @@ BEGIN
 END $$;
 
 -- Records an outcome: the tool's own report if there is a token, and a person's decision otherwise.
+-- A report gets the status that now stands, and a decision the whole action.
 CREATE OR REPLACE FUNCTION tembory.settle_action(
     _project text, _id text, _token text, _status text, _result jsonb, _error jsonb, _by text, _at timestamptz
 ) RETURNS json LANGUAGE plpgsql
@@ -168,7 +169,7 @@ BEGIN
         IF _token IS NULL AND current_status <> _status THEN
             PERFORM tembory.refuse('action_state', json_build_object('action', _id, 'status', current_status));
         END IF;
-        RETURN CASE WHEN _token IS NULL THEN tembory.action_json(action) END;
+        RETURN CASE WHEN _token IS NULL THEN tembory.action_json(action) ELSE to_json(current_status) END;
     END IF;
     UPDATE tembory.actions
     SET status = _status, result = _result, error = _error, approved = approved OR _status = 'approved',
@@ -177,5 +178,5 @@ BEGIN
     WHERE id = _id AND project = _project RETURNING * INTO action;
     UPDATE tembory.conversations SET oldest_at = _at
     WHERE id = action.conversation_id AND final AND (oldest_at IS NULL OR oldest_at > _at);
-    RETURN CASE WHEN _token IS NULL THEN tembory.action_json(action) END;
+    RETURN CASE WHEN _token IS NULL THEN tembory.action_json(action) ELSE to_json(_status) END;
 END $$;

@@ -67,7 +67,8 @@ def find_tool(name: str) -> Tool:
         sources = " and ".join(repr(source) for source, _ in named)
         raise PluginError(f"{sources} both offer the tool {name!r}. Remove one.", code="name_conflict")
     if not named:
-        raise unknown_tool(name, [tool.name for _, tool in offers], "`tembory tools search` lists them all.")
+        sources = "Tools come from plugins and the working folder's tembory.toml. See `tembory tools search`."
+        raise unknown_tool(name, [tool.name for _, tool in offers], sources)
     return named[0][1]
 
 

@@ -56,7 +56,7 @@ def _unreadable(name: str, problem: str) -> InvalidInput:
 def _pdf_text(name: str, data: bytes, max_bytes: int, skip_scanned_pages: bool) -> str:
     texts, scanned, size = [], [], 0
     for number, page in enumerate(_pdf_pages(name, data), 1):
-        text = page.extract_text().strip()
+        text = "\n".join([page.extract_text().strip(), *_filled_fields(page)]).strip()
         if _is_scanned(page, text):
             scanned.append(number)
             text = f"[Page {number} is a scan, and could not be read.]"
@@ -87,6 +87,21 @@ def _pdf_pages(name: str, data: bytes) -> Any:
     except DependencyError:
         pass
     raise InvalidInput(f"{name} is encrypted. Save a copy without a password.", code="document_encrypted")
+
+
+def _filled_fields(page: Any) -> list[str]:
+    """What was typed into a form is not among the page's text."""
+    lines = []
+    for annotation in page.annotations or ():
+        widget = annotation.get_object()
+        if not isinstance(widget, dict) or widget.get("/Subtype") != "/Widget":
+            continue
+        field = widget if "/T" in widget or "/Parent" not in widget else widget["/Parent"]
+        value = field["/V"] if "/V" in field else ""  # noqa: SIM401 - Only indexing follows a reference.
+        values = [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
+        if shown := ", ".join(one.removeprefix("/") if field.get("/FT") == "/Btn" else one for one in values):
+            lines.append(f"[Form field {field.get('/TU') or field.get('/T', '')}: {shown}]")
+    return list(dict.fromkeys(lines))  # A group of radio buttons is one field.
 
 
 def _is_scanned(page: Any, text: str) -> bool:

@@ -9,8 +9,13 @@ from tembory_nodes.contract.errors import InvalidInput
 def check_schema(schema: dict[str, Any]) -> None:
     from jsonschema import Draft202012Validator, SchemaError, validators  # Slow to import.
 
+    kind = validators.validator_for(schema, Draft202012Validator)
+    if schema and schema.keys().isdisjoint(kind.VALIDATORS):  # It would let every value pass.
+        raise InvalidInput(
+            'expected a JSON Schema such as {"type": "object", "properties": …}, not an example'
+        )
     try:
-        validators.validator_for(schema, Draft202012Validator).check_schema(schema)
+        kind.check_schema(schema)
     except SchemaError as error:
         raise InvalidInput(f"expected a JSON Schema, but at {error.json_path}: {error.message}") from None
 

@@ -13,7 +13,7 @@ from tembory_nodes.chat.json_schemas import violations
 from tembory_nodes.chat.parsing import ParsedReply, parse_reply, without_thoughts
 from tembory_nodes.chat.tool_runner import ToolRunner
 from tembory_nodes.chat.transcript import Transcript
-from tembory_nodes.contract.errors import LimitExceeded, ModelError
+from tembory_nodes.contract.errors import LimitExceeded, ModelError, PluginError
 from tembory_nodes.providers.messages import ChatModel, ChatReply, ChatRequest, Message, ToolSpec
 
 Result = TypeVar("Result")
@@ -100,6 +100,11 @@ class Loop:
             connect_timeout_seconds=self.connect_timeout_seconds,
         )
         reply = self.deadline.bound(partial(self.model.complete, request))
+        if not isinstance(reply, ChatReply):
+            raise PluginError(
+                f"{type(self.model).__name__}.complete returned a {type(reply).__name__}. Mend the provider's "
+                "plugin to return a ChatReply."
+            )
         self.transcript.hear(reply)
         if reply.finish_reason == "length":
             raise ModelError(

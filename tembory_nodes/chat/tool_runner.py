@@ -75,6 +75,15 @@ class ToolRunner:
     policies: Mapping[str, ToolPolicy] = field(default_factory=dict)
     """The host's policies, by tool name."""
 
+    def __post_init__(self) -> None:
+        for name, ready in () if self.guard else self.tools.items():
+            policy = self.policy_of(ready)
+            if policy and policy.approval and not policy.shadow and not _guards_itself(ready):
+                raise InvalidInput(
+                    f"The tool {name} needs approval, and only the guard can hold it back. Set guard to true.",
+                    code="approval_needs_guard",
+                )
+
     def run(self, call: Call, round: int = 0) -> ToolAnswer:
         """A wrong call or a tool's exception is an answer. Only a failure of the guard raises."""
         try:
@@ -103,7 +112,7 @@ class ToolRunner:
 
     def _invoke(self, invocation: _Invocation, call: Call, round: int) -> ToolAnswer:
         policy = self.policy_of(invocation.ready)
-        if self.guard is None or guards_itself(getattr(invocation.ready.tool, "function", None)):
+        if self.guard is None or _guards_itself(invocation.ready):
             context = copy_context()
             context.run(current_guard.set, self.guard or current_guard.get())
             result = context.run(invocation, Claim(tool=call.name, idempotency_key=uuid4().hex))
@@ -122,6 +131,10 @@ class ToolRunner:
         if outcome.status == "repeat":
             return ToolAnswer(outcome.notice, outcome.failed, blocked=outcome.status)
         return ToolAnswer(outcome.notice["message"], is_error=True, returned=False, blocked=outcome.status)
+
+
+def _guards_itself(ready: ReadyTool) -> bool:
+    return guards_itself(getattr(ready.tool, "function", None))
 
 
 def _hide(value: Any, secrets: Sequence[str]) -> Any:

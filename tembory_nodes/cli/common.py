@@ -62,7 +62,8 @@ def print_table(headers: list[str], rows: list[list[object]], *, empty: str) -> 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """End the process with a message, not a traceback, on an error that a user can mend."""
-    logging.getLogger("psycopg").setLevel(logging.ERROR)
+    for library in ("psycopg", "pypdf"):  # Their warnings come before an error of ours that says more.
+        logging.getLogger(library).setLevel(logging.ERROR)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     try:

@@ -66,7 +66,7 @@ def install(
     """Install a plugin. If it does not load, nothing changes."""
     done = installing.install(plugin, load_index(index), partial(_approve, yes=yes))
     if done.report is None:
-        _say(f"{done.name} {done.version} is installed already.")
+        _say(f"{done.name} {done.version} is installed already. A changed release needs a new version.")
     else:
         _say(
             f"Installed {done.name} {done.version}: {', '.join(done.report.offers()) or 'it offers nothing'}."
@@ -114,7 +114,8 @@ def new(
     """Start a plugin, with a node, a test and a workflow."""
     node = authoring.scaffold(folder.absolute())
     _say(f"Created {folder} with the node {node}. Next:\n")
-    _say(f"  tembory plugins check {quote(str(folder))}\n  tembory plugins install {quote(str(folder))}")
+    path = quote(str(folder) if folder.is_absolute() else f"./{folder}")  # A bare name is the index's first.
+    _say(f"  tembory plugins check {path}\n  tembory plugins install {path}")
     _say(f"""  tembory run {quote(str(folder / "workflow.json"))} --input '{{"text": "one two three"}}'""")
 
 

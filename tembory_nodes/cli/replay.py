@@ -1,7 +1,8 @@
 """`tembory replay`"""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -59,9 +60,12 @@ def main(
     _check_outputs(html, write_policy)
     if summary_model:
         connect(summary_model)  # A wrong preset should not wait until all files have been read.
-    policies = Policies(Settings.load().policies, read_policy_file(policy) if policy else {})
+    from_file = read_policy_file(policy) if policy else {}
+    policies = Policies(Settings.load().policies, from_file)
     tembory = Tembory(project=project, policies=policies.all_declared())
     with tembory, collect(sources, tembory.settings, _track) as timeline:
+        if from_file and len(timeline):
+            _warn_of_unused(from_file, inferred_kinds(timeline))
         if write_policy and len(timeline):
             _write_policy(write_policy, timeline, policies)
         with replay(
@@ -103,6 +107,12 @@ def _track(entries: Iterable[Entry], label: str, total: int | None) -> Iterable[
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(*columns, console=stderr, transient=True) as progress:
         yield from progress.track(entries, total, description=label)
+
+
+def _warn_of_unused(declared: Iterable[str], recorded: Collection[str]) -> None:
+    for tool in (tool for tool in declared if tool not in recorded):
+        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(tool, recorded, n=1))
+        stderr.print(plain(f"The policy for {tool} matches no recorded call.{hint}", "yellow"))
 
 
 def _write_policy(path: Path, timeline: Timeline, policies: Policies) -> None:

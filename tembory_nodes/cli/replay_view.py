@@ -45,6 +45,7 @@ def _summary(report: Report) -> Iterator[Text]:
     )
     if repeats := summary.repeats.total():
         tools = ", ".join(f"{name} ({count:,})" for name, count in summary.repeats.most_common(5))
+        tools += ", and others" * (len(summary.repeats) > 5)
         yield plain(f"The guard would have stopped {_count(repeats, 'repeated action')}: {tools}.", _ALARM)
     else:
         yield Text("No action was repeated.", "green")

@@ -45,6 +45,12 @@ class Ticket(Model):
 
 
 class OpenTurn:
+    # A misspelled `output` must raise, or the turn would be stored without its answer.
+    __slots__ = (
+        "_context", "_conversation", "_ended", "_holder", "_lease_seconds", "_log", "_output", "_read", "_token",
+        "attachments", "duplicate", "first", "input", "key", "metadata", "receipt",
+    )  # fmt: skip
+
     def __init__(
         self,
         conversation: "Conversation",

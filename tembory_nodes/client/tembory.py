@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self, cast, get_args
 
 from tembory_nodes.client.conversation import Conversation
 from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
@@ -76,6 +76,10 @@ class Tembory:
         self, *statuses: ActionStatus, conversation: str | None = None, limit: int = 100
     ) -> list[Action]:
         """The newest actions that have one of these statuses, or any."""
+        if unknown := set(statuses) - set(get_args(ActionStatus)):
+            raise InvalidInput(
+                f"There is no status {unknown.pop()!r}. Use: {', '.join(get_args(ActionStatus))}."
+            )
         return self.store.actions(conversation, list(statuses) or None, limit=limit)
 
     def approve(self, action: str, *, by: str = "operator") -> Action:

@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -58,10 +59,10 @@ def to_json_value(value: Any, depth: int = 0) -> Any:
         return {as_text(to_json_value(key)): to_json_value(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json_value(item, depth + 1) for item in value]
-    try:
-        return to_jsonable_python(value, bytes_mode="base64")
-    except ValueError:
-        raise InvalidInput(f"A {type(value).__name__} is not a JSON value. Convert it first.") from None
+    if not isinstance(value, Iterator):  # Converting a generator or a file would use it up.
+        with suppress(ValueError):
+            return to_jsonable_python(value, bytes_mode="base64")
+    raise InvalidInput(f"A value of type {type(value).__name__} is not JSON. Convert it first.")
 
 
 def has_surrogate(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar, overload
@@ -14,6 +15,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
 _KEY = "idempotency_key"
+_files_by_name: dict[str, str] = {}
+
+logger = logging.getLogger(__name__)
 
 
 @overload
@@ -42,7 +46,7 @@ def guarded(
     """
     if function is None:
         return functools.partial(guarded, policy=policy, name=name, guard=guard, reconcile=reconcile)
-    tool = name or function.__name__
+    tool = name or _name_of(function)
     signature = inspect.signature(function)
     visible = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != _KEY])
 
@@ -51,12 +55,14 @@ def guarded(
     ) -> tuple[Guard, dict[str, Any], Callable[[Claim], Any]]:
         if (active := guard or current_guard.get()) is None:
             raise InvalidInput(
-                f"{tool} is guarded, and no turn is open. Call it inside `with chat.turn(...)`, or pass "
-                "guard=chat.guard to @guarded."
+                f"{tool} is guarded, and no turn is open in this thread. Call it inside `with chat.turn(...)`, "
+                "in another thread through `contextvars.copy_context().run`, or pass guard= to @guarded."
             )
         bound = visible.bind(*args, **kwargs)
         bound.apply_defaults()
-        arguments = {key: value for key, value in bound.arguments.items() if key not in ("self", "cls")}
+        arguments = dict(bound.arguments)
+        # An instance may be the very thing acted on, or hold a key. So it is neither dropped unasked nor stored.
+        arguments |= {key: _Instance() for key in ("self", "cls") if key in arguments}
 
         def call(claim: Claim) -> Any:
             key = {_KEY: claim.idempotency_key} if _KEY in signature.parameters else {}
@@ -77,6 +83,22 @@ def guarded(
     wrapper.__signature__ = visible
     wrapper._is_guarded = True  # `functools.wraps` carries this to any decorator around it.
     return wrapper
+
+
+class _Instance:
+    """No JSON value, so the policy has to leave it out."""
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    """Two functions under one name would answer each other's calls."""
+    name = function.__qualname__.rpartition("<locals>.")[2]
+    if "<locals>" not in function.__qualname__:
+        file = inspect.getfile(inspect.unwrap(function))
+        if _files_by_name.setdefault(name, file) != file:
+            logger.warning(
+                "%s and %s both guard a tool as %r. Give one a name=.", _files_by_name[name], file, name
+            )
+    return name
 
 
 def guards_itself(function: Any) -> bool:

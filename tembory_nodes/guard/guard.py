@@ -14,6 +14,7 @@ from tembory_nodes.contract.errors import Conflict, InvalidInput, StoreError, To
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import check_depth, check_name, in_utc, to_json_value
+from tembory_nodes.guard.arguments import as_json
 from tembory_nodes.guard.canonical import arguments_hash
 from tembory_nodes.guard.decision import Block, decide, new_idempotency_key
 from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
@@ -57,6 +58,7 @@ class Guard:
         If the store can't be reached, the function does not run. `reconcile` is asked about an unknown
         outcome: it returns the result, raises ToolFailed if nothing happened, or returns None if it can't tell.
         """
+        _check_function(function)
         outcome = self._begin(tool, arguments, policy, force, reconcile, options)
         if (claim := outcome.claim) is None:
             return outcome
@@ -80,6 +82,7 @@ class Guard:
         **options: Any,
     ) -> Outcome:
         """`run` for a function that is async, or that blocks and so goes to a thread."""
+        _check_function(function)
         outcome = await asyncio.to_thread(self._begin, tool, arguments, policy, force, reconcile, options)
         if (claim := outcome.claim) is None:
             return outcome
@@ -107,10 +110,10 @@ class Guard:
         undeclared: bool = False,
     ) -> Outcome:
         """The first half of `run`. If the status is `claimed`, run the tool and report within the timeout."""
-        arguments = to_json_value(arguments)
-        check_depth(arguments, self._settings.max_json_depth)
         declared = self._declared(check_name(tool, "tool's name"), policy)
         policy = declared or (_UNDECLARED if undeclared else _DEFAULT)
+        arguments = as_json(tool, arguments, policy)
+        check_depth(arguments, self._settings.max_json_depth)
         if policy.kind == "read" and not self._resets_another(tool):
             outcome = Outcome(
                 "claimed",
@@ -134,7 +137,10 @@ class Guard:
         unknown: bool = False,
         at: datetime | None = None,
     ) -> Literal["succeeded", "failed", "unknown"]:
-        """The second half. An `error` says that the call certainly had no effect, unless `unknown` is set."""
+        """The second half. An `error` says that the call certainly had no effect, unless `unknown` is set.
+
+        Returns the status that stands. A second report does not undo the first.
+        """
         claim = Claim.parse(claim)
         outcome = {} if result is _NO_RESULT else {"result": self._storable(result)}
         failed = error is not None or reports_error(outcome.get("result"), claim.failed_when)
@@ -147,9 +153,11 @@ class Guard:
         if claim.action and claim.token:
             stored = _redacted(ToolCall.trusted({"name": claim.tool, "error": error, **outcome}))
             with changing(self._settings.project):
-                self._store.report(
+                recorded = self._store.report(
                     claim.action, claim.token, status, stored.result, stored.error, at and in_utc(at)
                 )
+            if recorded == "succeeded" or recorded == "failed":
+                return recorded
         return status
 
     def within(self, key: str) -> "Guard":
@@ -261,7 +269,8 @@ class Guard:
         return renewing(lambda: self._store.renew_claim(action, token, seconds), seconds)
 
     def _finish(self, claim: Claim, result: Any) -> Outcome:
-        return Outcome("ran", claim=claim, failed=self.report(claim, result) == "failed", _result=result)
+        self.report(claim, stored := self._storable(result))
+        return Outcome("ran", claim=claim, failed=reports_error(stored, claim.failed_when), _result=result)
 
     def _report_exception(self, claim: Claim, error: BaseException, policy: ToolPolicy | None) -> None:
         failed_on = (self._declared(claim.tool, policy) or _DEFAULT).failed_on
@@ -281,6 +290,18 @@ class Guard:
         except InvalidInput:
             return f"<{type(result).__name__}, which is no JSON value>"
         return value
+
+
+def _check_function(function: Any) -> None:
+    """Before the claim: afterwards, the TypeError would leave the outcome unknown."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise InvalidInput(
+            "The guarded function must take the claim, as in `lambda claim: book()`."
+        ) from None
+    except ValueError:
+        pass  # Some built-ins have no signature.
 
 
 def _refuse_coroutine(result: Any) -> Any:

@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr
 
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.base import CamelModel
-from tembory_nodes.contract.errors import NoConversationId, NotAMessage
+from tembory_nodes.contract.errors import InvalidInput, NoConversationId, NotAMessage
 from tembory_nodes.memory.conversation_ids import detect_conversation_id, usable_id
 from tembory_nodes.plugins.node import Step, digest
 
@@ -30,6 +30,13 @@ class TemboryApi(CamelModel):
 @contextmanager
 def connected(step: Step[Any], **options: Any) -> Iterator[Tembory]:
     """The client for the step's `temboryApi` credential and `apiTimeout`."""
+    for name in () if CREDENTIAL in step.credentials else step.credentials:
+        if (
+            str(name).lower().replace("_", "") == CREDENTIAL.lower()
+        ):  # Or each worker would use its own database.
+            raise InvalidInput(
+                f"The credential {name!r} must be spelled {CREDENTIAL!r}.", code="missing_credential"
+            )
     timeout = step.parameters.connect_timeout_seconds
     with client_for(step.credentials.get(CREDENTIAL), connect_timeout_seconds=timeout, **options) as tembory:
         yield tembory

@@ -1,12 +1,14 @@
 """A node with its parameters, checked as far as that is possible before there is an item."""
 
+import logging
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import DEPTH_CEILING, check_depth
-from tembory_nodes.nodes.expressions import Scope, expressions_in, parse, resolve
+from tembory_nodes.nodes.expressions import Scope, is_expression, parse, resolve, texts_in
 from tembory_nodes.nodes.validation import validator_of
 from tembory_nodes.plugins.declarations import as_node
 from tembory_nodes.plugins.node import Node
@@ -14,6 +16,10 @@ from tembory_nodes.plugins.options import OnError, RunOptions
 from tembory_nodes.plugins.registry import registry
 
 NodeLike = str | Node[Any] | type[Node[Any]]
+
+_TEMPLATE = re.compile(r"\{\{ ?\$(json|input|node|vars|execution|now|\()")
+
+logger = logging.getLogger(__name__)
 
 
 class ConfiguredNode:
@@ -75,12 +81,18 @@ class ConfiguredNode:
     def _parse_expressions(self) -> None:
         self._has_expressions = False
         self.referenced_nodes: set[str] = set()
-        for path, source in expressions_in(self.parameters):
+        for path, source in texts_in(self.parameters):
+            place = ".".join(map(str, path))
+            if not is_expression(source):
+                if _TEMPLATE.search(source):
+                    logger.warning(
+                        "Node '%s': '%s' is plain text. Start it with = to evaluate it.", self.name, place
+                    )
+                continue
             self._has_expressions = True
             try:
                 self.referenced_nodes |= parse(source).nodes
             except InvalidInput as error:
-                place = ".".join(map(str, path))
                 raise InvalidInput(
                     f"Parameter '{place}': {error}", code=error.code, parameter=place
                 ) from None

@@ -83,6 +83,8 @@ class NodeRun:
     run: int | str = 0
     tally: Tally = field(default_factory=Tally)
     shared: dict[Any, Any] = field(default_factory=dict)
+    retry_follows: bool = False
+    """If an item fails, the engine runs this node again."""
 
     def over(self, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
         scope = Scope(items, 0, Upstream(upstream), self.execution.variables, self.execution.id)
@@ -96,14 +98,13 @@ class NodeRun:
     def _with_retries(self, scope: Scope) -> list[Output]:
         retry = self.configured.retry
         for _ in range(retry.tries - 1):
-            outputs = self._attempt(scope)
-            errors = [output.error for output in outputs if output.error]
-            if all(isinstance(error, InvalidInput | AccessDenied) for error in errors):
+            outputs = self._attempt(scope, is_last=False)
+            if not any(_may_pass(output.error) for output in outputs if output.error):
                 return outputs
             time.sleep(retry.wait / 1000)
-        return self._attempt(scope)
+        return self._attempt(scope, is_last=True)
 
-    def _attempt(self, scope: Scope) -> list[Output]:
+    def _attempt(self, scope: Scope, *, is_last: bool) -> list[Output]:
         configured, item = self.configured, scope.items[scope.index]
         try:
             step = Step(
@@ -117,6 +118,7 @@ class NodeRun:
                 shared=self.shared,
                 credentials=self.credentials,
                 _ordinal=partial(self.tally.ordinal, scope.index),
+                _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),
                 pieces=lambda parameter: pieces(at_path(configured.parameters, parameter), scope),
             )
             return as_outputs(configured.node.run(step), configured.outlets)
@@ -143,6 +145,10 @@ class NodeRun:
         outlet = "error" if configured.on_error == "errorOutlet" else configured.outlets[0]
         described = {**error.to_json(), "node": configured.name}
         return Output({**output.json, "error": described}, outlet, binary=output.binary)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return not isinstance(error, InvalidInput | AccessDenied)
 
 
 def _secrets(credentials: Mapping[str, Any]) -> Iterator[str]:

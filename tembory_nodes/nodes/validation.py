@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
@@ -14,6 +15,7 @@ from tembory_nodes.nodes.expressions import expressions_in, is_expression
 from tembory_nodes.plugins.node import Node
 
 _ABSENT = object()
+_SECRET = re.compile("apikey|password|secret|accesstoken")
 _RUN_OPTIONS = ("onError", "retryOnFail")
 
 
@@ -77,6 +79,8 @@ class Validator:
         schema = self.schema()
         known = [*_parameter_paths(schema, schema), *((name,) for name in _RUN_OPTIONS)]
         *parent, typed = (str(part) for part in problem.path if not isinstance(part, int))
+        if _SECRET.search(_folded(typed)):
+            return "A secret is never a parameter. Have the host pass it as a credential."
         siblings = [path for path in known if list(path[:-1]) == parent]
         for candidates, cutoff in ((known, 1.0), (siblings, 0.6), (known, 0.6)):
             by_name = {_folded(path[-1]): path for path in [*reversed(candidates), *siblings]}

@@ -58,7 +58,10 @@ class Tool:
         try:
             schema = self._arguments.model_json_schema()
         except PydanticUserError as error:
-            raise InvalidInput(f"The tool {self.name} has a parameter that is no JSON value.") from error
+            raise InvalidInput(
+                f"The tool {self.name} has a parameter whose type is not JSON. Give it a plain or pydantic type. "
+                f"({error.message})"
+            ) from error
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
         return schema

@@ -51,6 +51,12 @@ class Database:
         self._options.update(autocommit=True, prepare_threshold=None, client_encoding="utf8")
         self._options.setdefault("connect_timeout", max(1, round(settings.connect_timeout_seconds)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Connections stay with their process. A pickled client uses those of the one that loads it."""
+        if self._borrowed:
+            raise InvalidInput("A client on your own pool can't be pickled. Give it a URL instead.")
+        return shared_database, (self.settings,)
+
     def one(self, query: str, /, **parameters: Any) -> Any:
         return self.run(lambda session: session.one(query, **parameters))
 

@@ -121,8 +121,8 @@ class ActionStore(Protocol):
         result: Json = None,
         error: str | None = None,
         at: Moment | None = None,
-    ) -> None:
-        """Record an outcome, as the holder of the claim."""
+    ) -> ActionStatus:
+        """Record an outcome, as the holder of the claim. Returns the status, which may be an earlier one."""
 
     def decide(
         self,

@@ -101,7 +101,7 @@ def _gateway_url(url: str) -> str:
             "A gateway's URL must look like https://HOST:PORT. Its key goes in TEMBORY_API_KEY or api_key.",
             code="invalid_url",
         )
-    return str(parts).rstrip("/").removesuffix("/v1")  # People paste the proxy's base URL.
+    return str(parts).rstrip("/").removesuffix("/v1").removesuffix("/api")  # People paste either base URL.
 
 
 class _Connections:

@@ -17,6 +17,7 @@ from tembory_nodes.store.words import BASE_FORMS, MONTHS, STOPWORDS
 MAX_QUERY_TERMS = 48
 _MAX_TERM_CHARS = 64
 _PLAIN_WORD_CHARS = 24
+_LONG_NUMBER_DIGITS = 7
 _TERMS_PER_TSVECTOR = 2000
 
 # An order number or an e-mail address is one token. It is indexed whole, and by its parts.
@@ -59,6 +60,8 @@ class Analyzer:
     def _token_terms(self, token: str) -> tuple[str, ...]:
         parts = _PART.findall(token)
         terms = [token] if len(parts) > 1 else []
+        if terms and len(digits := "".join(parts)) >= _LONG_NUMBER_DIGITS and digits.isdigit():
+            terms.append(digits)  # People type tax and phone numbers with and without their punctuation.
         for part in parts:
             for index, run in enumerate(_UNSPACED.split(part)):
                 if index % 2:

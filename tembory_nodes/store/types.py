@@ -24,7 +24,7 @@ Language = Literal[
 class ProjectSettings(Model):
     """Kept in the database, so that every process agrees on them."""
 
-    budget_chars: Budget = 20_000
+    budget_chars: Annotated[Budget, Field(ge=500)] = 20_000
     """The budget of a read that names none. Facts may take half of it."""
     language: Language = "mixed"
     """How search stems words. `mixed` serves English, Portuguese and German at once."""

@@ -205,3 +205,23 @@ def test_a_tool_that_guards_itself_is_claimed_once(agent, booked):
     with ScriptedModel([BOOK, BOOK, "Done."]) as model:
         assert responses(answer(model, **agent | {"tools": [book]})) == [(False, "B-7")] * 2
     assert booked == ["09:30"]
+
+
+@pytest.mark.parametrize("declared_by", ["entry", "host"])
+def test_a_tool_that_needs_approval_never_runs_without_the_guard(agent, booked, declared_by, monkeypatch):
+    entry = {"function": agent["tools"][0]}
+    if declared_by == "host":
+        monkeypatch.setenv("TEMBORY_POLICIES", '{"book": {"approval": true}}')
+    else:
+        entry["policy"] = {"approval": True}
+    with ScriptedModel([BOOK, "Done."]) as model:
+        assert failure(model, tools=[entry])["error"]["code"] == "approval_needs_guard"
+    assert (booked, model.requests) == ([], [])
+
+
+@pytest.mark.parametrize(("last", "status"), [("Done.", "completed"), (Reply(status=400), "failed")])
+def test_a_retried_item_leaves_one_turn_whichever_way_it_ends(agent, booked, chat, last, status):
+    with ScriptedModel([BOOK, Reply(status=400), BOOK, last]) as model:
+        run(model, **agent, retryOnFail={"tries": 2, "wait": 0})
+    [turn] = chat.turns()
+    assert (turn.status, [call.name for call in turn.tools], len(booked)) == (status, ["book"], 1)

@@ -7,6 +7,8 @@ import zipfile
 
 import docx
 import pytest
+from pypdf import PdfWriter
+from pypdf.generic import DictionaryObject, NameObject, TextStringObject
 
 from tembory_nodes import run_node
 from tembory_nodes.testing import ScriptedModel
@@ -188,3 +190,20 @@ def test_an_image_is_refused_for_a_model_that_takes_none():
     with ScriptedModel([]) as model:
         result = failure(model, {"doc": {"data": PNG}}, preset=model.preset(**preset), **ATTACH)
     assert "is an image" in result["error"]["message"]
+
+
+def test_what_was_typed_into_a_pdf_form_is_read():
+    writer = PdfWriter(clone_from="text.pdf")
+    for name, kind, value in [
+        ("Total", "/Tx", TextStringObject("4711")),
+        ("Paid", "/Btn", NameObject("/Yes")),
+    ]:
+        field = {
+            "/Subtype": NameObject("/Widget"),
+            "/FT": NameObject(kind),
+            "/T": TextStringObject(name),
+            "/V": value,
+        }
+        writer.add_annotation(0, DictionaryObject({NameObject(key): item for key, item in field.items()}))
+    writer.write("form.pdf")
+    assert text_of("form.pdf").endswith("EUR\n[Form field Total: 4711]\n[Form field Paid: Yes]")

@@ -85,3 +85,17 @@ def test_the_example_dag_runner_retries_without_a_second_turn(tembory, capsys):
     runpy.run_path(str(EXAMPLES / "dag_runner.py"), run_name="__main__")
     assert capsys.readouterr().out.count("4417") == 2
     assert len(list(tembory.conversation("dag-example").turns())) == 1
+
+
+def test_the_example_dag_runner_pairs_items_and_drops_none_quietly(tembory):
+    run_dag = runpy.run_path(str(EXAMPLES / "dag_runner.py"))["run_dag"]
+    write = {"operation": "write", "output": "={{ $('Open').item.json.sessionId }}"}
+    nodes = {
+        "Open": ("temboryAgentMemoryV2", {"operation": "open"}),
+        "Write": ("temboryAgentMemoryV2", write),
+    }
+    edges, items = [("Open", "default", "Write")], [{"sessionId": name, "chatInput": "Hi"} for name in "abb"]
+    run_dag(nodes, edges, items[:2], None)
+    assert [next(tembory.conversation(name).turns()).output for name in "ab"] == ["a", "b"]
+    with pytest.raises(RuntimeError, match="busy"):
+        run_dag(nodes, edges, items, None)

@@ -38,7 +38,7 @@ def test_a_call_with_no_result_differs_from_one_whose_result_is_null(chat):
 def test_python_values_become_json_and_others_are_refused():
     call = ToolCall(name="a", result={1: (date(2026, 1, 2), Decimal("1.50"))})
     assert call.result == {"1": ["2026-01-02", "1.50"]}
-    assert "object is not a JSON value" in str(refused("invalid_input", ToolCall, name="a", result=object()))
+    assert "type object is not JSON" in str(refused("invalid_input", ToolCall, name="a", result=object()))
     assert "tools.0.name" in str(refused("invalid_input", Turn, tools=[{}]))
 
 
@@ -158,3 +158,8 @@ def test_a_redactor_keeps_its_secret_out_of_turns_facts_and_the_ledger(chat, dat
     assert outcome.result == {"paid": "s3cr3tcard"}
     assert tables_holding(database_url, "s3cr3tcard") == []
     assert "[card]" in shown(chat)
+
+
+def test_a_conversation_pickles_without_its_connections(chat):
+    chat.write(booking())
+    assert pickle.loads(pickle.dumps(chat)).write(booking()).revision == 2

@@ -69,7 +69,7 @@ def test_a_chat_task_retried_after_its_tool_ran_answers_once_and_books_once(temb
         agent = booking_agent(model, book, retries=1)
         assert only(flow(lambda: agent([MESSAGE]))())["ai"]["text"] == "Booked."
     assert bookings == ["09:30"]
-    assert [turn.output for turn in turns(tembory) if turn.status == "completed"] == ["Booked."]
+    assert [(turn.output, len(turn.tools)) for turn in turns(tembory)] == [("Booked.", 1)]
 
 
 def take_turn(item, book, checkpoint=lambda step: None):
@@ -91,6 +91,7 @@ def take_turn(item, book, checkpoint=lambda step: None):
         ("flow", "booked"),
         ("flow", "written"),
         ("grandparent", "booked"),
+        ("task around a subflow", "written"),
     ],
 )
 def test_a_retry_leaves_one_turn_and_one_side_effect(tembory, retried, crash_after):
@@ -107,6 +108,7 @@ def test_a_retry_leaves_one_turn_and_one_side_effect(tembory, retried, crash_aft
     {
         "task": flow(lambda: task(work, retries=1)()),
         "flow": flow(work, retries=1),
+        "task around a subflow": flow(lambda: task(lambda: flow(work)(), retries=1)()),
         "grandparent": flow(lambda: flow(lambda: flow(work)(), name="parent")(), retries=1),
     }[retried]()
     assert (len(crashes), len(bookings)) == (1, 1)

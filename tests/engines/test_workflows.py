@@ -5,11 +5,13 @@ import pytest
 from tembory_nodes import Execution
 from tembory_nodes.contract.errors import InvalidInput, NodeError
 from tembory_nodes.engines.workflows import run_workflow
+from tembory_nodes.engines.workflows.document import Document
 from tembory_nodes.engines.workflows.graph import load_workflow
 from tembory_nodes.plugins.registry import registry
 from tests.engines.workflow_samples import MEMORY, booking, node, workflow
 from tests.nodes import samples
 from tests.nodes.samples import data, only
+from tests.replay.recordings import N8N, load
 
 
 @pytest.fixture(autouse=True)
@@ -173,3 +175,21 @@ def test_a_failed_run_keeps_its_tools_and_its_retry_books_once(tembory, tmp_path
     assert only(again["Open"], "duplicate")["memory"]["output"] == "Booked B-7."
     assert [turn.status for turn in tembory.conversation("a").turns()] == ["failed", "completed"]
     assert (tmp_path / "log").read_text() == "a 09:30\n"
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ({"name": "A", "type": MEMORY, "params": {}}, "did you mean 'parameters'"),
+        (node("A", "temboryAiChat", {"dataVariable": "a", "preset": "nope"}), "Node 'A': No preset"),
+        (node("A", "temboryAiChat", {"dataVariable": "a", "tools": [{"name": "nope"}]}), "Node 'A': No tool"),
+    ],
+)
+def test_a_misspelled_key_preset_or_tool_is_found_before_anything_runs(entry, said):
+    with pytest.raises(InvalidInput, match=said):
+        load_workflow(workflow([entry]))
+
+
+def test_every_other_key_of_a_real_n8n_workflow_is_ignored():
+    for path in sorted(N8N.glob("*/*/execution.json")):
+        assert Document.parse(load(path)["workflowData"]).nodes

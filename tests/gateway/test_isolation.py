@@ -131,7 +131,7 @@ def store_requests(waiting, held):
         "delete_record": record,
         "idle_records": {"kind": "handle", "idle_seconds": 0, "limit": 10},
         "settings": {},
-        "configure": {"settings": {"budget_chars": 100}},
+        "configure": {"settings": {"budget_chars": 1000}},
         "conversations": {"user": "ana"},
         "conversation": CHAT,
         "link": {"conversation": "mine", "alias": "test-chat"},

@@ -310,3 +310,10 @@ def test_inferred_facts_that_find_no_room_do_not_wedge_the_conversation(chat):
     consolidate_with(chat, facts=[statement("essay", "x" * 15_000, "t1"), statement("tone", "warm", "t1")])
     assert chat.facts.current() == {"tone": "warm"}
     assert "tone: warm (inferred)" in shown(chat)
+
+
+def test_inferred_facts_leave_room_for_those_that_the_code_sets(chat):
+    chat.write(Turn(input="Hello there"))
+    consolidate_with(chat, facts=[statement(f"guess {n}", "x" * 500, "t1", "") for n in range(30)])
+    assert chat.facts.current()
+    chat.facts.set("mine", "v" * 4000)

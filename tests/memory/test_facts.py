@@ -67,3 +67,8 @@ def test_an_agent_can_search_open_remember_and_forget(chat):
         {},
         {"code": "ZX-9981"},
     )
+
+
+def test_a_users_facts_count_a_conversation_that_has_facts_and_no_turn_yet(tembory):
+    tembory.conversation("web", user="u1").facts.set("a", "x" * 9000)
+    refused("facts_full", tembory.conversation("phone", user="u1").facts.set, "b", "y" * 9000, scope="user")

@@ -20,7 +20,7 @@ FIRST_TURNS = [
     Turn(input="Die Rechnungen für die Häuser in der Hauptstraße fehlen"),
     Turn(input="I live in Porto", at=datetime(2024, 3, 9, tzinfo=UTC)),
     Turn(input="我想预订北京的酒店"),
-    Turn(input="I paid for the children"),
+    Turn(input="I paid for the children, CPF 123.456.789-09"),
 ]
 
 
@@ -54,6 +54,7 @@ def long_chat(database_url):
         ("o que eu disse em março de 2024?", "t5"),
         ("北京酒店", "t6"),
         ("Did I pay?", "t7"),
+        ("12345678909", "t7"),
     ],
 )
 def test_the_first_turns_are_found_after_ten_thousand_more(long_chat, query, turn):

@@ -298,3 +298,8 @@ class TestSnapshots:
             "guard": lambda: chat.guard.run("refund", {"order": 4417}, lambda claim: "ok"),
         }[change]()
         assert "4417" in str(only(memory("read", [MESSAGE], execution))["memory"]["context"])
+
+
+def test_a_misspelled_credential_does_not_fall_back_to_the_default_database(tembory):
+    [item] = memory("read", [MESSAGE], credentials={"temboryAPI": {"url": "embedded"}})["error"]
+    assert "spelled 'temboryApi'" in item["json"]["error"]["message"]

@@ -283,3 +283,13 @@ def test_the_web_page_holds_the_repeat_and_never_replaces_a_recording(run, tmp_p
     recording = save(tmp_path, booking(1))
     assert run("--html", recording, BOOKING).status == 1
     assert load(recording) == booking(1)
+
+
+def test_a_policy_that_matches_no_recorded_tool_is_named(run, tmp_path):
+    done = run(BOOKING, "--policy", policy_file(tmp_path, '[policies."Book Appointment"]\nkind = "read"'))
+    assert "Book Appointment matches no recorded call. Did you mean Book_Appointment?" in done.error
+
+
+def test_the_chat_table_is_sent_to_its_own_command(run, tmp_path):
+    (tmp_path / "chats.csv").write_text('id,session_id,message\n1,a,"{""type"": ""human""}"\n')
+    assert "tembory conversations import" in run(tmp_path / "chats.csv").error

@@ -63,14 +63,16 @@ class Run:
         if isinstance(last, ToolMessage):  # A tool or a schema gave the answer.
             answer = last.text if structured is None else as_text(to_json_value(structured))
             turn = turn.model_copy(update={"output": str(answer)})
-        if not (held := self.hold()).duplicate:
+        held = self.hold()
+        # While the lease is held, or the next run would store this draft as a failed turn.
+        self._drafts.discard(self.progress["run"])
+        if not held.duplicate:
             held.input, held.output, held.tools = turn.input, turn.output, turn.tools
             try:
                 held.finish()
             except TemboryError as error:
                 self._stop(error)
                 raise
-        self._drafts.discard(self.progress["run"])
 
     @contextmanager
     def step(self) -> Iterator[None]:

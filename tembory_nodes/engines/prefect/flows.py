@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 from prefect import Flow
-from prefect.context import FlowRunContext
 from prefect.futures import PrefectFuture
 
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.engines.prefect.credentials import Credentials, for_nodes
-from tembory_nodes.engines.prefect.identity import current_execution
+from tembory_nodes.engines.prefect.identity import current_execution, retry_follows
 from tembory_nodes.engines.prefect.tasks import uncached_task
 from tembory_nodes.engines.workflows.graph import Workflow, load_workflow
 from tembory_nodes.engines.workflows.runner import WorkflowRun
@@ -20,7 +19,7 @@ from tembory_nodes.plugins.node import Item, Outlets
 
 
 def workflow_flow(
-    workflow: Workflow | str | os.PathLike[str] | Mapping[str, Any],
+    workflow: str | os.PathLike[str] | Mapping[str, Any],
     *,
     credentials: Credentials = None,
     user: User | Mapping[str, Any] | None = None,
@@ -30,14 +29,16 @@ def workflow_flow(
 
     The workflow is checked now. The other keywords go to Prefect's `@flow`.
     """
-    checked = workflow if isinstance(workflow, Workflow) else load_workflow(workflow)
+    checked = load_workflow(workflow, runs_here=False)
 
     def run_workflow(
         items: list[dict[str, Any]] | dict[str, Any] | None = None, variables: dict[str, Any] | None = None
     ) -> dict[str, Outlets]:
         execution = current_execution(Execution.parse({"user": user, "variables": variables or {}}))
-        run = WorkflowRun(checked, for_nodes(credentials), execution, _AsTasks(checked))
-        return run.over([items] if isinstance(items, dict) else items, retry_follows=_retry_follows())
+        run = WorkflowRun(
+            checked, for_nodes(credentials), execution, _AsTasks(checked), retry_follows=retry_follows()
+        )
+        return run.over([items] if isinstance(items, dict) else items)
 
     defaults: dict[str, Any] = {"name": _flow_name(checked.name), "persist_result": False}
     return Flow(run_workflow, **{**defaults, **flow_options})
@@ -72,13 +73,6 @@ def _call(work: Callable[[], Any]) -> Any:
 
 def _run_node(run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> tuple[Outlets, Any]:
     return run.over(items, upstream), run.tally.counts
-
-
-def _retry_follows() -> bool:
-    context = FlowRunContext.get()
-    if context is None or context.flow is None or context.flow_run is None:
-        return False
-    return context.flow_run.run_count <= (context.flow.retries or 0)
 
 
 def _flow_name(name: str) -> str:

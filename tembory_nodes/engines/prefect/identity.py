@@ -34,7 +34,9 @@ def _flow_id(flow_run: UUID, parent_task_run: UUID | None) -> str:
         if call.flow_run_id is None:
             return str(flow_run)
         parent = client.read_flow_run(call.flow_run_id)
-    return f"{_flow_id(parent.id, parent.parent_task_run_id)}/{call.task_key}/{call.dynamic_key}"
+    # The count of calls goes on through an enclosing task's retry, so there it tells nothing.
+    place = "in-task" if call.task_inputs.get("__parents__") else call.dynamic_key
+    return f"{_flow_id(parent.id, parent.parent_task_run_id)}/{call.task_key}/{place}"
 
 
 def current_tally() -> Tally:
@@ -47,3 +49,11 @@ def current_tally() -> Tally:
     if flow is None or task is None or flow.detached or task.task_run.task_inputs.get("__parents__"):
         return Tally()
     return Tally(flow.task_run_dynamic_keys, str(task.task_run.id))
+
+
+def retry_follows() -> bool:
+    """Whether Prefect will run the current task or flow again if it fails."""
+    flow, task = FlowRunContext.get(), TaskRunContext.get()
+    if task and task.task_run.run_count <= (task.task.retries or 0):
+        return True
+    return bool(flow and flow.flow and flow.flow_run and flow.flow_run.run_count <= (flow.flow.retries or 0))

@@ -9,7 +9,7 @@ from prefect.cache_policies import NO_CACHE
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.engines.prefect.credentials import Credentials, for_nodes
-from tembory_nodes.engines.prefect.identity import current_execution, current_tally
+from tembory_nodes.engines.prefect.identity import current_execution, current_tally, retry_follows
 from tembory_nodes.nodes.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.items import as_items
 from tembory_nodes.nodes.runtime import NodeRun
@@ -34,7 +34,13 @@ def node_task(
     configured = ConfiguredNode(node, {"onError": "stop", **(parameters or {})}, name)
 
     def run_node(items: Any = None, execution: Execution | None = None) -> Outlets:
-        run = NodeRun(configured, for_nodes(credentials), current_execution(execution), tally=current_tally())
+        run = NodeRun(
+            configured,
+            for_nodes(credentials),
+            current_execution(execution),
+            tally=current_tally(),
+            retry_follows=configured.on_error == "stop" and retry_follows(),
+        )
         return run.over(as_items(items["default"] if _is_outlets(items) else items), {})
 
     return uncached_task(run_node, configured, **task_options)

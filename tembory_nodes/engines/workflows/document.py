@@ -1,10 +1,11 @@
 """The JSON of a workflow file. What only n8n's editor needs, such as positions, is ignored."""
 
 import json
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
@@ -16,6 +17,18 @@ MAX_FILE_BYTES = 64 * MIB
 
 class Entry(CamelModel):
     model_config = ConfigDict(extra="ignore")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_near_misses(cls, given: Any) -> Any:
+        """n8n's other keys are ignored, but a misspelled one of ours would drop what it holds."""
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        absent = [name for name in known if name not in given] if isinstance(given, dict) else []
+        for key in given if absent else ():
+            if key not in (*known, *cls.model_fields):
+                for close in get_close_matches(str(key).lower(), absent, n=1, cutoff=0.75):
+                    raise ValueError(f"there is no key {key!r}; did you mean {close!r}?")
+        return given
 
 
 class CredentialName(CamelModel):

@@ -11,6 +11,8 @@ from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.engines.workflows.document import Document, NodeEntry, Target, read_document
+from tembory_nodes.nodes.chat import AiChat
+from tembory_nodes.nodes.chat.names import check_names
 from tembory_nodes.nodes.configured import ConfiguredNode
 from tembory_nodes.plugins.node import Node, Step
 
@@ -53,15 +55,19 @@ class Workflow:
     starts: list[str]
 
 
-def load_workflow(source: str | os.PathLike[str] | Mapping[str, Any]) -> Workflow:
-    """Read and check a workflow file, or its JSON. Raises InvalidInput with all the faults that it finds."""
+def load_workflow(source: str | os.PathLike[str] | Mapping[str, Any], *, runs_here: bool = True) -> Workflow:
+    """Read and check a workflow file, or its JSON. Raises InvalidInput with all the faults that it finds.
+
+    If it may run on another machine, the presets and tools that it names need not be on this one.
+    """
     if isinstance(source, Mapping):
-        return _Builder(Document.parse(source, "workflow"), "workflow").build()
-    return _Builder(read_document(Path(source)), Path(source).stem).build()
+        return _Builder(Document.parse(source, "workflow"), "workflow", runs_here).build()
+    return _Builder(read_document(Path(source)), Path(source).stem, runs_here).build()
 
 
 class _Builder:
-    def __init__(self, document: Document, default_name: str) -> None:
+    def __init__(self, document: Document, default_name: str, runs_here: bool) -> None:
+        self.runs_here = runs_here
         self.document = document
         self.name = document.name or default_name
         self.entries = [entry for entry in document.nodes if not entry.type.endswith(".stickyNote")]
@@ -102,7 +108,7 @@ class _Builder:
         if entry.disabled or _is_trigger(entry) or entry.type == "n8n-nodes-base.noOp":
             self.vertices[entry.name] = Vertex(ConfiguredNode(PassThrough, {}, entry.name), {})
         else:
-            self.vertices[entry.name] = Vertex(_configured(entry), names)
+            self.vertices[entry.name] = Vertex(_configured(entry, self.runs_here), names)
 
     def connect(self, source: str, ports: Mapping[str, list[list[Target] | Target | None]]) -> None:
         self.check_known(source)
@@ -148,12 +154,15 @@ def _is_trigger(entry: NodeEntry) -> bool:
     return entry.type.startswith(_N8N_PACKAGES) and entry.type.endswith(("Trigger", ".webhook", ".start"))
 
 
-def _configured(entry: NodeEntry) -> ConfiguredNode:
+def _configured(entry: NodeEntry, runs_here: bool) -> ConfiguredNode:
     try:
-        return ConfiguredNode(entry.type, entry.all_parameters, entry.name)
-    except InvalidInput:
-        raise
+        configured = ConfiguredNode(entry.type, entry.all_parameters, entry.name)
+        if runs_here and isinstance(configured.node, AiChat):
+            check_names(configured.parameters)
+        return configured
     except TemboryError as error:
+        if error.facts.get("node") == entry.name and isinstance(error, InvalidInput):
+            raise
         raise InvalidInput(f"Node '{entry.name}': {error}") from None
 
 

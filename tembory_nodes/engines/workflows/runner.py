@@ -22,15 +22,14 @@ Executor = Callable[[NodeRun, list[Item], dict[str, list[Item]]], Outlets]
 
 
 def run_workflow(
-    workflow: Workflow | str | os.PathLike[str] | Mapping[str, Any],
+    workflow: str | os.PathLike[str] | Mapping[str, Any],
     items: Sequence[Mapping[str, Any]] | None = None,
     *,
     credentials: Mapping[str, Any] | None = None,
     execution: Execution | None = None,
 ) -> dict[str, Outlets]:
     """Each node's items per outlet. Raises NodeError if an item leaves by an unconnected `error` outlet."""
-    checked = workflow if isinstance(workflow, Workflow) else load_workflow(workflow)
-    return WorkflowRun(checked, credentials or {}, execution or Execution()).over(items)
+    return WorkflowRun(load_workflow(workflow), credentials or {}, execution or Execution()).over(items)
 
 
 @dataclass
@@ -57,7 +56,10 @@ class WorkflowRun:
         credentials: Mapping[str, Any],
         execution: Execution,
         executor: Executor = NodeRun.over,
+        *,
+        retry_follows: bool = False,
     ) -> None:
+        self._retry_follows = retry_follows
         self._workflow, self._execution, self._executor = workflow, execution, executor
         self._nodes = {
             name: _Progress(vertex, vertex.credentials(credentials), _empty(vertex))
@@ -71,9 +73,7 @@ class WorkflowRun:
         """What has left each node so far, which is of use after a failure too."""
         return {name: node.outlets for name, node in self._nodes.items()}
 
-    def over(
-        self, items: Sequence[Mapping[str, Any]] | None, *, retry_follows: bool = False
-    ) -> dict[str, Outlets]:
+    def over(self, items: Sequence[Mapping[str, Any]] | None) -> dict[str, Outlets]:
         given = [{**item, "origins": {}} for item in as_items(items)]
         for name in self._workflow.starts:
             self._deliver(name, given)
@@ -81,7 +81,9 @@ class WorkflowRun:
             self._sweep_until_done()
         except BaseException as error:
             for ticket, credential in self._open_turns.values():
-                abandon(ticket, credential, None if retry_follows else str(error) or type(error).__name__)
+                abandon(
+                    ticket, credential, None if self._retry_follows else str(error) or type(error).__name__
+                )
             raise
         return self.outlets
 
@@ -106,7 +108,14 @@ class WorkflowRun:
         configured = node.vertex.configured
         items, node.inbox = node.inbox, []
         upstream = {name: self._nodes[name].produced for name in configured.referenced_nodes}
-        run = NodeRun(configured, node.credentials, self._execution, tally=Tally(self._counts, str(sweep)))
+        fails_the_run = configured.on_error != "continue" and "error" not in node.vertex.targets
+        run = NodeRun(
+            configured,
+            node.credentials,
+            self._execution,
+            tally=Tally(self._counts, str(sweep)),
+            retry_follows=self._retry_follows and fails_the_run,
+        )
         outlets = self._executor(run, items, upstream)
         waiting = _waiting_rooms(node, outlets)
         for outlet, outputs in outlets.items():

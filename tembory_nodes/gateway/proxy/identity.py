@@ -72,6 +72,14 @@ def user_of(headers: Mapping[str, str], markers: Markers) -> str | None:
     return _only(named, "user") if named else None
 
 
+def check_run(markers: Markers) -> None:
+    """A marker that is the same for every run would pass a repeated message off as a retry."""
+    if any(usable_id(value) is None for value in markers.found["tembory-run"]):
+        raise InvalidInput(
+            "The [tembory-run:ID] marker is empty or was not evaluated. In n8n, switch the field to Expression."
+        )
+
+
 def _header(headers: Mapping[str, str], name: str) -> str | None:
     """Headers arrive decoded as Latin-1. An id sent in UTF-8 must equal the same id in a marker."""
     value = headers.get(name.lower())

@@ -8,7 +8,7 @@ from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, Entry, Object, text_of, without
-from tembory_nodes.gateway.proxy.identity import METADATA_KEYS, Markers, conversation_of, user_of
+from tembory_nodes.gateway.proxy.identity import METADATA_KEYS, Markers, check_run, conversation_of, user_of
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,7 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         # Chat Completions refuses metadata unless the completion is stored, so none is left for our sake.
         "metadata": without(metadata, *[key for key in METADATA_KEYS if key in metadata][:1]),
     }
+    check_run(markers)
     conversation, user = conversation_of(headers, metadata, markers), user_of(headers, markers)
     *history, live = _exchanges(entries[len(leading) :])
     return ClientRequest(

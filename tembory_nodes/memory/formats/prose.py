@@ -10,7 +10,7 @@ from tembory_nodes.contract.values import as_text, compact
 _STATUSES = {
     "succeeded": "done",
     "running": "still running",
-    "unknown": "outcome unknown, and being checked",
+    "unknown": "outcome unknown, so not to be repeated",
     "needs_approval": "waits for a person's approval",
     "approved": "approved, and not yet run",
 }

@@ -1,5 +1,6 @@
 """The chat node with memory and the guard: one item is one turn of a conversation."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from tembory_nodes.chat.remembered import remembered_messages, with_reasoning
 from tembory_nodes.client import OpenTurn, Tembory
 from tembory_nodes.client.open_turn import running
 from tembory_nodes.contract.actions import ToolPolicy
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.errors import InvalidInput, StoreError
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.nodes.access import locate
 from tembory_nodes.nodes.chat.inputs import model_for
@@ -69,7 +70,17 @@ class Agent:
             wait_seconds = self._run.deadline.cap(self._memory.wait_timeout / 1000)
             # The context is read later, once the system prompt is known.
             with running(turn, wait_seconds):
-                self._answer(turn)
+                self._answer_or_leave_to_retry(turn)
+
+    def _answer_or_leave_to_retry(self, turn: OpenTurn) -> None:
+        """Only the last attempt is stored as failed. The ledger keeps what the others did."""
+        try:
+            self._answer(turn)
+        except Exception as error:
+            if self._parameters.guarded and self._run.step._is_retried(error):
+                with suppress(StoreError):
+                    turn.release()
+            raise
 
     def _continue(self, turn: OpenTurn) -> None:
         """After a failure the turn stays open for a retry. Without memory it stays open for a later step."""

@@ -1,10 +1,11 @@
 """The parameters of the chat node."""
 
 import json
+import logging
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tembory_nodes.chat.json_schemas import check_schema
@@ -19,6 +20,8 @@ from tembory_nodes.providers.presets import DAY_MS, Preset
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else as_text(to_json_value(value)))]
 Id = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Milliseconds = Annotated[float, Field(ge=0, le=DAY_MS)]
+
+logger = logging.getLogger(__name__)
 
 
 class MemoryOptions(CamelModel):
@@ -119,6 +122,14 @@ class ChatParameters(DataParameters):
         if schema is not None:
             check_schema(schema)
         return schema
+
+    @model_validator(mode="after")
+    def _pair_the_input_switch(self) -> Self:
+        if self.use_input_variable and not self.input_variable:
+            raise ValueError("Parameter 'inputVariable' is required with useInputVariable")
+        if self.input_variable and "use_input_variable" not in self.model_fields_set:
+            logger.warning("inputVariable is set and useInputVariable is not, so no document is attached.")
+        return self
 
     @property
     def prompt(self) -> str:

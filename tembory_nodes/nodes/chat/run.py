@@ -53,7 +53,8 @@ class ChatRun:
         with tool_list(
             [*parameters.tools, *backing.tools], step.credentials, parameters.tool_overrides
         ) as tools:
-            runner = ToolRunner(tools.ready, step.execution, backing.guard, backing.policies)
+            policies = backing.policies or (inputs.host_settings(step).policies if tools.ready else {})
+            runner = ToolRunner(tools.ready, step.execution, backing.guard, policies)
             run_tool = partial(self._run_for_context, tools, runner)
             self.transcript.instruct(inputs.system_prompt(step, self.preset, run_tool))
             Loop(
@@ -80,6 +81,7 @@ class ChatRun:
                 f"The context runs the tool {name}, which is disabled.", code="invalid_context"
             )
         ready = tools.ready.get(name) or tools.unlisted(find_tool(name))
+        runner = replace(runner, policies=runner.policies or inputs.host_settings(self.step).policies)
         # An undeclared tool is a lookup here, which a guard would freeze at its first result.
         runner = replace(runner, tools={name: ready}, guard=runner.guard if runner.policy_of(ready) else None)
         answer = self.deadline.bound(partial(runner.run, Call("", name, arguments)))

@@ -7,6 +7,7 @@ from tembory_nodes.nodes.expressions.evaluation import (
     is_expression,
     pieces,
     resolve,
+    texts_in,
 )
 from tembory_nodes.nodes.expressions.scope import OtherNodes, Scope, Upstream
 from tembory_nodes.nodes.expressions.syntax import parse
@@ -22,4 +23,5 @@ __all__ = [
     "parse",
     "pieces",
     "resolve",
+    "texts_in",
 ]

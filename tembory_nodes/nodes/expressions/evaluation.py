@@ -17,11 +17,15 @@ def is_expression(value: Any) -> bool:
 
 
 def expressions_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    if is_expression(value):
+    return (found for found in texts_in(value, path) if is_expression(found[1]))
+
+
+def texts_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    if isinstance(value, str):
         yield path, value
     elif isinstance(value, dict | list):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from expressions_in(child, (*path, key))
+            yield from texts_in(child, (*path, key))
 
 
 def evaluate(value: Any, scope: Scope) -> Any:

@@ -37,7 +37,8 @@ class Upstream:
         index = item.get("origins", {}).get(node, 0 if len(items) == 1 and "origins" not in item else None)
         if not isinstance(index, int) or not 0 <= index < len(items):
             raise InvalidInput(
-                f"This item descends from no item of '{node}'. Use .first() or .last() instead of .item.",
+                f"This item descends from no item of '{node}'. Connect that node before this one. "
+                "An engine of your own must say where an item came from, in its `origins`.",
                 code="expression_failed",
             )
         return items[index]

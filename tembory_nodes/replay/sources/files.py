@@ -63,7 +63,11 @@ class File:
                     found = replace(found, guessed_encoding=True)
                 yield found
         if found is None:
-            yield Unreadable(f"{_what_else(start)} {HOW_TO_EXPORT}")
+            is_chat_table = re.match(rb"[^\n{]{0,40}session_id[^\n]{0,20}message", start, re.IGNORECASE)
+            yield Unreadable(_CHAT_TABLE if is_chat_table else f"{_what_else(start)} {HOW_TO_EXPORT}")
+
+
+_CHAT_TABLE = "This is n8n's chat table, which holds no executions. Use `tembory conversations import`."
 
 
 def _what_else(start: bytes) -> str:

@@ -59,8 +59,9 @@ class Actions(Subject):
         result: Any = None,
         error: str | None = None,
         at: datetime | None = None,
-    ) -> None:
-        self._settle(action, status, result, error, token=token, by=None, at=at)
+    ) -> ActionStatus:
+        recorded: ActionStatus = self._settle(action, status, result, error, token=token, by=None, at=at)
+        return recorded
 
     def decide(
         self,

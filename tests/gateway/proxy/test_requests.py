@@ -153,3 +153,9 @@ def test_a_wrong_key_is_refused_in_openais_shape(client, model):
 def test_a_gateway_with_no_upstream_says_how_to_set_one(client, database_url):
     with serving(database_url) as bare, pytest.raises(openai.NotFoundError, match="--upstream"):
         client.with_options(base_url=f"{bare.url}/v1").responses.create(model="gpt-test", input="Hi")
+
+
+def test_a_run_marker_that_was_not_evaluated_is_refused(client):
+    marked = system("[conversation:a] [tembory-run:{{ $execution.id }}]")
+    with pytest.raises(openai.BadRequestError, match="tembory-run"):
+        client.chat.completions.create(model="m", messages=[marked, HELLO])

@@ -4,7 +4,8 @@
 
 Everything runs on one PostgreSQL with fsync on, each contender in a database of its own. Their turns are
 interleaved in a shuffled order, so that the machine's noise hits all alike. Means are plain means: ours
-include the reads that consolidate and the writes that fold search terms.
+include the reads that consolidate and the writes that fold search terms. Bytes a turn are the larger of the
+growth while measuring and the average before, since new rows may fill the room of vacuumed ones.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from scratch import new_database, scratch_server
 from workload import Exchange, Floor, GuardedCall, Memory, Ours
 
 ROOT = Path(__file__).resolve().parent.parent
-TURNS = 256  # Two folds of search terms.
+TURNS = 512  # A whole cycle of folding search terms, at any length.
 SECONDS_PER_CONTENDER = 12
 CONTENDERS: dict[str, Callable[[str], Memory]] = {
     "floor": Floor,
@@ -100,7 +101,10 @@ def measure(server: str, contenders: dict[str, Callable[[str], Memory]], length:
             mean(seconds[name]) * 1000,
             mean(seconds[name]) / floor,
             p99(seconds[name]) / floor,
-            (stored_bytes(urls[name]) - before[name]) // len(seconds[name]),
+            max(
+                (stored_bytes(urls[name]) - before[name]) // len(seconds[name]),
+                before[name] // (len(earlier) * len(conversations)) if length >= 100 else 0,
+            ),
             round(mean(sent[name])),
         )
         for name in memories

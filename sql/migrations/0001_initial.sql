@@ -38,8 +38,10 @@ CREATE TABLE tembory.aliases (
 );
 CREATE INDEX ON tembory.aliases (conversation_id);
 
+-- The tables that every write adds to have no foreign key, which would cost a query per row. Writers hold the
+-- conversation's lock, and `erase_conversation` clears these tables itself.
 CREATE TABLE tembory.turns (
-    conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
+    conversation_id bigint NOT NULL,
     at timestamptz NOT NULL,
     revision integer NOT NULL,
     chars integer NOT NULL,
@@ -52,15 +54,15 @@ CREATE INDEX turns_by_user ON tembory.turns (user_name, conversation_id) WHERE u
 
 -- A receipt outlives its turn, so that an expired key still can't be written twice.
 CREATE TABLE tembory.receipts (
-    conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
+    conversation_id bigint NOT NULL,
     revision integer NOT NULL,
     key_hash bytea NOT NULL,
     content_hash bytea NOT NULL,
     PRIMARY KEY (conversation_id, key_hash)
 );
 
--- Search terms wait here until 128 turns are folded into a segment of postings. A term's only position
--- is its frequency. Neither table has a foreign key, which would double the cost of a fold.
+-- Search terms wait here until they are folded into a segment of postings. A term's only position is its
+-- frequency.
 CREATE TABLE tembory.fresh_terms (
     conversation_id bigint NOT NULL,
     revision integer NOT NULL,
@@ -85,7 +87,7 @@ CREATE TABLE tembory.summaries (
     through integer NOT NULL DEFAULT 0,  -- Every turn up to this revision is acknowledged.
     part_chars integer NOT NULL DEFAULT 0,  -- So much of the next turn has been read, if it is huge.
     since integer NOT NULL DEFAULT 0,  -- Its sources are the turns after this revision.
-    body jsonb,
+    body json,  -- Every read passes it on as it is.
     consolidator text,
     lease_token text,
     lease_until timestamptz,

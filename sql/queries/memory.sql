@@ -46,7 +46,7 @@ RETURNING true;
 -- save_summary --
 SELECT tembory.save_summary(
     %(project)s, %(conversation)s, %(version)s::integer, %(through)s::integer, %(part_chars)s::integer,
-    %(body)s::jsonb, %(consolidator)s, %(facts)s::jsonb, %(token)s);
+    %(body)s::json, %(consolidator)s, %(facts)s::jsonb, %(token)s);
 
 -- fail_summary --
 -- The pause doubles with each failure in a row, up to ten minutes.

@@ -21,3 +21,6 @@ SELECT coalesce(max(version), 0) FROM tembory.migrations;
 
 -- record_migration --
 INSERT INTO tembory.migrations (version) VALUES (%(version)s);
+
+-- backend_pid --
+SELECT pg_backend_pid();

@@ -46,7 +46,7 @@ UPDATE tembory.conversations SET revision = greatest(revision, %(revision)s) WHE
 
 -- import_summary --
 INSERT INTO tembory.summaries (conversation_id, version, through, part_chars, body, consolidator)
-VALUES (%(id)s, 1, %(through)s, %(part_chars)s, %(body)s::jsonb, %(consolidator)s) ON CONFLICT DO NOTHING;
+VALUES (%(id)s, 1, %(through)s, %(part_chars)s, %(body)s::json, %(consolidator)s) ON CONFLICT DO NOTHING;
 
 -- retire_fact --
 -- Where both sides have a current value, the newer one stays current.

@@ -27,20 +27,23 @@ LANGUAGE plpgsql AS $$
 DECLARE
     found_id bigint;
     oldest timestamptz;
-    settings record;
+    retention interval;
+    is_scratch boolean;
 BEGIN
-    SELECT id, oldest_at INTO found_id, oldest FROM tembory.conversations
-    WHERE project = _project AND name = _name;
-    IF NOT FOUND THEN
+    SELECT c.id, c.oldest_at, make_interval(secs => p.retention_seconds), p.scratch_until IS NOT NULL
+    INTO found_id, oldest, retention, is_scratch
+    FROM tembory.projects p LEFT JOIN LATERAL (
+        SELECT id, oldest_at FROM tembory.conversations WHERE project = _project AND name = _name LIMIT 1
+    ) c ON true WHERE p.name = _project;
+    IF found_id IS NULL THEN
         SELECT id, oldest_at INTO found_id, oldest FROM tembory.conversations
         WHERE id = (SELECT conversation_id FROM tembory.aliases WHERE project = _project AND name = _name);
     END IF;
-    SELECT retention_seconds, scratch_until INTO settings FROM tembory.projects WHERE name = _project;
-    IF settings.scratch_until IS NOT NULL THEN
+    IF is_scratch THEN
         SET LOCAL synchronous_commit = off;
     END IF;
-    IF oldest < now() - make_interval(secs => settings.retention_seconds) THEN
-        PERFORM tembory.expire(found_id, make_interval(secs => settings.retention_seconds));
+    IF oldest < now() - retention THEN
+        PERFORM tembory.expire(found_id, retention);
     END IF;
     RETURN found_id;
 END $$;

@@ -33,7 +33,12 @@ BEGIN
         DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token AND granted;
         held := FOUND;
     END IF;
-    SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
+    -- A refusal below takes this back.
+    INSERT INTO tembory.receipts VALUES (conversation.id, conversation.revision + 1, _key_hash, _content_hash)
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
+    END IF;
     IF earlier.content_hash = _content_hash THEN
         -- The first write may have committed a moment ago. Changing a row makes this answer wait for the disk.
         UPDATE tembory.conversations SET revision = revision WHERE id = conversation.id;
@@ -48,7 +53,6 @@ BEGIN
     ELSIF _language <> conversation.language THEN
         PERFORM tembory.refuse('other_language', json_build_object('language', conversation.language));
     END IF;
-    INSERT INTO tembory.receipts VALUES (conversation.id, conversation.revision + 1, _key_hash, _content_hash);
     PERFORM tembory.append_turn(
         conversation.id, conversation.revision + 1, coalesce(_at, clock_timestamp()), _user, _chars, _body,
         _terms, _length);

@@ -8,12 +8,13 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION tembory.fact_json(fact tembory.facts, previous jsonb) RETURNS json
-LANGUAGE sql STABLE AS $$
-    SELECT json_build_object(
+LANGUAGE plpgsql STABLE AS $$  -- Inlined SQL would be compiled for every read, even one with no facts.
+BEGIN
+    RETURN json_build_object(
         'kind', fact.kind, 'key', fact.key, 'value', fact.value, 'previous', previous, 'source', fact.source,
         'user', CASE WHEN fact.owner LIKE 'u:%' THEN substr(fact.owner, 3) END,
-        'revision', fact.revision, 'at', tembory.utc(fact.at), 'current', fact.current)
-$$;
+        'revision', fact.revision, 'at', tembory.utc(fact.at), 'current', fact.current);
+END $$;
 
 -- The room that an owner's facts take in a context, with their latest corrections.
 CREATE OR REPLACE FUNCTION tembory.fact_chars(_project text, _owner text) RETURNS bigint

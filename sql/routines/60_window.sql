@@ -1,7 +1,8 @@
 -- Everything that one context is made from. Being STABLE, it reads one snapshot, and every list in it
 -- is bounded by the budget, not by the conversation's length.
 CREATE OR REPLACE FUNCTION tembory.window_json(
-    _conversation_id bigint, _user text, _budget integer, _terms text[], _similar integer[], _similarities real[]
+    _conversation_id bigint, _user text, _budget integer, _language text, _terms text[],
+    _similar integer[], _similarities real[]
 ) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     conversation tembory.conversations;
@@ -9,34 +10,42 @@ DECLARE
     through integer;
     first_loaded integer;
     last_loaded integer;
-    turns json[];
+    earlier record;
+    -- What the summary and the room for new turns leave. `Window.after` mirrors this.
+    reach integer := _budget::bigint * 87 / 100 - least(12000, _budget * 3 / 10);
+    has_backlog boolean := false;
     ranked integer[] := '{}';
     matching integer[] := '{}';
     recalled json[] := '{}';
 BEGIN
     SELECT * INTO conversation FROM tembory.conversations WHERE id = _conversation_id;
+    IF _terms IS NOT NULL AND _language <> conversation.language THEN
+        PERFORM tembory.refuse('other_language', json_build_object('language', conversation.language));
+    END IF;
     SELECT * INTO summary FROM tembory.summaries WHERE conversation_id = _conversation_id;
     through := coalesce(summary.through, 0);
 
     -- Back from the last consolidated turn, as far as a context can reach. A huge turn will be cut.
-    WITH RECURSIVE back (revision, chars) AS (
-        SELECT through + 1, 0
-        UNION ALL
-        SELECT earlier.revision, back.chars + least(earlier.chars + 40, _budget / 4) FROM back, LATERAL (
-            SELECT revision, chars FROM tembory.turns
-            WHERE conversation_id = _conversation_id AND revision < back.revision ORDER BY revision DESC LIMIT 1
-        ) earlier WHERE back.chars < _budget * 0.6
-    ) SELECT min(revision) INTO first_loaded FROM back;
+    first_loaded := through + 1;
+    FOR earlier IN
+        SELECT revision, chars FROM tembory.turns
+        WHERE conversation_id = _conversation_id AND revision <= through ORDER BY revision DESC
+    LOOP
+        EXIT WHEN reach <= 0;
+        first_loaded := earlier.revision;
+        reach := reach - least(earlier.chars + 50, _budget / 4 + 1);
+    END LOOP;
 
     -- Forward through the unconsolidated ones. A backlog beyond any context is taken in batches.
-    SELECT coalesce(max(revision), through) INTO last_loaded FROM (
-        SELECT revision, sum(chars) OVER (ORDER BY revision) - chars AS chars_before FROM tembory.turns
-        WHERE conversation_id = _conversation_id AND revision > through ORDER BY revision LIMIT 200 + _budget / 20
-    ) backlog WHERE chars_before < 200000 + _budget::bigint;
-
-    turns := ARRAY(
-        SELECT tembory.turn_json(turn) FROM tembory.turns turn
-        WHERE conversation_id = _conversation_id AND revision BETWEEN first_loaded AND last_loaded ORDER BY revision);
+    last_loaded := conversation.revision;
+    IF last_loaded > through + 8 THEN
+        SELECT coalesce(max(revision), through) INTO last_loaded FROM (
+            SELECT revision, sum(chars) OVER (ORDER BY revision) - chars AS chars_before FROM tembory.turns
+            WHERE conversation_id = _conversation_id AND revision > through ORDER BY revision LIMIT 200 + _budget / 20
+        ) backlog WHERE chars_before < 200000 + _budget::bigint;
+        has_backlog := EXISTS (
+            SELECT FROM tembory.turns WHERE conversation_id = _conversation_id AND revision > last_loaded);
+    END IF;
 
     IF (cardinality(_terms) > 0 OR cardinality(_similar) > 0) AND conversation.turn_count > 0 THEN
         SELECT coalesce(array_agg(revision), '{}'), coalesce(array_agg(revision) FILTER (WHERE matches), '{}')
@@ -58,13 +67,16 @@ BEGIN
         'language', conversation.language,
         'revision', conversation.revision,
         'turn_count', conversation.turn_count,
-        'backlog', last_loaded < conversation.revision AND EXISTS (
-            SELECT FROM tembory.turns WHERE conversation_id = _conversation_id AND revision > last_loaded),
+        'backlog', has_backlog,
         'summary', CASE WHEN summary.version IS NOT NULL THEN json_build_object(
             'version', summary.version, 'through', through, 'part_chars', summary.part_chars, 'body', summary.body,
             'consolidator', summary.consolidator,
             'failure', CASE WHEN summary.retry_at > statement_timestamp() THEN summary.last_error END) END,
-        'turns', turns, 'ranked', ranked, 'matching', matching, 'recalled', recalled,
+        'turns', ARRAY(
+            SELECT tembory.turn_json(turn) FROM tembory.turns turn
+            WHERE conversation_id = _conversation_id AND revision BETWEEN first_loaded AND last_loaded
+            ORDER BY revision),
+        'ranked', ranked, 'matching', matching, 'recalled', recalled,
         'facts', ARRAY(
             SELECT tembory.fact_json(fact, previous.value)
             FROM tembory.facts fact LEFT JOIN LATERAL tembory.previous_fact(fact) previous ON true
@@ -88,27 +100,20 @@ CREATE OR REPLACE FUNCTION tembory.load_window(
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     found_id bigint := tembory.find_conversation(_project, _name);
-    conversation tembory.conversations;
 BEGIN
     IF found_id IS NULL AND _user IS NOT NULL THEN
         -- A first contact on a new channel still gets the user's facts.
         found_id := (tembory.lock_conversation(_project, _name)).id;
     END IF;
-    IF _terms IS NOT NULL THEN
-        SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id;
-        IF _language <> conversation.language THEN
-            PERFORM tembory.refuse('other_language', json_build_object('language', conversation.language));
-        END IF;
-    END IF;
     IF _budget IS NULL THEN
         SELECT budget_chars INTO _budget FROM tembory.projects WHERE name = _project;
     END IF;
-    RETURN tembory.window_json(found_id, _user, coalesce(_budget, 20000), _terms, _similar, _similarities);
+    RETURN tembory.window_json(found_id, _user, coalesce(_budget, 20000), _language, _terms, _similar, _similarities);
 END $$;
 
 -- Stores a consolidation unless the summary has changed since it was read. Returns whether it did.
 CREATE OR REPLACE FUNCTION tembory.save_summary(
-    _project text, _name text, _version integer, _through integer, _part_chars integer, _body jsonb,
+    _project text, _name text, _version integer, _through integer, _part_chars integer, _body json,
     _consolidator text, _facts jsonb, _token text
 ) RETURNS boolean LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$

@@ -81,6 +81,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
+    DELETE FROM tembory.turns WHERE conversation_id = _conversation_id;
+    DELETE FROM tembory.receipts WHERE conversation_id = _conversation_id;
     DELETE FROM tembory.fresh_terms WHERE conversation_id = _conversation_id;
     DELETE FROM tembory.postings WHERE conversation_id = _conversation_id;
     RETURN true;

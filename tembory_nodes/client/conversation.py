@@ -28,6 +28,8 @@ from tembory_nodes.store.types import Window
 
 Messages = list[dict[str, Any]]
 
+_NO_OPTIONS = CheckedOptions.trusted({})
+
 
 class Conversation:
     """Get one from `Tembory.conversation`."""
@@ -98,7 +100,8 @@ class Conversation:
 
         Raises BudgetExceeded if the essentials can't be made to fit.
         """
-        layout, checked = layout_for(format), CheckedOptions.parse(options, "option of read")
+        layout = layout_for(format)
+        checked = CheckedOptions.parse(options, "option of read") if options else _NO_OPTIONS
         if not isinstance(query, str | None):
             raise InvalidInput(f"The query must be text, not a {type(query).__name__}.")
         return self._reading(query, checked).context(layout, checked.consolidation, query, checked.objective)

@@ -8,6 +8,8 @@ from pydantic.alias_generators import to_camel
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 
+_set = object.__setattr__
+
 
 def invalid(subject: str, error: ValidationError) -> InvalidInput:
     """Name each wrong field. The values are left out, as they may be secrets or a user's text."""
@@ -53,10 +55,10 @@ class Model(BaseModel):
             if name not in fields:
                 values[name] = factory()
         model = object.__new__(cls)
-        object.__setattr__(model, "__dict__", values)
-        object.__setattr__(model, "__pydantic_fields_set__", set(fields))
-        object.__setattr__(model, "__pydantic_extra__", None)
-        object.__setattr__(model, "__pydantic_private__", None)
+        _set(model, "__dict__", values)
+        _set(model, "__pydantic_fields_set__", set(fields))
+        _set(model, "__pydantic_extra__", None)
+        _set(model, "__pydantic_private__", None)
         return model
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tembory_nodes.contract.turns import Turn, turn_id
+from tembory_nodes.contract.values import sendable
 from tembory_nodes.memory import identifiers
 from tembory_nodes.memory.consolidator import Consolidated, Job
 from tembory_nodes.store.types import Note, StoredTurn
@@ -13,7 +14,7 @@ _SENTENCE_CHARS = 160
 _IDS_PER_NOTE = 200
 _FEWEST_IDS = 6
 # A context shows only the notes of turns that it lacks, so more are kept than any one context has room for.
-_SHARES_KEPT = 3
+_SHARES_KEPT = 2
 _GREETING = re.compile(
     r"\W*(hi|hello|hey|thanks|thank you|ok|bye|oi|ol[aá]|bom dia|obrigad[oa]|hallo|guten tag|danke)?\W*", re.I
 )
@@ -61,11 +62,11 @@ def _ids_by_source(turn: Turn) -> dict[str, list[str]]:
 
 
 def _label(name: str) -> str:
-    return " ".join(name[:64].split())
+    return " ".join(sendable(name[:64]).split())
 
 
 def _opening(text: str) -> str:
-    line = " ".join(text[: 4 * _SENTENCE_CHARS].split())
+    line = " ".join(sendable(text[: 4 * _SENTENCE_CHARS]).split())
     return line if len(line) <= _SENTENCE_CHARS else line[:_SENTENCE_CHARS].rpartition(" ")[0] + "…"
 
 

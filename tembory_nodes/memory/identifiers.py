@@ -24,7 +24,9 @@ _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 def in_text(text: str) -> Iterator[str]:
     if "\\" in text:
         text = _ESCAPE.sub(" ", text)
-    for token in _CANDIDATE.findall(text):
+    # Most words are plain ones, and the pattern is slow to pass them by.
+    unusual = " ".join([word for word in text.split() if not (word.isalpha() and word.islower())])
+    for token in _CANDIDATE.findall(unusual):
         if 3 <= len(token) <= _MAX_CHARS and not _QUANTITY.fullmatch(token):
             yield token
 

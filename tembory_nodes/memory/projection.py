@@ -108,9 +108,6 @@ class _Projection:
     def _frame_chars(self) -> int:
         return self.layout.payload_chars(self.context, 0)
 
-    def _entries_chars(self, section: str, entries: list[Any]) -> int:
-        return sum(self.layout.entry_chars(section, entry) for entry in entries)
-
     def _reserve(self) -> int:
         return self.shares.reserve(self.layout.turn_overhead_chars)
 
@@ -136,7 +133,7 @@ class _Projection:
         }
         entries: Any = context
         for section in ("facts", "corrections", "pending", "actions"):
-            self.section_chars[section] = self._entries_chars(section, entries[section])
+            self.section_chars[section] = self.layout.entry_chars(section, *entries[section])
         self.section_chars["turns"] = sum(turn.chars for turn in self.new)
         needed = self._frame_chars() + self.section_chars["turns"]
         if needed > window.budget_chars or window.backlog:
@@ -212,16 +209,17 @@ class _Projection:
                 limit = min(limit, len(text)) - excess
             stable.summary_is_cut = limit <= 0 or clip(text, limit) != text
             lines = [clip(text, limit)] if limit > 0 else []
-        used = self._entries_chars("summary", lines)
+        used = self.layout.entry_chars("summary", *lines)
         whole = {turn.shown.revision for turn in stable.turns if not turn.shown.partial}
         notes = extractive.shrink([note for note in summary.notes if note.revision not in whole], room - used)
-        noted = []
-        for line in reversed(extractive.lines(notes)):
-            if used + (chars := self.layout.entry_chars("summary", line)) <= room:
-                noted.append(sendable(line))
-                used += chars
-        stable.summary = [*lines, *reversed(noted)]
-        stable.summary_chars = used + opening if stable.summary else 0
+        noted = extractive.lines(notes)
+        # Escapes can make the lines longer than their notes. Then the oldest go.
+        excess = used + (chars := self.layout.entry_chars("summary", *noted)) - room
+        while excess > 0 and noted:
+            dropped = self.layout.entry_chars("summary", noted.pop(0))
+            excess, chars = excess - dropped, chars - dropped
+        stable.summary = [*lines, *noted]
+        stable.summary_chars = used + chars + opening if stable.summary else 0
 
     def _place_done_actions(self, turns: list[Rendered], room: int) -> tuple[int, int]:
         """Returns the room that is left, and how many actions found none."""

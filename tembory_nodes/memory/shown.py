@@ -1,8 +1,7 @@
 """A stored turn on its way into a context."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tembory_nodes.contract.turns import ToolCall, Turn
@@ -27,9 +26,13 @@ class ShownTurn(NamedTuple):
         attached = (f"[Attached: {item.name}]\n{item.text or ''}".rstrip() for item in self.turn.attachments)
         return "\n\n".join([self.turn.input, *attached])
 
-    def rounds(self) -> Iterator[list[tuple[str, ToolCall]]]:
-        calls = zip(self.call_ids, self.turn.tools, strict=True)
-        return (list(together) for _, together in groupby(calls, key=lambda pair: pair[1].round))
+    def rounds(self) -> list[list[tuple[str, ToolCall]]]:
+        rounds: list[list[tuple[str, ToolCall]]] = []
+        for call_id, call in zip(self.call_ids, self.turn.tools, strict=True):
+            if not rounds or rounds[-1][-1][1].round != call.round:
+                rounds.append([])
+            rounds[-1].append((call_id, call))
+        return rounds
 
 
 def with_call_ids(turns: Iterable[StoredTurn]) -> list[ShownTurn]:

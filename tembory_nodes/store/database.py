@@ -16,10 +16,10 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.embedded import EmbeddedServer
 from tembory_nodes.store.failures import Address, is_transient, translate
 from tembory_nodes.store.migrations import migrate
-from tembory_nodes.store.session import Session
+from tembory_nodes.store.session import Session, TunedConnection
 
 Result = TypeVar("Result")
-Pool = ConnectionPool[psycopg.Connection[Any]]
+Pool = ConnectionPool[Any]
 
 _POOL_WAIT_SECONDS = 60
 # A peer that vanishes without closing its socket is noticed within about half a minute.
@@ -117,6 +117,8 @@ class Database:
                 self._pool = ConnectionPool(
                     self.url,
                     kwargs=self._options,
+                    connection_class=TunedConnection,
+                    configure=TunedConnection.tune,
                     min_size=1,
                     max_size=self.settings.pool_size,
                     reconnect_timeout=0.1,  # `run` retries, and sooner than the pool's own back-off would.
@@ -128,7 +130,8 @@ class Database:
     def _checkout(self, pool: Pool) -> psycopg.Connection[Any]:
         for _ in range(4 * _POOL_WAIT_SECONDS):
             try:
-                return pool.getconn(timeout=0.25)
+                connection: psycopg.Connection[Any] = pool.getconn(timeout=0.25)
+                return connection
             except PoolTimeout:
                 if not self._borrowed and pool.get_stats()["pool_size"] < pool.max_size:
                     self._probe()

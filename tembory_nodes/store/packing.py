@@ -3,15 +3,18 @@
 import hashlib
 import json
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
-from tembory_nodes.contract.values import compact, has_surrogate
+from tembory_nodes.contract.values import compact, has_surrogate, sendable
 from tembory_nodes.store.types import Fact, Note, StoredTurn, Summary
 
 _sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+_parse = json.JSONDecoder().raw_decode  # Our own text has no space around it to skip.
+_as_note = partial(tuple.__new__, Note)  # `Note._make`, without a Python call for each of hundreds.
 
 
 def pack(value: Any) -> Any:
@@ -33,7 +36,7 @@ def unpack(packed: Any) -> Any:
     if not isinstance(packed, dict):
         return packed
     if "json" in packed:
-        return json.loads(packed["json"])
+        return _parse(packed["json"])[0]
     return json.loads(packed["escaped"].encode("ascii").decode("unicode_escape"))
 
 
@@ -79,8 +82,10 @@ def _pack_call(call: ToolCall) -> dict[str, Any]:
 def unpack_turn(row: list[Any]) -> StoredTurn:
     revision, chars, at, user, body = row
     fields = _unpack_fields(body)
-    fields["tools"] = [ToolCall.trusted(_unpack_fields(call)) for call in fields.get("tools", ())]
-    fields["attachments"] = list(map(Attachment.trusted, fields.get("attachments", ())))
+    if "tools" in fields:
+        fields["tools"] = [ToolCall.trusted(_unpack_fields(call)) for call in fields["tools"]]
+    if "attachments" in fields:
+        fields["attachments"] = list(map(Attachment.trusted, fields["attachments"]))
     fields["at"], fields["user"] = datetime.fromisoformat(at), user
     return StoredTurn(revision, chars, Turn.trusted(fields))
 
@@ -115,11 +120,12 @@ def fact_chars(key: str, value: str | None) -> int:
 
 
 def pack_summary(summary: Summary) -> str:
-    return packed_text({"text": summary.text, "notes": summary.notes})
+    """Plain JSON. A summary is only ever shown, so what could not be sent is not kept either."""
+    return str(sendable(compact({"text": summary.text, "notes": summary.notes})))
 
 
 def unpack_summary(row: dict[str, Any] | None) -> Summary:
     if row is None:
         return Summary()
-    body = unpack(row.pop("body")) or {"text": "", "notes": []}
-    return Summary(text=body["text"], notes=list(map(Note._make, body["notes"])), **row)
+    body = row.pop("body") or {"text": "", "notes": []}
+    return Summary(text=body["text"], notes=list(map(_as_note, body["notes"])), **row)

@@ -4,9 +4,9 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain
 
 import Stemmer
@@ -16,7 +16,6 @@ from tembory_nodes.store.words import BASE_FORMS, MONTHS, STOPWORDS
 
 MAX_QUERY_TERMS = 48
 _MAX_TERM_CHARS = 64
-_PLAIN_WORD_CHARS = 24
 _LONG_NUMBER_DIGITS = 7
 _TERMS_PER_TSVECTOR = 2000
 
@@ -30,6 +29,21 @@ _UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+)")
 _PORTUGUESE_ENDINGS = (("coes", "ção"), ("cao", "ção"), ("oes", "ão"), ("aes", "ão"), ("ao", "ão"))
 
 
+class _Memo(dict[str, tuple[str, ...]]):
+    """Looked up once per word of every turn, where the upkeep of an `lru_cache` would show."""
+
+    def __init__(self, analyze: Callable[[str], tuple[str, ...]]) -> None:
+        self._analyze = analyze
+
+    def __missing__(self, text: str) -> tuple[str, ...]:
+        terms = self._analyze(text)
+        if len(text) <= _MAX_TERM_CHARS:
+            if len(self) >= 2**16:
+                self.clear()
+            self[text] = terms
+        return terms
+
+
 class Analyzer:
     def __init__(self, language: str) -> None:
         # Stemming in turn leaves one term per word, and words that any one stemmer joins mostly stay joined.
@@ -38,24 +52,19 @@ class Analyzer:
         )
         self._stemmers = [Stemmer.Stemmer(name, 0) for name in self._languages]
         self._stopwords = STOPWORDS.get(language, frozenset())
-        self._cached_token = lru_cache(maxsize=2**16)(self._token_terms)
-        self._cached_word = lru_cache(maxsize=2**16)(self._word_terms)
+        self._of_token = _Memo(self._token_terms).__getitem__
+        self._of_word = _Memo(self._word_terms).__getitem__
 
     def terms(self, text: str) -> Iterator[str]:
         if "\\" in text:  # Tools often return JSON inside a string.
             text = _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
-        return chain.from_iterable(
-            self._cached_word(word) if len(word) <= _PLAIN_WORD_CHARS else self._word_terms(word)
-            for word in text.split()
-        )
+        return chain.from_iterable(map(self._of_word, text.split()))
 
     def _word_terms(self, word: str) -> tuple[str, ...]:
         """A word is anything between spaces, so it may be a whole JSON document."""
         if not word.isascii():
             word = _ACCENTS.sub("", unicodedata.normalize("NFKD", word))
-        tokens = _TOKEN.findall(word.casefold())
-        small = max(map(len, tokens), default=0) <= 4 * _MAX_TERM_CHARS
-        return tuple(chain.from_iterable(map(self._cached_token if small else self._token_terms, tokens)))
+        return tuple(chain.from_iterable(map(self._of_token, _TOKEN.findall(word.casefold()))))
 
     def _token_terms(self, token: str) -> tuple[str, ...]:
         parts = _PART.findall(token)
@@ -102,7 +111,9 @@ def index_terms(turn: Turn, language: str) -> tuple[str, int]:
     date = f"{at.day} {MONTHS[at.month - 1]} {at.year}"
     counts = Counter(analyzer(language).terms("\n".join([date, *turn.texts()])))
     # No term holds a quote, a backslash or a space, so nothing needs escaping.
-    entries = [f"'{term}':{count if count < 255 else 255}" for term, count in counts.items()]
+    entries = [
+        f"'{term}':1" if count == 1 else f"'{term}':{min(count, 255)}" for term, count in counts.items()
+    ]
     parts = (
         entries[start : start + _TERMS_PER_TSVECTOR] for start in range(0, len(entries), _TERMS_PER_TSVECTOR)
     )

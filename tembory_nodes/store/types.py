@@ -140,10 +140,11 @@ class Window:
 
     def after(self, summary: Summary) -> "Window":
         """What a load would give once this summary is saved. It mirrors `window_json` in sql/."""
-        first, chars = sum(stored.revision <= summary.through for stored in self.turns), 0
-        while first > 0 and chars < self.budget_chars * 0.6:
+        first, budget = sum(stored.revision <= summary.through for stored in self.turns), self.budget_chars
+        reach = budget * 87 // 100 - min(12_000, budget * 3 // 10)
+        while first > 0 and reach > 0:
             first -= 1
-            chars += min(self.turns[first].chars + 40, self.budget_chars // 4)
+            reach -= min(self.turns[first].chars + 50, budget // 4 + 1)
         return replace(
             self, summary=summary, turns=self.turns[first:], recalled=[*self.recalled, *self.turns[:first]]
         )

@@ -317,3 +317,13 @@ def test_inferred_facts_leave_room_for_those_that_the_code_sets(chat):
     consolidate_with(chat, facts=[statement(f"guess {n}", "x" * 500, "t1", "") for n in range(30)])
     assert chat.facts.current()
     chat.facts.set("mine", "v" * 4000)
+
+
+@pytest.mark.parametrize("budget", [1, 1003, 8000, 20_000, 50_000])
+def test_the_window_after_a_consolidation_is_the_one_that_the_next_read_loads(tembory, chat, budget):
+    for number in range(60):
+        chat.write(Turn(input="word " * (number * 37 % 300)))
+    before = tembory.store.load(chat.id, budget_chars=budget)
+    chat.consolidate()
+    loaded = tembory.store.load(chat.id, budget_chars=budget)
+    assert before.after(loaded.summary).turns == loaded.turns

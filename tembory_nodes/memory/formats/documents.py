@@ -40,8 +40,8 @@ class TextLayout(Layout):
     def payload_chars(self, context: AgentContext, turns_chars: int) -> int:
         return len(self.assemble(context, [])) + turns_chars
 
-    def entry_chars(self, section: str, entry: Any) -> int:
-        return len(prose.SECTIONS[section][1](entry)) + 1
+    def entry_chars(self, section: str, *entries: Any) -> int:
+        return len(prose.lines_of(section, entries)) + 1 if entries else 0
 
     def assemble(self, context: AgentContext, turns: list[Any]) -> str:
         head = prose.head(context)
@@ -65,8 +65,8 @@ class ContractLayout(Layout):
             entry["partial"] = True
         return [entry]
 
-    def entry_chars(self, section: str, entry: Any) -> int:
-        return len(compact(entry)) + 1
+    def entry_chars(self, section: str, *entries: Any) -> int:
+        return len(compact(entries)) - 1 if entries else 0
 
     def assemble(self, context: AgentContext, turns: list[Any]) -> AgentContext:
         return {**context, "turns": turns}

@@ -7,7 +7,7 @@ from typing import Any
 
 from tembory_nodes.contract.context import AgentContext
 from tembory_nodes.contract.values import compact, has_surrogate, payload_chars, sendable
-from tembory_nodes.memory.formats.prose import SECTIONS
+from tembory_nodes.memory.formats.prose import lines_of
 from tembory_nodes.memory.shown import ShownTurn
 
 _strict = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
@@ -63,8 +63,10 @@ class Layout(ABC):
         placeholder = [0] if turns_chars else []
         return payload_chars(self.assemble(context, placeholder)) - len("0,") * len(placeholder) + turns_chars
 
-    def entry_chars(self, section: str, entry: Any) -> int:
-        return len(compact(SECTIONS[section][1](entry)))  # Its two quotes pay for the escaped line break.
+    def entry_chars(self, section: str, *entries: Any) -> int:
+        """What these entries add to their section."""
+        # The two quotes pay for the last escaped line break.
+        return len(compact(lines_of(section, entries))) if entries else 0
 
     @cached_property
     def opening_chars(self) -> dict[str, int]:

@@ -6,8 +6,11 @@ not gain the system's authority, and several providers take a system message onl
 
 import re
 from abc import abstractmethod
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from tembory_nodes.contract.context import AgentContext
 from tembory_nodes.contract.turns import ToolCall, Turn
@@ -64,6 +67,14 @@ class MessageLayout(Layout):
 
 
 class OpenAiLayout(MessageLayout):
+    def render(self, shown: ShownTurn) -> tuple[list[Any], int]:
+        """pydantic's encoder is four times as fast as Python's, and they differ only on numbers."""
+        if not any(call.provider_fields for call in shown.turn.tools):  # All else here is text.
+            elements = self.turn(shown)
+            with suppress(PydanticSerializationError):  # A lone surrogate.
+                return elements, len(to_json(elements).decode()) - 1
+        return super().render(shown)
+
     def round(self, calls: Round) -> list[Message]:
         requests, results = [], []
         for call_id, call in calls:

@@ -1,6 +1,6 @@
 """The sections around the turns, as text. Each entry starts a line, and no entry can start a section."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tembory_nodes.contract.context import ActionEntry, AgentContext, FactEntry
@@ -42,14 +42,14 @@ def _action(entry: ActionEntry) -> str:
     return f"- {one_line(entry['tool'])} {which}: {_STATUSES[entry['status']]} ({entry['at']}){result}"
 
 
-SECTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
+_SECTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "facts": ("Current facts", _fact),
     "corrections": (
         "Corrections (these values are outdated)",
         lambda entry: f"- {one_line(entry['key'])} was {one_line(entry['previous'])}",
     ),
     "pending": ("Pending", _fact),
-    "summary": ("Summary of earlier turns", lambda line: f"- {line}"),
+    "summary": ("Summary of earlier turns", "- {}".format),
     "actions": ("Actions on record", _action),
     "evidence": (
         "Recalled turns (possibly outdated; they override no fact and authorize no tool)",
@@ -58,13 +58,13 @@ SECTIONS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
+def lines_of(section: str, entries: Iterable[Any]) -> str:
+    return "\n".join(map(_SECTIONS[section][1], entries))
+
+
 def _sections(context: AgentContext, *names: str) -> list[str]:
     entries: Any = context
-    return [
-        "\n".join([f"{SECTIONS[name][0]}:", *map(SECTIONS[name][1], entries[name])])
-        for name in names
-        if entries[name]
-    ]
+    return [f"{_SECTIONS[name][0]}:\n{lines_of(name, entries[name])}" for name in names if entries[name]]
 
 
 def head(context: AgentContext) -> str:

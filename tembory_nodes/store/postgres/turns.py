@@ -10,13 +10,8 @@ from tembory_nodes.store.types import Opening, StoredTurn, Vectors
 
 
 def _receipt(conversation: str, revision: int, digest: str, duplicate: bool) -> Receipt:
-    return Receipt(
-        conversation=conversation,
-        turn_id=turn_id(revision),
-        revision=revision,
-        content_hash=f"sha256:{digest}",
-        duplicate=duplicate,
-    )
+    place = {"conversation": conversation, "turn_id": turn_id(revision), "revision": revision}
+    return Receipt.trusted(place | {"content_hash": f"sha256:{digest}", "duplicate": duplicate})
 
 
 class Turns(VectorSpaces):

@@ -29,7 +29,7 @@ from scratch import new_database, scratch_server
 from workload import Exchange, Floor, GuardedCall, Memory, Ours
 
 ROOT = Path(__file__).resolve().parent.parent
-TURNS = 512  # A whole cycle of folding search terms, at any length.
+TURNS = 512  # A whole cycle of folding search terms.
 SECONDS_PER_CONTENDER = 12
 CONTENDERS: dict[str, Callable[[str], Memory]] = {
     "floor": Floor,

@@ -34,9 +34,9 @@ CREATE OR REPLACE FUNCTION tembory.index_turn(
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO tembory.fresh_terms SELECT conversation.id, _revision, _length, unnest(_terms);
-    -- Searches scan the fresh terms and visit each segment. So a huge turn is folded at once, and segments
-    -- grow with the conversation, from 128 turns to 512.
-    IF _revision - conversation.folded_through >= greatest(128, least(512, _revision / 8)) OR _length >= 5000 THEN
+    -- Smaller segments would repeat each term's row too often. Searches scan the fresh terms, so a huge turn
+    -- is folded at once.
+    IF _revision - conversation.folded_through >= 512 OR _length >= 5000 THEN
         PERFORM tembory.fold_terms(conversation, _revision);
     END IF;
 END $$;

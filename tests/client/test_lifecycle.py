@@ -31,7 +31,8 @@ def fill(chat, at=None):
     call = ToolCall(name="pay", arguments={"note": WORD}, result=WORD)
     chat.guard.report(chat.guard.claim("pay", call.arguments, at=at).claim, WORD, at=at)
     chat.write(Turn(input=f"My puppy is {WORD}", tools=[call], at=at), key=f"{WORD}-key")
-    small_talk(chat, 130, reading=False)
+    small_talk(chat, 129, reading=False)
+    chat.write(Turn(input="b " * 5000))  # So many words fold the search terms at once.
     chat.write(Turn(input=f"Again {WORD}", at=at))
     fact = statement("pet", WORD, "t1", WORD)
     with ScriptedModel(lambda request: summarize(request, f"The pet is {WORD}.", facts=[fact])) as model:

@@ -118,7 +118,8 @@ def test_evidence_repeats_neither_itself_nor_a_shown_turn_and_counts_what_it_omi
 
 def test_a_new_language_rebuilds_the_search_terms(tembory, chat, database_url):
     chat.write(Turn(input="Les chevaux mangeaient"))
-    small_talk(chat, 130, reading=False)
+    chat.write(Turn(input="b " * 5000))  # So many words fold the search terms at once.
+    small_talk(chat, 30, reading=False)
     assert chat.search("cheval") == []
     tembory.configure(language="french")
     assert chat.search("cheval")[0]["turn"] == "t1"

@@ -33,8 +33,8 @@ FIRST = Turn(
     attachments=[{"name": "card.txt", "text": "Member M-4417"}],
     metadata={"weight": float("inf")},
 )
-# Enough to fold the first turn's search terms into a segment.
-TURNS = [FIRST, *(Turn(input="Hello", at=AT, user="user-1") for _ in range(129))]
+# The long one folds the first turn's search terms into a segment.
+TURNS = [FIRST, *(Turn(input=text, at=AT, user="user-1") for text in ["b " * 5000, *["Hello"] * 10])]
 POLICIES = {"book": ToolPolicy(window_seconds=None), "refund": ToolPolicy(approval=True)}
 
 

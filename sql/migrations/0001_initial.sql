@@ -94,7 +94,9 @@ CREATE TABLE tembory.summaries (
     failures integer NOT NULL DEFAULT 0,
     retry_at timestamptz,
     last_error text
-) WITH (fillfactor = 50, toast_tuple_target = 8160);
+) WITH (fillfactor = 50);
+-- Compressed in place, a summary's next version fits on the same page, and leaves nothing for a vacuum.
+ALTER TABLE tembory.summaries ALTER body SET STORAGE MAIN;
 
 -- One row per value that a fact or pending item has had.
 CREATE TABLE tembory.facts (

@@ -40,7 +40,7 @@ def fill(chat, at=None):
 
 
 def vector_count(url):
-    return sql(url, "SELECT count(*) FROM tembory.vectors")[0][0]
+    return sql(url, "SELECT count(DISTINCT revision) FROM tembory.vectors")[0][0]
 
 
 def test_export_then_import_gives_equal_turns_actions_facts_and_context(

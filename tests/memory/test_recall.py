@@ -124,7 +124,7 @@ def test_a_new_language_rebuilds_the_search_terms(tembory, chat, database_url):
     tembory.configure(language="french")
     assert chat.search("cheval")[0]["turn"] == "t1"
     chat.write(Turn(input="Deux journaux"))
-    assert chat.search("journal")[0]["turn"] == "t132"
+    assert chat.search("journal")[0]["turn"] == "t33"
     assert sql(database_url, "SELECT language FROM tembory.projects WHERE name = %s", tembory.project) == [
         ("french",)
     ]

@@ -220,12 +220,16 @@ def test_the_example_books_once(tembory, capsys):
 
 @pytest.fixture(scope="module")
 def dask_runner():
+    import dask
     from distributed import LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(
-        n_workers=2, threads_per_worker=2, env={"TEMBORY_LEASE_SECONDS": "3"}, **options
-    ) as cluster:
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),  # It can deadlock Python 3.11.7.
+        LocalCluster(
+            n_workers=2, threads_per_worker=2, env={"TEMBORY_LEASE_SECONDS": "3"}, **options
+        ) as cluster,
+    ):
         yield DaskTaskRunner(address=cluster.scheduler_address)
 
 

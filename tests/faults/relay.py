@@ -11,6 +11,9 @@ from random import Random
 _CHANGE = re.compile(
     rb"tembory\.(write_turn|open_turn|claim_action|settle_action|record_call|save_summary)\("
 )
+# A prepared statement's text is sent once. After that only its name is.
+_PREPARE = re.compile(rb"P....(\w+)\0", re.DOTALL)
+_BIND = re.compile(rb"B....\0(\w+)\0", re.DOTALL)
 # The server is ready for a query, outside any transaction. Its commit is behind it.
 _IDLE = b"Z\0\0\0\x05I"
 
@@ -46,13 +49,13 @@ class Relay:
             self._forward(client, server)
 
     def _forward(self, client, server):
-        doomed, withheld = None, b""
+        doomed, withheld, prepared = None, b"", {}
         while True:
             source = select.select([client, server], [], [])[0][0]
             if not (data := source.recv(65536)):
                 return
             if source is client:
-                doomed = doomed or self._pick(data)
+                doomed = doomed or self._pick(data, prepared)
                 server.sendall(data)
             elif not doomed:
                 client.sendall(data)
@@ -61,6 +64,10 @@ class Relay:
                     self.cuts[doomed] += 1
                 return
 
-    def _pick(self, request):
-        change = _CHANGE.search(request)
+    def _pick(self, request, prepared):
+        if statement := _PREPARE.match(request):
+            prepared[statement[1]] = request
+            return None
+        bound = _BIND.match(request)
+        change = _CHANGE.search(prepared.get(bound[1], b"") if bound else request)
         return change[1].decode() if change and self._random.random() < self.rate else None

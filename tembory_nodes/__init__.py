@@ -4,30 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tembory_nodes.chat.parsing import parse_reply
+    from tembory_nodes.channels import detect_conversation_id
     from tembory_nodes.client import Conversation, Tembory
     from tembory_nodes.contract.actions import Claim, ToolPolicy
     from tembory_nodes.contract.errors import TemboryError, ToolFailed
     from tembory_nodes.contract.execution import Execution
     from tembory_nodes.contract.turns import ToolCall, Turn
     from tembory_nodes.guard.decorator import guarded
-    from tembory_nodes.memory.conversation_ids import detect_conversation_id
-    from tembory_nodes.nodes.runtime import arun_node, run_node
+    from tembory_nodes.messages.replies.parsing import parse_reply
+    from tembory_nodes.nodes.runtime.run import arun_node, run_node
     from tembory_nodes.plugins.hooks import hookimpl
     from tembory_nodes.plugins.node import Node, Output, Step
     from tembory_nodes.plugins.tools import Tool
 
 # A name is imported on first use, so that the command line starts quickly.
 _HOMES = {
-    "chat.parsing": ["parse_reply"],
+    "messages.replies.parsing": ["parse_reply"],
     "client": ["Conversation", "Tembory"],
     "contract.actions": ["Claim", "ToolPolicy"],
     "contract.errors": ["TemboryError", "ToolFailed"],
     "contract.execution": ["Execution"],
     "contract.turns": ["ToolCall", "Turn"],
     "guard.decorator": ["guarded"],
-    "memory.conversation_ids": ["detect_conversation_id"],
-    "nodes.runtime": ["arun_node", "run_node"],
+    "channels": ["detect_conversation_id"],
+    "nodes.runtime.run": ["arun_node", "run_node"],
     "plugins.hooks": ["hookimpl"],
     "plugins.node": ["Node", "Output", "Step"],
     "plugins.tools": ["Tool"],

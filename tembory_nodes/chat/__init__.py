@@ -1,1 +1,1 @@
-"""Prompts, documents, the tool loop and reply parsing."""
+"""Prompts, documents, tools and the agent's loop."""

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 
-from tembory_nodes.chat.documents import Document
+from tembory_nodes.chat.documents.attached import Document
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import Moment
+from tembory_nodes.messages.types import Call, Message, read_arguments
 from tembory_nodes.providers import context_ids
-from tembory_nodes.providers.messages import Call, Message, read_arguments
 
 Entry = dict[str, Any]
 _NO_RESULT = "This call has no recorded result."

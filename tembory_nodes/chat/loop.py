@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from tembory_nodes.chat.background import in_background
 from tembory_nodes.chat.json_schemas import violations
-from tembory_nodes.chat.parsing import ParsedReply, parse_reply, without_thoughts
-from tembory_nodes.chat.tool_runner import ToolRunner
+from tembory_nodes.chat.tools.runner import ToolRunner
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.errors import LimitExceeded, ModelError, PluginError
-from tembory_nodes.providers.messages import ChatModel, ChatReply, ChatRequest, Message, ToolSpec
+from tembory_nodes.messages.replies.parsing import ParsedReply, parse_reply, without_thoughts
+from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message, ToolSpec
 
 Result = TypeVar("Result")
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from tembory_nodes.contract.context import Context
+from tembory_nodes.messages.types import Message
 from tembory_nodes.providers.chat_completions import read_message
-from tembory_nodes.providers.messages import Message
 from tembory_nodes.store.protocol import Store
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tembory_nodes.chat import history
-from tembory_nodes.chat.documents import Document
-from tembory_nodes.chat.parsing import ParsedReply, parse_reply
-from tembory_nodes.chat.tool_runner import ToolAnswer
+from tembory_nodes.chat.documents.attached import Document
+from tembory_nodes.chat.tools.runner import ToolAnswer
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.memory.formats import history_entries
-from tembory_nodes.providers.messages import Call, ChatReply, FinishReason, Message
+from tembory_nodes.messages.replies.parsing import ParsedReply, parse_reply
+from tembory_nodes.messages.types import Call, ChatReply, FinishReason, Message
 from tembory_nodes.providers.wire import present
 
 

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from tembory_nodes.chat.catalogue import import_tool
+from tembory_nodes.chat.tools.catalogue import import_tool
 from tembory_nodes.cli.common import Project, command_group, plain, stderr, stdout
 from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.nodes.chat import AiChat
-from tembory_nodes.nodes.runtime import run_node
+from tembory_nodes.nodes.runtime.run import run_node
 from tembory_nodes.providers.presets import connect
 
 app = command_group()

@@ -27,8 +27,8 @@ from tembory_nodes.contract.context import Format
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.contract.values import check_name
-from tembory_nodes.replay.transfer import import_file, save_export, write_export
 from tembory_nodes.store.types import ConversationInfo, StoredTurn
+from tembory_nodes.transfer.files import import_file, save_export, write_export
 
 app = command_group("Show, export, import, link and erase conversations.")
 

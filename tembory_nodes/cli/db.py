@@ -12,10 +12,10 @@ from tembory_nodes.cli.operating import confirm, counted, note, say
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.store.embedded import EmbeddedServer
-from tembory_nodes.store.migrations import latest_version
+from tembory_nodes.store.embedded.server import EmbeddedServer
 from tembory_nodes.store.postgres import PostgresStore
-from tembory_nodes.store.status import examine, examine_gateway
+from tembory_nodes.store.postgres.migrations import latest_version
+from tembory_nodes.store.postgres.status import examine, examine_gateway
 from tembory_nodes.store.types import Language
 
 app = command_group("Inspect, configure and maintain the database.")

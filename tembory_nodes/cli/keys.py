@@ -6,7 +6,7 @@ import typer
 
 from tembory_nodes.cli.common import AsJson, Project, command_group, plain, print_json, print_table, stderr
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.store.keys import Keys, Role
+from tembory_nodes.store.postgres.keys import Keys, Role
 
 app = command_group("Create and revoke the gateway's keys.")
 

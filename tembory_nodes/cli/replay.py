@@ -14,12 +14,12 @@ from tembory_nodes.cli.replay_view import print_report, skipped_lines
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
+from tembory_nodes.n8n.sources.api import N8n
+from tembory_nodes.n8n.sources.files import find_files
 from tembory_nodes.providers.presets import connect
 from tembory_nodes.replay.policies import Policies, draft_policy_file, inferred_kinds, read_policy_file
 from tembory_nodes.replay.report import Report
 from tembory_nodes.replay.session import Source, collect, replay
-from tembory_nodes.replay.sources.api import N8n
-from tembory_nodes.replay.sources.files import find_files
 from tembory_nodes.replay.timeline import Timeline
 
 app = command_group()

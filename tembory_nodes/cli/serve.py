@@ -10,7 +10,7 @@ from tembory_nodes.cli.common import command_group, plain, stderr
 from tembory_nodes.contract.errors import missing_extra
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.providers.presets import Preset, PresetSettings, endpoint_of, find_preset
-from tembory_nodes.store.keys import Keys
+from tembory_nodes.store.postgres.keys import Keys
 
 app = command_group()
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from tembory_nodes.chat import catalogue
-from tembory_nodes.chat.mcp_tools import McpTool, mcp_tools
-from tembory_nodes.chat.tool_list import ToolEntry, tool_list
+from tembory_nodes.chat.tools import catalogue
+from tembory_nodes.chat.tools.mcp_tools import McpTool, mcp_tools
+from tembory_nodes.chat.tools.tool_list import ToolEntry, tool_list
 from tembory_nodes.cli.common import AsJson, command_group, plain, print_json, print_table, stderr, stdout
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.engines.workflows.document import parse_json, read_text

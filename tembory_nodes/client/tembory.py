@@ -14,8 +14,8 @@ from tembory_nodes.memory.embedding import Embedding, check_space
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.providers.embeddings import connect_embedder
 from tembory_nodes.store.archive import Archive
-from tembory_nodes.store.database import Database, Pool, shared_database
 from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.store.postgres.database import Database, Pool, shared_database
 from tembory_nodes.store.protocol import Store
 from tembory_nodes.store.types import ConversationInfo, ProjectSettings
 

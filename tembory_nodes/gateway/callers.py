@@ -9,7 +9,7 @@ from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import AccessDenied, NotFound
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.memory.facts import Facts
-from tembory_nodes.store.keys import ApiKey, Keys
+from tembory_nodes.store.postgres.keys import ApiKey, Keys
 from tembory_nodes.store.types import ConversationInfo, FactKind
 
 

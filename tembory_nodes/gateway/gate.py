@@ -12,7 +12,7 @@ from tembory_nodes.contract.errors import AccessDenied, LimitExceeded, TemboryEr
 from tembory_nodes.gateway.callers import Caller, Projects
 from tembory_nodes.gateway.rates import RateLimit
 from tembory_nodes.store import wire
-from tembory_nodes.store.keys import ApiKey
+from tembory_nodes.store.postgres.keys import ApiKey
 
 INSPECTOR = "/inspector"
 SESSION_COOKIE = "tembory_session"

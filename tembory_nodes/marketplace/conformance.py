@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
 from tembory_nodes.marketplace.trial import Finding, Report
-from tembory_nodes.nodes.runtime import run_node
+from tembory_nodes.nodes.runtime.run import run_node
 from tembory_nodes.plugins.node import Node
 from tembory_nodes.plugins.registry import Registry
 from tembory_nodes.plugins.tools import Tool

@@ -16,7 +16,7 @@ from tembory_nodes.contract.values import Name, compact
 from tembory_nodes.memory import extractive
 from tembory_nodes.memory.consolidator import Consolidated, Job
 from tembory_nodes.memory.formats.prose import outcome_text
-from tembory_nodes.providers.messages import ChatModel, ChatReply, ChatRequest, Message
+from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message
 from tembory_nodes.store.types import FactChange, FactKind, StoredTurn
 
 INPUT_CHARS = 24_000

@@ -1,1 +1,1 @@
-"""Expressions, the node runtime and the built-in nodes."""
+"""The node runtime and the built-in nodes."""

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field, SecretStr
 
+from tembory_nodes.channels import detect_conversation_id, usable_id
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId, NotAMessage
-from tembory_nodes.memory.conversation_ids import detect_conversation_id, usable_id
 from tembory_nodes.plugins.node import Step, digest
 
 CREDENTIAL = "temboryApi"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from tembory_nodes.contract.errors import InvalidInput, ModelError, NotFound
+from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest
 from tembory_nodes.providers import anthropic, chat_completions, quirks, responses
 from tembory_nodes.providers.http import Endpoint
-from tembory_nodes.providers.messages import ChatModel, ChatReply, ChatRequest
 from tembory_nodes.providers.presets import SERVICES, Credentials, Preset, api_key, endpoint_of
 from tembory_nodes.providers.wire import with_valid_ids
 

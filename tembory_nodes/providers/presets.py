@@ -12,8 +12,8 @@ from pydantic import Field, SecretStr, field_validator
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.settings import Configured
+from tembory_nodes.messages.types import ChatModel
 from tembory_nodes.providers.http import Endpoint
-from tembory_nodes.providers.messages import ChatModel
 
 Credentials = Mapping[str, Any]
 DAY_MS = 86_400_000

@@ -3,8 +3,7 @@
 from typing import Any
 
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.providers import quirks
-from tembory_nodes.providers.messages import (
+from tembory_nodes.messages.types import (
     Call,
     ChatReply,
     ChatRequest,
@@ -12,6 +11,7 @@ from tembory_nodes.providers.messages import (
     Message,
     read_arguments,
 )
+from tembory_nodes.providers import quirks
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.providers.wire import call_id, present, tokens
 

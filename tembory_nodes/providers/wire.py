@@ -9,7 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from tembory_nodes.contract.values import compact
-from tembory_nodes.providers.messages import ChatRequest, Message
+from tembory_nodes.messages.types import ChatRequest, Message
 
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")

@@ -14,14 +14,14 @@ from tembory_nodes.contract.errors import NodeError, TemboryError
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import DEPTH_CEILING, check_depth
-from tembory_nodes.frames.shapes import Object, dig, object_at
 from tembory_nodes.guard.failures import reports_error
+from tembory_nodes.n8n.executions.model import RecordedCall, RecordedTurn
+from tembory_nodes.n8n.frames.shapes import Object, dig, object_at
 from tembory_nodes.nodes.access import CREDENTIAL
-from tembory_nodes.nodes.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.guard import CALLS, CLAIM, ActionGuard
 from tembory_nodes.nodes.memory.node import AgentMemory
-from tembory_nodes.nodes.runtime import NodeRun
-from tembory_nodes.replay.executions.model import RecordedCall, RecordedTurn
+from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
+from tembory_nodes.nodes.runtime.run import NodeRun
 from tembory_nodes.replay.policies import Policies
 
 

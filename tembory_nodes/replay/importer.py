@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import Conflict, InvalidInput
-from tembory_nodes.frames.shapes import Object
+from tembory_nodes.n8n.executions.model import RecordedTurn
+from tembory_nodes.n8n.frames.shapes import Object
 from tembory_nodes.replay.driver import Driver, conversation_of
-from tembory_nodes.replay.executions.model import RecordedTurn
 from tembory_nodes.replay.report import Stored
 
 _IMPORTED = "replayed"

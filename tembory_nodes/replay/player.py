@@ -7,8 +7,8 @@ from typing import Any
 
 from tembory_nodes.contract.errors import BudgetExceeded, InvalidInput
 from tembory_nodes.contract.values import as_text, compact
+from tembory_nodes.n8n.executions.model import FLAGS, RecordedCall, RecordedTurn
 from tembory_nodes.replay.driver import Driver, Earlier, conversation_of, essence
-from tembory_nodes.replay.executions.model import FLAGS, RecordedCall, RecordedTurn
 from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn
 
 

@@ -10,8 +10,8 @@ from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import sendable
-from tembory_nodes.replay.executions.kinds import ToolKind
-from tembory_nodes.replay.executions.model import RecordedTurn
+from tembory_nodes.n8n.executions.kinds import ToolKind
+from tembory_nodes.n8n.executions.model import RecordedTurn
 
 _DRAFT_HEADER = """\
 # Tool policies, drafted from recorded executions. Check each kind:

@@ -6,12 +6,12 @@ from typing import Protocol, TypeVar
 
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.settings import Settings
+from tembory_nodes.n8n.sources.documents import Found
 from tembory_nodes.replay.driver import Driver
 from tembory_nodes.replay.importer import Importer
 from tembory_nodes.replay.player import Player
 from tembory_nodes.replay.policies import Policies
 from tembory_nodes.replay.report import Report
-from tembory_nodes.replay.sources.documents import Found
 from tembory_nodes.replay.timeline import Timeline
 from tembory_nodes.store.postgres import PostgresStore
 

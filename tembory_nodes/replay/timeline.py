@@ -10,13 +10,13 @@ from typing import NamedTuple
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import compact
-from tembory_nodes.replay.executions.model import RecordedTurn
-from tembory_nodes.replay.executions.recording import Recording
-from tembory_nodes.replay.executions.turns import read_turns
-from tembory_nodes.replay.executions.workflow import Workflow
+from tembory_nodes.n8n.executions.model import RecordedTurn
+from tembory_nodes.n8n.executions.recording import Recording
+from tembory_nodes.n8n.executions.turns import read_turns
+from tembory_nodes.n8n.executions.workflow import Workflow
+from tembory_nodes.n8n.sources.documents import HOW_TO_EXPORT, ExportedExecution, ExportedWorkflow, Found
 from tembory_nodes.replay.report import Skipped
-from tembory_nodes.replay.sources.documents import HOW_TO_EXPORT, ExportedExecution, ExportedWorkflow, Found
-from tembory_nodes.replay.spool import Spool
+from tembory_nodes.transfer.spool import Spool
 
 _A_WORKFLOW = f"This is a workflow export, which holds no execution. {HOW_TO_EXPORT}"
 _UNFINISHED = "The execution has not finished. Export it again when it has."

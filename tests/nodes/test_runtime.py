@@ -7,7 +7,7 @@ import pytest
 
 from tembory_nodes import Execution, Node, Output, TemboryError, arun_node, run_node
 from tembory_nodes.contract.errors import InvalidInput, NodeError
-from tembory_nodes.nodes.configured import ConfiguredNode
+from tembory_nodes.nodes.runtime.configured import ConfiguredNode
 from tests.nodes.samples import Route, Set, Shout, data, only
 
 

@@ -7,7 +7,7 @@ from openai.types.responses.response_create_params import ResponseCreateParamsNo
 from pydantic import TypeAdapter
 
 from tembory_nodes import TemboryError
-from tembory_nodes.providers.messages import Call, ChatRequest, Image, Message, ToolSpec
+from tembory_nodes.messages.types import Call, ChatRequest, Image, Message, ToolSpec
 from tembory_nodes.providers.presets import connect
 from tembory_nodes.testing import Reply, ScriptedModel
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tembory_nodes import Turn
-from tembory_nodes.store.keys import Keys
-from tembory_nodes.store.migrations import latest_version
+from tembory_nodes.store.postgres.keys import Keys
+from tembory_nodes.store.postgres.migrations import latest_version
 from tests.store.stored_format import BOOKING, FIRST, STORED, TURNS, client, sql_hashes
 from tests.support import shown, sql
 

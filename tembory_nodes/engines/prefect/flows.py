@@ -14,7 +14,7 @@ from tembory_nodes.engines.prefect.identity import current_execution, retry_foll
 from tembory_nodes.engines.prefect.tasks import uncached_task
 from tembory_nodes.engines.workflows.graph import Workflow, load_workflow
 from tembory_nodes.engines.workflows.runner import WorkflowRun
-from tembory_nodes.nodes.runtime import NodeRun
+from tembory_nodes.nodes.runtime.run import NodeRun
 from tembory_nodes.plugins.node import Item, Outlets
 
 

@@ -7,7 +7,7 @@ from prefect import get_client
 from prefect.context import FlowRunContext, TaskRunContext
 
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.nodes.tally import Tally
+from tembory_nodes.nodes.runtime.tally import Tally
 
 
 def current_execution(given: Execution | None = None) -> Execution:

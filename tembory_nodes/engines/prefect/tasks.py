@@ -10,9 +10,9 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.engines.prefect.credentials import Credentials, for_nodes
 from tembory_nodes.engines.prefect.identity import current_execution, current_tally, retry_follows
-from tembory_nodes.nodes.configured import ConfiguredNode, NodeLike
-from tembory_nodes.nodes.items import as_items
-from tembory_nodes.nodes.runtime import NodeRun
+from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
+from tembory_nodes.nodes.runtime.items import as_items
+from tembory_nodes.nodes.runtime.run import NodeRun
 from tembory_nodes.plugins.node import Outlets
 
 _CACHE_OPTIONS = {"cache_policy", "cache_key_fn", "cache_expiration", "result_storage_key"}

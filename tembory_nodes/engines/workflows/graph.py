@@ -13,7 +13,7 @@ from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.engines.workflows.document import Document, NodeEntry, Target, read_document
 from tembory_nodes.nodes.chat import AiChat
 from tembory_nodes.nodes.chat.names import check_names
-from tembory_nodes.nodes.configured import ConfiguredNode
+from tembory_nodes.nodes.runtime.configured import ConfiguredNode
 from tembory_nodes.plugins.node import Node, Step
 
 _N8N_PACKAGES = ("n8n-nodes-", "@n8n/")

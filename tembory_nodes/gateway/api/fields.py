@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from tembory_nodes.channels import usable_id
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import Name
-from tembory_nodes.memory.conversation_ids import usable_id
 from tembory_nodes.store.wire import Arguments
 
 

@@ -11,7 +11,7 @@ from tembory_nodes.contract.errors import AccessDenied, TemboryError
 from tembory_nodes.gateway.answers import headers_of, status_of
 from tembory_nodes.gateway.gate import INSPECTOR, SESSION_COOKIE
 from tembory_nodes.gateway.inspector.rendering import content_policy, templates
-from tembory_nodes.store.keys import Keys
+from tembory_nodes.store.postgres.keys import Keys
 
 _SESSION_SECONDS = 12 * 3600
 

@@ -10,12 +10,12 @@ from tembory_nodes.contract.actions import Claim
 from tembory_nodes.contract.errors import StoreError
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import as_text, check_depth, compact
-from tembory_nodes.frames.calls import outcome_of_observation
 from tembory_nodes.gateway.proxy.dialects.base import Call, Dialect, Entry, Object
 from tembory_nodes.gateway.proxy.state import LiveTurn, TurnCall
 from tembory_nodes.guard.failures import reports_error
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
+from tembory_nodes.n8n.frames.calls import outcome_of_observation
 
 _TWICE = "{tool} was asked for twice with these arguments, and was started only once."
 _TOO_EARLY = (

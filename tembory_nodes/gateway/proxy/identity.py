@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from tembory_nodes.channels import usable_id
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
-from tembory_nodes.memory.conversation_ids import usable_id
 
 CONVERSATION_HEADER = "X-Tembory-Conversation"
 USER_HEADER = "X-Tembory-User"

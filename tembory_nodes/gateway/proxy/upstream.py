@@ -10,8 +10,8 @@ import httpx
 
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.gateway.proxy.dialects.base import Object, encode
+from tembory_nodes.messages.types import ChatModel
 from tembory_nodes.providers.http import MAX_REPLY_BYTES
-from tembory_nodes.providers.messages import ChatModel
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import Preset, endpoint_of
 

@@ -12,6 +12,7 @@ from tembory_nodes.client.open_turn import running
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, StoreError
 from tembory_nodes.guard.guard import Guard
+from tembory_nodes.messages.types import Message
 from tembory_nodes.nodes.access import locate
 from tembory_nodes.nodes.chat.inputs import model_for
 from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
@@ -19,7 +20,6 @@ from tembory_nodes.nodes.chat.run import Backing, ChatRun
 from tembory_nodes.nodes.tickets import TICKET, resume
 from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool
-from tembory_nodes.providers.messages import Message
 from tembory_nodes.providers.models import HttpModel
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tembory_nodes.chat.documents import Document, DocumentReader
+from tembory_nodes.chat.documents.attached import Document, DocumentReader
 from tembory_nodes.chat.history import Entry, read_history
 from tembory_nodes.chat.variables import RunTool, expand
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NotFound
 from tembory_nodes.contract.settings import Settings
+from tembory_nodes.messages.types import ChatModel
 from tembory_nodes.nodes.chat.parameters import ChatParameters
 from tembory_nodes.plugins.node import Piece, Step
-from tembory_nodes.providers.messages import ChatModel
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import Preset, connect
 

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 from pydantic.json_schema import SkipJsonSchema
 
 from tembory_nodes.chat.json_schemas import check_schema
-from tembory_nodes.chat.tool_list import ToolEntry, ToolOverride
+from tembory_nodes.chat.tools.tool_list import ToolEntry, ToolOverride
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.context import ConsolidationMode
 from tembory_nodes.contract.values import as_text, to_json_value

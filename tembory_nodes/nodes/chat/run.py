@@ -5,19 +5,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from tembory_nodes.chat.catalogue import find_tool
 from tembory_nodes.chat.loop import Deadline, Loop
-from tembory_nodes.chat.tool_list import ToolList, tool_list
-from tembory_nodes.chat.tool_runner import ToolRunner
+from tembory_nodes.chat.tools.catalogue import find_tool
+from tembory_nodes.chat.tools.runner import ToolRunner
+from tembory_nodes.chat.tools.tool_list import ToolList, tool_list
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.guard.guard import Guard
+from tembory_nodes.messages.types import Call, Message
 from tembory_nodes.nodes.chat import inputs
 from tembory_nodes.nodes.chat.parameters import ChatParameters
 from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool
-from tembory_nodes.providers.messages import Call, Message
 from tembory_nodes.providers.presets import find_preset
 
 

@@ -7,9 +7,9 @@ from tembory_nodes.contract.errors import Conflict, LimitExceeded
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_depth, compact
-from tembory_nodes.store.database import Database
 from tembory_nodes.store.packing import pack_turn, unpack_turn
-from tembory_nodes.store.session import Session
+from tembory_nodes.store.postgres.database import Database
+from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.terms import index_terms
 from tembory_nodes.store.types import StoredTurn
 

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from tembory_nodes.contract.errors import StoreError
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.session import Session
+from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.types import ConversationInfo, ProjectSettings
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from tembory_nodes.contract.errors import ConversationBusy, NotFound
 from tembory_nodes.store import packing
 from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn
+from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.postgres.vectors import VectorSpaces
-from tembory_nodes.store.session import Session
 from tembory_nodes.store.types import Fact, Vectors
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from tembory_nodes.contract.turns import Receipt, Turn, turn_id
 from tembory_nodes.store.packing import content_hash, key_hash, unpack_turn
+from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.postgres.vectors import VectorSpaces
-from tembory_nodes.store.session import Session
 from tembory_nodes.store.types import Opening, StoredTurn, Vectors
 
 

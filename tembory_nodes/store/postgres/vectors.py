@@ -7,10 +7,10 @@ import psycopg
 
 from tembory_nodes.contract.errors import EmbeddingError
 from tembory_nodes.contract.values import compact
-from tembory_nodes.store.database import Database
 from tembory_nodes.store.packing import unpack_turn
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.session import Session
+from tembory_nodes.store.postgres.database import Database
+from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.types import StoredTurn, Vectors
 
 _CANDIDATES = 120

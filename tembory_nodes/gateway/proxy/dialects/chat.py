@@ -15,7 +15,7 @@ from tembory_nodes.gateway.proxy.dialects.base import (
     without,
 )
 from tembory_nodes.gateway.proxy.dialects.chat_stream import ChatRelay
-from tembory_nodes.providers.messages import read_arguments
+from tembory_nodes.messages.types import read_arguments
 
 PATH = "chat/completions"
 

@@ -16,7 +16,7 @@ from tembory_nodes.gateway.proxy.dialects.base import (
     without,
 )
 from tembory_nodes.gateway.proxy.dialects.responses_stream import ResponsesRelay, is_call
-from tembory_nodes.providers.messages import read_arguments
+from tembory_nodes.messages.types import read_arguments
 
 PATH = "responses"
 _KINDS = {"function_call": "function", "custom_tool_call": "custom"}

@@ -1,0 +1,1 @@
+"""Documents attached to a chat, and their text."""

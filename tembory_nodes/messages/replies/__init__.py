@@ -1,0 +1,1 @@
+"""Finds the JSON, XML and code in a model's reply."""

@@ -1,0 +1,1 @@
+"""All that knows n8n: live frames, expressions and recorded executions."""

@@ -1,0 +1,126 @@
+"""One execution's node runs."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from tembory_nodes.n8n.executions.workflow import Workflow
+from tembory_nodes.n8n.frames.shapes import Object, dig, index_at, list_at, object_at, objects_at, text_at
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MAX_MILLISECONDS = 10**14
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    node: str
+    index: int
+    order: int
+    """Its place among all runs of the execution."""
+    fields: Object
+
+    @cached_property
+    def port(self) -> str | None:
+        """`main`, or for a sub-node `ai_tool`, `ai_memory`, `ai_languageModel` and so on."""
+        return next(iter(object_at(self.fields, "inputOverride") or object_at(self.fields, "data")), None)
+
+    @property
+    def input(self) -> Object:
+        return object_at(self.fields, "inputOverride", self.port or "", 0, 0, "json")
+
+    @property
+    def output(self) -> Object:
+        return object_at(self.fields, "data", self.port or "", 0, 0, "json")
+
+    @property
+    def started(self) -> datetime | None:
+        milliseconds = index_at(self.fields, "startTime")
+        valid = milliseconds and milliseconds < _MAX_MILLISECONDS
+        return _EPOCH + timedelta(milliseconds=milliseconds or 0) if valid else None
+
+    @property
+    def is_placeholder(self) -> bool:
+        """The engine reserves a run for each requested tool, and may stop before it gets there."""
+        return self.fields.get("startTime") == 0 and not self.fields.keys() & {"data", "error"}
+
+    def items(self, output: int = 0) -> list[Object]:
+        return objects_at(self.fields, "data", "main", output)
+
+    def filled_outputs(self) -> list[int]:
+        return [output for output, items in enumerate(list_at(self.fields, "data", "main")) if items]
+
+
+class Recording:
+    def __init__(self, fields: Object, workflow: Workflow | None = None) -> None:
+        self.fields = fields
+        self.workflow = workflow or Workflow(fields.get("workflowData"))
+        identity = fields.get("id", fields.get("executionId"))
+        self.id = str(identity) if isinstance(identity, str | int) else None
+        self.status = text_at(fields, "status")
+        self.started = _moment(fields.get("startedAt"))
+        self.stack = objects_at(fields, "data", "executionData", "nodeExecutionStack")
+        """The nodes that were still to run when the execution stopped."""
+
+        # The stack names its nodes' types even in a form that has no workflow.
+        stacked = Workflow({"nodes": [entry.get("node") for entry in self.stack]})
+        self.types = {name: node.type for name, node in (stacked.nodes | self.workflow.nodes).items()}
+
+        run_data = object_at(fields, "data", "resultData", "runData")
+        recorded = [
+            (node, index, run)
+            for node in run_data
+            for index, run in enumerate(list_at(run_data, node))
+            if isinstance(run, dict)
+        ]
+        # Older versions of n8n don't number the runs.
+        numbered = all("executionIndex" in run for _, _, run in recorded)
+        clock = "executionIndex" if numbered else "startTime"
+        runs = (Run(node, index, index_at(run, clock) or 0, run) for node, index, run in recorded)
+        self.runs = sorted(runs, key=lambda run: (run.is_placeholder, run.order))
+        self._by_index = {(run.node, run.index): run for run in self.runs}
+        self._by_node: dict[str, list[Run]] = {}
+        for run in self.runs:
+            if not run.is_placeholder:
+                self._by_node.setdefault(run.node, []).append(run)
+
+    def time_of(self, run: Run | None) -> datetime:
+        if run is None or run.started is None:
+            return self.started or _EPOCH
+        return run.started + self._clock_error
+
+    @cached_property
+    def _clock_error(self) -> timedelta:
+        """If no run falls within the execution's own times, the worker's clock was off."""
+        times = [run.started for run in self.runs if run.started]
+        stopped = _moment(self.fields.get("stoppedAt"))
+        if not self.started or not (max(times) < self.started or (stopped and min(times) > stopped)):
+            return timedelta()
+        return self.started - min(times)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.status in ("running", "waiting") or bool(dig(self.fields, "data", "waitTill"))
+
+    @property
+    def node_names(self) -> set[str]:
+        return set(self._by_node)
+
+    def run(self, node: str | None, index: int | None) -> Run | None:
+        return self._by_index.get((node or "", index or 0))
+
+    def latest(self, node: str | None, before: int) -> Run | None:
+        runs = self._by_node.get(node or "", [])
+        position = bisect_left(runs, before, key=lambda run: run.order)
+        return runs[position - 1] if position else None
+
+
+def _moment(value: Any) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        return None
+    if not _EPOCH.year <= moment.year < 5000:
+        return None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

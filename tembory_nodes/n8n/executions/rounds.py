@@ -1,0 +1,189 @@
+"""Pairs an agent's tool runs with the requests that caused them.
+
+A tool run has the exact arguments and the outcome, but no call id, item or round. Those are in the frame
+for the last round, and in the following prompts for the others, where the arguments are damaged.
+"""
+
+import json
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tembory_nodes.n8n.executions.exchanges import Exchange
+from tembory_nodes.n8n.executions.invocations import MODEL, TOOL, Invocation
+from tembory_nodes.n8n.executions.recording import Run
+from tembory_nodes.n8n.frames.calls import Request, from_action, from_step, tool_name, toolkit_name, without
+from tembory_nodes.n8n.frames.shapes import index_at, object_at, objects_at, text_at
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A call with one side missing was not recorded in full, or did not run."""
+
+    item: int | None
+    request: Request | None
+    run: Run | None
+    exact: bool = False
+    """The request has the model's arguments, undamaged."""
+
+
+Round = list[Pair]
+
+
+def find_rounds(
+    invocation: Invocation, exchanges: list[Exchange], messages: Sequence[str | None]
+) -> list[Round]:
+    if invocation.frame:
+        return list(_framed_rounds(invocation, exchanges, messages))
+    return list(_inline_rounds(invocation, exchanges, messages))
+
+
+def _framed_rounds(
+    invocation: Invocation, exchanges: list[Exchange], messages: Sequence[str | None]
+) -> Iterator[Round]:
+    """Agent 3: a round holds the calls of all items."""
+    runs = {(run.node, run.index): run for run in invocation.runs_on(TOOL)}
+    last: Round = []
+    for entry in objects_at(invocation.frame, "actions"):
+        request = from_action(object_at(entry, "action"))
+        run = runs.pop((text_at(entry, "nodeName") or "", index_at(entry, "runIndex") or 0), None)
+        last.append(Pair(request.item, request, run, exact=True))
+
+    alone = len(messages) == 1
+    steps = [from_step(step) for step in objects_at(invocation.frame, "metadata", "previousRequests")]
+    from_frame = alone and bool(steps)
+    shown = {} if from_frame else _newly_shown(exchanges, messages)
+    for tools_after, group in _tool_groups(invocation):
+        group = [run for run in group if (run.node, run.index) in runs]
+        if from_frame:
+            pairs, unpaired = _pair_with_leading(steps, group)
+        else:
+            pairs, unpaired = _pair(shown.get(tools_after, []), group)
+        yield [pair for pair in pairs if pair.run] + [
+            Pair(0 if alone else None, None, run) for run in unpaired
+        ]
+    yield last
+
+
+def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[Run]]]:
+    """Each unbroken group of tool runs, with the count of tools that had run at its end."""
+    logged = bool(invocation.runs_on(MODEL))
+    group: list[Run] = []
+    count = 0
+    for port, run in invocation.steps:
+        # With a model that logs no runs, only the agent's unsaved pass leaves a gap between rounds.
+        if group and (port != TOOL or (not logged and run.order > group[-1].order + 1)):
+            yield count, group
+            group = []
+        if port == TOOL:
+            group.append(run)
+            count += 1
+    if group:
+        yield count, group
+
+
+def _newly_shown(exchanges: list[Exchange], messages: Sequence[str | None]) -> dict[int, list[Request]]:
+    """Per pass, the calls that no earlier pass showed. The others may be another item's."""
+    shown: dict[int, list[Request]] = {}
+    earlier: Counter[str] = Counter()
+    this_pass: Counter[str] = Counter()
+    asked: set[int] = set()
+    for exchange in exchanges:
+        if exchange.tools_before not in shown:
+            earlier, asked = earlier | this_pass, set()
+        new = shown.setdefault(exchange.tools_before, [])
+        if exchange.item in asked:
+            continue
+        asked.add(exchange.item)
+        counts: Counter[str] = Counter()
+        for line in exchange.prompt.requests(messages[exchange.item]):
+            for request in line:
+                counts[key := _canonical([request.id, request.name, request.arguments])] += 1
+                this_pass[key] = max(this_pass[key], counts[key])
+                if counts[key] > earlier[key]:
+                    new.append(replace(request, item=exchange.item))
+    return {tools: sorted(requests, key=lambda request: request.item) for tools, requests in shown.items()}
+
+
+def _pair_with_leading(steps: list[Request], runs: list[Run]) -> tuple[Round, list[Run]]:
+    """Takes this round's requests from the front of `steps`. n8n leaves out one whose id was used before."""
+    pairs, _ = _pair(steps[: len(runs)], runs, _EXACTLY)
+    taken = next((position for position, pair in enumerate(pairs) if not pair.run), len(pairs))
+    pairs, unpaired = _pair(steps[:taken], runs, _EXACTLY)
+    del steps[:taken]
+    return pairs, unpaired
+
+
+def _inline_rounds(
+    invocation: Invocation, exchanges: list[Exchange], messages: Sequence[str | None]
+) -> Iterator[Round]:
+    """Agent 1 and 2: an item's next prompt ends in the round that just ran, with true arguments."""
+    runs = invocation.runs_on(TOOL)
+    asked_at: dict[int, Exchange] = {}
+    lines_seen: Counter[int] = Counter()
+    paired: set[Run] = set()
+    rounds: list[tuple[int, Round]] = []
+    for exchange in exchanges:
+        lines = exchange.prompt.requests(messages[exchange.item])
+        if (asking := asked_at.get(exchange.item)) and len(lines) > lines_seen[exchange.item]:
+            requests = [replace(request, item=exchange.item) for request in lines[-1]]
+            between = [run for run in runs[asking.tools_before : exchange.tools_before] if run not in paired]
+            pairs, _ = _pair(requests, between)
+            paired.update(pair.run for pair in pairs if pair.run)
+            rounds.append((asking.run.order, [replace(pair, exact=True) for pair in pairs]))
+        asked_at[exchange.item], lines_seen[exchange.item] = exchange, len(lines)
+
+    # No prompt follows the last round of a stopped agent, and old versions show no calls in prompts.
+    askers = {exchange.tools_before: exchange for exchange in exchanges}
+    for tools_after, group in _tool_groups(invocation):
+        asker = askers.get(tools_after - len(group))
+        item = asker.item if asker else 0 if len(messages) == 1 else None
+        rounds.append((group[0].order, [Pair(item, None, run) for run in group if run not in paired]))
+    yield from (pairs for _, pairs in sorted(rounds, key=lambda entry: entry[0]))
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _essence(arguments: Any) -> str:
+    """What is left of the arguments after n8n has wrapped them, and added or dropped fields."""
+    arguments = without(arguments, "id", "tool", "type", "log")
+    for wrapper in ("query", "input", "query"):
+        if isinstance(arguments, dict) and arguments.keys() == {wrapper}:
+            arguments = without(arguments[wrapper], "id", "tool", "type", "log")
+    return _canonical(arguments)
+
+
+def _name_of(run: Run) -> str:
+    return toolkit_name(run.node, run.input) or tool_name(run.node)
+
+
+_Key = Callable[[str, Any], object]
+_EXACTLY: tuple[_Key, ...] = (
+    lambda name, arguments: (name, _canonical(without(arguments, "id"))),
+    lambda name, arguments: (name, _essence(arguments)),
+    # Some tools take their name from a parameter, not from the node.
+    lambda name, arguments: _essence(arguments),
+)
+_LOOSELY = (*_EXACTLY, lambda name, arguments: name)
+
+
+def _pair(
+    requests: list[Request], runs: list[Run], keys: tuple[_Key, ...] = _LOOSELY
+) -> tuple[Round, list[Run]]:
+    """The requests in their order, each with its run if it has one, and the runs that are left."""
+    # Some versions run a round backwards, but one node's runs are always numbered in the model's order.
+    free = dict.fromkeys(sorted(runs, key=lambda run: run.index))
+    found: dict[int, Run] = {}
+    for key in keys:
+        waiting: dict[object, deque[Run]] = {}
+        for run in free:
+            waiting.setdefault(key(_name_of(run), run.input), deque()).append(run)
+        for position, request in enumerate(requests):
+            if position not in found and (queue := waiting.get(key(request.name, request.arguments))):
+                found[position] = queue.popleft()
+                del free[found[position]]
+    pairs = [Pair(request.item, request, found.get(position)) for position, request in enumerate(requests)]
+    return pairs, [run for run in runs if run in free]

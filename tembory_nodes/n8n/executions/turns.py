@@ -1,0 +1,207 @@
+"""Puts together one turn per agent, run and item."""
+
+import hashlib
+import json
+from dataclasses import replace
+
+from tembory_nodes.contract.turns import ToolCall
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.n8n.executions.exchanges import Exchange, find_exchanges
+from tembory_nodes.n8n.executions.inputs import (
+    AgentItem,
+    expected_message,
+    find_conversation,
+    read_message,
+)
+from tembory_nodes.n8n.executions.invocations import MEMORY, TOOL, Invocation, find_invocations
+from tembory_nodes.n8n.executions.kinds import infer_kind
+from tembory_nodes.n8n.executions.lineage import EarlierNodes, Lineage
+from tembory_nodes.n8n.executions.model import RecordedCall, RecordedTurn
+from tembory_nodes.n8n.executions.prompts import answer_of
+from tembory_nodes.n8n.executions.recording import Recording, Run
+from tembory_nodes.n8n.executions.rounds import Pair, find_rounds
+from tembory_nodes.n8n.executions.secrets import Scrubber
+from tembory_nodes.n8n.executions.tool_calls import call_fields
+from tembory_nodes.n8n.expressions import Scope
+from tembory_nodes.n8n.frames.calls import error_of
+from tembory_nodes.n8n.frames.shapes import Object, by_input_item, dig, objects_at, text_at
+
+
+def read_turns(recording: Recording, max_id_chars: int) -> list[RecordedTurn]:
+    """A sub-agent's turn is inside the call that started it."""
+    return _Reader(recording, max_id_chars).turns()
+
+
+class _Reader:
+    def __init__(self, recording: Recording, max_id_chars: int) -> None:
+        self._recording = recording
+        self._workflow = recording.workflow
+        self._time = recording.time_of
+        self._max_id_chars = max_id_chars
+        invocations = find_invocations(recording)
+        self._lineage = Lineage(recording, invocations)
+        self._unread = {(each.agent, each.index): each for each in invocations}
+        self._scrub = Scrubber(recording)
+        trigger = recording.runs[0]
+        # Only some forms have the execution's id, so a turn is known by its times and the trigger's data.
+        self._trigger = _digest(trigger.node, trigger.fields.get("startTime"), trigger.output)
+
+    def turns(self) -> list[RecordedTurn]:
+        turns = []
+        for key in sorted(self._unread, key=lambda key: self._unread[key].is_sub_agent):
+            invocation = self._unread.pop(key, None)
+            if invocation and not (self._recording.is_unfinished and not _has_ended(invocation)):
+                turns += self._read(invocation, self._items_of(invocation))
+        return turns
+
+    def _items_of(self, invocation: Invocation) -> list[AgentItem]:
+        outlet = None if invocation.is_sub_agent else self._lineage.input_of(invocation)
+        items = (outlet.items if outlet else []) or objects_at(invocation.pending, "data", "main", 0)
+        node = self._workflow.nodes.get(invocation.agent)
+        count = 1 if node and node.execute_once else len(items) or len(_outputs(invocation)) or 1
+        items = [item if isinstance(item.get("json"), dict) else {"json": {}} for item in items] or [
+            {"json": {}}
+        ] * count
+        before = invocation.first.order if invocation.first else 0
+        arguments = invocation.run.input if invocation.run and invocation.is_sub_agent else None
+        found = []
+        for index in range(count):
+            earlier = EarlierNodes(self._lineage, outlet, index, before)
+            scope = Scope(
+                items, index, earlier, execution_id=self._recording.id, now=self._time(invocation.first)
+            )
+            found.append(AgentItem(scope, earlier, arguments))
+        return found
+
+    def _read(self, invocation: Invocation, items: list[AgentItem]) -> list[RecordedTurn]:
+        node = self._workflow.nodes.get(invocation.agent)
+        expected = [expected_message(node, item) for item in items]
+        exchanges = find_exchanges(invocation, expected)
+        firsts = {exchange.item: exchange for exchange in reversed(exchanges)}
+        lasts = {exchange.item: exchange for exchange in exchanges}
+        outputs = _outputs(invocation)
+        turns = []
+        for index, item in enumerate(items):
+            message, flags = read_message(node, item, expected[index], firsts.get(index))
+            turn = self._turn(invocation, index, item, firsts.get(index))
+            turn.input = message
+            turn.flags += flags
+            self._add_ending(turn, invocation, outputs.get(index), lasts.get(index))
+            turns.append(turn)
+        for pairs in find_rounds(invocation, exchanges, [turn.input for turn in turns]):
+            self._add_round(turns, items, invocation, pairs)
+        for turn in turns:
+            turn.input, turn.output, turn.error = self._scrub([turn.input, turn.output, turn.error])
+            turn.flags = list(dict.fromkeys(turn.flags))
+        return turns
+
+    def _turn(
+        self, invocation: Invocation, index: int, item: AgentItem, first: Exchange | None
+    ) -> RecordedTurn:
+        memory = next(iter(self._workflow.attached(invocation.agent, MEMORY)), None)
+        conversation, flags = find_conversation(memory, item, self._max_id_chars)
+        last = invocation.run or invocation.steps[-1][1]
+        return RecordedTurn(
+            key=_digest(
+                self._trigger, invocation.agent, invocation.index, index, self._time(last).isoformat()
+            ),
+            execution=self._recording.id,
+            agent=invocation.agent,
+            run=invocation.index,
+            item=index,
+            at=self._time(invocation.first),
+            conversation=conversation,
+            input=None,
+            output=None,
+            error=None,
+            calls=[],
+            prompt=first.prompt.text if first else None,
+            flags=flags if self._workflow else ["no_workflow", *flags],
+        )
+
+    def _add_ending(
+        self, turn: RecordedTurn, invocation: Invocation, output: Object | None, last: Exchange | None
+    ) -> None:
+        if invocation.run is None or not _has_ended(invocation):
+            stopped = text_at(self._recording.fields, "data", "resultData", "error", "message")
+            turn.error = stopped or "The execution stopped before the agent finished."
+        elif error := error_of(invocation.run.fields):
+            details = text_at(invocation.run.fields, "error", "description")
+            turn.error = f"{error}: {details}" if details and details not in error else error
+        elif output and (answer := output.get("output", output.get("response"))) is not None:
+            turn.output = as_text(dig(answer, "output") or answer if "output" not in output else answer)
+        elif output and output.get("error"):
+            turn.error = text_at(output, "error", "message") or as_text(output["error"])
+        elif output:
+            # With an output parser, Agent 1 returns the parsed fields themselves.
+            turn.output = as_text({key: value for key, value in output.items() if key != "intermediateSteps"})
+        else:
+            turn.flags.append("output_missing")
+        if turn.error and last and _is_final(last, invocation) and (answer := answer_of(last.run)):
+            turn.output = answer
+            turn.flags.append("output_undelivered")
+
+    def _add_round(
+        self, turns: list[RecordedTurn], items: list[AgentItem], invocation: Invocation, pairs: list[Pair]
+    ) -> None:
+        numbers: dict[int, int] = {}
+        for pair in pairs:
+            if pair.item is None or pair.item >= len(turns):
+                for turn in turns:
+                    turn.flags.append("calls_unattributed")
+                continue
+            turn = turns[pair.item]
+            number = numbers.setdefault(pair.item, turn.calls[-1].call.round + 1 if turn.calls else 0)
+            call = ToolCall(round=number, **self._scrub(call_fields(pair, invocation, self._workflow)))
+            ended = call.has_result or call.error is not None
+            carried = self._is_carried_over(pair.run)
+            missing = {
+                "call_id_missing": call.id is None,
+                "result_missing": not ended,
+                "carried_over": carried,
+            }
+            turn.flags += [flag for flag, applies in missing.items() if applies]
+            turn.calls.append(
+                RecordedCall(
+                    call,
+                    infer_kind(self._workflow, pair.run.node if pair.run else ""),
+                    at=self._time(pair.run) if pair.run else turn.at,
+                    ran=pair.run is not None and ended and not carried,
+                    delegated=self._delegated(pair.run, items[pair.item]),
+                )
+            )
+
+    def _delegated(self, run: Run | None, item: AgentItem) -> RecordedTurn | None:
+        invocation = self._unread.pop((run.node, run.index), None) if run else None
+        if run is None or invocation is None:
+            return None
+        return self._read(invocation, [replace(item, arguments=run.input)])[0]
+
+    def _is_carried_over(self, run: Run | None) -> bool:
+        started = self._recording.started
+        return bool(self._recording.fields.get("retryOf") and started and run and self._time(run) < started)
+
+
+def _has_ended(invocation: Invocation) -> bool:
+    run = invocation.run
+    return run is not None and (error_of(run.fields) is not None or "data" in run.fields)
+
+
+def _outputs(invocation: Invocation) -> dict[int, Object]:
+    run = invocation.run
+    if run is None:
+        return {}
+    if invocation.is_sub_agent:
+        return {0: run.output}
+    # Failed items may leave by a second output.
+    return by_input_item([item for output in run.filled_outputs() for item in run.items(output)])
+
+
+def _is_final(exchange: Exchange, invocation: Invocation) -> bool:
+    """Whether the model's text was an answer, and not words beside a tool call."""
+    reason = text_at(exchange.run.output, "response", "generations", 0, 0, "generationInfo", "finish_reason")
+    return reason == "stop" if reason else exchange.tools_before == len(invocation.runs_on(TOOL))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

@@ -1,0 +1,162 @@
+"""Evaluates templates with JavaScript's rules for missing and false values. Undefined is None."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.values import as_text, to_json_value
+from tembory_nodes.n8n.expressions.scope import Scope
+from tembory_nodes.n8n.expressions.syntax import Access, Constant, Fallback, Items, Tree, Variable, parse
+from tembory_nodes.plugins.node import Piece
+
+Path = tuple[str | int, ...]
+
+
+def is_expression(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("=")
+
+
+def expressions_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    return (found for found in texts_in(value, path) if is_expression(found[1]))
+
+
+def texts_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from texts_in(child, (*path, key))
+
+
+def evaluate(value: Any, scope: Scope) -> Any:
+    """A lone `{{ … }}` keeps its type, and with text around it gives text. Other values stay as they are.
+
+    Raises InvalidInput, with the code `unsupported_expression` or `expression_failed`.
+    """
+    if not is_expression(value):
+        return value
+    parts = parse(value).parts
+    if len(parts) == 1 and not isinstance(parts[0], str):
+        return _Evaluation(value, scope).of(parts[0])
+    return "".join(piece.text for piece in pieces(value, scope))
+
+
+def pieces(value: Any, scope: Scope) -> list[Piece]:
+    if not is_expression(value):
+        return [Piece(value, authored=True)] if isinstance(value, str) else []
+    evaluation = _Evaluation(value, scope)
+    return [
+        Piece(part, authored=True) if isinstance(part, str) else Piece(_text(evaluation.of(part)), False)
+        for part in parse(value).parts
+    ]
+
+
+def identifier(value: str, scope: Scope) -> str:
+    """Evaluate to text, or to "" if any expression in it gives nothing that could name someone."""
+    evaluation = _Evaluation(value, scope, lenient=True)
+    texts = []
+    for part in parse(value).parts if is_expression(value) else [value]:
+        found = part if isinstance(part, str) else evaluation.of(part)
+        if found is not part and not _names_someone(found):
+            return ""
+        texts.append(_text(found))
+    return "".join(texts)
+
+
+def resolve(value: Any, scope: Scope, identifiers: Collection[str] = (), path: str = "") -> Any:
+    """Evaluate every expression in a parameter, once: what an expression gives is never looked into."""
+    if isinstance(value, dict):
+        prefix = f"{path}." if path else ""
+        return {key: resolve(child, scope, identifiers, f"{prefix}{key}") for key, child in value.items()}
+    if isinstance(value, list):
+        return [resolve(child, scope, identifiers, f"{path}.{index}") for index, child in enumerate(value)]
+    if not is_expression(value):
+        return value
+    try:
+        return identifier(value, scope) if path in identifiers else evaluate(value, scope)
+    except InvalidInput as error:
+        raise InvalidInput(f"Parameter '{path}': {error}", code=error.code, parameter=path) from None
+
+
+class _Evaluation:
+    def __init__(self, source: str, scope: Scope, *, lenient: bool = False) -> None:
+        self.source, self.scope, self.lenient = source, scope, lenient
+
+    def of(self, tree: Tree) -> Any:
+        match tree:
+            case Constant():
+                return tree.value
+            case Variable():
+                return self.variable(tree.name)
+            case Items():
+                return self.items(tree)
+            case Access():
+                return self.access(tree)
+            case Fallback():
+                value = self.of(tree.first)
+                for operator, alternative in tree.rest:
+                    if value is None or (operator == "||" and _is_false(value)):
+                        value = self.of(alternative)
+                return value
+
+    def variable(self, name: str) -> Any:
+        scope = self.scope
+        if name == "json":
+            return scope.items[scope.index].get("json")
+        if name == "now":
+            return scope.now.isoformat(timespec="milliseconds")
+        return scope.variables if name == "vars" else scope.execution_id
+
+    def items(self, tree: Items) -> Any:
+        scope = self.scope
+        if tree.selector == "item":
+            item = scope.items[scope.index]
+            return item if tree.node is None else scope.nodes.paired(tree.node, item)
+        items = scope.items if tree.node is None else scope.nodes.items(tree.node)
+        if tree.selector == "all":
+            return list(items)
+        return items[0 if tree.selector == "first" else -1] if items else None
+
+    def access(self, tree: Access) -> Any:
+        value = self.of(tree.target)
+        for member in tree.members:
+            if value is None:
+                if member.optional or self.lenient:
+                    return None
+                owner = self.source[tree.offset : member.offset].strip()
+                raise InvalidInput(
+                    f"`{owner}` is missing or null, so nothing can be read from it. "
+                    "Check the path, or write `?.` after it if it is optional.",
+                    code="expression_failed",
+                )
+            value = _member(value, _text(self.of(member.key)))
+        return value
+
+
+def _member(value: Any, key: str) -> Any:
+    """Looks at data only, never at a Python attribute."""
+    if isinstance(value, Mapping):
+        return value.get(key)
+    if isinstance(value, list | tuple | str):
+        if key == "length":
+            return len(value)
+        if key.isascii() and key.isdigit() and len(key) < 19 and int(key) < len(value):
+            return value[int(key)]
+    return None
+
+
+def _is_false(value: Any) -> bool:
+    """As in JavaScript, where an empty list or object is true and NaN is false."""
+    return isinstance(value, str | int | float) and (not value or value != value)
+
+
+def _names_someone(value: Any) -> bool:
+    if value is None or isinstance(value, bool | Mapping | list):
+        return False
+    return _text(value).strip().lower() not in ("", "undefined", "null", "nan", "[object object]")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e21:
+        return str(int(value))
+    return "" if value is None else as_text(to_json_value(value))

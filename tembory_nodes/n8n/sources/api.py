@@ -1,0 +1,109 @@
+"""Executions from a running n8n, through its public API."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from tempfile import TemporaryFile
+from typing import IO
+
+import httpx
+
+from tembory_nodes.contract.errors import AccessDenied, InvalidInput, LimitExceeded, TemboryError
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.n8n.sources.cursor import Cursor
+from tembory_nodes.n8n.sources.documents import Found, Scanner, Unreadable
+
+# n8n builds a page in memory, with all its executions' data.
+_PAGE_SIZE = 25
+_ANSWER_SECONDS = 120
+_KEY_HELP = "Create a key in n8n under Settings, n8n API, and put it in N8N_API_KEY."
+_PAGE_START = re.compile(r'\s*\{\s*"(?:data|nextCursor)"')
+_INSIDE_N8N = re.compile(r"/(?:api/v1|workflows?|home|projects)(?:/.*)?$")
+
+
+@dataclass(frozen=True)
+class N8n:
+    url: str
+    api_key: str = field(repr=False)
+    workflow: str | None = None
+
+    def __post_init__(self) -> None:
+        self._endpoint()
+        if not (self.api_key and self.api_key.isascii() and self.api_key.isprintable()):
+            raise InvalidInput(f"Reading from n8n needs an API key. {_KEY_HELP}")
+
+    @property
+    def name(self) -> str:
+        return str(self._endpoint().copy_with(userinfo=b""))
+
+    def _endpoint(self) -> httpx.URL:
+        """An address copied from the editor or from the API's documentation will do too."""
+        try:
+            url = httpx.URL(self.url.strip())
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if url.scheme not in ("http", "https") or not url.host:
+            raise InvalidInput("The address of n8n must be a URL such as https://n8n.example.com.")
+        root = _INSIDE_N8N.sub("", url.path).rstrip("/")
+        return url.copy_with(path=f"{root}/api/v1/executions", query=None, fragment=None)
+
+    def read(self, settings: Settings) -> Iterator[Found]:
+        """Raises a TemboryError if any page fails, as a history with holes would hide repeats."""
+        timeout = httpx.Timeout(_ANSWER_SECONDS, connect=settings.connect_timeout_seconds)
+        pages: list[str | None] = [None]
+        found = None
+        with httpx.Client(headers={"X-N8N-API-KEY": self.api_key}, timeout=timeout) as client:
+            while True:
+                with TemporaryFile("w+", encoding="utf-8", newline="") as page:
+                    self._download(client, pages[-1], page, settings)
+                    scanner = Scanner(Cursor(page.read), settings)
+                    for found in scanner.scan():
+                        yield found
+                if scanner.broken:
+                    raise self._failed("sent a page that is cut off or can't be read")
+                if not scanner.next_page:
+                    break
+                if scanner.next_page in pages:
+                    raise self._failed("sends the same page again")
+                pages.append(scanner.next_page)
+        if found is None:
+            yield Unreadable("n8n has no saved executions" + (" of that workflow." if self.workflow else "."))
+
+    def _download(self, client: httpx.Client, cursor: str | None, page: IO[str], settings: Settings) -> None:
+        query = {
+            "includeData": "true",
+            "limit": str(_PAGE_SIZE),
+            "workflowId": self.workflow,
+            "cursor": cursor,
+        }
+        given = {name: value for name, value in query.items() if value}
+        try:
+            with client.stream("GET", self._endpoint(), params=given) as response:
+                self._check(response)
+                size = 0
+                for text in response.iter_text():
+                    if (size := size + page.write(text)) > settings.max_recording_bytes:
+                        raise LimitExceeded(
+                            f"A page of executions is larger than {settings.max_recording_bytes:,} bytes "
+                            "(max_recording_bytes). Raise the limit, or choose a workflow with --workflow.",
+                            limit="max_recording_bytes",
+                        )
+        except httpx.HTTPError as error:
+            raise self._failed(f"did not answer ({type(error).__name__})") from None
+        page.seek(0)
+        if not _PAGE_START.match(page.read(256)):
+            raise self._failed("did not answer with a list of executions")
+        page.seek(0)
+
+    def _check(self, response: httpx.Response) -> None:
+        if response.status_code in (401, 403):
+            raise AccessDenied(f"n8n refused the API key (HTTP {response.status_code}). {_KEY_HELP}")
+        if response.is_redirect:
+            raise self._failed("redirects, and the key is not sent on to another address")
+        if not response.is_success:
+            raise self._failed(f"answered HTTP {response.status_code}")
+
+    def _failed(self, how: str) -> TemboryError:
+        return TemboryError(
+            f"{self.name} {how}. Check the address, and that n8n's public API is on.", code="n8n_unavailable"
+        )

@@ -1,0 +1,165 @@
+"""Finds the executions in a text: alone, in lists and API pages, as JSON Lines, or between log lines."""
+
+import io
+import json
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.values import check_depth
+from tembory_nodes.n8n.frames.shapes import Object, dig, object_at
+from tembory_nodes.n8n.sources.cursor import BadJson, Cursor
+from tembory_nodes.n8n.sources.flatted import is_flatted_root, too_deep, unflatten
+
+HOW_TO_EXPORT = "Export executions with GET /api/v1/executions?includeData=true, or use --n8n URL."
+
+# Log lines start with brackets too, as in "[license SDK]" or "[2026-01-05]".
+_DOCUMENT = re.compile(r'\{\s*(?:"|$)|\[\s*(?:[\[{]|$)|"(?:[\[{]|\\[nr])')
+_LABEL = re.compile(r'[^\r\n{"]{1,200}?(?=(?:\[\s*)?\{\s*"(?:id|data|version|finished)"\s*:)')
+_LISTS = ("data", "executions", "results")
+_WRAPPERS = ("data", "json", "execution")
+
+
+@dataclass(frozen=True)
+class ExportedExecution:
+    """In the shape of n8n's public API. Some forms lack `id` and `workflowData`."""
+
+    fields: Object
+    guessed_encoding: bool = False
+
+
+@dataclass(frozen=True)
+class ExportedWorkflow:
+    fields: Object
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    reason: str
+
+
+Found = ExportedExecution | ExportedWorkflow | Unreadable
+
+
+class Scanner:
+    def __init__(self, cursor: Cursor, settings: Settings, depth: int = 0) -> None:
+        self._cursor = cursor
+        self._settings = settings
+        self._depth = depth
+        self.next_page: str | None = None
+        """The `nextCursor` of the last API page that was scanned."""
+        self.broken = False
+        """A document could not be read to its end."""
+
+    def scan(self) -> Iterator[Found]:
+        cursor, lost = self._cursor, False
+        while first := cursor.peek():
+            # After an error, an indented line is the inside of the broken document.
+            inside = lost and not cursor.at_margin()
+            if inside or not (cursor.sees(_DOCUMENT) or (not lost and cursor.skip(_LABEL))):
+                cursor.skip_line()
+                continue
+            lost, line = False, cursor.line()
+            try:
+                yield from self._document(self._depth)
+            except (BadJson, InvalidInput, RecursionError) as error:
+                yield Unreadable(self._explain(error, line))
+                self.broken = lost = True
+                if first == '"':
+                    cursor.skip_line()
+
+    def _explain(self, error: Exception, line: int) -> str:
+        if isinstance(error, BadJson) and error.cut_off:
+            return f"The JSON that starts in line {line:,} is cut off before its end. {HOW_TO_EXPORT}"
+        if isinstance(error, BadJson):
+            return (
+                f"The JSON that starts in line {line:,} is damaged or cut off in line {error.line:,} "
+                f"({str(error).removesuffix(' at')}). {HOW_TO_EXPORT}"
+            )
+        return str(too_deep(self._settings) if isinstance(error, RecursionError) else error)
+
+    def _document(self, depth: int) -> Iterator[Found]:
+        yield from self._recognize((yield from self._value(depth)), depth)
+
+    def _value(self, depth: int) -> Generator[Found, None, Any]:
+        """Yields what the lists inside the value hold, as they go by, and returns the rest of the value."""
+        if depth >= self._settings.max_json_depth:
+            raise too_deep(self._settings)
+        if self._cursor.take("["):
+            return (yield from self._list(depth + 1))
+        if self._cursor.take("{"):
+            return (yield from self._object(depth + 1))
+        return self._cursor.value()
+
+    def _list(self, depth: int) -> Generator[Found, None, Any]:
+        cursor = self._cursor
+        while not cursor.take("]"):
+            entry = yield from self._value(depth)
+            if is_flatted_root(entry):
+                table = [entry]
+                while cursor.take(","):
+                    table.append(cursor.value())
+                cursor.expect("]")
+                return unflatten(table, self._settings)
+            yield from self._recognize(entry, depth)
+            if cursor.peek() != "]":
+                cursor.expect(",")
+        return None
+
+    def _object(self, depth: int) -> Generator[Found, None, Object]:
+        cursor, fields = self._cursor, {}
+        while not cursor.take("}"):
+            key = cursor.key()
+            streamed = key in _LISTS and cursor.peek() == "["
+            fields[key] = (yield from self._value(depth)) if streamed else cursor.value()
+            if cursor.peek() != "}":
+                cursor.expect(",")
+        if isinstance(fields.get("nextCursor"), str):
+            self.next_page = fields["nextCursor"]
+        return fields
+
+    def _recognize(self, value: Any, depth: int) -> Iterator[Found]:
+        if isinstance(value, str) and _DOCUMENT.match(value.lstrip()):
+            yield from Scanner(Cursor(io.StringIO(value).read), self._settings, depth + 1).scan()
+        elif not isinstance(value, dict):
+            return
+        elif isinstance(value.get("resultData"), dict):
+            yield self._execution({"data": value})
+        elif _is_execution(value):
+            yield self._execution(value)
+        elif isinstance(value.get("nodes"), list) and "connections" in value:
+            yield ExportedWorkflow(value)
+        else:
+            for key in _WRAPPERS:
+                yield from self._recognize(value.get(key), depth + 1)
+
+    def _execution(self, fields: Object) -> Found:
+        try:
+            data, workflow = _parsed(fields.get("data")), _parsed(fields.get("workflowData"))
+            if isinstance(data, list) and is_flatted_root(dig(data, 0)):
+                data = unflatten(data, self._settings)
+            else:
+                check_depth(data, self._settings.max_json_depth)
+            check_depth(workflow, self._settings.max_json_depth)
+        except (LimitExceeded, RecursionError) as error:
+            deep = not isinstance(error, LimitExceeded) or error.facts["limit"] == "max_json_depth"
+            return Unreadable(str(too_deep(self._settings) if deep else error))
+        except InvalidInput as error:
+            return Unreadable(str(error))
+        except ValueError:
+            return Unreadable(f"The text in the execution's data is damaged or cut off. {HOW_TO_EXPORT}")
+        return ExportedExecution({**fields, "data": data, "workflowData": workflow})
+
+
+def _is_execution(fields: Object) -> bool:
+    if "workflowData" in fields or "resultData" in object_at(fields, "data"):
+        return True
+    return fields.keys() >= {"workflowId", "startedAt"} or fields.keys() >= {"executionId", "data"}
+
+
+def _parsed(value: Any) -> Any:
+    """A database export holds JSON columns as text."""
+    return json.loads(value) if isinstance(value, str) and value else value

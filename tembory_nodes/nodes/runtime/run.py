@@ -1,0 +1,159 @@
+"""Runs a node: parameters, items and an execution in, items per outlet out."""
+
+import asyncio
+import contextvars
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypedDict, Unpack
+
+from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError, TemboryError
+from tembory_nodes.contract.execution import Execution
+from tembory_nodes.n8n.expressions import Scope, Upstream, pieces
+from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
+from tembory_nodes.nodes.runtime.items import as_items, as_outputs, at_path, leaving
+from tembory_nodes.nodes.runtime.tally import Tally
+from tembory_nodes.plugins.node import Item, Outlets, Output, Step
+
+_SECRET_FIELD = re.compile("key|secret|token|password|authorization", re.IGNORECASE)
+
+
+class Host(TypedDict, total=False):
+    """What an engine tells a node. All of it is optional."""
+
+    credentials: Mapping[str, Any] | None
+    execution: Execution | None
+    name: str | None
+    """The node's name in its workflow."""
+    run: int | str
+    """Tells the node's runs within one execution apart, as in a loop."""
+    upstream: Mapping[str, Sequence[Item]] | None
+    """Earlier nodes' items by name, for `$('Node')`."""
+
+
+def run_node(
+    node: NodeLike,
+    parameters: Mapping[str, Any] | None = None,
+    items: Sequence[Mapping[str, Any]] | None = None,
+    *,
+    credentials: Mapping[str, Any] | None = None,
+    execution: Execution | None = None,
+    name: str | None = None,
+    run: int | str = 0,
+    upstream: Mapping[str, Sequence[Item]] | None = None,
+) -> Outlets:
+    """Run a node, given by name or as an object, on each item in order. Every outlet is in the result.
+
+    Wrong parameters raise InvalidInput before any item runs. What a failed item does is up to `onError`;
+    `stop` raises a NodeError with the code of its cause.
+    """
+    configured = ConfiguredNode(node, parameters, name)
+    if not isinstance(credentials, Mapping | None):
+        raise InvalidInput("`credentials` must map each credential's name to its value.")
+    execution = Execution() if execution is None else Execution.parse(execution)
+    return NodeRun(configured, credentials or {}, execution, run).over(as_items(items), upstream or {})
+
+
+async def arun_node(
+    node: NodeLike,
+    parameters: Mapping[str, Any] | None = None,
+    items: Sequence[Mapping[str, Any]] | None = None,
+    **host: Unpack[Host],
+) -> Outlets:
+    """`run_node` without blocking the event loop."""
+    # A thread of its own: in the loop's small pool, steps that wait for a turn would starve its holder.
+    thread = ThreadPoolExecutor(1, thread_name_prefix="tembory-node")
+    work = partial(run_node, node, parameters, items, **host)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(thread, contextvars.copy_context().run, work)
+    finally:
+        thread.shutdown(wait=False)
+
+
+@dataclass(frozen=True)
+class NodeRun:
+    """One run of one node. Engines that check a node ahead of time start here."""
+
+    configured: ConfiguredNode
+    credentials: Mapping[str, Any]
+    execution: Execution
+    run: int | str = 0
+    tally: Tally = field(default_factory=Tally)
+    shared: dict[Any, Any] = field(default_factory=dict)
+    retry_follows: bool = False
+    """If an item fails, the engine runs this node again."""
+
+    def over(self, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
+        scope = Scope(items, 0, Upstream(upstream), self.execution.variables, self.execution.id)
+        outlets: Outlets = {outlet: [] for outlet in self.configured.outlets}
+        for index, item in enumerate(scope.items):
+            for output in self._with_retries(replace(scope, index=index)):
+                routed = self._route_failure(output, output.error, index) if output.error else output
+                outlets[routed.outlet].append(leaving(routed, item, index))
+        return outlets
+
+    def _with_retries(self, scope: Scope) -> list[Output]:
+        retry = self.configured.retry
+        for _ in range(retry.tries - 1):
+            outputs = self._attempt(scope, is_last=False)
+            if not any(_may_pass(output.error) for output in outputs if output.error):
+                return outputs
+            time.sleep(retry.wait / 1000)
+        return self._attempt(scope, is_last=True)
+
+    def _attempt(self, scope: Scope, *, is_last: bool) -> list[Output]:
+        configured, item = self.configured, scope.items[scope.index]
+        try:
+            step = Step(
+                configured.parameters_for(scope),
+                dict(item["json"]),
+                binary=item.get("binary") or {},
+                index=scope.index,
+                execution=self.execution,
+                name=configured.name,
+                run=self.run,
+                shared=self.shared,
+                credentials=self.credentials,
+                _ordinal=partial(self.tally.ordinal, scope.index),
+                _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),
+                pieces=lambda parameter: pieces(at_path(configured.parameters, parameter), scope),
+            )
+            return as_outputs(configured.node.run(step), configured.outlets)
+        except TemboryError as error:
+            return [Output(dict(item["json"]), error=error)]
+        except Exception as error:
+            return [Output(dict(item["json"]), error=self._translated(error))]
+
+    def _translated(self, error: Exception) -> NodeError:
+        """A plugin's own exception. It may quote a credential, as HTTP clients do with URLs."""
+        message = original = f"{type(error).__name__}: {error}"
+        for secret in _secrets(self.credentials):
+            message = message.replace(secret, "***")
+        translated = NodeError(message)
+        translated.__cause__ = error if message == original else None
+        return translated
+
+    def _route_failure(self, output: Output, error: TemboryError, index: int) -> Output:
+        configured = self.configured
+        if configured.on_error == "stop":
+            facts = {**error.facts, "node": configured.name, "item": index}
+            message = f"Node '{configured.name}' failed on item {index}: {error}"
+            raise NodeError(message, code=error.code, **facts) from error
+        outlet = "error" if configured.on_error == "errorOutlet" else configured.outlets[0]
+        described = {**error.to_json(), "node": configured.name}
+        return Output({**output.json, "error": described}, outlet, binary=output.binary)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return not isinstance(error, InvalidInput | AccessDenied)
+
+
+def _secrets(credentials: Mapping[str, Any]) -> Iterator[str]:
+    for credential in credentials.values():
+        fields = credential if isinstance(credential, Mapping) else {"key": credential}
+        for name, value in fields.items():
+            if isinstance(value, str) and len(value) >= 4 and _SECRET_FIELD.search(str(name)):
+                yield value

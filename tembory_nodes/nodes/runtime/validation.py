@@ -1,0 +1,183 @@
+"""Validates parameters against a node's model or JSON Schema, and words what is wrong."""
+
+import copy
+import difflib
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.n8n.expressions import expressions_in, is_expression
+from tembory_nodes.plugins.node import Node
+
+_ABSENT = object()
+_SECRET = re.compile("apikey|password|secret|accesstoken")
+_RUN_OPTIONS = ("onError", "retryOnFail")
+
+
+class Problem(NamedTuple):
+    path: tuple[str | int, ...]
+    expected: str
+    """What the value must be, or else `unknown` or `missing`."""
+    provisional: bool = False
+    """It may go away once the expressions are resolved."""
+
+    @property
+    def place(self) -> str:
+        return ".".join(map(str, self.path))
+
+
+class Validator:
+    """Checks parameters against a pydantic model."""
+
+    def __init__(self, declared: Any) -> None:
+        self.declared = declared
+
+    @cached_property
+    def _extra(self) -> Literal["forbid"] | None:
+        """pydantic ignores unknown fields unless told otherwise, which would hide a misspelled parameter."""
+        if self.declared.model_config.get("extra"):
+            return None
+        nested = self.schema().get("$defs", {}).values()
+        return None if any(model.get("additionalProperties") for model in nested) else "forbid"
+
+    def schema(self) -> dict[str, Any]:
+        schema: dict[str, Any] = self.declared.model_json_schema()
+        return schema
+
+    def check(self, parameters: dict[str, Any]) -> tuple[Any, list[Problem]]:
+        try:
+            return self.declared.model_validate(parameters, extra=self._extra), []
+        except ValidationError as error:
+            return None, [_model_problem(details, parameters) for details in error.errors(include_url=False)]
+
+    def error(self, problems: list[Problem]) -> InvalidInput:
+        """Values stay out of the message, as they may be secrets or a user's text."""
+        # A value that fits no branch of a union fails in each. The branch that got furthest is the one meant.
+        inner = {problem.path[:length] for problem in problems for length in range(1, len(problem.path))}
+        by_path: dict[Any, Problem] = {}
+        for problem in sorted(problems, key=lambda problem: problem.expected != "unknown"):
+            if problem.path not in inner:
+                by_path.setdefault(problem.path, problem)
+        shown = list(by_path.values())[:5]
+        message = " ".join(self._sentence(problem) for problem in shown)
+        return InvalidInput(message, code="invalid_parameter", parameter=shown[0].place)
+
+    def _sentence(self, problem: Problem) -> str:
+        if problem.expected == "missing":
+            return f"Parameter '{problem.place}' is required."
+        if problem.expected == "unknown":
+            return f"Unknown parameter '{problem.place}'. {self._suggestion(problem)}"
+        expected = problem.expected.rstrip(".")
+        return f"Parameter '{problem.place}': {expected}." if problem.path else f"{expected}."
+
+    def _suggestion(self, problem: Problem) -> str:
+        schema = self.schema()
+        known = [*_parameter_paths(schema, schema), *((name,) for name in _RUN_OPTIONS)]
+        *parent, typed = (str(part) for part in problem.path if not isinstance(part, int))
+        if _SECRET.search(_folded(typed)):
+            return "A secret is never a parameter. Have the host pass it as a credential."
+        siblings = [path for path in known if list(path[:-1]) == parent]
+        for candidates, cutoff in ((known, 1.0), (siblings, 0.6), (known, 0.6)):
+            by_name = {_folded(path[-1]): path for path in [*reversed(candidates), *siblings]}
+            if close := difflib.get_close_matches(_folded(typed), by_name, n=1, cutoff=cutoff):
+                return f"Did you mean '{'.'.join(by_name[close[0]])}'?"
+        return f"Use one of: {', '.join(dict.fromkeys(path[-1] for path in siblings))}."
+
+
+class SchemaValidator(Validator):
+    """Checks parameters against a JSON Schema, and fills in its top-level defaults."""
+
+    def __init__(self, declared: dict[str, Any]) -> None:
+        from jsonschema import Draft202012Validator  # Slow to import, and most nodes use a model.
+        from referencing import Registry
+
+        says_nothing = declared.keys().isdisjoint({"additionalProperties", "unevaluatedProperties"})
+        closed = {"unevaluatedProperties": False} if says_nothing and "properties" in declared else {}
+        super().__init__({**declared, **closed})
+        # An empty registry keeps a `$ref` from being fetched over the network.
+        self._compiled = Draft202012Validator(self.declared, registry=Registry())
+        properties = declared.get("properties", {}).items()
+        self._defaults = {name: rule["default"] for name, rule in properties if "default" in _rule(rule)}
+
+    def schema(self) -> dict[str, Any]:
+        return dict(self.declared)
+
+    def check(self, parameters: dict[str, Any]) -> tuple[Any, list[Problem]]:
+        errors = self._compiled.iter_errors(parameters)
+        problems = [problem for error in errors for problem in self._problems(error)]
+        return {**copy.deepcopy(self._defaults), **parameters}, problems
+
+    def _problems(self, error: Any) -> list[Problem]:
+        path, keyword, rule = tuple(error.absolute_path), error.validator, error.validator_value
+        if keyword == "required":
+            return [Problem((*path, name), "missing") for name in rule if name not in error.instance]
+        if keyword in ("additionalProperties", "unevaluatedProperties"):
+            known = {found[0] for found in _parameter_paths(error.schema, self.declared)}
+            unknown = [name for name in error.instance if name not in known and repr(name) in error.message]
+            if unknown:
+                return [Problem((*path, name), "unknown") for name in unknown]
+        on_shape = keyword == "type" and not is_expression(error.instance)
+        provisional = not on_shape and any(expressions_in(error.instance))
+        return [Problem(path, f"expected {keyword} {rule!r}", provisional)]
+
+
+@lru_cache(maxsize=256)
+def validator_of(kind: type[Node[Any]] | type[BaseModel]) -> Validator:
+    declared = kind.parameters if issubclass(kind, Node) else kind
+    return SchemaValidator(declared) if isinstance(declared, dict) else Validator(declared)
+
+
+def _model_problem(details: ErrorDetails, parameters: dict[str, Any]) -> Problem:
+    kind = {"missing": "missing", "extra_forbidden": "unknown"}.get(details["type"])
+    path: list[str | int] = []
+    value: Any = parameters
+    provisional = False
+    for position, part in enumerate(details["loc"], start=1):
+        child = _child(value, part)
+        if child is _ABSENT and not (kind == "missing" and position == len(details["loc"])):
+            provisional |= any(expressions_in(value))  # The part names a branch of a union.
+        else:
+            path.append(part)
+            value = child
+    if kind:
+        return Problem(tuple(path), kind, provisional)
+    by_code = details["type"] in ("value_error", "assertion_error", "union_tag_invalid")
+    provisional |= is_expression(value) or (by_code and any(expressions_in(value)))
+    expected = details["msg"].removeprefix("Value error, ").replace("Input should be", "expected", 1)
+    if details["type"] == "model_type":
+        expected = "expected an object"
+    if value is None and path:
+        expected += ", but it is null or its expression gave nothing"
+    return Problem(tuple(path), expected, provisional)
+
+
+def _child(value: Any, part: str | int) -> Any:
+    if isinstance(value, dict):
+        return value.get(part, _ABSENT)
+    return value[part] if isinstance(value, list) and isinstance(part, int) and part < len(value) else _ABSENT
+
+
+def _rule(schema: Any) -> dict[str, Any]:
+    return schema if isinstance(schema, dict) else {}
+
+
+def _parameter_paths(schema: Any, root: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, ...]]:
+    rule = _rule(schema)
+    if depth > 8 or not rule:
+        return
+    for name, child in rule.get("properties", {}).items():
+        yield (name,)
+        yield from ((name, *path) for path in _parameter_paths(child, root, depth + 1))
+    referenced = root.get("$defs", {}).get(rule.get("$ref", "").removeprefix("#/$defs/"))
+    branches = [branch for keyword in ("anyOf", "oneOf", "allOf") for branch in rule.get(keyword, ())]
+    for branch in (referenced, rule.get("items"), *branches):
+        yield from _parameter_paths(branch, root, depth + 1)
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("_", "")

@@ -1,0 +1,1 @@
+"""The default database, installed and started on first use."""

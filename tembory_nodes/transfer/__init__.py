@@ -1,0 +1,1 @@
+"""Export and import, with n8n's chat table."""

@@ -1,0 +1,178 @@
+"""The records of an export or a table dump, as JSON or CSV, however people saved it."""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
+from tembory_nodes.contract.files import encoding_of
+from tembory_nodes.contract.settings import MIB, Settings
+from tembory_nodes.n8n.sources.cursor import BadJson, Cursor
+
+EXPECTED = (
+    "Give the output of `tembory conversations export`, or n8n_chat_histories as JSON or CSV with the "
+    "columns id, session_id and message."
+)
+_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"PGDMP", b"\xd0\xcf\x11\xe0")
+_JSON = re.compile(r"[\s\ufeff]*(?:\{|\[\s*[\[{\]])")
+_HEADERLESS = re.compile(r'"?\d+"?([,;]).*?\1"\{')
+_FOOTER = re.compile(r"\(\d+ \w+\)|#.*")
+_TITLE_LINES = 30
+
+
+@dataclass(frozen=True)
+class Record:
+    line: int
+    fields: dict[str, Any]
+    doubtful: bool = False
+    """A CSV row of several lines. If it is broken, a lost quote may have swallowed other rows."""
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A part of the file that can't be read, so whose it is is unknown."""
+
+    line: int
+    reason: str
+
+
+def column_name(name: str) -> str:
+    """Session ID, sessionId and session_id are one column."""
+    return re.sub(r"[\W_]+", "", name).lower()
+
+
+def too_deep(settings: Settings) -> str:
+    return f"The JSON is nested more than {settings.max_json_depth} levels deep (max_json_depth)."
+
+
+@contextmanager
+def open_dump(path: Path, settings: Settings) -> Iterator[io.TextIOWrapper]:
+    """The file as text. `-` is standard input."""
+    with ExitStack() as stack:
+        source: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        if str(path) == "-" or not path.is_file():  # A pipe has no size, and can be read only once.
+            piped, source = source, stack.enter_context(TemporaryFile())
+            while source.tell() <= settings.max_recording_bytes and source.write(piped.read(MIB)):
+                pass
+        if source.seek(0, io.SEEK_END) > settings.max_recording_bytes:
+            raise LimitExceeded(
+                f"The file is larger than {settings.max_recording_bytes:,} bytes (max_recording_bytes). "
+                "Split it between conversations, or raise the limit.",
+                limit="max_recording_bytes",
+            )
+        encoding = _encoding(source)
+        source.seek(0)
+        yield stack.enter_context(io.TextIOWrapper(source, encoding, newline=""))
+
+
+def _encoding(source: IO[bytes]) -> str:
+    source.seek(0)
+    if (start := source.read(8)).startswith(_COMPRESSED):
+        raise InvalidInput(f"The file is an archive or a spreadsheet, not text. {EXPECTED}")
+    if (encoding := encoding_of(start)) != "utf-8-sig":
+        return encoding
+    source.seek(0)
+    is_unicode, damaged = False, None
+    for number, line in enumerate(source, start=1):
+        try:
+            is_unicode |= not line.decode().isascii()
+        except UnicodeDecodeError:
+            is_unicode |= not line.decode(errors="ignore").isascii()
+            damaged = damaged or number
+    if damaged and is_unicode:
+        raise InvalidInput("The file is UTF-8, but this line is not. Export it again.", line=damaged)
+    return "cp1252" if damaged else encoding
+
+
+def records(text: io.TextIOWrapper, settings: Settings) -> Iterator[Record | Damage]:
+    try:
+        start = text.read(4096)
+        text.seek(0)
+        if not start.strip(" \t\r\n\ufeff"):
+            raise InvalidInput(f"The file is empty. {EXPECTED}")
+        yield from _json_records(Cursor(text.read), settings) if _JSON.match(start) else _csv_records(text)
+    except UnicodeError:
+        raise InvalidInput("The file is cut off or in an unknown encoding. Save it as UTF-8.") from None
+
+
+def _json_records(cursor: Cursor, settings: Settings) -> Iterator[Record | Damage]:
+    while cursor.peek():
+        in_list = cursor.take("[")
+        line = cursor.line()
+        try:
+            while not (in_list and cursor.take("]")):
+                cursor.peek()
+                line = cursor.line()
+                yield from _unwrapped(cursor.value(), line)
+                if not in_list:
+                    break
+                if cursor.peek() != "]":
+                    cursor.expect(",")
+        except (BadJson, RecursionError) as error:
+            yield Damage(line, _explain(error, line) if isinstance(error, BadJson) else too_deep(settings))
+            if in_list:
+                return
+            cursor.skip_line()
+            # In JSON Lines, the next value starts at the margin.
+            while (first := cursor.peek()) and not (first == "{" and cursor.at_margin()):
+                cursor.skip_line()
+
+
+def _explain(error: BadJson, line: int) -> str:
+    if error.cut_off:
+        return "The JSON is cut off. Export it again."
+    where = "" if error.line == line else f" by line {error.line:,}"
+    return f"The JSON is damaged{where} ({str(error).removesuffix(' at')}). Mend it, or export it again."
+
+
+def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[Record | Damage]:
+    """Database tools wrap the rows in an object named for the table or the query, and n8n each in `json`."""
+    fields = value if isinstance(value, dict) else {}
+    inner = [each for each in fields.values() if isinstance(each, list)]
+    if "conversation" in fields or "sessionid" in map(column_name, fields):
+        yield Record(line, fields)
+    elif depth < 3 and isinstance(fields.get("json"), dict):
+        yield from _unwrapped(fields["json"], line, depth + 1)
+    elif depth < 3 and len(inner) == 1:
+        for entry in inner[0]:
+            yield from _unwrapped(entry, line, depth + 1)
+    else:
+        yield Damage(line, f"This is neither a conversation nor a row of n8n's chat table. {EXPECTED}")
+
+
+def _csv_records(text: IO[str]) -> Iterator[Record | Damage]:
+    csv.field_size_limit(2**31 - 1)  # The process has one limit, and the file's own size is checked.
+    top = list(islice(text, _TITLE_LINES))
+    skipped, delimiter, header = _header(top)
+    reader = csv.reader(chain(top[skipped:], text), delimiter=delimiter, skipinitialspace=True)
+    needed = max(header.index("sessionid"), header.index("message"))
+    end = skipped
+    for cells in reader:
+        line, end = end + 1, skipped + reader.line_num
+        filled = [cell.strip() for cell in cells if cell.strip()]
+        if not filled or (len(filled) == 1 and _FOOTER.fullmatch(filled[0])):
+            continue
+        if len(cells) <= needed:
+            yield Damage(line, f"The row has {len(cells)} of {len(header)} cells. Mend it, or remove it.")
+        elif column_name(cells[header.index("message")][:20]) != "message":  # Joined dumps repeat the header.
+            yield Record(line, dict(zip(header, cells, strict=False)), doubtful=end > line)
+
+
+def _header(top: list[str]) -> tuple[int, str, list[str]]:
+    """How many lines come before the rows, the delimiter, and the columns."""
+    for number, line in enumerate(top):
+        if headerless := _HEADERLESS.match(line[:1000]):
+            return number, headerless[1], ["id", "sessionid", "message"]
+        for delimiter in ",;\t|":
+            header = list(map(column_name, next(csv.reader([line[:4096]], delimiter=delimiter), [])))
+            if {"sessionid", "message"} <= set(header):
+                return number + 1, delimiter, header
+    raise InvalidInput(f"The file is no JSON, and has no CSV header with session_id and message. {EXPECTED}")

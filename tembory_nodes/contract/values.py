@@ -1,4 +1,4 @@
-"""JSON values: making them, measuring them and making them safe to send."""
+"""JSON values: making them, reading them, measuring them and making them safe to send."""
 
 import json
 import math
@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
@@ -80,6 +81,39 @@ def sendable(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return compact(value)
     return value
+
+
+def strict_json(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
+    """JSON that any program can read: NaN becomes text, and a lone surrogate U+FFFD."""
+    encode = partial(json.dumps, ensure_ascii=False, separators=(",", ":"), default=default)
+    try:
+        return encode(value, allow_nan=False).encode()
+    except ValueError:
+        return encode(sendable(json.loads(encode(value)))).encode()
+
+
+def at_path(value: Any, *path: str | int, default: Any = None, each: bool = False) -> Any:
+    """The value at a path such as `"messages", -1, "text"` or `"messages.0.text"`, or else `default`.
+
+    A key with a dot in it wins over the path that it spells. With `each`, a list on the way is not
+    indexed: it gives one value per element. The guard's stored argument hash depends on both rules.
+    """
+    for number, step in enumerate(path):
+        if isinstance(value, Mapping) and step in value:
+            value = value[step]
+        elif each and isinstance(value, list):
+            return [at_path(item, *path[number:], default=default, each=True) for item in value]
+        elif isinstance(step, str) and "." in step:
+            return at_path(value, *step.split(".", 1), *path[number + 1 :], default=default, each=each)
+        elif isinstance(value, list) and _is_index(step, len(value)):
+            value = value[int(step)]
+        else:
+            return default
+    return value
+
+
+def _is_index(step: str | int, length: int) -> bool:
+    return (isinstance(step, int) or step.isdecimal()) and -length <= int(step) < length
 
 
 def check_name(name: object, what: str, limit: int = 512, setting: str | None = None) -> str:

@@ -1,11 +1,11 @@
 """Reading ids out of a payload of any shape, and remembering where they stood."""
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from tembory_nodes.contract.errors import NoConversationId, NotAMessage
+from tembory_nodes.contract.values import at_path, json_or
 
 # What a broken expression leaves behind, alone or inside a longer id such as "wa-undefined".
 _DEBRIS = re.compile(
@@ -44,9 +44,7 @@ class Field:
     path: str = ""
 
     def __getitem__(self, dotted: str) -> "Field":
-        value = self.value
-        for key in dotted.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
+        value = at_path(self.value, *dotted.split("."))
         return Field(value, f"{self.path}.{dotted}" if self.path else dotted)
 
     def __bool__(self) -> bool:
@@ -79,12 +77,8 @@ class Field:
 
     def decoded(self) -> "Field":
         """Form posts and text/plain webhooks carry their JSON as text."""
-        if not self.text.lstrip().startswith(("{", "[")):
-            return self
-        try:
-            return Field(json.loads(self.value), self.path)
-        except (ValueError, RecursionError):
-            return self
+        is_json = self.text.lstrip().startswith(("{", "["))
+        return Field(json_or(self.value, self.text), self.path) if is_json else self
 
 
 def found(

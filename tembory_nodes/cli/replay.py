@@ -122,9 +122,11 @@ def _write_policy(path: Path, timeline: Timeline, policies: Policies) -> None:
 
 
 def _write_html(path: Path, report: Report) -> None:
-    from tembory_nodes.gateway.inspector.replay_page import write_html
+    from tembory_nodes.gateway.inspector.rendering import templates
 
-    write_html(report, path)
+    # The page needs no other file, and only one conversation is in memory at a time.
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(templates().get_template("replay.html").generate(report=report))
     stderr.print(plain(f"Wrote {path}."))
 
 

@@ -8,6 +8,8 @@ from urllib.parse import quote, quote_plus
 
 from pydantic import BaseModel, SecretStr
 
+from tembory_nodes.contract.errors import TemboryError
+
 _MIN_CHARS = 4  # Hiding a secret like "1" would only garble the text.
 _SECRET_NAME = re.compile("key|secret|token|password|authorization", re.IGNORECASE)
 # A URL's user and password, the values in its query, and a Bearer token.
@@ -46,6 +48,11 @@ def _spellings(secret: str) -> Iterator[str]:
     raw = secret.encode(errors="replace")
     yield from (secret, quote(raw), quote(raw, safe=""), quote_plus(raw))
     yield from (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1])
+
+
+def safe_message(error: Exception, source: str) -> str:
+    """Only our own errors are known to hold no secret. Of any other, only the class is told."""
+    return str(error) if isinstance(error, TemboryError) else f"{source} raised {type(error).__name__}."
 
 
 def secrets_in(value: Any, *, by_name: bool = False) -> Iterator[str]:

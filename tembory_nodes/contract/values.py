@@ -92,6 +92,14 @@ def strict_json(value: Any, default: Callable[[Any], Any] | None = None) -> byte
         return encode(sendable(json.loads(encode(value)))).encode()
 
 
+def json_or(default: Any, text: str | bytes) -> Any:
+    """The value that the text spells, or `default` if it is no JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return default
+
+
 def at_path(value: Any, *path: str | int, default: Any = None, each: bool = False) -> Any:
     """The value at a path such as `"messages", -1, "text"` or `"messages.0.text"`, or else `default`.
 

@@ -1,13 +1,12 @@
 """Results and errors as HTTP responses."""
 
-import json
 from typing import Any
 
 from fastapi import Response
 
 from tembory_nodes.contract import errors
 from tembory_nodes.contract.errors import TemboryError
-from tembory_nodes.contract.values import compact, sendable
+from tembory_nodes.contract.values import strict_json
 from tembory_nodes.store import wire
 
 _BY_CODE = {"invalid_key": 401, "method_not_allowed": 405, "rate_limited": 429}
@@ -26,12 +25,7 @@ _SIZE_LIMITS = ("max_turn_bytes", "max_recording_bytes", "max_json_depth")
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """Strict JSON, which any client can read: NaN becomes text, and a lone surrogate U+FFFD."""
-    try:
-        body = json.dumps(value, ensure_ascii=False, allow_nan=False, default=wire.as_fields).encode()
-    except ValueError:
-        body = compact(sendable(json.loads(wire.encode(value)))).encode()
-    return Response(body, status, headers, media_type="application/json")
+    return Response(strict_json(value, wire.as_fields), status, headers, media_type="application/json")
 
 
 def status_of(error: TemboryError) -> int:

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.values import at_path
 
 _encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _CALL_ID = re.compile(r"(call|toolu)_[A-Za-z0-9_-]{8,}")
@@ -19,7 +20,7 @@ def arguments_hash(
     compared = without_echoed_id(arguments, call_id)
     if policy and isinstance(arguments, dict):
         if policy.pick is not None:
-            picked = {path: at_path(arguments, path, _ABSENT) for path in policy.pick}
+            picked = {path: at_path(arguments, path, default=_ABSENT, each=True) for path in policy.pick}
             # If no picked field is there, calls that differ in everything else must not count as one.
             if not picked or any(value is not _ABSENT for value in picked.values()):
                 compared = picked
@@ -38,17 +39,6 @@ def without_echoed_id(arguments: Any, call_id: str | None) -> Any:
     if given == call_id or (len(arguments) > 1 and _CALL_ID.fullmatch(given)):
         return _without(arguments, "id")
     return arguments
-
-
-def at_path(value: Any, path: str, default: Any = None) -> Any:
-    if isinstance(value, list):
-        return [at_path(item, path, default) for item in value]
-    if not isinstance(value, dict):
-        return default
-    if path in value:
-        return value[path]
-    first, dot, rest = path.partition(".")
-    return at_path(value.get(first), rest, default) if dot else default
 
 
 def _without(value: Any, path: str) -> Any:

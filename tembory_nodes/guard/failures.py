@@ -1,35 +1,28 @@
 """Whether a call certainly failed. Only then may it be tried again."""
 
-import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from tembory_nodes.contract.actions import FailedWhen
 from tembory_nodes.contract.errors import ToolFailed
-from tembory_nodes.guard.canonical import at_path
+from tembory_nodes.contract.secrets import hide_secrets
+from tembory_nodes.contract.values import at_path, json_or
 
 # By name, since each HTTP library has classes of its own for a connection that was never made.
 _NEVER_CONNECTED = {
     "ConnectionRefusedError", "ConnectError", "ConnectTimeout", "NewConnectionError", "ClientConnectorError",
 }  # fmt: skip
-_SECRET = re.compile(r"(?<=://)[^/\s@]{1,500}(?=@)|(?<=[?&])([\w.-]{1,64}=)[^&\s'\"]+|(Bearer )[^\s'\"]+")
 
 
 def reports_error(result: Any, rule: FailedWhen) -> bool:
     if isinstance(result, str):
         if result.startswith(tuple(rule.prefixes)):
             return True
-        if not result.startswith(("{", "[")):
-            return False
-        try:
-            result = json.loads(result)
-        except (ValueError, RecursionError):
-            return False
+        result = json_or(None, result) if result.startswith(("{", "[")) else None
     if isinstance(result, list):
         return len(result) == 1 and reports_error(result[0], rule)
-    return any(_is_set(at_path(result, path)) for path in rule.fields) or any(
-        at_path(result, path, ...) == value for path, value in rule.equals.items()
+    return any(_is_set(at_path(result, path, each=True)) for path in rule.fields) or any(
+        at_path(result, path, default=..., each=True) == value for path, value in rule.equals.items()
     )
 
 
@@ -46,7 +39,7 @@ def had_no_effect(error: BaseException, failed_on: list[str]) -> bool:
 
 def describe(error: BaseException) -> str:
     """An exception as it is stored. HTTP libraries quote the URL, which often carries a key."""
-    text = _SECRET.sub(lambda found: f"{found[1] or found[2] or ''}***", str(error)[:2000])
+    text = hide_secrets(str(error)[:2000])
     return (
         text
         if isinstance(error, ToolFailed) and text

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, TemboryError
+from tembory_nodes.contract.errors import EmbeddingError, InvalidInput
+from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_name, sendable
 from tembory_nodes.providers.embeddings import Embedder
@@ -61,12 +62,7 @@ class Embedding:
         try:
             vectors = [[float(number) for number in vector] for vector in call()]
         except Exception as error:
-            # Only our own errors are known to hold no secret.
-            said = (
-                str(error)
-                if isinstance(error, TemboryError)
-                else f"The embedder raised {type(error).__name__}."
-            )
+            said = safe_message(error, "The embedder")
             raise EmbeddingError(f"Embedding space {self.space}: {said}", space=self.space) from error
         if len(vectors) != expected:
             raise EmbeddingError(

@@ -7,7 +7,8 @@ from typing import Any
 from uuid import uuid4
 
 from tembory_nodes.contract.context import Consolidation, ConsolidationMode, Context
-from tembory_nodes.contract.errors import BudgetExceeded, TemboryError
+from tembory_nodes.contract.errors import BudgetExceeded
+from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.memory.budget import Shares, is_due
 from tembory_nodes.memory.consolidator import Consolidated, Consolidator, Job
@@ -107,11 +108,6 @@ class Reading:
             self.window = self.load()
 
     def _fail(self, token: str, error: Exception, seconds: float) -> None:
-        # Only our own errors are known to hold no secret.
-        message = (
-            str(error)
-            if isinstance(error, TemboryError)
-            else f"The summary model raised {type(error).__name__}."
-        )
+        message = safe_message(error, "The summary model")
         self.store.fail_summary(self.conversation, token, message, max(_SHORTEST_PAUSE_SECONDS, seconds))
         self.report.update({"status": "failed", "consolidator": self.consolidator.name, "error": message})

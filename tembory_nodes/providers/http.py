@@ -1,6 +1,5 @@
 """JSON over HTTP to a provider, with timeouts, retries and errors that say what to do."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -14,10 +13,12 @@ import httpx
 import tenacity
 
 from tembory_nodes.contract.errors import ModelError, TemboryError
+from tembory_nodes.contract.secrets import hide_known_secrets
 from tembory_nodes.contract.settings import MIB
-from tembory_nodes.contract.values import compact, sendable
+from tembory_nodes.contract.values import json_or, strict_json
 
 MAX_REPLY_BYTES = 256 * MIB
+JSON_HEADERS = {"content-type": "application/json", "user-agent": "tembory-nodes"}
 _BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.25)
 _SPENT = ("insufficient_quota", "credit_balance", "credit balance", "spend_limit", "billing_hard_limit")
 _TOO_LONG = ("context_length_exceeded", "exceed_context_size", "prompt is too long", "maximum context length")
@@ -32,11 +33,14 @@ _REMEDIES = {
 }
 
 
+def no_cookies() -> CookieJar:
+    """Presets and projects share a client, so it must keep none."""
+    return CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+
+
 @cache
 def _client() -> httpx.Client:
-    # Every preset shares this client, so it must keep no cookie.
-    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-    return httpx.Client(cookies=no_cookies, limits=httpx.Limits(max_keepalive_connections=64))
+    return httpx.Client(cookies=no_cookies(), limits=httpx.Limits(max_keepalive_connections=64))
 
 
 if hasattr(os, "register_at_fork"):
@@ -69,9 +73,11 @@ class Endpoint:
 
     @property
     def has_key(self) -> bool:
-        return bool(self._keys())
+        return bool(self.keys)
 
-    def _keys(self) -> list[str]:
+    @property
+    def keys(self) -> list[str]:
+        """Some servers echo the key that they refuse, so these are hidden in what a server says."""
         keys = (value for name, value in self.headers.items() if name != "anthropic-version")
         return [key.removeprefix("Bearer ") for key in keys]
 
@@ -99,7 +105,7 @@ class Endpoint:
             reraise=True,
         )
         try:
-            return retrying(self._attempt, self.url(path), _encode(body), ends, connect)
+            return retrying(self._attempt, self.url(path), strict_json(body), ends, connect)
         except _Transient as last:
             raise last.error from last.__cause__
 
@@ -116,7 +122,7 @@ class Endpoint:
         except httpx.RequestError as cause:
             problem = f"could not be reached ({cause}). Check the base URL and that the server runs."
             raise _Transient(self.error(problem, "provider_unreachable")) from cause
-        answer = _decode(data)
+        answer = json_object(data)
         if not response.is_success or (answer and answer.get("error")):
             raise self._refusal(response, answer, data)
         if answer is None:
@@ -128,7 +134,7 @@ class Endpoint:
     ) -> tuple[httpx.Response, bytes]:
         left = _seconds_until(ends)
         timeout = {"connect": min(connect, left), "read": left, "write": left, "pool": left}
-        headers = {"content-type": "application/json", "user-agent": "tembory-nodes", **self.headers}
+        headers = {**JSON_HEADERS, **self.headers}
         request = httpx.Request(
             "POST", url, content=content, headers=headers, extensions={"timeout": timeout}
         )
@@ -155,7 +161,8 @@ class Endpoint:
         if response.is_success and isinstance(details, dict) and isinstance(details.get("code"), int):
             status = details["code"]  # OpenRouter reports a failure upstream inside a 200.
         code = _classify(status, str(details).lower())
-        words = " ".join(self._without_secrets(str(said)).split())[:500].rstrip(".") or response.reason_phrase
+        said = hide_known_secrets(str(said), self.keys)  # Before it is cut, which may halve a key.
+        words = " ".join(said.split())[:500].rstrip(".") or response.reason_phrase
         error = self.error(f"answered {status}: {words}. {_REMEDIES[code]}", code, status=status)
         advice = response.headers.get("x-should-retry")
         transient = advice == "true" or (advice != "false" and (status in (408, 409, 429) or status >= 500))
@@ -168,15 +175,8 @@ class Endpoint:
 
     def error(self, problem: str, code: str, **facts: Any) -> TemboryError:
         host = httpx.URL(self.base_url).netloc.decode()
-        return self.error_class(
-            self._without_secrets(f"The provider at {host} {problem}"), code=code, **facts
-        )
-
-    def _without_secrets(self, text: str) -> str:
-        """Some servers echo the key that they refuse."""
-        for key in self._keys():
-            text = text.replace(key, "[secret]") if len(key) >= 4 else text
-        return text
+        message = hide_known_secrets(f"The provider at {host} {problem}", self.keys)
+        return self.error_class(message, code=code, **facts)
 
 
 def _seconds_until(moment: float) -> float:
@@ -185,18 +185,8 @@ def _seconds_until(moment: float) -> float:
     return left
 
 
-def _encode(body: Mapping[str, Any]) -> bytes:
-    try:
-        return json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
-    except ValueError:
-        return compact(sendable(dict(body))).encode()
-
-
-def _decode(data: bytes) -> dict[str, Any] | None:
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError):
-        return None
+def json_object(data: bytes) -> dict[str, Any] | None:
+    value = json_or(None, data)
     if isinstance(value, list) and value:  # Gemini wraps its errors in an array.
         value = value[0]
     return value if isinstance(value, dict) else None

@@ -5,7 +5,8 @@ import httpx
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from tembory_nodes.contract.secrets import hide_known_secrets, hide_secrets, secrets_in
+from tembory_nodes import TemboryError
+from tembory_nodes.contract.secrets import hide_known_secrets, hide_secrets, safe_message, secrets_in
 
 SECRET = 'pä ss/"wörd\\'
 
@@ -44,6 +45,11 @@ def test_data_loses_the_known_secrets_and_nothing_else():
 )
 def test_errors_and_addresses_lose_what_may_be_a_secret(given, shown):
     assert hide_secrets(given) == shown
+
+
+def test_of_a_strangers_error_only_the_class_is_told():
+    assert safe_message(KeyError("sk-1234"), "The model") == "The model raised KeyError."
+    assert safe_message(TemboryError("Check the key."), "The model") == "Check the key."
 
 
 def test_secrets_are_found_by_type_and_on_request_by_name():

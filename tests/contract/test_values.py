@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from tembory_nodes.contract.values import at_path, strict_json
+from tembory_nodes.contract.values import at_path, json_or, strict_json
 
 DATA = {"lines": [{"sku": "A"}, {"sku": None}, {}], "a.b": 1, "a": {"b": 2, "c.d": 3, "0": 4}}
 
@@ -33,6 +33,11 @@ def test_a_path_leads_to_its_value_or_to_the_default(path, found):
 def test_with_each_a_list_gives_one_value_per_element():
     assert at_path(DATA, "lines.sku", default="missing", each=True) == ["A", None, "missing"]
     assert at_path(DATA, "lines.0", each=True) == [None, None, None]
+
+
+def test_text_that_is_no_json_gives_the_default():
+    assert json_or("none", b'{"a": [1]}') == {"a": [1]}
+    assert [json_or("none", text) for text in ("{", b"\xff", "[" * 100_000)] == ["none"] * 3
 
 
 def test_strict_json_replaces_only_what_json_in_utf8_cannot_carry():

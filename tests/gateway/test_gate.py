@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from tembory_nodes.contract.errors import StoreUnavailable
-from tembory_nodes.gateway.rates import RateLimit
+from tembory_nodes.gateway.gate import RateLimit
 from tests.gateway.serving import serving
 
 LIMIT = 50_000

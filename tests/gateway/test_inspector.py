@@ -155,4 +155,4 @@ def test_a_tool_with_no_policy_is_flagged(operator, chat):
 
 def test_the_replay_page_needs_no_web_framework():
     script = "import sys; sys.modules.update(fastapi=None, starlette=None); import "
-    subprocess.run([sys.executable, "-c", script + "tembory_nodes.gateway.inspector.replay_page"], check=True)
+    subprocess.run([sys.executable, "-c", script + "tembory_nodes.gateway.inspector.rendering"], check=True)

@@ -127,6 +127,11 @@ def test_a_flood_of_openers_yields_nothing(unit):
     assert parsed.json == parsed.xml == parsed.code == []
 
 
+def test_a_flood_of_quoted_fences_yields_nothing():
+    parsed = parse_reply("> ```json\na\n" * 100_000)
+    assert parsed.json == parsed.xml == parsed.code == []
+
+
 def test_nesting_past_the_limit_yields_nothing():
     assert parse_reply("[" * 5000 + "]" * 5000).json == []
 

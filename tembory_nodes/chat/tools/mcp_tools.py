@@ -18,6 +18,7 @@ from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, TemboryError, ToolFailed, missing_extra
 from tembory_nodes.contract.execution import Execution
+from tembory_nodes.contract.secrets import hide_secrets, secrets_in
 from tembory_nodes.providers.wire import tool_name
 
 if TYPE_CHECKING:
@@ -168,8 +169,7 @@ def _unreachable(
         error = error.exceptions[0]
     log.seek(0)
     cause = "; ".join([f"{type(error).__name__}: {error}", *log.read().strip().splitlines()[-1:]])
-    for secret in (api_key, server.url, *(value.get_secret_value() for value in server.env.values())):
-        cause = cause.replace(secret, "[secret]") if secret and len(secret) >= 4 else cause
+    cause = hide_secrets(cause, [api_key, server.url, *secrets_in(server)])
     return TemboryError(
         f"The MCP server {name!r} gave no list of tools ({cause[:500]}). Check its command or URL.",
         code="mcp_unavailable",

@@ -1,11 +1,9 @@
 """Runs one tool call: checked, guarded, and with its secrets hidden."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote, quote_plus
 from uuid import uuid4
 
 from tembory_nodes.chat.tools.catalogue import unknown_tool
@@ -13,13 +11,13 @@ from tembory_nodes.chat.tools.tool_list import ReadyTool
 from tembory_nodes.contract.actions import Claim, FailedWhen, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.execution import Execution
+from tembory_nodes.contract.secrets import hide_known_secrets
 from tembory_nodes.contract.values import as_text, to_json_value
 from tembory_nodes.guard.decorator import current_guard, guards_itself
 from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.types import Call
 
-_HIDDEN = "[secret]"
 _IN_DOUBT = "Whether it took effect is unknown. "
 
 
@@ -64,7 +62,7 @@ class _Invocation:
             result = to_json_value(result)
         except InvalidInput:
             result = str(result)  # The tool has acted, so an odd return value is no failure.
-        return _hide(result, ready.secrets) if ready.secrets else result
+        return hide_known_secrets(result, ready.secrets) if ready.secrets else result
 
 
 @dataclass(frozen=True)
@@ -137,23 +135,9 @@ def _guards_itself(ready: ReadyTool) -> bool:
     return guards_itself(getattr(ready.tool, "function", None))
 
 
-def _hide(value: Any, secrets: Sequence[str]) -> Any:
-    if isinstance(value, dict):
-        return {_hide(key, secrets): _hide(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hide(item, secrets) for item in value]
-    if isinstance(value, str):
-        # Hiding a secret like "1" would only garble the result.
-        for secret in sorted((secret for secret in secrets if len(secret) >= 4), key=len, reverse=True):
-            spellings = (secret, quote(secret, safe=""), quote_plus(secret), json.dumps(secret)[1:-1])
-            for spelling in (*spellings, quote(secret), repr(secret)[1:-1]):
-                value = value.replace(spelling, _HIDDEN)
-    return value
-
-
 def _without_secrets(error: Exception, secrets: Sequence[str]) -> Exception:
     """The guard judges an exception by its class and stores its text, so only the text may change."""
-    if (text := _hide(str(error), secrets)) == str(error):
+    if (text := hide_known_secrets(str(error), secrets)) == str(error):
         return error
     error.args = (text,)
-    return error if _hide(str(error), secrets) == str(error) else RuntimeError(text)
+    return error if hide_known_secrets(str(error), secrets) == str(error) else RuntimeError(text)

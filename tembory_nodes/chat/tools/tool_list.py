@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_snake
 from pydantic.json_schema import SkipJsonSchema
 
@@ -15,6 +15,7 @@ from tembory_nodes.chat.tools.mcp_tools import McpServer, McpTool, mcp_tools
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.base import CamelModel, invalid
 from tembory_nodes.contract.errors import InvalidInput, NotFound
+from tembory_nodes.contract.secrets import secrets_in
 from tembory_nodes.messages.types import ToolSpec
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.presets import api_key
@@ -103,13 +104,13 @@ class ToolList:
             if tool.name in self.ready:
                 raise InvalidInput(f"Two tools are named {tool.name!r}. Remove one.", code="duplicate_tool")
             settings = self._settings(tool, entry)
-            hidden = [*secrets, *_secrets_in(settings)]
+            hidden = [*secrets, *secrets_in(settings)]
             self.ready[tool.name] = ReadyTool(tool, entry.description, entry.policy, settings, hidden)
 
     def unlisted(self, tool: Tool) -> ReadyTool:
         """A tool with its default settings, which is not added to the list."""
         settings = self._settings(tool, ToolEntry(function=tool))
-        return ReadyTool(tool, settings=settings, secrets=list(_secrets_in(settings)))
+        return ReadyTool(tool, settings=settings, secrets=list(secrets_in(settings)))
 
     def _is_on(self, name: str, entry: ToolEntry) -> bool:
         change = self.overrides.get(name, _UNCHANGED)
@@ -153,7 +154,7 @@ class ToolList:
         if entry.name and not tools:
             names = [tool.name for tool in offered]
             raise unknown_tool(entry.name, names, f"The server {label!r} has: {', '.join(names)}.")
-        return tools, [*_secrets_in(server), *filter(None, [key])]
+        return tools, [*secrets_in(server), *filter(None, [key])]
 
 
 @contextmanager
@@ -200,13 +201,3 @@ def _fields_of(model: type[BaseModel], credential: Mapping[str, Any]) -> dict[st
     """One credential may serve several tools, so each takes the fields that it knows."""
     known = {to_snake(name): name for name in model.model_fields}
     return {known[to_snake(name)]: value for name, value in credential.items() if to_snake(name) in known}
-
-
-def _secrets_in(value: Any) -> Iterator[str]:
-    if isinstance(value, SecretStr):
-        yield value.get_secret_value()
-    elif isinstance(value, BaseModel | Mapping):
-        yield from _secrets_in(list(dict(value).values()))
-    elif isinstance(value, list | tuple):
-        for part in value:
-            yield from _secrets_in(part)

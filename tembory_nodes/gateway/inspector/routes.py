@@ -1,13 +1,12 @@
 """The inspector's pages and forms."""
 
-import json
 from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
 from tembory_nodes.contract.context import Format
 from tembory_nodes.contract.errors import NotFound
-from tembory_nodes.contract.values import Name, check_depth
+from tembory_nodes.contract.values import Name, check_depth, json_or
 from tembory_nodes.gateway.answers import json_response
 from tembory_nodes.gateway.callers import AnyCaller, Operator
 from tembory_nodes.gateway.gate import INSPECTOR
@@ -107,7 +106,4 @@ def decide(
 def _typed_value(text: str) -> Any:
     """An object or a list if that is what was typed, and otherwise the text: a reference may be all digits."""
     text = text.strip()
-    try:
-        return json.loads(text) if text.startswith(("{", "[")) else text or None
-    except (ValueError, RecursionError):
-        return text
+    return json_or(text, text) if text.startswith(("{", "[")) else text or None

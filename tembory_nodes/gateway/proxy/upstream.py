@@ -1,17 +1,17 @@
 """The provider behind the proxy. Nothing of a client's but its request body gets there."""
 
-import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
 
 import httpx
+from httpx_sse import EventSource
 
 from tembory_nodes.contract.errors import TemboryError
-from tembory_nodes.gateway.proxy.dialects.base import Object, encode
+from tembory_nodes.contract.secrets import hide_known_secrets
+from tembory_nodes.contract.values import strict_json
+from tembory_nodes.gateway.proxy.dialects.base import Object
 from tembory_nodes.messages.types import ChatModel
-from tembory_nodes.providers.http import MAX_REPLY_BYTES
+from tembory_nodes.providers.http import JSON_HEADERS, MAX_REPLY_BYTES, json_object, no_cookies
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import Preset, endpoint_of
 
@@ -26,7 +26,7 @@ class Refusal(Exception):
         self.status, self.content, self.headers = status, content, headers
 
     def to_json(self) -> Object:
-        return _object(self.content) or {"error": {"message": str(self), "code": "provider_rejected"}}
+        return json_object(self.content) or {"error": {"message": str(self), "code": "provider_rejected"}}
 
 
 class Answer:
@@ -47,36 +47,24 @@ class Answer:
         return self._checked(await self.read())
 
     async def events(self) -> AsyncGenerator[Object, None]:
-        data: list[bytes] = []
-        async for line in self._lines():
-            if line.startswith(b"data:"):
-                data.append(line[5:].strip())
-            elif not line and data:
-                content, data = b"\n".join(data), []
-                if content and content != b"[DONE]":
-                    yield self._checked(content)
+        # The blank line completes a last event that lacks its own.
+        limited = httpx.Response(
+            200, headers={"content-type": "text/event-stream"}, content=self._chunks(end=b"\n\n")
+        )
+        async for event in EventSource(limited).aiter_sse():
+            if event.data.strip() not in ("", "[DONE]"):
+                yield self._checked(event.data.encode())
 
-    async def _lines(self) -> AsyncIterator[bytes]:
-        # httpx's own iterator also breaks lines at U+2028, which a model may write.
-        start = bytearray()
-        async for chunk in self._chunks():
-            *ends, rest = chunk.split(b"\n")
-            for end in ends:
-                yield bytes(start + end).removesuffix(b"\r")
-                start.clear()
-            start += rest
-        yield bytes(start)
-        yield b""
-
-    async def _chunks(self) -> AsyncIterator[bytes]:
+    async def _chunks(self, end: bytes = b"") -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._response.aiter_bytes():
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise self._upstream.bad_reply()
             yield chunk
+        yield end
 
     def _checked(self, content: bytes) -> Object:
-        if (body := _object(content)) is None:
+        if (body := json_object(content)) is None:
             raise self._upstream.bad_reply()
         if body.get("error") or body.get("type") in ("error", "response.failed"):
             raise self.refusal(content)
@@ -88,7 +76,10 @@ class Answer:
         headers = self.headers | {
             "content-type": "application/json" if "json" in media_type else "text/plain"
         }
-        return Refusal(self._response.status_code, self._upstream.without_secrets(content), headers)
+        # A local server's dummy key, such as "null", is no secret, and hiding it could break the JSON.
+        keys = [key for key in self._upstream.endpoint.keys if len(key) >= 8]
+        said = hide_known_secrets(content.decode(errors="replace"), keys)
+        return Refusal(self._response.status_code, said.encode(), headers)
 
 
 class Upstream:
@@ -96,12 +87,8 @@ class Upstream:
         self.preset = preset
         self.endpoint = endpoint_of(preset)
         self._client = httpx.AsyncClient(
-            headers={
-                "content-type": "application/json",
-                "user-agent": "tembory-nodes",
-                **self.endpoint.headers,
-            },
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # Every project shares the client.
+            headers={**JSON_HEADERS, **self.endpoint.headers},
+            cookies=no_cookies(),
             timeout=httpx.Timeout(
                 self.endpoint.deadline_seconds, connect=self.endpoint.connect_timeout_seconds
             ),
@@ -120,7 +107,7 @@ class Upstream:
     @asynccontextmanager
     async def call(self, path: str, body: Object | None = None) -> AsyncIterator[Answer]:
         """Raises Refusal or ModelError. Trying again after either is the client's decision."""
-        method, content = ("GET", None) if body is None else ("POST", encode(body))
+        method, content = ("GET", None) if body is None else ("POST", strict_json(body))
         try:
             response = await self._send(
                 self._client.build_request(method, self.endpoint.url(path), content=content)
@@ -154,20 +141,3 @@ class Upstream:
 
     def too_late(self) -> TemboryError:
         return self.endpoint.error("did not finish before the preset's deadline.", "deadline_exceeded")
-
-    def without_secrets(self, content: bytes) -> bytes:
-        """Some servers echo the key that they refuse."""
-        for name in self.endpoint.headers.keys() & {"authorization", "api-key", "x-api-key"}:
-            if len(secret := self.endpoint.headers[name].removeprefix("Bearer ")) >= 8:
-                content = content.replace(secret.encode(), b"[secret]")
-        return content
-
-
-def _object(content: bytes) -> Object | None:
-    try:
-        value: Any = json.loads(content)
-    except (ValueError, RecursionError):
-        return None
-    if isinstance(value, list) and value:  # Gemini wraps its errors in an array.
-        value = value[0]
-    return value if isinstance(value, dict) else None

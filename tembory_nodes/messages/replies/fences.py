@@ -1,4 +1,8 @@
-"""Splits Markdown into prose and fenced blocks."""
+"""Splits Markdown into prose and fenced blocks.
+
+Models open a fence at the end of a sentence, which CommonMark does not allow, and markdown-it-py takes
+quadratic time on quoted fences that never close.
+"""
 
 import re
 from collections.abc import Iterator

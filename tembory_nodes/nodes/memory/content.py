@@ -5,11 +5,10 @@ from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.contract.values import as_text, to_json_value
+from tembory_nodes.contract.values import as_text, at_path, to_json_value
 from tembory_nodes.memory.messages import turns_from_messages
 from tembory_nodes.n8n.frames import read_frame
 from tembory_nodes.nodes.memory.parameters import MemoryParameters
-from tembory_nodes.nodes.runtime.items import at_path
 from tembory_nodes.plugins.node import Step
 
 _INPUT_PATHS = (

@@ -3,10 +3,10 @@
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.errors import Conflict, EmbeddingError, InvalidInput, StoreError
 from tembory_nodes.contract.turns import Receipt, ToolCall, Turn
+from tembory_nodes.contract.values import at_path
 from tembory_nodes.nodes.memory.content import turn_of
 from tembory_nodes.nodes.memory.parameters import MemoryParameters
 from tembory_nodes.nodes.results import UNDEFINED
-from tembory_nodes.nodes.runtime.items import at_path
 from tembory_nodes.nodes.store_node import Answer, Target
 from tembory_nodes.nodes.tickets import TICKET
 from tembory_nodes.plugins.node import Step

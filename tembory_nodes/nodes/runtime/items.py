@@ -55,13 +55,3 @@ def leaving(output: Output, source: Item, index: int) -> Item:
     if binary := source.get("binary") if output.binary is None else output.binary:
         item["binary"] = binary
     return item
-
-
-def at_path(value: Any, path: str) -> Any:
-    """The value at a dotted path such as `messages.0.text`, or None."""
-    for key in path.split("."):
-        if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
-            value = value[int(key)]
-        else:
-            value = value.get(key) if isinstance(value, Mapping) else None
-    return value

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextvars
-import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,13 +11,13 @@ from typing import Any, TypedDict, Unpack
 
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError, TemboryError
 from tembory_nodes.contract.execution import Execution
+from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
+from tembory_nodes.contract.values import at_path
 from tembory_nodes.n8n.expressions import Scope, Upstream, pieces
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
-from tembory_nodes.nodes.runtime.items import as_items, as_outputs, at_path, leaving
+from tembory_nodes.nodes.runtime.items import as_items, as_outputs, leaving
 from tembory_nodes.nodes.runtime.tally import Tally
 from tembory_nodes.plugins.node import Item, Outlets, Output, Step
-
-_SECRET_FIELD = re.compile("key|secret|token|password|authorization", re.IGNORECASE)
 
 
 class Host(TypedDict, total=False):
@@ -129,11 +128,12 @@ class NodeRun:
 
     def _translated(self, error: Exception) -> NodeError:
         """A plugin's own exception. It may quote a credential, as HTTP clients do with URLs."""
-        message = original = f"{type(error).__name__}: {error}"
-        for secret in _secrets(self.credentials):
-            message = message.replace(secret, "***")
-        translated = NodeError(message)
-        translated.__cause__ = error if message == original else None
+        credentials = [
+            each if isinstance(each, Mapping) else {"key": each} for each in self.credentials.values()
+        ]
+        said = f"{type(error).__name__}: {error}"
+        translated = NodeError(hide_known_secrets(said, secrets_in(credentials, by_name=True), "***"))
+        translated.__cause__ = error if str(translated) == said else None
         return translated
 
     def _route_failure(self, output: Output, error: TemboryError, index: int) -> Output:
@@ -149,11 +149,3 @@ class NodeRun:
 
 def _may_pass(error: BaseException) -> bool:
     return not isinstance(error, InvalidInput | AccessDenied)
-
-
-def _secrets(credentials: Mapping[str, Any]) -> Iterator[str]:
-    for credential in credentials.values():
-        fields = credential if isinstance(credential, Mapping) else {"key": credential}
-        for name, value in fields.items():
-            if isinstance(value, str) and len(value) >= 4 and _SECRET_FIELD.search(str(name)):
-                yield value

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.values import at_path
 from tembory_nodes.n8n.expressions import expressions_in, is_expression
 from tembory_nodes.plugins.node import Node
 
@@ -138,7 +139,7 @@ def _model_problem(details: ErrorDetails, parameters: dict[str, Any]) -> Problem
     value: Any = parameters
     provisional = False
     for position, part in enumerate(details["loc"], start=1):
-        child = _child(value, part)
+        child = at_path(value, part, default=_ABSENT)
         if child is _ABSENT and not (kind == "missing" and position == len(details["loc"])):
             provisional |= any(expressions_in(value))  # The part names a branch of a union.
         else:
@@ -154,12 +155,6 @@ def _model_problem(details: ErrorDetails, parameters: dict[str, Any]) -> Problem
     if value is None and path:
         expected += ", but it is null or its expression gave nothing"
     return Problem(tuple(path), expected, provisional)
-
-
-def _child(value: Any, part: str | int) -> Any:
-    if isinstance(value, dict):
-        return value.get(part, _ABSENT)
-    return value[part] if isinstance(value, list) and isinstance(part, int) and part < len(value) else _ABSENT
 
 
 def _rule(schema: Any) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Turns the driver's errors into ours, once."""
 
 import json
-from urllib.parse import quote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -15,6 +14,7 @@ from tembory_nodes.contract.errors import (
     StoreUnavailable,
     TemboryError,
 )
+from tembory_nodes.contract.secrets import hide_secrets
 
 # What the routines in sql/ refuse, by their code.
 _REFUSALS: dict[str, tuple[type[TemboryError], str]] = {
@@ -63,17 +63,11 @@ class Address:
                 code="invalid_url",
             )
         self.parts = parts
-        self._password = parts.get("password")
 
     def __str__(self) -> str:
         user = f"{self.parts['user']}@" if "user" in self.parts else ""
         host, port = self.parts.get("host", "localhost"), self.parts.get("port", "5432")
         return f"{user}{host}:{port}/{self.parts.get('dbname', '')}"
-
-    def scrub(self, text: str) -> str:
-        for secret in (self._password, quote(self._password, safe="")) if self._password else ():
-            text = text.replace(secret, "***")
-        return text
 
 
 def is_transient(error: psycopg.Error) -> bool:
@@ -89,7 +83,8 @@ def translate(error: psycopg.Error, address: Address) -> TemboryError:
         kind, message = _REFUSALS[code]
         return kind(message.format(**facts), code=code, **facts)
     # The first line alone: the detail and the context can quote a user's text.
-    said = address.scrub(error.diag.message_primary or str(error).partition("\n")[0]).rstrip(".")
+    line = error.diag.message_primary or str(error).partition("\n")[0]
+    said = hide_secrets(line, [address.parts.get("password")]).rstrip(".")
     if is_transient(error):
         return StoreUnavailable(
             f"Cannot reach the database at {address}: {said}. Check that it is running, and check TEMBORY_URL."

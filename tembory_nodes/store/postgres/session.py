@@ -1,5 +1,7 @@
 """Named queries on one connection."""
 
+import re
+from functools import cache
 from typing import Any
 
 from psycopg import Connection, Cursor
@@ -9,10 +11,20 @@ from psycopg.rows import scalar_row
 from pydantic_core import from_json
 
 from tembory_nodes.contract.files import shipped
-from tembory_nodes.store.postgres.queries import queries
 
 # Each only calls a routine, so preparing it saves the parsing and can't pin a bad plan.
 _EVERY_TURN = ("open_turn", "load_window", "save_summary", "claim_action", "settle_action", "write_turn")
+
+
+@cache
+def _queries() -> dict[str, bytes]:
+    """Those in sql/queries, by name."""
+    named = {}
+    for path in shipped("sql").joinpath("queries").glob("*.sql"):
+        _, *parts = re.split(r"^-- (\w+) --$", path.read_text("utf-8"), flags=re.MULTILINE)
+        for name, text in zip(parts[::2], parts[1::2], strict=True):
+            named[name] = re.sub(r"^--.*$", "", text, flags=re.MULTILINE).strip().encode()
+    return named
 
 
 class _JsonLoader(Loader):
@@ -45,7 +57,7 @@ class Session:
 
     def all(self, query: str, /, **parameters: Any) -> list[Any]:
         cursor = self._kept.get(query) or self._connection.cursor(row_factory=scalar_row)
-        cursor.execute(queries()[query], parameters or None, prepare=query in self._kept)
+        cursor.execute(_queries()[query], parameters or None, prepare=query in self._kept)
         result = cursor.pgresult
         return cursor.fetchall() if result and result.nfields else []
 

@@ -237,6 +237,24 @@ def test_text_streams_at_once_and_a_call_only_once_it_is_claimed(behind, tembory
         assert [action.status for action in tembory.actions()] == ["running"]
 
 
+def test_a_streams_last_event_needs_no_blank_line_after_it(behind):
+    content = b": keep alive\n\n" + events(chunk(content="Done"), chunk("stop")).rstrip()
+    client = behind(lambda handler: respond(handler, 200, "text/event-stream", content))
+
+    with open_stream(client, "chat") as opened:
+        assert [part.choices[0].finish_reason for part in opened][-1] == "stop"
+
+
+def test_a_stream_is_cut_off_at_the_size_limit(behind, monkeypatch):
+    monkeypatch.setattr("tembory_nodes.gateway.proxy.upstream.MAX_REPLY_BYTES", 1000)
+    content = events(chunk(content="long " * 400), chunk("stop"))
+    client = behind(lambda handler: respond(handler, 200, "text/event-stream", content))
+
+    with pytest.raises(openai.APIError) as refused:
+        list(open_stream(client, "chat"))
+    assert refused.value.code == "bad_reply"
+
+
 def test_a_client_that_leaves_ends_the_upstream_call_and_claims_nothing(behind, tembory):
     hung_up = threading.Event()
 

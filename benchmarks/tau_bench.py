@@ -20,7 +20,8 @@ from typing import Any
 from scratch import scratch_server, strings_in
 
 from tembory_nodes import Conversation, Tembory, ToolPolicy, Turn
-from tembory_nodes.memory.messages import turns_from_messages
+from tembory_nodes.messages.codecs import read_messages
+from tembory_nodes.messages.turns import turns_from
 
 READS = re.compile("(get|search|list)_|calculate|think")
 
@@ -89,7 +90,7 @@ def main() -> None:
     memory, guard = Counter[str](), Counter[str]()
     with scratch_server() as url, Tembory(url) as tembory:
         for number, record in enumerate(json.loads(options.path.read_bytes())):
-            turns = turns_from_messages(record.get("messages") or record["traj"])
+            turns = turns_from(read_messages(record.get("messages") or record["traj"]))
             score_memory(tembory.conversation(f"memory-{number}"), turns, options.budget, memory)
             score_guard(tembory.conversation(f"guard-{number}"), turns, guard)
     needed = memory.pop("needed")

@@ -1,4 +1,4 @@
-"""Memory's context as messages."""
+"""The reasoning that memory has stored with a turn's calls, which a context leaves out."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,12 +6,7 @@ from typing import Any
 
 from tembory_nodes.contract.context import Context
 from tembory_nodes.messages.types import Message
-from tembory_nodes.providers.chat_completions import read_message
 from tembory_nodes.store.protocol import Store
-
-
-def remembered_messages(context: Context[list[Any]]) -> list[Message]:
-    return [read_message(message) for message in context.payload]
 
 
 def with_reasoning(

@@ -4,26 +4,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tembory_nodes.chat import history
 from tembory_nodes.chat.documents.attached import Document
+from tembory_nodes.chat.history import to_messages
 from tembory_nodes.chat.tools.runner import ToolAnswer
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.turns import ToolCall, Turn
-from tembory_nodes.memory.formats import history_entries
+from tembory_nodes.memory.formats import layout_for
+from tembory_nodes.memory.shown import with_call_ids
+from tembory_nodes.messages.codecs import history
+from tembory_nodes.messages.parts import present
 from tembory_nodes.messages.replies.parsing import ParsedReply, parse_reply
-from tembory_nodes.messages.types import Call, ChatReply, FinishReason, Message
-from tembory_nodes.providers.wire import present
+from tembory_nodes.messages.types import Call, ChatReply, FinishReason, Item, Message
+from tembory_nodes.store.types import StoredTurn
 
 
 @dataclass
 class Transcript:
     """It grows as the run goes, so an error's result still shows which tools ran."""
 
-    system: history.Entry | None = None
-    entries: list[history.Entry] = field(default_factory=list)
+    system: Item | None = None
+    entries: list[Item] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
     """The entries as the model gets them."""
-    calls: list[history.Entry] = field(default_factory=list)
+    calls: list[Item] = field(default_factory=list)
     ran: list[ToolCall] = field(default_factory=list)
     """The answered calls, as memory stores them."""
     text: str = ""
@@ -33,8 +36,8 @@ class Transcript:
     output_tokens: int = 0
     duplicate: bool = False
 
-    def resume(self, earlier: Sequence[history.Entry]) -> None:
-        self.messages += history.to_messages(earlier)
+    def resume(self, earlier: Sequence[Item]) -> None:
+        self.messages += to_messages(earlier)
         self.entries += [entry for entry in earlier if entry["role"] != "system"]
         if texts := [entry for entry in earlier if entry["role"] == "system"]:
             self.system = texts[0] | {"text": "\n".join(dict.fromkeys(entry["text"] for entry in texts))}
@@ -42,23 +45,24 @@ class Transcript:
     def instruct(self, system_prompt: str) -> None:
         """The node's own system prompt replaces the one in the history."""
         if system_prompt and system_prompt != self.system_prompt:
-            self.system = history.entry("system", text=system_prompt)
+            self.system = _entry(Message("system", system_prompt))
 
     @property
     def system_prompt(self) -> str:
         return self.system["text"] if self.system else ""
 
     def ask(self, text: str, documents: Sequence[Document] = ()) -> None:
-        self.entries.append(history.user_entry(text, documents))
+        ids, texts = [document.id for document in documents], [document.quoted() for document in documents]
+        self.entries.append(_entry(Message("user", text)) | {"attachments": ids, "attachmentsTexts": texts})
         images = [document.image for document in documents if document.image]
-        self.messages += [replace(said, images=images) for said in history.to_messages(self.entries[-1:])]
+        self.messages += [replace(said, images=images) for said in to_messages(self.entries[-1:])]
 
     def hear(self, reply: ChatReply) -> None:
         self.text, self.finish_reason = reply.text, reply.finish_reason
         self.input_tokens += reply.input_tokens
         self.output_tokens += reply.output_tokens
         self.messages.append(reply.message)
-        self.entries.append(history.assistant_entry(reply.message))
+        self.entries.append(_entry(reply.message))
         self.calls += self.entries[-1]["toolCalls"]
 
     def answer(self, call: Call, answer: ToolAnswer, round: int) -> None:
@@ -76,12 +80,13 @@ class Transcript:
         self.ran.append(ToolCall.parse({"name": call.name, "arguments": call.arguments, **fields, **outcome}))
         self.messages.append(message)
         if self.entries[-1]["role"] != "tool":
-            self.entries.append(history.entry("tool", toolResponses=[]))
-        self.entries[-1]["toolResponses"].append(history.tool_response(call, message))
+            self.entries.append(_entry(message) | {"toolResponses": []})
+        self.entries[-1]["toolResponses"].append(history.tool_response(call.name, message))
 
     def repeat(self, first: Turn) -> None:
         """Answer a redelivered message as it was answered the first time."""
-        replies = [entry for entry in history_entries(first) if entry["role"] != "user"]
+        entries = layout_for("history").turn(*with_call_ids([StoredTurn(0, 0, first)]))
+        replies = [entry for entry in entries if entry["role"] != "user"]
         self.entries += replies
         self.calls += [call for entry in replies for call in entry.get("toolCalls", ())]
         self.text, self.duplicate = first.output, True
@@ -100,3 +105,7 @@ class Transcript:
             **({"duplicate": True} if self.duplicate else {}),
             **({"error": error.to_json()} if error else {}),
         }
+
+
+def _entry(message: Message) -> Item:
+    return history.encode([replace(message, at=history.timestamp())])[0]

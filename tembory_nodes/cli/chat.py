@@ -15,7 +15,7 @@ from tembory_nodes.client import Tembory
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.nodes.chat import AiChat
 from tembory_nodes.nodes.runtime.run import run_node
-from tembory_nodes.providers.presets import connect
+from tembory_nodes.providers.models import connect
 
 app = command_group()
 

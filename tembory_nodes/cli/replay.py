@@ -16,7 +16,7 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.n8n.sources.api import N8n
 from tembory_nodes.n8n.sources.files import find_files
-from tembory_nodes.providers.presets import connect
+from tembory_nodes.providers.models import connect
 from tembory_nodes.replay.policies import Policies, draft_policy_file, inferred_kinds, read_policy_file
 from tembory_nodes.replay.report import Report
 from tembory_nodes.replay.session import Source, collect, replay

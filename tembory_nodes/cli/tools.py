@@ -12,7 +12,7 @@ from tembory_nodes.cli.common import AsJson, command_group, plain, print_json, p
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.engines.workflows.document import parse_json, read_text
 from tembory_nodes.plugins.tools import Tool
-from tembory_nodes.providers.presets import connect
+from tembory_nodes.providers.models import connect
 
 app = command_group("Search, suggest and validate the chat node's tools.")
 

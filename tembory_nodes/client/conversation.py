@@ -19,14 +19,15 @@ from tembory_nodes.memory import evidence
 from tembory_nodes.memory.embedding import Embedding
 from tembory_nodes.memory.facts import Facts
 from tembory_nodes.memory.formats import layout_for
-from tembory_nodes.memory.messages import turns_from_messages
 from tembory_nodes.memory.reading import Reading
 from tembory_nodes.memory.snapshots import changing
+from tembory_nodes.messages.codecs import read_messages
+from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.protocol import Store
 from tembory_nodes.store.types import Window
 
-Messages = list[dict[str, Any]]
+Messages = list[Any]
 
 _NO_OPTIONS = CheckedOptions.trusted({})
 
@@ -229,7 +230,7 @@ class Conversation:
 def _as_turn(turn: Turn | Messages) -> Turn:
     if not isinstance(turn, list):
         return Turn.parse(turn)
-    turns = turns_from_messages(turn)
+    turns = turns_from(read_messages(turn))
     if len(turns) != 1:
         raise InvalidInput(
             f"These messages make {len(turns)} turns, and a write stores one. Write each on its own."

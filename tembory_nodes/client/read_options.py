@@ -42,7 +42,7 @@ def consolidator_for(options: CheckedOptions, default_model: Any, extractive: bo
     if extractive or not (chosen or options.agent_model):
         return Extractive()
 
-    from tembory_nodes.providers.presets import connect  # A read with no model loads no HTTP client.
+    from tembory_nodes.providers.models import connect  # A read with no model loads no HTTP client.
 
     objective = options.objective or options.system_prompt
     return Summarizer(connect(chosen or options.agent_model), objective, is_reused=not chosen)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import as_text
+from tembory_nodes.messages.fitting import USUAL_ID, free_id
+from tembory_nodes.messages.turns import input_text
 from tembory_nodes.store.types import StoredTurn
 
-# What OpenAI and Anthropic both accept, less the shape of the ids that are made here.
-_USABLE_ID = re.compile(r"(?!call_t\d+_\d+\Z)[A-Za-z0-9_-]{1,40}")
+# Less the shape of the ids that are made here.
+_USABLE_ID = re.compile(rf"(?!call_t\d+_\d+\Z){USUAL_ID.pattern}")
 _SHORTEST_CUT = 24
 
 
@@ -19,32 +21,16 @@ class ShownTurn(NamedTuple):
     call_ids: list[str]
     partial: bool = False
 
-    @property
-    def input(self) -> str:
-        if not self.turn.attachments:
-            return self.turn.input
-        attached = (f"[Attached: {item.name}]\n{item.text or ''}".rstrip() for item in self.turn.attachments)
-        return "\n\n".join([self.turn.input, *attached])
-
-    def rounds(self) -> list[list[tuple[str, ToolCall]]]:
-        rounds: list[list[tuple[str, ToolCall]]] = []
-        for call_id, call in zip(self.call_ids, self.turn.tools, strict=True):
-            if not rounds or rounds[-1][-1][1].round != call.round:
-                rounds.append([])
-            rounds[-1].append((call_id, call))
-        return rounds
-
 
 def with_call_ids(turns: Iterable[StoredTurn]) -> list[ShownTurn]:
     """An id depends only on the turns before it, so a new turn never changes an old one's."""
     taken: set[str] = set()
     shown = []
     for stored in turns:
-        ids = []
-        for index, call in enumerate(stored.turn.tools):
-            usable = call.id and call.id not in taken and _USABLE_ID.fullmatch(call.id)
-            ids.append(str(call.id) if usable else f"call_t{stored.revision}_{index}")
-            taken.add(ids[-1])
+        ids = [
+            free_id(call.id, taken, f"call_t{stored.revision}_{index}", _USABLE_ID)
+            for index, call in enumerate(stored.turn.tools)
+        ]
         shown.append(ShownTurn(stored.revision, stored.turn, ids))
     return shown
 
@@ -66,7 +52,7 @@ def cut_to_fit(shown: ShownTurn, fits: Callable[[ShownTurn], bool], room: int) -
         calls = [_cut_call(shown.turn.tools[index], *texts[index], limit) for index in range(start, total)]
         left_out = f"\n[partial: {start} earlier tool calls are not shown]" if start else ""
         changes = {
-            "input": clip(shown.input, 4 * limit) + left_out,
+            "input": clip(input_text(shown.turn), 4 * limit) + left_out,
             "output": clip(shown.turn.output, 4 * limit),
             "tools": calls,
             "attachments": [],

@@ -1,6 +1,5 @@
 """Consolidation by a model. Its answer is checked against what it was shown before any of it counts."""
 
-import json
 import re
 import time
 from dataclasses import dataclass, replace
@@ -15,7 +14,8 @@ from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.contract.values import Name, compact
 from tembory_nodes.memory import extractive
 from tembory_nodes.memory.consolidator import Consolidated, Job
-from tembory_nodes.memory.formats.prose import outcome_text
+from tembory_nodes.messages.replies.parsing import parse_reply, without_thoughts
+from tembory_nodes.messages.turns import outcome_text
 from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message
 from tembory_nodes.store.types import FactChange, FactKind, StoredTurn
 
@@ -190,13 +190,15 @@ def _accept(job: Job, batch: _Batch, reply: ChatReply) -> Consolidated:
 def _read(reply: ChatReply) -> _Answer:
     if reply.finish_reason != "stop":
         raise _unusable(f"did not finish its answer ({reply.finish_reason})")
-    text = reply.text.rpartition("</think>")[2] if reply.text.lstrip().startswith("<think>") else reply.text
+    if not (values := parse_reply(reply.text).json):
+        raise _unusable(
+            "answered with no JSON" if without_thoughts(reply.text).strip() else "answered nothing"
+        )
+    answers = [value for value in values if isinstance(value, dict) and "summary" in value]
     try:
-        return _Answer.parse(json.loads(text[text.find("{") : text.rfind("}") + 1]), "summary")
+        return _Answer.parse((answers or values)[-1], "summary")
     except InvalidInput as error:
         raise _unusable(f"answered in the wrong shape ({str(error).rstrip('.')})") from None
-    except (ValueError, RecursionError):
-        raise _unusable("answered with no JSON" if text.strip() else "answered nothing") from None
 
 
 def _unusable(what: str) -> ModelError:

@@ -1,12 +1,12 @@
-"""The one message model. Each provider converts it to its own format at the edge."""
+"""The one message model. A codec converts it to each format at the edge."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from tembory_nodes.contract.values import DEPTH_CEILING, check_depth
-
+Item = dict[str, Any]
+"""A message, or a part of one, as some format spells it."""
+Role = Literal["system", "user", "assistant", "tool"]
 FinishReason = Literal["stop", "toolCalls", "length", "contentFilter"]
 
 
@@ -20,7 +20,7 @@ class Image:
         return f"data:{self.media_type};base64,{self.base64}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Call:
     """A model's request to run a tool."""
 
@@ -30,11 +30,15 @@ class Call:
     """An object, or the model's own text if that is no JSON object."""
     provider_fields: dict[str, Any] = field(default_factory=dict)
     """Further keys of a Chat Completions tool call, such as a thought signature."""
+    kind: str = "function"
+    """Or `custom`, whose arguments are free text, or the type of a provider's own call, such as a click."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Message:
-    role: Literal["system", "user", "assistant", "tool"]
+    """Change one with `dataclasses.replace`. It is not frozen only because every read builds dozens."""
+
+    role: Role
     text: str = ""
     images: Sequence[Image] = ()
     calls: Sequence[Call] = ()
@@ -43,6 +47,12 @@ class Message:
     is_error: bool = False
     opaque: dict[str, Any] = field(default_factory=dict)
     """What must go back unchanged, such as reasoning items, under the name of the API that sent it."""
+    data: Any = ""
+    """A tool's result, if that is other JSON than a text."""
+    at: str | None = None
+    """When it was said, in ISO 8601."""
+    source: tuple[str, Sequence[Item]] = field(default=("", ()), init=False, repr=False, compare=False)
+    """The format and the items that it was read from, to be passed on as they are. A changed copy has none."""
 
 
 @dataclass(frozen=True)
@@ -87,15 +97,3 @@ class ChatModel(Protocol):
 
     def complete(self, request: ChatRequest) -> ChatReply:
         """Raises ModelError. A reply that was cut off or refused is returned, with its finish reason."""
-
-
-def read_arguments(arguments: Any) -> Any:
-    """A call's arguments as an object. Text that is no JSON object stays as it is."""
-    if not isinstance(arguments, str):
-        return {} if arguments is None else arguments
-    try:
-        value = json.loads(arguments.strip() or "{}", parse_constant=int)  # int refuses NaN and Infinity.
-        check_depth(value, DEPTH_CEILING // 2)
-    except (ValueError, RecursionError):
-        return arguments
-    return value if isinstance(value, dict) else arguments

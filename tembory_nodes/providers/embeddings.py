@@ -93,6 +93,7 @@ def connect_embedder(embedder: Any, credentials: Mapping[str, Any] | None = None
             "An embedder is a preset, fastembed/MODEL, or an object with embed_documents and embed_query."
         )
 
+    # Every client imports this module, and few need the HTTP client that presets load.
     from tembory_nodes.providers.presets import endpoint_of, find_preset
 
     preset = find_preset(embedder)

@@ -1,23 +1,19 @@
-"""The built-in chat models: a wire format on an endpoint."""
+"""The built-in chat models: an API on an endpoint."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput, ModelError, NotFound
+from tembory_nodes.messages.fitting import with_valid_ids
+from tembory_nodes.messages.parts import MALFORMED
 from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest
-from tembory_nodes.providers import anthropic, chat_completions, quirks, responses
+from tembory_nodes.plugins.registry import registry
+from tembory_nodes.providers import quirks
+from tembory_nodes.providers.apis import APIS
 from tembory_nodes.providers.http import Endpoint
-from tembory_nodes.providers.presets import SERVICES, Credentials, Preset, api_key, endpoint_of
-from tembory_nodes.providers.wire import with_valid_ids
-
-
-class WireFormat(Protocol):
-    PATH: str
-
-    def encode(self, request: ChatRequest, preset: Preset) -> dict[str, Any]: ...
-
-    def decode(self, body: dict[str, Any]) -> ChatReply: ...
+from tembory_nodes.providers.presets import SERVICES, Credentials, Preset, api_key, endpoint_of, find_preset
 
 
 @dataclass(frozen=True)
@@ -43,19 +39,18 @@ class HttpModel:
         return self._send(replace(_without_earlier_reasoning(request), deadline_seconds=left))
 
     def _send(self, request: ChatRequest) -> ChatReply:
-        wire = self._format(request)
+        is_responses = self.uses_responses(bool(request.tools), request.reasoning_effort)
+        api = APIS["responses" if is_responses else SERVICES[self.preset.provider].api]
         body = self.endpoint.post(
-            wire.PATH,
-            wire.encode(request, self.preset) | self.preset.extra_body,
+            api.path,
+            api.request(request, self.preset) | self.preset.extra_body,
             deadline_seconds=request.deadline_seconds,
             connect_timeout_seconds=request.connect_timeout_seconds,
         )
         try:
-            return wire.decode(body)
-        except (AttributeError, LookupError, TypeError, ValueError) as cause:
-            problem = (
-                f"sent no complete reply in the format of /{wire.PATH}. Check the provider and base URL."
-            )
+            return api.reply(body)
+        except MALFORMED as cause:
+            problem = f"sent no complete reply in the format of /{api.path}. Check the provider and base URL."
             raise self.endpoint.error(problem, "bad_reply") from cause
 
     def uses_responses(self, with_tools: bool, effort: str | None = None) -> bool:
@@ -64,11 +59,6 @@ class HttpModel:
                 self.name, effort or self.preset.reasoning_effort
             )
         return SERVICES[self.preset.provider].api == "responses"
-
-    def _format(self, request: ChatRequest) -> WireFormat:
-        if self.uses_responses(bool(request.tools), request.reasoning_effort):
-            return responses
-        return anthropic if SERVICES[self.preset.provider].api == "anthropic" else chat_completions
 
 
 def _is_stale_reasoning(error: ModelError, request: ChatRequest) -> bool:
@@ -83,7 +73,13 @@ def _without_earlier_reasoning(request: ChatRequest) -> ChatRequest:
     return replace(request, messages=[replace(old, opaque={}) for old in messages[:live]] + messages[live:])
 
 
-def build(preset: Preset, credentials: Credentials | None) -> ChatModel:
+def connect(
+    given: str | Mapping[str, Any] | Preset | ChatModel | None = None, credentials: Credentials | None = None
+) -> ChatModel:
+    """The model that a preset names. Nothing is sent yet."""
+    if not isinstance(given, str | Mapping | Preset | None) and isinstance(given, ChatModel):
+        return given
+    preset = find_preset(given)
     if (service := SERVICES.get(preset.provider)) is None:
         return _from_plugin(preset, credentials)
     if not preset.model:
@@ -96,8 +92,6 @@ def build(preset: Preset, credentials: Credentials | None) -> ChatModel:
 
 
 def _from_plugin(preset: Preset, credentials: Credentials | None) -> ChatModel:
-    from tembory_nodes.plugins.registry import registry
-
     if (factory := registry().provider(preset.provider)) is None:
         names = [*SERVICES, *registry().provider_names()]
         raise NotFound(

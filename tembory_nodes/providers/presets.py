@@ -12,7 +12,6 @@ from pydantic import Field, SecretStr, field_validator
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.settings import Configured
-from tembory_nodes.messages.types import ChatModel
 from tembory_nodes.providers.http import Endpoint
 
 Credentials = Mapping[str, Any]
@@ -122,17 +121,6 @@ def _provider_with_a_key() -> str:
         "or add [presets.default] to tembory.toml.",
         code="unknown_preset",
     )
-
-
-def connect(
-    preset: str | Mapping[str, Any] | Preset | ChatModel | None = None, credentials: Credentials | None = None
-) -> ChatModel:
-    """The model that a preset names. Nothing is sent yet."""
-    from tembory_nodes.providers.models import build
-
-    if not isinstance(preset, str | Mapping | Preset | None) and isinstance(preset, ChatModel):
-        return preset
-    return build(find_preset(preset), credentials)
 
 
 def endpoint_of(preset: Preset, credentials: Credentials | None = None) -> Endpoint:

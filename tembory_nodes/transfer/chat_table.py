@@ -13,7 +13,8 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
 from tembory_nodes.contract.values import as_text, check_conversation_id, check_depth
-from tembory_nodes.memory.messages import turns_from_messages
+from tembory_nodes.messages.codecs import read_messages
+from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames.calls import outcome_of_observation, without
 from tembory_nodes.n8n.frames.shapes import dig
 from tembory_nodes.transfer.dumps import Record, column_name, too_deep
@@ -134,7 +135,7 @@ def _keyed(rows: list[Row]) -> Iterator[Row]:
 def _turn(rows: list[Row]) -> Turn:
     spoken = [row for row in rows if row.role != "system"]
     try:
-        [turn] = turns_from_messages([_without_filler(row.message) for row in spoken]) or [Turn()]
+        [turn] = turns_from(read_messages([_without_filler(row.message) for row in spoken])) or [Turn()]
     except ValueError:
         raise InvalidInput(
             "The message can't be read. It needs the type human, ai, tool or system, and each tool call a name.",
@@ -152,7 +153,7 @@ def _turn(rows: list[Row]) -> Turn:
 
 def _is_unreadable(row: Row) -> bool:
     try:
-        turns_from_messages([row.message])
+        turns_from(read_messages([row.message]))
     except InvalidInput:
         return True
     return False

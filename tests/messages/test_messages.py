@@ -1,7 +1,8 @@
 import pytest
 
 from tembory_nodes import ToolCall, Turn
-from tembory_nodes.memory.messages import turns_from_messages
+from tembory_nodes.messages.codecs import read_messages
+from tembory_nodes.messages.turns import turns_from
 from tests.support import refused
 
 TURN = Turn(
@@ -20,7 +21,7 @@ def test_every_message_format_reads_back_as_the_turns_that_made_it(chat, format)
     chat.write(TURN)
     chat.write(Turn(input="Thanks", output="Welcome."))
     payload = chat.read(format=format).payload
-    first, second = turns_from_messages(payload["messages"] if format == "anthropic" else payload)
+    first, second = turns_from(read_messages(payload["messages"] if format == "anthropic" else payload))
     assert first.model_copy(update={"at": None}) == TURN
     assert (second.input, second.output) == ("Thanks", "Welcome.")
 
@@ -48,5 +49,5 @@ def test_a_write_takes_the_plain_messages_of_one_turn(chat):
     "message", ["text", {"role": "robot"}, {}, {"role": "assistant", "tool_calls": [{}]}]
 )
 def test_a_malformed_message_is_named_by_its_index(message):
-    error = refused("invalid_input", turns_from_messages, [{"role": "user", "content": "Hi"}, message])
+    error = refused("invalid_input", read_messages, [{"role": "user", "content": "Hi"}, message])
     assert "Message 1 " in str(error)

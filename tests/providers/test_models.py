@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from tembory_nodes import TemboryError
 from tembory_nodes.messages.types import Call, ChatRequest, Image, Message, ToolSpec
-from tembory_nodes.providers.presets import connect
+from tembory_nodes.providers.models import connect
 from tembory_nodes.testing import Reply, ScriptedModel
 
 HELLO = [Message("user", "Hello")]

@@ -5,7 +5,7 @@ import pytest
 from tembory_nodes import TemboryError, hookimpl
 from tembory_nodes.messages.types import ChatReply, ChatRequest, Message
 from tembory_nodes.plugins.registry import registry
-from tembory_nodes.providers.presets import connect
+from tembory_nodes.providers.models import connect
 from tembory_nodes.testing import ScriptedModel
 
 HELLO = ChatRequest([Message("user", "Hello")])

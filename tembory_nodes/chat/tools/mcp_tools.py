@@ -19,7 +19,7 @@ from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, TemboryError, ToolFailed, missing_extra
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_secrets, secrets_in
-from tembory_nodes.providers.wire import tool_name
+from tembory_nodes.messages.fitting import tool_name
 
 if TYPE_CHECKING:
     from mcp import Client

@@ -14,7 +14,10 @@ from langchain_core.messages import (
 )
 
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.memory.messages import turns_from_messages
+from tembory_nodes.messages.codecs import langchain
+from tembory_nodes.messages.fitting import joined_prompt
+from tembory_nodes.messages.turns import turn_from, turns_from
+from tembory_nodes.messages.types import Message
 
 
 def turn_start(messages: Sequence[AnyMessage], last_seen: str | None) -> int:
@@ -36,14 +39,17 @@ def is_answer(message: BaseMessage) -> bool:
 
 
 def turns_of(messages: Sequence[AnyMessage]) -> list[Turn]:
-    return turns_from_messages([plain for message in messages if (plain := _plain(message))])
+    return turns_from(_spoken(messages))
 
 
 def turn_of(messages: Sequence[AnyMessage]) -> Turn:
-    """One turn, even if middleware has put messages in the user's name in the midst of it."""
-    start = next((i for i, message in enumerate(messages) if isinstance(message, AIMessage)), len(messages))
-    rest = [message for message in messages[start:] if not isinstance(message, HumanMessage)]
-    return next(iter(turns_of([*messages[:start], *rest])), Turn())
+    return turn_from(_spoken(messages))
+
+
+def _spoken(messages: Sequence[AnyMessage]) -> list[Message]:
+    return langchain.decode(
+        one for one in messages if isinstance(one, HumanMessage | AIMessage | ToolMessage)
+    )
 
 
 def with_memory(
@@ -57,33 +63,6 @@ def with_memory(
     remembered = convert_to_messages(context)
     heads = [message for message in (system, *earlier, *remembered) if isinstance(message, SystemMessage)]
     body = [message for message in remembered if not isinstance(message, SystemMessage)]
-    return {"system_message": _joined(heads), "messages": [*body, *live]}
-
-
-def _joined(messages: list[SystemMessage]) -> SystemMessage | None:
-    if len(messages) < 2:
-        return next(iter(messages), None)
-    if all(isinstance(message.content, str) for message in messages):
-        return messages[0].model_copy(update={"content": "\n\n".join(message.text for message in messages)})
-    blocks: list[Any] = []  # They may carry cache marks, which must stay where they are.
-    for message in messages:
-        blocks += (
-            message.content
-            if isinstance(message.content, list)
-            else [{"type": "text", "text": message.content}]
-        )
-    return messages[0].model_copy(update={"content": blocks})
-
-
-def _plain(message: BaseMessage) -> dict[str, Any] | None:
-    if isinstance(message, ToolMessage):
-        return {
-            "type": "tool",
-            "content": message.content,
-            "tool_call_id": message.tool_call_id,
-            "status": message.status,
-        }
-    if isinstance(message, AIMessage):
-        calls = [*message.tool_calls, *(call for call in message.invalid_tool_calls if call["name"])]
-        return {"type": "ai", "content": str(message.text), "tool_calls": calls}
-    return {"type": "human", "content": str(message.text)} if isinstance(message, HumanMessage) else None
+    if len(heads) > 1:
+        heads = [heads[0].model_copy(update={"content": joined_prompt([head.content for head in heads])})]
+    return {"system_message": next(iter(heads), None), "messages": [*body, *live]}

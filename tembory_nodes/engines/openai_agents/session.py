@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from typing import Any, Unpack
@@ -13,18 +14,29 @@ from agents import SessionSettings
 from tembory_nodes.client import Tembory
 from tembory_nodes.client.read_options import CheckedOptions, ReadOptions
 from tembory_nodes.contract.errors import Conflict
+from tembory_nodes.contract.turns import Turn
 from tembory_nodes.engines.drafts import Drafts
 from tembory_nodes.engines.openai_agents.guard import AgentGuard, AnyAgent
-from tembory_nodes.engines.openai_agents.items import (
-    Item,
-    is_answer,
-    is_call,
-    is_input,
-    is_result,
-    items_of,
-    items_of_turn,
-    turn_of,
-)
+from tembory_nodes.messages.codecs import chat_completions, responses
+from tembory_nodes.messages.codecs.responses import is_call, is_result
+from tembory_nodes.messages.turns import messages_so_far, turns_from
+from tembory_nodes.messages.types import Item
+
+
+def is_input(item: Item) -> bool:
+    return item.get("role") == "user"
+
+
+def is_answer(item: Item) -> bool:
+    return item.get("role") == "assistant"
+
+
+def turn_of(items: Iterable[Item]) -> Turn | None:
+    return next(iter(turns_from(responses.decode(items))), None)
+
+
+def items_of_turn(turn: Turn) -> list[Item]:
+    return responses.encode(messages_so_far(turn), signatures=True)
 
 
 @dataclass(frozen=True)
@@ -95,7 +107,8 @@ class TemborySession:
     def _read(self, limit: int | None, wrapper: Any) -> list[Item]:
         if wrapper is not None and wrapper not in self._runs and limit is None:
             self._drafts.fail_all()  # A run begins. What a crashed one left must come under the budget.
-        items = list(items_of(self.conversation.read(**self._options).payload))
+        context = chat_completions.decode(self.conversation.read(**self._options).payload)
+        items = responses.encode(context, signatures=True)
         known = {draft.run: draft for draft in list(self._runs.values())}
         for run, turn in self._drafts.all().items():
             items += copy.deepcopy(known[run].items) if run in known else items_of_turn(turn)

@@ -4,17 +4,18 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
-from uuid import uuid4
 
 from tembory_nodes.contract.actions import Claim
 from tembory_nodes.contract.errors import StoreError
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import as_text, check_depth, compact
-from tembory_nodes.gateway.proxy.dialects.base import Call, Dialect, Entry, Object
+from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of
 from tembory_nodes.gateway.proxy.state import LiveTurn, TurnCall
 from tembory_nodes.guard.failures import reports_error
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
+from tembory_nodes.messages.fitting import free_id, new_call_id
+from tembory_nodes.messages.types import Call, Item, Message
 from tembory_nodes.n8n.frames.calls import outcome_of_observation
 
 _TWICE = "{tool} was asked for twice with these arguments, and was started only once."
@@ -26,18 +27,16 @@ _UNREPORTED = "No result of {tool} came back, so whether it took effect is unkno
 _NEVER_SENT = "The call never reached the client."
 
 
-def with_own_ids(calls: list[Call], turn: LiveTurn, others: Iterable[LiveTurn]) -> list[TurnCall]:
+def with_own_ids(calls: Iterable[Call], turn: LiveTurn, others: Iterable[LiveTurn]) -> list[TurnCall]:
     """Results are matched by id, but some providers give none, or the same one every time."""
-    for_client = {call.id for one in (turn, *others) for call in one.calls} | {""}
-    for_provider = {call.upstream_id for call in turn.calls} | {""}
+    for_client = {call.id for one in (turn, *others) for call in one.calls}
+    for_provider = {call.upstream_id for call in turn.calls}
     context = compact(turn.prefix)
     named = []
     for call in calls:
-        spare = f"call_{uuid4().hex[:24]}"
-        own_id = spare if call.id in for_client else call.id
-        upstream_id = spare if call.id in for_provider or compact(call.id) in context else call.id
-        for_client.add(own_id)
-        for_provider.add(upstream_id)
+        spare = new_call_id()
+        own_id = free_id(call.id, for_client, spare)
+        upstream_id = free_id(None if compact(call.id) in context else call.id, for_provider, spare)
         named.append(
             TurnCall(own_id, upstream_id, call.name, call.arguments, call.kind, call.provider_fields)
         )
@@ -63,7 +62,7 @@ class Ledger:
                     self._guard.report(claim, error=_NEVER_SENT)
             raise
 
-    def report(self, turn: LiveTurn, results: Mapping[str, Entry]) -> None:
+    def report(self, turn: LiveTurn, results: Mapping[str, Message]) -> None:
         """Take the results of the calls that the proxy sent, and of no others. A missing one is unknown."""
         calls = {call.id: call for call in turn.calls}
         for call in calls.values():
@@ -106,21 +105,21 @@ class Ledger:
         policy = self._settings.policies.get(second)
         return policy is not None and (first in policy.reset_by or (policy.kind == "set" and first == second))
 
-    def _take_result(self, call: TurnCall, entry: Entry) -> None:
-        outcome = {"result": _parsed(entry.text, self._settings.max_json_depth)}
+    def _take_result(self, call: TurnCall, result: Message) -> None:
+        outcome = {"result": _parsed(result.text, self._settings.max_json_depth)}
         if call.claim:
             claim = Claim.parse(call.claim)
             error = _wrapped_error(outcome["result"], claim)
             self._guard.report(claim, outcome["result"], error=error)
             outcome = outcome if error is None else {"error": error}
         call.outcome = outcome
-        call.answer = self._dialect.result(call.upstream_id, call.kind, entry.item)
+        call.answer = self._dialect.result(call.upstream_id, call.kind, item_of(result))
 
     def _answer_twin(self, call: TurnCall, twin: TurnCall) -> None:
         self._answer(call, {"status": "repeat", "message": _TWICE.format(tool=call.name), **twin.outcome})
         call.outcome = twin.outcome | {"metadata": {"guard": "repeat"}}
 
-    def _answer(self, call: TurnCall, notice: Object) -> None:
+    def _answer(self, call: TurnCall, notice: Item) -> None:
         call.answer = self._dialect.result(call.upstream_id, call.kind, compact(notice))
 
 

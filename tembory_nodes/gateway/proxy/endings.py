@@ -13,8 +13,8 @@ from tembory_nodes.contract.errors import Conflict, LimitExceeded, StoreUnavaila
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.gateway.proxy.calls import Ledger
 from tembory_nodes.gateway.proxy.dialects import DIALECTS
-from tembory_nodes.gateway.proxy.dialects.base import Entry
 from tembory_nodes.gateway.proxy.state import RECORD_KIND, LiveTurn, State
+from tembory_nodes.messages.types import Message
 
 _log = logging.getLogger(__name__)
 _ABANDONED = "The client did not come back to finish this turn."
@@ -37,7 +37,7 @@ def fail(chat: Conversation, turn: LiveTurn, error: str) -> None:
 
 
 def abandon(
-    tembory: Tembory, state: State, holder: str, turn: LiveTurn, results: Mapping[str, Entry]
+    tembory: Tembory, state: State, holder: str, turn: LiveTurn, results: Mapping[str, Message]
 ) -> None:
     """Store the turn as failed. Each step can be repeated, and the turn leaves the state last."""
     chat = tembory.conversation(state.conversation, user=turn.user)

@@ -13,10 +13,11 @@ from starlette.types import Receive, Scope, Send
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.values import check_name
 from tembory_nodes.gateway.answers import error_response, json_response
-from tembory_nodes.gateway.proxy.dialects.base import Object, Reply
 from tembory_nodes.gateway.proxy.request import ClientRequest
 from tembory_nodes.gateway.proxy.turns import ProxiedTurn
 from tembory_nodes.gateway.proxy.upstream import Answer, Refusal, Upstream
+from tembory_nodes.messages.parts import MALFORMED
+from tembory_nodes.messages.types import Item, Message
 from tembory_nodes.store.wire import error_body
 
 _log = logging.getLogger(__name__)
@@ -78,18 +79,18 @@ class ProxyResponse(Response):
         await self._emit(ending, more=False)
         return None
 
-    async def _converse(self) -> Object:
+    async def _converse(self) -> Item:
         """Ask the model until it answers, or wants a tool that the client may run."""
         body = await run_sync(self._turn.begin)
         usage = None
         while body is None:
-            reply = await self._ask()
-            if usage := _added(usage, reply.body.get("usage")):
-                reply.body["usage"] = usage
-            body = await run_sync(self._turn.take, reply)
+            answer, reply = await self._ask()
+            if usage := _added(usage, answer.get("usage")):
+                answer["usage"] = usage
+            body = await run_sync(self._turn.take, answer, reply)
         return body
 
-    async def _ask(self) -> Reply:
+    async def _ask(self) -> tuple[Item, Message]:
         dialect = self._request.dialect
         with anyio.move_on_after(self._upstream.endpoint.deadline_seconds):
             async with self._upstream.call(dialect.PATH, self._turn.upstream_request()) as answer:
@@ -99,10 +100,10 @@ class ProxyResponse(Response):
                 reply = dialect.reply(body)
                 for call in reply.calls:
                     check_name(call.name, "tool's name")  # Or the guard's refusal would blame the client.
-                return reply
+                return body, reply
         raise self._upstream.too_late()
 
-    async def _pass_on(self, answer: Answer) -> Object:
+    async def _pass_on(self, answer: Answer) -> Item:
         async with aclosing(answer.events()) as events:
             async for event in events:
                 with self._reading():
@@ -117,7 +118,7 @@ class ProxyResponse(Response):
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (AttributeError, LookupError, TypeError, ValueError) as cause:
+        except MALFORMED as cause:
             raise self._upstream.bad_reply() from cause
 
     async def _emit(self, frames: Iterable[bytes], more: bool = True) -> None:

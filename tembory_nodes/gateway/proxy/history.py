@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from tembory_nodes.contract.context import Context
-from tembory_nodes.gateway.proxy.dialects.base import Object, text_of
+from tembory_nodes.gateway.proxy.dialects.base import item_of
 from tembory_nodes.gateway.proxy.request import ClientRequest, Exchange
+from tembory_nodes.messages.parts import text_of
+from tembory_nodes.messages.types import Item
 
 _CUT_MARK = "… [partial: "
 # A shorter answer, such as "Done.", says nothing about which turn it ended.
@@ -15,14 +17,14 @@ _TELLING_CHARS = 20
 @dataclass(frozen=True)
 class Opening:
     input: str
-    items: list[Object]
+    items: list[Item]
     """All that follows the system prompt."""
 
 
 class _Said:
     """What one side says in a context. A message that memory has cut short is known by its start."""
 
-    def __init__(self, messages: list[Object], role: str) -> None:
+    def __init__(self, messages: list[Item], role: str) -> None:
         texts = [text_of(message.get("content")).strip() for message in messages if message["role"] == role]
         self._whole = set(filter(None, texts))
         self._starts = tuple(text.partition(_CUT_MARK)[0] for text in texts if text.find(_CUT_MARK) > 0)
@@ -34,12 +36,12 @@ class _Said:
 class _Shown:
     """The turns in a context."""
 
-    def __init__(self, messages: list[Object]) -> None:
+    def __init__(self, messages: list[Item]) -> None:
         self.inputs, self._outputs = _Said(messages, "user"), _Said(messages, "assistant")
         self._call_ids = {message["tool_call_id"] for message in messages if message["role"] == "tool"}
 
     def holds(self, exchange: Exchange) -> bool:
-        asked = [entry.text for entry in exchange.entries if entry.role == "user"]
+        asked = [message.text for message in exchange.messages if message.role == "user"]
         if asked and (exchange.input in self.inputs or asked[-1] in self.inputs):
             return True
         # The rest identifies a turn whose input was redacted, or fell out of the client's window.
@@ -49,7 +51,7 @@ class _Shown:
         )
 
 
-def opening(request: ClientRequest, context: Context[list[Object]]) -> Opening:
+def opening(request: ClientRequest, context: Context[list[Item]]) -> Opening:
     """What memory lacks is kept: examples, and turns from before the proxy was put in."""
     shown = _Shown(context.payload)
     older, newer = _missing(request.history, shown, hidden=context.diagnostics["omitted"]["turns"])
@@ -80,15 +82,15 @@ def _missing(history: list[Exchange], shown: _Shown, hidden: int) -> tuple[list[
 
 def _instructions(exchange: Exchange) -> Exchange:
     """Memory stores no system messages."""
-    return Exchange([entry for entry in exchange.entries if entry.role == "system"])
+    return Exchange([message for message in exchange.messages if message.role == "system"])
 
 
 def _without_failed_inputs(live: Exchange, shown: _Shown) -> Exchange:
     """A message that got no answer stands right before the new one, and memory has it as a failed turn."""
-    asked = [entry for entry in live.entries if entry.role == "user"]
-    failed = {id(entry) for entry in asked[:-1] if entry.text in shown.inputs}
-    return Exchange([entry for entry in live.entries if id(entry) not in failed])
+    asked = [message for message in live.messages if message.role == "user"]
+    failed = {id(message) for message in asked[:-1] if message.text in shown.inputs}
+    return Exchange([message for message in live.messages if id(message) not in failed])
 
 
-def _items(exchanges: list[Exchange]) -> list[Object]:
-    return [entry.item for exchange in exchanges for entry in exchange.entries]
+def _items(exchanges: list[Exchange]) -> list[Item]:
+    return [item_of(message) for exchange in exchanges for message in exchange.messages]

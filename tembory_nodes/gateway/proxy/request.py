@@ -1,45 +1,49 @@
 """A client's request, taken apart."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from itertools import takewhile
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.gateway.proxy.dialects.base import Dialect, Entry, Object, text_of, without
+from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of, with_item
 from tembory_nodes.gateway.proxy.identity import METADATA_KEYS, Markers, check_run, conversation_of, user_of
+from tembory_nodes.messages.fitting import joined_prompt
+from tembory_nodes.messages.parts import text_of, without
+from tembory_nodes.messages.turns import exchanges
+from tembory_nodes.messages.types import Item, Message
 
 
 @dataclass(frozen=True)
 class Exchange:
     """One turn of the history that a client sent: the user's messages, and all that followed them."""
 
-    entries: list[Entry]
+    messages: list[Message]
 
     @property
     def input(self) -> str:
-        return "\n\n".join(entry.text for entry in self.entries if entry.role == "user")
+        return "\n\n".join(message.text for message in self.messages if message.role == "user")
 
     @property
     def output(self) -> str:
-        return next((entry.text for entry in reversed(self.entries) if entry.role == "assistant"), "")
+        return next((message.text for message in reversed(self.messages) if message.role == "assistant"), "")
 
     @property
-    def results(self) -> dict[str, Entry]:
-        return {entry.call_id: entry for entry in self.entries if entry.role == "result"}
+    def results(self) -> dict[str, Message]:
+        return {message.call_id: message for message in self.messages if message.role == "tool"}
 
 
 @dataclass(frozen=True)
 class ClientRequest:
     dialect: Dialect
-    body: Object
+    body: Item
     """Without the proxy's markers and metadata."""
     conversation: str
     user: str | None
     digest: str
     """Equal only for the same request, markers and all."""
-    system: list[Entry]
+    system: list[Message]
     history: list[Exchange]
     live: Exchange
 
@@ -49,14 +53,14 @@ class ClientRequest:
 
     @property
     def system_prompt(self) -> str:
-        texts = [text_of(self.body.get("instructions")), *(entry.text for entry in self.system)]
-        return "\n\n".join(filter(None, texts))
+        texts = [text_of(self.body.get("instructions")), *(message.text for message in self.system)]
+        return str(joined_prompt(texts))
 
     @property
     def agent(self) -> str:
         return sha256(ascii(self.system_prompt).encode()).hexdigest()
 
-    def results_before(self, input: str) -> dict[str, Entry]:
+    def results_before(self, input: str) -> dict[str, Message]:
         """The results in the turn before the live one, if that is the turn with this input."""
         if not self.history:
             return {}
@@ -69,10 +73,10 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
     """`body` is `content`, parsed."""
     if not isinstance(body, dict):
         raise InvalidInput("The body must be a JSON object.")
-    entries = dialect.entries(body)
-    leading = list(takewhile(lambda entry: entry.role == "system", entries))
+    messages = dialect.messages(body)
+    leading = list(takewhile(lambda message: message.role == "system", messages))
     markers = Markers()
-    system = [_without_markers(entry, markers) for entry in leading]
+    system = [_without_markers(message, markers) for message in leading]
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
     cleaned = {
         "instructions": markers.strip(body.get("instructions")),
@@ -81,31 +85,19 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
     }
     check_run(markers)
     conversation, user = conversation_of(headers, metadata, markers), user_of(headers, markers)
-    *history, live = _exchanges(entries[len(leading) :])
+    *history, live = map(Exchange, exchanges(messages[len(leading) :]))
     return ClientRequest(
         dialect,
         body=without(body, *cleaned) | {name: value for name, value in cleaned.items() if value},
         conversation=conversation,
         user=user,
         digest=sha256(ascii((dialect.PATH, conversation, user)).encode() + content).hexdigest(),
-        system=[entry for entry in system if entry.text],
+        system=[message for message in system if message.text],
         history=history,
         live=live,
     )
 
 
-def _without_markers(entry: Entry, markers: Markers) -> Entry:
-    content = markers.strip(entry.item.get("content"))
-    return replace(entry, item=entry.item | {"content": content}, text=text_of(content))
-
-
-def _exchanges(entries: list[Entry]) -> list[Exchange]:
-    groups: list[list[Entry]] = [[]]
-    answered = False
-    for entry in entries:
-        if entry.role == "user" and answered:
-            groups.append([])
-        if entry.role != "system":
-            answered = entry.role != "user"
-        groups[-1].append(entry)
-    return [Exchange(group) for group in groups]
+def _without_markers(message: Message, markers: Markers) -> Message:
+    item = item_of(message)
+    return with_item(message, item | {"content": markers.strip(item.get("content"))})

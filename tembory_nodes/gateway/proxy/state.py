@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, Literal, Self
 
-from tembory_nodes.gateway.proxy.dialects.base import Object
+from tembory_nodes.messages.types import Item
 from tembory_nodes.store.protocol import Store
 from tembory_nodes.store.types import Record
 
@@ -26,15 +26,15 @@ class TurnCall:
     name: str
     arguments: Any
     kind: str
-    provider_fields: Object
+    provider_fields: Item
     sent: bool = False
     """The client was told to run it."""
-    claim: Object | None = None
+    claim: Item | None = None
     twin: str | None = None
     """The same call, earlier in the same reply."""
-    answer: Object | None = None
+    answer: Item | None = None
     """The item that gives the model its result."""
-    outcome: Object = field(default_factory=dict)
+    outcome: Item = field(default_factory=dict)
     """What the stored call says: its result or error, if it has one."""
 
     @property
@@ -45,7 +45,7 @@ class TurnCall:
 
 @dataclass
 class Round:
-    said: list[Object]
+    said: list[Item]
     """The model's reply, as the provider wants it back."""
     calls: list[TurnCall]
 
@@ -59,8 +59,8 @@ class LiveTurn:
     opened_at: float
     agent: str
     """A hash of the system prompt."""
-    system: list[Object]
-    prefix: list[Object]
+    system: list[Item]
+    prefix: list[Item]
     """The context and the user's message, which stay as they are through the rounds."""
     rounds: list[Round] = field(default_factory=list)
     first_round: int = 0
@@ -82,12 +82,12 @@ class LiveTurn:
         sent = ([call for call in round.calls if call.sent] for round in reversed(self.rounds))
         return next(filter(None, sent), [])
 
-    def to_json(self) -> Object:
+    def to_json(self) -> Item:
         rounds = [{"said": round.said, "calls": list(map(vars, round.calls))} for round in self.rounds]
         return vars(self) | {"rounds": rounds}
 
     @classmethod
-    def from_json(cls, value: Object) -> Self:
+    def from_json(cls, value: Item) -> Self:
         rounds = [Round(one["said"], [TurnCall(**call) for call in one["calls"]]) for one in value["rounds"]]
         return replace(cls(**value), rounds=rounds)
 
@@ -95,7 +95,7 @@ class LiveTurn:
 @dataclass(frozen=True)
 class StoredReply:
     digest: str
-    body: Object
+    body: Item
     api: str
     ended: str | None
     """The input of the turn that this reply ended, if it ended one."""
@@ -118,7 +118,7 @@ class State:
         return {holder: LiveTurn.from_json(turn) for holder, turn in self._turns.items()}
 
     @property
-    def _turns(self) -> Object:
+    def _turns(self) -> Item:
         return self._record.value["turns"] if self._record else {}
 
     @property
@@ -144,7 +144,7 @@ class State:
                 return
             self._record = self._store.get_record(RECORD_KIND, self.conversation)
 
-    def _put(self, value: Object) -> bool:
+    def _put(self, value: Item) -> bool:
         name = self.conversation
         seconds = _OPEN_SECONDS if value["turns"] else STORED_REPLY_SECONDS
         expected = self._record.version if self._record else 0

@@ -11,11 +11,12 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, TemboryEr
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.gateway.proxy import endings
 from tembory_nodes.gateway.proxy.calls import Ledger, with_own_ids
-from tembory_nodes.gateway.proxy.dialects.base import Object, Reply
+from tembory_nodes.gateway.proxy.dialects.base import item_of
 from tembory_nodes.gateway.proxy.history import opening
 from tembory_nodes.gateway.proxy.request import ClientRequest
 from tembory_nodes.gateway.proxy.state import LiveTurn, Round, State, Status, StoredReply
 from tembory_nodes.gateway.proxy.upstream import Upstream
+from tembory_nodes.messages.types import Item, Message
 
 _log = logging.getLogger(__name__)
 # With an output parser, n8n has the model answer by calling this. It runs nothing, and never reports back.
@@ -42,7 +43,7 @@ class ProxiedTurn:
         self._twin_key: str | None = None
         self.is_unfinished = False
 
-    def begin(self) -> Object | None:
+    def begin(self) -> Item | None:
         """Open or continue the turn. Returns the stored reply if this request has had one."""
         self._state = State.load(self._tembory.store, self._request.conversation)
         reply, turns = self._state.reply, self._state.turns
@@ -61,10 +62,10 @@ class ProxiedTurn:
             self._open()
         return None
 
-    def upstream_request(self) -> Object:
+    def upstream_request(self) -> Item:
         request, turn = self._request, self._turn
         # An agent may hand over to another in the middle of a turn, so the newest instructions count.
-        items = [*([entry.item for entry in request.system] or turn.system), *turn.prefix]
+        items = [*([item_of(one) for one in request.system] or turn.system), *turn.prefix]
         for round in turn.rounds:
             items += [*round.said, *(call.answer for call in round.calls if call.answer)]
         body = request.body | ({"model": self._model} if self._model else {})
@@ -72,18 +73,18 @@ class ProxiedTurn:
             body["tool_choice"] = "auto"
         return request.dialect.request(body, items)
 
-    def take(self, reply: Reply) -> Object | None:
+    def take(self, body: Item, reply: Message) -> Item | None:
         """Returns the client's reply, or None if the guard answered every call and the model must go on."""
         if not reply.calls:
-            return self._finish(reply.body, reply.text)
+            return self._finish(body, reply.text)
         if answer := next((call for call in reply.calls if call.name == _ANSWER_TOOL), None):
             ids = [call.id if call is answer else None for call in reply.calls]
-            return self._finish(self._request.dialect.with_calls(reply.body, ids), as_text(answer.arguments))
+            return self._finish(self._request.dialect.with_calls(body, ids), as_text(answer.arguments))
         self._check_round_limit()
-        round = self._round(reply)
+        round = self._round(body, reply)
         with self._ledger.claiming(round.calls, self._wait_seconds):
             if any(call.sent for call in round.calls):
-                return self._hand_out(reply, round)
+                return self._hand_out(body, round)
         self._turn.rounds.append(round)
         self._answered_itself = True
         return None
@@ -132,7 +133,7 @@ class ProxiedTurn:
 
     def _open(self) -> None:
         request = self._request
-        if request.live.results and all(entry.role == "result" for entry in request.live.entries):
+        if request.live.results and all(one.role == "tool" for one in request.live.messages):
             raise InvalidInput(
                 "These tool results answer no call of this conversation. Check its id, or send a user message.",
                 code="unknown_call",
@@ -151,7 +152,7 @@ class ProxiedTurn:
             input=opened.input,
             user=request.user,
             opened_at=time.time(),
-            system=[entry.item for entry in request.system],
+            system=[item_of(one) for one in request.system],
             agent=request.agent,
             prefix=opened.items,
         )
@@ -159,15 +160,15 @@ class ProxiedTurn:
         self._twin_key = f"proxy:{request.digest}:{context.diagnostics['revision']}"
         self.is_unfinished = True
 
-    def _round(self, reply: Reply) -> Round:
+    def _round(self, body: Item, reply: Message) -> Round:
         dialect = self._request.dialect
         calls = with_own_ids(reply.calls, self._turn, self._state.turns.values())
-        body = dialect.with_calls(reply.body, [call.upstream_id for call in calls])
+        body = dialect.with_calls(body, [call.upstream_id for call in calls])
         return Round(dialect.said(body, self._request.body), calls)
 
-    def _hand_out(self, reply: Reply, round: Round) -> Object:
+    def _hand_out(self, body: Item, round: Round) -> Item:
         body = self._request.dialect.with_calls(
-            reply.body, [call.id if call.sent else None for call in round.calls]
+            body, [call.id if call.sent else None for call in round.calls]
         )
         self._mark("waiting", self._wait_seconds)
         waiting = replace(self._turn, rounds=[*self._turn.rounds, round])
@@ -175,7 +176,7 @@ class ProxiedTurn:
         self.is_unfinished = False
         return body
 
-    def _finish(self, body: Object, output: str) -> Object:
+    def _finish(self, body: Item, output: str) -> Item:
         turn = self._turn
         ran_tools = any(call.sent for call in turn.calls)
         endings.complete(self._chat, turn, output, key=turn.key if ran_tools else self._twin_key or turn.key)
@@ -205,7 +206,7 @@ class ProxiedTurn:
             self._request.digest,
         )
 
-    def _stored(self, body: Object, ended: str | None) -> StoredReply:
+    def _stored(self, body: Item, ended: str | None) -> StoredReply:
         return StoredReply(self._request.digest, body, self._request.dialect.PATH, ended)
 
 

@@ -9,8 +9,7 @@ from httpx_sse import EventSource
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.secrets import hide_known_secrets
 from tembory_nodes.contract.values import strict_json
-from tembory_nodes.gateway.proxy.dialects.base import Object
-from tembory_nodes.messages.types import ChatModel
+from tembory_nodes.messages.types import ChatModel, Item
 from tembory_nodes.providers.http import JSON_HEADERS, MAX_REPLY_BYTES, json_object, no_cookies
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import Preset, endpoint_of
@@ -25,7 +24,7 @@ class Refusal(Exception):
         super().__init__(f"The provider answered {status}." if status != 200 else "The provider failed.")
         self.status, self.content, self.headers = status, content, headers
 
-    def to_json(self) -> Object:
+    def to_json(self) -> Item:
         return json_object(self.content) or {"error": {"message": str(self), "code": "provider_rejected"}}
 
 
@@ -43,10 +42,10 @@ class Answer:
     async def read(self) -> bytes:
         return b"".join([chunk async for chunk in self._chunks()])
 
-    async def body(self) -> Object:
+    async def body(self) -> Item:
         return self._checked(await self.read())
 
-    async def events(self) -> AsyncGenerator[Object, None]:
+    async def events(self) -> AsyncGenerator[Item, None]:
         # The blank line completes a last event that lacks its own.
         limited = httpx.Response(
             200, headers={"content-type": "text/event-stream"}, content=self._chunks(end=b"\n\n")
@@ -63,7 +62,7 @@ class Answer:
             yield chunk
         yield end
 
-    def _checked(self, content: bytes) -> Object:
+    def _checked(self, content: bytes) -> Item:
         if (body := json_object(content)) is None:
             raise self._upstream.bad_reply()
         if body.get("error") or body.get("type") in ("error", "response.failed"):
@@ -105,7 +104,7 @@ class Upstream:
         return HttpModel(self.preset.model_copy(update={"model": name, "provider": provider}), self.endpoint)
 
     @asynccontextmanager
-    async def call(self, path: str, body: Object | None = None) -> AsyncIterator[Answer]:
+    async def call(self, path: str, body: Item | None = None) -> AsyncIterator[Answer]:
         """Raises Refusal or ModelError. Trying again after either is the client's decision."""
         method, content = ("GET", None) if body is None else ("POST", strict_json(body))
         try:

@@ -3,21 +3,16 @@
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.memory.formats.documents import ContractLayout, TextLayout
 from tembory_nodes.memory.formats.layout import Layout
-from tembory_nodes.memory.formats.messages import (
-    AnthropicLayout,
-    HistoryLayout,
-    LangChainLayout,
-    OpenAiLayout,
-    history_entries,
-)
+from tembory_nodes.memory.formats.messages import AnthropicLayout, HistoryLayout, MessageLayout, OpenAiLayout
+from tembory_nodes.messages.codecs import anthropic, chat_completions, history, langchain
 
-__all__ = ["Layout", "history_entries", "layout_for"]
+__all__ = ["Layout", "layout_for"]
 
 _LAYOUTS: dict[str, Layout] = {
-    "openai": OpenAiLayout(),
-    "anthropic": AnthropicLayout(),
-    "langchain": LangChainLayout(),
-    "history": HistoryLayout(),
+    "openai": OpenAiLayout(chat_completions.encode),
+    "anthropic": AnthropicLayout(anthropic.encode),
+    "langchain": MessageLayout(langchain.encode),
+    "history": HistoryLayout(history.encode),
     "text": TextLayout(),
     "contract": ContractLayout(),
 }

@@ -8,6 +8,7 @@ from tembory_nodes.contract.values import compact, sendable
 from tembory_nodes.memory.formats import prose
 from tembory_nodes.memory.formats.layout import Layout
 from tembory_nodes.memory.shown import ShownTurn
+from tembory_nodes.messages.turns import input_text, outcome_text
 
 
 class TextLayout(Layout):
@@ -27,7 +28,7 @@ class TextLayout(Layout):
             for item in turn.attachments
         ]
         for call in turn.tools:
-            outcome = prose.outcome_text(call, prose.one_line)
+            outcome = outcome_text(call, prose.one_line)
             lines.append(f"Tool {prose.one_line(call.name)} {prose.one_line(call.arguments)} -> {outcome}")
         if turn.output:
             lines.append(f"Assistant: {turn.output}")
@@ -56,7 +57,7 @@ class ContractLayout(Layout):
         entry: TurnEntry = {
             "id": turn_id(shown.revision),
             "at": turn.at.isoformat() if turn.at else "",
-            "input": shown.input,
+            "input": input_text(turn),
             "tools": list(map(_call_entry, shown.call_ids, turn.tools)),
             "output": turn.output,
             "status": turn.status,

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tembory_nodes.contract.context import ActionEntry, AgentContext, FactEntry
-from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text, compact
 
 _STATUSES = {
@@ -22,13 +21,6 @@ def one_line(value: Any) -> str:
     if text.isprintable():
         return text
     return " ".join((compact(text) if isinstance(value, str) else text).splitlines())
-
-
-def outcome_text(call: ToolCall, show: Callable[[Any], str] = as_text) -> str:
-    parts = [show(call.result)] if call.has_result else []
-    if call.error is not None:
-        parts.append(f"Error: {show(call.error.removeprefix('Error: '))}")
-    return " ".join(parts) if parts else "(no result was recorded)"
 
 
 def _fact(entry: FactEntry) -> str:

@@ -11,7 +11,8 @@ from typing import Any
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.memory.messages import turns_from_messages
+from tembory_nodes.messages.codecs import read_messages
+from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames.calls import (
     Request,
     from_action,
@@ -181,7 +182,7 @@ def _from_messages(frame: Any) -> Frame:
     )
     messages = list_at(frame) or list_at(frame, "messages")
     try:
-        turns = turns_from_messages(messages) if messages else []
+        turns = turns_from(read_messages(messages)) if messages else []
     except InvalidInput:
         turns = []
     if not turns:

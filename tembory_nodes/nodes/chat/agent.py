@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 from tembory_nodes.chat.loop import conforming
-from tembory_nodes.chat.remembered import remembered_messages, with_reasoning
+from tembory_nodes.chat.remembered import with_reasoning
 from tembory_nodes.client import OpenTurn, Tembory
 from tembory_nodes.client.open_turn import running
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, StoreError
 from tembory_nodes.guard.guard import Guard
+from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.types import Message
 from tembory_nodes.nodes.access import locate
 from tembory_nodes.nodes.chat.inputs import model_for
@@ -134,7 +135,7 @@ class Agent:
             agent_model=run.model,
             system_prompt=memory.objective or run.transcript.system_prompt,
         )
-        messages = remembered_messages(context)
+        messages = chat_completions.decode(context.payload)
         # Anthropic signs its thinking together with all that came before, which memory changes each turn.
         if isinstance(run.model, HttpModel) and run.model.uses_responses(with_tools=True):
             return with_reasoning(messages, context, self._tembory.store, self._chat.id)

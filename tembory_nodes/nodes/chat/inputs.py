@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from tembory_nodes.chat.documents.attached import Document, DocumentReader
-from tembory_nodes.chat.history import Entry, read_history
+from tembory_nodes.chat.history import read_history
 from tembory_nodes.chat.variables import RunTool, expand
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NotFound
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.messages.types import ChatModel
+from tembory_nodes.messages.types import ChatModel, Item
 from tembory_nodes.nodes.chat.parameters import ChatParameters
 from tembory_nodes.plugins.node import Piece, Step
-from tembory_nodes.providers.models import HttpModel
-from tembory_nodes.providers.presets import Preset, connect
+from tembory_nodes.providers.models import HttpModel, connect
+from tembory_nodes.providers.presets import Preset
 
 
 def host_settings(step: Step[Any]) -> Settings:
@@ -58,7 +58,7 @@ def documents(step: Step[ChatParameters], preset: Preset) -> list[Document]:
     return attached
 
 
-def earlier_entries(step: Step[ChatParameters]) -> list[Entry]:
+def earlier_entries(step: Step[ChatParameters]) -> list[Item]:
     name = step.parameters.history_variable
     return read_history(_variable(step, name)) if name else []
 

@@ -6,7 +6,8 @@ from typing import Any
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import as_text, at_path, to_json_value
-from tembory_nodes.memory.messages import turns_from_messages
+from tembory_nodes.messages.codecs import read_messages
+from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames import read_frame
 from tembory_nodes.nodes.memory.parameters import MemoryParameters
 from tembory_nodes.plugins.node import Step
@@ -61,7 +62,7 @@ def _source(step: Step[MemoryParameters]) -> tuple[Turn, list[str]]:
 
 
 def _last_turn(messages: list[Any]) -> tuple[Turn, list[str]]:
-    *earlier, last = turns_from_messages(messages) or [Turn()]
+    *earlier, last = turns_from(read_messages(messages)) or [Turn()]
     warnings = [f"The messages hold {len(earlier) + 1} turns. Only the last was stored."] if earlier else []
     return last, warnings
 

@@ -1,12 +1,13 @@
 """The memory node's parameters. The docstrings become its schema and its manual."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.context import ConsolidationMode, Format
 from tembory_nodes.contract.turns import ToolCall
+from tembory_nodes.messages.codecs import as_item
 from tembory_nodes.nodes.store_node import StoreParameters
 
 
@@ -62,7 +63,7 @@ class MemoryParameters(StoreParameters, FrameSelection):
     """The turn's tool calls, in order."""
     frame: Any = None
     """An n8n agent's execution frame, or a list of its passes, to take the tool calls from."""
-    messages: list[dict[str, Any]] | None = None
+    messages: list[Annotated[dict[str, Any], BeforeValidator(as_item)]] | None = None
     """One turn as plain messages, in OpenAI's, Anthropic's or LangChain's shape."""
     history_variable: str | None = Field(default=None, min_length=1)
     """A field in the shape of the chat node's `history`. A read fills it, and a write stores its last turn."""

@@ -10,7 +10,7 @@ from tembory_nodes.nodes.memory.parameters import MemoryParameters
 from tembory_nodes.nodes.store_node import Answer
 from tembory_nodes.nodes.tickets import ticket_of
 from tembory_nodes.plugins.node import Step, digest
-from tembory_nodes.providers.presets import connect
+from tembory_nodes.providers.models import connect
 
 
 def context_answer(step: Step[MemoryParameters], tembory: Tembory, chat: Conversation) -> Answer:

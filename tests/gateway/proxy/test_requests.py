@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.gateway.proxy.dialects import DIALECTS
+from tembory_nodes.gateway.proxy.dialects.base import item_of
 from tembory_nodes.gateway.proxy.request import read_request
 from tests.gateway.serving import serving
 
@@ -138,7 +139,7 @@ def test_any_body_is_refused_by_name_or_keeps_all_its_messages(items, other, pat
         assert not items
         return
 
-    kept = [entry.item for exchange in (*request.history, request.live) for entry in exchange.entries]
+    kept = [item_of(one) for exchange in (*request.history, request.live) for one in exchange.messages]
     assert kept == items[len(items) - len(kept) :]
     assert all(item["role"] == "system" for item in items[: len(items) - len(kept)])
 

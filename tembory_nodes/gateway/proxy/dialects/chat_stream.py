@@ -4,20 +4,22 @@ from collections import defaultdict
 from typing import Any
 
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.gateway.proxy.dialects.base import Object, frame, without
+from tembory_nodes.gateway.proxy.dialects.base import frame
+from tembory_nodes.messages.parts import without
+from tembory_nodes.messages.types import Item
 
 
 class _Gathering:
     """One upstream reply, as its chunks come in."""
 
     def __init__(self) -> None:
-        self.head: Object = {}
+        self.head: Item = {}
         self.parts: defaultdict[str, list[Any]] = defaultdict(list)
-        self.calls: list[tuple[Object, list[str]]] = []
-        self.by_index: dict[Any, tuple[Object, list[str]]] = {}
+        self.calls: list[tuple[Item, list[str]]] = []
+        self.by_index: dict[Any, tuple[Item, list[str]]] = {}
         self.ending: str | None = None
 
-    def add(self, choice: Object) -> None:
+    def add(self, choice: Item) -> None:
         delta = choice.get("delta") or {}
         for name, value in without(delta, "role", "tool_calls").items():
             if value:
@@ -26,7 +28,7 @@ class _Gathering:
             self._add_fragment(fragment)
         self.ending = choice.get("finish_reason") or self.ending
 
-    def _add_fragment(self, fragment: Object) -> None:
+    def _add_fragment(self, fragment: Item) -> None:
         kind, key = ("custom", "input") if fragment.get("custom") else ("function", "arguments")
         asked = fragment.get(kind) or {}
         index = fragment.get("index")
@@ -39,7 +41,7 @@ class _Gathering:
             call[kind]["name"] = asked["name"]
         pieces.append(as_text(asked.get(key) or ""))
 
-    def body(self) -> Object:
+    def body(self) -> Item:
         message = {"role": "assistant", "content": None}
         message |= {name: _joined(values) for name, values in self.parts.items()}
         for call, pieces in self.calls:
@@ -50,7 +52,7 @@ class _Gathering:
         return self.head | {"object": "chat.completion", "choices": [choice]}
 
 
-def _starts_another(fragment: Object, call: Object, asked: Object) -> bool:
+def _starts_another(fragment: Item, call: Item, asked: Item) -> bool:
     """Some servers give calls no index, or all the same one."""
     if not asked.get("name"):
         return False
@@ -69,11 +71,11 @@ class ChatRelay:
     def __init__(self, wants_usage: bool) -> None:
         self._wants_usage = wants_usage
         self._reply = _Gathering()
-        self._head: Object = {}
+        self._head: Item = {}
         self._spoke = False
         self._streamed = False
 
-    def feed(self, event: Object) -> list[bytes]:
+    def feed(self, event: Item) -> list[bytes]:
         self._reply.head |= {name: value for name, value in event.items() if value is not None}
         if not event.get("choices"):
             return []
@@ -88,12 +90,12 @@ class ChatRelay:
         self._spoke |= bool(said.get("content"))
         return [self._chunk(event, said, **without(choice, "index", "delta", "finish_reason"))]
 
-    def gathered(self) -> Object | None:
+    def gathered(self) -> Item | None:
         reply, self._reply = self._reply, _Gathering()
         self._streamed = bool(reply.parts)
         return reply.body() if reply.ending not in (None, "error") else None
 
-    def close(self, body: Object) -> list[bytes]:
+    def close(self, body: Item) -> list[bytes]:
         choice = body["choices"][0]
         message = choice["message"]
         said = {name: value for name, value in without(message, "role", "tool_calls").items() if value}
@@ -108,10 +110,10 @@ class ChatRelay:
             frames.append(frame(self._head | {"choices": [], "usage": body["usage"]}))
         return [*frames, b"data: [DONE]\n\n"]
 
-    def fail(self, error: Object) -> bytes:
+    def fail(self, error: Item) -> bytes:
         return frame(error)
 
-    def _chunk(self, source: Object, delta: Object, usage: Object | None = None, **choice: Any) -> bytes:
+    def _chunk(self, source: Item, delta: Item, usage: Item | None = None, **choice: Any) -> bytes:
         if not self._head:
             self._head = without(source, "choices", "usage") | {"object": "chat.completion.chunk"}
             delta = {"role": "assistant"} | delta

@@ -4,25 +4,20 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from tembory_nodes.gateway.proxy.dialects.base import Object, frame
+from tembory_nodes.gateway.proxy.dialects.base import frame
+from tembory_nodes.messages.codecs.responses import is_for_client
+from tembory_nodes.messages.types import Item
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
 _CALL_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
 
 
-def is_call(item: Object) -> bool:
-    """Whether the client is to run it. A tool that the provider runs has no call id, or a place to run."""
-    kind = str(item.get("type"))
-    hosted = item.get("execution") == "server" or (item.get("environment") or {}).get("container_id")
-    return kind in _CALL_EVENTS or (kind.endswith("_call") and bool(item.get("call_id")) and not hosted)
-
-
 class ResponsesRelay:
     def __init__(self) -> None:
         self._numbers = count()
         self._id: str | None = None
-        self._shown: list[Object] = []
+        self._shown: list[Item] = []
         """The client's output so far."""
         self._streamed = False
         self._start_reply()
@@ -30,10 +25,10 @@ class ResponsesRelay:
     def _start_reply(self) -> None:
         self._places: dict[Any, int] = {}
         """Where each of the upstream's items stands in the client's output."""
-        self._done: list[Object] = []
-        self._ended: Object | None = None
+        self._done: list[Item] = []
+        self._ended: Item | None = None
 
-    def feed(self, event: Object) -> list[bytes]:
+    def feed(self, event: Item) -> list[bytes]:
         kind, index = event["type"], event.get("output_index")
         if kind in _ENDINGS:
             self._ended = event["response"]
@@ -43,7 +38,7 @@ class ResponsesRelay:
             return [self._frame(event)] if event["response"].get("id") == self._id and not self._shown else []
         if kind == "response.output_item.done":
             self._done.append(event["item"])
-        if is_call(event.get("item") or {}) or any(name in kind for name in _CALL_EVENTS.values()):
+        if is_for_client(event.get("item") or {}) or any(name in kind for name in _CALL_EVENTS.values()):
             return []
         if kind == "response.output_item.added":
             self._places[index] = len(self._shown)
@@ -54,21 +49,21 @@ class ResponsesRelay:
             self._shown[self._places[index]] = event["item"]
         return [self._frame(event | {"output_index": self._places[index]})]
 
-    def gathered(self) -> Object | None:
+    def gathered(self) -> Item | None:
         body = self._ended and self._ended | {"output": self._ended.get("output") or self._done}
         self._streamed = bool(self._places)
         self._start_reply()
         return body
 
-    def close(self, body: Object) -> list[bytes]:
-        events: list[Object] = []
+    def close(self, body: Item) -> list[bytes]:
+        events: list[Item] = []
         if self._id is None:
-            started: Object = body | {"status": "in_progress", "output": [], "usage": None}
+            started: Item = body | {"status": "in_progress", "output": [], "usage": None}
             events += [
                 {"type": f"response.{name}", "response": started} for name in ("created", "in_progress")
             ]
         for item in body["output"]:
-            if is_call(item) or not self._streamed:
+            if is_for_client(item) or not self._streamed:
                 place = {"output_index": len(self._shown)}
                 events += [{"type": f"response.{name}"} | place | fields for name, fields in _events(item)]
                 self._shown.append(item)
@@ -78,24 +73,24 @@ class ResponsesRelay:
         )
         return [self._frame(event) for event in events]
 
-    def fail(self, error: Object) -> bytes:
+    def fail(self, error: Item) -> bytes:
         if error.get("type") == "response.failed":
             return self._frame(error)
         # The API documents the fields at the top, and OpenAI's clients raise only on `error`.
         details = error["error"] if isinstance(error.get("error"), dict) else error
         return self._frame(details | {"type": "error", "error": details})
 
-    def _frame(self, event: Object) -> bytes:
+    def _frame(self, event: Item) -> bytes:
         return frame(event | {"sequence_number": next(self._numbers)}, event["type"])
 
 
-def _events(item: Object) -> Iterator[tuple[str, Object]]:
+def _events(item: Item) -> Iterator[tuple[str, Item]]:
     """The events in which a provider would have streamed a finished item."""
     own = {"item_id": item.get("id")}
     key = "arguments" if item["type"] == "function_call" else "input"
     name = _CALL_EVENTS.get(item["type"])
     parts = item["content"] if item["type"] == "message" else []
-    emptied: Object = {key: ""} if name else {"content": []} if parts else {}
+    emptied: Item = {key: ""} if name else {"content": []} if parts else {}
     yield "output_item.added", {"item": item | emptied | {"status": "in_progress"}}
     if name:
         yield f"{name}.delta", own | {"delta": item.get(key, "")}

@@ -1,0 +1,51 @@
+"""OpenAI's Chat Completions format, which most other servers speak too."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tembory_nodes.messages.parts import arguments_text, read_message, sourced, text_of, without
+from tembory_nodes.messages.types import Call, Item, Message
+
+FORMAT = "chat"
+_KEYS = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
+
+
+def decode(items: Iterable[Item]) -> list[Message]:
+    return [sourced(_read(item), FORMAT, item) for item in items]
+
+
+def decode_reply(item: Item) -> Message:
+    message = _read(item | {"role": "assistant"})
+    return replace(message, text=text_of(item.get("content"), between="") or message.text)
+
+
+def _read(item: Item) -> Message:
+    legacy = [{"function": item["function_call"]}] if item.get("function_call") else []
+    message = read_message(item | {"role": str(item["role"])}, item.get("tool_calls") or legacy)
+    # Servers want their reasoning back with the calls that it led to, and some refuse it anywhere else.
+    if message.calls and (further := {name: one for name, one in without(item, *_KEYS).items() if one}):
+        message.opaque = {FORMAT: further}
+    return message
+
+
+def encode(messages: Iterable[Message]) -> list[Item]:
+    return [message.source[1][0] if message.source[0] == FORMAT else _item(message) for message in messages]
+
+
+def _item(message: Message) -> Item:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+    item: Item = {"role": message.role, "content": message.text}
+    if message.calls:
+        item["content"], item["tool_calls"] = message.text or None, list(map(_call, message.calls))
+    if message.images:
+        images = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
+        item["content"] = [{"type": "text", "text": message.text}, *images]
+    return message.opaque[FORMAT] | item if FORMAT in message.opaque else item
+
+
+def _call(call: Call) -> Item:
+    # Servers that parse the history reject arguments that are no JSON, even their own model's.
+    arguments = arguments_text(call.arguments) if isinstance(call.arguments, dict) else "{}"
+    function = {"name": call.name, "arguments": arguments}
+    return {**call.provider_fields, "id": call.id, "type": "function", "function": function}

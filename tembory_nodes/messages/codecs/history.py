@@ -1,0 +1,82 @@
+"""The chat node's history. A call's `contextId` carries what the provider wants back."""
+
+import base64
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from tembory_nodes.messages.parts import read_message, read_result, text_of
+from tembory_nodes.messages.types import Call, Item, Message
+
+_PACKED = "ctx1."
+
+
+def timestamp(at: datetime | None = None) -> str:
+    return (at or datetime.now(UTC)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def decode(items: Iterable[Item]) -> list[Message]:
+    return [message for item in items for message in _read(item)]
+
+
+def _read(item: Item) -> Iterator[Message]:
+    if item["role"] == "tool":
+        for answer in item["toolResponses"] or ():
+            response = answer["response"]
+            yield read_result(answer.get("id"), text_of(response.get("content")), response.get("isError"))
+        return
+    message = read_message(item, item.get("toolCalls"))
+    for call, request in zip(message.calls, item.get("toolCalls") or (), strict=False):
+        provider_fields, opaque = _unpacked(request.get("contextId"))
+        call.provider_fields |= provider_fields
+        message.opaque |= opaque
+    yield message
+
+
+def _unpacked(context_id: object) -> tuple[dict[str, Any], dict[str, Any]]:
+    if isinstance(context_id, str) and context_id.startswith(_PACKED):
+        with suppress(ValueError, TypeError, RecursionError):
+            provider_fields, opaque = json.loads(base64.urlsafe_b64decode(context_id.removeprefix(_PACKED)))
+            return dict(provider_fields), dict(opaque)
+    return {}, {}
+
+
+def encode(messages: Iterable[Message]) -> list[Item]:
+    items: list[Item] = []
+    names: dict[str, str] = {}
+    for message in messages:
+        item: Item = {"role": message.role, "text": message.text}
+        if message.role == "tool":
+            answer = tool_response(names.get(message.call_id, ""), message)
+            if items and items[-1]["role"] == "tool":
+                items[-1]["toolResponses"].append(answer)
+                continue
+            item = {"role": "tool", "toolResponses": [answer]}
+        elif message.role == "user":
+            item["attachments"], item["attachmentsTexts"] = [], []
+        elif message.role == "assistant":
+            item["toolCalls"] = []
+            for call in message.calls:
+                item["toolCalls"].append(_call(call, {} if item["toolCalls"] else message.opaque))
+                names[call.id] = call.name
+        if message.role != "system":
+            item["environment"] = "chat"
+        if message.at:
+            item["dateTime"] = message.at
+        items.append(item)
+    return items
+
+
+def tool_response(name: str, answer: Message) -> Item:
+    response = {"isError": answer.is_error, "content": [{"type": "text", "text": answer.text}]}
+    return {"name": name, "id": answer.call_id, "response": response}
+
+
+def _call(call: Call, opaque: dict[str, Any]) -> Item:
+    context_id = call.id
+    if call.provider_fields or opaque:
+        carried = json.dumps([call.provider_fields, opaque]).encode()
+        context_id = _PACKED + base64.urlsafe_b64encode(carried).decode()
+    return {"name": call.name, "arguments": call.arguments, "contextId": context_id, "id": call.id}

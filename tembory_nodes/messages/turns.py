@@ -1,0 +1,123 @@
+"""Between messages and the turns that memory stores."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+from tembory_nodes.contract.turns import ToolCall, Turn
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.messages.types import Call, Message
+
+
+def exchanges(messages: Iterable[Message]) -> list[list[Message]]:
+    """The messages of each turn. A user's message after an answer starts the next one."""
+    groups: list[list[Message]] = [[]]
+    answered = False
+    for message in messages:
+        if message.role == "user" and answered:
+            groups.append([])
+        if message.role != "system":
+            answered = message.role != "user"
+        groups[-1].append(message)
+    return groups
+
+
+def turns_from(messages: Iterable[Message]) -> list[Turn]:
+    """System messages belong to no turn."""
+    return [turn_from(group) for group in exchanges(one for one in messages if one.role != "system") if group]
+
+
+def turn_from(messages: Iterable[Message]) -> Turn:
+    """One turn. Once the model has begun, a message in the user's name is a framework's, and is left out."""
+    asked: list[Message] = []
+    outputs: list[str] = []
+    calls: list[dict[str, Any]] = []
+    rounds = 0
+    for message in messages:
+        if message.role == "user" and not (outputs or calls):
+            asked.append(message)
+        elif message.role == "tool":
+            _answer(calls, message, rounds)
+        elif message.role == "assistant":
+            calls += [_stored(call, rounds) for call in message.calls]
+            rounds += bool(message.calls)
+            if message.text or not (message.calls or message.opaque):
+                outputs.append(message.text)
+    fields = {"input": "\n".join(one.text for one in asked), "output": "\n".join(outputs), "tools": calls}
+    return Turn.parse(fields | {"at": next((one.at for one in asked if one.at), None)}, "messages")
+
+
+def _stored(call: Call, round: int) -> dict[str, Any]:
+    further = {"id": call.id or None, "round": round, "provider_fields": call.provider_fields}
+    return {"name": call.name, "arguments": call.arguments, **further}
+
+
+def _answer(calls: list[dict[str, Any]], result: Message, round: int) -> None:
+    """Ids may be missing or repeat, so a result goes to the first call of that id that has none."""
+    waiting = (call for call in calls if "result" not in call and "error" not in call)
+    call = next(
+        (call for call in waiting if not result.call_id or call["id"] in (result.call_id, None)), None
+    )
+    if call is None:  # The list began after the call, as a trimmed history does.
+        calls.append(call := _stored(Call(result.call_id, "unknown", {}), round))
+    if result.is_error:
+        call["error"] = result.text
+    else:
+        call["result"] = result.text if result.data == "" else result.data
+
+
+def messages_from(turn: Turn, call_ids: Sequence[str] | None = None) -> list[Message]:
+    """The turn as every provider takes it: no message is empty, each call is answered, and a reply ends it."""
+    said = input_text(turn)
+    messages = [Message("user", said if said.strip() else "(no text)")]
+    round = None
+    for index, stored in enumerate(turn.tools):
+        if stored.round != round:
+            round, calls = stored.round, list[Call]()
+            messages.append(Message("assistant", "", (), calls))
+        call_id = call_ids[index] if call_ids else stored.id or f"call_{index}"
+        arguments = stored.arguments
+        if not isinstance(arguments, dict):
+            arguments = {} if arguments is None else {"input": arguments}
+        calls.append(Call(call_id, _valid_name(stored.name), arguments, stored.provider_fields))
+        messages.append(Message("tool", outcome_text(stored), (), (), call_id, stored.error is not None))
+    silence = "(this turn failed before a reply)" if turn.status == "failed" else "(no reply)"
+    messages.append(Message("assistant", turn.output if turn.output.strip() else silence))
+    return messages
+
+
+def messages_so_far(turn: Turn) -> list[Message]:
+    """A turn that has not ended, with nothing filled in. Its words come first, as an answer would end it."""
+    messages = [Message("user", turn.input)] if turn.input else []
+    messages += [Message("assistant", turn.output)] if turn.output else []
+    for _, together in groupby(turn.tools, key=lambda call: call.round):
+        stored = list(together)
+        calls = [Call(one.id or "", one.name, one.arguments, one.provider_fields) for one in stored]
+        messages.append(Message("assistant", calls=calls))
+        messages += [
+            Message("tool", outcome_text(one), call_id=one.id or "", is_error=one.error is not None)
+            for one in stored
+            if one.has_result or one.error is not None
+        ]
+    return messages
+
+
+def input_text(turn: Turn) -> str:
+    if not turn.attachments:
+        return turn.input
+    attached = (f"[Attached: {item.name}]\n{item.text or ''}".rstrip() for item in turn.attachments)
+    return "\n\n".join([turn.input, *attached])
+
+
+def outcome_text(call: ToolCall, show: Callable[[Any], str] = as_text) -> str:
+    if call.error is None:
+        return show(call.result) if call.has_result else "(no result was recorded)"
+    error = f"Error: {show(call.error.removeprefix('Error: '))}"
+    return f"{show(call.result)} {error}" if call.has_result else error
+
+
+@lru_cache(maxsize=1024)
+def _valid_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:64] or "tool"

@@ -1,15 +1,21 @@
 """Files as people save them, and the files that ship with the package."""
 
-import codecs
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, TextIO
+
+from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 
 _PACKAGE = Path(__file__).parent.parent
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")))
+# Without those of DOS, the old Mac and mainframes, which would win on short texts.
+_CODE_PAGES = ("cp932", "gb18030", "big5", "cp949", "koi8-r", *(f"cp125{n}" for n in range(8)))
+_ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PGDMP", b"\xd0\xcf\x11\xe0")
 
 
 def shipped(folder: str) -> Path:
@@ -17,16 +23,49 @@ def shipped(folder: str) -> Path:
     return _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
 
 
-def encoding_of(start: bytes) -> str:
-    """The Unicode encoding of a file that begins with these bytes, with or without a byte order mark."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    if len(start) >= 2 and (start[0] == 0) != (start[1] == 0):
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+def open_text(source: IO[bytes], errors: str = "strict") -> TextIO:
+    """The text of a seekable stream, in the encoding that it was saved in. Line ends stay as they are."""
+    import chardet
+
+    source.seek(0)
+    # The start, and the parts with accents: in a large file the first may come late, and ASCII tells nothing.
+    blocks = iter(lambda: source.read(64), b"")
+    sample = next(blocks, b"") + b"".join(islice((block for block in blocks if not block.isascii()), 256))
+    source.seek(0)
+    possible = _UNICODE if sample.isascii() else _UNICODE + _CODE_PAGES
+    encoding = chardet.detect(sample, include_encodings=possible, no_match_encoding="utf-8")["encoding"]
+    return io.TextIOWrapper(source, encoding or "utf-8", errors, newline="")
 
 
 def decode(data: bytes) -> str:
-    """Raises UnicodeDecodeError if the bytes are in no Unicode encoding."""
-    return data.decode(encoding_of(data))
+    """Raises UnicodeDecodeError if the bytes are no text."""
+    return open_text(io.BytesIO(data)).read()
+
+
+def is_code_page(text: TextIO) -> bool:
+    """Unlike Unicode, a code page can only be guessed."""
+    return text.encoding.lower() not in _UNICODE
+
+
+@contextmanager
+def open_export(path: Path | None, max_bytes: int, errors: str = "strict") -> Iterator[TextIO]:
+    """The text of a file given to replay or import, or else of standard input. Raises InvalidInput."""
+    try:
+        with ExitStack() as stack:
+            source: IO[bytes] = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
+            if not (path and path.is_file()):  # A pipe has no size, and can be read only once.
+                piped, source = source, stack.enter_context(TemporaryFile())
+                while source.tell() <= max_bytes and source.write(piped.read(io.DEFAULT_BUFFER_SIZE)):
+                    pass
+            if source.seek(0, io.SEEK_END) > max_bytes:
+                raise LimitExceeded(
+                    f"The file is larger than {max_bytes:,} bytes (max_recording_bytes). "
+                    "Split it between executions or conversations, or raise the limit.",
+                    limit="max_recording_bytes",
+                )
+            source.seek(0)
+            if source.read(8).startswith(_ARCHIVES):
+                raise InvalidInput("The file is an archive or a spreadsheet. Unpack it, or save it as text.")
+            yield stack.enter_context(open_text(source, errors))
+    except OSError as error:
+        raise InvalidInput(f"The file can't be read: {error.strerror}.") from None

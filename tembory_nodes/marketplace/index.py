@@ -173,7 +173,7 @@ def _json_object(content: bytes, subject: str) -> dict[str, Any]:
     try:
         document = json.loads(decode(content))
     except UnicodeDecodeError:
-        raise InvalidInput(f"Invalid {subject}: it is not in UTF-8.") from None
+        raise InvalidInput(f"Invalid {subject}: it is no text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"Invalid {subject}: it is no JSON ({error}).") from None
     if not isinstance(document, dict):

@@ -17,7 +17,8 @@ from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames.calls import outcome_of_observation, without
 from tembory_nodes.n8n.frames.shapes import dig
-from tembory_nodes.transfer.dumps import Record, column_name, too_deep
+from tembory_nodes.n8n.sources.cursor import too_deep
+from tembory_nodes.transfer.dumps import Record, column_name
 
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 _WHOLE_NUMBER = re.compile(r"(\d{1,3}(?:\D\d{3}){1,5}|\d{1,19})(?:[.,]00?)?")
@@ -86,7 +87,7 @@ def _message(cell: Any, settings: Settings) -> dict[str, Any]:
     try:
         message = json.loads(cell.strip(), strict=False) if isinstance(cell, str) else cell
     except RecursionError:
-        raise LimitExceeded(too_deep(settings)) from None
+        raise too_deep(settings) from None
     except ValueError:
         raise InvalidInput(
             "The message is no JSON. A spreadsheet may have cut it off: export it again."

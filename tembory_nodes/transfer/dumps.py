@@ -1,27 +1,20 @@
 """The records of an export or a table dump, as JSON or CSV, however people saved it."""
 
 import csv
-import io
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any, TextIO
 
-from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
-from tembory_nodes.contract.files import encoding_of
-from tembory_nodes.contract.settings import MIB, Settings
-from tembory_nodes.n8n.sources.cursor import BadJson, Cursor
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.n8n.sources.cursor import BadJson, Cursor, too_deep
 
 EXPECTED = (
     "Give the output of `tembory conversations export`, or n8n_chat_histories as JSON or CSV with the "
     "columns id, session_id and message."
 )
-_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"PGDMP", b"\xd0\xcf\x11\xe0")
 _JSON = re.compile(r"[\s\ufeff]*(?:\{|\[\s*[\[{\]])")
 _HEADERLESS = re.compile(r'"?\d+"?([,;]).*?\1"\{')
 _FOOTER = re.compile(r"\(\d+ \w+\)|#.*")
@@ -49,51 +42,11 @@ def column_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).lower()
 
 
-def too_deep(settings: Settings) -> str:
-    return f"The JSON is nested more than {settings.max_json_depth} levels deep (max_json_depth)."
-
-
-@contextmanager
-def open_dump(path: Path, settings: Settings) -> Iterator[io.TextIOWrapper]:
-    """The file as text. `-` is standard input."""
-    with ExitStack() as stack:
-        source: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-        if str(path) == "-" or not path.is_file():  # A pipe has no size, and can be read only once.
-            piped, source = source, stack.enter_context(TemporaryFile())
-            while source.tell() <= settings.max_recording_bytes and source.write(piped.read(MIB)):
-                pass
-        if source.seek(0, io.SEEK_END) > settings.max_recording_bytes:
-            raise LimitExceeded(
-                f"The file is larger than {settings.max_recording_bytes:,} bytes (max_recording_bytes). "
-                "Split it between conversations, or raise the limit.",
-                limit="max_recording_bytes",
-            )
-        encoding = _encoding(source)
-        source.seek(0)
-        yield stack.enter_context(io.TextIOWrapper(source, encoding, newline=""))
-
-
-def _encoding(source: IO[bytes]) -> str:
-    source.seek(0)
-    if (start := source.read(8)).startswith(_COMPRESSED):
-        raise InvalidInput(f"The file is an archive or a spreadsheet, not text. {EXPECTED}")
-    if (encoding := encoding_of(start)) != "utf-8-sig":
-        return encoding
-    source.seek(0)
-    is_unicode, damaged = False, None
-    for number, line in enumerate(source, start=1):
-        try:
-            is_unicode |= not line.decode().isascii()
-        except UnicodeDecodeError:
-            is_unicode |= not line.decode(errors="ignore").isascii()
-            damaged = damaged or number
-    if damaged and is_unicode:
-        raise InvalidInput("The file is UTF-8, but this line is not. Export it again.", line=damaged)
-    return "cp1252" if damaged else encoding
-
-
-def records(text: io.TextIOWrapper, settings: Settings) -> Iterator[Record | Damage]:
+def records(text: TextIO, settings: Settings) -> Iterator[Record | Damage]:
+    if not text.encoding.lower().startswith(("utf-16", "utf-32")):
+        _refuse_damaged_utf8(text.buffer)
     try:
+        text.seek(0)
         start = text.read(4096)
         text.seek(0)
         if not start.strip(" \t\r\n\ufeff"):
@@ -101,6 +54,18 @@ def records(text: io.TextIOWrapper, settings: Settings) -> Iterator[Record | Dam
         yield from _json_records(Cursor(text.read), settings) if _JSON.match(start) else _csv_records(text)
     except UnicodeError:
         raise InvalidInput("The file is cut off or in an unknown encoding. Save it as UTF-8.") from None
+
+
+def _refuse_damaged_utf8(lines: Iterable[bytes]) -> None:
+    """With one stray byte UTF-8 passes for a code page, and every accent would be stored garbled."""
+    accents = strays = first = 0
+    for number, line in enumerate(lines, start=1):
+        valid = line.decode(errors="ignore")
+        accents += len(valid) - len(valid.encode("ascii", "ignore"))
+        strays += len(line) - len(valid.encode())
+        first = first or (number if strays else 0)
+    if accents >= strays > 0:
+        raise InvalidInput("The file is UTF-8, but this line is not. Export it again.", line=first)
 
 
 def _json_records(cursor: Cursor, settings: Settings) -> Iterator[Record | Damage]:
@@ -117,7 +82,7 @@ def _json_records(cursor: Cursor, settings: Settings) -> Iterator[Record | Damag
                 if cursor.peek() != "]":
                     cursor.expect(",")
         except (BadJson, RecursionError) as error:
-            yield Damage(line, _explain(error, line) if isinstance(error, BadJson) else too_deep(settings))
+            yield Damage(line, _explain(error, line, settings))
             if in_list:
                 return
             cursor.skip_line()
@@ -126,7 +91,9 @@ def _json_records(cursor: Cursor, settings: Settings) -> Iterator[Record | Damag
                 cursor.skip_line()
 
 
-def _explain(error: BadJson, line: int) -> str:
+def _explain(error: Exception, line: int, settings: Settings) -> str:
+    if not isinstance(error, BadJson):
+        return str(too_deep(settings))
     if error.cut_off:
         return "The JSON is cut off. Export it again."
     where = "" if error.line == line else f" by line {error.line:,}"
@@ -148,7 +115,7 @@ def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[Record | Damag
         yield Damage(line, f"This is neither a conversation nor a row of n8n's chat table. {EXPECTED}")
 
 
-def _csv_records(text: IO[str]) -> Iterator[Record | Damage]:
+def _csv_records(text: TextIO) -> Iterator[Record | Damage]:
     csv.field_size_limit(2**31 - 1)  # The process has one limit, and the file's own size is checked.
     top = list(islice(text, _TITLE_LINES))
     skipped, delimiter, header = _header(top)

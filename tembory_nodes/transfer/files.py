@@ -13,12 +13,13 @@ from typing import IO, Any
 
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, NotFound
+from tembory_nodes.contract.files import is_code_page, open_export
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.archive import Archive
 from tembory_nodes.store.packing import key_hash
 from tembory_nodes.transfer import chat_table
-from tembory_nodes.transfer.dumps import Damage, Record, open_dump, records
+from tembory_nodes.transfer.dumps import Damage, Record, records
 from tembory_nodes.transfer.spool import Spool
 
 _FORMAT = Archive.model_fields["format"].default
@@ -85,14 +86,14 @@ def import_file(tembory: Tembory, path: Path, strip_suffix: str = "") -> Report:
     with closing(Spool[chat_table.Row]()) as spool:
         job = _Import(tembory, str(path), strip_suffix, spool)
         try:
-            with open_dump(path, tembory.settings) as text:
-                if text.encoding == "cp1252":
-                    job.report.notes.append(f"{path} is not Unicode, and was read as Windows-1252.")
+            with open_export(
+                None if str(path) == "-" else path, tembory.settings.max_recording_bytes
+            ) as text:
+                if is_code_page(text):
+                    job.report.notes.append(f"{path} is not Unicode, and was read as {text.encoding}.")
                 job.run(records(text, tembory.settings))
         except InvalidInput as error:
             job.refuse(error.facts.get("line"), None, str(error))
-        except OSError as error:
-            job.refuse(None, None, f"The file can't be read: {error.strerror}.")
     return job.report
 
 

@@ -54,7 +54,7 @@ def test_a_folders_checksum_follows_its_source_and_not_its_leftovers_or_line_end
     assert checksum_of(folder) != checksum
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_an_index_reads_as_people_save_it(read, encoding):
     typed = ENTRY | {"name": " SMS ", "checksum": "A" * 64, "description": None, "addedLater": True}
     text = json.dumps({"plugins": [typed, ENTRY]}, indent="\t").replace("\n", "\r\n")
@@ -68,7 +68,7 @@ def test_an_index_reads_as_people_save_it(read, encoding):
         (b"<html>Sign in</html>", "no JSON"),
         (b'{"plugins": [],}', "line 1"),
         (b"[" * 100_000, "no JSON"),
-        (b'{"plugins": "\xe9"}', "UTF-8"),
+        (b"\x1f\x8b\x08", "UTF-8"),
         (b"[]", "must be an object"),
         (b"{}", "plugins"),
         (b'{"format": 2, "plugins": []}', "format"),

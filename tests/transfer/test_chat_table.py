@@ -113,7 +113,7 @@ def test_interleaved_sessions_repeated_words_and_times_are_kept(tembory, saved):
         )
     ]
     dump = table(*rows, header=["id", "session_id", "message", "created_at"]).encode("cp1252")
-    assert "read as Windows-1252" in attempt("conversations", "import", saved(dump)).error
+    assert "is not Unicode" in attempt("conversations", "import", saved(dump)).error
     assert stored(tembory) == dict.fromkeys("ab", [("Olá", "Olá")] * 2)
     assert next(tembory.conversation("b").turns()).at == datetime(2026, 1, 31, 8, 31, tzinfo=UTC)
 
@@ -150,12 +150,16 @@ def test_a_broken_row_names_its_line_and_nothing_of_its_conversation_is_stored(t
         (table((1, "5,51199E+12", said("human", "Hi"))), "line 2: A spreadsheet has rounded"),
         (table((1, "", said("human", "Hi"))), "line 2: "),
         (table((1, "a", said("human", "Olá"))).encode() + b"\xe1\n", "line 3: The file is UTF-8, but"),
+        (
+            table((1, "a", said("human", "Olá"))).encode() + b"\xe1 and more\n",
+            "line 3: The file is UTF-8, but",
+        ),
         ("\ufeff\n", "The file is empty"),
         ("name,age\nAna,3\n", "no CSV header with session_id and message"),
         ('[{"name": "Ana"}]', "neither a conversation nor a row"),
         (gzip.compress(CSV.encode()), "an archive or a spreadsheet"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_damage_that_may_be_anyones_stores_nothing(tembory, saved, content, reason):
     assert reason in refusal("conversations", "import", saved(content))
@@ -166,3 +170,17 @@ def test_a_missing_or_oversized_file_is_refused_by_name(saved, monkeypatch, tmp_
     assert "absent.csv: The file can't be read" in refusal("conversations", "import", tmp_path / "absent.csv")
     monkeypatch.setenv("TEMBORY_MAX_RECORDING_BYTES", "1000")
     assert "max_recording_bytes" in refusal("conversations", "import", saved(CSV))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Olá, quanto custa a revisão?"),
+        ("cp1251", "Здравствуйте, где мой заказ?"),
+        ("cp1254", "Siparişim ne zaman gelecek? Teşekkürler."),
+    ],
+)
+def test_a_dump_in_a_code_page_is_read_and_says_which(tembory, saved, encoding, text):
+    dump = saved(table((1, "a", said("human", text))).encode(encoding))
+    assert f"read as Windows-{encoding[2:]}" in attempt("conversations", "import", dump).error
+    assert stored(tembory) == {"a": [(text, "")]}

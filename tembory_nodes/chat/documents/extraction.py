@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, TemboryError
@@ -14,7 +15,6 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0e-\x1f\ufffd\ue000-\uf8ff]")
 _LETTER = re.compile(r"[^\W\d_]")
 _PAINTS_AN_IMAGE = re.compile(rb"\b(?:Do|BI)\b")
 _OUTLINED_TEXT_BYTES = 10_000
-_COMMON_CODE_PAGES = ["cp932", "gb18030", "big5", "euc_kr", "koi8_r", *(f"cp125{n}" for n in range(8))]
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _WORD_SPACES = {f"{_WORD}tab": "\t", f"{_WORD}br": "\n", f"{_WORD}cr": "\n", f"{_WORD}noBreakHyphen": "-"}
 _WORD_SKIPPED = ("}Fallback", "}moveFrom", "}del", "}pPr")
@@ -146,22 +146,9 @@ def _word_text(element: Any) -> Iterator[str]:
 
 
 def _plain_text(name: str, data: bytes) -> str:
-    try:
+    with suppress(UnicodeError):
         text = decode(data)
-    except UnicodeDecodeError:
-        text = _legacy_text(data)
-    sample = text[:100_000]
-    if len(_UNPRINTABLE.findall(sample)) * 20 > len(sample):
-        raise _unreadable(name, "is no PDF, DOCX, text or image file. Convert it to one of these")
-    return text.replace("\r\n", "\n")
-
-
-def _legacy_text(data: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    # Detection is a coin toss among the Western code pages, so a text that fits the commonest one gets it.
-    western = data.decode("cp1252", errors="replace")
-    if not re.search(r"\ufffd|[^\0-\x7f\xa0]{4}|[A-Za-z][¡£¥³¹¿¾ˆ][a-z]", western[:100_000]):
-        return western
-    best = from_bytes(data, cp_isolation=_COMMON_CODE_PAGES).best()
-    return western if best is None else str(best)
+        sample = text[:100_000]
+        if len(_UNPRINTABLE.findall(sample)) * 20 <= len(sample):
+            return text.replace("\r\n", "\n")
+    raise _unreadable(name, "is no PDF, DOCX, text or image file. Convert it to one of these, text to UTF-8")

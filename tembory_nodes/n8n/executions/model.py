@@ -20,7 +20,7 @@ FLAGS = {
     "result_missing": "A call has no result: the execution stopped before the tool finished.",
     "calls_unattributed": "Tools ran in this batch for an item that the recording doesn't name.",
     "carried_over": "This is a retry. Calls that it took over from the failed execution are no repeats.",
-    "encoding_guessed": "The file is not in Unicode, and was read as Windows-1252.",
+    "encoding_guessed": "The file is not in Unicode, so its code page was guessed.",
 }
 
 

@@ -1,9 +1,16 @@
-"""Reads JSON from a text stream in pieces, so that a file of many executions is never in memory whole."""
+"""Reads JSON from a text stream in pieces, so that a file of many executions is never in memory whole.
+
+The values go through Python's own decoder, which keeps NaN, lone surrogates and long integers. Streaming
+parsers don't, and can't go on after a log line or a damaged document.
+"""
 
 import json
 import re
 from collections.abc import Callable
 from typing import Any
+
+from tembory_nodes.contract.errors import LimitExceeded
+from tembory_nodes.contract.settings import Settings
 
 _CHUNK_CHARS = 2**20
 _LOOKAHEAD_CHARS = 256
@@ -18,6 +25,13 @@ class BadJson(ValueError):
         super().__init__(problem)
         self.line = line
         self.cut_off = cut_off
+
+
+def too_deep(settings: Settings) -> LimitExceeded:
+    return LimitExceeded(
+        f"The JSON is nested more than {settings.max_json_depth} levels deep (max_json_depth).",
+        limit="max_json_depth",
+    )
 
 
 class Cursor:

@@ -11,8 +11,8 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_depth
 from tembory_nodes.n8n.frames.shapes import Object, dig, object_at
-from tembory_nodes.n8n.sources.cursor import BadJson, Cursor
-from tembory_nodes.n8n.sources.flatted import is_flatted_root, too_deep, unflatten
+from tembory_nodes.n8n.sources.cursor import BadJson, Cursor, too_deep
+from tembory_nodes.n8n.sources.flatted import is_flatted_root, unflatten
 
 HOW_TO_EXPORT = "Export executions with GET /api/v1/executions?includeData=true, or use --n8n URL."
 

@@ -5,6 +5,7 @@ from typing import Any
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import MIB, Settings
 from tembory_nodes.n8n.frames.shapes import text_at
+from tembory_nodes.n8n.sources.cursor import too_deep
 
 # An item that passes through many nodes is shared that many times. Only a bomb grows faster than this.
 _MAX_GROWTH = 500
@@ -12,13 +13,6 @@ _MAX_GROWTH = 500
 
 def is_flatted_root(entry: Any) -> bool:
     return text_at(entry, "resultData") is not None
-
-
-def too_deep(settings: Settings) -> LimitExceeded:
-    return LimitExceeded(
-        f"The JSON is nested more than {settings.max_json_depth} levels deep (max_json_depth).",
-        limit="max_json_depth",
-    )
 
 
 def unflatten(table: list[Any], settings: Settings) -> Any:

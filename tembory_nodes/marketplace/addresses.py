@@ -1,6 +1,5 @@
 """Reading a file from a path or a URL."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -9,17 +8,12 @@ from urllib.request import url2pathname
 import httpx
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, NotFound
+from tembory_nodes.contract.secrets import hide_secrets
 
 Address = Path | httpx.URL
 
 _CHUNK_BYTES = 2**16
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_SECRET = re.compile(r"(?<=://)[^/\s]{1,2000}(?=@)|(?<=[?&])([\w.-]{1,64}=)[^&\s'\"]+")
-
-
-def hide_secrets(text: object) -> str:
-    """A private index or repository is reached with a token in its URL."""
-    return _SECRET.sub(lambda found: f"{found[1] or ''}***", str(text))
 
 
 def address_of(text: str) -> Address:

@@ -15,8 +15,9 @@ from pydantic import ConfigDict, Field, field_validator
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
 from tembory_nodes.contract.files import decode, shipped
+from tembory_nodes.contract.secrets import hide_secrets
 from tembory_nodes.contract.settings import MIB, Configured
-from tembory_nodes.marketplace.addresses import Address, address_of, beside, chunks, hide_secrets
+from tembory_nodes.marketplace.addresses import Address, address_of, beside, chunks
 from tembory_nodes.plugins.hooks import PLUGIN_API
 
 HOST = "tembory-nodes"

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tembory_nodes.contract.errors import PluginError
-from tembory_nodes.marketplace.addresses import hide_secrets
+from tembory_nodes.contract.secrets import hide_secrets
 
 _SHOWN_LINES = 15
 

@@ -13,8 +13,9 @@ from packaging.utils import canonicalize_name
 
 from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
 from tembory_nodes.contract.files import decode
+from tembory_nodes.contract.secrets import hide_secrets
 from tembory_nodes.contract.settings import MIB
-from tembory_nodes.marketplace.addresses import Address, chunks, hide_secrets
+from tembory_nodes.marketplace.addresses import Address, chunks
 from tembory_nodes.marketplace.index import HOST, shipped_index
 from tembory_nodes.marketplace.installer import Installer
 from tembory_nodes.marketplace.processes import Command

@@ -13,10 +13,10 @@ from tembory_nodes.contract.context import Diagnostics
 from tembory_nodes.contract.errors import NodeError, TemboryError
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.turns import ToolCall, Turn
-from tembory_nodes.contract.values import DEPTH_CEILING, check_depth
+from tembory_nodes.contract.values import DEPTH_CEILING, at_path, check_depth
 from tembory_nodes.guard.failures import reports_error
 from tembory_nodes.n8n.executions.model import RecordedCall, RecordedTurn
-from tembory_nodes.n8n.frames.shapes import Object, dig, object_at
+from tembory_nodes.n8n.frames.shapes import Object, object_at
 from tembory_nodes.nodes.access import CREDENTIAL
 from tembory_nodes.nodes.guard import CALLS, CLAIM, ActionGuard
 from tembory_nodes.nodes.memory.node import AgentMemory
@@ -49,7 +49,7 @@ def conversation_of(turn: RecordedTurn) -> str:
 def essence(result: Any) -> Any:
     """A result without n8n's wrapping: a Code Tool's text arrives as `[{"response": text}]`."""
     if isinstance(result, list) and len(result) == 1 and object_at(result, 0).keys() == {"response"}:
-        result = dig(result, 0, "response")
+        result = at_path(result, 0, "response")
     if isinstance(result, str) and result.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             check_depth(parsed := json.loads(result), DEPTH_CEILING // 2)
@@ -123,7 +123,7 @@ class Driver:
         )
 
     def _report(self, recorded: RecordedCall, claimed: Object) -> str | None:
-        action: str | None = dig(claimed, CLAIM, "action")
+        action: str | None = at_path(claimed, CLAIM, "action")
         if action:
             error = _failure(recorded.call, self.policy_of(recorded))
             values = {"result": recorded.call.result, "error": error, "at": recorded.at.isoformat()}

@@ -12,6 +12,7 @@ from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.n8n.executions.kinds import ToolKind
 from tembory_nodes.n8n.executions.model import RecordedTurn
+from tembory_nodes.n8n.frames.calls import without
 
 _DRAFT_HEADER = """\
 # Tool policies, drafted from recorded executions. Check each kind:
@@ -38,14 +39,9 @@ class Policies:
     def of(self, tool: str, inferred: ToolKind) -> ToolPolicy:
         fields = {"kind": inferred.kind, **self.declared(tool)}
         # A recorded call has run, whatever would have held it back, and a recording names no user.
-        for name in (
-            "approval",
-            "shadow",
-            "max_failures",
-            *(["scope"] if fields.get("scope") == "user" else []),
-        ):
-            fields.pop(name, None)
-        return ToolPolicy.parse(fields)
+        if fields.get("scope") == "user":
+            del fields["scope"]
+        return ToolPolicy.parse(without(fields, "approval", "shadow", "max_failures"))
 
     def all_declared(self) -> dict[str, ToolPolicy]:
         return {tool: ToolPolicy.parse(fields) for tool, fields in self._overrides.items()}
@@ -84,25 +80,23 @@ def inferred_kinds(turns: Iterable[RecordedTurn]) -> dict[str, ToolKind]:
 
 
 def draft_policy_file(kinds: Mapping[str, ToolKind], policies: Policies, *, as_json: bool) -> str:
+    import tomlkit
+
     drafts = {tool: {"kind": kind.kind, **policies.declared(tool)} for tool, kind in kinds.items()}
     if as_json:
         return json.dumps({"policies": drafts}, indent=2) + "\n"
-    lines = [_DRAFT_HEADER]
+    parts = [_DRAFT_HEADER]
     for tool, fields in drafts.items():
         because = "as declared" if "kind" in policies.declared(tool) else kinds[tool].because
-        lines += [f"# {_toml(because)[1:-1]}", f"[policies.{_toml(tool)}]"]
-        lines += [f"{name} = {_toml(value)}" for name, value in _without_nulls(fields).items()] + [""]
-    return "\n".join(lines)
+        table = tomlkit.dumps(sendable({"policies": {tool: _without_nulls(fields)}}))
+        parts.append(f"# {json.dumps(because)[1:-1]}\n{table}")
+    return "\n".join(parts)
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     """TOML has no null. The longest window that a policy allows stands for an endless one."""
     endless = {"window_seconds": 10**10} if fields.get("window_seconds", 0) is None else {}
-    return {name: value for name, value in {**fields, **endless}.items() if value is not None}
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        pairs = (f"{_toml(key)} = {_toml(entry)}" for key, entry in value.items() if entry is not None)
-        return "{" + ", ".join(pairs) + "}"
-    return json.dumps(sendable(value), ensure_ascii=False).replace("\x7f", "\\u007f")
+    given = {name: value for name, value in (fields | endless).items() if value is not None}
+    return {
+        name: _without_nulls(value) if isinstance(value, dict) else value for name, value in given.items()
+    }

@@ -12,11 +12,10 @@ from typing import Any
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
-from tembory_nodes.contract.values import as_text, check_conversation_id, check_depth
+from tembory_nodes.contract.values import as_text, at_path, check_conversation_id, check_depth
 from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames.calls import outcome_of_observation, without
-from tembory_nodes.n8n.frames.shapes import dig
 from tembory_nodes.n8n.sources.cursor import too_deep
 from tembory_nodes.transfer.dumps import Record, column_name
 
@@ -169,7 +168,7 @@ def _without_filler(message: dict[str, Any]) -> dict[str, Any]:
 def _as_the_model_called(call: ToolCall) -> ToolCall:
     """n8n adds the call's id to its arguments, and stores every result as text."""
     fields = call.model_dump()
-    if call.id is not None and dig(call.arguments, "id") == call.id:
+    if call.id is not None and at_path(call.arguments, "id") == call.id:
         fields["arguments"] = without(call.arguments, "id")
     if isinstance(call.result, str):
         outcome = outcome_of_observation(call.result)

@@ -293,3 +293,14 @@ def test_a_policy_that_matches_no_recorded_tool_is_named(run, tmp_path):
 def test_the_chat_table_is_sent_to_its_own_command(run, tmp_path):
     (tmp_path / "chats.csv").write_text('id,session_id,message\n1,a,"{""type"": ""human""}"\n')
     assert "tembory conversations import" in run(tmp_path / "chats.csv").error
+
+
+def test_a_draft_holds_odd_names_and_policies_that_toml_has_no_null_for(replay, tmp_path):
+    declared = {"windowSeconds": None, "pick": None, "failedWhen": {"equals": {"a.b": "é\x1b", "c": None}}}
+    (given := tmp_path / "given.json").write_text(json.dumps({"Book_Appointment": declared}))
+    replay(BOOKING, "--policy", given, "--write-policy", draft := tmp_path / "draft.toml")
+    assert tomllib.loads(draft.read_text("utf-8"))["policies"]["Book_Appointment"] == {
+        "kind": "action",
+        "window_seconds": 10**10,
+        "failed_when": {"equals": {"a.b": "é\x1b"}},
+    }

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from tembory_nodes.contract.values import at_path
 from tembory_nodes.n8n.executions.recording import Recording, Run
-from tembory_nodes.n8n.frames.shapes import Object, dig, index_at, object_at, text_at
+from tembory_nodes.n8n.frames.shapes import Object, index_at, object_at, text_at
 
 MODEL, MEMORY, TOOL = "ai_languageModel", "ai_memory", "ai_tool"
 
@@ -84,7 +85,7 @@ def _owner(recording: Recording, run: Run) -> tuple[str, int, str] | None:
 def _attach_pending(recording: Recording, groups: dict[tuple[str, int], Invocation]) -> None:
     for entry in recording.stack:
         key = (text_at(entry, "node", "name") or "", index_at(entry, "runIndex") or 0)
-        if key in groups and dig(entry, "metadata", "subNodeExecutionData"):
+        if key in groups and at_path(entry, "metadata", "subNodeExecutionData"):
             groups[key].pending = entry
 
 

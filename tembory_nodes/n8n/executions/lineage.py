@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.values import at_path
 from tembory_nodes.n8n.executions.invocations import Invocation
 from tembory_nodes.n8n.executions.recording import Recording, Run
-from tembory_nodes.n8n.frames.shapes import Object, dig, index_at, object_at, objects_at, pairing, text_at
+from tembory_nodes.n8n.frames.shapes import Object, index_at, object_at, objects_at, pairing, text_at
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Lineage:
         """An item and its ancestors, nearest first, as far as n8n paired them."""
         step: Outlet | None = outlet
         for _ in self.recording.runs:
-            item = dig(step.run.fields, "data", "main", step.number, index) if step else None
+            item = at_path(step.run.fields, "data", "main", step.number, index) if step else None
             if step is None or not isinstance(item, dict):
                 return
             yield step.run, item

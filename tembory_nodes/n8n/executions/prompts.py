@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tembory_nodes.contract.values import at_path
 from tembory_nodes.n8n.executions.recording import Run
 from tembory_nodes.n8n.frames.calls import Request, without_toolkit_name
-from tembory_nodes.n8n.frames.shapes import dig, objects_at, text_at
+from tembory_nodes.n8n.frames.shapes import objects_at, text_at
 
 _HUMAN = "\nHuman: "
 _CALLS = re.compile(r'\[\{"(?:id|name|type|args)":[^\n]*(?=\nTool: )')
@@ -65,7 +66,7 @@ def _ends_a_turn(rest: str) -> bool:
 def _messages_in_history(memory: Run | None) -> int:
     history = objects_at(memory.output, "chatHistory") if memory else []
     return sum(
-        (dig(message, "id", -1) == "HumanMessage")
+        (at_path(message, "id", -1) == "HumanMessage")
         + (text_at(message, "kwargs", "content") or "").count(_HUMAN)
         for message in history
     )

@@ -1,16 +1,21 @@
 """One execution's node runs."""
 
+import re
 from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+from tembory_nodes.contract.secrets import hide_known_secrets
+from tembory_nodes.contract.values import at_path, in_utc
 from tembory_nodes.n8n.executions.workflow import Workflow
-from tembory_nodes.n8n.frames.shapes import Object, dig, index_at, list_at, object_at, objects_at, text_at
+from tembory_nodes.n8n.frames.shapes import Object, index_at, list_at, object_at, objects_at, text_at
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_MILLISECONDS = 10**14
+_SECRET_HEADER = re.compile(r"auth|cookie|token|secret|signature|key|password|jwt", re.IGNORECASE)
+_MIN_SECRET_CHARS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +106,7 @@ class Recording:
 
     @property
     def is_unfinished(self) -> bool:
-        return self.status in ("running", "waiting") or bool(dig(self.fields, "data", "waitTill"))
+        return self.status in ("running", "waiting") or bool(at_path(self.fields, "data", "waitTill"))
 
     @property
     def node_names(self) -> set[str]:
@@ -115,12 +120,30 @@ class Recording:
         position = bisect_left(runs, before, key=lambda run: run.order)
         return runs[position - 1] if position else None
 
+    def without_secrets(self, value: Any) -> Any:
+        """Request headers and resume tokens are never read, but a workflow can copy them into a prompt or a tool."""
+        return hide_known_secrets(_without_headers(value), self._secrets, "[redacted]")
+
+    @cached_property
+    def _secrets(self) -> set[str]:
+        secrets = {text_at(self.fields, "data", "resumeToken") or ""}
+        for run in self.runs:
+            for name, value in object_at(run.fields, "data", "main", 0, 0, "json", "headers").items():
+                if isinstance(value, str) and _SECRET_HEADER.search(name):
+                    secrets |= {value, value.removeprefix("Bearer ").removeprefix("Basic ")}
+        return {secret for secret in secrets if len(secret) >= _MIN_SECRET_CHARS}
+
+
+def _without_headers(value: Any) -> Any:
+    if isinstance(value, dict):
+        hidden = {"headers": "[redacted]"} if value.keys() >= {"webhookUrl", "headers"} else {}
+        return {key: _without_headers(entry) for key, entry in (value | hidden).items()}
+    return list(map(_without_headers, value)) if isinstance(value, list) else value
+
 
 def _moment(value: Any) -> datetime | None:
     try:
         moment = datetime.fromisoformat(value)
     except (TypeError, ValueError):
         return None
-    if not _EPOCH.year <= moment.year < 5000:
-        return None
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return in_utc(moment) if _EPOCH.year <= moment.year < 5000 else None

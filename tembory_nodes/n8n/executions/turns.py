@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 
 from tembory_nodes.contract.turns import ToolCall
-from tembory_nodes.contract.values import as_text
+from tembory_nodes.contract.values import as_text, at_path
 from tembory_nodes.n8n.executions.exchanges import Exchange, find_exchanges
 from tembory_nodes.n8n.executions.inputs import (
     AgentItem,
@@ -20,11 +20,10 @@ from tembory_nodes.n8n.executions.model import RecordedCall, RecordedTurn
 from tembory_nodes.n8n.executions.prompts import answer_of
 from tembory_nodes.n8n.executions.recording import Recording, Run
 from tembory_nodes.n8n.executions.rounds import Pair, find_rounds
-from tembory_nodes.n8n.executions.secrets import Scrubber
 from tembory_nodes.n8n.executions.tool_calls import call_fields
 from tembory_nodes.n8n.expressions import Scope
 from tembory_nodes.n8n.frames.calls import error_of
-from tembory_nodes.n8n.frames.shapes import Object, by_input_item, dig, objects_at, text_at
+from tembory_nodes.n8n.frames.shapes import Object, by_input_item, objects_at, text_at
 
 
 def read_turns(recording: Recording, max_id_chars: int) -> list[RecordedTurn]:
@@ -41,7 +40,7 @@ class _Reader:
         invocations = find_invocations(recording)
         self._lineage = Lineage(recording, invocations)
         self._unread = {(each.agent, each.index): each for each in invocations}
-        self._scrub = Scrubber(recording)
+        self._scrub = recording.without_secrets
         trigger = recording.runs[0]
         # Only some forms have the execution's id, so a turn is known by its times and the trigger's data.
         self._trigger = _digest(trigger.node, trigger.fields.get("startTime"), trigger.output)
@@ -129,7 +128,7 @@ class _Reader:
             details = text_at(invocation.run.fields, "error", "description")
             turn.error = f"{error}: {details}" if details and details not in error else error
         elif output and (answer := output.get("output", output.get("response"))) is not None:
-            turn.output = as_text(dig(answer, "output") or answer if "output" not in output else answer)
+            turn.output = as_text(at_path(answer, "output") or answer if "output" not in output else answer)
         elif output and output.get("error"):
             turn.error = text_at(output, "error", "message") or as_text(output["error"])
         elif output:

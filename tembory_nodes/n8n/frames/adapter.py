@@ -10,7 +10,7 @@ from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import ToolCall
-from tembory_nodes.contract.values import as_text
+from tembory_nodes.contract.values import as_text, at_path
 from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames.calls import (
@@ -23,7 +23,6 @@ from tembory_nodes.n8n.frames.calls import (
 from tembory_nodes.n8n.frames.shapes import (
     Object,
     by_input_item,
-    dig,
     index_at,
     list_at,
     object_at,
@@ -70,7 +69,7 @@ def read_frame(
         (item_count or 0) > 1 or item_index > 0 or len(outputs) > 1 or any(map(_names_other_items, passes))
     )
 
-    output = dig(outputs.get(item_index), "output")
+    output = at_path(outputs.get(item_index), "output")
     read = Frame(output=None if output is None else as_text(output))
     _add_earlier_rounds(read, object_at(passes[0], "received", "metadata"), item_index, batch)
     next_round = _add_responses(read, passes, item_index)
@@ -87,10 +86,10 @@ def _check_item(index: object, count: int | None) -> None:
 
 
 def _as_pass(entry: Any) -> Object:
-    if isinstance(dig(entry, "actionResponses"), list):
+    if isinstance(at_path(entry, "actionResponses"), list):
         entry = {"received": entry}
     first_pass = "returned" in object_at(entry) and entry.get("received") is None and "node" in entry
-    responses = dig(entry, "received", "actionResponses")
+    responses = at_path(entry, "received", "actionResponses")
     known = isinstance(responses, list) and all(text_at(each, "action", "nodeName") for each in responses)
     return object_at(entry) if known or first_pass else {}
 

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tembory_nodes.contract.values import as_text
-from tembory_nodes.n8n.frames.shapes import Object, dig, index_at, object_at, objects_at, text_at
+from tembory_nodes.contract.values import as_text, at_path
+from tembory_nodes.n8n.frames.shapes import Object, index_at, object_at, objects_at, text_at
 
 # Some tools catch their own exception, and succeed with a text like this.
 _CAUGHT = re.compile(r"(?:HTTP \d{3} )?There was an error: |Error during node execution: ")
@@ -62,7 +62,7 @@ def from_step(step: Object, item: int = 0) -> Request:
     logged = objects_at(action, "messageLog", 0, "kwargs", "tool_calls")
     arguments = next((call.get("args") for call in logged if call.get("id") == call_id), None)
     arguments = action.get("toolInput", {}) if arguments is None else arguments
-    if dig(arguments, "id") == call_id:
+    if at_path(arguments, "id") == call_id:
         arguments = without(arguments, "id")
     return Request(name, without_toolkit_name(name, arguments), call_id, item, text_at(step, "observation"))
 
@@ -80,7 +80,7 @@ def outcome_of_run(run: Object, *, framed: bool = True) -> Object:
     """
     if error := error_of(run):
         return {"error": error}
-    if not isinstance(dig(run, "data", "ai_tool"), list):
+    if not isinstance(at_path(run, "data", "ai_tool"), list):
         return {}
     result: Any = [item.get("json") for item in objects_at(run, "data", "ai_tool", 0)]
     if not framed and len(result) == 1 and "response" in object_at(result, 0):

@@ -2,25 +2,18 @@
 
 from typing import Any
 
+from tembory_nodes.contract.values import at_path
+
 Object = dict[str, Any]
 
 
-def dig(value: Any, *path: str | int) -> Any:
-    for step in path:
-        if isinstance(step, int):
-            value = value[step] if isinstance(value, list) and -len(value) <= step < len(value) else None
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
-    return value
-
-
 def object_at(value: Any, *path: str | int) -> Object:
-    found = dig(value, *path)
+    found = at_path(value, *path)
     return found if isinstance(found, dict) else {}
 
 
 def list_at(value: Any, *path: str | int) -> list[Any]:
-    found = dig(value, *path)
+    found = at_path(value, *path)
     return found if isinstance(found, list) else []
 
 
@@ -29,18 +22,18 @@ def objects_at(value: Any, *path: str | int) -> list[Object]:
 
 
 def text_at(value: Any, *path: str | int) -> str | None:
-    found = dig(value, *path)
+    found = at_path(value, *path)
     return found if isinstance(found, str) else None
 
 
 def index_at(value: Any, *path: str | int) -> int | None:
-    found = dig(value, *path)
+    found = at_path(value, *path)
     return found if type(found) is int and found >= 0 else None
 
 
 def pairing(item: Any) -> Object:
     """An item's `pairedItem`, which is a number, an object or a list of objects."""
-    paired = dig(item, "pairedItem")
+    paired = at_path(item, "pairedItem")
     if isinstance(paired, list):
         paired = paired[0] if len(paired) == 1 else None
     return {"item": paired} if isinstance(paired, int) else object_at(paired)

@@ -9,8 +9,8 @@ from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.contract.values import check_depth
-from tembory_nodes.n8n.frames.shapes import Object, dig, object_at
+from tembory_nodes.contract.values import at_path, check_depth
+from tembory_nodes.n8n.frames.shapes import Object, object_at
 from tembory_nodes.n8n.sources.cursor import BadJson, Cursor, too_deep
 from tembory_nodes.n8n.sources.flatted import is_flatted_root, unflatten
 
@@ -139,7 +139,7 @@ class Scanner:
     def _execution(self, fields: Object) -> Found:
         try:
             data, workflow = _parsed(fields.get("data")), _parsed(fields.get("workflowData"))
-            if isinstance(data, list) and is_flatted_root(dig(data, 0)):
+            if isinstance(data, list) and is_flatted_root(at_path(data, 0)):
                 data = unflatten(data, self._settings)
             else:
                 check_depth(data, self._settings.max_json_depth)

@@ -1,18 +1,17 @@
 """`tembory actions`"""
 
 import getpass
-import json
 from enum import StrEnum
 from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, print_json
-from tembory_nodes.cli.operating import Limit, existing, limit_for, note, one_line, say, when
+from tembory_nodes.cli.common import AsJson, Project, command_group, note, print_json, say
+from tembory_nodes.cli.operating import Limit, existing, limit_for, one_line, when
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import Action, ActionStatus
 from tembory_nodes.contract.errors import InvalidInput, NotFound
-from tembory_nodes.contract.values import check_depth, check_name, compact
+from tembory_nodes.contract.values import check_depth, check_name, compact, json_or
 
 app = command_group("List, approve and settle guarded actions.")
 
@@ -39,12 +38,12 @@ def list_actions(
     if as_json:
         print_json(actions[:limit])
     else:
-        _print_list(actions[:limit])
+        _print_actions(actions[:limit])
     if actions[limit:]:
         note("There are more. Raise --limit.")
 
 
-def _print_list(actions: list[Action]) -> None:
+def _print_actions(actions: list[Action]) -> None:
     if not actions:
         say("No actions.")
     for action in actions:
@@ -143,12 +142,9 @@ def _parsed(result: str | None) -> Any:
     """Only objects and lists are taken for JSON, so that a reference such as 1.10 stays as it was typed."""
     if result is None or not result.lstrip().startswith(("{", "[")):
         return result
-    try:
-        return json.loads(result)
-    except (ValueError, RecursionError):
-        raise InvalidInput(
-            "--result starts like JSON and isn't. Check its quotes, and your shell's."
-        ) from None
+    if (value := json_or(None, result)) is None:
+        raise InvalidInput("--result starts like JSON and isn't. Check its quotes, and your shell's.")
+    return value
 
 
 def _login() -> str:

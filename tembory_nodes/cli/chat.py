@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tembory_nodes.chat.tools.catalogue import import_tool
-from tembory_nodes.cli.common import Project, command_group, plain, stderr, stdout
+from tembory_nodes.cli.common import Project, command_group, note, plain, say, stderr
 from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.values import as_text
@@ -66,7 +66,7 @@ def _lines(title: str) -> Iterator[str]:
     if interactive:
         with suppress(ImportError):
             import readline  # noqa: F401 - Gives input() line editing and history.
-        stderr.print(plain(f"{title}. Leave with /exit or Ctrl-D.", "dim"))
+        note(f"{title}. Leave with /exit or Ctrl-D.", "dim")
     with suppress(EOFError, KeyboardInterrupt):
         while (line := input("> " if interactive else "").strip()) != "/exit":
             if line:
@@ -75,8 +75,8 @@ def _lines(title: str) -> Iterator[str]:
 
 def _show(answer: dict[str, Any]) -> None:
     for call in answer["toolCalls"]:
-        stderr.print(plain(f"  {call['name']} {as_text(call['arguments'])}", "dim"))
+        note(f"  {call['name']} {as_text(call['arguments'])}", "dim")
     if error := answer.get("error"):
         stderr.print(plain("Error: ", "bold red") + plain(error["message"]))
     else:
-        stdout.print(plain(answer["text"]), soft_wrap=True)
+        say(answer["text"])

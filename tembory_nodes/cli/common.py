@@ -4,13 +4,13 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from tembory_nodes.contract.errors import TemboryError
@@ -37,6 +37,14 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), style=style)
 
 
+def say(text: object, style: str = "") -> None:
+    stdout.print(plain(text, style), soft_wrap=True)
+
+
+def note(text: object, style: str = "") -> None:
+    stderr.print(plain(text, style))
+
+
 def json_text(value: Any, indent: int | None = None) -> str:
     """Escapes keep it valid JSON where standard output is not UTF-8."""
     escaped = (sys.stdout.encoding or "").lower() != "utf-8"
@@ -47,16 +55,29 @@ def print_json(value: Any) -> None:
     print(json_text(to_json_value(value), indent=2))
 
 
-def print_table(headers: list[str], rows: list[list[object]], *, empty: str) -> None:
-    if not rows:
-        stdout.print(empty)
+def print_result(value: Any, sentence: str, as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        say(sentence)
+
+
+def print_list(
+    values: list[Any], as_json: bool, headers: list[str], rows: Iterable[list[Any]], empty: str = ""
+) -> None:
+    """The values as JSON, or else the rows as a table."""
+    if as_json or not values:
+        print_result(values, empty, as_json)
         return
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        table.add_column(header, overflow="fold")
+    table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(plain("" if cell is None else cell) for cell in row))
     stdout.print(table)
+
+
+def is_agreed(question: str) -> bool:
+    stderr.print(plain(f"{question} [y/N] "), end="")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 @contextmanager

@@ -9,7 +9,18 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, Yes, command_group, plain, print_json, print_table
+from tembory_nodes.cli.common import (
+    AsJson,
+    Project,
+    Yes,
+    command_group,
+    note,
+    plain,
+    print_json,
+    print_list,
+    print_result,
+    say,
+)
 from tembory_nodes.cli.operating import (
     ConversationId,
     Limit,
@@ -17,9 +28,7 @@ from tembory_nodes.cli.operating import (
     counted,
     existing,
     limit_for,
-    note,
     one_line,
-    say,
     when,
 )
 from tembory_nodes.client import Tembory
@@ -46,17 +55,10 @@ def list_conversations(
     found = tembory.store.conversations(
         containing, None if user is None else check_name(user, "user"), limit + 1
     )
-    if as_json:
-        print_json(found[:limit])
-    else:
-        print_table(
-            ["Conversation", "User", "Turns", "Last turn", "Unsettled"],
-            [
-                [info.id, info.user, info.turns, when(info.last_at), info.unsettled or ""]
-                for info in found[:limit]
-            ],
-            empty="No conversations.",
-        )
+    shown = found[:limit]
+    rows = ([info.id, info.user, info.turns, when(info.last_at), info.unsettled or ""] for info in shown)
+    headers = ["Conversation", "User", "Turns", "Last turn", "Unsettled"]
+    print_list(shown, as_json, headers, rows, "No conversations.")
     if found[limit:]:
         note("There are more. Raise --limit.")
 
@@ -172,9 +174,9 @@ def import_files(
 ) -> None:
     """Import an export, or n8n's n8n_chat_histories table as JSON or CSV. What is there already is skipped."""
     tembory = Tembory(project=project)
-    reports = [import_file(tembory, file, strip_suffix) for file in files]
-    imported = list(chain.from_iterable(report.imported for report in reports))
-    refused = list(chain.from_iterable(report.refused for report in reports))
+    results = [import_file(tembory, file, strip_suffix) for file in files]
+    imported = [each for result in results for each in result.imported]
+    refused = [each for result in results for each in result.refused]
     if as_json:
         print_json({"imported": imported, "refused": refused})
     elif imported or not refused:
@@ -183,7 +185,7 @@ def import_files(
             f"Imported {counted(new, 'new turn')} in {counted(len(imported), 'conversation')}."
             + (f" Already there: {counted(known, 'turn')}." if known else "")
         )
-    for text in chain.from_iterable(report.notes for report in reports):
+    for text in chain.from_iterable(result.notes for result in results):
         note(text)
     for refusal in refused:
         note(f"Error: {refusal}")
@@ -204,10 +206,7 @@ def link(
         existing(tembory, conversation)
     tembory.conversation(conversation).link(alias)
     info = existing(tembory, conversation)
-    if as_json:
-        print_json(info)
-    else:
-        say(f"{alias} now leads to {info.id}, which has {counted(info.turns, 'turn')}.")
+    print_result(info, f"{alias} now leads to {info.id}, which has {counted(info.turns, 'turn')}.", as_json)
 
 
 @app.command()
@@ -223,12 +222,9 @@ def consolidate(
     tembory = Tembory(project=project)
     chat = tembory.conversation(existing(tembory, conversation).id)
     report = chat.consolidate(extractive=not summary_model, summary_model=summary_model)
-    if as_json:
-        print_json(report)
-    elif report["acknowledged"]:
-        say(f"Consolidated {counted(len(report['acknowledged']), 'turn')} ({report['consolidator']}).")
-    else:
-        say("Every turn is consolidated already.")
+    turns = len(report["acknowledged"])
+    done = f"Consolidated {counted(turns, 'turn')} ({report['consolidator']})."
+    print_result(report, done if turns else "Every turn is consolidated already.", as_json)
 
 
 @app.command()
@@ -253,10 +249,8 @@ def erase(
         count = tembory.erase_user(user)
     else:
         raise InvalidInput("Name either a conversation or a --user.")
-    if as_json:
-        print_json({"erased": count})
-    else:
-        say(f"Erased {'' if user is None else f'the user {user} from '}{counted(count, 'conversation')}.")
+    whose = "" if user is None else f"the user {user} from "
+    print_result({"erased": count}, f"Erased {whose}{counted(count, 'conversation')}.", as_json)
 
 
 def _of_user(tembory: Tembory, user: str) -> list[ConversationInfo]:

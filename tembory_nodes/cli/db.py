@@ -7,8 +7,8 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, Yes, command_group, plain, print_json, stdout
-from tembory_nodes.cli.operating import confirm, counted, note, say
+from tembory_nodes.cli.common import AsJson, Project, Yes, command_group, note, plain, print_json, say, stdout
+from tembory_nodes.cli.operating import confirm, counted
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, print_json, print_table
-from tembory_nodes.cli.operating import ConversationId, existing, say, when
+from tembory_nodes.cli.common import AsJson, Project, command_group, print_list, print_result
+from tembory_nodes.cli.operating import ConversationId, existing, when
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.values import check_name
@@ -45,10 +45,8 @@ class _Scope:
     def set(self, key: str, value: str, as_json: bool) -> None:
         self.facts.set(key, value, scope=self.name)
         fact = self.values(key)[-1]
-        if as_json:
-            print_json(fact)
-        else:
-            say(f"{fact.key}: {fact.value}" + (f" (was {fact.previous})" if fact.previous else ""))
+        was = f" (was {fact.previous})" if fact.previous else ""
+        print_result(fact, f"{fact.key}: {fact.value}{was}", as_json)
 
 
 @app.command("list")
@@ -71,14 +69,9 @@ def list_facts(
     else:
         raise InvalidInput("Name a conversation, a --user, or both.")
     facts = [fact for fact in facts if (fact.kind == "pending") == pending]
-    if as_json:
-        print_json(facts)
-        return
-    print_table(
-        ["Key", "Value", "Was", "Source", "User"],
-        [[fact.key, fact.value, fact.previous, fact.source, fact.user] for fact in facts],
-        empty="No pending items." if pending else "No facts.",
-    )
+    rows = ([fact.key, fact.value, fact.previous, fact.source, fact.user] for fact in facts)
+    empty = "No pending items." if pending else "No facts."
+    print_list(facts, as_json, ["Key", "Value", "Was", "Source", "User"], rows, empty)
 
 
 @app.command("set")
@@ -124,10 +117,7 @@ def forget(
     scope = _Scope(project, conversation, user, pending)
     scope.values(key)
     scope.facts.forget(key, scope=scope.name)
-    if as_json:
-        print_json({"forgotten": key})
-    else:
-        say(f"Forgot {key}.")
+    print_result({"forgotten": key}, f"Forgot {key}.", as_json)
 
 
 @app.command()
@@ -141,11 +131,5 @@ def history(
 ) -> None:
     """List every value that a fact has had, oldest first."""
     values = _Scope(project, conversation, user, pending).values(key)
-    if as_json:
-        print_json(values)
-        return
-    print_table(
-        ["Since", "Value", "Source", "Current"],
-        [[when(fact.at), fact.value, fact.source, "yes" if fact.current else ""] for fact in values],
-        empty="",
-    )
+    rows = ([when(fact.at), fact.value, fact.source, "yes" if fact.current else ""] for fact in values)
+    print_list(values, as_json, ["Since", "Value", "Source", "Current"], rows)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, plain, print_json, print_table, stderr
+from tembory_nodes.cli.common import AsJson, Project, command_group, note, print_list
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.postgres.keys import Keys, Role
 
@@ -23,7 +23,7 @@ def create(
     settings = Settings.load(project=project)
     role: Role = "operator" if operator else "agent"
     print(Keys(settings).create(settings.project, role, label))
-    stderr.print(plain(f"An {role} key for the project '{settings.project}'. It is shown only this once."))
+    note(f"An {role} key for the project '{settings.project}'. It is shown only this once.")
 
 
 @app.command("list")
@@ -33,21 +33,13 @@ def list_keys(
 ) -> None:
     """List the keys of every project."""
     keys = Keys(Settings.load()).all(project)
-    if as_json:
-        print_json(keys)
-        return
-    print_table(
-        ["ID", "Project", "Role", "Label", "Created", "Revoked"],
-        [
-            [key.id, key.project, key.role, key.label, key.created_at.date(), key.revoked_at and "yes"]
-            for key in keys
-        ],
-        empty="No keys. Make one with `tembory keys create`.",
-    )
+    headers = ["ID", "Project", "Role", "Label", "Created", "Revoked"]
+    rows = ([k.id, k.project, k.role, k.label, k.created_at.date(), k.revoked_at and "yes"] for k in keys)
+    print_list(keys, as_json, headers, rows, "No keys. Make one with `tembory keys create`.")
 
 
 @app.command()
 def revoke(key: Annotated[str, typer.Argument(metavar="ID", help="The key's id, or the whole key.")]) -> None:
     """Revoke a key. Every gateway refuses it from its next request on."""
     revoked = Keys(Settings.load()).revoke(key.strip())
-    stderr.print(plain(f"Revoked the {revoked.role} key {revoked.id} of the project '{revoked.project}'."))
+    note(f"Revoked the {revoked.role} key {revoked.id} of the project '{revoked.project}'.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, command_group, plain, print_json, print_table, stderr
+from tembory_nodes.cli.common import AsJson, command_group, note, print_json, print_list
 from tembory_nodes.plugins.registry import registry
 
 app = command_group("List nodes and print their schemas.")
@@ -16,16 +16,11 @@ def list_nodes(as_json: AsJson = False) -> None:
     """List the built-in nodes and those of installed plugins."""
     logging.getLogger("tembory_nodes.plugins").setLevel(logging.ERROR)  # The problems are printed below.
     nodes = [{**node.describe(), "plugin": plugin} for plugin, node in registry().nodes()]
-    if as_json:
-        print_json(nodes)
-    else:
-        rows = [
-            [n["name"], n["displayName"], n["version"], n["plugin"], ", ".join(n["outlets"])] for n in nodes
-        ]
-        print_table(["Name", "Display name", "Version", "Plugin", "Outlets"], rows, empty="No nodes.")
+    rows = ([n["name"], n["displayName"], n["version"], n["plugin"], ", ".join(n["outlets"])] for n in nodes)
+    print_list(nodes, as_json, ["Name", "Display name", "Version", "Plugin", "Outlets"], rows, "No nodes.")
     problems = registry().problems()
     for problem in problems:
-        stderr.print(plain(problem, "yellow"))
+        note(problem, "yellow")
     if any(problem.code == "name_conflict" for problem in problems):
         raise typer.Exit(1)
 

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from tembory_nodes.cli.common import plain, stderr, stdout
+from tembory_nodes.cli.common import is_agreed, note, stderr
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.values import as_text
@@ -21,14 +22,6 @@ Limit = Annotated[
 
 def limit_for(limit: int | None, as_json: bool) -> int:
     return limit or (10**9 if as_json else 100)
-
-
-def say(text: str, style: str = "") -> None:
-    stdout.print(plain(text, style), soft_wrap=True)
-
-
-def note(text: str) -> None:
-    stderr.print(plain(text))
 
 
 def existing(tembory: Tembory, conversation: str) -> ConversationInfo:
@@ -46,10 +39,15 @@ def confirm(consequence: str, yes: bool) -> None:
         return
     if not (sys.stdin and sys.stdin.isatty()):
         raise InvalidInput(f"{consequence} There is no terminal to ask at, so nothing was done. Pass --yes.")
-    stderr.print(plain(f"{consequence} Go on? [y/N] "), end="")
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if not is_agreed(f"{consequence} Go on?"):
         note("Nothing was done.")
         raise typer.Exit(1)
+
+
+def progress_bar() -> Progress:
+    """It shows only at a terminal, and only while it runs."""
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    return Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
 
 
 def counted(number: int, noun: str) -> str:

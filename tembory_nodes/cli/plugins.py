@@ -1,6 +1,5 @@
 """`tembory plugins`"""
 
-import sys
 from functools import partial
 from pathlib import Path
 from shlex import quote
@@ -8,20 +7,12 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import (
-    AsJson,
-    Yes,
-    command_group,
-    plain,
-    print_json,
-    print_table,
-    stderr,
-    stdout,
-)
+from tembory_nodes.cli.common import AsJson, Yes, command_group, is_agreed, note, print_list, say
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.marketplace import authoring, environment
 from tembory_nodes.marketplace import install as installing
 from tembory_nodes.marketplace.index import load_index
+from tembory_nodes.marketplace.trial import examine
 from tembory_nodes.plugins.hooks import PLUGIN_API
 
 IndexOption = Annotated[
@@ -43,16 +34,12 @@ def search(
     """Search the index by name and description."""
     entries = load_index(index).search(" ".join(words or []))
     present = {name: found.version for name, found in environment.installed_plugins().items()}
-    if as_json:
-        print_json(
-            [entry.model_dump(by_alias=True) | {"installed": present.get(entry.name)} for entry in entries]
-        )
-        return
-    rows: list[list[object]] = []
+    values = [entry.model_dump(by_alias=True) | {"installed": present.get(entry.name)} for entry in entries]
+    rows = []
     for entry in entries:
         misfit = "" if entry.plugin_api == PLUGIN_API else f" (needs plugin API {entry.plugin_api})"
         rows.append([entry.name, entry.version, present.get(entry.name), entry.description + misfit])
-    print_table(["Name", "Version", "Installed", "Description"], rows, empty="No plugin matches.")
+    print_list(values, as_json, ["Name", "Version", "Installed", "Description"], rows, "No plugin matches.")
 
 
 @app.command()
@@ -66,9 +53,9 @@ def install(
     """Install a plugin. If it does not load, nothing changes."""
     done = installing.install(plugin, load_index(index), partial(_approve, yes=yes))
     if done.report is None:
-        _say(f"{done.name} {done.version} is installed already. A changed release needs a new version.")
+        say(f"{done.name} {done.version} is installed already. A changed release needs a new version.")
     else:
-        _say(
+        say(
             f"Installed {done.name} {done.version}: {', '.join(done.report.offers()) or 'it offers nothing'}."
         )
 
@@ -76,35 +63,22 @@ def install(
 @app.command("list")
 def list_plugins(as_json: AsJson = False) -> None:
     """List the installed plugins, with what they offer and what is wrong with them."""
-    from tembory_nodes.marketplace.probe import examine
-
-    plugins = [
-        (name, found.version, examine(name)) for name, found in environment.installed_plugins().items()
-    ]
-    if as_json:
-        print_json(
-            [
-                {"name": name, "version": version, **report.model_dump(exclude={"notes"})}
-                for name, version, report in plugins
-            ]
-        )
-        return
-    rows: list[list[object]] = [
-        [name, version, "broken" if report.problems else "ok", ", ".join(report.offers())]
-        for name, version, report in plugins
-    ]
-    print_table(
-        ["Name", "Version", "State", "Offers"], rows, empty="No plugins. Try `tembory plugins search`."
-    )
-    for name, _, report in plugins:
-        for problem in report.problems:
-            stderr.print(plain(f"{name}: {problem.message}", "yellow"))
+    values, rows, problems = [], [], []
+    for name, found in environment.installed_plugins().items():
+        report = examine(name)
+        values.append({"name": name, "version": found.version, **report.model_dump(exclude={"notes"})})
+        rows.append([name, found.version, "broken" if report.problems else "ok", ", ".join(report.offers())])
+        problems += [f"{name}: {problem.message}" for problem in report.problems]
+    empty = "No plugins. Try `tembory plugins search`."
+    print_list(values, as_json, ["Name", "Version", "State", "Offers"], rows, empty)
+    for problem in () if as_json else problems:
+        note(problem, "yellow")
 
 
 @app.command()
 def uninstall(plugin: Annotated[str, typer.Argument(help="Its name.")], yes: Yes = False) -> None:
     """Uninstall a plugin, even one that does not load."""
-    _say(f"Uninstalled {installing.uninstall(plugin, partial(_approve, yes=yes))}.")
+    say(f"Uninstalled {installing.uninstall(plugin, partial(_approve, yes=yes))}.")
 
 
 @app.command()
@@ -113,10 +87,10 @@ def new(
 ) -> None:
     """Start a plugin, with a node, a test and a workflow."""
     node = authoring.scaffold(folder.absolute())
-    _say(f"Created {folder} with the node {node}. Next:\n")
+    say(f"Created {folder} with the node {node}. Next:\n")
     path = quote(str(folder) if folder.is_absolute() else f"./{folder}")  # A bare name is the index's first.
-    _say(f"  tembory plugins check {path}\n  tembory plugins install {path}")
-    _say(f"""  tembory run {quote(str(folder / "workflow.json"))} --input '{{"text": "one two three"}}'""")
+    say(f"  tembory plugins check {path}\n  tembory plugins install {path}")
+    say(f"""  tembory run {quote(str(folder / "workflow.json"))} --input '{{"text": "one two three"}}'""")
 
 
 @app.command()
@@ -125,14 +99,14 @@ def check(
 ) -> None:
     """Check that a plugin keeps the promises that engines rely on. This runs its code."""
     name, report = authoring.check(plugin)
-    for note in report.notes:
-        _say(note, "yellow")
+    for remark in report.notes:
+        say(remark, "yellow")
     for problem in report.problems:
-        stderr.print(plain(problem.message, "red"))
+        note(problem.message, "red")
     if report.problems:
-        stderr.print(plain(f"{name} does not conform."))
+        note(f"{name} does not conform.")
         raise typer.Exit(1)
-    _say(f"{name} conforms: {', '.join(report.offers())}.")
+    say(f"{name} conforms: {', '.join(report.offers())}.")
 
 
 @app.command("index")
@@ -147,23 +121,17 @@ def build_index(
 ) -> None:
     """Add plugins to an index, with their wheels beside it."""
     for entry in authoring.build_index(sources, output, in_place=in_place):
-        _say(f"Listed {entry.name} {entry.version} in {output}, as {entry.source}.")
+        say(f"Listed {entry.name} {entry.version} in {output}, as {entry.source}.")
 
 
 def _approve(plan: installing.Plan, yes: bool) -> None:
-    stderr.print(plain(plan.subject, "bold"))
+    note(plan.subject, "bold")
     if plan.source:
-        stderr.print(plain(f"  from      {plan.source}"))
-        stderr.print(plain(f"  checksum  {f'{plan.checksum} (verified)' if plan.checksum else 'none'}"))
+        note(f"  from      {plan.source}")
+        note(f"  checksum  {f'{plan.checksum} (verified)' if plan.checksum else 'none'}")
     for command in plan.commands:
-        stderr.print(plain(f"  runs      {command}", "dim"))
+        note(f"  runs      {command}", "dim")
     if plan.source:
-        stderr.print("A plugin runs with your rights, and can read every conversation.")
-    if not yes:
-        stderr.print("Go ahead? [y/N] ", end="")
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise InvalidInput("Nothing was changed. Answer y, or pass --yes.", code="not_approved")
-
-
-def _say(text: str, style: str = "") -> None:
-    stdout.print(plain(text, style), soft_wrap=True)
+        note("A plugin runs with your rights, and can read every conversation.")
+    if not (yes or is_agreed("Go ahead?")):
+        raise InvalidInput("Nothing was changed. Answer y, or pass --yes.", code="not_approved")

@@ -3,10 +3,9 @@
 from typing import Annotated
 
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, print_json, stderr
-from tembory_nodes.cli.operating import counted, note, say
+from tembory_nodes.cli.common import AsJson, Project, command_group, note, print_result, stderr
+from tembory_nodes.cli.operating import counted, progress_bar
 from tembory_nodes.client import Tembory
 
 app = command_group()
@@ -25,9 +24,8 @@ def reindex(
 ) -> None:
     """Embed the turns that have no vectors in this space. After a stop, it goes on where it was."""
     tembory = Tembory(project=project, embedder=embedder, embedding_space=space)
-    columns = ("Embedding", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    bar = Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
-    task = bar.add_task("", total=None)
+    bar = progress_bar()
+    task = bar.add_task("Embedding", total=None)
 
     def show(done: int, total: int) -> None:
         # A log gets a line per tenth of the work.
@@ -42,7 +40,6 @@ def reindex(
         if done := int(bar.tasks[0].completed):
             note(f"Stopped after {counted(done, 'turn')}, whose vectors are kept. Run this again to go on.")
         raise
-    if as_json:
-        print_json({"embedded": embedded, "space": tembory.settings.embedding_space})
-    else:
-        say(f"Embedded {counted(embedded, 'turn')}. Every turn is now in {tembory.settings.embedding_space}.")
+    space = tembory.settings.embedding_space
+    sentence = f"Embedded {counted(embedded, 'turn')}. Every turn is now in {space}."
+    print_result({"embedded": embedded, "space": space}, sentence, as_json)

@@ -4,26 +4,25 @@ import os
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, json_text, plain, stderr
+from tembory_nodes.cli.common import AsJson, Project, command_group, json_text, note, stderr
+from tembory_nodes.cli.operating import progress_bar
 from tembory_nodes.cli.replay_view import print_report, skipped_lines
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.n8n.sources.api import N8n
-from tembory_nodes.n8n.sources.files import find_files
+from tembory_nodes.n8n.sources.files import File, find_files
 from tembory_nodes.providers.models import connect
 from tembory_nodes.replay.policies import Policies, draft_policy_file, inferred_kinds, read_policy_file
-from tembory_nodes.replay.report import Report
-from tembory_nodes.replay.session import Source, collect, replay
+from tembory_nodes.replay.report import ReplayReport
+from tembory_nodes.replay.session import collect, replay
 from tembory_nodes.replay.timeline import Timeline
 
 app = command_group()
-Entry = TypeVar("Entry")
 _FEW = 20
 
 
@@ -76,7 +75,7 @@ def main(
             _show(report, as_json)
 
 
-def _sources(paths: list[Path], n8n: str | None, workflow: str | None) -> list[Source]:
+def _sources(paths: list[Path], n8n: str | None, workflow: str | None) -> list[File | N8n]:
     if workflow and not n8n:
         raise InvalidInput(
             "--workflow chooses among the executions of --n8n. Add --n8n URL, or leave it out."
@@ -100,37 +99,36 @@ def _check_outputs(html: Path | None, policy: Path | None) -> None:
         raise InvalidInput(f"{policy} exists, and may hold your edits. Name a new file, or remove it.")
 
 
-def _track(entries: Iterable[Entry], label: str, total: int | None) -> Iterable[Entry]:
+def _track(values: Iterable[Any], label: str, total: int | None) -> Iterable[Any]:
     if not stderr.is_terminal or (total is not None and total < _FEW):
-        yield from entries
+        yield from values
         return
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=stderr, transient=True) as progress:
-        yield from progress.track(entries, total, description=label)
+    with progress_bar() as bar:
+        yield from bar.track(values, total, description=label)
 
 
 def _warn_of_unused(declared: Iterable[str], recorded: Collection[str]) -> None:
     for tool in (tool for tool in declared if tool not in recorded):
         hint = "".join(f" Did you mean {close}?" for close in get_close_matches(tool, recorded, n=1))
-        stderr.print(plain(f"The policy for {tool} matches no recorded call.{hint}", "yellow"))
+        note(f"The policy for {tool} matches no recorded call.{hint}", "yellow")
 
 
 def _write_policy(path: Path, timeline: Timeline, policies: Policies) -> None:
     kinds = inferred_kinds(timeline)
     path.write_text(draft_policy_file(kinds, policies, as_json=path.suffix.lower() == ".json"), "utf-8")
-    stderr.print(plain(f"Drafted {path}. Check each tool's kind, then pass it with --policy."))
+    note(f"Drafted {path}. Check each tool's kind, then pass it with --policy.")
 
 
-def _write_html(path: Path, report: Report) -> None:
+def _write_html(path: Path, report: ReplayReport) -> None:
     from tembory_nodes.gateway.inspector.rendering import templates
 
     # The page needs no other file, and only one conversation is in memory at a time.
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(templates().get_template("replay.html").generate(report=report))
-    stderr.print(plain(f"Wrote {path}."))
+    note(f"Wrote {path}.")
 
 
-def _show(report: Report, as_json: bool) -> None:
+def _show(report: ReplayReport, as_json: bool) -> None:
     if as_json:
         _print_json(report)
     elif report.summary.turns:
@@ -144,14 +142,14 @@ def _show(report: Report, as_json: bool) -> None:
         )
 
 
-def _print_json(report: Report) -> None:
+def _print_json(report: ReplayReport) -> None:
     """One turn per line, so that a long report is never in memory whole."""
-    _print_list('{"turns": [', (turn.to_json() for turn in report.turns()))
-    _print_list('], "skipped": [', map(vars, report.skipped))
+    _print_entries('{"turns": [', (turn.to_json() for turn in report.turns()))
+    _print_entries('], "skipped": [', map(vars, report.skipped))
     print("]}")
 
 
-def _print_list(opening: str, entries: Iterable[Any]) -> None:
+def _print_entries(opening: str, entries: Iterable[Any]) -> None:
     print(opening, end="")
     for position, entry in enumerate(entries):
         print("," * bool(position), json_text(entry), sep="\n", end="")

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
 from itertools import chain, islice
 from typing import Any
 
+from babel.dates import format_timedelta
 from rich.text import Text
 
 from tembory_nodes.cli.common import plain, stdout
+from tembory_nodes.cli.operating import counted, when
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.replay.driver import essence
-from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, Report, Skipped, Stored
+from tembory_nodes.replay.driver import bare_result
+from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport, Skipped, Stored
 
 _MAX_REPEATS = 20
 _MAX_TURNS = 100
@@ -21,7 +22,7 @@ _QUOTE_CHARS = 56
 _ALARM = "bold red"
 
 
-def print_report(report: Report) -> None:
+def print_report(report: ReplayReport) -> None:
     for part in chain(_summary(report), _repeats(report), _conversations(report), _notes(report)):
         stdout.print(part, soft_wrap=True)
 
@@ -35,7 +36,7 @@ def skipped_lines(skipped: list[Skipped]) -> Iterator[str]:
         yield f"{', '.join(names[:_MAX_PATHS])}{more}: {reason}"
 
 
-def _summary(report: Report) -> Iterator[Text]:
+def _summary(report: ReplayReport) -> Iterator[Text]:
     summary = report.summary
     yield Text(
         f"Replayed {_count(summary.turns, 'turn', summary.failed_turns)} in "
@@ -62,14 +63,14 @@ def _stored(stored: Stored | None) -> Iterator[Text]:
     yield plain(f"Stored {_count(stored.new, 'new turn')} in project {stored.project}{known}.")
 
 
-def _repeats(report: Report) -> Iterator[Text]:
+def _repeats(report: ReplayReport) -> Iterator[Text]:
     total = report.summary.repeats.total()
     if not total:
         return
     yield _heading("Repeated actions")
     found = ((turn, each, each.repeat) for turn in report.turns() for each in turn.calls if each.repeat)
     for position, (turn, each, repeat) in enumerate(islice(found, min(total, _MAX_REPEATS))):
-        title = f"Turn {turn.number} repeats {_earlier(repeat, turn)} {each.call.name}"
+        title = f"Turn {turn.number} repeats {_earlier(repeat)} {each.call.name}"
         yield Text("\n" * bool(position)) + plain(title, _ALARM) + plain(f" · {_place(turn)}", "dim")
         yield from _rows(_evidence(turn, each, repeat), label_width=13)
     if total > _MAX_REPEATS:
@@ -92,7 +93,7 @@ def _evidence(turn: ReplayedTurn, each: ReplayedCall, repeat: Repeat) -> Iterato
         yield "", plain(f"… {' '.join(quoted.split())} …", "dim")
 
 
-def _earlier(repeat: Repeat, turn: ReplayedTurn) -> str:
+def _earlier(repeat: Repeat) -> str:
     return "its own" if repeat.same_turn else f"turn {repeat.turn}'s"
 
 
@@ -101,7 +102,7 @@ def _place(turn: ReplayedTurn) -> str:
     return ", ".join(f"{name} {value}" for name, value in places if value) or turn.agent
 
 
-def _conversations(report: Report) -> Iterator[Text]:
+def _conversations(report: ReplayReport) -> Iterator[Text]:
     turns = (numbered for conversation in report.conversations() for numbered in enumerate(conversation))
     for position, turn in islice(turns, _MAX_TURNS):
         if position == 0:
@@ -118,7 +119,7 @@ def _title(turn: ReplayedTurn) -> Text:
         turn.execution and f"execution {turn.execution}",
         turn.run and f"run {turn.run}",
         turn.item and f"item {turn.item}",
-        f"{turn.at:%Y-%m-%d %H:%M:%S} UTC",
+        when(turn.at),
     ]
     name = f"{turn.agent}, called by {turn.parent_agent}" if turn.parent_agent else f"Turn {turn.number}"
     return plain(name, "bold") + plain("".join(f" · {detail}" for detail in details if detail), "dim")
@@ -134,7 +135,7 @@ def _lines(turn: ReplayedTurn) -> Iterator[tuple[str, Text]]:
         yield "Call", _short(each.call.name, _ALARM if each.repeat else "cyan") + "(" + arguments + ")"
         yield "", Text("→ ", "dim") + _outcome(each, "dim")
         if each.repeat:
-            yield "", Text(f"Repeats {_earlier(each.repeat, turn)} call{_gap(turn, each.repeat)}", _ALARM)
+            yield "", Text(f"Repeats {_earlier(each.repeat)} call{_gap(turn, each.repeat)}", _ALARM)
     if turn.output is not None:
         yield "Output", _short(turn.output)
     if turn.error is not None:
@@ -145,14 +146,7 @@ def _lines(turn: ReplayedTurn) -> Iterator[tuple[str, Text]]:
 
 def _gap(turn: ReplayedTurn, repeat: Repeat) -> str:
     gap = turn.at - repeat.at
-    for unit, length in (
-        ("day", timedelta(days=1)),
-        ("hour", timedelta(hours=1)),
-        ("minute", timedelta(minutes=1)),
-    ):
-        if gap >= length:
-            return f", {_count(gap // length, unit)} later"
-    return ""
+    return f", {format_timedelta(gap, threshold=1, locale='en')} later" if gap.total_seconds() >= 60 else ""
 
 
 def _outcome(each: ReplayedCall, style: str = "") -> Text:
@@ -161,7 +155,7 @@ def _outcome(each: ReplayedCall, style: str = "") -> Text:
     return _short(_readable(each.call.result), style) if each.call.has_result else Text("no result", "yellow")
 
 
-def _notes(report: Report) -> Iterator[Text]:
+def _notes(report: ReplayReport) -> Iterator[Text]:
     if report.summary.flags:
         yield _heading("Flags")
     for (code, sentence), count in report.summary.flags.most_common(20):
@@ -185,7 +179,7 @@ def _rows(rows: Iterable[tuple[str, Text]], label_width: int = 7) -> Iterator[Te
 
 def _readable(value: Any) -> str:
     """An object as `name: value` pairs, which wrap and read better than JSON."""
-    value = essence(value)
+    value = bare_result(value)
     value = value[0] if isinstance(value, list) and len(value) == 1 else value
     if isinstance(value, dict) and value:
         return ", ".join(f"{name}: {as_text(entry)}" for name, entry in value.items())
@@ -199,4 +193,4 @@ def _short(value: object, style: str = "") -> Text:
 
 
 def _count(number: int, noun: str, failed: int = 0) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" + (f" ({failed:,} failed)" if failed else "")
+    return counted(number, noun) + (f" ({failed:,} failed)" if failed else "")

@@ -10,7 +10,9 @@ import typer
 from rich.padding import Padding
 from rich.text import Text
 
-from tembory_nodes.cli.common import AsJson, command_group, plain, print_json, stdout
+from tembory_nodes.cli.common import AsJson, command_group, plain, print_json, say, stdout
+from tembory_nodes.cli.operating import counted, one_line
+from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.values import compact, to_json_value
@@ -37,7 +39,7 @@ def run(
     variables: Annotated[
         list[str] | None, typer.Option("--var", help="NAME=TEXT, for $vars. Repeatable.")
     ] = None,
-    credentials: Annotated[Path | None, typer.Option(help="A JSON file of credentials by name.")] = None,
+    credentials: Credentials = None,
     user: Annotated[str | None, typer.Option(help="The user's name, for rights and context.")] = None,
     groups: Annotated[
         list[str] | None, typer.Option("--group", help="A group of that user. Repeatable.")
@@ -49,7 +51,7 @@ def run(
     """Run a workflow file, and show what left each node."""
     graph = load_workflow(workflow)
     if check:
-        stdout.print(plain(f"{graph.name} is valid: {' → '.join(graph.vertices)}"))
+        say(f"{graph.name} is valid: {' → '.join(graph.vertices)}")
         return
     items = [item for source in inputs for item in _items(source)] if inputs else None
     execution = Execution(
@@ -57,7 +59,7 @@ def run(
         user=User(name=user or "", groups=groups or []) if user or groups else None,
         variables=dict(map(_variable, variables or [])),
     )
-    workflow_run = WorkflowRun(graph, _credentials(credentials), execution)
+    workflow_run = WorkflowRun(graph, read_credentials(credentials), execution)
     failure = None
     try:
         workflow_run.over(items)
@@ -94,13 +96,6 @@ def _variable(assignment: str) -> tuple[str, str]:
     return name, value
 
 
-def _credentials(path: Path | None) -> dict[str, Any]:
-    named, *rest = parse_json(read_text(path), str(path)) if path else [{}]
-    if rest or not isinstance(named, dict):
-        raise InvalidInput(f"{path} must hold one object, which maps each credential's name to its value.")
-    return named
-
-
 def _show(graph: Workflow, results: dict[str, Outlets], execution: Execution) -> None:
     """Each item shows only the fields that no earlier node has shown with that value."""
     seen: dict[str, set[tuple[str, str]]] = {}
@@ -114,17 +109,17 @@ def _show(graph: Workflow, results: dict[str, Outlets], execution: Execution) ->
                 _show_outlet(outlet, items, vertex.targets.get(outlet, []), earlier)
         if not any(outlets.values()):
             stdout.print("  no items", style="dim")
-    stdout.print(plain(f"\nExecution {execution.id}. Add --json for everything in full.", "dim"))
+    say(f"\nExecution {execution.id}. Add --json for everything in full.", "dim")
 
 
 def _show_outlet(outlet: str, items: list[Item], targets: list[str], earlier: set[tuple[str, str]]) -> None:
-    count = f"{len(items)} item{'' if len(items) == 1 else 's'}"
     onward = f" → {', '.join(targets)}" if targets else ""
-    stdout.print(plain(f"  {outlet}", _COLOURS.get(outlet, "yellow")) + plain(f": {count}{onward}"))
+    title = plain(f"  {outlet}", _COLOURS.get(outlet, "yellow"))
+    stdout.print(title + plain(f": {counted(len(items), 'item')}{onward}"))
     for item in items[:SHOWN_ITEMS]:
-        lines = [_line(*field) for field in _fields(item) if field not in earlier] or [
-            Text("unchanged", "dim")
-        ]
+        new = (field for field in _fields(item) if field not in earlier)
+        lines = [plain(f"{name}: ", "cyan") + plain(one_line(value, SHOWN_CHARS)) for name, value in new]
+        lines = lines or [Text("unchanged", "dim")]
         label = Text(f"[{item['pairedItem']['item']}] ", "dim")
         stdout.print(Padding.indent(label + lines[0], 4))
         for line in lines[1:]:
@@ -144,8 +139,3 @@ def _fields(item: Item) -> list[tuple[str, str]]:
         else:
             fields.append((name, compact(value)))
     return fields
-
-
-def _line(name: str, value: str) -> Text:
-    cut = f"… ({len(value):,} characters)" if len(value) > SHOWN_CHARS else ""
-    return plain(f"{name}: ", "cyan") + plain(value[:SHOWN_CHARS]) + Text(cut, "dim")

@@ -8,7 +8,7 @@ import typer
 from tembory_nodes.chat.tools import catalogue
 from tembory_nodes.chat.tools.mcp_tools import McpTool, mcp_tools
 from tembory_nodes.chat.tools.tool_list import ToolEntry, tool_list
-from tembory_nodes.cli.common import AsJson, command_group, plain, print_json, print_table, stderr, stdout
+from tembory_nodes.cli.common import AsJson, command_group, note, print_list, say
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.engines.workflows.document import parse_json, read_text
 from tembory_nodes.plugins.tools import Tool
@@ -62,9 +62,9 @@ def validate(
     ]
     with tool_list(entries, read_credentials(credentials)) as tools:
         for name in [ready.spec.name for ready in tools.ready.values()]:
-            stdout.print(plain(f"{name}: valid"))
+            say(f"{name}: valid")
         for name in sorted(tools.switched_off):
-            stdout.print(plain(f"{name}: disabled, not checked"))
+            say(f"{name}: disabled, not checked")
 
 
 def read_credentials(path: Path | None) -> dict[str, Any]:
@@ -81,27 +81,21 @@ def _every_tool() -> list[Tool | McpTool]:
             with mcp_tools(name, server) as offered:
                 tools += offered
         except TemboryError as error:
-            stderr.print(plain(f"Skipped: {error}", "yellow"))
+            note(f"Skipped: {error}", "yellow")
     return tools
 
 
 def _print(found: list[tuple[Tool | McpTool, str | None]], as_json: bool) -> None:
-    if as_json:
-        print_json(
-            [_described(tool) | ({} if reason is None else {"reason": reason}) for tool, reason in found]
-        )
-        return
-    rows: list[list[object]] = [
-        [tool.name, _server(tool), reason or tool.description.partition("\n")[0]] for tool, reason in found
-    ]
-    print_table(["Tool", "MCP server", "What for"], rows, empty=_NONE)
+    values = [_described(tool) | ({} if reason is None else {"reason": reason}) for tool, reason in found]
+    rows = ([v["name"], v["mcp"], v.get("reason") or v["description"].partition("\n")[0]] for v in values)
+    print_list(values, as_json, ["Tool", "MCP server", "What for"], rows, _NONE)
 
 
 def _described(tool: Tool | McpTool) -> dict[str, Any]:
-    settings = tool.settings_model.model_json_schema() if tool.settings_model else None
-    about = {"name": tool.name, "mcp": _server(tool), "description": tool.description}
-    return {**about, "parameters": tool.parameters, "settings": settings}
-
-
-def _server(tool: Tool | McpTool) -> str | None:
-    return tool.server if isinstance(tool, McpTool) else None
+    return {
+        "name": tool.name,
+        "mcp": tool.server if isinstance(tool, McpTool) else None,
+        "description": tool.description,
+        "parameters": tool.parameters,
+        "settings": tool.settings_model.model_json_schema() if tool.settings_model else None,
+    }

@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
 from tembory_nodes.marketplace import environment
 from tembory_nodes.marketplace.addresses import address_of
-from tembory_nodes.marketplace.index import NAME, Entry, read_index, write_index
-from tembory_nodes.marketplace.sources import ARCHIVES, Workshop, checksum_of, is_project
-from tembory_nodes.marketplace.trial import Report, try_plugin
+from tembory_nodes.marketplace.index import NAME, IndexEntry, read_index, write_index
+from tembory_nodes.marketplace.sources import ARCHIVES, BuildFolder, checksum_of, is_project
+from tembory_nodes.marketplace.trial import PluginReport, try_plugin
 from tembory_nodes.plugins.hooks import PLUGIN_API
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -62,7 +62,7 @@ def _names(given: str) -> dict[str, str]:
     }
 
 
-def check(target: str) -> tuple[str, Report]:
+def check(target: str) -> tuple[str, PluginReport]:
     """Check a project folder or an archive as it would be installed, or else an installed plugin."""
     if (
         not Path(target).exists()
@@ -70,24 +70,24 @@ def check(target: str) -> tuple[str, Report]:
     ):
         return package, try_plugin(package, conformance=True)
     with tempfile.TemporaryDirectory(prefix="tembory-") as folder:
-        workshop = Workshop(Path(folder))
-        wheel = workshop.fetch(address_of(target)).wheel()
-        if missing := environment.check_fit(wheel, workshop.reserved):
+        build = BuildFolder(Path(folder))
+        wheel = build.fetch(address_of(target)).wheel()
+        if missing := environment.check_fit(wheel, build.reserved):
             raise PluginError(
                 f"{wheel.name} can't be tried without {', '.join(missing)}. Install what it requires first.",
                 code="missing_requirement",
             )
-        unpacked = wheel.unpack(workshop.folder / "unpacked")
+        unpacked = wheel.unpack(build.folder / "unpacked")
         return wheel.name, try_plugin(wheel.name, unpacked=unpacked, conformance=True)
 
 
-def build_index(sources: Iterable[Path], output: Path, *, in_place: bool = False) -> list[Entry]:
+def build_index(sources: Iterable[Path], output: Path, *, in_place: bool = False) -> list[IndexEntry]:
     """Add releases to the index at `output`, and put their wheels beside it. Returns the new entries."""
     output = output.resolve() / "index.json" if output.is_dir() or not output.suffix else output.resolve()
     entries = {entry.release: entry for entry in read_index(output).entries} if output.exists() else {}
     with tempfile.TemporaryDirectory(prefix="tembory-") as folder:
         releases = [
-            _release(source, Workshop(Path(tempfile.mkdtemp(dir=folder))), output.parent, in_place)
+            _release(source, BuildFolder(Path(tempfile.mkdtemp(dir=folder))), output.parent, in_place)
             for given in sources
             for source in _sources_in(given.resolve())
         ]
@@ -112,9 +112,9 @@ def _sources_in(path: Path) -> Iterator[Path]:
     yield from sorted(found, key=lambda inner: inner.suffix == ".whl")  # A release's own wheel wins.
 
 
-def _release(source: Path, workshop: Workshop, home: Path, in_place: bool) -> tuple[Entry, Path]:
-    wheel = workshop.fetch(source).wheel()
-    entry = Entry(
+def _release(source: Path, build: BuildFolder, home: Path, in_place: bool) -> tuple[IndexEntry, Path]:
+    wheel = build.fetch(source).wheel()
+    entry = IndexEntry(
         name=wheel.name,
         version=wheel.version,
         description=wheel.description,

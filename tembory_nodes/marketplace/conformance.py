@@ -11,7 +11,6 @@ from jsonschema import Draft202012Validator
 
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
-from tembory_nodes.marketplace.trial import Finding, Report
 from tembory_nodes.nodes.runtime.run import run_node
 from tembory_nodes.plugins.node import Node
 from tembory_nodes.plugins.registry import Registry
@@ -19,26 +18,18 @@ from tembory_nodes.plugins.tools import Tool
 
 _TEXT = "I am Ana, ana@example.com, +1 202 555 0143. My card is 4111 1111 1111 1111."
 _ITEM = {"text": _TEXT, "chatInput": _TEXT, "sessionId": "check", "user": {"name": "Ana"}, "tags": ["b", "a"]}
+_STRICT_JSON = json.JSONEncoder(allow_nan=False)
 
 
-def judged(report: Report, nodes: list[Node[Any]], tools: list[Tool], plugins: Registry) -> Report:
+def find_flaws(nodes: list[Node[Any]], tools: list[Tool], plugins: Registry) -> list[str]:
     flaws = [f"The node {node.name} {flaw}." for node in nodes for flaw in _attempt(_node_flaws, node)]
     flaws += [f"The tool {tool.name} {flaw}." for tool in tools for flaw in _attempt(_tool_flaws, tool)]
     flaws += [
         f"The provider {name} must be callable."
-        for name in report.providers
+        for name in plugins.provider_names()
         if not callable(plugins.provider(name))
     ]
-    flaws += [f"redact_turn {flaw}." for flaw in dict.fromkeys(_attempt(_redaction_flaws, plugins))]
-    if not report.offers():
-        flaws.append("The plugin offers nothing. Mark each hook with @hookimpl, and return what it offers.")
-    idle = [] if flaws else [node.name for node in nodes if not node.schema().get("examples")]
-    return report.model_copy(
-        update={
-            "problems": [Finding(code="nonconforming_plugin", message=flaw) for flaw in flaws],
-            "notes": [f"The node {name} was not run, as its parameters have no `examples`." for name in idle],
-        }
-    )
+    return flaws + [f"redact_turn {flaw}." for flaw in dict.fromkeys(_attempt(_redaction_flaws, plugins))]
 
 
 def _attempt(flaws: Callable[[Any], Iterator[str]], subject: Any) -> Iterator[str]:
@@ -71,7 +62,7 @@ def _node_flaws(node: Node[Any]) -> Iterator[str]:
 
 
 def _schema_flaws(node: Node[Any], schema: dict[str, Any]) -> Iterator[str]:
-    if not _survives(_strict_json, schema):
+    if not _survives(_STRICT_JSON.encode, schema):
         yield "must have only JSON values in its schema"
     for name, declared in schema["properties"].items():
         options = [declared, *declared.get("anyOf", ())] if isinstance(declared, dict) else []
@@ -94,7 +85,7 @@ def _example_flaws(node: Node[Any], parameters: dict[str, Any]) -> Iterator[str]
         yield "changes its input item, which other nodes share. Return a changed copy"
     if repr(vars(node)) != state:
         yield "keeps state on itself, and one instance serves all threads. Use `step.shared`"
-    if not _survives(_strict_json, [item["json"] for leaving in outlets.values() for item in leaving]):
+    if not _survives(_STRICT_JSON.encode, [item["json"] for leaving in outlets.values() for item in leaving]):
         yield "returns a value that is no JSON"
 
 
@@ -131,10 +122,6 @@ def _sample_turns() -> list[Turn]:
 
 def _outline(turn: Turn) -> list[tuple[str, bool]]:
     return [(call.name, call.has_result) for call in turn.tools]
-
-
-def _strict_json(value: Any) -> str:
-    return json.dumps(value, allow_nan=False)
 
 
 def _survives(serialize: Callable[[Any], object], value: Any) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import InvalidVersion, Version
 from pydantic import ConfigDict, Field, field_validator
 
@@ -35,7 +35,7 @@ class _Lenient(CamelModel):
     model_config = ConfigDict(extra="ignore", str_strip_whitespace=True)
 
 
-class Entry(_Lenient):
+class IndexEntry(_Lenient):
     name: str
     version: str
     description: str = ""
@@ -78,12 +78,12 @@ class Entry(_Lenient):
 
 class _Document(_Lenient):
     format: Literal[1] = 1
-    plugins: list[Entry]
+    plugins: list[IndexEntry]
 
     @field_validator("plugins")
     @classmethod
-    def _refuse_doubles(cls, entries: list[Entry]) -> list[Entry]:
-        seen: dict[tuple[str, Version], Entry] = {}
+    def _refuse_doubles(cls, entries: list[IndexEntry]) -> list[IndexEntry]:
+        seen: dict[tuple[str, Version], IndexEntry] = {}
         for entry in entries:
             if seen.setdefault(entry.release, entry) != entry:
                 raise ValueError(f"{entry.name} {entry.version} is listed twice, in different ways")
@@ -93,13 +93,13 @@ class _Document(_Lenient):
 @dataclass(frozen=True)
 class Index:
     address: Address
-    entries: list[Entry]
+    entries: list[IndexEntry]
 
     @property
     def names(self) -> set[str]:
         return {entry.name for entry in self.entries}
 
-    def search(self, query: str = "") -> list[Entry]:
+    def search(self, query: str = "") -> list[IndexEntry]:
         """The best release of each plugin whose name or description holds every word."""
         words = query.casefold().split()
         best = {entry.name: entry for entry in sorted(self.entries, key=_preference)}
@@ -108,14 +108,15 @@ class Index:
         )
         return [entry for text, entry in described if all(word in text for word in words)]
 
-    def find(self, name: str, version: str | None = None) -> Entry:
+    def find(self, name: str, version: str | None = None) -> IndexEntry:
         """That version, or else the newest that fits. Raises if it needs another plugin API."""
         releases = [entry for entry in self.entries if entry.name == canonicalize_name(name)]
         if not releases:
             close = difflib.get_close_matches(name, self.names, n=1)
             hint = f"Did you mean '{close[0]}'?" if close else "Give its index, its path or its git URL."
             raise NotFound(f"The index lists no plugin '{name}'. {hint}", code="unknown_plugin", plugin=name)
-        wanted = [entry for entry in releases if version is None or _is_version(entry, version)]
+        asked = version and canonicalize_version(version)
+        wanted = [entry for entry in releases if asked in (None, canonicalize_version(entry.version))]
         if not wanted:
             known = ", ".join(entry.version for entry in sorted(releases, key=lambda entry: entry.release))
             raise NotFound(
@@ -125,7 +126,7 @@ class Index:
         require_api(entry.name, entry.plugin_api)
         return entry
 
-    def source_of(self, entry: Entry) -> Address:
+    def source_of(self, entry: IndexEntry) -> Address:
         return beside(self.address, entry.source)
 
 
@@ -163,7 +164,7 @@ def read_index(address: Address) -> Index:
         ) from None
 
 
-def write_index(path: Path, entries: Iterable[Entry]) -> None:
+def write_index(path: Path, entries: Iterable[IndexEntry]) -> None:
     document = _Document(plugins=sorted(entries, key=lambda entry: entry.release))
     draft = path.with_name(f".{path.name}.part")
     draft.write_text(document.model_dump_json(by_alias=True, indent=2) + "\n", encoding="utf-8")
@@ -173,22 +174,13 @@ def write_index(path: Path, entries: Iterable[Entry]) -> None:
 def _json_object(content: bytes, subject: str) -> dict[str, Any]:
     try:
         document = json.loads(decode(content))
-    except UnicodeDecodeError:
-        raise InvalidInput(f"Invalid {subject}: it is no text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"Invalid {subject}: it is no JSON ({error}).") from None
+        raise InvalidInput(f"Invalid {subject}: it is no JSON in UTF-8 ({error}).") from None
     if not isinstance(document, dict):
         raise InvalidInput(f'Invalid {subject}: it must be an object such as {{"plugins": […]}}.')
     return document
 
 
-def _preference(entry: Entry) -> tuple[bool, bool, Version]:
+def _preference(entry: IndexEntry) -> tuple[bool, bool, Version]:
     version = Version(entry.version)
     return entry.plugin_api == PLUGIN_API, not version.is_prerelease, version
-
-
-def _is_version(entry: Entry, version: str) -> bool:
-    try:
-        return Version(entry.version) == Version(version)
-    except InvalidVersion:
-        return False

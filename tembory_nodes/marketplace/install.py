@@ -11,12 +11,13 @@ from packaging.version import Version
 from tembory_nodes.contract.errors import NotFound, PluginError
 from tembory_nodes.marketplace import environment
 from tembory_nodes.marketplace.addresses import address_of
-from tembory_nodes.marketplace.index import NAME, Entry, Index
-from tembory_nodes.marketplace.installer import Installer
-from tembory_nodes.marketplace.processes import Command
-from tembory_nodes.marketplace.sources import ARCHIVES, Source, Workshop, is_git_url
-from tembory_nodes.marketplace.trial import Report, require_working
+from tembory_nodes.marketplace.index import NAME, Index, IndexEntry
+from tembory_nodes.marketplace.processes import Command, install_command, uninstall_command
+from tembory_nodes.marketplace.sources import ARCHIVES, BuildFolder, Source, is_git_url
+from tembory_nodes.marketplace.trial import PluginReport, require_working
 from tembory_nodes.marketplace.wheels import Wheel
+
+_NO_REGISTRY = ("--no-deps", "--no-index", "--force-reinstall")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Plan:
 class Installed:
     name: str
     version: str
-    report: Report | None
+    report: PluginReport | None
     """None if it was there already."""
 
 
@@ -48,14 +49,14 @@ def install(target: str, index: Index, approve: Approval) -> Installed:
         if have == listed or (have > listed and "==" not in target):
             return Installed(entry.name, present.version, None)
     with tempfile.TemporaryDirectory(prefix="tembory-") as folder:
-        workshop = Workshop(Path(folder), index.names, entry.name if entry else None)
+        build = BuildFolder(Path(folder), index.names, entry.name if entry else None)
         if entry:
-            source = workshop.fetch(index.source_of(entry), entry.checksum)
+            source = build.fetch(index.source_of(entry), entry.checksum)
         else:
-            source = workshop.clone(target) if is_git_url(target) else workshop.fetch(address_of(target))
-        wheel = _approved_wheel(source, entry, workshop, approve)
+            source = build.clone(target) if is_git_url(target) else build.fetch(address_of(target))
+        wheel = _approved_wheel(source, entry, build, approve)
         with environment.exclusively():
-            return Installed(wheel.name, wheel.version, _put_in_place(wheel, workshop))
+            return Installed(wheel.name, wheel.version, _put_in_place(wheel, build))
 
 
 def uninstall(name: str, approve: Approval) -> str:
@@ -70,7 +71,7 @@ def uninstall(name: str, approve: Approval) -> str:
         needs = filter(environment.applies, environment.requirements_of(found))
         if other != package and package in {canonicalize_name(needed.name) for needed in needs}:
             raise PluginError(f"{other} needs {package}. Uninstall that first.", code="plugin_in_use")
-    command = Installer.find().uninstall(package)
+    command = uninstall_command(package)
     approve(Plan(f"Uninstall {package} {plugins[package].version}", [command]))
     with environment.exclusively():
         command.run(f"{package} could not be uninstalled")
@@ -80,7 +81,7 @@ def uninstall(name: str, approve: Approval) -> str:
     return package
 
 
-def _entry(target: str, index: Index) -> Entry | None:
+def _entry(target: str, index: Index) -> IndexEntry | None:
     """A listed name is never taken for a folder, which would skip its checksum."""
     name, _, version = (part.strip() for part in target.partition("=="))
     if not NAME.fullmatch(name):
@@ -91,12 +92,13 @@ def _entry(target: str, index: Index) -> Entry | None:
     )
 
 
-def _approved_wheel(source: Source, entry: Entry | None, workshop: Workshop, approve: Approval) -> Wheel:
+def _approved_wheel(source: Source, entry: IndexEntry | None, build: BuildFolder, approve: Approval) -> Wheel:
     """A build runs the plugin's code, so it needs approval before anyone can know what the plugin requires."""
     subject = f"Install {entry.name} {entry.version}" if entry else "Install a plugin"
     plan = Plan(subject, [], source.label, entry.checksum if entry else None)
     if source.commands:
-        approve(replace(plan, commands=[*source.commands, Installer.find().install(source.path / "*.whl")]))
+        commands = [*source.commands, install_command(*_NO_REGISTRY, source.path / "*.whl")]
+        approve(replace(plan, commands=commands))
     wheel = source.wheel()
     if entry and (wheel.name, Version(wheel.version)) != entry.release:
         raise PluginError(
@@ -104,27 +106,29 @@ def _approved_wheel(source: Source, entry: Entry | None, workshop: Workshop, app
             f"{wheel.version}. Tell the index's owner.",
             code="invalid_index",
         )
-    adding = _adding(wheel, workshop)
+    adding = _adding(wheel, build)
     if adding or not source.commands:
         old = environment.installed().get(wheel.name)
         subject = f"Install {wheel.name} {wheel.version}" + (f" in place of {old.version}" if old else "")
-        approve(replace(plan, subject=subject, commands=[*adding, Installer.find().install(wheel.path)]))
+        commands = [*adding, install_command(*_NO_REGISTRY, wheel.path)]
+        approve(replace(plan, subject=subject, commands=commands))
     return wheel
 
 
-def _adding(wheel: Wheel, workshop: Workshop) -> list[Command]:
-    workshop = replace(workshop, indexed=[*workshop.indexed, wheel.name])
-    if not (missing := environment.check_fit(wheel, workshop.reserved)):
+def _adding(wheel: Wheel, build: BuildFolder) -> list[Command]:
+    build = replace(build, indexed=[*build.indexed, wheel.name])
+    if not (missing := environment.check_fit(wheel, build.reserved)):
         return []
-    return [Installer.find().add(missing, workshop.constraints("pins.txt", environment.pinned_versions()))]
+    pins = build.constraints("pins.txt", environment.pinned_versions())
+    return [install_command("--constraint", pins.as_uri(), *missing)]
 
 
-def _put_in_place(wheel: Wheel, workshop: Workshop) -> Report:
-    adding = _adding(wheel, workshop)  # Again, as the environment may have changed while we asked.
-    with environment.undoing_on_failure(wheel.name, workshop.folder / "backup"):
+def _put_in_place(wheel: Wheel, build: BuildFolder) -> PluginReport:
+    adding = _adding(wheel, build)  # Again, as the environment may have changed while we asked.
+    with environment.undoing_on_failure(wheel.name, build.folder / "backup"):
         for command in adding:
             command.run(f"What {wheel.name} requires could not be added beside the installed packages")
         # Tried from outside first, so that a broken release never replaces one that workers are loading.
-        require_working(wheel.name, wheel.unpack(workshop.folder / "unpacked"))
-        Installer.find().install(wheel.path).run(f"{wheel.name} could not be installed")
+        require_working(wheel.name, wheel.unpack(build.folder / "unpacked"))
+        install_command(*_NO_REGISTRY, wheel.path).run(f"{wheel.name} could not be installed")
         return require_working(wheel.name)

@@ -1,15 +1,21 @@
-"""Other programs: installers, git, and the process in which a plugin is tried."""
+"""Other programs: pip or uv for this interpreter's environment, git, and a plugin on trial."""
 
 import os
 import shlex
+import shutil
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
 
 from tembory_nodes.contract.errors import PluginError
 from tembory_nodes.contract.secrets import hide_secrets
 
 _SHOWN_LINES = 15
+# pip has read the first for builds, and reads the second from 25.3 on.
+_BUILD_CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT")
 
 
 @dataclass(frozen=True)
@@ -46,3 +52,34 @@ class Command:
 
 def _is_stack_frame(line: str) -> bool:
     return line.lstrip().startswith(("Traceback (most recent", 'File "', "^^^", "~~~"))
+
+
+def build_command(project: Path, into: Path, barred: Path) -> Command:
+    """Make a wheel. The build's own requirements can't be any of the `barred` constraints."""
+    variables = {name: f"{os.environ.get(name, '')} {barred.as_uri()}".strip() for name in _BUILD_CONSTRAINTS}
+    pip = ["wheel", "--no-deps", "--wheel-dir"]
+    uv = ["build", "--wheel", "--python", sys.executable, "--out-dir"]
+    return Command([*_installer(pip, uv), into, project], variables)
+
+
+def install_command(*arguments: object) -> Command:
+    return Command([*_installer(["install"], ["pip", "install", "--python", sys.executable]), *arguments])
+
+
+def uninstall_command(name: str) -> Command:
+    pip, uv = ["uninstall", "--yes"], ["pip", "uninstall", "--python", sys.executable]
+    return Command([*_installer(pip, uv), name])
+
+
+def _installer(for_pip: list[str], for_uv: list[str]) -> list[str]:
+    """The program with its own arguments. An environment made by uv has no pip, and one made by pipx borrows it."""
+    if find_spec("pip"):
+        return [sys.executable, "-P", "-m", "pip", *for_pip]
+    if uv := shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv"):
+        return [uv, *for_uv]
+    if pip := shutil.which("pip") or shutil.which("pip3"):
+        return [pip, "--python", sys.executable, *for_pip]
+    raise PluginError(
+        f"Neither pip nor uv was found. Put uv on the PATH, or run: {sys.executable} -m ensurepip",
+        code="no_installer",
+    )

@@ -17,8 +17,7 @@ from tembory_nodes.contract.secrets import hide_secrets
 from tembory_nodes.contract.settings import MIB
 from tembory_nodes.marketplace.addresses import Address, chunks
 from tembory_nodes.marketplace.index import HOST, shipped_index
-from tembory_nodes.marketplace.installer import Installer
-from tembory_nodes.marketplace.processes import Command
+from tembory_nodes.marketplace.processes import Command, build_command
 from tembory_nodes.marketplace.wheels import Wheel
 
 MAX_ARCHIVE_BYTES = 1024 * MIB
@@ -44,11 +43,11 @@ class Source:
         for command in self.commands:
             self.prepare()
             command.run(f"{self.label} could not be built", "build_failed")
-        return Wheel.read(next(self.path.glob("*.whl")) if self.commands else self.path)
+        return Wheel(next(self.path.glob("*.whl")) if self.commands else self.path)
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildFolder:
     """A temporary folder in which one plugin is fetched and built."""
 
     folder: Path
@@ -104,7 +103,7 @@ class Workshop:
             return self.constraints("barred.txt", {}, free=self.plugin or _package_name(project))
 
         built = self.folder / "built"
-        return Source(label, built, [*first, Installer.find().build(project, built, bar())], bar)
+        return Source(label, built, [*first, build_command(project, built, bar())], bar)
 
     def _copy_project(self, project: Path) -> Path:
         copy = self.folder / "project" / project.name

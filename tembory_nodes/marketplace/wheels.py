@@ -4,10 +4,8 @@ import ast
 import zipfile
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.metadata import EntryPoint, PathDistribution
 from pathlib import Path
-from typing import Self
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -18,39 +16,25 @@ from tembory_nodes.marketplace.index import HOST
 from tembory_nodes.plugins.hooks import ENTRY_POINT_GROUP, PLUGIN_API
 
 
-@dataclass(frozen=True)
 class Wheel:
-    path: Path
-    name: str
-    version: str
-    description: str
-    python: SpecifierSet
-    requirements: list[Requirement]
-    entry_points: list[EntryPoint]
-    files: list[str]
-    """Paths from the folder that it installs into."""
-    plugin_api: int
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
+    def __init__(self, path: Path) -> None:
         """Raises PluginError unless it is a wheel with a plugin in it."""
+        self.path = path
         try:
             with zipfile.ZipFile(path) as archive:
-                wheel = cls._of(path, archive)
+                self._read(archive)
         except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
             raise PluginError(f"{path.name} is no valid wheel ({error}).", code="not_a_plugin") from None
-        if wheel.name == HOST or not wheel.entry_points:
+        if self.name == HOST or not self.entry_points:
             raise PluginError(
-                f"{wheel.name} is no plugin. A plugin is a package of its own, whose pyproject.toml names "
+                f"{self.name} is no plugin. A plugin is a package of its own, whose pyproject.toml names "
                 f"its module under [project.entry-points.{ENTRY_POINT_GROUP}].",
                 code="not_a_plugin",
-                plugin=wheel.name,
+                plugin=self.name,
             )
-        return wheel
 
-    @classmethod
-    def _of(cls, path: Path, archive: zipfile.ZipFile) -> Self:
-        name, version, *_ = parse_wheel_filename(path.name)
+    def _read(self, archive: zipfile.ZipFile) -> None:
+        name, version, *_ = parse_wheel_filename(self.path.name)
         folders = [folder for folder in zipfile.Path(archive).iterdir() if folder.name.endswith(".dist-info")]
         if len(folders) != 1:
             raise ValueError("it must hold one .dist-info folder")
@@ -58,19 +42,16 @@ class Wheel:
         fields = {key.lower(): distribution.metadata[key] for key in distribution.metadata}
         if canonicalize_name(fields["name"]) != name:
             raise ValueError(f"it holds {fields['name']}")
-        points = list(distribution.entry_points.select(group=ENTRY_POINT_GROUP))
-        stated = {_stated_api(archive, point) for point in points}
-        return cls(
-            path,
-            name,
-            str(version),
-            fields.get("summary", ""),
-            SpecifierSet(fields.get("requires-python", "")),
-            [Requirement(line) for line in distribution.requires or ()],
-            points,
-            [_installed_path(file) for file in archive.namelist() if not file.endswith("/")],
-            max(stated - {PLUGIN_API}, default=PLUGIN_API),
-        )
+        self.name: str = name
+        self.version = str(version)
+        self.description = fields.get("summary", "")
+        self.python = SpecifierSet(fields.get("requires-python", ""))
+        self.requirements = [Requirement(line) for line in distribution.requires or ()]
+        self.entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
+        self.files = [_installed_path(file) for file in archive.namelist() if not file.endswith("/")]
+        """Paths from the folder that it installs into."""
+        stated = {_stated_api(archive, point) for point in self.entry_points}
+        self.plugin_api = max(stated - {PLUGIN_API}, default=PLUGIN_API)
 
     def unpack(self, folder: Path) -> Path:
         """A folder from which it can be imported, though it is not installed."""

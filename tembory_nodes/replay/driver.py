@@ -1,19 +1,16 @@
 """Runs the memory and guard nodes on recorded data, as a workflow would have."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.context import Diagnostics
-from tembory_nodes.contract.errors import NodeError, TemboryError
+from tembory_nodes.contract.errors import LimitExceeded, NodeError, TemboryError
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.turns import ToolCall, Turn
-from tembory_nodes.contract.values import DEPTH_CEILING, at_path, check_depth
+from tembory_nodes.contract.values import DEPTH_CEILING, at_path, check_depth, json_or
 from tembory_nodes.guard.failures import reports_error
 from tembory_nodes.n8n.executions.model import RecordedCall, RecordedTurn
 from tembory_nodes.n8n.frames.shapes import Object, object_at
@@ -25,34 +22,17 @@ from tembory_nodes.nodes.runtime.run import NodeRun
 from tembory_nodes.replay.policies import Policies
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """The action that the guard answered a call with."""
-
-    action: str
-    tool: str
-    at: datetime
-    result: Any
-
-
-@dataclass(frozen=True)
-class Guarded:
-    action: str | None = None
-    """The call's entry in the ledger. A read has none."""
-    earlier: Earlier | None = None
-
-
 def conversation_of(turn: RecordedTurn) -> str:
     return turn.conversation or f"n8n:{turn.key}"
 
 
-def essence(result: Any) -> Any:
+def bare_result(result: Any) -> Any:
     """A result without n8n's wrapping: a Code Tool's text arrives as `[{"response": text}]`."""
     if isinstance(result, list) and len(result) == 1 and object_at(result, 0).keys() == {"response"}:
         result = at_path(result, 0, "response")
     if isinstance(result, str) and result.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            check_depth(parsed := json.loads(result), DEPTH_CEILING // 2)
+        with suppress(LimitExceeded):
+            check_depth(parsed := json_or(result, result), DEPTH_CEILING // 2)
             return parsed
     return result
 
@@ -96,14 +76,16 @@ class Driver:
     def policy_of(self, recorded: RecordedCall) -> ToolPolicy:
         return self._policies.of(recorded.call.name, recorded.kind)
 
-    def guard(self, recorded: RecordedCall, conversation: str) -> Guarded:
-        """Ask the guard about the call. It enters the ledger either way, because it did run."""
-        claimed, earlier = self._claim(recorded, {"conversationId": conversation}), None
-        if (answer := claimed["guard"])["status"] == "repeat":
-            at = datetime.fromisoformat(answer["at"])
-            earlier = Earlier(answer["actionId"], recorded.call.name, at, answer["result"])
+    def guard(self, recorded: RecordedCall, conversation: str) -> tuple[str | None, Object | None]:
+        """Ask the guard about the call. It enters the ledger either way, because it did run.
+
+        Returns its action's id, which a read lacks, and the guard's answer if the call is a repeat.
+        """
+        claimed = self._claim(recorded, {"conversationId": conversation})
+        repeat = claimed["guard"] if claimed["guard"]["status"] == "repeat" else None
+        if repeat:
             claimed = self._claim(recorded, {"conversationId": conversation, "force": True})
-        return Guarded(self._report(recorded, claimed), earlier)
+        return self._report(recorded, claimed), repeat
 
     def record(
         self, recorded: RecordedCall, conversation: str, key: str, *, repeat: bool, carried: Object
@@ -151,6 +133,6 @@ class Driver:
 
 
 def _failure(call: ToolCall, policy: ToolPolicy) -> str | None:
-    if call.error is None and reports_error(essence(call.result), policy.failed_when):
+    if call.error is None and reports_error(bare_result(call.result), policy.failed_when):
         return "The result reports an error."
     return call.error

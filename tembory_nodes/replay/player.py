@@ -1,14 +1,15 @@
 """Plays recorded turns through memory and the guard, and notes what they would have done."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from datetime import datetime
 from typing import Any
 
 from tembory_nodes.contract.errors import BudgetExceeded, InvalidInput
 from tembory_nodes.contract.values import as_text, compact
-from tembory_nodes.n8n.executions.model import FLAGS, RecordedCall, RecordedTurn
-from tembory_nodes.replay.driver import Driver, Earlier, conversation_of, essence
+from tembory_nodes.n8n.executions.model import FLAGS, AgentTurn, RecordedCall, RecordedTurn
+from tembory_nodes.n8n.frames.shapes import leaves
+from tembory_nodes.replay.driver import Driver, bare_result, conversation_of
 from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn
 
 
@@ -66,17 +67,9 @@ class Player:
             flags["not_remembered"] = str(error)
 
         replayed = ReplayedTurn(
-            execution=turn.execution,
-            agent=turn.agent,
-            run=turn.run,
-            item=turn.item,
-            conversation=turn.conversation,
+            **{field.name: getattr(turn, field.name) for field in fields(AgentTurn)},
             number=place.number,
             parent_agent=parent.agent if parent else None,
-            at=turn.at,
-            input=turn.input,
-            output=turn.output,
-            error=turn.error,
             calls=calls,
             context=context,
             diagnostics=diagnostics,
@@ -87,37 +80,28 @@ class Player:
     def _guard(
         self, recorded: RecordedCall, turn: RecordedTurn, place: _Place, context: str | None
     ) -> Repeat | None:
-        guarded = self._driver.guard(recorded, place.conversation)
-        if guarded.action:
-            self._places[guarded.action] = place
-        return self._repeat(guarded.earlier, turn, place, context) if guarded.earlier else None
-
-    def _repeat(self, earlier: Earlier, turn: RecordedTurn, place: _Place, context: str | None) -> Repeat:
-        first = self._places[earlier.action]
+        action, answer = self._driver.guard(recorded, place.conversation)
+        if action:
+            self._places[action] = place
+        if answer is None:
+            return None
+        first, tool, result = self._places[answer["actionId"]], recorded.call.name, answer["result"]
         return Repeat(
             turn=first.number,
             conversation=first.conversation,
             execution=first.execution,
-            at=earlier.at,
-            result=earlier.result,
+            at=datetime.fromisoformat(answer["at"]),
+            result=result,
             same_turn=first.key == place.key,
-            in_context=_holds(context or "", earlier),
-            shown_by_n8n=None if turn.prompt is None else _holds(turn.prompt, earlier),
+            in_context=_holds(context or "", tool, result),
+            shown_by_n8n=None if turn.prompt is None else _holds(turn.prompt, tool, result),
         )
 
 
-def _holds(text: str, earlier: Earlier) -> bool:
+def _holds(text: str, tool: str, result: Any) -> bool:
     """Whether the text names the tool and has every value of its result, however that is escaped."""
     plain = text.replace("\\", "")
-    return earlier.tool in text and all(
-        value in text or compact(value)[1:-1].replace("\\", "") in plain
-        for value in _values(essence(earlier.result))
+    values = (as_text(value) for _, value in leaves(bare_result(result)))
+    return tool in text and all(
+        value in text or compact(value)[1:-1].replace("\\", "") in plain for value in values
     )
-
-
-def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for entry in value.values() if isinstance(value, dict) else value:
-            yield from _values(entry)
-    else:
-        yield as_text(value)

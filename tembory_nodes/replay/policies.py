@@ -10,8 +10,8 @@ from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import sendable
-from tembory_nodes.n8n.executions.kinds import ToolKind
 from tembory_nodes.n8n.executions.model import RecordedTurn
+from tembory_nodes.n8n.executions.workflow import ToolKind
 from tembory_nodes.n8n.frames.calls import without
 
 _DRAFT_HEADER = """\

@@ -8,6 +8,7 @@ from typing import Any
 
 from tembory_nodes.contract.context import Diagnostics
 from tembory_nodes.contract.turns import ToolCall
+from tembory_nodes.n8n.executions.model import AgentTurn
 from tembory_nodes.transfer.spool import Spool
 
 
@@ -55,21 +56,11 @@ class ReplayedCall:
         }
 
 
-@dataclass(frozen=True)
-class ReplayedTurn:
-    execution: str | None
-    agent: str
-    run: int
-    item: int
-    conversation: str | None
-    """None for a turn that stands alone."""
+@dataclass
+class ReplayedTurn(AgentTurn):
     number: int
     """Its place in the conversation, from 1. A sub-agent's turn has its parent's."""
     parent_agent: str | None
-    at: datetime
-    input: str | None
-    output: str | None
-    error: str | None
     calls: list[ReplayedCall]
     context: str | None
     """What memory would have given the agent before the turn, in the text format."""
@@ -97,7 +88,7 @@ class ReplayedTurn:
 
 
 @dataclass
-class Summary:
+class Totals:
     turns: int = 0
     failed_turns: int = 0
     calls: int = 0
@@ -119,12 +110,12 @@ class Stored:
     """By reason."""
 
 
-class Report:
+class ReplayReport:
     """The turns are on disk, and can be read until the report is closed."""
 
     def __init__(self, skipped: list[Skipped]) -> None:
         self.skipped = skipped
-        self.summary = Summary()
+        self.summary = Totals()
         self.stored: Stored | None = None
         self._spool = Spool[list[ReplayedTurn]]()
         self._places: list[int] = []

@@ -27,7 +27,7 @@ _NO_RUNS = (
 )
 
 
-class _Entry(NamedTuple):
+class _Form(NamedTuple):
     at: datetime
     execution: str | None
     retry: bool
@@ -47,7 +47,7 @@ class Timeline:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._turns = Spool[RecordedTurn]()
-        self._entries: dict[str, dict[str | None, _Entry]] = {}
+        self._forms: dict[str, dict[str | None, _Form]] = {}
         self._skipped: Counter[tuple[str, str]] = Counter()
         # n8n's database keeps the workflow in a column of its own, which is exported as a file of its own.
         self._exports = Spool[ExportedExecution | ExportedWorkflow]()
@@ -73,7 +73,7 @@ class Timeline:
         for path, place in self._lacking_workflow:
             execution = self._exports.get(place)
             assert isinstance(execution, ExportedExecution)
-            names = Recording(execution.fields).node_names
+            names = {run.node for run in Recording(execution.fields).runs if not run.is_placeholder}
             beside = [each for each in self._workflows[PurePath(path).parent].values() if names <= each.nodes]
             workflow = Workflow(self._exports.get(beside[0].place).fields) if len(beside) == 1 else None
             if self._add_execution(path, execution, workflow) and workflow:
@@ -81,13 +81,13 @@ class Timeline:
                     del self._skipped[beside[0].paths.pop(), _A_WORKFLOW]
 
     def __len__(self) -> int:
-        return sum(map(len, self._entries.values()))
+        return sum(map(len, self._forms.values()))
 
     def __iter__(self) -> Iterator[RecordedTurn]:
         ordered = sorted(
-            (entry.at, (entry.execution or "").zfill(20), entry.place, position > 0)
-            for forms in self._entries.values()
-            for position, entry in enumerate(forms.values())
+            (form.at, (form.execution or "").zfill(20), form.place, position > 0)
+            for forms in self._forms.values()
+            for position, form in enumerate(forms.values())
         )
         for _, _, place, shares_key in ordered:
             turn = self._turns.get(place)
@@ -131,7 +131,7 @@ class Timeline:
         retry = bool(recording.fields.get("retryOf"))
         # A retry's recording repeats the runs that had succeeded before it.
         detail = 4 * bool(recording.workflow) + 2 * (not retry) + (recording.id is not None)
-        forms = self._entries.setdefault(turn.key, {})
+        forms = self._forms.setdefault(turn.key, {})
         same = forms.get(recording.id)
         if same is None and (first := next(iter(forms.values()), None)):
             same = first if None in (recording.id, first.execution) or retry or first.retry else None
@@ -139,7 +139,7 @@ class Timeline:
             return False
         if same:
             del forms[same.execution]
-        forms[recording.id] = _Entry(turn.at, recording.id, retry, detail, self._turns.put(turn))
+        forms[recording.id] = _Form(turn.at, recording.id, retry, detail, self._turns.put(turn))
         return True
 
 

@@ -17,7 +17,7 @@ from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames.calls import outcome_of_observation, without
 from tembory_nodes.n8n.sources.cursor import too_deep
-from tembory_nodes.transfer.dumps import Record, column_name
+from tembory_nodes.transfer.dumps import DumpRecord
 
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 _WHOLE_NUMBER = re.compile(r"(\d{1,3}(?:\D\d{3}){1,5}|\d{1,19})(?:[.,]00?)?")
@@ -40,12 +40,8 @@ class Row:
         return _ROLES.get(str(self.message.get("role") or self.message.get("type")).lower(), "agent")
 
 
-def _columns(record: Record) -> dict[str, Any]:
-    return {column_name(name): value for name, value in record.fields.items()}
-
-
-def session_of(record: Record) -> str:
-    session = _columns(record).get("sessionid")
+def session_of(record: DumpRecord) -> str:
+    session = record.fields.get("sessionid")
     return "" if session is None else as_text(session).strip()
 
 
@@ -58,8 +54,8 @@ def check_session(session: str, settings: Settings) -> None:
         )
 
 
-def read_row(record: Record, settings: Settings) -> Row:
-    columns = _columns(record)
+def read_row(record: DumpRecord, settings: Settings) -> Row:
+    columns = record.fields
     time = next((columns[name] for name in _TIME_COLUMNS if columns.get(name)), None)
     number = _row_id(columns["id"]) if "id" in columns else None
     return Row(record.line, number, _message(columns.get("message"), settings), _time(time))

@@ -22,7 +22,7 @@ _TITLE_LINES = 30
 
 
 @dataclass(frozen=True)
-class Record:
+class DumpRecord:
     line: int
     fields: dict[str, Any]
     doubtful: bool = False
@@ -37,12 +37,12 @@ class Damage:
     reason: str
 
 
-def column_name(name: str) -> str:
+def _column_name(name: str) -> str:
     """Session ID, sessionId and session_id are one column."""
     return re.sub(r"[\W_]+", "", name).lower()
 
 
-def records(text: TextIO, settings: Settings) -> Iterator[Record | Damage]:
+def records(text: TextIO, settings: Settings) -> Iterator[DumpRecord | Damage]:
     if not text.encoding.lower().startswith(("utf-16", "utf-32")):
         _refuse_damaged_utf8(text.buffer)
     try:
@@ -68,21 +68,17 @@ def _refuse_damaged_utf8(lines: Iterable[bytes]) -> None:
         raise InvalidInput("The file is UTF-8, but this line is not. Export it again.", line=first)
 
 
-def _json_records(cursor: Cursor, settings: Settings) -> Iterator[Record | Damage]:
+def _json_records(cursor: Cursor, settings: Settings) -> Iterator[DumpRecord | Damage]:
     while cursor.peek():
         in_list = cursor.take("[")
         line = cursor.line()
         try:
-            while not (in_list and cursor.take("]")):
-                cursor.peek()
+            for _ in cursor.entries("]") if in_list else range(1):
                 line = cursor.line()
                 yield from _unwrapped(cursor.value(), line)
-                if not in_list:
-                    break
-                if cursor.peek() != "]":
-                    cursor.expect(",")
         except (BadJson, RecursionError) as error:
-            yield Damage(line, _explain(error, line, settings))
+            reason = f"The JSON {error}. Mend it, or export it again."
+            yield Damage(line, reason if isinstance(error, BadJson) else str(too_deep(settings)))
             if in_list:
                 return
             cursor.skip_line()
@@ -91,21 +87,14 @@ def _json_records(cursor: Cursor, settings: Settings) -> Iterator[Record | Damag
                 cursor.skip_line()
 
 
-def _explain(error: Exception, line: int, settings: Settings) -> str:
-    if not isinstance(error, BadJson):
-        return str(too_deep(settings))
-    if error.cut_off:
-        return "The JSON is cut off. Export it again."
-    where = "" if error.line == line else f" by line {error.line:,}"
-    return f"The JSON is damaged{where} ({str(error).removesuffix(' at')}). Mend it, or export it again."
-
-
-def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[Record | Damage]:
+def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[DumpRecord | Damage]:
     """Database tools wrap the rows in an object named for the table or the query, and n8n each in `json`."""
     fields = value if isinstance(value, dict) else {}
     inner = [each for each in fields.values() if isinstance(each, list)]
-    if "conversation" in fields or "sessionid" in map(column_name, fields):
-        yield Record(line, fields)
+    if "sessionid" in map(_column_name, fields):
+        yield DumpRecord(line, {_column_name(name): cell for name, cell in fields.items()})
+    elif "conversation" in fields:
+        yield DumpRecord(line, fields)
     elif depth < 3 and isinstance(fields.get("json"), dict):
         yield from _unwrapped(fields["json"], line, depth + 1)
     elif depth < 3 and len(inner) == 1:
@@ -115,7 +104,7 @@ def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[Record | Damag
         yield Damage(line, f"This is neither a conversation nor a row of n8n's chat table. {EXPECTED}")
 
 
-def _csv_records(text: TextIO) -> Iterator[Record | Damage]:
+def _csv_records(text: TextIO) -> Iterator[DumpRecord | Damage]:
     csv.field_size_limit(2**31 - 1)  # The process has one limit, and the file's own size is checked.
     top = list(islice(text, _TITLE_LINES))
     skipped, delimiter, header = _header(top)
@@ -129,8 +118,10 @@ def _csv_records(text: TextIO) -> Iterator[Record | Damage]:
             continue
         if len(cells) <= needed:
             yield Damage(line, f"The row has {len(cells)} of {len(header)} cells. Mend it, or remove it.")
-        elif column_name(cells[header.index("message")][:20]) != "message":  # Joined dumps repeat the header.
-            yield Record(line, dict(zip(header, cells, strict=False)), doubtful=end > line)
+        elif (
+            _column_name(cells[header.index("message")][:20]) != "message"
+        ):  # Joined dumps repeat the header.
+            yield DumpRecord(line, dict(zip(header, cells, strict=False)), doubtful=end > line)
 
 
 def _header(top: list[str]) -> tuple[int, str, list[str]]:
@@ -139,7 +130,7 @@ def _header(top: list[str]) -> tuple[int, str, list[str]]:
         if headerless := _HEADERLESS.match(line[:1000]):
             return number, headerless[1], ["id", "sessionid", "message"]
         for delimiter in ",;\t|":
-            header = list(map(column_name, next(csv.reader([line[:4096]], delimiter=delimiter), [])))
+            header = list(map(_column_name, next(csv.reader([line[:4096]], delimiter=delimiter), [])))
             if {"sessionid", "message"} <= set(header):
                 return number + 1, delimiter, header
     raise InvalidInput(f"The file is no JSON, and has no CSV header with session_id and message. {EXPECTED}")

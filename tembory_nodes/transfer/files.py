@@ -19,7 +19,7 @@ from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.archive import Archive
 from tembory_nodes.store.packing import key_hash
 from tembory_nodes.transfer import chat_table
-from tembory_nodes.transfer.dumps import Damage, Record, records
+from tembory_nodes.transfer.dumps import Damage, DumpRecord, records
 from tembory_nodes.transfer.spool import Spool
 
 _FORMAT = Archive.model_fields["format"].default
@@ -75,13 +75,13 @@ class Refused:
 
 
 @dataclass
-class Report:
+class ImportResult:
     imported: list[Imported] = field(default_factory=list)
     refused: list[Refused] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def import_file(tembory: Tembory, path: Path, strip_suffix: str = "") -> Report:
+def import_file(tembory: Tembory, path: Path, strip_suffix: str = "") -> ImportResult:
     """What is wrong with the file is reported, and the rest is imported. Only the store's errors are raised."""
     with closing(Spool[chat_table.Row]()) as spool:
         job = _Import(tembory, str(path), strip_suffix, spool)
@@ -90,23 +90,23 @@ def import_file(tembory: Tembory, path: Path, strip_suffix: str = "") -> Report:
                 None if str(path) == "-" else path, tembory.settings.max_recording_bytes
             ) as text:
                 if is_code_page(text):
-                    job.report.notes.append(f"{path} is not Unicode, and was read as {text.encoding}.")
+                    job.result.notes.append(f"{path} is not Unicode, and was read as {text.encoding}.")
                 job.run(records(text, tembory.settings))
         except InvalidInput as error:
             job.refuse(error.facts.get("line"), None, str(error))
-    return job.report
+    return job.result
 
 
 class _Import:
     def __init__(self, tembory: Tembory, file: str, strip_suffix: str, spool: Spool[chat_table.Row]) -> None:
-        self.report = Report()
+        self.result = ImportResult()
         self._tembory, self._file, self._strip_suffix, self._spool = tembory, file, strip_suffix, spool
         # A session's rows lie anywhere in the table, so they wait on disk until the file ends.
         self._places: dict[str, list[int]] = defaultdict(list)
         self._broken: set[str] = set()
         self._damaged = False
 
-    def run(self, found: Iterator[Record | Damage]) -> None:
+    def run(self, found: Iterator[DumpRecord | Damage]) -> None:
         for record in found:
             if isinstance(record, Damage):
                 self._note_damage(record)
@@ -115,7 +115,7 @@ class _Import:
             else:
                 self._add_row(record)
         if self._damaged and self._places:
-            self.report.notes.append("The damaged rows may be any conversation's, so no row was imported.")
+            self.result.notes.append("The damaged rows may be any conversation's, so no row was imported.")
             return
         for session, places in self._places.items():
             if session not in self._broken:
@@ -123,17 +123,17 @@ class _Import:
         self._advise()
 
     def refuse(self, line: int | None, conversation: str | None, reason: str) -> None:
-        self.report.refused.append(Refused(self._file, line, conversation, reason))
+        self.result.refused.append(Refused(self._file, line, conversation, reason))
 
     def _note_damage(self, damage: Damage) -> None:
         # A file of another kind is damaged throughout, and saying so once is enough.
         if not (
-            self._damaged and self.report.refused[-1].reason == damage.reason and not self.report.imported
+            self._damaged and self.result.refused[-1].reason == damage.reason and not self.result.imported
         ):
             self.refuse(damage.line, None, damage.reason)
         self._damaged = True
 
-    def _restore(self, record: Record) -> None:
+    def _restore(self, record: DumpRecord) -> None:
         exported = record.fields
         try:
             if exported.get("format") != _FORMAT:
@@ -145,9 +145,9 @@ class _Import:
             self.refuse(record.line, str(exported["conversation"]), str(error))
             return
         total = sum(archived["turn"] is not None for archived in exported.get("turns", ()))
-        self.report.imported.append(Imported(exported["conversation"], new, total - new))
+        self.result.imported.append(Imported(exported["conversation"], new, total - new))
 
-    def _add_row(self, record: Record) -> None:
+    def _add_row(self, record: DumpRecord) -> None:
         session = chat_table.session_of(record).removesuffix(self._strip_suffix)
         try:
             chat_table.check_session(session, self._tembory.settings)
@@ -179,13 +179,13 @@ class _Import:
         except InvalidInput as error:
             self.refuse(error.facts.get("line", rows[0].line), session, str(error))
         else:
-            self.report.imported.append(Imported(session, new, len(turns) - new))
+            self.result.imported.append(Imported(session, new, len(turns) - new))
 
     def _advise(self) -> None:
         if suffix := next(filter(None, map(_NODE_SUFFIX.search, self._places)), None):
-            self.report.notes.append(
+            self.result.notes.append(
                 f"Session ids end in {suffix[0]}, which n8n's memory node adds and incoming messages lack. "
                 f"To go on with these conversations, erase them and import with --strip-suffix {suffix[0]}."
             )
-        if self._tembory.settings.embedder and any(each.new_turns for each in self.report.imported):
-            self.report.notes.append("Run `tembory reindex` to embed the turns that came without vectors.")
+        if self._tembory.settings.embedder and any(each.new_turns for each in self.result.imported):
+            self.result.notes.append("Run `tembory reindex` to embed the turns that came without vectors.")

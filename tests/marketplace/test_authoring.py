@@ -9,8 +9,7 @@ from pydantic import BaseModel, SecretStr
 
 from tembory_nodes import Node, Tool, hookimpl, run_node
 from tembory_nodes.marketplace.authoring import check, scaffold
-from tembory_nodes.marketplace.conformance import judged
-from tembory_nodes.marketplace.trial import Report
+from tembory_nodes.marketplace.trial import PluginReport, judged
 from tembory_nodes.plugins.registry import Registry
 from tests.marketplace.scratch import NODE, ROOT, wheel
 from tests.support import refused
@@ -88,7 +87,7 @@ def flaws(*nodes, tools=(), redact=None):
     plugins = Registry()
     if redact:
         plugins.register(SimpleNamespace(redact_turn=hookimpl(redact)), "mine")
-    report = judged(Report(nodes=["any"]), [node() for node in nodes], list(tools), plugins)
+    report = judged(PluginReport(nodes=["any"]), [node() for node in nodes], list(tools), plugins)
     return " ".join(problem.message for problem in report.problems)
 
 

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tembory_nodes import detect_conversation_id, run_node
-from tembory_nodes.marketplace.conformance import judged
-from tembory_nodes.marketplace.trial import Report
+from tembory_nodes.marketplace.trial import PluginReport, judged
 from tembory_nodes.plugins.registry import registry
 from tests.marketplace.scratch import ROOT
 from tests.support import tables_holding
@@ -67,7 +66,7 @@ def test_redacting_twice_changes_nothing_more(plugin, text):
 
 
 def test_it_conforms(plugin):
-    assert judged(Report(redacts=True), [plugin.Redact()], [], registry()).problems == []
+    assert judged(PluginReport(redacts=True), [plugin.Redact()], [], registry()).problems == []
 
 
 def test_no_table_holds_what_the_tool_was_given(plugin, chat, database_url):

@@ -1,7 +1,6 @@
 """The documents that an item names or holds."""
 
 import base64
-import binascii
 import os
 import re
 from collections.abc import Mapping
@@ -14,7 +13,7 @@ from uuid import UUID
 from pydantic import field_validator
 from pydantic_settings import NoDecode
 
-from tembory_nodes.chat.documents.extraction import extract_text, too_large
+from tembory_nodes.chat.documents.extraction import extract_text, too_large, unreadable
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NotFound
 from tembory_nodes.contract.settings import Configured
 from tembory_nodes.contract.turns import Attachment
@@ -72,9 +71,8 @@ class DocumentReader:
     def _read(self, source: Any) -> Document:
         fields = {"path": str(source)} if isinstance(source, str | Path) else source
         if not isinstance(fields, Mapping) or not fields.keys() & {"path", "text", "data"}:
-            raise InvalidInput(
-                "A document must be a path, or an object with `path`, `text`, or `data` in base64.",
-                code="document_unreadable",
+            raise unreadable(
+                "A document", "must be a path, or an object with `path`, `text`, or `data` in base64"
             )
         name = fields.get("name") or fields.get("fileName") or Path(str(fields.get("path", ""))).name
         name = " ".join(str(name).split()) or "document"
@@ -99,9 +97,7 @@ class DocumentReader:
         elif fields.get("path"):
             return self._load(_allowed(str(fields["path"])), str(fields["path"]))
         if not isinstance(data, bytes):
-            raise InvalidInput(
-                f"{name} has no content. Give its path or its data.", code="document_unreadable"
-            )
+            raise unreadable(name, "has no content. Give its path or its data")
         if len(data) > self.max_bytes:
             raise too_large(name, self.max_bytes)
         return data
@@ -112,10 +108,8 @@ class DocumentReader:
         encoded = "".join(encoded.rpartition(";base64,")[2].split())
         try:
             return base64.b64decode(encoded + "=" * (-len(encoded) % 4), altchars=b"-_", validate=True)
-        except (binascii.Error, ValueError):
-            raise InvalidInput(
-                f"The data of {name} is not base64. Pass plain text as `text`.", code="document_unreadable"
-            ) from None
+        except ValueError:
+            raise unreadable(f"The data of {name}", "is not base64. Pass plain text as `text`") from None
 
     def _load(self, path: Path, shown: str) -> bytes:
         try:

@@ -28,13 +28,13 @@ def extract_text(name: str, data: bytes, max_bytes: int, skip_scanned_pages: boo
         elif data.startswith(b"PK\x03\x04"):
             text = _docx_text(name, data, max_bytes)
         elif data.startswith(_OFFICE_CONTAINER):
-            raise _unreadable(name, "is an encrypted or old Office file. Save it as DOCX without a password")
+            raise unreadable(name, "is an encrypted or old Office file. Save it as DOCX without a password")
         else:
             text = _plain_text(name, data)
     except TemboryError:
         raise
     except Exception as cause:  # The parsers raise all kinds of errors on a damaged file.
-        raise _unreadable(name, "is damaged, or no PDF, DOCX or text file. Export it again") from cause
+        raise unreadable(name, "is damaged, or no PDF, DOCX or text file. Export it again") from cause
     if not text.strip():
         raise InvalidInput(
             f"{name} holds no text. If it is a scan, run OCR first.", code="document_has_no_text"
@@ -49,7 +49,7 @@ def too_large(name: str, max_bytes: int) -> LimitExceeded:
     )
 
 
-def _unreadable(name: str, problem: str) -> InvalidInput:
+def unreadable(name: str, problem: str) -> InvalidInput:
     return InvalidInput(f"{name} {problem}.", code="document_unreadable")
 
 
@@ -77,15 +77,11 @@ def _pdf_text(name: str, data: bytes, max_bytes: int, skip_scanned_pages: bool) 
 
 def _pdf_pages(name: str, data: bytes) -> Any:
     from pypdf import PdfReader
-    from pypdf.errors import DependencyError
 
-    try:
-        reader = PdfReader(io.BytesIO(data))
-        # A PDF that only restricts printing or copying opens with the empty password.
-        if not reader.is_encrypted or reader.decrypt(""):
-            return list(reader.pages)
-    except DependencyError:
-        pass
+    reader = PdfReader(io.BytesIO(data))
+    # A PDF that only restricts printing or copying opens with the empty password.
+    if not reader.is_encrypted or reader.decrypt(""):
+        return list(reader.pages)
     raise InvalidInput(f"{name} is encrypted. Save a copy without a password.", code="document_encrypted")
 
 
@@ -151,4 +147,4 @@ def _plain_text(name: str, data: bytes) -> str:
         sample = text[:100_000]
         if len(_UNPRINTABLE.findall(sample)) * 20 <= len(sample):
             return text.replace("\r\n", "\n")
-    raise _unreadable(name, "is no PDF, DOCX, text or image file. Convert it to one of these, text to UTF-8")
+    raise unreadable(name, "is no PDF, DOCX, text or image file. Convert it to one of these, text to UTF-8")

@@ -1,17 +1,15 @@
 """An item's message and its conversation, which a recording holds only as unevaluated expressions."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from tembory_nodes.channels import detect_conversation_id, usable_id
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text, check_name
-from tembory_nodes.n8n.executions.exchanges import Exchange
 from tembory_nodes.n8n.executions.lineage import EarlierNodes
+from tembory_nodes.n8n.executions.prompts import Exchange
 from tembory_nodes.n8n.executions.workflow import WorkflowNode
-from tembory_nodes.n8n.expressions import Scope, evaluate, identifier, is_expression
+from tembory_nodes.n8n.expressions.evaluation import Scope, evaluate, identifier, is_expression, texts_in
 from tembory_nodes.n8n.frames.shapes import Object, object_at, text_at
 
 
@@ -45,25 +43,15 @@ def read_message(
     # Agent 1's ReAct, SQL and conversational kinds wrap the message in instructions of their own.
     wrapped = agent is not None and agent.parameters.get("agent", "toolsAgent") != "toolsAgent"
     if first and not (wrapped and expected):
-        known = [expected] if expected is not None else []
-        message, certain = first.prompt.last_message(
-            [*known, *_texts(item.arguments or item.json)], first.memory
-        )
+        known = [text for _, text in texts_in([expected, item.arguments or item.json])]
+        message, certain = first.prompt.last_message(known, first.memory)
         if expected and not certain and f"\nHuman: {expected}\n" in first.prompt.text:
             return expected, []
         if message is not None:
             return message, [] if certain else ["input_uncertain"]
-    if expected is None and len(texts := list(_texts(item.arguments))) == 1:
+    if expected is None and len(texts := [text for _, text in texts_in(item.arguments)]) == 1:
         expected = texts[0]
     return expected, ["input_missing"] if expected is None else []
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for entry in value.values() if isinstance(value, dict) else value:
-            yield from _texts(entry)
 
 
 def find_conversation(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tembory_nodes.contract.turns import ToolCall
-from tembory_nodes.n8n.executions.kinds import ToolKind
+from tembory_nodes.n8n.executions.workflow import ToolKind
 
 FLAGS = {
     "no_workflow": "The recording has no workflow, so the memory's key and the tools' kinds are unknown.",
@@ -35,24 +35,31 @@ class RecordedCall:
     """The sub-agent's turn, if the tool is an agent."""
 
 
-@dataclass
-class RecordedTurn:
-    key: str
-    """The same in every form of the execution."""
+@dataclass(kw_only=True)
+class AgentTurn:
+    """What one agent did for one item, in one run."""
+
     execution: str | None
     agent: str
     run: int
     item: int
     at: datetime
     conversation: str | None
-    input: str | None
-    output: str | None
-    error: str | None
-    calls: list[RecordedCall]
+    """None for a turn that stands alone."""
+    input: str | None = None
+    output: str | None = None
+    error: str | None = None
+
+
+@dataclass
+class RecordedTurn(AgentTurn):
+    key: str
+    """The same in every form of the execution."""
     prompt: str | None
     """What n8n showed the model at the start of the turn."""
-    flags: list[str] = field(default_factory=list)
+    flags: list[str]
     """Keys of FLAGS."""
+    calls: list[RecordedCall] = field(default_factory=list)
 
     def with_delegated(self) -> Iterator["RecordedTurn"]:
         yield self

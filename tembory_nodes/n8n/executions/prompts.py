@@ -1,13 +1,14 @@
-"""A recorded prompt: one string of `System: …`, `Human: …`, `AI: …` and `Tool: …`, with nothing escaped."""
+"""An agent's recorded prompts: what each holds, and which item it was for, which the recording doesn't say."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tembory_nodes.contract.values import at_path
+from tembory_nodes.n8n.executions.invocations import MEMORY, MODEL, TOOL, Invocation
 from tembory_nodes.n8n.executions.recording import Run
-from tembory_nodes.n8n.frames.calls import Request, without_toolkit_name
+from tembory_nodes.n8n.frames.calls import ToolRequest, error_of, without_toolkit_name
 from tembory_nodes.n8n.frames.shapes import objects_at, text_at
 
 _HUMAN = "\nHuman: "
@@ -19,7 +20,7 @@ _decode = json.JSONDecoder().raw_decode
 @dataclass(frozen=True)
 class Prompt:
     text: str
-    """Starts with a line break, like each message in it."""
+    """`System: …`, `Human: …`, `AI: …` and `Tool: …`, each after a line break, with nothing escaped."""
 
     @classmethod
     def of(cls, model: Run) -> "Prompt":
@@ -49,7 +50,7 @@ class Prompt:
             return messages[-1], True
         return (_HUMAN.join(messages[earlier:]) if memory or before else messages[-1]), False
 
-    def requests(self, message: str | None) -> list[list[Request]]:
+    def requests(self, message: str | None) -> list[list[ToolRequest]]:
         """The calls made so far in answer to the message, one list per assistant message."""
         rest = self.after(message) if message is not None else None
         rest = self.text.rpartition(_HUMAN)[2] if rest is None else rest
@@ -72,7 +73,7 @@ def _messages_in_history(memory: Run | None) -> int:
     )
 
 
-def _requests_at(text: str, line: re.Match[str]) -> list[Request]:
+def _requests_at(text: str, line: re.Match[str]) -> list[ToolRequest]:
     """The list that ends the line. Before it may stand the model's own words, with JSON in them."""
     for start in re.finditer(r'\[\{"(?:id|name|type|args)":', line[0]):
         try:
@@ -82,7 +83,7 @@ def _requests_at(text: str, line: re.Match[str]) -> list[Request]:
         if end == len(line[0]) and all(text_at(call, "name") and "args" in call for call in calls):
             results = _results_at(text, line.end(), len(calls))
             return [
-                Request(
+                ToolRequest(
                     call["name"],
                     without_toolkit_name(call["name"], call["args"]),
                     text_at(call, "id"),
@@ -106,3 +107,60 @@ def _results_at(text: str, start: int, count: int) -> list[str | None]:
 
 def answer_of(model: Run) -> str | None:
     return text_at(model.output, "response", "generations", 0, 0, "text")
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One request to the model."""
+
+    run: Run
+    prompt: Prompt
+    item: int
+    tools_before: int
+    """How many of the agent's tools had run by then."""
+    memory: Run | None
+    """The run that loaded the history in the prompt."""
+
+
+def find_exchanges(invocation: Invocation, messages: Sequence[str | None]) -> list[Exchange]:
+    """`messages` holds each item's input, where that is known."""
+    exchanges: list[Exchange] = []
+    tools, memory = 0, None
+    items_of: dict[str, list[int]] = {}
+    for item, message in enumerate(messages):
+        if message:
+            items_of.setdefault(message, []).append(item)
+    for port, run in invocation.steps:
+        if port == TOOL:
+            tools += 1
+        elif port == MEMORY and "chatHistory" in run.output:
+            memory = run
+        elif port == MODEL:
+            prompt, last = Prompt.of(run), exchanges[-1] if exchanges else None
+            expected = min(_next_item(last, prompt, tools, framed=bool(invocation.frame)), len(messages) - 1)
+            item = _confirmed(expected, prompt, messages, items_of) if len(messages) > 1 else 0
+            exchanges.append(Exchange(run, prompt, item, tools, memory))
+    return exchanges
+
+
+def _next_item(last: Exchange | None, prompt: Prompt, tools: int, *, framed: bool) -> int:
+    """Agent 3 asks for every item in each pass. Older agents finish one item before they take the next."""
+    if last is None:
+        return 0
+    if tools > last.tools_before:
+        return 0 if framed else last.item
+    retried = error_of(last.run.fields) and prompt == last.prompt
+    added = prompt.text.removeprefix(last.prompt.text)
+    continued = not framed and added.startswith("\nAI: ") and "\nHuman: " not in added
+    return last.item if retried or continued else last.item + 1
+
+
+def _confirmed(
+    expected: int, prompt: Prompt, messages: Sequence[str | None], items_of: dict[str, list[int]]
+) -> int:
+    """With a batch size above 1 the items are asked at once, and only the prompt tells them apart."""
+    message = messages[expected]
+    if message is None or prompt.after(message) is not None:
+        return expected
+    asked = prompt.text.rpartition("\nHuman: ")[2].partition("\nAI: ")[0]
+    return min(items_of.get(asked, [expected]), key=lambda item: abs(item - expected))

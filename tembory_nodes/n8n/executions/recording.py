@@ -108,10 +108,6 @@ class Recording:
     def is_unfinished(self) -> bool:
         return self.status in ("running", "waiting") or bool(at_path(self.fields, "data", "waitTill"))
 
-    @property
-    def node_names(self) -> set[str]:
-        return set(self._by_node)
-
     def run(self, node: str | None, index: int | None) -> Run | None:
         return self._by_index.get((node or "", index or 0))
 

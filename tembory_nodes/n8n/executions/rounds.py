@@ -1,4 +1,4 @@
-"""Pairs an agent's tool runs with the requests that caused them.
+"""Pairs an agent's tool runs with the requests that caused them, and makes one call of each pair.
 
 A tool run has the exact arguments and the outcome, but no call id, item or round. Those are in the frame
 for the last round, and in the following prompts for the others, where the arguments are damaged.
@@ -10,11 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tembory_nodes.n8n.executions.exchanges import Exchange
 from tembory_nodes.n8n.executions.invocations import MODEL, TOOL, Invocation
+from tembory_nodes.n8n.executions.prompts import Exchange
 from tembory_nodes.n8n.executions.recording import Run
-from tembory_nodes.n8n.frames.calls import Request, from_action, from_step, tool_name, toolkit_name, without
-from tembory_nodes.n8n.frames.shapes import index_at, object_at, objects_at, text_at
+from tembory_nodes.n8n.executions.workflow import Workflow
+from tembory_nodes.n8n.frames import calls
+from tembory_nodes.n8n.frames.calls import ToolRequest, tool_name, toolkit_name, without
+from tembory_nodes.n8n.frames.shapes import Object, index_at, object_at, objects_at, text_at
+
+# Up to these versions, a tool is offered under its `name` parameter.
+_NAMED_BY_PARAMETER = {"toolCode": 1.1, "toolWorkflow": 2.1, "toolVectorStore": 1}
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class Pair:
     """A call with one side missing was not recorded in full, or did not run."""
 
     item: int | None
-    request: Request | None
+    request: ToolRequest | None
     run: Run | None
     exact: bool = False
     """The request has the model's arguments, undamaged."""
@@ -46,12 +51,12 @@ def _framed_rounds(
     runs = {(run.node, run.index): run for run in invocation.runs_on(TOOL)}
     last: Round = []
     for entry in objects_at(invocation.frame, "actions"):
-        request = from_action(object_at(entry, "action"))
+        request = calls.from_action(object_at(entry, "action"))
         run = runs.pop((text_at(entry, "nodeName") or "", index_at(entry, "runIndex") or 0), None)
         last.append(Pair(request.item, request, run, exact=True))
 
     alone = len(messages) == 1
-    steps = [from_step(step) for step in objects_at(invocation.frame, "metadata", "previousRequests")]
+    steps = [calls.from_step(step) for step in objects_at(invocation.frame, "metadata", "previousRequests")]
     from_frame = alone and bool(steps)
     shown = {} if from_frame else _newly_shown(exchanges, messages)
     for tools_after, group in _tool_groups(invocation):
@@ -83,9 +88,9 @@ def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[Run]]]:
         yield count, group
 
 
-def _newly_shown(exchanges: list[Exchange], messages: Sequence[str | None]) -> dict[int, list[Request]]:
+def _newly_shown(exchanges: list[Exchange], messages: Sequence[str | None]) -> dict[int, list[ToolRequest]]:
     """Per pass, the calls that no earlier pass showed. The others may be another item's."""
-    shown: dict[int, list[Request]] = {}
+    shown: dict[int, list[ToolRequest]] = {}
     earlier: Counter[str] = Counter()
     this_pass: Counter[str] = Counter()
     asked: set[int] = set()
@@ -106,7 +111,7 @@ def _newly_shown(exchanges: list[Exchange], messages: Sequence[str | None]) -> d
     return {tools: sorted(requests, key=lambda request: request.item) for tools, requests in shown.items()}
 
 
-def _pair_with_leading(steps: list[Request], runs: list[Run]) -> tuple[Round, list[Run]]:
+def _pair_with_leading(steps: list[ToolRequest], runs: list[Run]) -> tuple[Round, list[Run]]:
     """Takes this round's requests from the front of `steps`. n8n leaves out one whose id was used before."""
     pairs, _ = _pair(steps[: len(runs)], runs, _EXACTLY)
     taken = next((position for position, pair in enumerate(pairs) if not pair.run), len(pairs))
@@ -147,7 +152,7 @@ def _canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _essence(arguments: Any) -> str:
+def _bare_arguments(arguments: Any) -> str:
     """What is left of the arguments after n8n has wrapped them, and added or dropped fields."""
     arguments = without(arguments, "id", "tool", "type", "log")
     for wrapper in ("query", "input", "query"):
@@ -163,15 +168,15 @@ def _name_of(run: Run) -> str:
 _Key = Callable[[str, Any], object]
 _EXACTLY: tuple[_Key, ...] = (
     lambda name, arguments: (name, _canonical(without(arguments, "id"))),
-    lambda name, arguments: (name, _essence(arguments)),
+    lambda name, arguments: (name, _bare_arguments(arguments)),
     # Some tools take their name from a parameter, not from the node.
-    lambda name, arguments: _essence(arguments),
+    lambda name, arguments: _bare_arguments(arguments),
 )
 _LOOSELY = (*_EXACTLY, lambda name, arguments: name)
 
 
 def _pair(
-    requests: list[Request], runs: list[Run], keys: tuple[_Key, ...] = _LOOSELY
+    requests: list[ToolRequest], runs: list[Run], keys: tuple[_Key, ...] = _LOOSELY
 ) -> tuple[Round, list[Run]]:
     """The requests in their order, each with its run if it has one, and the runs that are left."""
     # Some versions run a round backwards, but one node's runs are always numbered in the model's order.
@@ -187,3 +192,46 @@ def _pair(
                 del free[found[position]]
     pairs = [Pair(request.item, request, found.get(position)) for position, request in enumerate(requests)]
     return pairs, [run for run in runs if run in free]
+
+
+def call_fields(pair: Pair, invocation: Invocation, workflow: Workflow) -> Object:
+    """A ToolCall's fields, but for its round."""
+    request, run, framed = pair.request, pair.run, bool(invocation.frame)
+    name = _offered_name(pair, invocation, workflow)
+    fields = {"name": name, "id": request.id if request else None}
+    if request and pair.exact:
+        fields["arguments"] = request.arguments
+    elif run:
+        fields["arguments"] = (
+            calls.without_toolkit_name(name, run.input) if framed else _unwrapped(run, workflow)
+        )
+    if run:
+        return {**fields, **calls.outcome_of_run(run.fields, framed=framed)}
+    # The agent refused the call itself, for an unknown tool or bad arguments, and told the model why.
+    return {**fields, "error": request.observation} if request and request.observation else fields
+
+
+def _offered_name(pair: Pair, invocation: Invocation, workflow: Workflow) -> str:
+    if pair.run is None or (pair.request and not invocation.frame):
+        return pair.request.name if pair.request else ""
+    if name := toolkit_name(pair.run.node, pair.run.input):
+        return name
+    node = workflow.nodes.get(pair.run.node)
+    if node and node.version <= _NAMED_BY_PARAMETER.get(node.type, 0) and text_at(node.parameters, "name"):
+        return str(node.parameters["name"])
+    actions = (
+        entry for entry in objects_at(invocation.frame, "actions") if entry.get("nodeName") == pair.run.node
+    )
+    offered = next((text_at(entry, "action", "metadata", "toolName") for entry in actions), None)
+    return offered or tool_name(pair.run.node)
+
+
+def _unwrapped(run: Run, workflow: Workflow) -> Any:
+    """Before Agent 3, the tools of n8n's LangChain package log their input under `query`."""
+    node = workflow.nodes.get(run.node)
+    if run.input.keys() != {"query"}:
+        return run.input
+    query = run.input["query"]
+    if isinstance(query, dict) and (node is None or node.type.startswith("tool")):
+        return query
+    return {"input": query} if node and node.type.startswith("tool") else run.input

@@ -6,22 +6,15 @@ from dataclasses import replace
 
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text, at_path
-from tembory_nodes.n8n.executions.exchanges import Exchange, find_exchanges
-from tembory_nodes.n8n.executions.inputs import (
-    AgentItem,
-    expected_message,
-    find_conversation,
-    read_message,
-)
+from tembory_nodes.n8n.executions.inputs import AgentItem, expected_message, find_conversation, read_message
 from tembory_nodes.n8n.executions.invocations import MEMORY, TOOL, Invocation, find_invocations
-from tembory_nodes.n8n.executions.kinds import infer_kind
 from tembory_nodes.n8n.executions.lineage import EarlierNodes, Lineage
 from tembory_nodes.n8n.executions.model import RecordedCall, RecordedTurn
-from tembory_nodes.n8n.executions.prompts import answer_of
+from tembory_nodes.n8n.executions.prompts import Exchange, answer_of, find_exchanges
 from tembory_nodes.n8n.executions.recording import Recording, Run
-from tembory_nodes.n8n.executions.rounds import Pair, find_rounds
-from tembory_nodes.n8n.executions.tool_calls import call_fields
-from tembory_nodes.n8n.expressions import Scope
+from tembory_nodes.n8n.executions.rounds import Pair, call_fields, find_rounds
+from tembory_nodes.n8n.executions.workflow import infer_kind
+from tembory_nodes.n8n.expressions.evaluation import Scope
 from tembory_nodes.n8n.frames.calls import error_of
 from tembory_nodes.n8n.frames.shapes import Object, by_input_item, objects_at, text_at
 
@@ -110,10 +103,6 @@ class _Reader:
             item=index,
             at=self._time(invocation.first),
             conversation=conversation,
-            input=None,
-            output=None,
-            error=None,
-            calls=[],
             prompt=first.prompt.text if first else None,
             flags=flags if self._workflow else ["no_workflow", *flags],
         )

@@ -1,25 +1,44 @@
-"""A workflow's nodes and connections. Some forms of a recording lack them, and then this is empty."""
+"""What a workflow says about its nodes: their connections, and which tools only read."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tembory_nodes.n8n.frames.shapes import Object, list_at, object_at, objects_at, text_at
 
+_READING_TYPES = re.compile(
+    r"tool(?:Calculator|Think|Wikipedia|SerpApi|SearXng|WolframAlpha|VectorStore)|vectorStore\w+"
+    r"|(?:dateTime|crypto|rssFeedRead|hackerNews|openWeatherMap|coinGecko|perplexity|jinaAi|nasa)Tool"
+)
+_READING_OPERATIONS = re.compile(
+    r"(?:get|list|read|search|select|find|lookup|download|retrieve|count|fetch|keys|info|availability)"
+    r"(?![a-z])(?!.*(?:Create|Update|Replace|Delete|Remove|Set(?![a-z])))"
+)
+# n8n leaves out a parameter that has its default value.
+_READS_BY_DEFAULT = frozenset(
+    {"googleSheetsTool", "airtableTool", "baserowTool", "nocoDbTool", "mongoDbTool"}
+)
+_SELECT = re.compile(r"=?\s*select\b(?!.*(?:\binto\b|;\s*\S|\b(?:nextval|setval)\b)).*\bfrom\b", re.I | re.S)
+_MAX_NESTING = 5
 
-@dataclass(frozen=True)
+
 class WorkflowNode:
-    name: str
-    type: str
-    """Without its package, such as `agent` or `httpRequestTool`."""
-    version: float
-    parameters: Object
-    execute_once: bool = False
+    def __init__(self, fields: Object) -> None:
+        self.name = text_at(fields, "name") or ""
+        self.type = (text_at(fields, "type") or "").rpartition(".")[2]
+        """Without its package, such as `agent` or `httpRequestTool`."""
+        version = fields.get("typeVersion")
+        self.version = version if isinstance(version, int | float) else 1
+        self.parameters = object_at(fields, "parameters")
+        self.execute_once = fields.get("executeOnce") is True
 
 
 class Workflow:
+    """Some forms of a recording lack the workflow, and then this is empty."""
+
     def __init__(self, fields: Any = None) -> None:
-        self.nodes = {node.name: node for node in map(_node, objects_at(fields, "nodes"))}
+        self.nodes = {node.name: node for node in map(WorkflowNode, objects_at(fields, "nodes"))}
         self._into: defaultdict[tuple[str | None, str], list[tuple[str, int]]] = defaultdict(list)
         self._out_of: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
         for source, ports in object_at(fields, "connections").items():
@@ -43,12 +62,43 @@ class Workflow:
         return [(target, port) for target, port in self._out_of[node] if port != "main"]
 
 
-def _node(fields: Object) -> WorkflowNode:
-    version = fields.get("typeVersion")
-    return WorkflowNode(
-        name=text_at(fields, "name") or "",
-        type=(text_at(fields, "type") or "").rpartition(".")[2],
-        version=version if isinstance(version, int | float) else 1,
-        parameters=object_at(fields, "parameters"),
-        execute_once=fields.get("executeOnce") is True,
-    )
+@dataclass(frozen=True)
+class ToolKind:
+    kind: Literal["read", "action"]
+    because: str
+
+
+def infer_kind(workflow: Workflow, name: str, depth: int = 0) -> ToolKind:
+    """Whether a tool only reads, judged by its node's type and operation. When in doubt, it is an action."""
+    node = workflow.nodes.get(name)
+    if node is None:
+        return ToolKind("action", "the recording has no workflow")
+    if node.type in ("httpRequestTool", "toolHttpRequest"):
+        method = text_at(node.parameters, "method") or "GET"
+        known = method.isalpha()
+        return _kind(method.upper() in ("GET", "HEAD", "OPTIONS"), f"HTTP {method if known else 'request'}")
+    if node.type == "agentTool":
+        tools = workflow.attached(name, "ai_tool")
+        reads = depth < _MAX_NESTING and all(
+            infer_kind(workflow, tool.name, depth + 1).kind == "read" for tool in tools
+        )
+        return _kind(reads, "an agent that only reads" if reads else "an agent that can act")
+    if _READING_TYPES.fullmatch(node.type):
+        return ToolKind("read", node.type)
+    return _by_operation(node)
+
+
+def _by_operation(node: WorkflowNode) -> ToolKind:
+    operation = text_at(node.parameters, "operation")
+    if operation is None:
+        availability = node.type == "googleCalendarTool" and node.parameters.get("resource") == "calendar"
+        reads = availability or node.type in _READS_BY_DEFAULT
+        return _kind(reads, node.type if reads else f"{node.type}, whose effect is unknown")
+    if operation == "executeQuery":
+        reads = _SELECT.match(text_at(node.parameters, "query") or "") is not None
+        return _kind(reads, f"{node.type}, {'a SELECT' if reads else 'a query that may write'}")
+    return _kind(_READING_OPERATIONS.match(operation) is not None, f"{node.type}, {operation}")
+
+
+def _kind(reads: bool, because: str) -> ToolKind:
+    return ToolKind("read" if reads else "action", because)

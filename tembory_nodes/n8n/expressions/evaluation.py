@@ -1,15 +1,61 @@
 """Evaluates templates with JavaScript's rules for missing and false values. Undefined is None."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Protocol
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text, to_json_value
-from tembory_nodes.n8n.expressions.scope import Scope
 from tembory_nodes.n8n.expressions.syntax import Access, Constant, Fallback, Items, Tree, Variable, parse
-from tembory_nodes.plugins.node import Piece
+from tembory_nodes.n8n.frames.shapes import Path, leaves
+from tembory_nodes.plugins.node import Item, Piece
 
-Path = tuple[str | int, ...]
+
+class OtherNodes(Protocol):
+    """The output of earlier nodes. Both methods raise InvalidInput when they have no answer."""
+
+    def items(self, node: str) -> Sequence[Item]: ...
+
+    def paired(self, node: str, item: Item) -> Item:
+        """The item of that node from which this input item descends."""
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """Earlier nodes' items by node name. An input item's `origins` holds its ancestor's index in each."""
+
+    outputs: Mapping[str, Sequence[Item]] = field(default_factory=dict)
+
+    def items(self, node: str) -> Sequence[Item]:
+        if node not in self.outputs:
+            raise InvalidInput(
+                f"No node named '{node}' ran before this one. Check the name and the connections.",
+                code="expression_failed",
+            )
+        return self.outputs[node]
+
+    def paired(self, node: str, item: Item) -> Item:
+        items = self.items(node)
+        index = item.get("origins", {}).get(node, 0 if len(items) == 1 and "origins" not in item else None)
+        if not isinstance(index, int) or not 0 <= index < len(items):
+            raise InvalidInput(
+                f"This item descends from no item of '{node}'. Connect that node before this one. "
+                "An engine of your own must say where an item came from, in its `origins`.",
+                code="expression_failed",
+            )
+        return items[index]
+
+
+@dataclass(frozen=True)
+class Scope:
+    items: Sequence[Item]
+    """The node's input."""
+    index: int = 0
+    nodes: OtherNodes = field(default_factory=Upstream)
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    execution_id: str | None = None
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 def is_expression(value: Any) -> bool:
@@ -17,15 +63,11 @@ def is_expression(value: Any) -> bool:
 
 
 def expressions_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    return (found for found in texts_in(value, path) if is_expression(found[1]))
+    return (found for found in leaves(value, path) if is_expression(found[1]))
 
 
 def texts_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from texts_in(child, (*path, key))
+    return (found for found in leaves(value, path) if isinstance(found[1], str))
 
 
 def evaluate(value: Any, scope: Scope) -> Any:

@@ -1,7 +1,6 @@
 """Parses a template into text and expression trees, and refuses by name whatever is not data access."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
@@ -64,9 +63,7 @@ class Fallback(NamedTuple):
 Tree = Constant | Variable | Items | Access | Fallback
 
 
-@dataclass(frozen=True)
-class Template:
-    source: str
+class Template(NamedTuple):
     parts: tuple[str | Tree, ...]
     nodes: frozenset[str]
     """The other nodes that it reads."""
@@ -83,7 +80,7 @@ def parse(source: str) -> Template:
         parts += [source[position:start], parser.expression()]
         position = parser.close()
     parts.append(source[position:])
-    return Template(source, tuple(part for part in parts if part != ""), frozenset(nodes))
+    return Template(tuple(part for part in parts if part != ""), frozenset(nodes))
 
 
 class _Parser:

@@ -14,7 +14,7 @@ from tembory_nodes.contract.values import as_text, at_path
 from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames.calls import (
-    Request,
+    ToolRequest,
     from_action,
     from_step,
     outcome_of_observation,
@@ -171,7 +171,7 @@ def _add_unanswered(read: Frame, last: Object, item: int, number: int) -> None:
             read.warnings.append(f"The frame holds no result for {request.name}.")
 
 
-def _call(request: Request, number: int, outcome: Object) -> ToolCall:
+def _call(request: ToolRequest, number: int, outcome: Object) -> ToolCall:
     return ToolCall(name=request.name, arguments=request.arguments, id=request.id, round=number, **outcome)
 
 

@@ -1,11 +1,10 @@
 """What n8n says of a tool call, in a live frame and in a recording alike."""
 
-import json
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from tembory_nodes.contract.values import as_text, at_path
+from tembory_nodes.contract.values import as_text, at_path, json_or
 from tembory_nodes.n8n.frames.shapes import Object, index_at, object_at, objects_at, text_at
 
 # Some tools catch their own exception, and succeed with a text like this.
@@ -13,7 +12,7 @@ _CAUGHT = re.compile(r"(?:HTTP \d{3} )?There was an error: |Error during node ex
 
 
 @dataclass(frozen=True)
-class Request:
+class ToolRequest:
     """A call as the model asked for it."""
 
     name: str
@@ -46,15 +45,15 @@ def without(arguments: Any, *names: str) -> Any:
     return {name: value for name, value in arguments.items() if name not in names}
 
 
-def from_action(action: Object) -> Request:
+def from_action(action: Object) -> ToolRequest:
     """An action of the latest round. Its arguments are exact."""
     node, arguments = text_at(action, "nodeName") or "", action.get("input", {})
     name = text_at(action, "metadata", "toolName") or toolkit_name(node, arguments) or tool_name(node)
     item = index_at(action, "metadata", "itemIndex") or 0
-    return Request(name, without_toolkit_name(name, arguments), text_at(action, "id"), item)
+    return ToolRequest(name, without_toolkit_name(name, arguments), text_at(action, "id"), item)
 
 
-def from_step(step: Object, item: int = 0) -> Request:
+def from_step(step: Object) -> ToolRequest:
     """An entry of `previousRequests`. n8n has overwritten any argument named `id` with the call id."""
     action = object_at(step, "action")
     name, call_id = text_at(action, "tool") or "", text_at(action, "toolCallId")
@@ -64,7 +63,7 @@ def from_step(step: Object, item: int = 0) -> Request:
     arguments = action.get("toolInput", {}) if arguments is None else arguments
     if at_path(arguments, "id") == call_id:
         arguments = without(arguments, "id")
-    return Request(name, without_toolkit_name(name, arguments), call_id, item, text_at(step, "observation"))
+    return ToolRequest(name, without_toolkit_name(name, arguments), call_id, 0, text_at(step, "observation"))
 
 
 def error_of(run: Object) -> str | None:
@@ -91,10 +90,7 @@ def outcome_of_run(run: Object, *, framed: bool = True) -> Object:
 def outcome_of_observation(observation: str | None) -> Object:
     if observation is None:
         return {}
-    try:
-        result = json.loads(observation)
-    except (ValueError, RecursionError):
-        result = observation
+    result = json_or(observation, observation)
     if isinstance(result, list) and len(result) == 1 and object_at(result, 0).keys() == {"error"}:
         return {"error": as_text(result[0]["error"])} if result[0]["error"] else {"result": result}
     return _unless_caught(result)

@@ -1,10 +1,21 @@
 """Reading n8n's data, which is no public contract: any field may be missing or of another type."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from tembory_nodes.contract.values import at_path
 
 Object = dict[str, Any]
+Path = tuple[str | int, ...]
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Everything in the value that is no object or list, each with its path."""
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, value
 
 
 def object_at(value: Any, *path: str | int) -> Object:

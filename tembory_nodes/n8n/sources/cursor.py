@@ -6,7 +6,7 @@ parsers don't, and can't go on after a log line or a damaged document.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tembory_nodes.contract.errors import LimitExceeded
@@ -17,14 +17,12 @@ _LOOKAHEAD_CHARS = 256
 _NOT_SPACE = re.compile(r"[^ \t\r\n\ufeff\x1e]")
 _LINE_END = re.compile(r"[\r\n]")
 _PARTIAL_TOKEN = re.compile(r"[\w\\.+-]{0,12}[\s\0]*")
+_CUT_OFF = "is cut off before its end"
 _decode = json.JSONDecoder().raw_decode
 
 
 class BadJson(ValueError):
-    def __init__(self, problem: str, line: int, *, cut_off: bool) -> None:
-        super().__init__(problem)
-        self.line = line
-        self.cut_off = cut_off
+    """Its text completes a sentence that starts with "The JSON"."""
 
 
 def too_deep(settings: Settings) -> LimitExceeded:
@@ -58,7 +56,14 @@ class Cursor:
 
     def expect(self, character: str) -> None:
         if not self.take(character):
-            raise BadJson(f"Expecting '{character}'", self._line_of(self._at), cut_off=not self.peek())
+            raise self._damaged(f"Expecting '{character}'", self._at) if self.peek() else BadJson(_CUT_OFF)
+
+    def entries(self, closing: str) -> Iterator[None]:
+        """Stops at each entry of the list or object that was just opened, and takes the commas."""
+        while not self.take(closing):
+            yield
+            if self.peek() != closing:
+                self.expect(",")
 
     def key(self) -> str:
         if self.peek() != '"':
@@ -78,7 +83,9 @@ class Cursor:
         return found is not None
 
     def line(self) -> int:
-        return self._line_of(self._at)
+        self._lines += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._lines
 
     def at_margin(self) -> bool:
         return self._at == 0 or self._text[self._at - 1] in "\r\n"
@@ -101,25 +108,24 @@ class Cursor:
                 )
                 if ran_out and self._fill():
                     continue
-                raise BadJson(error.msg, self._line_of(error.pos), cut_off=bool(ran_out)) from None
+                raise BadJson(_CUT_OFF) if ran_out else self._damaged(error.msg, error.pos) from None
             except ValueError:
-                raise BadJson("A number is too long", self._line_of(self._at), cut_off=False) from None
+                raise self._damaged("A number is too long", self._at) from None
             # A number at the end of the buffer may go on in the next piece.
             if len(self._text) - end > 2 or not self._fill():
                 self._at = end
                 return value
 
-    def _line_of(self, position: int) -> int:
-        self._lines += self._text.count("\n", self._counted, self._at)
-        self._counted = self._at
-        return self._lines + self._text.count("\n", self._at, position)
+    def _damaged(self, problem: str, position: int) -> BadJson:
+        line = self.line() + self._text.count("\n", self._at, position)
+        return BadJson(f"is damaged or cut off in line {line:,} ({problem.removesuffix(' at')})")
 
     def _fill(self) -> bool:
         # Doubling keeps the repeated attempts at one large value linear.
         more = self._read(max(_CHUNK_CHARS, len(self._text) - self._at))
         if not more:
             return False
-        self._line_of(self._at)
+        self.line()
         kept = min(self._at, 1)
         self._text = self._text[self._at - kept :] + more
         self._at = self._counted = kept

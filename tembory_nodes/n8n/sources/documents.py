@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import at_path, check_depth
 from tembory_nodes.n8n.frames.shapes import Object, object_at
@@ -64,7 +64,8 @@ class Scanner:
                 continue
             lost, line = False, cursor.line()
             try:
-                yield from self._document(self._depth)
+                value = yield from self._value(self._depth)
+                yield from self._recognize(value, self._depth)
             except (BadJson, InvalidInput, RecursionError) as error:
                 yield Unreadable(self._explain(error, line))
                 self.broken = lost = True
@@ -72,17 +73,9 @@ class Scanner:
                     cursor.skip_line()
 
     def _explain(self, error: Exception, line: int) -> str:
-        if isinstance(error, BadJson) and error.cut_off:
-            return f"The JSON that starts in line {line:,} is cut off before its end. {HOW_TO_EXPORT}"
         if isinstance(error, BadJson):
-            return (
-                f"The JSON that starts in line {line:,} is damaged or cut off in line {error.line:,} "
-                f"({str(error).removesuffix(' at')}). {HOW_TO_EXPORT}"
-            )
+            return f"The JSON that starts in line {line:,} {error}. {HOW_TO_EXPORT}"
         return str(too_deep(self._settings) if isinstance(error, RecursionError) else error)
-
-    def _document(self, depth: int) -> Iterator[Found]:
-        yield from self._recognize((yield from self._value(depth)), depth)
 
     def _value(self, depth: int) -> Generator[Found, None, Any]:
         """Yields what the lists inside the value hold, as they go by, and returns the rest of the value."""
@@ -96,7 +89,7 @@ class Scanner:
 
     def _list(self, depth: int) -> Generator[Found, None, Any]:
         cursor = self._cursor
-        while not cursor.take("]"):
+        for _ in cursor.entries("]"):
             entry = yield from self._value(depth)
             if is_flatted_root(entry):
                 table = [entry]
@@ -105,18 +98,14 @@ class Scanner:
                 cursor.expect("]")
                 return unflatten(table, self._settings)
             yield from self._recognize(entry, depth)
-            if cursor.peek() != "]":
-                cursor.expect(",")
         return None
 
     def _object(self, depth: int) -> Generator[Found, None, Object]:
         cursor, fields = self._cursor, {}
-        while not cursor.take("}"):
+        for _ in cursor.entries("}"):
             key = cursor.key()
             streamed = key in _LISTS and cursor.peek() == "["
             fields[key] = (yield from self._value(depth)) if streamed else cursor.value()
-            if cursor.peek() != "}":
-                cursor.expect(",")
         if isinstance(fields.get("nextCursor"), str):
             self.next_page = fields["nextCursor"]
         return fields
@@ -144,9 +133,8 @@ class Scanner:
             else:
                 check_depth(data, self._settings.max_json_depth)
             check_depth(workflow, self._settings.max_json_depth)
-        except (LimitExceeded, RecursionError) as error:
-            deep = not isinstance(error, LimitExceeded) or error.facts["limit"] == "max_json_depth"
-            return Unreadable(str(too_deep(self._settings) if deep else error))
+        except RecursionError:
+            return Unreadable(str(too_deep(self._settings)))
         except InvalidInput as error:
             return Unreadable(str(error))
         except ValueError:

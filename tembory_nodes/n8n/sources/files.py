@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -66,13 +65,7 @@ def _walk(root: Path) -> Iterator[Path]:
     unreadable: list[OSError] = []
     for folder, folders, names in os.walk(root, onerror=unreadable.append):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (path for name in sorted(names) if not _is_special(path := Path(folder, name)))
+        # Opening a pipe would wait for ever. A link to nothing is kept, so that it is reported.
+        paths = (Path(folder, name) for name in sorted(names))
+        yield from (path for path in paths if not os.access(path, os.F_OK) or path.is_file())
     yield from (Path(error.filename) for error in unreadable)
-
-
-def _is_special(path: Path) -> bool:
-    """Opening a pipe that lies in a folder would wait for ever."""
-    try:
-        return not stat.S_ISREG(path.stat().st_mode)
-    except OSError:
-        return False

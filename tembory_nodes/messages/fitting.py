@@ -23,11 +23,15 @@ def free_id(
 ) -> str:
     """Takes the wanted id, or the spare one if that is missing, taken or of another shape."""
     if not wanted or wanted in taken or (shape and not shape.fullmatch(wanted)):
-        # The same history gets the same ids, so prompt caches still hit.
-        made = (f"call_{sha256(str(number).encode()).hexdigest()[:24]}" for number in count(len(taken)))
-        wanted = spare or next(candidate for candidate in made if candidate not in taken)
+        wanted = spare or _unused_id(taken)
     taken.add(wanted)
     return wanted
+
+
+def _unused_id(taken: set[str]) -> str:
+    # The same history gets the same ids, so prompt caches still hit.
+    candidates = (f"call_{sha256(str(number).encode()).hexdigest()[:24]}" for number in count(len(taken)))
+    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def tool_name(name: str) -> str:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from tembory_nodes.contract.values import DEPTH_CEILING, as_text, check_depth, sendable, to_json_value
 from tembory_nodes.messages.types import Call, Image, Item, Message, Role
 
@@ -15,6 +17,7 @@ ROLES: dict[str, Role] = {
     "function": "tool", "system": "system", "developer": "system",
 }  # fmt: skip
 _CALL_KEYS = ("id", "type", "index", "function", "custom", "name", "args", "arguments", "input")
+_PLAIN_TYPES = frozenset({str, int, bool, type(None)})
 _DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
 
 
@@ -63,6 +66,12 @@ def _images(content: Any) -> Iterable[Image]:
                 yield Image(*inline.groups())
 
 
+def with_images(message: Message) -> list[Item]:
+    """The content as Chat Completions and LangChain spell it."""
+    images = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
+    return [{"type": "text", "text": message.text}, *images]
+
+
 def read_arguments(arguments: Any) -> Any:
     """A call's arguments as an object. Text that is no JSON object stays as it is."""
     if not isinstance(arguments, str):
@@ -75,7 +84,17 @@ def read_arguments(arguments: Any) -> Any:
     return value if isinstance(value, dict) else arguments
 
 
+def is_flat(arguments: Any) -> bool:
+    """Whether pydantic's encoder, which is four times as fast, spells it as Python's. Floats differ."""
+    return isinstance(arguments, dict) and _PLAIN_TYPES.issuperset(map(type, arguments.values()))
+
+
 def arguments_text(arguments: Any) -> str:
+    try:
+        if is_flat(arguments):
+            return to_json(arguments).decode()
+    except PydanticSerializationError:  # A lone surrogate.
+        pass
     text = as_text(arguments)
     return as_text(sendable(arguments)) if "NaN" in text or "Infinity" in text else text
 

@@ -73,9 +73,10 @@ def messages_from(turn: Turn, call_ids: Sequence[str] | None = None) -> list[Mes
     said = input_text(turn)
     messages = [Message("user", said if said.strip() else "(no text)")]
     round = None
+    calls: list[Call] = []
     for index, stored in enumerate(turn.tools):
         if stored.round != round:
-            round, calls = stored.round, list[Call]()
+            round, calls = stored.round, []
             messages.append(Message("assistant", "", (), calls))
         call_id = call_ids[index] if call_ids else stored.id or f"call_{index}"
         arguments = stored.arguments
@@ -113,7 +114,7 @@ def input_text(turn: Turn) -> str:
 
 def outcome_text(call: ToolCall, show: Callable[[Any], str] = as_text) -> str:
     if call.error is None:
-        return show(call.result) if call.has_result else "(no result was recorded)"
+        return show(call.result) if call.result is not None or call.has_result else "(no result was recorded)"
     error = f"Error: {show(call.error.removeprefix('Error: '))}"
     return f"{show(call.result)} {error}" if call.has_result else error
 

@@ -327,3 +327,18 @@ def test_the_window_after_a_consolidation_is_the_one_that_the_next_read_loads(te
     chat.consolidate()
     loaded = tembory.store.load(chat.id, budget_chars=budget)
     assert before.after(loaded.summary).turns == loaded.turns
+
+
+@pytest.mark.parametrize(
+    "wrapping",
+    [
+        "<thinking>The shape is {summary, facts}.</thinking>\nANSWER",
+        'A draft: {"summary": "Nothing."}\n</think>\nANSWER',
+        'Here is {the} memory:\n```json\nANSWER\n```\nI left out {"key": "small talk"}.',
+    ],
+)
+def test_a_summary_is_read_like_any_other_reply(chat, wrapping):
+    nine_turns(chat)
+    with ScriptedModel(lambda request: wrapping.replace("ANSWER", summarize(request))) as model:
+        assert chat.consolidate(summary_model=model.preset())["status"] == "done"
+    assert "The user is allergic to nuts." in chat.read(format="text").payload

@@ -5,7 +5,6 @@ not gain the system's authority, and several providers take a system message onl
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -15,10 +14,9 @@ from tembory_nodes.memory.formats import prose
 from tembory_nodes.memory.formats.layout import Layout
 from tembory_nodes.memory.shown import ShownTurn
 from tembory_nodes.messages.codecs.history import timestamp
+from tembory_nodes.messages.parts import is_flat
 from tembory_nodes.messages.turns import messages_from
 from tembory_nodes.messages.types import Item, Message, Role
-
-_NO_FLOATS = frozenset({str, int, bool, type(None)})
 
 
 class MessageLayout(Layout):
@@ -32,17 +30,16 @@ class MessageLayout(Layout):
 
     def render(self, shown: ShownTurn) -> tuple[list[Any], int]:
         """pydantic's encoder is four times as fast as Python's, and they differ only on floats."""
-        if not shown.call_ids or self._has_no_floats(shown):
-            elements = self.turn(shown)
-            with suppress(PydanticSerializationError):  # A lone surrogate.
+        try:
+            if self._has_no_floats(shown):
+                elements = self.turn(shown)
                 return elements, len(to_json(elements).decode()) - 1
+        except PydanticSerializationError:  # A lone surrogate.
+            pass
         return super().render(shown)
 
     def _has_no_floats(self, shown: ShownTurn) -> bool:
-        return all(
-            isinstance(call.arguments, dict) and _NO_FLOATS.issuperset(map(type, call.arguments.values()))
-            for call in shown.turn.tools
-        )
+        return all(is_flat(call.arguments) for call in shown.turn.tools)
 
     def assemble(self, context: AgentContext, turns: list[Any]) -> Any:
         return [*self._said("system", prose.head(context)), *turns, *self._said("user", prose.tail(context))]

@@ -1,6 +1,7 @@
 """One module for each format, with `decode(items)` and `encode(messages)`.
 
-A message that is encoded in the format that it was decoded from gives back the very same items.
+A message that is encoded in the format that it was decoded from comes out as it went in, with any fields
+that are unknown here. The results of one round are gathered, where a format has one message for them.
 """
 
 from dataclasses import replace

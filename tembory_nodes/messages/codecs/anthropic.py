@@ -23,12 +23,15 @@ def _read(item: Item) -> Iterator[Message]:
     """The results in a user's message are messages of their own, and come first."""
     content = item["content"]
     results = blocks_of(content, "tool_result")
+    others = [block for block in content if not blocks_of([block], "tool_result")] if results else content
+    speaks = not results or bool(text_of(others))
     for block in results:
         result = read_result(block.get("tool_use_id"), text_of(block.get("content")), block.get("is_error"))
-        yield sourced(result, FORMAT, item | {"content": [block]})
-    if results:
-        item = item | {"content": [block for block in content if not blocks_of([block], "tool_result")]}
-    if item["content"] or not results:
+        # An image with no words beside it belongs to the results, and starts no turn.
+        beside = others if block is results[-1] and not speaks else []
+        yield sourced(result, FORMAT, item | {"content": [block, *beside]})
+    if speaks:
+        item = item | {"content": others}
         message = read_message(item, blocks_of(content, "tool_use"))
         is_plain = isinstance(content, str) or len(blocks_of(content, "text", "tool_use")) == len(content)
         message.opaque = {FORMAT: content} if message.role == "assistant" and not is_plain else {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tembory_nodes.messages.parts import arguments_text, read_message, sourced, text_of, without
+from tembory_nodes.messages.parts import arguments_text, read_message, sourced, text_of, with_images, without
 from tembory_nodes.messages.types import Call, Item, Message
 
 FORMAT = "chat"
@@ -39,8 +39,7 @@ def _item(message: Message) -> Item:
     if message.calls:
         item["content"], item["tool_calls"] = message.text or None, list(map(_call, message.calls))
     if message.images:
-        images = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
-        item["content"] = [{"type": "text", "text": message.text}, *images]
+        item["content"] = with_images(message)
     return message.opaque[FORMAT] | item if FORMAT in message.opaque else item
 
 

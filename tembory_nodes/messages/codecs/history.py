@@ -7,9 +7,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from tembory_nodes.messages.parts import read_message, read_result, text_of
+from tembory_nodes.messages.parts import read_message, read_result, sourced, text_of
 from tembory_nodes.messages.types import Call, Item, Message
 
+FORMAT = "history"
 _PACKED = "ctx1."
 
 
@@ -25,14 +26,15 @@ def _read(item: Item) -> Iterator[Message]:
     if item["role"] == "tool":
         for answer in item["toolResponses"] or ():
             response = answer["response"]
-            yield read_result(answer.get("id"), text_of(response.get("content")), response.get("isError"))
+            result = read_result(answer.get("id"), text_of(response.get("content")), response.get("isError"))
+            yield sourced(result, FORMAT, item | {"toolResponses": [answer]})
         return
     message = read_message(item, item.get("toolCalls"))
     for call, request in zip(message.calls, item.get("toolCalls") or (), strict=False):
         provider_fields, opaque = _unpacked(request.get("contextId"))
         call.provider_fields |= provider_fields
         message.opaque |= opaque
-    yield message
+    yield sourced(message, FORMAT, item)
 
 
 def _unpacked(context_id: object) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -47,26 +49,28 @@ def encode(messages: Iterable[Message]) -> list[Item]:
     items: list[Item] = []
     names: dict[str, str] = {}
     for message in messages:
-        item: Item = {"role": message.role, "text": message.text}
-        if message.role == "tool":
-            answer = tool_response(names.get(message.call_id, ""), message)
-            if items and items[-1]["role"] == "tool":
-                items[-1]["toolResponses"].append(answer)
-                continue
-            item = {"role": "tool", "toolResponses": [answer]}
-        elif message.role == "user":
-            item["attachments"], item["attachmentsTexts"] = [], []
-        elif message.role == "assistant":
-            item["toolCalls"] = []
-            for call in message.calls:
-                item["toolCalls"].append(_call(call, {} if item["toolCalls"] else message.opaque))
-                names[call.id] = call.name
-        if message.role != "system":
-            item["environment"] = "chat"
-        if message.at:
-            item["dateTime"] = message.at
-        items.append(item)
+        for call in message.calls:
+            names[call.id] = call.name
+        item = message.source[1][0] if message.source[0] == FORMAT else _item(message, names)
+        if message.role == "tool" and items and items[-1]["role"] == "tool":
+            items[-1] = items[-1] | {"toolResponses": items[-1]["toolResponses"] + item["toolResponses"]}
+        else:
+            items.append(item)
     return items
+
+
+def _item(message: Message, names: dict[str, str]) -> Item:
+    item: Item = {"role": message.role, "text": message.text}
+    if message.role == "tool":
+        item = {"role": "tool", "toolResponses": [tool_response(names.get(message.call_id, ""), message)]}
+    elif message.role == "user":
+        item["attachments"], item["attachmentsTexts"] = [], []
+    elif message.role == "assistant":
+        calls = enumerate(message.calls)
+        item["toolCalls"] = [_call(call, {} if index else message.opaque) for index, call in calls]
+    if message.role != "system":
+        item["environment"] = "chat"
+    return item | {"dateTime": message.at} if message.at else item
 
 
 def tool_response(name: str, answer: Message) -> Item:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tembory_nodes.messages.parts import blocks_of, read_message, sourced, text_of
+from tembory_nodes.messages.parts import blocks_of, read_message, sourced, text_of, with_images
 from tembory_nodes.messages.types import Item, Message
 
 FORMAT = "langchain"
@@ -40,8 +40,7 @@ def _item(message: Message) -> Item:
         return result | {"status": "error"} if message.is_error else result
     item: Item = {"type": _TYPES[message.role], "content": message.text}
     if message.images:
-        images = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
-        item["content"] = [{"type": "text", "text": message.text}, *images]
+        item["content"] = with_images(message)
     if message.calls:
         item["tool_calls"] = [
             {"id": call.id, "name": call.name, "args": call.arguments, "type": "tool_call"}

@@ -68,7 +68,8 @@ def read_items(decode: Callable[[list[Item]], list[Message]], items: Any, name: 
 
 def with_item(message: Message, item: Item) -> Message:
     """Images, sound and files are named in the text, since memory keeps nothing else."""
-    text = text_of(item.get("content", item.get("output")), name_attachments=True)
+    content = item.get("content") if "role" in item else item.get("output") if message.call_id else None
+    text = text_of(content, name_attachments=True)
     return sourced(replace(message, text=text), message.source[0], item)
 
 

@@ -90,6 +90,11 @@ def test_text_files_read_the_same_in_common_encodings(encoding, text, folder):
     assert text_of("a.txt") == text
 
 
+def test_a_lone_carriage_return_ends_a_line(folder):
+    (folder / "a.txt").write_bytes(b"Lamp\r45.00")
+    assert text_of("a.txt") == "Lamp\n45.00"
+
+
 def test_a_docx_is_read_in_order_with_its_tables_and_header():
     document = docx.Document()
     document.sections[0].header.paragraphs[0].text = "Example Ltd"

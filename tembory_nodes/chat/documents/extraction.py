@@ -146,5 +146,5 @@ def _plain_text(name: str, data: bytes) -> str:
         text = decode(data)
         sample = text[:100_000]
         if len(_UNPRINTABLE.findall(sample)) * 20 <= len(sample):
-            return text.replace("\r\n", "\n")
+            return re.sub(r"\r\n?", "\n", text)
     raise unreadable(name, "is no PDF, DOCX, text or image file. Convert it to one of these, text to UTF-8")

@@ -51,6 +51,34 @@ INTERNAL |= {
     "Tool.run",
     "Tool.settings_model",
 }
+INTERNAL |= {"Guard.withdraw"} | {
+    f"OpenTurn.{name}"
+    for name in (
+        *(
+            "from_ticket",
+            "from_draft",
+            "open",
+            "aopen",
+            "seize",
+            "give_up",
+            "read",
+            "take",
+            "identify",
+            "save",
+        ),
+        *(
+            "recognize_retry",
+            "hand_over",
+            "suspend",
+            "finish_and_keep",
+            "close",
+            "leave",
+            "resumed",
+            "cues",
+            "state",
+        ),
+    )
+}
 
 
 def python_names():

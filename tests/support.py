@@ -102,3 +102,9 @@ class TopicEmbedder:
 
     def embed_query(self, text):
         return [0.1, *(float(any(word in text for word in topic)) for topic in self.topics)]
+
+
+def leases(url, project):
+    """How many turns of a project hold a conversation or wait for one."""
+    rows = "tembory.turn_leases JOIN tembory.conversations ON id = conversation_id"
+    return sql(url, f"SELECT count(*) FROM {rows} WHERE project = %s", project)[0][0]

@@ -14,7 +14,8 @@ SELECT tembory.load_window(
 -- write_turn --
 SELECT tembory.write_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(content_hash)s, %(expected_revision)s::integer, %(token)s,
-    %(at)s, %(user)s, %(chars)s::integer, %(body)s::jsonb, %(language)s, %(terms)s::tsvector[], %(length)s::integer);
+    %(at)s, %(user)s, %(chars)s::integer, %(body)s::jsonb, %(language)s, %(terms)s::tsvector[], %(length)s::integer,
+    %(remains)s::jsonb);
 
 -- page_turns --
 -- A page ends early after about 8 MB, so that huge turns don't pile up in memory.
@@ -24,14 +25,18 @@ SELECT tembory.turn_json(turn) FROM (
 ) page WHERE chars_before < 8000000;
 
 -- open_turn --
-SELECT tembory.open_turn(%(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s);
+SELECT tembory.open_turn(
+    %(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s, %(draft)s, %(replaces)s,
+    %(overtake)s);
 
 -- renew_turn --
 SELECT tembory.renew_turn(tembory.find_conversation(%(project)s, %(conversation)s), %(key_hash)s, %(token)s);
 
 -- release_turn --
-DELETE FROM tembory.turn_leases
-WHERE conversation_id = (SELECT tembory.find_conversation(%(project)s, %(conversation)s)) AND token = %(token)s;
+WITH conversation AS (SELECT tembory.find_conversation(%(project)s, %(conversation)s) AS id), discarded AS (
+    DELETE FROM tembory.drafts WHERE conversation_id = (SELECT id FROM conversation) AND token = %(token)s AND %(discard)s
+)
+DELETE FROM tembory.turn_leases WHERE conversation_id = (SELECT id FROM conversation) AND token = %(token)s;
 
 -- lease_summary --
 -- No row back means that another reader is consolidating, or already has.

@@ -1,13 +1,7 @@
--- get_records --
--- One by key, or those that nobody has put for a while.
+-- get_record --
 SELECT json_build_object(
-    'kind', kind, 'key', key, 'value', value, 'version', version,
-    'age_seconds', extract(epoch FROM clock_timestamp() - updated_at),
-    'conversation', (SELECT name FROM tembory.conversations WHERE id = conversation_id))
-FROM tembory.records
-WHERE project = %(project)s AND kind = %(kind)s AND expires_at > now() AND (%(key)s::text IS NULL OR key = %(key)s)
-  AND (%(key)s::text IS NOT NULL OR updated_at <= now() - make_interval(secs => %(idle_seconds)s))
-ORDER BY updated_at LIMIT %(limit)s;
+    'value', value, 'version', version, 'age_seconds', extract(epoch FROM clock_timestamp() - updated_at))
+FROM tembory.records WHERE project = %(project)s AND kind = %(kind)s AND key = %(key)s AND expires_at > now();
 
 -- put_record --
 -- The caller picks the new version, so that a retry after a lost answer recognizes its own write.

@@ -21,7 +21,8 @@ END $$;
 
 CREATE OR REPLACE FUNCTION tembory.write_turn(
     _project text, _name text, _key_hash bytea, _content_hash bytea, _expected_revision integer, _token text,
-    _at timestamptz, _user text, _chars integer, _body jsonb, _language text, _terms tsvector[], _length integer
+    _at timestamptz, _user text, _chars integer, _body jsonb, _language text, _terms tsvector[], _length integer,
+    _remains jsonb
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -32,6 +33,10 @@ BEGIN
     IF _token IS NOT NULL THEN
         DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token AND granted;
         held := FOUND;
+        DELETE FROM tembory.drafts WHERE conversation_id = conversation.id AND token = _token AND held;
+        IF held AND _remains IS NOT NULL THEN
+            PERFORM tembory.put_draft(conversation.id, _token, _remains);
+        END IF;
     END IF;
     -- A refusal below takes this back.
     INSERT INTO tembory.receipts VALUES (conversation.id, conversation.revision + 1, _key_hash, _content_hash)
@@ -60,18 +65,22 @@ BEGIN
 END $$;
 
 -- Joins the queue of turns, or asks again. Waiters are served in the order in which they came.
+-- One that overtakes runs beside the holder, whose lease stays good.
 CREATE OR REPLACE FUNCTION tembory.open_turn(
-    _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision
+    _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision,
+    _draft_id text, _replaces text, _overtake boolean
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     conversation tembory.conversations := tembory.lock_conversation(_project, _name);
     earlier tembory.receipts;
-    my_ticket bigint;
+    mine tembory.turn_leases;
+    resumed tembory.drafts;
 BEGIN
     SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
     IF FOUND THEN
-        DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token;
+        DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token IN (_token, _replaces);
+        DELETE FROM tembory.drafts WHERE conversation_id = conversation.id AND id = _draft_id AND NOT ended;
         RETURN json_build_object(
             'status', 'duplicate',
             'receipt', json_build_array(conversation.name, earlier.revision, encode(earlier.content_hash, 'hex')),
@@ -80,22 +89,41 @@ BEGIN
     END IF;
     -- A retry takes the place of its own earlier try, whose token stops working.
     UPDATE tembory.turn_leases SET token = _token
-    WHERE conversation_id = conversation.id AND holder_hash = _holder_hash AND granted
+    WHERE conversation_id = conversation.id AND (holder_hash = _holder_hash OR token = _replaces) AND granted
       AND NOT EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token);
     DELETE FROM tembory.turn_leases
     WHERE conversation_id = conversation.id AND token <> _token AND lease_until < clock_timestamp();
     INSERT INTO tembory.turn_leases AS lease (conversation_id, token, holder_hash, lease_seconds, lease_until)
     VALUES (conversation.id, _token, _holder_hash, _lease_seconds, tembory.from_now(least(5, _lease_seconds)))
     ON CONFLICT (conversation_id, token) DO UPDATE SET lease_until = excluded.lease_until
-    RETURNING ticket INTO my_ticket;
-    IF EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = conversation.id AND ticket < my_ticket) THEN
+    RETURNING * INTO mine;
+    IF NOT (mine.granted OR _overtake) AND EXISTS (
+        SELECT FROM tembory.turn_leases
+        WHERE conversation_id = conversation.id AND token <> _token AND (ticket < mine.ticket OR granted)
+    ) THEN
         SET LOCAL synchronous_commit = off;  -- A place in the queue is not worth a wait for the disk.
         RETURN json_build_object('status', 'waiting');
     END IF;
     UPDATE tembory.turn_leases
     SET granted = true, lease_seconds = _lease_seconds, lease_until = tembory.from_now(_lease_seconds)
     WHERE conversation_id = conversation.id AND token = _token;
-    RETURN json_build_object('status', 'granted');
+    IF _draft_id IS NOT NULL THEN
+        -- Whoever had the draft before can no longer act or write.
+        DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token <> _token AND token = (
+            SELECT token FROM tembory.drafts WHERE conversation_id = conversation.id AND id = _draft_id);
+        UPDATE tembory.drafts SET token = _token WHERE conversation_id = conversation.id AND id = _draft_id
+        RETURNING * INTO resumed;
+    END IF;
+    RETURN json_build_object(
+        'status', 'granted',
+        'draft', CASE WHEN resumed.id IS NOT NULL THEN tembory.draft_json(resumed) END,
+        'has_abandoned', EXISTS (
+            SELECT FROM tembory.drafts draft
+            WHERE conversation_id = conversation.id AND tembory.draft_status(draft) = 'abandoned'),
+        'answered', coalesce((
+            SELECT revision FROM tembory.turns
+            WHERE _draft_id IS NOT NULL AND conversation_id = conversation.id AND NOT body ? 'status'
+            ORDER BY revision DESC LIMIT 1), 0));
 END $$;
 
 -- A lease that ran out is still good if nobody has opened a turn since.

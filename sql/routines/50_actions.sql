@@ -57,6 +57,7 @@ BEGIN
             ORDER BY attempt DESC LIMIT (_call ->> 'depth')::integer),
         'same_arguments', coalesce(latest.exact_hash = _call ->> 'exact_hash', false),
         'approved', coalesce(latest.approved, false),
+        'is_ours', coalesce(latest.token = _call ->> 'token', false),
         'success', CASE WHEN success.id IS NOT NULL THEN tembory.action_json(success) END,
         'reset', success.id IS NOT NULL AND tembory.succeeded_since(
             success, _call ->> 'scope', ARRAY(SELECT jsonb_array_elements_text(_call -> 'reset_by'))),
@@ -111,9 +112,9 @@ BEGIN
         idempotency_key, token, lease_until, at, approved, forced, undeclared, would_block)
     SELECT _proposal ->> 'id', conversation.id, _project, _owner, _hash, _attempt, _call ->> 'exact_hash',
            _call ->> 'tool', _call ->> 'user', _proposal ->> 'status', _call -> 'arguments',
-           _proposal ->> 'idempotency_key', _proposal ->> 'token',
+           _proposal ->> 'idempotency_key', _call ->> 'token',
            tembory.from_now((_call ->> 'lease_seconds')::float8), _at, (_proposal -> 'approved')::boolean,
-           (_proposal -> 'forced')::boolean, (_call -> 'undeclared')::boolean, _proposal ->> 'would_block'
+           (_call -> 'force')::boolean, (_call -> 'undeclared')::boolean, _proposal ->> 'would_block'
     WHERE NOT EXISTS (
         SELECT FROM tembory.actions WHERE call_hash = _hash AND owner = _owner AND project = _project
           AND attempt > _attempt)
@@ -147,7 +148,7 @@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bit
 DECLARE
     action tembory.actions;
     current_status text;
-    final boolean := _status IN ('succeeded', 'failed', 'denied');
+    final boolean := _status IN ('succeeded', 'failed', 'denied', 'superseded');
 BEGIN
     _at := coalesce(_at, clock_timestamp());
     PERFORM FROM tembory.conversations

@@ -85,6 +85,10 @@ BEGIN
         'unsettled', ARRAY(
             SELECT tembory.action_json(action) FROM tembory.actions action
             WHERE conversation_id = _conversation_id AND settled_at IS NULL ORDER BY at, id),
+        'paused', ARRAY(
+            SELECT waiting FROM tembory.drafts draft
+            WHERE conversation_id = _conversation_id AND waiting IS NOT NULL AND tembory.draft_status(draft) = 'paused'
+            ORDER BY updated_at DESC LIMIT 3),
         'done', ARRAY(
             SELECT tembory.action_json(action) FROM (
                 SELECT action FROM tembory.actions action

@@ -68,7 +68,9 @@ BEGIN
     UPDATE tembory.actions SET arguments = NULL, result = NULL, error = NULL
     WHERE conversation_id = _conversation_id AND settled_at >= was_oldest AND settled_at < cutoff;
     DELETE FROM tembory.records WHERE conversation_id = _conversation_id AND updated_at < cutoff;
+    DELETE FROM tembory.drafts WHERE conversation_id = _conversation_id AND updated_at < cutoff;
     UPDATE tembory.conversations SET oldest_at = least(
+        (SELECT min(updated_at) FROM tembory.drafts WHERE conversation_id = _conversation_id),
         (SELECT min(at) FROM tembory.turns WHERE conversation_id = _conversation_id AND at > '-infinity'),
         (SELECT min(settled_at) FROM tembory.actions WHERE conversation_id = _conversation_id AND settled_at >= cutoff))
     WHERE id = _conversation_id;
@@ -104,6 +106,7 @@ RETURNS TABLE (id bigint, name text, shared boolean) LANGUAGE sql STABLE AS $$
     WHERE c.project = _project AND (
         c.user_name = _user OR c.id IN (
             SELECT conversation_id FROM tembory.turns WHERE user_name = _user
+            UNION SELECT conversation_id FROM tembory.drafts WHERE user_name = _user
             UNION SELECT conversation_id FROM tembory.actions WHERE project = _project AND user_name = _user
             UNION SELECT conversation_id FROM tembory.facts WHERE project = _project AND owner = 'u:' || _user))
     ORDER BY c.id
@@ -129,6 +132,8 @@ BEGIN
         WHERE conversation_id = theirs.id AND (owner = 'u:' || _user OR owner LIKE 'c:%' AND revision = ANY (revisions));
         DELETE FROM tembory.actions WHERE conversation_id = theirs.id AND user_name = _user;
         DELETE FROM tembory.records WHERE conversation_id = theirs.id;
+        -- Another user's draft may hold a context, with this user's turns in it.
+        DELETE FROM tembory.drafts WHERE conversation_id = theirs.id;
     END LOOP;
     RETURN touched;
 END $$;
@@ -148,5 +153,6 @@ BEGIN
     END LOOP;
     PERFORM tembory.erase_project(name) FROM tembory.projects WHERE scratch_until < now();
     DELETE FROM tembory.records WHERE expires_at < now();
+    DELETE FROM tembory.drafts WHERE ended AND due_at < now();
     DELETE FROM tembory.turn_leases WHERE lease_until < now() - interval '1 day';
 END $$;

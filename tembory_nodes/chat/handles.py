@@ -6,11 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from secrets import token_hex
 from typing import Any
-from uuid import uuid4
 
-from tembory_nodes.chat.background import Result, in_background
+from tembory_nodes.background.threads import Result, start
 from tembory_nodes.client import Tembory
+from tembory_nodes.client.sealing import seal, unseal
 from tembory_nodes.contract.errors import ModelError, NotFound, TemboryError
 
 logger = logging.getLogger(__name__)
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 _KIND = "chat_call"
 _KEPT_SECONDS = 86_400
 _POLL_SECONDS = 0.1
+_NAME_CHARS = 32  # A handle starts with the name of its record. The rest is stored nowhere.
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,14 @@ class Handles:
 
     def keep(self, call: Future[Result], to_json: Callable[[Result], dict[str, Any]]) -> str | None:
         """A handle for the running call, or None if the store can't take one."""
-        handle = uuid4().hex
+        handle = token_hex(_NAME_CHARS)
         try:
             with self.connect() as tembory:
                 self._put(tembory, handle, None)
         except TemboryError as error:
             logger.warning("A slow chat call stays in its step, as its handle can't be stored: %s", error)
             return None
-        in_background(lambda: self._follow(handle, call, to_json))
+        start(lambda: self._follow(handle, call, to_json))
         return handle
 
     def collect(self, handle: str, wait_seconds: float) -> dict[str, Any] | None:
@@ -48,14 +50,14 @@ class Handles:
         return result
 
     def _look(self, tembory: Tembory, handle: str) -> dict[str, Any] | None:
-        record = tembory.store.get_record(_KIND, handle)
+        record = tembory.store.get_record(_KIND, handle[:_NAME_CHARS])
         if record is None or record.value["owner"] != self.owner:
             raise NotFound(
                 "This handle is unknown, over a day old, or another user's. "
                 "Poll in the project that issued it, or remove it from the item to call the model again.",
                 code="unknown_handle",
             )
-        result: dict[str, Any] | None = record.value["result"]
+        result = unseal(record.value["result"], handle)
         if result is None and record.age_seconds > record.value["lease_seconds"]:
             raise ModelError(
                 "The process that made this call has died. Send the item again.", code="worker_died"
@@ -73,5 +75,8 @@ class Handles:
                 logger.error("The result of a slow chat call was not stored: %s", type(error).__name__)
 
     def _put(self, tembory: Tembory, handle: str, result: dict[str, Any] | None) -> None:
-        value = {"owner": self.owner, "lease_seconds": tembory.settings.lease_seconds, "result": result}
-        tembory.store.put_record(_KIND, handle, value, _KEPT_SECONDS, conversation=self.conversation)
+        sealed = result and seal(result, handle)
+        value = {"owner": self.owner, "lease_seconds": tembory.settings.lease_seconds, "result": sealed}
+        tembory.store.put_record(
+            _KIND, handle[:_NAME_CHARS], value, _KEPT_SECONDS, conversation=self.conversation
+        )

@@ -3,12 +3,12 @@
 import json
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from tembory_nodes.chat.background import in_background
+from tembory_nodes.background.bridge import pause, raise_if_cancelled
+from tembory_nodes.background.threads import cancellation, start
 from tembory_nodes.chat.json_schemas import violations
 from tembory_nodes.chat.tools.runner import ToolRunner
 from tembory_nodes.chat.transcript import Transcript
@@ -41,11 +41,13 @@ class Deadline:
         return min(seconds, self.seconds_left() or seconds)
 
     def bound(self, work: Callable[[], Result]) -> Result:
-        """A tool can't be interrupted. Past the deadline it runs on, and still reports to the guard."""
-        if (left := self.seconds_left()) is None:
+        """A tool can't be interrupted. Past the deadline or a cancellation it runs on, and tells the guard."""
+        if (left := self.seconds_left()) is None and cancellation.get() is None:
             return work()
-        running = in_background(work, outlive_exit=False)
-        if not wait([running], left).done:
+        raise_if_cancelled()
+        running = start(work, outlive_exit=left is None)
+        pause(left, until=running)
+        if not running.done():
             raise _late()
         return running.result()
 

@@ -2,27 +2,27 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tembory_nodes.client.memory import Memory
 from tembory_nodes.contract.errors import ToolFailed
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.memory.evidence import whole_text
 
-if TYPE_CHECKING:
-    from tembory_nodes.client.conversation import Conversation
-
 PAGE_CHARS = 4000
 
 
-def memory_tools(chat: "Conversation") -> list[Callable[..., Any]]:
+def memory_tools(memory: Memory) -> list[Callable[..., Any]]:
+    facts, pending_items = memory.facts("fact"), memory.facts("pending")
+
     def search_memory(query: str) -> list[Any]:
         """Search all earlier turns of this conversation, tool results included. What it finds may be outdated."""
-        return chat.search(query)
+        return memory.search(query)
 
     def open_turn(turn: str, page: int = 1) -> dict[str, Any]:
         """Read an earlier turn in full, a page at a time. `turn` is its id, such as t12."""
         named = re.fullmatch(r"t?([1-9]\d{0,8})", str(turn).strip())
-        found = chat._store.turns(chat.id, int(named[1]) - 1, 1) if named else []
+        found = memory.store.turns(memory.id, int(named[1]) - 1, 1) if named else []
         if not named or not found or found[0].revision != int(named[1]):
             raise ToolFailed("There is no such turn. Use an id from search_memory, such as t12.")
         text = whole_text(found[0].turn)
@@ -38,14 +38,14 @@ def memory_tools(chat: "Conversation") -> list[Callable[..., Any]]:
 
     def remember(key: str, value: str, pending: bool = False) -> str:
         """Keep a lasting fact under a short key, or correct it. With `pending`, it is something still to do."""
-        (chat.pending if pending else chat.facts).set(key, value)
+        (pending_items if pending else facts).set(key, value)
         return "Remembered."
 
     def forget(key: str) -> str:
         """Forget a fact, or close a pending item."""
-        forgotten = [chat.facts.forget(key), chat.pending.forget(key)]
-        if chat.user and key in chat.facts.current():
-            forgotten.append(chat.facts.forget(key, scope="user"))
+        forgotten = [facts.forget(key), pending_items.forget(key)]
+        if memory.user and key in facts.current():
+            forgotten.append(facts.forget(key, scope="user"))
         return "Forgotten." if any(forgotten) else "Nothing was kept under that key."
 
     return [search_memory, open_turn, remember, forget]

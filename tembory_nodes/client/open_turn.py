@@ -1,27 +1,48 @@
-"""A turn that holds its conversation, from the incoming message to the stored answer."""
+"""The one turn behind every entry, from the incoming message to the stored answer.
 
-import asyncio
+It takes the conversation's lease, reads the context and hands out the guard. It can be saved as a draft,
+suspended, and resumed in any process, and it ends in the log as completed or failed.
+"""
+
 import logging
-import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, Literal, Self
 from uuid import uuid4
 
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.background.heartbeat import Renewal
+from tembory_nodes.client.memory import Memory
+from tembory_nodes.client.queueing import in_order_of_arrival, keep_asking
 from tembory_nodes.contract.base import Model
-from tembory_nodes.contract.context import Context
-from tembory_nodes.contract.errors import Conflict, ConversationBusy, InvalidInput, StoreError, TemboryError
+from tembory_nodes.contract.context import Context, Format
+from tembory_nodes.contract.errors import (
+    Conflict,
+    ConversationBusy,
+    InvalidInput,
+    LimitExceeded,
+    StoreError,
+    TemboryError,
+)
 from tembory_nodes.contract.turns import Attachment, Receipt, ToolCall, Turn
 from tembory_nodes.contract.values import Name
-from tembory_nodes.guard.decorator import current_guard
 from tembory_nodes.guard.failures import describe
 from tembory_nodes.guard.guard import Guard
-from tembory_nodes.guard.heartbeat import renewing
-from tembory_nodes.guard.turn_log import TurnLog
+from tembory_nodes.guard.turn_log import INFERRED, TurnLog
+from tembory_nodes.memory.ledger_view import waiting_entries
+from tembory_nodes.memory.snapshots import changing
+from tembory_nodes.store.packing import key_hash
+from tembory_nodes.store.types import Draft, Lease
 
-if TYPE_CHECKING:
-    from tembory_nodes.client.conversation import Conversation
+Overtakes = Callable[[], bool] | None
+
+NO_ANSWER = "The turn ended without an answer."
+PAUSE_SECONDS = 30 * 86_400
+# A tool that waits for a person can report hours after its turn was given up.
+_LATE_SECONDS = 86_400
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +57,8 @@ def write_key(key: str | int | None) -> str:
 
 
 class Ticket(Model):
+    """A turn that travels with its work, in place of a draft in the store."""
+
     conversation: str
     user: str | None = None
     key: str
@@ -47,18 +70,23 @@ class Ticket(Model):
 class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
-        "_context", "_conversation", "_ended", "_holder", "_lease_seconds", "_log", "_output", "_read", "_token",
-        "attachments", "duplicate", "first", "input", "key", "metadata", "receipt",
+        "_answered", "_at", "_context", "_ended", "_is_saved", "_lease", "_log", "_memory", "_output", "_renewal",
+        "attachments", "cues", "duplicate", "first", "input", "key", "metadata", "receipt", "resumed", "state",
     )  # fmt: skip
 
     def __init__(
         self,
-        conversation: "Conversation",
-        input: str,
-        key: str | None,
-        holder: str | None,
-        lease_seconds: float,
+        memory: Memory,
+        input: str = "",
+        key: str | None = None,
+        holder: str | None = None,
+        lease_seconds: float | None = None,
+        *,
+        draft: str | None = None,
+        replaces: str | None = None,
     ) -> None:
+        """A turn that will be saved names its `draft`, and goes on with it if that exists."""
+        lease_seconds = memory.settings.lease_seconds if lease_seconds is None else lease_seconds
         if not 0 < lease_seconds <= 1e9:
             raise InvalidInput("A turn's lease must be more than 0 seconds.")
         self.input = Turn(input=input).input
@@ -69,27 +97,28 @@ class OpenTurn:
         self.receipt: Receipt | None = None
         self.metadata: dict[str, Any] = {}
         self.attachments: list[Attachment] = []
-        self._conversation = conversation
-        self._holder = holder
-        self._lease_seconds = lease_seconds
-        self._token = uuid4().hex
-        self._log = TurnLog(self.key, self._token)
+        self.resumed: Draft | None = None
+        self.cues: list[str] = []
+        self.state: Any = None
+        self._memory = memory
+        self._lease = Lease(self.key, uuid4().hex, lease_seconds, holder, replaces, draft)
+        self._log = TurnLog(self.key, self._lease.token)
         self._output = ""
         self._context: Context[Any] | None = None
-        self._read: Callable[[], Context[Any]] = lambda: conversation.read(self.input)
-        self._ended = False
+        self._renewal: Renewal | None = None
+        self._answered = 0
+        self._at: datetime | None = None
+        self._is_saved = self._ended = False
 
     @property
     def context(self) -> Context[Any]:
-        if self._context is None:
-            self._context = self._read()
-        return self._context
+        return self._context or self.read()
 
     @property
     def guard(self) -> Guard:
         """Its calls join the turn."""
         self._refuse_duplicate()
-        return replace(self._conversation.guard, _log=self._log)
+        return replace(self._memory.guard, _log=self._log)
 
     @property
     def output(self) -> str:
@@ -113,10 +142,10 @@ class OpenTurn:
         """The turn so far as JSON, for `Conversation.resume_turn`."""
         self._refuse_duplicate()
         return {
-            "conversation": self._conversation.id,
-            "user": self._conversation.user,
+            "conversation": self._memory.id,
+            "user": self._memory.user,
             "key": self.key,
-            "token": self._token,
+            "token": self._lease.token,
             "turn": self._turn().to_json(),
             "counts": dict(self._log.counts),
         }
@@ -127,21 +156,32 @@ class OpenTurn:
 
     def fail(self, error: str) -> Receipt:
         """Store the turn as failed, with the tools that ran. Its key stays free for the retry."""
-        failed = self._turn(status="failed", metadata=self.metadata | {"error": error})
-        return self.receipt or self._store(failed, f"failed:{self._token}")
+        if self.receipt:
+            return self.receipt
+        key, metadata = f"failed:{self._lease.token}", self.metadata | {"error": error}
+        remains = self._draft("ended", _LATE_SECONDS) if self._is_saved else None
+        try:
+            return self._store(self._turn(status="failed", at=self._at, metadata=metadata), key, remains)
+        except LimitExceeded as excess:
+            if not self._is_saved:
+                raise
+            # Or every later turn would try to store this draft. Its actions are still in the ledger.
+            return self._store(Turn(status="failed", at=self._at, metadata={"error": str(excess)}), key)
 
     def release(self) -> None:
         """Free the conversation and store nothing."""
-        self._ended = True
-        self._conversation._store.release_turn(self._conversation.id, self._token)
+        self._stop()
+        self._memory.store.release_turn(self._memory.id, self._lease.token)
+
+    # The rest is for the package's own entries.
 
     @classmethod
-    def _resumed(cls, conversation: "Conversation", given: Mapping[str, Any]) -> Self:
+    def from_ticket(cls, memory: Memory, given: Mapping[str, Any]) -> Self:
         ticket = Ticket.parse(given, "turn ticket")
-        turn = cls(conversation, ticket.turn.input, ticket.key, None, 1)
-        turn._token, turn._output = ticket.token, ticket.turn.output
-        turn._log = TurnLog(ticket.key, ticket.token, list(ticket.turn.tools), dict(ticket.counts))
-        turn.metadata, turn.attachments = dict(ticket.turn.metadata), list(ticket.turn.attachments)
+        turn = cls(memory, key=ticket.key, lease_seconds=1)
+        turn._lease = replace(turn._lease, token=ticket.token)
+        turn._log = TurnLog(ticket.key, ticket.token, counts=dict(ticket.counts))
+        turn.take(ticket.turn)
         try:
             turn._renew()
         except Conflict as lost:
@@ -150,48 +190,177 @@ class OpenTurn:
             turn._ask()  # The step that wrote this turn is being retried.
         return turn
 
-    def _ask(self) -> bool:
+    @classmethod
+    def from_draft(
+        cls, memory: Memory, draft: Draft, lease_seconds: float | None = None, *, queues: bool = False
+    ) -> Self:
+        """Opening it takes the draft's own lease, if that has one. Or it `queues` behind that lease."""
+        memory, replaces = replace(memory, user=draft.turn.user), None if queues else draft.token
+        return cls(memory, "", draft.key, None, lease_seconds, draft=draft.id, replaces=replaces)
+
+    def open(self, wait_seconds: float, *, keep_alive: bool = True, overtakes: Overtakes = None) -> None:
+        """Wait for the conversation, or raise ConversationBusy.
+
+        A turn that `overtakes` runs beside the holder instead, once the time is up or that function says so.
+        """
+        if not self._ask():
+            self._wait(wait_seconds, overtakes)
+        if keep_alive:
+            self._keep_alive()
+
+    async def aopen(self, wait_seconds: float, *, overtakes: Overtakes = None) -> None:
+        """Tasks get the conversation in the order in which they came here. A cancelled one holds nothing."""
+
+        def undo(_: object) -> None:
+            self.leave()
+
+        async with in_order_of_arrival((self._memory.settings.project, self._memory.id)):
+            is_granted = await in_thread(self._ask, undo)
+        if not is_granted:
+            await in_thread(partial(self._wait, wait_seconds, overtakes), undo)
+        self._keep_alive()
+
+    def seize(self) -> bool:
+        """Take a draft from whoever has it, without waiting. False if its turn has ended meanwhile."""
+        self._ask(overtake=True, tidy=False)
+        if self.resumed is None or self.resumed.status == "ended":
+            self.leave()
+        return not self._ended
+
+    def give_up(self, error: str) -> None:
+        """Store a seized turn as failed, under the time when it was last heard of."""
+        self._at = datetime.now(UTC) - timedelta(seconds=self.resumed.age_seconds if self.resumed else 0)
+        self.close(self.metadata.get("error") or error)
+
+    def read(self, format: Format = "openai", **options: Any) -> Context[Any]:
+        """The context, with old turns recalled by the input."""
+        self._context = self._memory.read(self.input, format, **options)
+        return self._context
+
+    def take(self, content: Turn) -> None:
+        """Adopt an entry's own account of the turn so far."""
+        self.input, self._output, self.tools = content.input, content.output, content.tools
+        self.metadata, self.attachments = dict(content.metadata), list(content.attachments)
+
+    def identify(self, key: str) -> None:
+        """Give an open turn the key that has only now become known. It may turn out to be a duplicate."""
+        self.key = self._log.key = key
+        self._ask()
+
+    def recognize_retry(self) -> None:
+        """With no message id, the same words after a turn that got no answer count as its retry."""
+        self._log.key = INFERRED + key_hash(f"{self._answered}:{self.input}").hex()
+
+    def save(self, keep_seconds: float | None = None) -> None:
+        """Save the draft, so that nothing is lost if this process dies. `keep_seconds` is for a retry."""
+        self._save(self._draft("running", keep_seconds))
+
+    def hand_over(self, keep_seconds: float) -> None:
+        """Save the draft for a later request. The lease stays, but is no longer renewed."""
+        self.save(keep_seconds)
+        self._stop()
+
+    def suspend(self, keep_seconds: float | None = PAUSE_SECONDS) -> None:
+        """Save the draft and free the conversation. It counts as failed only if nobody resumes it in time."""
+        if not self._ended:
+            try:
+                self._save(self._draft("paused", keep_seconds))
+                self._stop()
+            finally:
+                self.leave()
+
+    def finish_and_keep(self, keep_seconds: float) -> None:
+        """`finish`, with the state kept for a request that is sent again."""
+        self._store(self._turn(), self.key, self._draft("ended", keep_seconds, Turn()))
+
+    def close(self, error: BaseException | str | None = None) -> None:
+        """End the turn unless it has ended: as completed, or with an error as failed. The lease goes anyhow."""
+        if self._ended:
+            return
+        try:
+            if error is None:
+                self.finish()
+            else:
+                self.fail(error if isinstance(error, str) else describe(error))
+        except TemboryError as failure:
+            if error is None:
+                raise
+            logger.warning("A failed turn was not stored: %s", failure)  # The caller needs its own exception.
+        finally:
+            self.leave()
+
+    def leave(self, *, discard: bool = False) -> None:
+        """Free the conversation if the turn has not ended. Its draft stays as last saved, or is discarded."""
+        if not self._ended:
+            self._stop()
+            with suppress(StoreError):  # The lease then runs out by itself.
+                self._memory.store.release_turn(self._memory.id, self._lease.token, discard)
+
+    def _wait(self, seconds: float, overtakes: Overtakes) -> None:
+        def ask() -> bool:
+            return self._ask(overtake=overtakes is not None and overtakes())
+
+        try:
+            if not keep_asking(ask, seconds) and not (overtakes and self._ask(overtake=True)):
+                raise ConversationBusy(
+                    f"Another turn of {self._memory.id} was still running after {seconds:g} s. Try again later."
+                )
+        except BaseException as error:
+            if not isinstance(error, StoreError):
+                self.leave()
+            raise
+
+    def _ask(self, overtake: bool = False, tidy: bool = True) -> bool:
         """Whether the wait is over."""
-        chat = self._conversation
-        opening = chat._store.open_turn(chat.id, self.key, self._token, self._lease_seconds, self._holder)
+        lease = replace(self._lease, key=self.key, overtake=overtake)
+        opening = self._memory.store.open_turn(self._memory.id, lease)
+        self._answered = opening.answered
         if opening.status == "duplicate":
             self.duplicate, self.first, self.receipt = True, opening.first, opening.receipt
             self._output = opening.first.output if opening.first else ""
-            self._ended = True
+            self._stop()
+        elif draft := opening.draft:
+            self.resumed, self.cues, self.state, self._is_saved = draft, draft.cues, draft.state, True
+            self._log = TurnLog(draft.calls_key, lease.token, counts=dict(draft.counts))
+            self.take(draft.turn)
+        if opening.has_abandoned and tidy:
+            fail_abandoned(self._memory)
         return opening.status != "waiting"
 
+    def _keep_alive(self) -> None:
+        if not self._ended:
+            self._renewal = Renewal(self._renew, self._lease.seconds)
+
     def _renew(self) -> None:
-        self._conversation._store.renew_turn(self._conversation.id, self.key, self._token)
+        self._memory.store.renew_turn(self._memory.id, self.key, self._lease.token)
+
+    def _stop(self) -> None:
+        self._ended = True
+        if self._renewal:
+            self._renewal.stop()
 
     def _turn(self, **changes: Any) -> Turn:
         fields = {"input": self.input, "output": self._output, "tools": self.tools}
         return Turn.parse(fields | {"attachments": self.attachments, "metadata": self.metadata} | changes)
 
-    def _store(self, turn: Turn, key: str) -> Receipt:
-        self.receipt = self._conversation._write(turn, key, token=self._token)
-        self._ended = True
+    def _draft(
+        self, status: Literal["running", "paused", "ended"], seconds: float | None, turn: Turn | None = None
+    ) -> Draft:
+        turn, lease, log = self._memory.redacted(turn or self._turn()), self._lease, self._log
+        # A turn with state of its own waits for its client, and not for a person.
+        waiting = waiting_entries(turn) if status == "paused" and self.state is None else []
+        content = (self.key, turn, log.key, dict(log.counts), self.cues, self.state, waiting)
+        return Draft(lease.draft or lease.token, lease.token, status, *content, keep_seconds=seconds)
+
+    def _save(self, draft: Draft) -> None:
+        with changing(self._memory.settings.project):
+            self._memory.store.save_draft(self._memory.id, draft)
+        self._is_saved = True
+
+    def _store(self, turn: Turn, key: str, remains: Draft | None = None) -> Receipt:
+        self.receipt = self._memory.write(turn, key, token=self._lease.token, remains=remains)
+        self._stop()
         return self.receipt
-
-    def _begin(self, read: Callable[[], Context[Any]] | None) -> None:
-        self._read = read or self._read
-        if read and not self.duplicate:
-            self._context = read()
-
-    def _end(self, error: BaseException | None) -> None:
-        if self._ended:
-            return
-        if error is None:
-            self.finish()
-            return
-        try:
-            self.fail(describe(error))
-        except TemboryError as failure:  # The caller needs its own exception, not this one.
-            logger.warning("A failed turn was not stored: %s", failure)
-
-    def _abandon(self) -> None:
-        if not self._ended:
-            with suppress(StoreError):  # The lease then runs out by itself.
-                self.release()
 
     def _refuse_duplicate(self) -> None:
         if self.duplicate:
@@ -201,69 +370,8 @@ class OpenTurn:
             )
 
 
-def _pauses(turn: OpenTurn, wait_seconds: float) -> Iterator[float]:
-    deadline, pause = time.monotonic() + wait_seconds, 0.005
-    while (left := deadline - time.monotonic()) > 0:
-        yield min(left, pause := min(0.1, pause * 1.5))
-    raise ConversationBusy(
-        f"Another turn of {turn._conversation.id} was still running after {wait_seconds:g} s. Try again later."
-    )
-
-
-def wait_for(turn: OpenTurn, wait_seconds: float) -> None:
-    pauses = _pauses(turn, wait_seconds)
-    try:
-        while not turn._ask():
-            time.sleep(next(pauses))
-    except (ConversationBusy, KeyboardInterrupt):
-        turn._abandon()
-        raise
-
-
-@contextmanager
-def _current(turn: OpenTurn) -> Iterator[None]:
-    previous = current_guard.get()
-    current_guard.set(None if turn.duplicate else turn.guard)
-    try:
-        yield
-    finally:
-        current_guard.set(previous)  # Not `reset`: a framework may end the block in another context.
-
-
-@contextmanager
-def running(
-    turn: OpenTurn, wait_seconds: float, read: Callable[[], Context[Any]] | None = None
-) -> Iterator[OpenTurn]:
-    wait_for(turn, wait_seconds)
-    try:
-        with renewing(turn._renew, turn._lease_seconds), _current(turn):
-            turn._begin(read)
-            try:
-                yield turn
-            except BaseException as error:
-                turn._end(error)
-                raise
-            turn._end(None)
-    finally:
-        turn._abandon()
-
-
-@asynccontextmanager
-async def arunning(
-    turn: OpenTurn, wait_seconds: float, read: Callable[[], Context[Any]]
-) -> AsyncIterator[OpenTurn]:
-    pauses = _pauses(turn, wait_seconds)
-    try:
-        # Waiting holds no thread, or a crowd of waiters would starve the turn that they wait for.
-        while not await asyncio.to_thread(turn._ask):
-            await asyncio.sleep(next(pauses))
-        with renewing(turn._renew, turn._lease_seconds), _current(turn):
-            await asyncio.to_thread(turn._begin, read)
-            try:
-                yield turn
-            except BaseException as error:
-                await asyncio.shield(asyncio.to_thread(turn._end, error))
-                raise
-            await asyncio.shield(asyncio.to_thread(turn._end, None))
-    finally:
-        await asyncio.shield(asyncio.to_thread(turn._abandon))
+def fail_abandoned(memory: Memory) -> None:
+    """Store the drafts whose process died, or that nobody resumed in time, as failed turns."""
+    for draft in reversed(memory.store.drafts(memory.id, [])):
+        if draft.status == "abandoned" and (turn := OpenTurn.from_draft(memory, draft)).seize():
+            turn.give_up(NO_ANSWER)

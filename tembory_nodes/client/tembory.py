@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, Literal, Self, cast, get_args
+from typing import Any, Literal, Self, get_args
 
 from tembory_nodes.client.conversation import Conversation
+from tembory_nodes.client.memory import Memory
 from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.contract.values import check_name, to_json_value
+from tembory_nodes.contract.values import check_conversation_id, check_name, to_json_value
 from tembory_nodes.memory.embedding import Embedding, check_space
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.providers.embeddings import connect_embedder
@@ -41,8 +42,12 @@ class Tembory:
         **settings: Any,
     ) -> None:
         self.settings = Settings.load(url=url, project=project, **settings)
-        if policies:
-            given = {tool: ToolPolicy.parse(policy, f"policy of {tool}") for tool, policy in policies.items()}
+        own = self.settings.projects.get(self.settings.project)
+        if policies or own:
+            given = dict(own.policies) if own else {}
+            given |= {
+                tool: ToolPolicy.parse(each, f"policy of {tool}") for tool, each in (policies or {}).items()
+            }
             self.settings = self.settings.model_copy(update={"policies": self.settings.policies | given})
         self.store = _open_store(self.settings, pool)
         self._summary_model = summary_model or self.settings.summary_model
@@ -59,7 +64,9 @@ class Tembory:
 
     def conversation(self, id: str, *, user: str | None = None) -> Conversation:
         """With a `user`, its turns are that user's, and the user's facts and policies apply."""
-        return Conversation(self.store, self.settings, self._embedding, self._summary_model, id, user)
+        id = check_conversation_id(id, self.settings.max_conversation_id_chars)
+        user = None if user is None else check_name(user, "user")
+        return Conversation(Memory(self.store, self.settings, self._embedding, self._summary_model, id, user))
 
     def conversations(self, *, user: str | None = None) -> list[ConversationInfo]:
         """The most recently active first."""
@@ -173,5 +180,5 @@ def _open_store(settings: Settings, pool: Pool | None) -> Store:
     if url.lower().startswith(("http://", "https://")):
         from tembory_nodes.store.remote import RemoteStore
 
-        return cast(Store, RemoteStore(url, settings))
+        return RemoteStore(url, settings)
     return PostgresStore(shared_database(settings), settings.project, settings)

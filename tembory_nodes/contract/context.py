@@ -33,6 +33,8 @@ class ActionEntry(TypedDict):
     turn: NotRequired[str]
     """The shown turn that holds the call. The arguments are then not repeated."""
     arguments: NotRequired[str]
+    input: NotRequired[str]
+    """The message that led to the call, while its turn is paused."""
     result: NotRequired[str]
     partial: NotRequired[bool]
 

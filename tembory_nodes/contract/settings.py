@@ -16,7 +16,7 @@ from pydantic_settings import (
 )
 
 from tembory_nodes.contract.actions import ToolPolicy
-from tembory_nodes.contract.base import invalid
+from tembory_nodes.contract.base import Model, invalid
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import DEPTH_CEILING, Name
@@ -24,7 +24,8 @@ from tembory_nodes.contract.values import DEPTH_CEILING, Name
 MIB = 2**20
 # Declared by the parts that read them, which may not be imported. `plugins` is for plugins' own tables.
 OTHER_SETTINGS = (
-    "document_folders", "mcp_servers", "plugin_index", "plugins", "presets", "proxy_wait_seconds", "tool_functions",
+    "document_folders", "mcp_servers", "plugin_index", "plugins", "presets",
+    "proxy_turn_wait_seconds", "proxy_wait_seconds", "tool_functions",
 )  # fmt: skip
 _KEPT_IN_THE_DATABASE = ("budget", "budget_chars", "language", "retention", "retention_seconds")
 
@@ -89,6 +90,10 @@ def _hint(name: str, known: list[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else "Remove it."
 
 
+class ProjectPolicies(Model):
+    policies: dict[str, ToolPolicy] = Field(default_factory=dict)
+
+
 class Settings(Configured):
     url: SecretStr | None = None
     """A PostgreSQL URL, a gateway's URL, or `embedded`, which is also what no URL means."""
@@ -110,6 +115,8 @@ class Settings(Configured):
     """How long a dead process keeps its turn and its claims. A live one renews them."""
     policies: dict[str, ToolPolicy] = Field(default_factory=dict)
     """The guard's policy per tool name."""
+    projects: dict[str, ProjectPolicies] = Field(default_factory=dict)
+    """By project, the policies that replace those of the same tool name in `policies`."""
     summary_model: str | None = None
     """The preset that consolidates. Without one, the agent's own model does, or else no model."""
     embedder: str | None = None

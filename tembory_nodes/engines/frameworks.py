@@ -1,18 +1,20 @@
 """What the adapters for agent frameworks share."""
 
-import asyncio
-import contextvars
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
-from tembory_nodes.client import Conversation, Tembory
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.client import Conversation, OpenTurn
 from tembory_nodes.client.memory_tools import memory_tools
-from tembory_nodes.contract.errors import TemboryError, ToolFailed
-from tembory_nodes.guard.decorator import current_guard, guards_itself
+from tembory_nodes.contract.errors import TemboryError
+from tembory_nodes.contract.values import compact, sendable
+from tembory_nodes.guard.decorator import current_guard, guarding, guards_itself
+from tembory_nodes.guard.guard import Guard, NotStarted
+from tembory_nodes.guard.outcome import Outcome
 
-Result = TypeVar("Result")
+WAIT_SECONDS = 300
 
 
 def missing_library(package: str) -> TemboryError:
@@ -23,35 +25,81 @@ def missing_library(package: str) -> TemboryError:
     )
 
 
-def needs_claim(tembory: Tembory, name: str, function: Any) -> bool:
-    """A @guarded function claims its calls by itself, and the memory tools are no actions."""
-    is_memory_tool = getattr(function, "__module__", None) == memory_tools.__module__
-    return not guards_itself(function) and (name in tembory.settings.policies or not is_memory_tool)
+def enclosing_guard(chat: Conversation) -> Guard | None:
+    """The guard of this conversation's turn, if we are inside of it. Waiting for that turn would never end."""
+    guard = current_guard.get()
+    return guard if guard and guard._conversation == chat.id else None
 
 
-@contextmanager
-def guarding(chat: Conversation) -> Iterator[None]:
-    """Lets @guarded functions find the conversation."""
-    token = current_guard.set(chat.guard)
-    try:
-        yield
-    finally:
-        current_guard.reset(token)
+def guard_for(chat: Conversation, turn: OpenTurn | None) -> Guard:
+    if turn is None:
+        return enclosing_guard(chat) or chat.guard
+    # A framework may run a turn again that is stored. Its calls then get their first answers.
+    return chat.guard.within(turn.key) if turn.duplicate else turn.guard
 
 
-class NotRun(ToolFailed):
-    """Carries a framework's own exception past the guard, which must count it as a certain failure."""
-
-    def __init__(self, error: Exception) -> None:
-        super().__init__(f"The tool did not run ({type(error).__name__}).")
-        self.error = error
+def notice_text(outcome: Outcome) -> str:
+    return compact(sendable(outcome.notice))
 
 
-async def in_thread(work: Callable[..., Result], *arguments: Any) -> Result:
-    """In the loop's small pool, runs that wait for a conversation would starve the run that holds it."""
-    thread = ThreadPoolExecutor(1, thread_name_prefix="tembory-adapter")
-    try:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(thread, contextvars.copy_context().run, work, *arguments)
-    finally:
-        thread.shutdown(wait=False)
+@dataclass(frozen=True)
+class ToolUse:
+    """A model's call of a framework's tool, on its way through the guard."""
+
+    guard: Guard
+    name: str
+    arguments: Any
+    call_id: str | None
+    function: Any
+    """The user's own function behind the tool, if there is one."""
+    not_started: tuple[type[Exception], ...]
+    """How the framework says that the tool has not run, or will be run again from its start."""
+
+    def run(self, invoke: Callable[[], Any]) -> Outcome:
+        with self._guarding():
+            if not self._needs_claim:
+                return Outcome("ran", _result=invoke())
+            return self.guard.run(function=lambda _: self._call(invoke), **self._described)
+
+    async def arun(self, invoke: Callable[[], Any] | Callable[[], Awaitable[Any]], blocks: bool) -> Outcome:
+        """A tool that `blocks` gets a thread of ours, so its result is recorded even if the run is cancelled."""
+
+        async def call(_claim: object) -> Any:
+            with self._carrying():
+                return await invoke()
+
+        with self._guarding():
+            if not self._needs_claim:
+                return Outcome("ran", _result=await (in_thread(invoke, detach=True) if blocks else invoke()))
+            function = (lambda _: self._call(invoke)) if blocks else call
+            return await self.guard.arun(function=function, **self._described)
+
+    @property
+    def _needs_claim(self) -> bool:
+        """A @guarded function claims its calls by itself, and the memory tools are no actions."""
+        is_memory_tool = getattr(self.function, "__module__", None) == memory_tools.__module__
+        is_declared = self.name in self.guard._settings.policies
+        return not guards_itself(self.function) and (is_declared or not is_memory_tool)
+
+    @property
+    def _described(self) -> dict[str, Any]:
+        return {"tool": self.name, "arguments": self.arguments, "call_id": self.call_id, "undeclared": True}
+
+    def _call(self, invoke: Callable[[], Any]) -> Any:
+        with self._carrying():
+            return invoke()
+
+    @contextmanager
+    def _carrying(self) -> Iterator[None]:
+        try:
+            yield
+        except self.not_started as error:
+            raise NotStarted(error) from None
+
+    @contextmanager
+    def _guarding(self) -> Iterator[None]:
+        try:
+            with guarding(self.guard):
+                yield
+        except NotStarted as carrier:
+            raise carrier.args[0] from None

@@ -9,7 +9,7 @@ from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.values import strict_json
 from tembory_nodes.store import wire
 
-_BY_CODE = {"invalid_key": 401, "method_not_allowed": 405, "rate_limited": 429}
+_BY_CODE = {"invalid_key": 401, "method_not_allowed": 405, "version_mismatch": 426, "rate_limited": 429}
 _BY_CLASS = {
     errors.InvalidInput: 400,
     errors.AccessDenied: 403,

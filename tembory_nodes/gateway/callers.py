@@ -25,12 +25,10 @@ class Projects:
         if project not in self._clients:
             url = self.settings.url.get_secret_value() if self.settings.url else "embedded"
             options: dict[str, Any] = dict(self.settings) | {"url": url, "project": project}
+            if own := self.settings.projects.get(project):
+                options["policies"] = self.settings.policies | own.policies
             self._clients.setdefault(project, Tembory(**options))
         return self._clients[project]
-
-    def with_keys(self) -> list[Tembory]:
-        """The client of each project that a gateway may have served. It asks the database."""
-        return [self.client(project) for project in sorted({key.project for key in self.keys.all()})]
 
 
 @dataclass(frozen=True)

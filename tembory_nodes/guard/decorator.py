@@ -3,7 +3,8 @@
 import functools
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, overload
 
@@ -99,6 +100,17 @@ def _name_of(function: Callable[..., Any]) -> str:
                 "%s and %s both guard a tool as %r. Give one a name=.", _files_by_name[name], file, name
             )
     return name
+
+
+@contextmanager
+def guarding(guard: Guard | None) -> Iterator[None]:
+    """Lets @guarded functions, and agents inside a tool, find the turn."""
+    previous = current_guard.get()
+    current_guard.set(guard)
+    try:
+        yield
+    finally:
+        current_guard.set(previous)  # Not `reset`: a framework may end the block in another context.
 
 
 def guards_itself(function: Any) -> bool:

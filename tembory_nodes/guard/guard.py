@@ -1,14 +1,16 @@
 """Claim a call, run it, and report what came of it."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 from uuid import uuid4
 
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.background.heartbeat import Renewal
 from tembory_nodes.contract.actions import Action, Claim, ToolPolicy
 from tembory_nodes.contract.errors import Conflict, InvalidInput, StoreError, ToolFailed
 from tembory_nodes.contract.settings import Settings
@@ -16,15 +18,13 @@ from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import check_depth, check_name, in_utc, to_json_value
 from tembory_nodes.guard.arguments import as_json
 from tembory_nodes.guard.canonical import arguments_hash
-from tembory_nodes.guard.decision import Block, decide, new_idempotency_key
 from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
-from tembory_nodes.guard.heartbeat import renewing
 from tembory_nodes.guard.outcome import Outcome
-from tembory_nodes.guard.turn_log import TurnLog
+from tembory_nodes.guard.turn_log import INFERRED, TurnLog
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.protocol import Store
-from tembory_nodes.store.types import Call, CallHistory
+from tembory_nodes.store.types import Blocked, ClaimRequest
 
 Reconciler = Callable[[Action], Any]
 
@@ -32,6 +32,10 @@ _DEFAULT = ToolPolicy()
 # Nobody has said that the tool has side effects, so it is not held back for long.
 _UNDECLARED = ToolPolicy(window_seconds=15 * 60)
 _NO_RESULT: Any = object()
+
+
+class NotStarted(Exception):
+    """Carries a framework's own exception past the guard, to say that the tool has not run."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,12 +67,9 @@ class Guard:
         if (claim := outcome.claim) is None:
             return outcome
         with self._alive(claim):
-            try:
-                result = _refuse_coroutine(function(claim))
-            except BaseException as error:
-                self._report_exception(claim, error, policy)
-                raise
-            return self._finish(claim, result)
+            return self._finish(
+                claim, self._start(lambda _: _refuse_coroutine(function(claim)), claim, policy)
+            )
 
     async def arun(
         self,
@@ -81,19 +82,38 @@ class Guard:
         reconcile: Reconciler | None = None,
         **options: Any,
     ) -> Outcome:
-        """`run` for a function that is async, or that blocks and so goes to a thread."""
+        """`run` for a function that is async, or that blocks and so goes to a thread.
+
+        If the task is cancelled, a call that has not started is taken back, and one that blocks is still
+        recorded when it ends. Only an async function that is interrupted leaves its outcome unknown.
+        """
         _check_function(function)
-        outcome = await asyncio.to_thread(self._begin, tool, arguments, policy, force, reconcile, options)
+        begin = partial(self._begin, tool, arguments, policy, force, reconcile, options)
+        outcome = await in_thread(begin, undo=lambda unused: self.withdraw(unused.claim))
         if (claim := outcome.claim) is None:
             return outcome
+
+        def run_if_blocking() -> Any:
+            with self._alive(claim):
+                result = self._start(function, claim, policy)
+                return result if inspect.isawaitable(result) else self._finish(claim, result)
+
+        def drop(unawaited: Any) -> None:
+            if inspect.iscoroutine(unawaited):
+                unawaited.close()
+                self.withdraw(claim)
+
+        is_async = inspect.iscoroutinefunction(function)
+        pending = function(claim) if is_async else await in_thread(run_if_blocking, drop, detach=True)
+        if isinstance(pending, Outcome):
+            return pending
         with self._alive(claim):
             try:
-                result = await asyncio.to_thread(function, claim)
-                result = await result if inspect.isawaitable(result) else result
+                result = await pending
             except BaseException as error:
-                await asyncio.shield(asyncio.to_thread(self._report_exception, claim, error, policy))
+                await in_thread(partial(self._report_exception, claim, error, policy))
                 raise
-            return await asyncio.shield(asyncio.to_thread(self._finish, claim, result))
+            return await in_thread(partial(self._finish, claim, result))
 
     def claim(
         self,
@@ -115,15 +135,13 @@ class Guard:
         arguments = as_json(tool, arguments, policy)
         check_depth(arguments, self._settings.max_json_depth)
         if policy.kind == "read" and not self._resets_another(tool):
-            outcome = Outcome(
-                "claimed",
-                claim=Claim(tool=tool, idempotency_key=new_idempotency_key(), failed_when=policy.failed_when),
-            )
+            unrecorded = Claim(tool=tool, idempotency_key=f"k1_{uuid4().hex}", failed_when=policy.failed_when)
+            outcome = Outcome("claimed", claim=unrecorded)
         else:
-            call = self._call(tool, arguments, policy, call_id, timeout_seconds)
-            call = replace(call, undeclared=undeclared and not declared, at=at and in_utc(at))
+            call = self._request(tool, arguments, policy, call_id, timeout_seconds)
+            call = replace(call, force=force, undeclared=undeclared and not declared, at=at and in_utc(at))
             with changing(self._settings.project):
-                outcome = self._contend(call, policy, force, reconcile)
+                outcome = self._ask(call, reconcile)
         if self._log:
             self._log.add(round, name=tool, arguments=arguments, id=call_id, **_as_logged(outcome))
         return outcome
@@ -164,63 +182,55 @@ class Guard:
         """A guard whose calls count as those of the turn with this key, so a retry gets the same answers."""
         return replace(self, _log=TurnLog(key))
 
+    def withdraw(self, claim: Claim | None) -> None:
+        """Take back a claim whose tool has not started. It counts as no try at all."""
+        if claim and self._log:
+            self._log.remove(claim.idempotency_key, claim.token)
+        if claim and claim.action and claim.token:
+            # If this is lost, the claim runs out and the outcome is unknown, which is the safe side.
+            with suppress(StoreError), changing(self._settings.project):
+                self._store.report(claim.action, claim.token, "superseded")
+
     def _declared(self, tool: str, policy: ToolPolicy | None) -> ToolPolicy | None:
         return self._settings.policies.get(tool) if policy is None else ToolPolicy.parse(policy)
 
     def _resets_another(self, tool: str) -> bool:
         return any(tool in policy.reset_by for policy in self._settings.policies.values())
 
-    def _call(
+    def _request(
         self, tool: str, arguments: Any, policy: ToolPolicy, call_id: str | None, seconds: float
-    ) -> Call:
+    ) -> ClaimRequest:
         if not 0 < seconds <= 1e9:
             raise InvalidInput("A claim's timeout must be more than 0 seconds.")
         exact_hash = arguments_hash(arguments, None, call_id, tool)
         is_selective = policy.pick is not None or policy.ignore
         call_hash = arguments_hash(arguments, policy, call_id, tool) if is_selective else exact_hash
-        log = self._log
-        return Call(
+        log, token = self._log, uuid4().hex
+        return ClaimRequest(
             tool=tool,
             arguments=_redacted(ToolCall.trusted({"name": tool, "arguments": arguments})).arguments,
             call_hash=call_hash,
             exact_hash=exact_hash,
-            scope=policy.scope,
+            policy=policy,
             user=self._user,
-            reset_by=[*policy.reset_by, tool] if policy.kind == "set" else policy.reset_by,
-            depth=policy.max_failures or 1,
+            token=token,
             lease_seconds=seconds,
             turn_key=log.key if log else None,
-            occurrence=log.next_occurrence(call_hash) if log else 0,
+            is_turn_inferred=log is not None and log.key.startswith(INFERRED),
+            occurrence=log.next_occurrence(call_hash, token) if log else 0,
             lease_token=log.lease_token if log else None,
         )
 
-    def _contend(self, call: Call, policy: ToolPolicy, force: bool, reconcile: Reconciler | None) -> Outcome:
-        # Most calls are new, so the first proposal assumes that. A wrong one is answered with the history.
-        token, history = uuid4().hex, CallHistory(datetime.now(UTC))
-        first = proposal = decide(policy, history, history.now, force=force, token=token)
-        while not isinstance(proposal, Block):
-            if (found := self._store.claim(self._conversation, call, proposal)) is None:
-                break
-            proposal = decide(policy, found, call.at or found.now, force=force, token=token)
-            if isinstance(proposal, Block) and proposal.status == "unknown" and reconcile:
-                proposal = first if self._reconciled(proposal.action, reconcile) else proposal
-                reconcile = None
-        if isinstance(proposal, Block):
-            if call.turn_key is not None:
-                self._store.record_call(self._conversation, call, proposal.action.id)
-            return Outcome.blocked(proposal.status, proposal.action)
-        if proposal.status == "needs_approval":
-            return Outcome.blocked(
-                "needs_approval", self._store.actions(self._conversation, action=proposal.id)[0]
+    def _ask(self, call: ClaimRequest, reconcile: Reconciler | None) -> Outcome:
+        answer = self._store.claim(self._conversation, call)
+        if not isinstance(answer, Blocked):
+            claim = Claim(
+                tool=call.tool, token=call.token, failed_when=call.policy.failed_when, **vars(answer)
             )
-        claim = Claim(
-            tool=call.tool,
-            idempotency_key=proposal.idempotency_key,
-            action=proposal.id,
-            token=token,
-            failed_when=policy.failed_when,
-        )
-        return Outcome("claimed", claim=claim)
+            return Outcome("claimed", claim=claim)
+        if answer.status == "unknown" and reconcile and self._reconciled(answer.action, reconcile):
+            return self._ask(call, None)
+        return Outcome.blocked(answer.status, answer.action)
 
     def _reconciled(self, action: Action, reconcile: Reconciler) -> bool:
         status: Literal["succeeded", "failed"] = "succeeded"
@@ -262,17 +272,27 @@ class Guard:
             raise ToolFailed(outcome.action.error)  # As it did at this point of the turn's earlier try.
         return outcome
 
-    def _alive(self, claim: Claim) -> AbstractContextManager[None]:
+    def _alive(self, claim: Claim) -> AbstractContextManager[object]:
         action, token, seconds = claim.action, claim.token, self._settings.lease_seconds
         if action is None or token is None:
             return nullcontext()
-        return renewing(lambda: self._store.renew_claim(action, token, seconds), seconds)
+        return Renewal(lambda: self._store.renew_claim(action, token, seconds), seconds)
+
+    def _start(self, function: Callable[[Claim], Any], claim: Claim, policy: ToolPolicy | None) -> Any:
+        try:
+            return function(claim)
+        except BaseException as error:
+            self._report_exception(claim, error, policy)
+            raise
 
     def _finish(self, claim: Claim, result: Any) -> Outcome:
         self.report(claim, stored := self._storable(result))
         return Outcome("ran", claim=claim, failed=reports_error(stored, claim.failed_when), _result=result)
 
     def _report_exception(self, claim: Claim, error: BaseException, policy: ToolPolicy | None) -> None:
+        if isinstance(error, NotStarted):
+            self.withdraw(claim)
+            return
         failed_on = (self._declared(claim.tool, policy) or _DEFAULT).failed_on
         # If this report is lost too, the claim runs out and the outcome is unknown, which is the safe side.
         with suppress(StoreError):

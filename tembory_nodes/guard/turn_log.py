@@ -6,6 +6,9 @@ from typing import Any
 
 from tembory_nodes.contract.turns import ToolCall
 
+# Starts the key of a turn that has no message id, and whose retry is known by its text.
+INFERRED = "same-text:"
+
 
 @dataclass
 class TurnLog:
@@ -14,10 +17,13 @@ class TurnLog:
     calls: list[ToolCall] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     """How often each distinct call has been made."""
+    _hashes: dict[str, str] = field(default_factory=dict, repr=False)
+    """By claim, the call that it was counted as."""
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
-    def next_occurrence(self, call_hash: str) -> int:
+    def next_occurrence(self, call_hash: str, claim_token: str) -> int:
         with self._lock:
+            self._hashes[claim_token] = call_hash
             self.counts[call_hash] = count = self.counts.get(call_hash, 0) + 1
             return count - 1
 
@@ -33,3 +39,10 @@ class TurnLog:
                 if call.metadata.get("claim") == claim_key:
                     self.calls[index] = call.model_copy(update={**outcome, "metadata": {}})
                     return
+
+    def remove(self, claim_key: str, claim_token: str | None) -> None:
+        """Forget a call that never started, so that asking for it again counts as the same call."""
+        with self._lock:
+            self.calls[:] = [call for call in self.calls if call.metadata.get("claim") != claim_key]
+            if call_hash := self._hashes.pop(claim_token or "", None):
+                self.counts[call_hash] -= 1

@@ -16,7 +16,7 @@ from tembory_nodes.memory import evidence, extractive
 from tembory_nodes.memory.budget import Shares
 from tembory_nodes.memory.formats import Layout
 from tembory_nodes.memory.formats.layout import empty_context
-from tembory_nodes.memory.ledger_view import action_entry, holders
+from tembory_nodes.memory.ledger_view import action_entry, holders, still_waiting
 from tembory_nodes.memory.shown import ShownTurn, clip, cut_to_fit, with_call_ids
 from tembory_nodes.store.types import Fact, StoredTurn, Window
 
@@ -127,7 +127,7 @@ class _Projection:
         context["diagnostics"] = {
             "omitted": {
                 "turns": window.turn_count,
-                "actions": len(window.done),
+                "actions": len(window.done) + len(window.paused),
                 "evidence": len(window.matching),
             }
         }
@@ -224,7 +224,7 @@ class _Projection:
     def _place_done_actions(self, turns: list[Rendered], room: int) -> tuple[int, int]:
         """Returns the room that is left, and how many actions found none."""
         window, context = self.window, self.context
-        if not window.done and not window.unsettled:
+        if not (window.done or window.unsettled or window.paused):
             return room, 0
         revisions = {turn.shown.revision: len(turn.shown.call_ids) for turn in turns}
         uncut = [
@@ -238,9 +238,10 @@ class _Projection:
                 (context["actions"][index], action_entry(action, held.get(action.id))),
                 key=lambda entry: self.layout.entry_chars("actions", entry),
             )
-        unheld = [action for action in window.done if action.id not in held]
+        unheld = still_waiting(window.paused, window.done)
+        unheld += [action_entry(action) for action in window.done if action.id not in held]
         entries, used = [], self.layout.opening_chars["actions"]
-        for entry in map(action_entry, unheld):
+        for entry in unheld:
             if used + (chars := self.layout.entry_chars("actions", entry)) <= min(room, self.shares.actions):
                 entries.append(entry)
                 used += chars

@@ -1,6 +1,7 @@
 """The guard node: claim a call, let the engine run the tool, then report."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -112,6 +113,7 @@ def _claim(step: Step[GuardParameters], tembory: Tembory) -> Answer:
         timeout_seconds=given.claim_timeout / 1000,
         at=given.at,
     )
+    step._undo.append(partial(guard.withdraw, outcome.claim))
     held = outcome.claim and {**outcome.claim.model_dump(), "conversation": target.chat.id}
     fields: dict[str, Any] = {CLAIM: held or UNDEFINED}
     if outcome.status != "in_progress":  # That item asks again, and is then still the same call.

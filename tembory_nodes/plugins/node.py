@@ -50,6 +50,8 @@ class Step(Generic[Parameters]):
     pieces: Callable[[str], list[Piece]] = field(default=lambda _: [], repr=False)
     """The text of a parameter, or dotted path, split by who wrote it. Empty if no text was written there."""
     _ordinal: Callable[[str], int] = field(default=lambda _: 0, repr=False)
+    _undo: list[Callable[[], object]] = field(default_factory=list, repr=False)
+    """Gives back what the step has taken, if the run's output reaches nobody."""
     _is_retried: Callable[[BaseException], bool] = field(default=lambda _: False, repr=False)
 
     def credential(self, name: str) -> Any:

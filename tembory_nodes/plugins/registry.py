@@ -102,6 +102,10 @@ class Registry:
         conflicts = [_conflict("node", name, offers) for name, offers in claims.items() if len(offers) > 1]
         return [*self._broken.values(), *conflicts]
 
+    @property
+    def has_redactors(self) -> bool:
+        return bool(self._implementations("redact_turn") or self._broken_redactors)
+
     def redact(self, turn: Turn) -> Turn:
         """Pass a turn through every redactor. If one fails, or failed to load, so does the write."""
         if (redactors := self._redactors) is None:

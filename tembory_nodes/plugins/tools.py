@@ -1,16 +1,14 @@
 """A tool: a Python function that a model may call."""
 
-import asyncio
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, get_args, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
+from tembory_nodes.background.bridge import run_to_end
 from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.base import invalid
 from tembory_nodes.contract.errors import InvalidInput
@@ -86,7 +84,7 @@ class Tool:
     ) -> Any:
         offered = {"settings": settings, "claim": claim, "execution": execution}
         result = self.function(**{**checked, **{name: offered[what] for name, what in self._filled.items()}})
-        return _finish(result) if inspect.isawaitable(result) else result
+        return run_to_end(result) if inspect.isawaitable(result) else result
 
     @cached_property
     def _types(self) -> dict[str, Any]:
@@ -122,12 +120,3 @@ class Tool:
                 kind = Annotated[self._types.get(name, Any), Field(alias=name)]  # type: ignore[valid-type]
                 fields[f"argument_{len(fields)}"] = (kind, default)
         return create_model(self.name, __config__=config, **fields)
-
-
-def _finish(pending: Awaitable[Any]) -> Any:
-    async def wait() -> Any:
-        return await pending
-
-    # The calling thread may be running a loop of its own.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(copy_context().run, asyncio.run, wait()).result()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
 from tembory_nodes.contract.values import compact, has_surrogate, sendable
-from tembory_nodes.store.types import Fact, Note, StoredTurn, Summary
+from tembory_nodes.store.types import Draft, Fact, Note, StoredTurn, Summary
 
 _sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _parse = json.JSONDecoder().raw_decode  # Our own text has no space around it to skip.
@@ -47,6 +48,11 @@ def packed_text(value: Any) -> str:
 def key_hash(key: str) -> bytes:
     """Keys are stored hashed: they may be long, and they outlive the retention period."""
     return hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+
+
+def cues_of(values: Iterable[str | None]) -> list[str]:
+    """Call ids as a draft stores them, to be found by."""
+    return [key_hash(value).hex()[:32] for value in values if value]
 
 
 def content_hash(turn: Turn) -> bytes:
@@ -96,6 +102,18 @@ def _unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
         if type(value) is dict:
             packed[name] = unpack(value)
     return packed
+
+
+def pack_draft(draft: Draft) -> str:
+    body = {name: getattr(draft, name) for name in ("key", "calls_key", "counts", "state")}
+    columns = {name: getattr(draft, name) for name in ("id", "status", "cues", "keep_seconds")}
+    packed = {"body": pack(body | {"turn": draft.turn.to_json()}), "waiting": pack(draft.waiting or None)}
+    return compact(columns | packed | {"user": draft.turn.user})
+
+
+def unpack_draft(row: dict[str, Any]) -> Draft:
+    body = unpack(row.pop("body"))
+    return Draft(**row, **body | {"turn": Turn.parse(body["turn"])})
 
 
 def unpack_action(row: dict[str, Any]) -> Action:

@@ -10,17 +10,19 @@ from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.contract.values import Json, Moment, Name
 from tembory_nodes.store.archive import Archive
 from tembory_nodes.store.types import (
+    Blocked,
     Budget,
-    Call,
-    CallHistory,
+    ClaimRequest,
     ConversationInfo,
     Count,
+    Draft,
     Fact,
     FactChange,
     FactKind,
+    Granted,
+    Lease,
     Opening,
     ProjectSettings,
-    Proposal,
     Record,
     Seconds,
     StoredTurn,
@@ -39,22 +41,27 @@ class TurnStore(Protocol):
         expected_revision: Count | None = None,
         token: Name | None = None,
         vectors: Vectors | None = None,
+        remains: Draft | None = None,
     ) -> Receipt:
-        """Append a turn, once per key. With a token, only under that lease, which the write ends."""
+        """Append a turn, once per key. With a token, only under that lease, which ends along with its draft."""
 
     def turns(self, conversation: Name, after: Count = 0, limit: Count = 200) -> list[StoredTurn]:
         """A page of turns, oldest first. Only an empty page means the end."""
 
-    def open_turn(
-        self, conversation: Name, key: str, token: Name, lease_seconds: Seconds, holder: str | None = None
-    ) -> Opening:
+    def open_turn(self, conversation: Name, lease: Lease) -> Opening:
         """Join the conversation's queue, or ask again. A waiter must ask every few seconds."""
 
     def renew_turn(self, conversation: Name, key: str, token: Name) -> None:
         """Extend a lease, or raise `lease_lost`."""
 
-    def release_turn(self, conversation: Name, token: Name) -> None:
-        """Give up a lease, or a place in the queue."""
+    def release_turn(self, conversation: Name, token: Name, discard: bool = False) -> None:
+        """Give up a lease, or a place in the queue. `discard` deletes its draft too."""
+
+    def save_draft(self, conversation: Name, draft: Draft) -> None:
+        """Save an open turn under its lease, or raise `lease_lost`. A paused one gives the lease up."""
+
+    def drafts(self, conversation: Name, cues: list[Name]) -> list[Draft]:
+        """Newest first. Of those that have ended, only the newest and those with one of the cues."""
 
 
 class MemoryStore(Protocol):
@@ -104,11 +111,8 @@ class MemoryStore(Protocol):
 
 
 class ActionStore(Protocol):
-    def claim(self, conversation: Name, call: Call, proposal: Proposal) -> CallHistory | None:
-        """Add the attempt and return None, or return the history if the ledger has moved on."""
-
-    def record_call(self, conversation: Name, call: Call, action: Name) -> None:
-        """Note which earlier action answered a turn's call."""
+    def claim(self, conversation: Name, call: ClaimRequest) -> Granted | Blocked:
+        """Decide whether a call may run. Of racing callers, one is granted it."""
 
     def renew_claim(self, action: Name, token: Name, lease_seconds: Seconds) -> None:
         """Say that the tool is still running."""
@@ -117,7 +121,7 @@ class ActionStore(Protocol):
         self,
         action: Name,
         token: Name,
-        status: Literal["succeeded", "failed", "unknown"],
+        status: Literal["succeeded", "failed", "unknown", "superseded"],
         result: Json = None,
         error: str | None = None,
         at: Moment | None = None,
@@ -160,9 +164,6 @@ class RecordStore(Protocol):
 
     def delete_record(self, kind: Name, key: Name, expected_version: Count | None = None) -> bool:
         """True if it was there, in that version."""
-
-    def idle_records(self, kind: Name, idle_seconds: float, limit: Count) -> list[Record]:
-        """Records that nobody has put for that long."""
 
 
 class ProjectStore(Protocol):

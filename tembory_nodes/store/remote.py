@@ -5,36 +5,80 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import httpx
 
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, StoreError, StoreUnavailable
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store import wire
+from tembory_nodes.store.protocol import Store
+
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
 
 _ANSWER_SECONDS = 300
 
 
+def _sent(
+    method: Callable[Concatenate[Any, Given], Result],
+) -> Callable[Concatenate["RemoteStore", Given], Result]:
+    """The method of `Store`, with its signature, as a request to the gateway."""
+
+    def send(store: "RemoteStore", /, *positional: Given.args, **named: Given.kwargs) -> Result:
+        return cast(Result, store._call(wire.OPERATIONS[method.__name__], *positional, **named))
+
+    return send
+
+
 class RemoteStore:
-    """Has every method of `Store`. Each is safe to repeat, so a lost answer is asked for again."""
+    """A `Store` over HTTP. Each method is safe to repeat, so a lost answer is asked for again."""
+
+    write = _sent(Store.write)
+    turns = _sent(Store.turns)
+    open_turn = _sent(Store.open_turn)
+    renew_turn = _sent(Store.renew_turn)
+    release_turn = _sent(Store.release_turn)
+    save_draft = _sent(Store.save_draft)
+    drafts = _sent(Store.drafts)
+    load = _sent(Store.load)
+    lease_summary = _sent(Store.lease_summary)
+    save_summary = _sent(Store.save_summary)
+    fail_summary = _sent(Store.fail_summary)
+    change_fact = _sent(Store.change_fact)
+    facts = _sent(Store.facts)
+    count_unembedded = _sent(Store.count_unembedded)
+    unembedded = _sent(Store.unembedded)
+    add_vectors = _sent(Store.add_vectors)
+    claim = _sent(Store.claim)
+    renew_claim = _sent(Store.renew_claim)
+    report = _sent(Store.report)
+    decide = _sent(Store.decide)
+    actions = _sent(Store.actions)
+    get_record = _sent(Store.get_record)
+    put_record = _sent(Store.put_record)
+    delete_record = _sent(Store.delete_record)
+    settings = _sent(Store.settings)
+    configure = _sent(Store.configure)
+    conversations = _sent(Store.conversations)
+    conversation = _sent(Store.conversation)
+    link = _sent(Store.link)
+    export = _sent(Store.export)
+    restore = _sent(Store.restore)
+    erase = _sent(Store.erase)
+    erase_user = _sent(Store.erase_user)
 
     def __init__(self, url: str, settings: Settings) -> None:
         self.url = _gateway_url(url)
         self._settings = settings
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in wire.OPERATIONS:
-            raise AttributeError(f"A store behind a gateway has no {name!r}.")
-        return partial(self._call, wire.OPERATIONS[name])
 
     def _call(self, operation: wire.Operation, /, *positional: Any, **named: Any) -> Any:
         arguments = operation.signature.bind(self, *positional, **named).arguments
         del arguments["self"]
         response = self._post(operation.path, wire.encode(arguments))
         if response.status_code != 200:
-            raise wire.read_error(response.content) or self._unexpected(response)
+            error = wire.read_error(response.content) or self._unexpected(response)
+            raise wire.version_mismatch("gateway") if error.code == "no_route" else error
         try:
             return operation.result.validate_python(json.loads(response.content))
         except ValueError:

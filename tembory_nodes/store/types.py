@@ -5,8 +5,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from tembory_nodes.contract.actions import Action, ActionStatus, Scope
+from tembory_nodes.contract.actions import Action, ToolPolicy
 from tembory_nodes.contract.base import Model
+from tembory_nodes.contract.context import ActionEntry
 from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.contract.values import Json, Moment, Name
 
@@ -53,11 +54,58 @@ class StoredTurn:
 
 
 @dataclass(frozen=True)
+class Draft:
+    """A turn that is not in the log yet, as it was last saved."""
+
+    id: Name
+    token: Name
+    """Of the lease that it last ran under."""
+    status: Literal["running", "paused", "abandoned", "ended"]
+    """One that has ended is in the log, and is kept a little longer for late or repeated requests."""
+    key: str
+    turn: Turn
+    calls_key: str
+    counts: dict[str, int]
+    """How often it has made each guarded call, which a retry finds under `calls_key`."""
+    cues: list[Name] = field(default_factory=list)
+    """Hashes of what a request that continues it brings along, such as call ids."""
+    state: Json = None
+    """What its entry needs to go on, beyond the turn."""
+    waiting: list[ActionEntry] = field(default_factory=list)
+    """What other turns' contexts say of it while it is paused."""
+    keep_seconds: Seconds | None = None
+    """How long it may go without a lease before it is abandoned, or is deleted if it has ended."""
+    age_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A request to hold a conversation."""
+
+    key: str
+    token: Name
+    seconds: Seconds
+    holder: str | None = None
+    """An earlier try of the same holder and key gives up its place to this one."""
+    replaces: Name | None = None
+    """So does the lease with this token."""
+    draft: Name | None = None
+    """The draft to go on with, if there is one."""
+    overtake: bool = False
+    """Wait no longer, and run beside whoever holds the conversation."""
+
+
+@dataclass(frozen=True)
 class Opening:
     status: Literal["granted", "waiting", "duplicate"]
     receipt: Receipt | None = None
     first: Turn | None = None
     """On a duplicate, the turn that was written under the key, unless it has expired."""
+    draft: Draft | None = None
+    has_abandoned: bool = False
+    """Drafts of this conversation wait to be stored as failed."""
+    answered: int = 0
+    """The revision of the last completed turn, if the lease named a draft."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +175,8 @@ class Window:
     unsettled: list[Action] = field(default_factory=list)
     done: list[Action] = field(default_factory=list)
     """The latest successes, newest first."""
+    paused: list[ActionEntry] = field(default_factory=list)
+    """The calls that paused turns wait to make."""
     ranked: list[int] = field(default_factory=list)
     """Revisions for the query, best first."""
     matching: list[int] = field(default_factory=list)
@@ -157,64 +207,43 @@ class Vectors:
 
 
 @dataclass(frozen=True)
-class Call:
-    """A call that asks to be claimed."""
+class ClaimRequest:
+    """A call that asks to run."""
 
     tool: Name
     arguments: Json
     call_hash: Name
     exact_hash: Name
-    scope: Scope
+    policy: ToolPolicy
     user: Name | None
-    reset_by: list[Name]
-    depth: Count
-    """How many of the latest attempts the decision needs."""
+    token: Name
+    """Picked before the first try, so that the same request again gets the same claim."""
     lease_seconds: Seconds
+    force: bool = False
     undeclared: bool = False
     at: Moment | None = None
     turn_key: str | None = None
+    is_turn_inferred: bool = False
+    """The turn has no message id, and is taken for a retry by its text."""
     occurrence: Count = 0
     """How many identical calls the turn made before this one."""
     lease_token: Name | None = None
 
 
 @dataclass(frozen=True)
-class Proposal:
-    """The next attempt at a call."""
-
-    id: Name
-    attempt: Count
-    status: Literal["running", "needs_approval"]
+class Granted:
+    action: Name
     idempotency_key: Name
-    token: Name
-    after: ActionStatus | None = None
-    """The status that the attempt before must still have."""
-    approved: bool = False
-    forced: bool = False
-    would_block: Name | None = None
 
 
 @dataclass(frozen=True)
-class CallHistory:
-    now: Moment
-    attempts: list[Action] = field(default_factory=list)
-    """The latest ones, newest first."""
-    same_arguments: bool = False
-    """The latest attempt had exactly these arguments."""
-    approved: bool = False
-    """A person approved the latest attempt."""
-    success: Action | None = None
-    reset: bool = False
-    """A resetting tool has succeeded since that success."""
-    recorded: list[Action] = field(default_factory=list)
-    """What answered this call in an earlier try of the turn, then what answered the next identical one."""
+class Blocked:
+    status: Literal["repeat", "in_progress", "unknown", "needs_approval", "denied"]
+    action: Action
 
 
 @dataclass(frozen=True)
 class Record:
-    kind: str
-    key: str
     value: Json
     version: int
     age_seconds: float
-    conversation: str | None

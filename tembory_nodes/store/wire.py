@@ -11,11 +11,13 @@ from pydantic import ConfigDict, TypeAdapter, create_model
 
 from tembory_nodes.contract import errors
 from tembory_nodes.contract.base import Model
-from tembory_nodes.contract.errors import InvalidInput, TemboryError
+from tembory_nodes.contract.errors import InvalidInput, StoreError, TemboryError
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.store.protocol import Store
 
 PREFIX = "/api/store"
+VERSION = 2
+"""Raised with each change to the protocol. Both ends must have the same."""
 _ERRORS = {
     name: kind for name, kind in inspect.getmembers(errors, inspect.isclass) if issubclass(kind, TemboryError)
 }
@@ -33,7 +35,7 @@ class Operation:
     def __init__(self, method: Any) -> None:
         self.name: str = method.__name__
         self.description: str = method.__doc__
-        self.path = f"{PREFIX}/{self.name}"
+        self.path = f"{PREFIX}/{VERSION}/{self.name}"
         self.signature = inspect.signature(method)
         self.hints = get_type_hints(method, include_extras=True)
 
@@ -78,6 +80,14 @@ def encode(value: Any) -> bytes:
         return _to_text(value).encode(errors="surrogatepass")
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"A value can't be written as JSON: {error}. Pass it as text.") from None
+
+
+def version_mismatch(older: str) -> StoreError:
+    return StoreError(
+        f"This client and its gateway are different versions of tembory-nodes. Upgrade the {older}.",
+        code="version_mismatch",
+        upgrade=older,
+    )
 
 
 def error_body(error: TemboryError) -> dict[str, Any]:

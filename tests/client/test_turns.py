@@ -8,14 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tembory_nodes import Tembory, ToolFailed, ToolPolicy
-from tests.support import eventually, race, refused, shown, sql
+from tests.support import eventually, leases, race, refused, shown, sql
 
 BOOKING = ToolPolicy(reset_by=["cancel"])
-
-
-def queue_length(url, project):
-    leases = "tembory.turn_leases JOIN tembory.conversations ON id = conversation_id"
-    return sql(url, f"SELECT count(*) FROM {leases} WHERE project = %s", project)[0][0]
 
 
 def test_a_turn_stores_its_guarded_calls_in_order(chat):
@@ -67,13 +62,13 @@ def test_quick_messages_run_in_their_order_and_each_sees_those_before(tembory, c
         waiting = []
         for message in messages:
             waiting.append(pool.submit(answer, message))
-            eventually(lambda: queue_length(database_url, tembory.project) == len(waiting) + 1)
+            eventually(lambda: leases(database_url, tembory.project) == len(waiting) + 1)
         with tembory.conversation("another").turn("Hi", wait_seconds=0):
             refused("conversation_busy", chat.open_turn, "impatient", wait_seconds=0)
     assert [turn.input for turn in chat.turns()] == ["book Friday", *messages]
     assert "book Friday" in waiting[0].result()
     assert "or Sunday" in waiting[2].result()
-    assert queue_length(database_url, tembory.project) == 0
+    assert leases(database_url, tembory.project) == 0
 
 
 def test_a_turn_that_raises_is_stored_as_failed_and_its_key_stays_free(chat):

@@ -110,9 +110,9 @@ def test_a_key_past_its_rate_is_refused_and_other_keys_are_not(strict, project, 
 
 
 def test_waiting_turns_leave_the_rate_to_the_turn_that_runs(strict, project):
-    waiter = {"conversation": "test-chat", "key": "m2", "token": "t", "lease_seconds": 60}
+    waiter = {"conversation": "test-chat", "lease": {"key": "m2", "token": "t", "seconds": 60}}
     with strict.http(strict.keys.create(project)) as http:
-        assert [http.post("/api/store/open_turn", json=waiter).status_code for _ in range(6)][-1] == 429
+        assert [http.post("/api/store/2/open_turn", json=waiter).status_code for _ in range(6)][-1] == 429
         assert http.post("/api/turns", json=write()).status_code == 200
 
 

@@ -5,6 +5,7 @@ from uuid import uuid4
 import pytest
 
 from tembory_nodes import Tembory, ToolCall, ToolPolicy, Turn
+from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.errors import AccessDenied
 from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.inspector import sessions
@@ -22,7 +23,7 @@ FOR_OPERATORS = {
     "DELETE /api/conversations",
     "POST /inspector/action",
     *(f"POST /api/actions/{{action}}/{verb}" for verb in ("approve", "deny", "settle")),
-    *(f"POST /api/store/{name}" for name in ("decide", "configure", "restore", "erase", "erase_user")),
+    *(f"POST /api/store/2/{name}" for name in ("decide", "configure", "restore", "erase", "erase_user")),
 }
 
 
@@ -45,6 +46,9 @@ def owner(tembory):
     chat.write(Turn(input=SECRET, tools=[ToolCall(name="look_up", result=SECRET)]), key="m1")
     tembory.store.change_fact(chat.id, "fact", "pin", SECRET, "ana", "user")
     tembory.store.put_record("handle", "h1", SECRET, 600, chat.id)
+    paused = OpenTurn(chat._memory, SECRET, draft="d")
+    paused.open(0)
+    paused.suspend()
     chat.link(f"alias-{SECRET}")
     waiting = chat.guard.claim("refund", {"note": SECRET}, policy=ToolPolicy(approval=True)).action
     running = chat.guard.claim("book", {"note": SECRET}).claim
@@ -52,7 +56,7 @@ def owner(tembory):
     (unknown,) = tembory.store.actions(statuses=["unknown"])
     held = {"action": running.action, "token": running.token}
     return public_requests(waiting.id, unknown.id, running.model_dump()) | {
-        f"POST /api/store/{name}": {"json": body} for name, body in store_requests(waiting.id, held).items()
+        f"POST /api/store/2/{name}": {"json": body} for name, body in store_requests(waiting.id, held).items()
     }
 
 
@@ -102,13 +106,29 @@ def public_requests(waiting, unknown, claim):
 
 def store_requests(waiting, held):
     lease, record = CHAT | {"key": "m1", "token": "t"}, {"kind": "handle", "key": "h1"}
-    call = {"tool": "book", "arguments": {}, "call_hash": "h", "exact_hash": "h", "scope": "project"}
-    call.update(user="ana", reset_by=[], depth=1, lease_seconds=60, turn_key="m1")
-    proposal = {"id": waiting, "attempt": 1, "status": "running", "idempotency_key": "k", "token": "t"}
+    call = {
+        "tool": "book",
+        "arguments": {},
+        "call_hash": "h",
+        "exact_hash": "h",
+        "policy": {"scope": "project"},
+    }
+    call.update(user="ana", token="t", lease_seconds=60, turn_key="m1")
+    draft = {
+        "id": "d",
+        "token": "t",
+        "status": "paused",
+        "key": "m2",
+        "turn": {},
+        "calls_key": "m2",
+        "counts": {},
+    }
     return {
         "write": CHAT | {"turn": {"input": "Hello"}, "key": "m1"},
         "turns": CHAT,
-        "open_turn": lease | {"lease_seconds": 60},
+        "open_turn": CHAT | {"lease": {"key": "m1", "token": "t", "seconds": 60, "draft": "d"}},
+        "save_draft": CHAT | {"draft": draft},
+        "drafts": CHAT | {"cues": []},
         "renew_turn": lease,
         "release_turn": CHAT | {"token": "t"},
         "load": CHAT | {"user": "ana", "query": "PIN"},
@@ -120,8 +140,7 @@ def store_requests(waiting, held):
         "count_unembedded": {"space": "a/b/1"},
         "unembedded": CHAT | {"space": "a/b/1", "after": 0, "limit": 10},
         "add_vectors": CHAT | {"revision": 1, "vectors": {"space": "a/b/1", "chunks": [[1.0]]}},
-        "claim": CHAT | {"call": call, "proposal": proposal},
-        "record_call": CHAT | {"call": call, "action": waiting},
+        "claim": CHAT | {"call": call},
         "renew_claim": held | {"lease_seconds": 0.001},
         "report": held | {"status": "succeeded"},
         "decide": {"action": waiting, "status": "approved", "by": "someone"},
@@ -129,7 +148,6 @@ def store_requests(waiting, held):
         "get_record": record,
         "put_record": record | {"value": 1, "ttl_seconds": 60},
         "delete_record": record,
-        "idle_records": {"kind": "handle", "idle_seconds": 0, "limit": 10},
         "settings": {},
         "configure": {"settings": {"budget_chars": 1000}},
         "conversations": {"user": "ana"},
@@ -187,7 +205,7 @@ def test_no_route_shows_or_changes_another_projects_data(gateway, model, owner, 
     assert everything_of(tembory) == before
     assert SECRET not in str([request.body for request in model.requests])
 
-    for route in ("POST /api/context", "POST /api/store/export", "GET /inspector/conversation"):
+    for route in ("POST /api/context", "POST /api/store/2/export", "GET /inspector/conversation"):
         assert SECRET in send(gateway, gateway.keys.create(project), route, **owner[route]).text
 
 
@@ -231,21 +249,27 @@ def test_an_approval_in_the_gateways_policy_binds_a_client_that_lacks_it(agents_
     assert forced.json()["status"] == "needs_approval"
 
 
-def test_an_agent_key_cannot_write_an_approval_into_the_ledger(agent, tembory):
-    request = store_requests("a1", {})["claim"]
-    request["proposal"]["approved"] = True
-    assert agent.post("/api/store/claim", json=request).json()["error"]["code"] == "approval_required"
-    assert tembory.store.actions() == []
+def test_a_call_that_only_the_gateway_holds_back_runs_once_after_its_approval(agents_chat, tembory):
+    assert not may_run(agents_chat, "refund")
+    [waiting] = tembory.actions("needs_approval")
+    tembory.approve(waiting.id)
+
+    assert agents_chat.guard.run("refund", {"order": 12}, lambda claim: "F-1").status == "ran"
+    assert not may_run(agents_chat, "refund", force=True)
+    assert not may_run(agents_chat, "refund", policy=ToolPolicy(shadow=True))
 
 
-def test_an_agent_key_cannot_use_an_approval_a_second_time(agent, tembory):
-    request = store_requests("a1", {})["claim"]
-    first = request["proposal"]
-    agent.post("/api/store/claim", json=request | {"proposal": first | {"status": "needs_approval"}})
-    tembory.approve("a1")
-    assert (
-        agent.post("/api/store/claim", json=request | {"proposal": first | {"approved": True}}).json() is None
-    )
-    tembory.store.report("a1", "t", "succeeded")
-    second = first | {"id": "a2", "attempt": 2, "approved": True}
-    assert agent.post("/api/store/claim", json=request | {"proposal": second}).status_code == 403
+def test_policies_can_differ_per_project(database_url, project):
+    own = {project: {"policies": {"refund": {}, "voucher": {"approval": True}}}}
+    with serving(database_url, policies=POLICIES, projects=own) as running:
+
+        def statuses(project):
+            with running.http(running.keys.create(project)) as http:
+                asked = [
+                    http.post("/api/claims", json=CHAT | {"tool": tool}) for tool in ("refund", "voucher")
+                ]
+            return [response.json()["status"] for response in asked]
+
+        assert statuses(project) == ["claimed", "needs_approval"]
+        assert statuses(f"{project}-2") == ["needs_approval", "claimed"]
+    assert Tembory(projects=own).conversation("direct").guard.claim("voucher", {}).status == "needs_approval"

@@ -118,3 +118,25 @@ def test_a_password_in_the_url_is_refused_and_not_repeated(gateway):
         Tembory(gateway.url.replace("//", "//me:hunter2@"), api_key="any").conversation("a").read()
     assert caught.value.code == "invalid_url"
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "older"), [("write", "client"), ("1/write", "client"), ("99/write", "gateway")]
+)
+def test_a_client_of_another_version_is_told_what_to_upgrade(agent, chat, path, older):
+    request = {"conversation": chat.id, "turn": {"input": "Hello"}, "key": "m1"}
+    error = agent.post(f"/api/store/{path}", json=request).json()["error"]
+    assert (error["code"], error["facts"], list(chat.turns())) == ("version_mismatch", {"upgrade": older}, [])
+
+
+def test_a_gateway_that_lacks_this_versions_routes_is_to_be_upgraded(agent):
+    def without_the_route(path, body):
+        response = agent.post("/api/elsewhere", content=body)
+        return response.status_code, response.content
+
+    with (
+        in_front(without_the_route) as url,
+        pytest.raises(TemboryError, match="Upgrade the gateway") as caught,
+    ):
+        Tembory(url, api_key="any").conversation("a").read()
+    assert caught.value.code == "version_mismatch"

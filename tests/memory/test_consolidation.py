@@ -48,7 +48,7 @@ def test_the_eighth_turn_is_consolidated_and_not_the_seventh(chat):
         "consolidator": "extractive",
         "acknowledged": [f"t{n}" for n in range(1, 9)],
     }
-    assert chat._store.load(chat.id).summary.notes == []
+    assert chat._memory.store.load(chat.id).summary.notes == []
 
 
 @pytest.mark.parametrize(("budget", "trigger"), [(20_000, 6000), (100_000, 12_000), (2000, 1000)])

@@ -291,7 +291,7 @@ def test_a_record_changes_only_from_the_expected_version(tembory):
     version = store.put_record("handle", "a/b", {"z": None, "a": 1}, 60, expected_version=0)
     assert store.put_record("handle", "a/b", "other", 60, expected_version=0) is None
     assert repr(store.get_record("handle", "a/b").value) == "{'z': None, 'a': 1}"
-    assert [record.version for record in store.idle_records("handle", 0, 10)] == [version]
+    assert store.get_record("handle", "a/b").version == version
     assert [store.delete_record("handle", "a/b", each) for each in (0, version)] == [False, True]
 
 

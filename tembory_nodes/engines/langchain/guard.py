@@ -1,102 +1,113 @@
-"""One LangChain tool call on its way through the guard."""
+"""Puts the guard inside a LangChain tool, where no other middleware can retry around it."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
+from pydantic import ValidationError
 
-from tembory_nodes.client import Conversation, Tembory
-from tembory_nodes.contract.errors import ActionBlocked, ToolFailed
-from tembory_nodes.contract.values import compact, sendable
-from tembory_nodes.engines.frameworks import NotRun, guarding, needs_claim
+from tembory_nodes.contract.errors import ToolFailed
+from tembory_nodes.engines.frameworks import ToolUse, notice_text
+from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 
 Reply = ToolMessage | Command[Any]
 
 
 @dataclass
-class GuardedCall:
-    tembory: Tembory
-    chat: Conversation
-    request: ToolCallRequest
-    reply: Reply | None = None
+class GuardedRequest(ToolCallRequest):
+    """A request whose tool stays guarded, even if other middleware puts another in its place."""
 
-    def run(self, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
-        def act(_claim: object) -> Any:
-            with _pausing():
-                return self._result(handler(self.request))
+    guard: Guard | None = None
 
-        with guarding(self.chat), self._answering():
-            if not self._needs_claim():
-                return handler(self.request)
-            self._blocked(self.chat.guard.run(function=act, **self._call()))
-        return self._reply()
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)  # LangGraph's own warns of any field that it does not know.
 
-    async def arun(self, handler: Callable[[ToolCallRequest], Awaitable[Reply]]) -> Reply:
-        async def act(_claim: object) -> Any:
-            with _pausing():
-                return self._result(await handler(self.request))
+    def override(self, **changes: Any) -> ToolCallRequest:
+        if (tool := changes.get("tool")) and self.guard:
+            call = _GuardedCall(self.guard, _unguarded(tool), set(self.tool_call["args"]))
+            changes["tool"] = tool.model_copy(update={"invoke": call.invoke, "ainvoke": call.ainvoke})
+        return super().override(**changes)
 
-        with guarding(self.chat), self._answering():
-            if not self._needs_claim():
-                return await handler(self.request)
-            self._blocked(await self.chat.guard.arun(function=act, **self._call()))
-        return self._reply()
 
-    def _needs_claim(self) -> bool:
-        if (tool := self.request.tool) is None:  # The model made its name up.
-            return False
-        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
-        return needs_claim(self.tembory, tool.name, function)
+def with_guard(request: ToolCallRequest, guard: Guard) -> ToolCallRequest:
+    guarded = GuardedRequest(request.tool_call, None, request.state, request.runtime, guard)
+    return guarded.override(tool=request.tool)
 
-    def _call(self) -> dict[str, Any]:
-        call = self.request.tool_call
-        return {"tool": call["name"], "arguments": call["args"], "call_id": call["id"], "undeclared": True}
 
-    def _result(self, reply: Reply) -> Any:
-        """What the guard records. The agent gets the reply itself, with its artifact or state update."""
-        self.reply = reply
-        update = reply.update if isinstance(reply, Command) and isinstance(reply.update, dict) else {}
-        for message in (reply, *update.get("messages", ())):
-            if isinstance(message, ToolMessage) and message.tool_call_id == self.request.tool_call["id"]:
-                if message.status == "error":
-                    raise ToolFailed(str(message.text))
-                return message.content
-        return None
+def tool_message(call: Any, text: str, is_error: bool) -> ToolMessage:
+    return ToolMessage(
+        text, tool_call_id=call["id"], name=call["name"], status="error" if is_error else "success"
+    )
 
-    def _blocked(self, outcome: Outcome) -> None:
-        if outcome.status != "ran":
-            self.reply = self._message(compact(sendable(outcome.notice)), outcome.status != "repeat")
 
-    @contextmanager
-    def _answering(self) -> Iterator[None]:
+def answer_in(reply: Any, call_id: str | None) -> ToolMessage | None:
+    update = reply.update if isinstance(reply, Command) and isinstance(reply.update, dict) else {}
+    messages = (one for one in (reply, *update.get("messages", ())) if isinstance(one, ToolMessage))
+    return next((message for message in messages if message.tool_call_id == call_id), None)
+
+
+def _unguarded(tool: BaseTool) -> BaseTool:
+    plain = tool.model_copy() if "invoke" in vars(tool) else tool
+    vars(plain).pop("invoke", None)
+    vars(plain).pop("ainvoke", None)
+    return plain
+
+
+class _ErrorReply(ToolFailed):
+    """The tool answered with an error, which the agent gets as it is."""
+
+
+@dataclass
+class _GuardedCall:
+    guard: Guard
+    tool: BaseTool
+    asked: set[str]
+    """The names of the model's own arguments. LangGraph adds the state and the like beside them."""
+    reply: Any = None
+    """The agent gets this, with its artifact or state update. The guard records only its content."""
+
+    def invoke(self, call: Any, config: Any = None, **options: Any) -> Any:
         try:
-            yield
-        except NotRun as carrier:
-            raise carrier.error from None
-        except (ToolFailed, ActionBlocked) as error:
-            self.reply = self.reply or self._message(str(error), is_error=True)
+            outcome = self._use(call).run(lambda: self._keep(call, self.tool.invoke(call, config, **options)))
+        except _ErrorReply:
+            return self.reply
+        return self._reply(call, outcome)
 
-    def _message(self, text: str, is_error: bool) -> ToolMessage:
-        call = self.request.tool_call
-        return ToolMessage(
-            text, tool_call_id=call["id"], name=call["name"], status="error" if is_error else "success"
+    async def ainvoke(self, call: Any, config: Any = None, **options: Any) -> Any:
+        def blocking() -> Any:
+            return self._keep(call, self.tool.invoke(call, config, **options))
+
+        async def awaited() -> Any:
+            return self._keep(call, await self.tool.ainvoke(call, config, **options))
+
+        blocks = getattr(self.tool, "coroutine", type(self.tool)._arun) in (None, BaseTool._arun)
+        try:
+            outcome = await self._use(call).arun(blocking if blocks else awaited, blocks)
+        except _ErrorReply:
+            return self.reply
+        return self._reply(call, outcome)
+
+    def _use(self, call: Any) -> ToolUse:
+        arguments = {name: value for name, value in call["args"].items() if name in self.asked}
+        function = getattr(self.tool, "func", None) or getattr(self.tool, "coroutine", None)
+        # After `interrupt()`, LangGraph runs the tool again from its start, so the claim must be free.
+        return ToolUse(
+            self.guard, call["name"], arguments, call["id"], function, (GraphBubbleUp, ValidationError)
         )
 
-    def _reply(self) -> Reply:
-        assert self.reply is not None  # The tool gave one, or else the guard did.
-        return self.reply
+    def _keep(self, call: Any, reply: Any) -> Any:
+        self.reply = reply
+        if (message := answer_in(reply, call["id"])) and message.status == "error":
+            raise _ErrorReply(str(message.text))
+        return message and message.content
 
-
-@contextmanager
-def _pausing() -> Iterator[None]:
-    """After `interrupt()`, LangGraph runs the tool again from its start, so the claim must be free."""
-    try:
-        yield
-    except GraphBubbleUp as pause:
-        raise NotRun(pause) from None
+    def _reply(self, call: Any, outcome: Outcome) -> Any:
+        is_blocked = outcome.status != "ran"
+        return (
+            tool_message(call, notice_text(outcome), outcome.status != "repeat") if is_blocked else self.reply
+        )

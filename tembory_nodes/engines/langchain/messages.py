@@ -6,7 +6,6 @@ from typing import Any
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
-    BaseMessage,
     HumanMessage,
     SystemMessage,
     ToolMessage,
@@ -32,10 +31,6 @@ def since(messages: Sequence[AnyMessage], first: str | None) -> list[AnyMessage]
     """Other middleware may have trimmed the first message away."""
     ids = [message.id for message in messages]
     return list(messages[ids.index(first) if first in ids else turn_start(messages, None) :])
-
-
-def is_answer(message: BaseMessage) -> bool:
-    return isinstance(message, AIMessage) and not message.tool_calls
 
 
 def turns_of(messages: Sequence[AnyMessage]) -> list[Turn]:

@@ -1,7 +1,10 @@
-"""The hooks that LangChain calls."""
+"""The hooks that LangChain calls, translated into the steps of a turn."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+import json
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Annotated, Any, NotRequired, Unpack
 from uuid import UUID, uuid4
 
@@ -9,27 +12,40 @@ from langchain.agents.middleware import (
     AgentMiddleware,
     AgentState,
     ModelRequest,
+    ModelResponse,
     ToolCallRequest,
-    hook_config,
 )
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.config import get_config
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict
 
-from tembory_nodes.client import Conversation, Tembory
-from tembory_nodes.client.read_options import CheckedOptions, ReadOptions
-from tembory_nodes.contract.errors import NoConversationId, TemboryError
-from tembory_nodes.engines.drafts import Drafts
-from tembory_nodes.engines.frameworks import in_thread
-from tembory_nodes.engines.langchain.guard import GuardedCall, Reply
-from tembory_nodes.engines.langchain.messages import (
-    is_answer,
-    turn_of,
-    turn_start,
-    turns_of,
-)
-from tembory_nodes.engines.langchain.run import Progress, Run
-from tembory_nodes.guard.decorator import current_guard
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.client import Conversation, OpenTurn, Tembory
+from tembory_nodes.client.memory import CheckedOptions, ReadOptions
+from tembory_nodes.contract.errors import ActionBlocked, NoConversationId, ToolFailed
+from tembory_nodes.contract.values import as_text, at_path, to_json_value
+from tembory_nodes.engines.frameworks import WAIT_SECONDS, enclosing_guard, guard_for
+from tembory_nodes.engines.langchain.guard import Reply, answer_in, tool_message, with_guard
+from tembory_nodes.engines.langchain.messages import since, turn_of, turn_start, turns_of, with_memory
+from tembory_nodes.engines.langchain.runs import Run, current_run
+
+# What LangGraph gives a message that has no id.
+_MADE_UP_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Progress(TypedDict, total=False):
+    """Lives in the agent's state, so a run that was paused can go on in any process."""
+
+    run: str
+    key: str
+    first: str | None
+    last_input: str | None
+    context: list[Any]
+    """Present while the turn is open. It stays fixed through the turn's rounds."""
+    answer: str
+    """The first answer to a message that has been delivered again."""
 
 
 class _State(AgentState[Any]):
@@ -40,7 +56,7 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
     """Stores each run as one turn, shows the model its context within the budget, and guards every tool.
 
     The run's `configurable` names the conversation as `thread_id`, and may name a `user_id`. Keywords are the
-    options of `Conversation.read`. List it before other middleware, so that their retries happen inside it.
+    options of `Conversation.read`. List it before other middleware.
     """
 
     state_schema = _State
@@ -50,73 +66,68 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         self._tembory = tembory or Tembory()
         self._options = options
 
-    @hook_config(can_jump_to=["end"])
     def before_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
-        chat, messages, earlier = self._conversation(), state["messages"], state.get("tembory", {})
-        if not messages or ((outer := current_guard.get()) and outer._conversation == chat.id):
-            return {"tembory": {}}  # An agent inside a tool is part of the turn that holds the conversation.
-        start = turn_start(messages, earlier.get("last_input"))
-        last_input = next((m.id for m in reversed(messages) if isinstance(m, HumanMessage)), None)
-        # A graph may call its agents many times for one message, so only the outermost knows a redelivery.
-        is_outermost = "|" not in get_config()["configurable"].get("checkpoint_ns", "")
-        run = uuid4().hex
-        key = f"message:{last_input}" if last_input and is_outermost else f"run:{run}"
-        progress = Progress(run=run, key=key, first=messages[start].id, last_input=last_input)
-        held = Run(self._tembory, chat, progress, messages).hold()
-        if held.duplicate:
-            answer = [] if is_answer(messages[-1]) else [AIMessage(held.output)]
-            return {"tembory": progress, "messages": answer, "jump_to": "end"}
-        try:
-            Drafts(self._tembory, chat).fail_all()
-            if start and not earlier and next(chat.turns(), None) is None:
-                for number, turn in enumerate(turns_of(messages[:start])):  # From before this middleware.
-                    chat.write(turn, f"{key}:history:{number}")
-            query = turn_of(messages[start:]).input
-            progress["context"] = chat.read(query, format="langchain", **self._options).payload
-        except BaseException:
-            with suppress(TemboryError):
-                held.release()
-            raise
-        return {"tembory": progress}
+        with self._step({}) as run:
+            if (new := self._new_turn(run, state)) is None:
+                return {"tembory": {}}
+            new[0].open(WAIT_SECONDS)
+            run.turn = new[0]
+            return {"tembory": self._begin(run, state, *new)}
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        if (run := self._run(request.state)) is None:
-            return handler(request)
-        run.save()
-        with run.step():
-            return handler(run.remembering(request))
+        with self._step(request.state) as run:
+            run.save()
+            return _first_answer(request) or run.hear(handler(_remembering(request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
-        with run.step() if (run := self._run(request.state)) else nullcontext():
-            return GuardedCall(self._tembory, self._conversation(), request).run(handler)
+        with self._step(request.state) as run:
+            try:
+                reply = handler(with_guard(request, guard_for(self._conversation(), run.turn)))
+            except (ToolFailed, ActionBlocked) as error:
+                reply = tool_message(request.tool_call, str(error), is_error=True)
+            run.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
+            return reply
 
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
-        if (run := self._run(state)) is None:
-            return None
-        run.finish(state.get("structured_response"))
-        return {"tembory": {name: value for name, value in run.progress.items() if name != "context"}}
+        with self._step(state) as run:
+            if turn := run.turn:
+                content, last = turn_of(run.messages), state["messages"][-1]
+                if isinstance(last, ToolMessage):  # A tool or a schema gave the answer.
+                    structured = state.get("structured_response")
+                    answer = last.text if structured is None else as_text(to_json_value(structured))
+                    content = content.model_copy(update={"output": str(answer)})
+                turn.take(content)
+                turn.close()
+        return {"tembory": {"last_input": state.get("tembory", {}).get("last_input")}}
 
-    @hook_config(can_jump_to=["end"])
     async def abefore_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
-        return await in_thread(self.before_agent, state, runtime)
+        async with self._astep({}) as run:
+            if (new := self._new_turn(run, state)) is None:
+                return {"tembory": {}}
+            await new[0].aopen(WAIT_SECONDS)
+            run.turn = new[0]
+            return {"tembory": await in_thread(partial(self._begin, run, state, *new), detach=True)}
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        if (run := self._run(request.state)) is None:
-            return await handler(request)
-        await in_thread(run.save)
-        async with run.astep():
-            return await handler(run.remembering(request))
+        async with self._astep(request.state) as run:
+            await in_thread(run.save)
+            return _first_answer(request) or run.hear(await handler(_remembering(request)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
     ) -> Reply:
-        async with run.astep() if (run := self._run(request.state)) else nullcontext():
-            return await GuardedCall(self._tembory, self._conversation(), request).arun(handler)
+        async with self._astep(request.state) as run:
+            try:
+                reply = await handler(with_guard(request, guard_for(self._conversation(), run.turn)))
+            except (ToolFailed, ActionBlocked) as error:
+                reply = tool_message(request.tool_call, str(error), is_error=True)
+            run.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
+            return reply
 
     async def aafter_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
-        return await in_thread(self.after_agent, state, runtime)
+        return await in_thread(partial(self.after_agent, state, runtime))
 
     def _conversation(self) -> Conversation:
         configurable = get_config().get("configurable", {})
@@ -128,7 +139,100 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         thread = str(thread) if isinstance(thread, UUID) else thread
         return self._tembory.conversation(thread, user=None if user is None else str(user))
 
-    def _run(self, state: Any) -> Run | None:
-        progress = state.get("tembory", {})
-        is_open = "context" in progress
-        return Run(self._tembory, self._conversation(), progress, state["messages"]) if is_open else None
+    def _new_turn(self, run: Run, state: _State) -> tuple[OpenTurn, Progress] | None:
+        """None for an agent inside a tool, which is part of the turn that holds the conversation."""
+        chat, messages = self._conversation(), state["messages"]
+        if not messages or enclosing_guard(chat):
+            return None
+        start = turn_start(messages, state.get("tembory", {}).get("last_input"))
+        asked = [message.id for message in messages if isinstance(message, HumanMessage)] or [None]
+        # With a checkpointer, a message that comes again takes its old place among the later ones.
+        message_id = run.given_id if run.given_id in asked and run.given_id else asked[-1]
+        # A graph may call its agents many times for one message, so only the outermost knows a redelivery.
+        is_outermost = "|" not in get_config()["configurable"].get("checkpoint_ns", "")
+        name = uuid4().hex
+        key = f"message:{message_id}" if message_id and is_outermost else f"run:{name}"
+        run.messages = messages[start:]
+        progress = Progress(run=name, key=key, first=messages[start].id, last_input=asked[-1])
+        return OpenTurn(chat._memory, turn_of(run.messages).input, key, name, draft=name), progress
+
+    def _begin(self, run: Run, state: _State, turn: OpenTurn, progress: Progress) -> Progress:
+        if turn.duplicate:
+            progress["answer"] = turn.output
+            return progress
+        if turn.key.startswith("run:") or (_MADE_UP_ID.search(turn.key) and not run.is_id_explicit):
+            turn.recognize_retry()
+        try:
+            chat, earlier = self._conversation(), state["messages"][: -len(run.messages)]
+            if earlier and not state.get("tembory") and next(chat.turns(), None) is None:
+                for number, before in enumerate(turns_of(earlier)):  # From before this middleware.
+                    chat.write(before, f"{turn.key}:history:{number}")
+            progress["context"] = turn.read("langchain", **self._options).payload
+            return progress
+        except BaseException:
+            turn.leave()
+            raise
+
+    def _paused_turn(self, run: Run, state: Any) -> OpenTurn | None:
+        """The turn to take up again, if an earlier invocation began it."""
+        if "context" not in (progress := state.get("tembory", {})):
+            return None
+        run.see(since(state["messages"], progress["first"]))
+        name = progress["run"]
+        holder = name if run.is_watched else None  # Takes over at once from a process that has died.
+        return (
+            None
+            if run.turn
+            else OpenTurn(self._conversation()._memory, "", progress["key"], holder, draft=name)
+        )
+
+    @contextmanager
+    def _step(self, state: Any) -> Iterator[Run]:
+        run, error = current_run(), None
+        if paused := self._paused_turn(run, state):
+            run.resume(paused)
+        try:
+            yield run
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if not run.is_watched:
+                run.end(error)
+
+    @asynccontextmanager
+    async def _astep(self, state: Any) -> AsyncIterator[Run]:
+        run, error = current_run(), None
+        try:
+            if paused := self._paused_turn(run, state):
+                await in_thread(partial(run.resume, paused))
+            yield run
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if not run.is_watched:
+                await in_thread(partial(run.end, error))
+
+
+def _remembering(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    progress: Any = request.state.get("tembory", {})
+    if "context" not in progress:
+        return request
+    changes = with_memory(request.system_message, request.messages, progress["first"], progress["context"])
+    return request.override(**changes)
+
+
+def _first_answer(request: ModelRequest[Any]) -> ModelResponse[Any] | None:
+    """A redelivered message is answered in the model's place, where the answer's schema is known."""
+    if (text := at_path(request.state.get("tembory"), "answer")) is None:
+        return None
+    structured, last = None, request.messages[-1]
+    if (schema := getattr(request.response_format, "schema", None)) is not None:
+        with suppress(ValueError):  # A redactor or retention has changed it.
+            structured = (
+                json.loads(text) if isinstance(schema, dict) else TypeAdapter(schema).validate_json(text)
+            )
+    # A thread that ends in this very answer is not given it a second time.
+    is_there = isinstance(last, AIMessage) and last.text == text
+    return ModelResponse([last if is_there else AIMessage(text)], structured)

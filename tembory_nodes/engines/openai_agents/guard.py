@@ -1,38 +1,55 @@
 """Copies of the Agents SDK's agents and tools, with the guard in front of each function."""
 
+import asyncio
 import copy
 import functools
-import json
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import inspect
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from agents import Agent, FunctionTool, Handoff, ModelBehaviorError
+from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelBehaviorError
 from agents.tool_context import ToolContext
 
-from tembory_nodes.client import Conversation, Tembory
+from tembory_nodes.client import Conversation
 from tembory_nodes.contract.errors import ActionBlocked
-from tembory_nodes.contract.values import compact, sendable
-from tembory_nodes.engines.frameworks import NotRun, guarding, needs_claim
+from tembory_nodes.engines.frameworks import ToolUse, guard_for, notice_text
+from tembory_nodes.engines.openai_agents.runs import current_run, turn_of_call, with_output
+from tembory_nodes.messages.parts import read_arguments
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
-Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
 class AgentGuard:
-    tembory: Tembory
     chat: Conversation
 
     def agent(self, agent: AnyAgent, copies: dict[int, Any]) -> AnyAgent:
         if id(agent) not in copies:  # Agents may hand off in a circle.
             guarded = copies[id(agent)] = copy.copy(agent)
+            guarded.hooks = self._hooks(agent.hooks or AgentHooks())
             guarded.tools = [
                 self._tool(tool) if isinstance(tool, FunctionTool) else tool for tool in agent.tools
             ]
             guarded.handoffs = [self._handoff(target, copies) for target in agent.handoffs]
         return copies[id(agent)]  # type: ignore[no-any-return]
+
+    def _hooks(self, theirs: AgentHooks[Any]) -> AgentHooks[Any]:
+        """Each hook calls the run's method of the same name, if it has one, and then the agent's own."""
+
+        async def both(name: str, *arguments: Any, **named: Any) -> None:
+            if ours := getattr(current_run(self.chat), name, None):
+                await ours(*arguments)
+            await getattr(theirs, name)(*arguments, **named)
+            if name == "on_end":
+                with_output[id(arguments[0].usage)] = arguments[0].usage
+            elif name == "on_tool_end":  # The output was that of an agent which served as this tool.
+                with_output.pop(id(arguments[0].usage), None)
+
+        hooks = AgentHooks[Any]()
+        vars(hooks).update(
+            {name: functools.partial(both, name) for name in dir(hooks) if name.startswith("on_")}
+        )
+        return hooks
 
     def _handoff(self, target: Agent[Any] | Handoff[Any, Any], copies: dict[int, Any]) -> Any:
         if isinstance(target, Agent):
@@ -54,40 +71,24 @@ class AgentGuard:
         has_handler = hasattr(tool.on_invoke_tool, "_invoke_tool_impl")
         holder, slot = (tool.on_invoke_tool, "_invoke_tool_impl") if has_handler else (tool, "on_invoke_tool")
         invoke = getattr(getattr(holder, slot), "unguarded", getattr(holder, slot))
-        claims = needs_claim(self.tembory, tool.name, getattr(tool, "__wrapped__", None))
+        function = getattr(tool, "__wrapped__", None)
+        blocks = inspect.isroutine(function) and not inspect.iscoroutinefunction(function)
 
         @functools.wraps(invoke, assigned=())
-        async def guarded(context: ToolContext[Any], arguments: str) -> Any:
-            with guarding(self.chat):
-                if claims:
-                    return await self._call(tool, invoke, context, arguments)
+        async def guarded(context: ToolContext[Any], text: str) -> Any:
+            call_id, call = getattr(context, "tool_call_id", None), functools.partial(invoke, context, text)
+            async with turn_of_call(self.chat, call_id) as turn:
+                guard = guard_for(self.chat, turn)
+                use = ToolUse(
+                    guard, tool.name, read_arguments(text), call_id, function, (ModelBehaviorError,)
+                )
                 try:
-                    return await invoke(context, arguments)
+                    outcome = await use.arun((lambda: asyncio.run(call())) if blocks else call, blocks)
                 except ActionBlocked as blocked:  # From @guarded. The SDK would hide the reason.
                     return str(blocked)
+            is_typed_repeat = outcome.status == "repeat" and getattr(tool, "output_json_schema", None)
+            return outcome.result if outcome.status == "ran" or is_typed_repeat else notice_text(outcome)
 
         guarded.unguarded = invoke  # type: ignore[attr-defined]
         setattr(holder, slot, guarded)
         return tool
-
-    async def _call(self, tool: FunctionTool, invoke: Invoke, context: ToolContext[Any], text: str) -> Any:
-        async def run(_claim: object) -> Any:
-            try:
-                return await invoke(context, text)
-            except ModelBehaviorError as error:  # The arguments did not fit.
-                raise NotRun(error) from None
-
-        arguments: Any = text
-        with suppress(ValueError, RecursionError):
-            arguments = json.loads(text or "{}")
-        guard, call_id = self.chat.guard, getattr(context, "tool_call_id", None)
-        try:
-            outcome = await guard.arun(tool.name, arguments, run, call_id=call_id, undeclared=True)
-        except NotRun as carrier:
-            raise carrier.error from None
-        is_typed_repeat = outcome.status == "repeat" and getattr(tool, "output_json_schema", None)
-        return (
-            outcome.result
-            if outcome.status == "ran" or is_typed_repeat
-            else compact(sendable(outcome.notice))
-        )

@@ -1,53 +1,33 @@
-"""The session, which gathers the items of a run into one turn."""
+"""The session, through which the Runner opens, fills and ends a turn."""
 
-import asyncio
 import copy
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from itertools import dropwhile
+from functools import partial
 from typing import Any, Unpack
 from uuid import uuid4
-from weakref import WeakKeyDictionary
 
 from agents import SessionSettings
 
-from tembory_nodes.client import Tembory
-from tembory_nodes.client.read_options import CheckedOptions, ReadOptions
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.background.threads import start
+from tembory_nodes.client import OpenTurn, Tembory
+from tembory_nodes.client.memory import CheckedOptions, ReadOptions
 from tembory_nodes.contract.errors import Conflict
-from tembory_nodes.contract.turns import Turn
-from tembory_nodes.engines.drafts import Drafts
+from tembory_nodes.engines.frameworks import WAIT_SECONDS, enclosing_guard
 from tembory_nodes.engines.openai_agents.guard import AgentGuard, AnyAgent
-from tembory_nodes.messages.codecs import chat_completions, responses
-from tembory_nodes.messages.codecs.responses import is_call, is_result
-from tembory_nodes.messages.turns import messages_so_far, turns_from
+from tembory_nodes.engines.openai_agents.runs import (
+    Run,
+    current_run,
+    items_of,
+    items_so_far,
+    open_drafts,
+    started,
+    waiting_for,
+)
+from tembory_nodes.engines.openai_agents.watching import runner_coroutine, when_over
+from tembory_nodes.messages.codecs import responses
+from tembory_nodes.messages.turns import exchanges
 from tembory_nodes.messages.types import Item
-
-
-def is_input(item: Item) -> bool:
-    return item.get("role") == "user"
-
-
-def is_answer(item: Item) -> bool:
-    return item.get("role") == "assistant"
-
-
-def turn_of(items: Iterable[Item]) -> Turn | None:
-    return next(iter(turns_from(responses.decode(items))), None)
-
-
-def items_of_turn(turn: Turn) -> list[Item]:
-    return responses.encode(messages_so_far(turn), signatures=True)
-
-
-@dataclass(frozen=True)
-class _Draft:
-    run: str = field(default_factory=lambda: uuid4().hex)
-    items: tuple[Item, ...] = ()
-    """As the Runner gave them, since it compares them before it takes one back."""
-
-    def ends_before(self, item: Item) -> bool:
-        has_begun = any(is_answer(earlier) or is_call(earlier) for earlier in self.items)
-        return has_begun and is_input(item)
+from tembory_nodes.store.types import Draft
 
 
 class TemborySession:
@@ -67,86 +47,47 @@ class TemborySession:
         **options: Unpack[ReadOptions],
     ) -> None:
         CheckedOptions.parse(options, "option of TemborySession")
-        self._tembory = tembory or Tembory()
-        self.conversation = self._tembory.conversation(session_id, user=user)
+        self.conversation = (tembory or Tembory()).conversation(session_id, user=user)
         self.session_id = self.conversation.id
         self._options = options
-        self._drafts = Drafts(self._tembory, self.conversation)
-        # The Runner passes each run's context as `wrapper`, which tells overlapping runs apart.
-        self._runs: WeakKeyDictionary[Any, _Draft] = WeakKeyDictionary()
 
     async def get_items(self, limit: int | None = None, wrapper: Any = None) -> list[Any]:
         """The context, then any turn that has no answer yet. `limit` never parts a result from its call."""
-        items = await asyncio.to_thread(self._read, limit, wrapper)
+        run = self._run_of(wrapper)
+        # A run that is resumed has its input already. A new one reads first.
+        if run is None and wrapper is not None and not wrapper.turn_input and await runner_coroutine():
+            run = await self._open(None, wrapper)
+        items = await in_thread(partial(self._read, run), detach=True)
         if limit is None or limit >= len(items):
             return items
         latest = items[len(items) - max(limit, 0) :]
-        asked = {item.get("call_id") for item in latest if is_call(item)}
-        if wrapper is not None and wrapper in self._runs:
+        if run and run.items:
             return latest  # The Runner is looking at what it has just added.
-        return [item for item in latest if not is_result(item) or item.get("call_id") in asked]
+        asked = {item.get("call_id") for item in latest if responses.is_call(item)}
+        return [item for item in latest if not responses.is_result(item) or item.get("call_id") in asked]
 
     async def add_items(self, items: list[Any], wrapper: Any = None) -> None:
         """Save the items durably. An assistant's message at their end completes the turn."""
-        if items:
-            await asyncio.to_thread(self._add, copy.deepcopy(items), wrapper)
+        run = self._run_of(wrapper)
+        spoken = (message for message in responses.decode(copy.deepcopy(items)) if message.role != "system")
+        for number, new in enumerate(filter(None, map(responses.encode, exchanges(spoken)))):
+            if run and number:  # The list holds several turns.
+                await in_thread(run.end)
+            if run is None or number:
+                drafts = [] if number else await in_thread(partial(open_drafts, self.conversation))
+                run = await self._open(_continued_by(new, drafts, wrapper), wrapper)
+            await in_thread(partial(run.add, new))
 
     async def pop_item(self, wrapper: Any = None) -> Any:
         """Take back the last item of a turn that has no answer yet. A stored turn can't be taken back."""
-        return await asyncio.to_thread(self._pop, wrapper)
-
-    async def clear_session(self, wrapper: Any = None) -> None:
-        """Erase the conversation, with its facts and the guard's record of it."""
-        await asyncio.to_thread(self.conversation.erase)
-        self._runs.clear()
-
-    def guard(self, agent: AnyAgent) -> AnyAgent:
-        """A copy of the agent, and of those that it hands off to, whose function tools go through the guard."""
-        return AgentGuard(self._tembory, self.conversation).agent(agent, {})
-
-    def _read(self, limit: int | None, wrapper: Any) -> list[Item]:
-        if wrapper is not None and wrapper not in self._runs and limit is None:
-            self._drafts.fail_all()  # A run begins. What a crashed one left must come under the budget.
-        context = chat_completions.decode(self.conversation.read(**self._options).payload)
-        items = responses.encode(context, signatures=True)
-        known = {draft.run: draft for draft in list(self._runs.values())}
-        for run, turn in self._drafts.all().items():
-            items += copy.deepcopy(known[run].items) if run in known else items_of_turn(turn)
-        return items
-
-    def _open_draft(self, wrapper: Any) -> _Draft | None:
-        """This run's, or else the latest: a run that waited for approval may go on in another process."""
-        if wrapper is not None and wrapper in self._runs:
-            return self._runs[wrapper]
-        if not (stored := self._drafts.all()):
-            return None
-        run, turn = stored.popitem()
-        known = (draft for draft in list(self._runs.values()) if draft.run == run)
-        return next(known, None) or _Draft(run, tuple(items_of_turn(turn)))
-
-    def _add(self, items: list[Item], wrapper: Any) -> None:
-        first = next(dropwhile(lambda item: item.get("role") in ("system", "developer"), items), {})
-        if wrapper is not None and wrapper not in self._runs and is_input(first):
-            self._drafts.fail_all()
-            draft = _Draft()  # A draft that was saved just now belongs to a run that overlaps this one.
-        else:
-            draft = self._open_draft(wrapper) or _Draft()
-        for item in items:
-            if draft.ends_before(item):
-                self._end(draft)
-                draft = _Draft()
-            draft = replace(draft, items=(*draft.items, item))
-        if is_answer(draft.items[-1]):
-            self._end(draft)
-            self._keep(draft.run, None, wrapper)
-        else:
-            self._save(draft, wrapper)
-
-    def _pop(self, wrapper: Any) -> Item | None:
-        if (draft := self._open_draft(wrapper)) is not None:
-            self._save(replace(draft, items=draft.items[:-1]), wrapper)
-            return draft.items[-1]
-        if next(self.conversation.turns(), None) is None:
+        run = self._run_of(wrapper)
+        if run is None and (drafts := await in_thread(partial(open_drafts, self.conversation))):
+            run = await self._open(drafts[0], None)
+        if run and run.items and not run.turn.receipt:
+            return await in_thread(run.pop)
+        if run and not run.runner:
+            await in_thread(run.end)
+        if await in_thread(lambda: next(self.conversation.turns(), None)) is None:
             return None
         raise Conflict(
             "The last turn is stored, and stored turns are never changed: its tools have had their effects. "
@@ -154,25 +95,55 @@ class TemborySession:
             code="turn_is_stored",
         )
 
-    def _save(self, draft: _Draft, wrapper: Any) -> None:
-        if turn := turn_of(draft.items):
-            self._drafts.save(draft.run, turn)
-        else:
-            self._drafts.discard(draft.run)
-        self._keep(draft.run, draft if turn else None, wrapper)
+    async def clear_session(self, wrapper: Any = None) -> None:
+        """Erase the conversation, with its facts and the guard's record of it."""
+        await in_thread(self.conversation.erase)
 
-    def _keep(self, run: str, draft: _Draft | None, wrapper: Any) -> None:
-        for holder, earlier in list(self._runs.items()):
-            if earlier.run == run:
-                self._runs.pop(holder, None)
+    def guard(self, agent: AnyAgent) -> AnyAgent:
+        """A copy of the agent, and of those that it hands off to, with the guard and recall by the message."""
+        return AgentGuard(self.conversation).agent(agent, {})
+
+    def _run_of(self, wrapper: Any) -> Run | None:
+        """The Runner passes each run's context as `wrapper`, which tells a run from one inside its tools."""
+        run = current_run(self.conversation)
+        return run if run and run.wrapper is wrapper else None
+
+    async def _open(self, draft: Draft | None, wrapper: Any) -> Run:
+        chat, runner = self.conversation, wrapper and await runner_coroutine()
         if draft:
-            self._runs[self if wrapper is None else wrapper] = draft
-
-    def _end(self, draft: _Draft) -> None:
-        if (turn := turn_of(draft.items)) is None:
-            return
-        if is_answer(draft.items[-1]):
-            self.conversation.write(turn, f"run:{draft.run}")
-            self._drafts.discard(draft.run)
+            turn = OpenTurn.from_draft(chat._memory, draft, queues=True)
         else:
-            self._drafts.fail(draft.run, turn, "The run ended without an answer.")
+            turn = OpenTurn(chat._memory, key=f"run:{(name := uuid4().hex)}", draft=name)
+        is_inside_a_turn = current_run(chat) or enclosing_guard(chat)
+        await turn.aopen(WAIT_SECONDS, overtakes=(lambda: True) if is_inside_a_turn else None)
+        run = Run(
+            chat,
+            turn,
+            self._options,
+            wrapper,
+            runner,
+            items_so_far(turn.resumed.turn) if turn.resumed else [],
+        )
+        if runner:
+            started.set(run)
+            when_over(runner, partial(start, run.end))
+        return run
+
+    def _read(self, run: Run | None) -> list[Item]:
+        if run is None:
+            unanswered = [draft for draft in open_drafts(self.conversation) if draft.status != "running"]
+            items = [item for draft in reversed(unanswered) for item in items_so_far(draft.turn)]
+            return items_of(self.conversation.read(**self._options)) + items
+        run.context = run.context or self.conversation.read(**self._options)
+        return items_of(run.context) + copy.deepcopy(run.items)
+
+
+def _continued_by(items: list[Item], drafts: list[Draft], wrapper: Any) -> Draft | None:
+    """Results go to the turn that waits for them. Any other item but a new message goes to the latest turn."""
+    if draft := waiting_for(drafts, (item.get("call_id") for item in items)):
+        return draft
+    latest = next((draft for draft in drafts if draft.status != "running"), None)
+    if latest and items[0].get("role") == "user":
+        is_unanswered = wrapper is None and not (latest.turn.output or latest.turn.tools)
+        return latest if is_unanswered else None
+    return latest

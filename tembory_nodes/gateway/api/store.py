@@ -1,32 +1,64 @@
 """A route per method of the store, made from its signature. `RemoteStore` is the other end."""
 
 import inspect
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 from fastapi import APIRouter, Response
 
-from tembory_nodes.gateway.api.approvals import claim_as_agent
+from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.errors import AccessDenied, NotFound
 from tembory_nodes.gateway.bodies import JsonRoute
 from tembory_nodes.gateway.callers import AnyCaller, Caller, Operator
 from tembory_nodes.store import wire
+from tembory_nodes.store.decision import Attempt, CallHistory, decide
+from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.store.types import Blocked, ClaimRequest, Granted
 
 # What an agent does in its work. All else, and so any new method, needs an operator key: it decides,
 # changes the project, or rewrites or erases the ledger.
 AGENT_OPERATIONS = frozenset({
-    "write", "turns", "open_turn", "renew_turn", "release_turn",
+    "write", "turns", "open_turn", "renew_turn", "release_turn", "save_draft", "drafts",
     "load", "lease_summary", "save_summary", "fail_summary", "change_fact", "facts",
     "count_unembedded", "unembedded", "add_vectors",
-    "claim", "record_call", "renew_claim", "report", "actions",
-    "get_record", "put_record", "delete_record", "idle_records",
+    "claim", "renew_claim", "report", "actions",
+    "get_record", "put_record", "delete_record",
     "settings", "conversations", "conversation", "link", "export",
 })  # fmt: skip
 
 router = APIRouter(tags=["Store, for the Python client"], route_class=JsonRoute)
 
 
+def _decide_for_agent(own: ToolPolicy | None, call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
+    """By the client's policy, except that an agent key can't skip an approval that is due or was refused."""
+    decision = decide(call, history)
+    is_withheld = any(latest.status in ("needs_approval", "denied") for latest in history.attempts[:1])
+    is_due = is_withheld or (own is not None and own.approval and not own.shadow)
+    if not is_due or isinstance(decision, Blocked) or decision.approved:
+        return decision
+    binding = {"approval": True, "shadow": False, "kind": call.policy.kind.replace("read", "action")}
+    return decide(replace(call, policy=call.policy.model_copy(update=binding)), history)
+
+
+def _claim_as_agent(caller: Caller, conversation: str, call: ClaimRequest) -> Granted | Blocked:
+    store = cast(PostgresStore, caller.tembory.store)  # A gateway never stands in front of another.
+    own = caller.tembory.settings.policies.get(call.tool)
+    answer = store.claim(conversation, call, partial(_decide_for_agent, own))
+    expects_to_wait = call.policy.approval and not call.policy.shadow
+    if isinstance(answer, Blocked) and answer.status == "needs_approval" and not expects_to_wait:
+        raise AccessDenied(
+            f"This call of {call.tool} needs a person's approval, which an agent key can't give or skip. It waits "
+            f"as action {answer.action.id}. Declare the tool with approval=True here too, to get that as a status.",
+            code="approval_required",
+            action=answer.action.id,
+        )
+    return answer
+
+
 def _perform(caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
     if name == "claim" and not caller.is_operator:
-        return claim_as_agent(caller.tembory, **arguments)
+        return _claim_as_agent(caller, **arguments)
     if name == "decide":
         arguments = arguments | {"by": f"{arguments['by'][:300]}, with {caller.key.signature}"}
     return getattr(caller.tembory.store, name)(**arguments)
@@ -51,3 +83,13 @@ def _add_route(operation: wire.Operation) -> None:
 
 for _operation in wire.OPERATIONS.values():
     _add_route(_operation)
+
+
+@router.post(wire.PREFIX + "/{rest:path}", include_in_schema=False)
+def refuse_other_version(rest: str) -> None:
+    version = rest.partition("/")[0]
+    if version == str(wire.VERSION):
+        raise NotFound("The store has no such method.", code="no_method")
+    raise wire.version_mismatch(
+        "gateway" if version.isdecimal() and int(version[:9]) > wire.VERSION else "client"
+    )

@@ -6,11 +6,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tembory_nodes.contract.actions import Claim
-from tembory_nodes.contract.errors import StoreError
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import as_text, check_depth, compact
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of
-from tembory_nodes.gateway.proxy.state import LiveTurn, TurnCall
+from tembory_nodes.gateway.proxy.state import State, TurnCall
 from tembory_nodes.guard.failures import reports_error
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
@@ -24,10 +23,9 @@ _TOO_EARLY = (
     "Call {tool} again if it is still needed."
 )
 _UNREPORTED = "No result of {tool} came back, so whether it took effect is unknown."
-_NEVER_SENT = "The call never reached the client."
 
 
-def with_own_ids(calls: Iterable[Call], turn: LiveTurn, others: Iterable[LiveTurn]) -> list[TurnCall]:
+def with_own_ids(calls: Iterable[Call], turn: State, others: Iterable[State]) -> list[TurnCall]:
     """Results are matched by id, but some providers give none, or the same one every time."""
     for_client = {call.id for one in (turn, *others) for call in one.calls}
     for_provider = {call.upstream_id for call in turn.calls}
@@ -57,12 +55,11 @@ class Ledger:
                 self._claim(call, [other for other in calls if other.claim], seconds)
             yield
         except Exception:
-            with suppress(StoreError):  # They then run out, and are unknown.
-                for claim in filter(None, (call.claim for call in calls)):
-                    self._guard.report(claim, error=_NEVER_SENT)
+            for claim in filter(None, (call.claim for call in calls)):
+                self._guard.withdraw(Claim.parse(claim))
             raise
 
-    def report(self, turn: LiveTurn, results: Mapping[str, Message]) -> None:
+    def report(self, turn: State, results: Mapping[str, Message]) -> None:
         """Take the results of the calls that the proxy sent, and of no others. A missing one is unknown."""
         calls = {call.id: call for call in turn.calls}
         for call in calls.values():

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any
 
 import anyio
-from anyio.to_thread import run_sync
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
+from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.values import check_name
 from tembory_nodes.gateway.answers import error_response, json_response
@@ -59,7 +60,7 @@ class ProxyResponse(Response):
 
     async def _respond(self) -> Response | None:
         """The whole response, or None once it has been streamed."""
-        problem = "The client went away before the answer."
+        problem, body = "The client went away before the answer.", None
         try:
             body = await self._converse()
             if not self._request.streams:
@@ -73,21 +74,21 @@ class ProxyResponse(Response):
                 return refusal_response(error) if isinstance(error, Refusal) else error_response(error)
             ending = [self._relay.fail(error.to_json() if isinstance(error, Refusal) else error_body(error))]
         finally:
-            if self._turn.is_unfinished:
+            if body is None:
                 with anyio.CancelScope(shield=True):
-                    await run_sync(self._turn.interrupt, problem)
+                    await in_thread(partial(self._turn.interrupt, problem))
         await self._emit(ending, more=False)
         return None
 
     async def _converse(self) -> Item:
         """Ask the model until it answers, or wants a tool that the client may run."""
-        body = await run_sync(self._turn.begin)
+        body = await in_thread(self._turn.begin)
         usage = None
         while body is None:
             answer, reply = await self._ask()
             if usage := _added(usage, answer.get("usage")):
                 answer["usage"] = usage
-            body = await run_sync(self._turn.take, answer, reply)
+            body = await in_thread(partial(self._turn.take, answer, reply))
         return body
 
     async def _ask(self) -> tuple[Item, Message]:

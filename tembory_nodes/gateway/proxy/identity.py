@@ -9,7 +9,6 @@ from tembory_nodes.channels import usable_id
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 
 CONVERSATION_HEADER = "X-Tembory-Conversation"
-USER_HEADER = "X-Tembory-User"
 METADATA_KEYS = (
     "tembory_conversation",
     "conversation",
@@ -21,7 +20,7 @@ METADATA_KEYS = (
 )
 # One level of brackets is allowed inside, so that "[object Object]" is seen whole, and refused.
 _MARKER = re.compile(
-    r"\[(conversation|session|tembory-user|tembory-run):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
+    r"\[(conversation|session|tembory-user|tembory-message|tembory-run):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
 )
 # n8n renders a missing value as nothing, which leaves just the prefix of "wa-{{ $json.phone }}".
 _BARE_PREFIX = re.compile(r"[A-Za-z]{1,12}[-_./]|.*:")
@@ -65,11 +64,12 @@ def conversation_of(headers: Mapping[str, str], metadata: Mapping[str, Any], mar
     return _only(named, "conversation")
 
 
-def user_of(headers: Mapping[str, str], markers: Markers) -> str | None:
-    if (header := _header(headers, USER_HEADER)) is not None:
-        return _usable(header, f"the {USER_HEADER} header")
-    named = [_usable(value, "the [tembory-user:ID] marker") for value in markers.found["tembory-user"]]
-    return _only(named, "user") if named else None
+def optional_id(what: str, headers: Mapping[str, str], markers: Markers) -> str | None:
+    """The id of the user or of the message."""
+    if (header := _header(headers, name := f"X-Tembory-{what.title()}")) is not None:
+        return _usable(header, f"the {name} header")
+    named = [_usable(value, f"the [tembory-{what}:ID] marker") for value in markers.found[f"tembory-{what}"]]
+    return _only(named, what) if named else None
 
 
 def check_run(markers: Markers) -> None:

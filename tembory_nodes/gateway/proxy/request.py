@@ -1,14 +1,20 @@
 """A client's request, taken apart."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import takewhile
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of, with_item
-from tembory_nodes.gateway.proxy.identity import METADATA_KEYS, Markers, check_run, conversation_of, user_of
+from tembory_nodes.gateway.proxy.identity import (
+    METADATA_KEYS,
+    Markers,
+    check_run,
+    conversation_of,
+    optional_id,
+)
 from tembory_nodes.messages.fitting import joined_prompt
 from tembory_nodes.messages.parts import text_of, without
 from tembory_nodes.messages.turns import exchanges
@@ -41,11 +47,14 @@ class ClientRequest:
     """Without the proxy's markers and metadata."""
     conversation: str
     user: str | None
+    message_id: str | None
     digest: str
     """Equal only for the same request, markers and all."""
     system: list[Message]
     history: list[Exchange]
     live: Exchange
+    secret: str = field(repr=False)
+    """The client's key, which the database does not hold."""
 
     @property
     def streams(self) -> bool:
@@ -84,17 +93,21 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         "metadata": without(metadata, *[key for key in METADATA_KEYS if key in metadata][:1]),
     }
     check_run(markers)
-    conversation, user = conversation_of(headers, metadata, markers), user_of(headers, markers)
+    conversation, user = conversation_of(headers, metadata, markers), optional_id("user", headers, markers)
+    message_id = optional_id("message", headers, markers)
     *history, live = map(Exchange, exchanges(messages[len(leading) :]))
+    place = (dialect.PATH, conversation, user, *filter(None, [message_id]))
     return ClientRequest(
         dialect,
         body=without(body, *cleaned) | {name: value for name, value in cleaned.items() if value},
         conversation=conversation,
         user=user,
-        digest=sha256(ascii((dialect.PATH, conversation, user)).encode() + content).hexdigest(),
+        message_id=message_id,
+        digest=sha256(ascii(place).encode() + content).hexdigest(),
         system=[message for message in system if message.text],
         history=history,
         live=live,
+        secret=headers.get("authorization", "").partition(" ")[2].strip(),
     )
 
 

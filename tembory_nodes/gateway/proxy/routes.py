@@ -6,38 +6,32 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
-from anyio.to_thread import run_sync
 from fastapi import APIRouter, FastAPI, Request, Response
-from pydantic import Field
 
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.client.open_turn import fail_abandoned
 from tembory_nodes.contract.errors import NotFound
-from tembory_nodes.contract.settings import Configured
 from tembory_nodes.gateway.answers import json_response
 from tembory_nodes.gateway.bodies import read_json
 from tembory_nodes.gateway.callers import AnyCaller, Projects
 from tembory_nodes.gateway.proxy.dialects import DIALECTS
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
-from tembory_nodes.gateway.proxy.endings import sweep
 from tembory_nodes.gateway.proxy.exchange import ProxyResponse, refusal_response
 from tembory_nodes.gateway.proxy.request import read_request
-from tembory_nodes.gateway.proxy.turns import ProxiedTurn
+from tembory_nodes.gateway.proxy.turns import ProxiedTurn, ProxySettings
 from tembory_nodes.gateway.proxy.upstream import Refusal, Upstream
 from tembory_nodes.providers.presets import Preset
 
 _log = logging.getLogger(__name__)
 _SWEEP_SECONDS = 30
-
-
-class ProxySettings(Configured):
-    proxy_wait_seconds: float = Field(default=300, gt=0, le=86_400)
-    """How long the proxy waits for a client's tool results before it stores the turn as failed."""
+_SWEPT_AT_ONCE = 500
 
 
 class _Proxy:
     def __init__(self, projects: Projects, preset: Preset | None) -> None:
         self._projects = projects
         self._upstream = Upstream(preset) if preset else None
-        self._wait_seconds = ProxySettings.load().proxy_wait_seconds
+        self._waits = ProxySettings.load()
 
     @property
     def upstream(self) -> Upstream:
@@ -52,7 +46,7 @@ class _Proxy:
         async def complete(http: Request, caller: AnyCaller) -> Response:
             upstream = self.upstream
             request = read_request(dialect, await read_json(http), await http.body(), http.headers)
-            turn = ProxiedTurn(caller.tembory, request, upstream, self._wait_seconds)
+            turn = ProxiedTurn(caller.tembory, request, upstream, self._waits)
             return ProxyResponse(request, turn, upstream)
 
         return complete
@@ -82,12 +76,16 @@ class _Proxy:
 
     async def _keep_sweeping(self) -> None:
         while True:
-            await anyio.sleep(min(_SWEEP_SECONDS, self._wait_seconds / 2))
+            await anyio.sleep(min(_SWEEP_SECONDS, self._waits.proxy_wait_seconds / 2))
             try:
-                for tembory in await run_sync(self._projects.with_keys):
-                    await run_sync(sweep, tembory, self._wait_seconds)
+                await in_thread(self._sweep)
             except Exception:
                 _log.exception("Abandoned turns could not be stored. The proxy will try again.")
+
+    def _sweep(self) -> None:
+        """In a conversation that goes on, the next turn does this."""
+        for project, conversation in self._projects.keys.database.all("overdue_drafts", limit=_SWEPT_AT_ONCE):
+            fail_abandoned(self._projects.client(project).conversation(conversation)._memory)
 
 
 def proxy_router(projects: Projects, upstream: Preset | None) -> APIRouter:

@@ -1,72 +1,80 @@
 """The part that one request plays in a turn. These steps use the store, so they run in a thread."""
 
 import logging
-import time
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from uuid import uuid4
 
-from tembory_nodes.client import Tembory
-from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, TemboryError
-from tembory_nodes.contract.values import as_text
-from tembory_nodes.gateway.proxy import endings
+from pydantic import Field
+
+from tembory_nodes.background.bridge import raise_if_cancelled
+from tembory_nodes.client import OpenTurn, Tembory
+from tembory_nodes.client.sealing import seal, unseal
+from tembory_nodes.contract.errors import Conflict, InvalidInput, LimitExceeded, TemboryError
+from tembory_nodes.contract.settings import Configured
+from tembory_nodes.contract.values import as_text, compact
 from tembory_nodes.gateway.proxy.calls import Ledger, with_own_ids
+from tembory_nodes.gateway.proxy.dialects import DIALECTS
 from tembory_nodes.gateway.proxy.dialects.base import item_of
+from tembory_nodes.gateway.proxy.earlier import STORED_REPLY_SECONDS, Earlier
 from tembory_nodes.gateway.proxy.history import opening
 from tembory_nodes.gateway.proxy.request import ClientRequest
-from tembory_nodes.gateway.proxy.state import LiveTurn, Round, State, Status, StoredReply
+from tembory_nodes.gateway.proxy.state import Round, State
 from tembory_nodes.gateway.proxy.upstream import Upstream
 from tembory_nodes.messages.types import Item, Message
+from tembory_nodes.store.packing import cues_of, key_hash
 
 _log = logging.getLogger(__name__)
 # With an output parser, n8n has the model answer by calling this. It runs nothing, and never reports back.
 _ANSWER_TOOL = "format_final_json_response"
-_LATE_LOOKUPS = 64
+_ABANDONED = "The client did not come back to finish this turn."
+
+
+class ProxySettings(Configured):
+    proxy_wait_seconds: float = Field(default=300, gt=0, le=86_400)
+    """How long the proxy waits for a client's tool results before it stores the turn as failed."""
+    proxy_turn_wait_seconds: float = Field(default=10, ge=0, le=86_400)
+    """How long a new message waits for its conversation's running turn before it takes over."""
+
+
+class _AlreadyAnswered(Exception):
+    def __init__(self, reply: Item) -> None:
+        self.reply = reply
 
 
 class ProxiedTurn:
     """Call `begin`, then send `upstream_request` and `take` the reply, until one gives the client's reply."""
 
     def __init__(
-        self, tembory: Tembory, request: ClientRequest, upstream: Upstream, wait_seconds: float
+        self, tembory: Tembory, request: ClientRequest, upstream: Upstream, waits: ProxySettings
     ) -> None:
-        self._tembory = tembory
+        self._memory = tembory.conversation(request.conversation, user=request.user)._memory
         self._request = request
         self._upstream = upstream
-        self._wait_seconds = wait_seconds
-        self._chat = tembory.conversation(request.conversation, user=request.user)
-        self._ledger = Ledger(self._chat.guard, tembory.settings, request.dialect)
+        self._waits = waits
         self._model = as_text(request.body.get("model") or upstream.preset.model)
-        self._holder = uuid4().hex
-        self._saved = False
         self._answered_itself = False
-        self._twin_key: str | None = None
-        self.is_unfinished = False
+        self._shared_key: str | None = None
+        self._turn: OpenTurn | None = None
+        self._lock = threading.Lock()  # The client may leave while a step is still running.
 
     def begin(self) -> Item | None:
         """Open or continue the turn. Returns the stored reply if this request has had one."""
-        self._state = State.load(self._tembory.store, self._request.conversation)
-        reply, turns = self._state.reply, self._state.turns
-        if reply and reply.digest == self._request.digest:
-            return reply.body
-        latest = islice(reversed(self._request.live.results), _LATE_LOOKUPS)
-        if holder := next((holder for holder, turn in turns.items() if self._continues(turn)), None):
-            self._continue(turns[holder], holder)
-        elif late := self._state.late_turn(self._request.dialect.PATH, latest):
-            self._continue(late, None)
-            self._state.forget_late(late)
-        elif reply and self._asks_again(reply):
-            return reply.body
-        else:
-            self._abandon(turns)
-            self._open()
+        with self._lock:
+            raise_if_cancelled()  # `interrupt` may have come first.
+            try:
+                self._turn = self._continue() or self._open()
+            except _AlreadyAnswered as answered:
+                return answered.reply
         return None
 
     def upstream_request(self) -> Item:
-        request, turn = self._request, self._turn
+        request, state = self._request, self._state
         # An agent may hand over to another in the middle of a turn, so the newest instructions count.
-        items = [*([item_of(one) for one in request.system] or turn.system), *turn.prefix]
-        for round in turn.rounds:
+        items = [*([item_of(one) for one in request.system] or state.system), *state.prefix]
+        for round in state.rounds:
             items += [*round.said, *(call.answer for call in round.calls if call.answer)]
         body = request.body | ({"model": self._model} if self._model else {})
         if self._answered_itself and _forces_a_call(body.get("tool_choice")):
@@ -75,139 +83,157 @@ class ProxiedTurn:
 
     def take(self, body: Item, reply: Message) -> Item | None:
         """Returns the client's reply, or None if the guard answered every call and the model must go on."""
-        if not reply.calls:
-            return self._finish(body, reply.text)
-        if answer := next((call for call in reply.calls if call.name == _ANSWER_TOOL), None):
-            ids = [call.id if call is answer else None for call in reply.calls]
-            return self._finish(self._request.dialect.with_calls(body, ids), as_text(answer.arguments))
-        self._check_round_limit()
-        round = self._round(body, reply)
-        with self._ledger.claiming(round.calls, self._wait_seconds):
-            if any(call.sent for call in round.calls):
-                return self._hand_out(body, round)
-        self._turn.rounds.append(round)
-        self._answered_itself = True
-        return None
+        with self._lock:
+            if (turn := self._turn) is None:
+                return body  # The client has left.
+            if not reply.calls:
+                return self._finish(turn, body, reply.text)
+            if answer := next((call for call in reply.calls if call.name == _ANSWER_TOOL), None):
+                ids = [call.id if call is answer else None for call in reply.calls]
+                return self._finish(
+                    turn, self._request.dialect.with_calls(body, ids), as_text(answer.arguments)
+                )
+            self._check_round_limit(turn)
+            return self._claim_round(turn, body, reply)
 
     def interrupt(self, problem: str) -> None:
-        """Keep the turn for the client's retry. If none comes, it is stored as failed."""
-        self._mark("interrupted", self._wait_seconds, problem)
+        """Suspend the turn for the client's retry. If none comes, it is stored as failed."""
+        with self._lock:
+            if turn := self._turn:
+                self._record(turn, replace(self._state, status="interrupted", reply=None))
+                turn.metadata = {"error": problem}
+                try:
+                    turn.suspend(self._waits.proxy_wait_seconds)
+                except TemboryError as error:  # The client is about to be told of the first failure.
+                    _log.warning("An interrupted turn could not be kept: %s", error)
+                self._turn = None
+
+    def _look(self) -> Earlier:
+        self._earlier = Earlier.load(self._memory, self._request)
+        if reply := self._earlier.reply:
+            raise _AlreadyAnswered(reply)
+        return self._earlier
+
+    @contextmanager
+    def _entering(self, turn: OpenTurn) -> Iterator[None]:
+        turn.open(self._waits.proxy_turn_wait_seconds, overtakes=lambda: self._look().is_waiting_in_vain())
         try:
-            self._state.save(self._holder, self._turn, replacing=self._holder if self._saved else None)
-        except TemboryError as error:  # The client is about to be told of the first failure.
-            _log.warning("An interrupted turn could not be kept: %s", error)
+            self._look()  # A copy of this request may have been answered just now.
+            yield
+        except BaseException:
+            turn.leave()
+            raise
 
-    def _continues(self, turn: LiveTurn) -> bool:
-        results = self._request.live.results
-        retried = turn.status == "interrupted" and turn.digest == self._request.digest
-        return turn.api == self._request.dialect.PATH and (
-            retried or any(call.id in results for call in turn.last_sent)
-        )
+    @property
+    def _lease_seconds(self) -> float:
+        """Nobody renews it while the client runs tools, and a new message must still find it held."""
+        return max(self._memory.settings.lease_seconds, self._waits.proxy_turn_wait_seconds)
 
-    def _asks_again(self, reply: StoredReply) -> bool:
-        """While one item still runs tools, n8n asks again for the finished ones, with that item's calls."""
-        live = self._request.live
-        return bool(live.results) and (reply.api, reply.ended) == (self._request.dialect.PATH, live.input)
+    def _continue(self) -> OpenTurn | None:
+        if (own := self._look().own) is None:
+            return None
+        is_at_work = own.state.status == "working"  # For a copy of this request, unless its gateway has died.
+        turn = OpenTurn.from_draft(self._memory, own.draft, self._lease_seconds, queues=is_at_work)
+        with self._entering(turn):
+            if turn.resumed is None or (saved := unseal(turn.state, self._request.secret)) is None:
+                turn.leave()
+                return None
+            self._state = state = replace(State.from_json(saved), status="working", reply=None)
+            if turn.resumed.status == "ended":  # The rounds that had ended by then are in the log.
+                state.first_round = len(state.rounds) - any(not call.outcome for call in state.last_sent)
+            self._ledger(turn, state).report(state, self._request.live.results)
+            self._record(turn, state)
+            turn.save(self._upstream.endpoint.deadline_seconds + self._waits.proxy_wait_seconds)
+        return turn
 
-    def _continue(self, turn: LiveTurn, holder: str | None) -> None:
-        self._turn = turn
-        self._ledger.report(turn, self._request.live.results)
-        self._mark("working", self._upstream.endpoint.deadline_seconds + self._wait_seconds)
-        self._state.save(self._holder, turn, replacing=holder)
-        self._saved = self.is_unfinished = True
-
-    def _abandon(self, turns: dict[str, LiveTurn]) -> None:
-        """A new message ends the turns that wait for the client. It may bring their results with it."""
-        request = self._request
-        for holder, turn in turns.items():
-            overtaken = turn.status != "working" and not request.live.results and not self._runs_for(turn)
-            if overtaken or turn.due_at <= time.time():
-                endings.abandon(self._tembory, self._state, holder, turn, request.results_before(turn.input))
-
-    def _runs_for(self, turn: LiveTurn) -> bool:
-        """Whether this is an agent that the other turn called as a tool, with its input as an argument."""
-        text = self._request.live.input
-        given = (call.arguments for call in turn.last_sent if call.answer is None)
-        other_agent = self._request.agent != turn.agent
-        return other_agent and any(isinstance(one, dict) and text in one.values() for one in given)
-
-    def _open(self) -> None:
-        request = self._request
+    def _open(self) -> OpenTurn:
+        request, name = self._request, uuid4().hex
         if request.live.results and all(one.role == "tool" for one in request.live.messages):
             raise InvalidInput(
                 "These tool results answer no call of this conversation. Check its id, or send a user message.",
                 code="unknown_call",
             )
-        context = self._chat.read(
-            request.live.input or None,
-            agent_model=self._upstream.agent_model(self._model, request.dialect.PATH)
-            if self._model
-            else None,
-            system_prompt=request.system_prompt or None,
+        # The agents that answer one message in a row each get other words.
+        known = request.message_id and key_hash(compact([request.message_id, request.live.input])).hex()
+        turn = OpenTurn(
+            self._memory, request.live.input, f"proxy:{known or name}", None, self._lease_seconds, draft=name
         )
-        opened = opening(request, context)
-        self._turn = LiveTurn(
-            key=f"proxy:{self._holder}",
-            api=request.dialect.PATH,
-            input=opened.input,
-            user=request.user,
-            opened_at=time.time(),
-            system=[item_of(one) for one in request.system],
-            agent=request.agent,
-            prefix=opened.items,
-        )
-        # Copies of one request that race each other share this key, so one turn is stored for them.
-        self._twin_key = f"proxy:{request.digest}:{context.diagnostics['revision']}"
-        self.is_unfinished = True
+        with self._entering(turn):
+            if turn.duplicate:
+                raise _AlreadyAnswered(request.dialect.answer(turn.output, name, self._model))
+            self._end_overtaken()
+            model = self._upstream.agent_model(self._model, request.dialect.PATH) if self._model else None
+            context = turn.read(agent_model=model, system_prompt=request.system_prompt or None)
+            opened, system = opening(request, context), [item_of(one) for one in request.system]
+            self._state = State(request.dialect.PATH, opened.input, request.agent, system, opened.items)
+            turn.input = opened.input
+            if not known:
+                turn.recognize_retry()
+                # Copies of one request that run side by side share this key, so one turn is stored for them.
+                self._shared_key = f"proxy:{request.digest}:{context.diagnostics['revision']}"
+        return turn
 
-    def _round(self, body: Item, reply: Message) -> Round:
-        dialect = self._request.dialect
-        calls = with_own_ids(reply.calls, self._turn, self._state.turns.values())
-        body = dialect.with_calls(body, [call.upstream_id for call in calls])
-        return Round(dialect.said(body, self._request.body), calls)
+    def _end_overtaken(self) -> None:
+        """The new message may bring their results with it."""
+        for draft, state in reversed(self._earlier.overtaken):
+            if (other := OpenTurn.from_draft(self._memory, draft)).seize():
+                self._ledger(other, state).report(state, self._request.results_before(state.input))
+                other.tools, other.state = state.tools(), self._sealed(replace(state, reply=None))
+                other.give_up(_ABANDONED)
 
-    def _hand_out(self, body: Item, round: Round) -> Item:
-        body = self._request.dialect.with_calls(
-            body, [call.id if call.sent else None for call in round.calls]
+    def _claim_round(self, turn: OpenTurn, body: Item, reply: Message) -> Item | None:
+        dialect, state, seconds = self._request.dialect, self._state, self._waits.proxy_wait_seconds
+        calls = with_own_ids(reply.calls, state, (other.state for other in self._earlier.turns))
+        said = dialect.said(
+            dialect.with_calls(body, [call.upstream_id for call in calls]), self._request.body
         )
-        self._mark("waiting", self._wait_seconds)
-        waiting = replace(self._turn, rounds=[*self._turn.rounds, round])
-        self._state.save(self._holder, waiting, reply=self._stored(body, ended=None))
-        self.is_unfinished = False
+        rounds = [*state.rounds, Round(said, calls)]
+        with self._ledger(turn, state).claiming(calls, seconds):
+            if any(call.sent for call in calls):
+                body = dialect.with_calls(body, [call.id if call.sent else None for call in calls])
+                self._record(turn, replace(state, rounds=rounds, status="waiting", reply=body))
+                turn.hand_over(seconds)
+                self._turn = None
+                return body
+        state.rounds, self._answered_itself = rounds, True
+        return None
+
+    def _finish(self, turn: OpenTurn, body: Item, output: str) -> Item:
+        state = self._state
+        self._record(turn, State(state.api, state.input, state.agent, [], [], status="answered", reply=body))
+        turn.tools, turn.output, turn.key = state.tools(), output, self._shared_key or turn.key
+        try:
+            turn.finish_and_keep(STORED_REPLY_SECONDS)
+        except Conflict as conflict:
+            if conflict.code != "key_reused" and not conflict.facts.get("duplicate"):
+                raise
+            turn.leave()  # A copy of this request got there first, and its turn stands.
+        self._turn = None
         return body
 
-    def _finish(self, body: Item, output: str) -> Item:
-        turn = self._turn
-        ran_tools = any(call.sent for call in turn.calls)
-        endings.complete(self._chat, turn, output, key=turn.key if ran_tools else self._twin_key or turn.key)
-        self.is_unfinished = False
-        self._state.save(self._holder, None, reply=self._stored(body, ended=turn.input))
-        return body
-
-    def _check_round_limit(self) -> None:
-        limit = self._tembory.settings.max_tool_rounds
-        if len(self._turn.rounds) >= limit:
+    def _check_round_limit(self, turn: OpenTurn) -> None:
+        limit = self._memory.settings.max_tool_rounds
+        if len(self._state.rounds) >= limit:
             error = LimitExceeded(
                 f"The model asked for more than {limit} rounds of tools in one turn (max_tool_rounds). "
                 "Look for a loop in the stored turn, or raise the limit.",
                 limit="max_tool_rounds",
             )
-            endings.fail(self._chat, self._turn, str(error))
-            self.is_unfinished = False
-            self._state.save(self._holder, None)
+            turn.tools, turn.state, self._turn = self._state.tools(), None, None
+            turn.close(str(error))
             raise error
 
-    def _mark(self, status: Status, seconds: float, error: str | None = None) -> None:
-        turn = self._turn
-        turn.status, turn.due_at, turn.error, turn.digest = (
-            status,
-            time.time() + seconds,
-            error,
-            self._request.digest,
-        )
+    def _ledger(self, turn: OpenTurn, state: State) -> Ledger:
+        return Ledger(turn.guard, self._memory.settings, DIALECTS[state.api])
 
-    def _stored(self, body: Item, ended: str | None) -> StoredReply:
-        return StoredReply(self._request.digest, body, self._request.dialect.PATH, ended)
+    def _record(self, turn: OpenTurn, state: State) -> None:
+        """Bring the turn up to date for its next save."""
+        turn.input, turn.output, turn.tools, turn.metadata = state.input, "", state.tools(), {}
+        turn.cues = cues_of(call.id for call in state.last_sent)
+        turn.state = self._sealed(replace(state, digest=self._request.digest))
+
+    def _sealed(self, state: State) -> Item | str:
+        return seal(state.to_json(), self._request.secret)
 
 
 def _forces_a_call(choice: object) -> bool:

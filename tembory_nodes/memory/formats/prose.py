@@ -31,6 +31,7 @@ def _fact(entry: FactEntry) -> str:
 def _action(entry: ActionEntry) -> str:
     which = f"in turn {entry['turn']}" if "turn" in entry else f"with {one_line(entry.get('arguments'))}"
     result = f", result {one_line(entry['result'])}" if "result" in entry else ""
+    which += f", for the message {one_line(compact(entry['input']))}" if "input" in entry else ""
     return f"- {one_line(entry['tool'])} {which}: {_STATUSES[entry['status']]} ({entry['at']}){result}"
 
 

@@ -1,6 +1,5 @@
 """The chat node with memory and the guard: one item is one turn of a conversation."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,16 +7,16 @@ from typing import Any
 from tembory_nodes.chat.loop import conforming
 from tembory_nodes.chat.remembered import with_reasoning
 from tembory_nodes.client import OpenTurn, Tembory
-from tembory_nodes.client.open_turn import running
+from tembory_nodes.client.holding import holding
 from tembory_nodes.contract.actions import ToolPolicy
-from tembory_nodes.contract.errors import InvalidInput, StoreError
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.types import Message
 from tembory_nodes.nodes.access import locate
 from tembory_nodes.nodes.chat.inputs import model_for
 from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
-from tembory_nodes.nodes.chat.run import Backing, ChatRun
+from tembory_nodes.nodes.chat.run import Additions, ChatRun
 from tembory_nodes.nodes.tickets import TICKET, resume
 from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool
@@ -66,11 +65,11 @@ class Agent:
         elif self._memory is None:
             self._converse(self._chat.guard.within(self._place.key))
         else:
-            lease_seconds, holder = self._tembory.settings.lease_seconds, self._run.step.execution.id
-            turn = OpenTurn(self._chat, self._parameters.prompt, self._place.key, holder, lease_seconds)
+            holder = self._run.step.execution.id
+            turn = OpenTurn(self._chat._memory, self._parameters.prompt, self._place.key, holder)
             wait_seconds = self._run.deadline.cap(self._memory.wait_timeout / 1000)
             # The context is read later, once the system prompt is known.
-            with running(turn, wait_seconds):
+            with holding(turn, wait_seconds):
                 self._answer_or_leave_to_retry(turn)
 
     def _answer_or_leave_to_retry(self, turn: OpenTurn) -> None:
@@ -79,8 +78,7 @@ class Agent:
             self._answer(turn)
         except Exception as error:
             if self._parameters.guarded and self._run.step._is_retried(error):
-                with suppress(StoreError):
-                    turn.release()
+                turn.leave()
             raise
 
     def _continue(self, turn: OpenTurn) -> None:
@@ -116,13 +114,13 @@ class Agent:
     def _converse(self, guard: Guard) -> None:
         memory = self._memory
         functions = self._chat.tools() if memory and memory.tools else []
-        backing = Backing(
+        additions = Additions(
             guard if self._parameters.guarded else None,
             self._tembory.settings.policies,
             [Tool(function, policy=ToolPolicy(kind="read")) for function in functions],
             partial(self._recall, memory) if memory else tuple,
         )
-        self._run.converse(backing)
+        self._run.converse(additions)
 
     def _recall(self, memory: MemoryOptions) -> list[Message]:
         run, summarizer = self._run, memory.summary_model

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from tembory_nodes.chat.background import in_background
+from tembory_nodes.background.threads import start
 from tembory_nodes.chat.handles import Handles
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.errors import AccessDenied, NodeError, TemboryError
@@ -122,7 +122,7 @@ def _handles(step: Step[ChatParameters], conversation: str | None = None) -> Han
 
 
 def _start(step: Step[ChatParameters], place: Place | None) -> Output:
-    call = in_background(partial(_complete, step, place))
+    call = start(partial(_complete, step, place))
     if not wait([call], (step.parameters.in_progress_after or 0) / 1000).done:
         handles = _handles(step, place.conversation if place else None)
         if handle := handles.keep(call, _Ending.to_json):

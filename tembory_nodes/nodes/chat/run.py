@@ -22,7 +22,7 @@ from tembory_nodes.providers.presets import find_preset
 
 
 @dataclass(frozen=True)
-class Backing:
+class Additions:
     """What memory and the guard add to a run."""
 
     guard: Guard | None = None
@@ -48,13 +48,13 @@ class ChatRun:
         elif not transcript.messages or transcript.messages[-1].role == "assistant":
             raise InvalidInput("The prompt is empty. Set text, or mend its expression.", code="empty_prompt")
 
-    def converse(self, backing: Backing | None = None) -> None:
-        step, parameters, backing = self.step, self.step.parameters, backing or Backing()
+    def converse(self, additions: Additions | None = None) -> None:
+        step, parameters, additions = self.step, self.step.parameters, additions or Additions()
         with tool_list(
-            [*parameters.tools, *backing.tools], step.credentials, parameters.tool_overrides
+            [*parameters.tools, *additions.tools], step.credentials, parameters.tool_overrides
         ) as tools:
-            policies = backing.policies or (inputs.host_settings(step).policies if tools.ready else {})
-            runner = ToolRunner(tools.ready, step.execution, backing.guard, policies)
+            policies = additions.policies or (inputs.host_settings(step).policies if tools.ready else {})
+            runner = ToolRunner(tools.ready, step.execution, additions.guard, policies)
             run_tool = partial(self._run_for_context, tools, runner)
             self.transcript.instruct(inputs.system_prompt(step, self.preset, run_tool))
             Loop(
@@ -65,7 +65,7 @@ class ChatRun:
                 self.deadline,
                 parameters.output_schema,
                 parameters.connect_timeout_seconds,
-                backing.recall(),
+                additions.recall(),
             ).run()
 
     def _max_rounds(self) -> int:

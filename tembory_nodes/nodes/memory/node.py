@@ -1,10 +1,9 @@
 """Reads, opens and writes a conversation's turns."""
 
-from contextlib import suppress
 from typing import Any
 
 from tembory_nodes.client import OpenTurn, Tembory
-from tembory_nodes.contract.errors import ConversationBusy, InvalidInput, StoreError
+from tembory_nodes.contract.errors import ConversationBusy, InvalidInput
 from tembory_nodes.nodes.memory.content import input_of
 from tembory_nodes.nodes.memory.parameters import MemoryParameters
 from tembory_nodes.nodes.memory.reading import context_answer
@@ -61,9 +60,9 @@ def _open(step: Step[MemoryParameters], tembory: Tembory, target: Target) -> Ans
     try:
         result, outlet, fields = context_answer(step, tembory, target.chat)
     except BaseException:
-        with suppress(StoreError):  # The lease then runs out by itself.
-            turn.release()
+        turn.leave()
         raise
+    step._undo.append(turn.leave)
     step.shared[target.chat.id] = key
     return Answer({"key": key, **result}, outlet, {**fields, TICKET: turn.ticket()})
 

@@ -1,14 +1,11 @@
 """Runs a node: parameters, items and an execution in, items per outlet out."""
 
-import asyncio
-import contextvars
-import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
+from tembory_nodes.background.bridge import in_thread, pause, raise_if_cancelled
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError, TemboryError
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
@@ -49,11 +46,9 @@ def run_node(
     Wrong parameters raise InvalidInput before any item runs. What a failed item does is up to `onError`;
     `stop` raises a NodeError with the code of its cause.
     """
-    configured = ConfiguredNode(node, parameters, name)
-    if not isinstance(credentials, Mapping | None):
-        raise InvalidInput("`credentials` must map each credential's name to its value.")
-    execution = Execution() if execution is None else Execution.parse(execution)
-    return NodeRun(configured, credentials or {}, execution, run).over(as_items(items), upstream or {})
+    return _prepared(node, parameters, credentials, execution, name, run).over(
+        as_items(items), upstream or {}
+    )
 
 
 async def arun_node(
@@ -62,14 +57,29 @@ async def arun_node(
     items: Sequence[Mapping[str, Any]] | None = None,
     **host: Unpack[Host],
 ) -> Outlets:
-    """`run_node` without blocking the event loop."""
-    # A thread of its own: in the loop's small pool, steps that wait for a turn would starve its holder.
-    thread = ThreadPoolExecutor(1, thread_name_prefix="tembory-node")
-    work = partial(run_node, node, parameters, items, **host)
-    try:
-        return await asyncio.get_running_loop().run_in_executor(thread, contextvars.copy_context().run, work)
-    finally:
-        thread.shutdown(wait=False)
+    """`run_node` without blocking the event loop. If it is cancelled, it keeps no turn open and no claim."""
+    upstream = host.pop("upstream", None) or {}
+
+    def work() -> tuple[NodeRun, Outlets]:
+        run = _prepared(node, parameters, **host)  # type: ignore[misc]
+        return run, run.over(as_items(items), upstream)
+
+    return (await in_thread(work, undo=lambda unwanted: unwanted[0].give_back()))[1]
+
+
+def _prepared(
+    node: NodeLike,
+    parameters: Mapping[str, Any] | None,
+    credentials: Mapping[str, Any] | None = None,
+    execution: Execution | None = None,
+    name: str | None = None,
+    run: int | str = 0,
+) -> "NodeRun":
+    configured = ConfiguredNode(node, parameters, name)
+    if not isinstance(credentials, Mapping | None):
+        raise InvalidInput("`credentials` must map each credential's name to its value.")
+    execution = Execution() if execution is None else Execution.parse(execution)
+    return NodeRun(configured, credentials or {}, execution, run)
 
 
 @dataclass(frozen=True)
@@ -84,15 +94,26 @@ class NodeRun:
     shared: dict[Any, Any] = field(default_factory=dict)
     retry_follows: bool = False
     """If an item fails, the engine runs this node again."""
+    undo: list[Callable[[], object]] = field(default_factory=list)
 
     def over(self, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
         scope = Scope(items, 0, Upstream(upstream), self.execution.variables, self.execution.id)
         outlets: Outlets = {outlet: [] for outlet in self.configured.outlets}
-        for index, item in enumerate(scope.items):
-            for output in self._with_retries(replace(scope, index=index)):
-                routed = self._route_failure(output, output.error, index) if output.error else output
-                outlets[routed.outlet].append(leaving(routed, item, index))
+        try:
+            for index, item in enumerate(scope.items):
+                raise_if_cancelled()
+                for output in self._with_retries(replace(scope, index=index)):
+                    routed = self._route_failure(output, output.error, index) if output.error else output
+                    outlets[routed.outlet].append(leaving(routed, item, index))
+        except BaseException:
+            self.give_back()
+            raise
         return outlets
+
+    def give_back(self) -> None:
+        """Free the turns and claims of items that no later step will get."""
+        while self.undo:
+            self.undo.pop()()
 
     def _with_retries(self, scope: Scope) -> list[Output]:
         retry = self.configured.retry
@@ -100,7 +121,7 @@ class NodeRun:
             outputs = self._attempt(scope, is_last=False)
             if not any(_may_pass(output.error) for output in outputs if output.error):
                 return outputs
-            time.sleep(retry.wait / 1000)
+            pause(retry.wait / 1000)
         return self._attempt(scope, is_last=True)
 
     def _attempt(self, scope: Scope, *, is_last: bool) -> list[Output]:
@@ -116,6 +137,7 @@ class NodeRun:
                 run=self.run,
                 shared=self.shared,
                 credentials=self.credentials,
+                _undo=self.undo,
                 _ordinal=partial(self.tally.ordinal, scope.index),
                 _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),
                 pieces=lambda parameter: pieces(at_path(configured.parameters, parameter), scope),

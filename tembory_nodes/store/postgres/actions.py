@@ -1,52 +1,54 @@
 """The ledger of actions."""
 
-from datetime import datetime
+from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from tembory_nodes.contract.actions import Action, ActionStatus
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import compact
+from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.packing import key_hash, pack, packed_text, unpack_action
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.types import Call, CallHistory, Proposal
+from tembory_nodes.store.types import Blocked, ClaimRequest, Granted
+
+Decider = Callable[[ClaimRequest, CallHistory], Blocked | Attempt]
 
 
 class Actions(Subject):
-    def claim(self, conversation: str, call: Call, proposal: Proposal) -> CallHistory | None:
-        if call.scope == "user" and call.user is None:
+    def claim(self, conversation: str, call: ClaimRequest, decide: Decider = decide) -> Granted | Blocked:
+        if call.policy.scope == "user" and call.user is None:
             raise InvalidInput(
                 f"The policy of {call.tool} has the user's scope, and this call has no user. "
                 "Pass user= with the conversation."
             )
-        fields = vars(call) | {"arguments": pack(call.arguments), "at": call.at and call.at.isoformat()}
-        del fields["turn_key"]
-        row = self._one(
-            "claim_action",
-            conversation=conversation,
-            call=self._check_size(compact(fields), "call"),
-            key_hash=None if call.turn_key is None else key_hash(call.turn_key),
-            proposal=compact(vars(proposal)),
-        )
-        if row is None:
-            return None
-        row.update(
-            now=datetime.fromisoformat(row["now"]),
-            attempts=list(map(unpack_action, row["attempts"])),
-            success=row["success"] and unpack_action(row["success"]),
-            recorded=list(map(unpack_action, row["recorded"])),
-        )
-        return CallHistory(**row)
+        turn_hash = None if call.turn_key is None else key_hash(call.turn_key)
+        asked = {"conversation": conversation, "call": self._as_json(call), "key_hash": turn_hash}
+        # Most calls are new, so the first attempt assumes that. A wrong one is answered with the history.
+        decision = decide(call, CallHistory(datetime.now(UTC)))
+        while isinstance(decision, Attempt):
+            if row := self._one("claim_action", **asked, proposal=compact(vars(decision))):
+                decision = decide(call, _as_history(row))
+            elif decision.status == "running":
+                return Granted(decision.id, decision.idempotency_key)
+            else:
+                return Blocked("needs_approval", self.actions(conversation, action=decision.id)[0])
+        if turn_hash:
+            place = {"key_hash": turn_hash, "call_hash": call.call_hash, "occurrence": call.occurrence}
+            self._one("record_call", conversation=conversation, action=decision.action.id, **place)
+        return decision
 
-    def record_call(self, conversation: str, call: Call, action: str) -> None:
-        if call.turn_key is not None:
-            self._one(
-                "record_call",
-                conversation=conversation,
-                key_hash=key_hash(call.turn_key),
-                call_hash=call.call_hash,
-                occurrence=call.occurrence,
-                action=action,
-            )
+    def _as_json(self, call: ClaimRequest) -> str:
+        policy = call.policy
+        fields = vars(call) | {
+            "arguments": pack(call.arguments),
+            "at": call.at and call.at.isoformat(),
+            "scope": policy.scope,
+            "reset_by": [*policy.reset_by, call.tool] if policy.kind == "set" else policy.reset_by,
+            "depth": policy.max_failures or 1,
+        }
+        del fields["policy"], fields["turn_key"]
+        return self._check_size(compact(fields), "call")
 
     def renew_claim(self, action: str, token: str, lease_seconds: float) -> None:
         self._one("renew_claim", action=action, token=token, seconds=float(lease_seconds))
@@ -55,7 +57,7 @@ class Actions(Subject):
         self,
         action: str,
         token: str,
-        status: Literal["succeeded", "failed", "unknown"],
+        status: Literal["succeeded", "failed", "unknown", "superseded"],
         result: Any = None,
         error: str | None = None,
         at: datetime | None = None,
@@ -96,3 +98,13 @@ class Actions(Subject):
         return list(
             map(unpack_action, self.database.all("list_actions", project=self.project, id=None, **wanted))
         )
+
+
+def _as_history(row: dict[str, Any]) -> CallHistory:
+    row.update(
+        now=datetime.fromisoformat(row["now"]),
+        attempts=list(map(unpack_action, row["attempts"])),
+        success=row["success"] and unpack_action(row["success"]),
+        recorded=list(map(unpack_action, row["recorded"])),
+    )
+    return CallHistory(**row)

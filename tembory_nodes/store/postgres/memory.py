@@ -42,6 +42,7 @@ class Memory(VectorSpaces):
             recalled=list(map(packing.unpack_turn, row["recalled"])),
             facts=list(map(packing.unpack_fact, row["facts"])),
             unsettled=list(map(packing.unpack_action, row["unsettled"])),
+            paused=[entry for waiting in row["paused"] for entry in packing.unpack(waiting)],
             done=list(map(packing.unpack_action, row["done"])),
         )
         return Window(**row)

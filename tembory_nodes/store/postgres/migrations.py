@@ -2,6 +2,7 @@
 
 from tembory_nodes.contract.errors import StoreError
 from tembory_nodes.contract.files import shipped
+from tembory_nodes.store.postgres.format_1 import move_open_turns
 from tembory_nodes.store.postgres.session import Session
 
 
@@ -38,6 +39,7 @@ def migrate(session: Session, *, allowed: bool = True) -> int:
         session.one("record_migration", version=version)
     for name in _files("routines"):
         session.run_file(name)
+    move_open_turns(session)  # SQL can't read packed values.
     return missing
 
 

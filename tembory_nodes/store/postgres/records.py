@@ -10,14 +10,8 @@ from tembory_nodes.store.types import Record
 
 class Records(Subject):
     def get_record(self, kind: str, key: str) -> Record | None:
-        return next(iter(self._records(kind=kind, key=key, idle_seconds=0.0, limit=1)), None)
-
-    def idle_records(self, kind: str, idle_seconds: float, limit: int) -> list[Record]:
-        return self._records(kind=kind, key=None, idle_seconds=float(idle_seconds), limit=limit)
-
-    def _records(self, **wanted: Any) -> list[Record]:
-        rows = self.database.all("get_records", project=self.project, **wanted)
-        return [Record(**row | {"value": unpack(row["value"])}) for row in rows]
+        row = self._one("get_record", kind=kind, key=key)
+        return Record(**row | {"value": unpack(row["value"])}) if row else None
 
     def put_record(
         self,

@@ -35,6 +35,7 @@ class Transfer(VectorSpaces):
                     raise ConversationBusy(
                         f"{alias} has a turn or an action running. Link it once that ends."
                     )
+                session.one("move_drafts", source=source, target=target)
                 session.one("erase_conversation", project=self.project, conversation=alias)
                 aliases = [archive.conversation, *archive.aliases]
                 self._restore(session, conversation, archive.model_copy(update={"aliases": aliases}))

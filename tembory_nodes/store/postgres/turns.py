@@ -1,12 +1,12 @@
-"""The log of turns, and the leases that let one turn run at a time."""
+"""The log of turns, the leases that let one turn run at a time, and the drafts of open turns."""
 
 from typing import Any
 
 from tembory_nodes.contract.turns import Receipt, Turn, turn_id
-from tembory_nodes.store.packing import content_hash, key_hash, unpack_turn
+from tembory_nodes.store.packing import content_hash, key_hash, pack_draft, unpack_draft, unpack_turn
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.postgres.vectors import VectorSpaces
-from tembory_nodes.store.types import Opening, StoredTurn, Vectors
+from tembory_nodes.store.types import Draft, Lease, Opening, StoredTurn, Vectors
 
 
 def _receipt(conversation: str, revision: int, digest: str, duplicate: bool) -> Receipt:
@@ -23,6 +23,7 @@ class Turns(VectorSpaces):
         expected_revision: int | None = None,
         token: str | None = None,
         vectors: Vectors | None = None,
+        remains: Draft | None = None,
     ) -> Receipt:
         columns = self._turn_columns(turn)
         digest = content_hash(turn)
@@ -33,6 +34,7 @@ class Turns(VectorSpaces):
             content_hash=digest,
             expected_revision=expected_revision,
             token=token,
+            remains=remains and pack_draft(remains),
         )
         if vectors:
             self._prepare_vectors(vectors.space)
@@ -54,19 +56,16 @@ class Turns(VectorSpaces):
     def turns(self, conversation: str, after: int = 0, limit: int = 200) -> list[StoredTurn]:
         return list(map(unpack_turn, self._rows_of(conversation, "page_turns", after=after, limit=limit)))
 
-    def open_turn(
-        self, conversation: str, key: str, token: str, lease_seconds: float, holder: str | None = None
-    ) -> Opening:
+    def open_turn(self, conversation: str, lease: Lease) -> Opening:
         row = self._one(
             "open_turn",
             conversation=conversation,
-            key_hash=key_hash(key),
-            token=token,
-            holder_hash=None if holder is None else key_hash(f"{holder}\0{key}"),
-            seconds=float(lease_seconds),
+            key_hash=key_hash(lease.key),
+            holder_hash=None if lease.holder is None else key_hash(f"{lease.holder}\0{lease.key}"),
+            **vars(lease) | {"seconds": float(lease.seconds)},
         )
         if row["status"] != "duplicate":
-            return Opening(row["status"])
+            return Opening(**row | {"draft": unpack_draft(row["draft"]) if row.get("draft") else None})
         name, revision, digest = row["receipt"]
         first = unpack_turn(row["turn"]).turn if row["turn"] else None
         return Opening("duplicate", _receipt(name, revision, digest, duplicate=True), first)
@@ -74,5 +73,13 @@ class Turns(VectorSpaces):
     def renew_turn(self, conversation: str, key: str, token: str) -> None:
         self._one("renew_turn", conversation=conversation, key_hash=key_hash(key), token=token)
 
-    def release_turn(self, conversation: str, token: str) -> None:
-        self._one("release_turn", conversation=conversation, token=token)
+    def release_turn(self, conversation: str, token: str, discard: bool = False) -> None:
+        self._one("release_turn", conversation=conversation, token=token, discard=discard)
+
+    def save_draft(self, conversation: str, draft: Draft) -> None:
+        held = {"key_hash": key_hash(draft.key), "token": draft.token}
+        self._one("save_draft", conversation=conversation, draft=pack_draft(draft), **held)
+
+    def drafts(self, conversation: str, cues: list[str]) -> list[Draft]:
+        rows = self.database.all("list_drafts", project=self.project, conversation=conversation, cues=cues)
+        return list(map(unpack_draft, rows))

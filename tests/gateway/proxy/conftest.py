@@ -1,4 +1,5 @@
 from collections import deque
+from contextlib import ExitStack
 
 import openai
 import pytest
@@ -43,7 +44,11 @@ def shared_script():
 @pytest.fixture(scope="session")
 def proxy(database_url, shared_script):
     upstream = Preset.parse(shared_script.server.preset())
-    with serving(database_url, upstream, policies=POLICIES, max_tool_rounds=5) as running:
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        # These tests are about what follows a wait. The wait itself is among the guarantees.
+        patch.setenv("TEMBORY_PROXY_TURN_WAIT_SECONDS", "0.1")
+        running = stack.enter_context(serving(database_url, upstream, policies=POLICIES, max_tool_rounds=5))
+        patch.undo()
         yield running
 
 

@@ -183,7 +183,8 @@ def test_a_stored_reply_lasts_a_minute(plain_agent, model, database_url, project
     def after(seconds):
         with psycopg.connect(database_url) as connection:
             connection.execute(
-                "UPDATE tembory.records SET updated_at = now() - make_interval(secs => %s) WHERE project = %s",
+                "UPDATE tembory.drafts SET updated_at = now() - make_interval(secs => %s) "
+                "WHERE conversation_id IN (SELECT id FROM tembory.conversations WHERE project = %s)",
                 [seconds, project],
             )
         return plain_agent.say("Yes").text

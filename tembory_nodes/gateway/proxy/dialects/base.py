@@ -40,6 +40,9 @@ class Dialect(Protocol):
 
     def reply(self, body: Item) -> Message: ...
 
+    def answer(self, text: str, name: str, model: str) -> Item:
+        """A reply that no model was asked for."""
+
     def with_calls(self, body: Item, ids: Sequence[str | None]) -> Item:
         """The reply with each of its calls under a new id, or left out where that is None."""
 

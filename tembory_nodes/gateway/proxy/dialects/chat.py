@@ -1,5 +1,6 @@
 """Chat Completions."""
 
+import time
 from collections.abc import Sequence
 
 from tembory_nodes.gateway.proxy.dialects.base import Relay, read_items, unsupported
@@ -29,6 +30,20 @@ def request(body: Item, items: list[Item]) -> Item:
 
 def reply(body: Item) -> Message:
     return chat_completions.decode_reply(without(body["choices"][0]["message"], "function_call"))
+
+
+def answer(text: str, name: str, model: str) -> Item:
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    head = {
+        "id": f"chatcmpl-{name}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": model,
+    }
+    return head | {
+        "choices": [choice],
+        "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+    }
 
 
 def with_calls(body: Item, ids: Sequence[str | None]) -> Item:

@@ -1,5 +1,6 @@
 """The Responses API."""
 
+import time
 from collections.abc import Sequence
 
 from tembory_nodes.gateway.proxy.dialects.base import Relay, read_items, unsupported
@@ -33,6 +34,13 @@ def reply(body: Item) -> Message:
     if body.get("status") not in (None, "completed", "incomplete"):
         raise ValueError("the response did not finish")
     return responses.decode_reply(body["output"])
+
+
+def answer(text: str, name: str, model: str) -> Item:
+    said = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed"}
+    said_text = {"content": [{"type": "output_text", "text": text, "annotations": []}]}
+    head = {"id": f"resp_{name}", "object": "response", "created_at": int(time.time()), "model": model}
+    return head | {"status": "completed", "output": [said | said_text]}
 
 
 def with_calls(body: Item, ids: Sequence[str | None]) -> Item:

@@ -1,0 +1,57 @@
+CREATE OR REPLACE FUNCTION tembory.draft_status(draft tembory.drafts) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE
+        WHEN draft.ended THEN 'ended'
+        WHEN EXISTS (
+            SELECT FROM tembory.turn_leases
+            WHERE conversation_id = draft.conversation_id AND token = draft.token AND lease_until > statement_timestamp()
+        ) THEN 'running'
+        WHEN draft.due_at > statement_timestamp() THEN 'paused'
+        ELSE 'abandoned' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION tembory.draft_json(draft tembory.drafts) RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT json_build_object(
+        'id', draft.id, 'token', draft.token, 'cues', draft.cues, 'body', draft.body,
+        'status', tembory.draft_status(draft),
+        'age_seconds', extract(epoch FROM statement_timestamp() - draft.updated_at))
+$$;
+
+-- The caller holds the conversation's lock.
+CREATE OR REPLACE FUNCTION tembory.put_draft(_conversation_id bigint, _token text, _draft jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM tembory.drafts
+    WHERE conversation_id = _conversation_id AND (id = _draft ->> 'id' OR ended AND due_at < now());
+    INSERT INTO tembory.drafts VALUES (
+        _conversation_id, _draft ->> 'id', _token, _draft ->> 'user',
+        ARRAY(SELECT jsonb_array_elements_text(_draft -> 'cues')), _draft -> 'body', nullif(_draft -> 'waiting', 'null'),
+        _draft ->> 'status' = 'ended', clock_timestamp(), tembory.from_now((_draft ->> 'keep_seconds')::float8));
+    UPDATE tembory.conversations SET oldest_at = now() WHERE id = _conversation_id AND oldest_at IS NULL;
+END $$;
+
+-- Only the holder of a lease can save. A draft that is no longer running gives the lease up.
+CREATE OR REPLACE FUNCTION tembory.save_draft(_project text, _name text, _key_hash bytea, _token text, _draft jsonb)
+RETURNS void LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    conversation tembory.conversations := tembory.lock_conversation(_project, _name);
+BEGIN
+    IF _draft ->> 'status' = 'running' THEN
+        PERFORM tembory.renew_turn(conversation.id, _key_hash, _token);
+        UPDATE tembory.turn_leases
+        SET lease_until = least(lease_until, tembory.from_now((_draft ->> 'keep_seconds')::float8))
+        WHERE conversation_id = conversation.id AND token = _token;
+    ELSE
+        -- Without the lease, this is the same call again after a lost answer, or one that comes too late.
+        IF NOT EXISTS (
+            SELECT FROM tembory.drafts WHERE conversation_id = conversation.id AND token = _token AND NOT ended
+        ) THEN
+            PERFORM tembory.renew_turn(conversation.id, _key_hash, _token);
+        END IF;
+        DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token;
+    END IF;
+    PERFORM tembory.put_draft(conversation.id, _token, _draft);
+END $$;

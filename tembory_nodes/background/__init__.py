@@ -1,0 +1,1 @@
+"""The package's own threads: the bridge from async code, and the heartbeat that keeps leases alive."""

@@ -1,0 +1,82 @@
+"""Keeps leases alive for as long as their holders are. One thread keeps the time for the whole process."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Self
+
+from tembory_nodes.background.threads import start
+from tembory_nodes.contract.errors import StoreError, TemboryError
+
+logger = logging.getLogger(__name__)
+
+
+class Renewal:
+    """Calls `renew` three times per lease, from now until it is stopped."""
+
+    def __init__(self, renew: Callable[[], object], lease_seconds: float) -> None:
+        self._renew = renew
+        self._interval = lease_seconds / 3
+        _heartbeat.schedule(self, self._interval, is_new=True)
+
+    def stop(self) -> None:
+        _heartbeat.remove(self)
+
+    def beat(self) -> None:
+        try:
+            self._renew()
+        except StoreError as error:
+            logger.warning("A lease was not renewed: %s", error)
+        except TemboryError:
+            self.stop()  # The lease is lost. The holder learns that from its next step.
+        _heartbeat.schedule(self, self._interval)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+
+class _Heartbeat:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed = threading.Condition()
+        self._due_at: dict[Renewal, float] = {}
+        self._wakes_at = math.inf
+        self._thread: threading.Thread | None = None
+
+    def schedule(self, renewal: Renewal, seconds: float, is_new: bool = False) -> None:
+        with self._changed:
+            if not is_new and renewal not in self._due_at:
+                return
+            self._due_at[renewal] = due_at = time.monotonic() + seconds
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._keep_time, name="tembory-heartbeat", daemon=True)
+                self._thread.start()
+            elif due_at < self._wakes_at:
+                self._changed.notify()
+
+    def remove(self, renewal: Renewal) -> None:
+        with self._changed:
+            self._due_at.pop(renewal, None)
+
+    def _keep_time(self) -> None:
+        with self._changed:
+            while True:
+                now = time.monotonic()
+                for renewal in [renewal for renewal, due_at in self._due_at.items() if due_at <= now]:
+                    self._due_at[renewal] = math.inf  # Until this beat has ended.
+                    start(renewal.beat, outlive_exit=False)  # A store that hangs must delay no other.
+                self._wakes_at = min([now + 3600, *self._due_at.values()])
+                self._changed.wait(self._wakes_at - now)
+
+
+_heartbeat = _Heartbeat()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_heartbeat.reset)  # A child must not renew its parent's leases.

@@ -1,0 +1,138 @@
+"""Ties a turn to one invocation of an agent's graph.
+
+No middleware hook spans a run, so a callback handler tells when the graph ends, fails or pauses.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.config import get_config
+from langgraph.errors import GraphBubbleUp, ParentCommand
+
+from tembory_nodes.background.bridge import in_thread, raise_if_cancelled
+from tembory_nodes.client import OpenTurn
+from tembory_nodes.engines.frameworks import WAIT_SECONDS
+from tembory_nodes.engines.langchain.messages import turn_of
+
+
+@dataclass
+class Run:
+    inputs: Any = None
+    is_watched: bool = True
+    """False under a callback manager that the caller built. Each step then holds the turn on its own."""
+    is_interrupted: bool = False
+    turn: OpenTurn | None = None
+    messages: list[Any] = field(default_factory=list)
+    """The turn's own, as far as the hooks have seen them."""
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def given_id(self) -> Any:
+        """The id of the last message that the caller passed in."""
+        return self._given.get("id") if isinstance(self._given, dict) else getattr(self._given, "id", None)
+
+    @property
+    def is_id_explicit(self) -> bool:
+        """LangGraph writes an id of its own into a message object, but never into a dict."""
+        return isinstance(self._given, dict) and self.given_id is not None
+
+    @property
+    def _given(self) -> Any:
+        messages = self.inputs.get("messages") if isinstance(self.inputs, dict) else None
+        return messages[-1] if isinstance(messages, list) and messages else messages
+
+    def see(self, messages: list[Any]) -> None:
+        """Tools that run together all bring the same messages, without each other's results."""
+        if self.messages[: len(messages)] != messages:
+            self.messages = messages
+
+    def hear(self, response: Any) -> Any:
+        self.messages = [*self.messages, *response.result]
+        return response
+
+    def save(self) -> None:
+        if self.turn and not self.turn.duplicate:
+            self.turn.take(turn_of(self.messages))
+            self.turn.save()
+
+    def resume(self, turn: OpenTurn) -> None:
+        with self._lock:  # Tools that run together all come here.
+            raise_if_cancelled()
+            if self.turn is None:
+                turn.open(WAIT_SECONDS)
+                self.turn = turn
+
+    def end(self, error: BaseException | None) -> None:
+        """A run that gives its answer has ended its turn by now. Any other has paused or failed."""
+        with self._lock:
+            if (turn := self.turn) is None:
+                return
+            turn.take(turn_of(self.messages))
+            if isinstance(error, ParentCommand):  # A tool has handed over to another part of the graph.
+                turn.close()
+            elif error is None or isinstance(error, GraphBubbleUp) or self.is_interrupted:
+                turn.suspend()
+            else:
+                turn.close(error)
+
+
+class _Watcher(BaseCallbackHandler):
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.inputs: dict[UUID, Any] = {}
+        self.graphs: dict[UUID | None, UUID | None] = {}
+        """By the id of a node's run, or of one inside it, the id of its graph's run."""
+        self.runs: dict[UUID | None, Run] = {}
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
+    ) -> None:
+        is_node = any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
+        self.inputs[run_id] = inputs
+        self.graphs[run_id] = parent_run_id if is_node else self.graphs.get(parent_run_id)
+
+    @property
+    def on_chain_end(self) -> Callable[..., Any]:
+        """LangChain awaits a handler that is async, and calls any other on the event loop."""
+        with suppress(RuntimeError):
+            if self.runs and asyncio.get_running_loop():
+                return self._aend
+        return self._end
+
+    on_chain_error = on_chain_end
+
+    def _end(self, ending: Any, *, run_id: UUID, **details: Any) -> None:
+        if end := self._ending(run_id, ending):
+            end()
+
+    async def _aend(self, ending: Any, *, run_id: UUID, **details: Any) -> None:
+        if end := self._ending(run_id, ending):
+            await in_thread(end)
+
+    def _ending(self, run_id: UUID, ending: Any) -> Callable[[], None] | None:
+        self.inputs.pop(run_id, None)
+        if (outer := self.runs.get(self.graphs.pop(run_id, None))) and isinstance(ending, GraphBubbleUp):
+            outer.is_interrupted = True  # Whoever streams the run may drop it at the sight of an interrupt.
+        run = self.runs.pop(run_id, None)
+        return partial(run.end, ending if isinstance(ending, BaseException) else None) if run else None
+
+
+_watcher = _Watcher()
+register_configure_hook(ContextVar("tembory_watcher", default=_watcher), inheritable=True)
+
+
+def current_run() -> Run:
+    graph = _watcher.graphs.get(getattr(get_config().get("callbacks"), "parent_run_id", None))
+    if graph not in _watcher.inputs:
+        return Run(is_watched=False)
+    return _watcher.runs.setdefault(graph, Run(_watcher.inputs[graph]))

@@ -1,0 +1,91 @@
+"""What a request has to do with the turns that earlier requests of its conversation left."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple, Self
+
+from tembory_nodes.client.memory import Memory
+from tembory_nodes.client.sealing import unseal
+from tembory_nodes.gateway.proxy.request import ClientRequest
+from tembory_nodes.gateway.proxy.state import State
+from tembory_nodes.messages.types import Item
+from tembory_nodes.store.packing import cues_of
+from tembory_nodes.store.types import Draft
+
+STORED_REPLY_SECONDS = 60
+_MOST_CUES = 64
+# A shorter argument may stand in any message by chance.
+_TELLING_CHARS = 12
+
+
+class Saved(NamedTuple):
+    draft: Draft
+    state: State
+
+
+@dataclass(frozen=True)
+class Earlier:
+    request: ClientRequest
+    turns: list[Saved]
+    """Newest first."""
+
+    @classmethod
+    def load(cls, memory: Memory, request: ClientRequest) -> Self:
+        drafts = memory.store.drafts(memory.id, cues_of(islice(reversed(request.live.results), _MOST_CUES)))
+        states = ((draft, unseal(draft.state, request.secret)) for draft in drafts)
+        return cls(request, [Saved(draft, State.from_json(state)) for draft, state in states if state])
+
+    @property
+    def open(self) -> list[Saved]:
+        return [saved for saved in self.turns if saved.draft.status != "ended"]
+
+    @property
+    def own(self) -> Saved | None:
+        """The turn that the request brings results for, or whose failed request it repeats."""
+        request = self.request
+        for draft, state in (*self.open, *self.turns):
+            is_retry = (draft.status, state.status, state.digest) == ("paused", "interrupted", request.digest)
+            has_results = any(call.id in request.live.results for call in state.last_sent)
+            if state.api == request.dialect.PATH and (is_retry or has_results):
+                return Saved(draft, state)
+        return None
+
+    @property
+    def reply(self) -> Item | None:
+        """The answer that this request has had already, unless another came in between."""
+        if not self.turns or self.turns[0].draft.age_seconds > STORED_REPLY_SECONDS:
+            return None
+        request, last = self.request, self.turns[0].state
+        # While one item still runs tools, n8n asks again for the finished ones, with that item's calls.
+        is_ended = (last.status, last.api, last.input) == (
+            "answered",
+            request.dialect.PATH,
+            request.live.input,
+        )
+        asks_again = is_ended and request.live.results and self.own is None
+        return last.reply if last.digest == request.digest or asks_again else None
+
+    @property
+    def overtaken(self) -> list[Saved]:
+        """The turns that wait for the client, which a new message ends."""
+        waiting = [] if self.request.live.results else self.open
+        return [one for one in waiting if one.state.status != "working" and not self._is_called_by(one.state)]
+
+    def is_waiting_in_vain(self) -> bool:
+        """A turn waits for this very request: as the agent behind its tool, or for the results that it brings."""
+        waiting = [state for _, state in self.open if state.status == "waiting"]
+        return any(
+            self._is_called_by(state)
+            or any(call.id in self.request.results_before(state.input) for call in state.last_sent)
+            for state in waiting
+        )
+
+    def _is_called_by(self, other: State) -> bool:
+        """Whether this is an agent that the other turn called as a tool, with its task as an argument."""
+        text = self.request.live.input
+        given = (call.arguments for call in other.last_sent if call.answer is None)
+        values = [value for one in given for value in (one.values() if isinstance(one, dict) else [one])]
+        return self.request.agent != other.agent and any(
+            value == text or (isinstance(value, str) and len(value) >= _TELLING_CHARS and value in text)
+            for value in values
+        )

@@ -1,0 +1,117 @@
+"""The guard's decision: a pure function of a policy and a call's history."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from hashlib import sha256
+from itertools import takewhile
+from typing import Literal
+
+from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
+from tembory_nodes.store.types import Blocked, ClaimRequest
+
+
+@dataclass(frozen=True)
+class CallHistory:
+    now: datetime
+    attempts: list[Action] = field(default_factory=list)
+    """The latest ones, newest first."""
+    same_arguments: bool = False
+    """The latest attempt had exactly these arguments."""
+    approved: bool = False
+    """A person approved the latest attempt."""
+    is_ours: bool = False
+    """This very request made the latest attempt, and its answer was lost."""
+    success: Action | None = None
+    reset: bool = False
+    """A resetting tool has succeeded since that success."""
+    recorded: list[Action] = field(default_factory=list)
+    """What answered this call in an earlier try of the turn, then what answered the next identical one."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The next row of the ledger."""
+
+    id: str
+    attempt: int
+    status: Literal["running", "needs_approval"]
+    idempotency_key: str
+    after: ActionStatus | None = None
+    """The status that the attempt before must still have."""
+    approved: bool = False
+    would_block: str | None = None
+
+
+def decide(call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
+    """Either the earlier action that blocks the call, or the attempt to add to the ledger."""
+    policy, now = call.policy, call.at or history.now
+    latest = history.attempts[0] if history.attempts else None
+    if latest and history.is_ours and latest.status == "running":
+        return Attempt(
+            latest.id, latest.attempt, "running", latest.idempotency_key, approved=history.approved
+        )
+    block = None if policy.kind == "read" else _blocker(call, history, now)
+    if block and not policy.shadow:
+        return block
+
+    if latest and latest.status == "approved" and history.same_arguments:
+        return Attempt(latest.id, latest.attempt, "running", latest.idempotency_key, approved=True)
+    is_retry = (
+        latest is not None and latest.status not in ("succeeded", "denied") and _counts(policy, latest, now)
+    )
+    approved = is_retry and history.approved and history.same_arguments
+    waits = policy.approval and not approved and policy.kind != "read"
+    would_block = block.status if block else "needs_approval" if waits else None
+    number = latest.attempt + 1 if latest else 1
+    # Made from the token, so that a request that is sent again proposes the very same attempt.
+    unique = sha256(f"{call.token}:{number}".encode()).hexdigest()
+    return Attempt(
+        id=f"a1_{unique[:20]}",
+        attempt=number,
+        status="needs_approval" if waits and not policy.shadow else "running",
+        idempotency_key=latest.idempotency_key if latest and is_retry else f"k1_{unique[32:]}",
+        after=latest.status if latest else None,
+        approved=approved,
+        would_block=would_block if policy.shadow else None,
+    )
+
+
+def _blocker(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked | None:
+    policy, force, recorded = call.policy, call.force, _recorded_answer(history)
+    # The same words after the tool's window, as from a daily job, are a new request.
+    if recorded and (not call.is_turn_inferred or _counts(policy, recorded, now)):
+        return Blocked("repeat", recorded)
+    if not history.attempts:
+        return None
+    latest = history.attempts[0]
+    if latest.status == "running":
+        return Blocked("in_progress", latest)
+    if latest.status == "unknown" and not policy.idempotent:
+        return Blocked("unknown", latest)
+    if history.success and not history.reset and not force and _counts(policy, history.success, now):
+        return Blocked("repeat", history.success)
+    if history.same_arguments and latest.status == "needs_approval" and policy.approval:
+        return Blocked("needs_approval", latest)
+    if history.same_arguments and latest.status == "denied" and _counts(policy, latest, now):
+        return Blocked("denied", latest)
+    failures = takewhile(
+        lambda action: action.status == "failed" and _counts(policy, action, now), history.attempts
+    )
+    if policy.max_failures and not force and len(list(failures)) >= policy.max_failures:
+        return Blocked("denied", latest)
+    return None
+
+
+def _recorded_answer(history: CallHistory) -> Action | None:
+    """A retried turn gets its earlier answers again. A failure that it never got past is tried anew."""
+    if not history.recorded:
+        return None
+    action, *later = history.recorded
+    return action if action.status == "succeeded" or (action.status == "failed" and later) else None
+
+
+def _counts(policy: ToolPolicy, action: Action, now: datetime) -> bool:
+    """An action counts until its window has passed. One that is not settled always does."""
+    if policy.window_seconds is None or action.settled_at is None:
+        return True
+    return (now - action.settled_at).total_seconds() < policy.window_seconds

@@ -1,0 +1,68 @@
+"""The agent that every entry plays: three tools with side effects, and a model that follows a plan."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from tembory_nodes.testing import Call, ScriptedModel
+
+POLICIES = {"book": {"resetBy": ["cancel"]}, "cancel": {"resetBy": ["book"]}, "refund": {"approval": True}}
+BOOK, CANCEL, REFUND = (Call(name, {"item": "A-1"}) for name in ("book", "cancel", "refund"))
+
+
+@dataclass
+class Desk:
+    """All that a driver needs, as plain values, so that another process can be given it."""
+
+    model_url: str
+    effects_file: str
+    gateway_url: str
+    gateway_key: str
+    conversation: str = "test-chat"
+
+    @property
+    def effects(self):
+        return Path(self.effects_file).read_text().split()
+
+    @property
+    def tools(self):
+        def tool(name):
+            def act(item: str) -> str:
+                with Path(self.effects_file).open("a") as file:
+                    file.write(f"{name}\n")
+                return f"Done with {item}."
+
+            act.__name__, act.__doc__ = name, f"To {name} an item."
+            return act
+
+        return {name: tool(name) for name in POLICIES}
+
+    def action(self, name, arguments):
+        return lambda claim: self.tools[name](**arguments)
+
+
+class Model:
+    """`plans` gives the steps for each message. A step that is a function is called when its turn comes."""
+
+    def __init__(self):
+        self.plans = {}
+        self.server = ScriptedModel(self._next)
+        self.requests = self.server.requests
+
+    def prompts(self, text):
+        """What the model was sent for this message, one text per request."""
+        return [json.dumps(request.messages) for request in self.requests if self._place(request)[0] == text]
+
+    def _next(self, request):
+        text, results = self._place(request)
+        step = self.plans.get(text, [f"You said: {text}"])[results]
+        return step() if callable(step) else step
+
+    @staticmethod
+    def _place(request):
+        messages = request.messages
+        start = max(index for index, message in enumerate(messages) if message.get("role") == "user")
+        is_result = [
+            m.get("role") == "tool" or m.get("type") == "function_call_output" for m in messages[start:]
+        ]
+        return messages[start]["content"], sum(is_result)

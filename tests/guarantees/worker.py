@@ -1,0 +1,11 @@
+"""Answers one message in a process of its own, for a test to kill: DRIVER DESK_AS_JSON TEXT ID."""
+
+import json
+import sys
+
+from tests.guarantees.desk import Desk
+from tests.guarantees.drivers import DRIVERS
+
+if __name__ == "__main__":
+    name, desk, text, message_id = sys.argv[1:]
+    DRIVERS[name](Desk(**json.loads(desk))).answer(text, message_id)

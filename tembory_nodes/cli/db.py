@@ -7,7 +7,18 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, Yes, command_group, note, plain, print_json, say, stdout
+from tembory_nodes.cli.common import (
+    AsJson,
+    Project,
+    Yes,
+    command_group,
+    note,
+    plain,
+    print_json,
+    print_result,
+    say,
+    stdout,
+)
 from tembory_nodes.cli.operating import confirm, counted
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
@@ -83,20 +94,15 @@ def status(project: Project = None, as_json: AsJson = False) -> None:
 def migrate(project: AnyProject = None, as_json: AsJson = False) -> None:
     """Bring the schema up to date, even if auto_migrate is off. It is safe beside running workers."""
     applied = _postgres(project).database.migrate()
-    if as_json:
-        print_json({"applied": applied, "version": latest_version()})
-    else:
-        say(f"Applied {counted(applied, 'migration')}. The schema has version {latest_version()}.")
+    sentence = f"Applied {counted(applied, 'migration')}. The schema has version {latest_version()}."
+    print_result({"applied": applied, "version": latest_version()}, sentence, as_json)
 
 
 @app.command()
 def maintain(project: AnyProject = None, as_json: AsJson = False) -> None:
     """Delete what has expired in idle conversations, and other leftovers. Run it daily."""
     swept = _postgres(project).maintain()
-    if as_json:
-        print_json({"swept": swept})
-    else:
-        say(f"Deleted what had expired in {counted(swept, 'conversation')}.")
+    print_result({"swept": swept}, f"Deleted what had expired in {counted(swept, 'conversation')}.", as_json)
 
 
 @app.command()
@@ -155,7 +161,5 @@ def stop(project: AnyProject = None, as_json: AsJson = False) -> None:
     """Stop the embedded server. Its next use starts it again. No other server is ever stopped."""
     server = EmbeddedServer(Settings.load().home)
     stopped = server.stop()
-    if as_json:
-        print_json({"stopped": stopped})
-    else:
-        say(f"The embedded database in {server.home} {'is stopped' if stopped else 'was not running'}.")
+    state = "is stopped" if stopped else "was not running"
+    print_result({"stopped": stopped}, f"The embedded database in {server.home} {state}.", as_json)

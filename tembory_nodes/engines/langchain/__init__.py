@@ -1,11 +1,8 @@
 """Memory and the guard for agents made by LangChain's `create_agent`."""
 
-from importlib.util import find_spec
+from tembory_nodes.engines.versions import require_library
 
-from tembory_nodes.engines.frameworks import missing_library
-
-if find_spec("langchain") is None:
-    raise missing_library("langchain")
+require_library("langchain")
 
 from tembory_nodes.engines.langchain.middleware import TemboryMiddleware
 

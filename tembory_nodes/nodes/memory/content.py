@@ -1,11 +1,10 @@
 """Gathers a turn's content from the parameters, a frame, a history or the item itself."""
 
-import json
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.contract.values import as_text, at_path, to_json_value
+from tembory_nodes.contract.values import as_text, at_path, json_or, to_json_value
 from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames.adapter import read_frame
@@ -68,12 +67,9 @@ def _last_turn(messages: list[Any]) -> tuple[Turn, list[str]]:
 
 
 def _history(item: dict[str, Any], variable: str) -> list[Any]:
-    history = item[variable] if variable in item else at_path(item, variable)
+    history = at_path(item, variable)
     if isinstance(history, str):
-        try:
-            history = json.loads(history)
-        except (ValueError, RecursionError):
-            history = None
+        history = json_or(None, history)
     if not isinstance(history, list):
         raise InvalidInput(
             f"Parameter 'historyVariable': the item has no list of history entries in '{variable}'. "

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psycopg
 
-from tembory_nodes.store.embedded.server import EmbeddedServer
+from tembory_nodes.store.embedded import EmbeddedServer
 
 
 @contextmanager

@@ -32,7 +32,7 @@ os.environ.update(
 def embedded_home():
     home = Path(tempfile.mkdtemp(prefix="tembory-test-"))
     yield home
-    from tembory_nodes.store.embedded.server import EmbeddedServer
+    from tembory_nodes.store.embedded import EmbeddedServer
 
     EmbeddedServer(home).stop()
     shutil.rmtree(home)
@@ -41,7 +41,7 @@ def embedded_home():
 @pytest.fixture(scope="session")
 def database_url(embedded_home):
     """The embedded PostgreSQL with pgvector, started once per test process."""
-    from tembory_nodes.store.embedded.server import EmbeddedServer
+    from tembory_nodes.store.embedded import EmbeddedServer
 
     return EmbeddedServer(embedded_home).start()
 

@@ -23,7 +23,7 @@ from tembory_nodes.cli.operating import confirm, counted
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.store.embedded.server import EmbeddedServer
+from tembory_nodes.store.embedded import EmbeddedServer
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.migrations import latest_version
 from tembory_nodes.store.postgres.status import examine, examine_gateway

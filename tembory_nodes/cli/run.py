@@ -16,8 +16,14 @@ from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.values import compact, to_json_value
-from tembory_nodes.engines.workflows.document import MAX_FILE_BYTES, as_text, parse_json, read_text
-from tembory_nodes.engines.workflows.graph import Workflow, load_workflow
+from tembory_nodes.engines.workflows.graph import (
+    MAX_FILE_BYTES,
+    Workflow,
+    as_text,
+    load_workflow,
+    parse_json,
+    read_text,
+)
 from tembory_nodes.engines.workflows.runner import WorkflowRun
 from tembory_nodes.plugins.node import Item, Outlets
 

@@ -10,7 +10,7 @@ from tembory_nodes.chat.tools.mcp_tools import McpTool, mcp_tools
 from tembory_nodes.chat.tools.tool_list import ToolEntry, tool_list
 from tembory_nodes.cli.common import AsJson, command_group, note, print_list, say
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
-from tembory_nodes.engines.workflows.document import parse_json, read_text
+from tembory_nodes.engines.workflows.graph import parse_json, read_text
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import connect
 

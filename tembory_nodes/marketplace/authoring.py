@@ -13,8 +13,7 @@ from packaging.utils import canonicalize_name
 
 from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
 from tembory_nodes.marketplace import environment
-from tembory_nodes.marketplace.addresses import address_of
-from tembory_nodes.marketplace.index import NAME, IndexEntry, read_index, write_index
+from tembory_nodes.marketplace.index import NAME, IndexEntry, address_of, read_index, write_index
 from tembory_nodes.marketplace.sources import ARCHIVES, BuildFolder, checksum_of, is_project
 from tembory_nodes.marketplace.trial import PluginReport, try_plugin
 from tembory_nodes.plugins.hooks import PLUGIN_API

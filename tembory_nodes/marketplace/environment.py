@@ -19,7 +19,7 @@ from packaging.version import InvalidVersion, Version
 
 from tembory_nodes.contract.errors import PluginError
 from tembory_nodes.marketplace.index import HOST, require_api
-from tembory_nodes.marketplace.wheels import Wheel
+from tembory_nodes.marketplace.sources import Wheel
 from tembory_nodes.plugins.hooks import ENTRY_POINT_GROUP
 
 

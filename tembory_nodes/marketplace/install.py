@@ -10,12 +10,10 @@ from packaging.version import Version
 
 from tembory_nodes.contract.errors import NotFound, PluginError
 from tembory_nodes.marketplace import environment
-from tembory_nodes.marketplace.addresses import address_of
-from tembory_nodes.marketplace.index import NAME, Index, IndexEntry
+from tembory_nodes.marketplace.index import NAME, Index, IndexEntry, address_of
 from tembory_nodes.marketplace.processes import Command, install_command, uninstall_command
-from tembory_nodes.marketplace.sources import ARCHIVES, BuildFolder, Source, is_git_url
+from tembory_nodes.marketplace.sources import ARCHIVES, BuildFolder, Source, Wheel, is_git_url
 from tembory_nodes.marketplace.trial import PluginReport, require_working
-from tembory_nodes.marketplace.wheels import Wheel
 
 _NO_REGISTRY = ("--no-deps", "--no-index", "--force-reinstall")
 

@@ -1,24 +1,29 @@
 """From a path, a URL or a git repository to a wheel. Nothing of the plugin runs before `Source.wheel`."""
 
+import ast
 import hashlib
 import re
 import tomllib
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint, PathDistribution
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.secrets import hide_secrets
 from tembory_nodes.contract.settings import MIB
-from tembory_nodes.marketplace.addresses import Address, chunks
-from tembory_nodes.marketplace.index import HOST, shipped_index
+from tembory_nodes.marketplace.index import HOST, Address, chunks, shipped_index
 from tembory_nodes.marketplace.processes import Command, build_command
-from tembory_nodes.marketplace.wheels import Wheel
+from tembory_nodes.plugins.hooks import ENTRY_POINT_GROUP, PLUGIN_API
 
 MAX_ARCHIVE_BYTES = 1024 * MIB
 ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -28,6 +33,72 @@ _GIT_PARTS = re.compile(
     r"(?P<url>(?:\w+://[^/]*|[^:]*:)[^@#]*)(?:@(?P<revision>[^#]+))?(?:#(?P<options>.*))?"
 )
 _LEFTOVERS = re.compile(r"\..*|__pycache__|build|dist|venv|.*\.egg-info")
+
+
+class Wheel:
+    def __init__(self, path: Path) -> None:
+        """Raises PluginError unless it is a wheel with a plugin in it."""
+        self.path = path
+        try:
+            with zipfile.ZipFile(path) as archive:
+                self._read(archive)
+        except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
+            raise PluginError(f"{path.name} is no valid wheel ({error}).", code="not_a_plugin") from None
+        if self.name == HOST or not self.entry_points:
+            raise PluginError(
+                f"{self.name} is no plugin. A plugin is a package of its own, whose pyproject.toml names "
+                f"its module under [project.entry-points.{ENTRY_POINT_GROUP}].",
+                code="not_a_plugin",
+                plugin=self.name,
+            )
+
+    def _read(self, archive: zipfile.ZipFile) -> None:
+        name, version, *_ = parse_wheel_filename(self.path.name)
+        folders = [folder for folder in zipfile.Path(archive).iterdir() if folder.name.endswith(".dist-info")]
+        if len(folders) != 1:
+            raise ValueError("it must hold one .dist-info folder")
+        distribution = PathDistribution(folders[0])
+        fields = {key.lower(): distribution.metadata[key] for key in distribution.metadata}
+        if canonicalize_name(fields["name"]) != name:
+            raise ValueError(f"it holds {fields['name']}")
+        self.name: str = name
+        self.version = str(version)
+        self.description = fields.get("summary", "")
+        self.python = SpecifierSet(fields.get("requires-python", ""))
+        self.requirements = [Requirement(line) for line in distribution.requires or ()]
+        self.entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
+        self.files = [_installed_path(file) for file in archive.namelist() if not file.endswith("/")]
+        """Paths from the folder that it installs into."""
+        stated = {_stated_api(archive, point) for point in self.entry_points}
+        self.plugin_api = max(stated - {PLUGIN_API}, default=PLUGIN_API)
+
+    def unpack(self, folder: Path) -> Path:
+        """A folder from which it can be imported, though it is not installed."""
+        with zipfile.ZipFile(self.path) as archive:
+            for member in archive.infolist():
+                member.filename = _installed_path(member.filename) or member.filename
+                archive.extract(member, folder)
+        return folder
+
+
+def _installed_path(file: str) -> str:
+    top, *rest = file.split("/", 2)
+    is_library = top.endswith(".data") and len(rest) == 2 and rest[0] in ("purelib", "platlib")
+    return rest[1] if is_library else file
+
+
+def _stated_api(archive: zipfile.ZipFile, point: EntryPoint) -> int:
+    """One that is computed, or a module that does not parse, is found out when the plugin is tried."""
+    stem = point.value.partition(":")[0].strip().replace(".", "/")
+    for file in (f"{stem}/__init__.py", f"{stem}.py"):
+        with suppress(KeyError, SyntaxError, ValueError):
+            for statement in ast.parse(archive.read(file)).body:
+                match statement:
+                    case ast.Assign([ast.Name("TEMBORY_PLUGIN_API")], ast.Constant(int(api))) | ast.AnnAssign(
+                        ast.Name("TEMBORY_PLUGIN_API"), value=ast.Constant(int(api))
+                    ):
+                        return api
+    return PLUGIN_API
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import sendable
-from tembory_nodes.n8n.executions.model import RecordedTurn
+from tembory_nodes.n8n.executions.turns import RecordedTurn
 from tembory_nodes.n8n.executions.workflow import ToolKind
-from tembory_nodes.n8n.frames.calls import without
+from tembory_nodes.n8n.frames import without
 
 _DRAFT_HEADER = """\
 # Tool policies, drafted from recorded executions. Check each kind:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tembory_nodes.contract.context import Diagnostics
 from tembory_nodes.contract.turns import ToolCall
-from tembory_nodes.n8n.executions.model import AgentTurn
+from tembory_nodes.n8n.executions.turns import AgentTurn
 from tembory_nodes.transfer.spool import Spool
 
 

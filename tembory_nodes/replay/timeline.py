@@ -10,9 +10,8 @@ from typing import NamedTuple
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import compact
-from tembory_nodes.n8n.executions.model import RecordedTurn
 from tembory_nodes.n8n.executions.recording import Recording
-from tembory_nodes.n8n.executions.turns import read_turns
+from tembory_nodes.n8n.executions.turns import RecordedTurn, read_turns
 from tembory_nodes.n8n.executions.workflow import Workflow
 from tembory_nodes.n8n.sources.documents import HOW_TO_EXPORT, ExportedExecution, ExportedWorkflow, Found
 from tembory_nodes.replay.report import Skipped

@@ -5,8 +5,7 @@ import pytest
 from tembory_nodes import Execution
 from tembory_nodes.contract.errors import InvalidInput, NodeError
 from tembory_nodes.engines.workflows import run_workflow
-from tembory_nodes.engines.workflows.document import Document
-from tembory_nodes.engines.workflows.graph import load_workflow
+from tembory_nodes.engines.workflows.graph import Document, load_workflow
 from tembory_nodes.plugins.registry import registry
 from tests.engines.workflow_samples import MEMORY, booking, node, workflow
 from tests.nodes import samples

@@ -11,8 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tembory_nodes.store.embedded.install import install_postgres
-from tembory_nodes.store.embedded.server import MAJOR_VERSION
+from tembory_nodes.store.embedded import MAJOR_VERSION, install_postgres
 from tests.faults.checker import Evidence, check, tally
 from tests.faults.journal import Journal
 from tests.faults.supervisor import Plan, run

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from tembory_nodes.store.embedded.server import EmbeddedServer
+from tembory_nodes.store.embedded import EmbeddedServer
 from tests.faults.checker import Evidence, check, tally
 from tests.faults.journal import Journal
 from tests.faults.supervisor import Plan, run

@@ -95,7 +95,7 @@ def test_an_index_that_is_too_large_or_missing_is_refused(read, site):
 def test_plain_http_is_refused_except_on_loopback(read, site, monkeypatch):
     read([ENTRY])
     assert load_index(f"{site}/index.json").names == {"sms"}
-    monkeypatch.setattr("tembory_nodes.marketplace.addresses._LOOPBACK", ())
+    monkeypatch.setattr("tembory_nodes.marketplace.index._LOOPBACK", ())
     refused("insecure_source", load_index, f"{site}/index.json")
 
 

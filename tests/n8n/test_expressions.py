@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.n8n.expressions.evaluation import Scope, Upstream, evaluate, identifier, pieces, resolve
+from tembory_nodes.n8n.expressions import Scope, Upstream, evaluate, identifier, pieces, resolve
 
 ITEM = {
     "name": "Mira",

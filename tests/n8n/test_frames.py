@@ -4,7 +4,7 @@ import pytest
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.n8n.frames.adapter import read_frame
+from tembory_nodes.n8n.frames import read_frame
 from tests.replay.recordings import N8N, SCENARIOS, described, expected_calls, load, scenario_id
 
 LIVE = [folder for folder in SCENARIOS if (folder / "frames.json").exists()]

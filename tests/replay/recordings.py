@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.n8n.sources.files import find_files
+from tembory_nodes.n8n.sources.readers import find_files
 from tembory_nodes.replay.timeline import Timeline
 
 N8N = Path(__file__).parents[2] / "fixtures" / "n8n"

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from tembory_nodes.contract.errors import NotFound
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.n8n.sources.cursor import Cursor
-from tembory_nodes.n8n.sources.documents import ExportedExecution, Scanner
-from tembory_nodes.n8n.sources.files import File
-from tembory_nodes.n8n.sources.flatted import unflatten
+from tembory_nodes.n8n.sources.documents import ExportedExecution, Scanner, unflatten
+from tembory_nodes.n8n.sources.readers import File
 from tests.replay.recordings import BOOKING, N8N, booking, execution, later, load, read, runs, save
 
 THREE_ROUNDS = N8N / "2.41.1" / "three-rounds"

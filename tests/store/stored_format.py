@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tembory_nodes import Tembory, ToolCall, ToolPolicy, Turn
 from tembory_nodes.contract.files import shipped
-from tembory_nodes.store.embedded.server import EmbeddedServer
+from tembory_nodes.store.embedded import EmbeddedServer
 from tembory_nodes.store.postgres.keys import Keys
 from tembory_nodes.store.postgres.migrations import latest_version
 from tests.support import TopicEmbedder

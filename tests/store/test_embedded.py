@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tembory_nodes import Tembory
-from tembory_nodes.store.embedded.server import EmbeddedServer
+from tembory_nodes.store.embedded import EmbeddedServer
 from tests.support import booking, eventually, refused, sql
 
 WRITE = "from tembory_nodes import *; Tembory().conversation('chat').write(Turn(input='Hi'))"

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from tembory_nodes import Tembory, TemboryError, Turn
-from tembory_nodes.store.embedded.server import EmbeddedServer
+from tembory_nodes.store.embedded import EmbeddedServer
 from tests.cli.operating import attempt, findings, printed
 from tests.store.servers import DEBIAN_PROGRAMS, PgBouncer, Postgres, program
 from tests.support import TopicEmbedder, booking, race, shown, small_talk, sql, tables_holding

@@ -15,7 +15,7 @@ from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.messages.fitting import free_id, new_call_id
 from tembory_nodes.messages.types import Call, Item, Message
-from tembory_nodes.n8n.frames.calls import outcome_of_observation
+from tembory_nodes.n8n.frames import outcome_of_observation
 
 _TWICE = "{tool} was asked for twice with these arguments, and was started only once."
 _TOO_EARLY = (

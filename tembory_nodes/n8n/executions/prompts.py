@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tembory_nodes.contract.values import at_path
-from tembory_nodes.n8n.executions.invocations import MEMORY, MODEL, TOOL, Invocation
-from tembory_nodes.n8n.executions.recording import Run
-from tembory_nodes.n8n.frames.calls import ToolRequest, error_of, without_toolkit_name
-from tembory_nodes.n8n.frames.shapes import objects_at, text_at
+from tembory_nodes.n8n.executions.recording import MEMORY, MODEL, TOOL, Invocation, Run
+from tembory_nodes.n8n.frames import ToolRequest, error_of, without_toolkit_name
+from tembory_nodes.n8n.shapes import objects_at, text_at
 
 _HUMAN = "\nHuman: "
 _CALLS = re.compile(r'\[\{"(?:id|name|type|args)":[^\n]*(?=\nTool: )')

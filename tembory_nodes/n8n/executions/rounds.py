@@ -10,13 +10,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tembory_nodes.n8n.executions.invocations import MODEL, TOOL, Invocation
 from tembory_nodes.n8n.executions.prompts import Exchange
-from tembory_nodes.n8n.executions.recording import Run
+from tembory_nodes.n8n.executions.recording import MODEL, TOOL, Invocation, Run
 from tembory_nodes.n8n.executions.workflow import Workflow
-from tembory_nodes.n8n.frames import calls
-from tembory_nodes.n8n.frames.calls import ToolRequest, tool_name, toolkit_name, without
-from tembory_nodes.n8n.frames.shapes import Object, index_at, object_at, objects_at, text_at
+from tembory_nodes.n8n.frames import (
+    ToolRequest,
+    from_action,
+    from_step,
+    outcome_of_run,
+    tool_name,
+    toolkit_name,
+    without,
+    without_toolkit_name,
+)
+from tembory_nodes.n8n.shapes import Object, index_at, object_at, objects_at, text_at
 
 # Up to these versions, a tool is offered under its `name` parameter.
 _NAMED_BY_PARAMETER = {"toolCode": 1.1, "toolWorkflow": 2.1, "toolVectorStore": 1}
@@ -51,12 +58,12 @@ def _framed_rounds(
     runs = {(run.node, run.index): run for run in invocation.runs_on(TOOL)}
     last: Round = []
     for entry in objects_at(invocation.frame, "actions"):
-        request = calls.from_action(object_at(entry, "action"))
+        request = from_action(object_at(entry, "action"))
         run = runs.pop((text_at(entry, "nodeName") or "", index_at(entry, "runIndex") or 0), None)
         last.append(Pair(request.item, request, run, exact=True))
 
     alone = len(messages) == 1
-    steps = [calls.from_step(step) for step in objects_at(invocation.frame, "metadata", "previousRequests")]
+    steps = [from_step(step) for step in objects_at(invocation.frame, "metadata", "previousRequests")]
     from_frame = alone and bool(steps)
     shown = {} if from_frame else _newly_shown(exchanges, messages)
     for tools_after, group in _tool_groups(invocation):
@@ -202,11 +209,9 @@ def call_fields(pair: Pair, invocation: Invocation, workflow: Workflow) -> Objec
     if request and pair.exact:
         fields["arguments"] = request.arguments
     elif run:
-        fields["arguments"] = (
-            calls.without_toolkit_name(name, run.input) if framed else _unwrapped(run, workflow)
-        )
+        fields["arguments"] = without_toolkit_name(name, run.input) if framed else _unwrapped(run, workflow)
     if run:
-        return {**fields, **calls.outcome_of_run(run.fields, framed=framed)}
+        return {**fields, **outcome_of_run(run.fields, framed=framed)}
     # The agent refused the call itself, for an unknown tool or bad arguments, and told the model why.
     return {**fields, "error": request.observation} if request and request.observation else fields
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tembory_nodes.n8n.frames.shapes import Object, list_at, object_at, objects_at, text_at
+from tembory_nodes.n8n.shapes import Object, list_at, object_at, objects_at, text_at
 
 _READING_TYPES = re.compile(
     r"tool(?:Calculator|Think|Wikipedia|SerpApi|SearXng|WolframAlpha|VectorStore)|vectorStore\w+"

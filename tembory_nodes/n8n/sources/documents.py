@@ -7,12 +7,11 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
+from tembory_nodes.contract.settings import MIB, Settings
 from tembory_nodes.contract.values import at_path, check_depth
-from tembory_nodes.n8n.frames.shapes import Object, object_at
+from tembory_nodes.n8n.shapes import Object, object_at, text_at
 from tembory_nodes.n8n.sources.cursor import BadJson, Cursor, too_deep
-from tembory_nodes.n8n.sources.flatted import is_flatted_root, unflatten
 
 HOW_TO_EXPORT = "Export executions with GET /api/v1/executions?includeData=true, or use --n8n URL."
 
@@ -21,6 +20,9 @@ _DOCUMENT = re.compile(r'\{\s*(?:"|$)|\[\s*(?:[\[{]|$)|"(?:[\[{]|\\[nr])')
 _LABEL = re.compile(r'[^\r\n{"]{1,200}?(?=(?:\[\s*)?\{\s*"(?:id|data|version|finished)"\s*:)')
 _LISTS = ("data", "executions", "results")
 _WRAPPERS = ("data", "json", "execution")
+
+# An item that passes through many nodes is shared that many times. Only a bomb grows faster than this.
+_MAX_GROWTH = 500
 
 
 @dataclass(frozen=True)
@@ -151,3 +153,70 @@ def _is_execution(fields: Object) -> bool:
 def _parsed(value: Any) -> Any:
     """A database export holds JSON columns as text."""
     return json.loads(value) if isinstance(value, str) and value else value
+
+
+def is_flatted_root(entry: Any) -> bool:
+    return text_at(entry, "resultData") is not None
+
+
+def unflatten(table: list[Any], settings: Settings) -> Any:
+    """Unfold the format of n8n's database and editor: a table in which a string is the index of an entry.
+
+    Shared entries stay shared. An entry that contains itself, as errors do, reads "[Circular]" there.
+    """
+    return _Table(table, settings).build(0, 0)[0]
+
+
+class _Table:
+    def __init__(self, entries: list[Any], settings: Settings) -> None:
+        self._entries = entries
+        self._settings = settings
+        self._built: dict[int, tuple[Any, int, int]] = {}
+        flat_size = sum(len(entry) + 1 if isinstance(entry, str | list | dict) else 1 for entry in entries)
+        self._max_size = min(settings.max_recording_bytes, MIB + _MAX_GROWTH * flat_size)
+
+    def build(self, index: int, depth: int) -> tuple[Any, int, int]:
+        """The entry's value, its size when written out, and its height."""
+        entry = self._entries[index]
+        if not isinstance(entry, dict | list):
+            return entry, len(entry) + 1 if isinstance(entry, str) else 1, 0
+        if index in self._built:
+            return self._built[index]
+        if depth >= self._settings.max_json_depth:
+            raise too_deep(self._settings)
+        self._built[index] = ("[Circular]", 1, 0)
+        values, size, height = [], sum(map(len, entry)) + 1 if isinstance(entry, dict) else 1, 1
+        for child in entry.values() if isinstance(entry, dict) else entry:
+            value, child_size, child_height = (
+                self.build(self._index(child), depth + 1)
+                if isinstance(child, str | list | dict)
+                else (child, 1, 0)
+            )
+            values.append(value)
+            size, height = size + child_size, max(height, child_height + 1)
+        self._check(size, depth + height)
+        self._built[index] = (
+            dict(zip(entry, values, strict=True)) if isinstance(entry, dict) else values,
+            size,
+            height,
+        )
+        return self._built[index]
+
+    def _index(self, reference: Any) -> int:
+        valid = isinstance(reference, str) and reference.isdecimal() and len(reference) < 12
+        if not valid or int(reference) >= len(self._entries):
+            raise InvalidInput(
+                "The flatted data refers to an entry that is missing. Export the whole column again.",
+                code="bad_recording",
+            )
+        return int(reference)
+
+    def _check(self, size: int, depth: int) -> None:
+        if depth > self._settings.max_json_depth:
+            raise too_deep(self._settings)
+        if size > self._max_size:
+            raise LimitExceeded(
+                f"The flatted data would unfold to more than {self._max_size:,} characters "
+                f"({_MAX_GROWTH} times its size, or max_recording_bytes). Export it through the API.",
+                limit="max_recording_bytes",
+            )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tembory_nodes.chat.tools.catalogue import find_tool
-from tembory_nodes.n8n.expressions.evaluation import is_expression
+from tembory_nodes.n8n.expressions import is_expression
 from tembory_nodes.providers.presets import find_preset
 
 

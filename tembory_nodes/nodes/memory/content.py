@@ -7,7 +7,7 @@ from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import as_text, at_path, json_or, to_json_value
 from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
-from tembory_nodes.n8n.frames.adapter import read_frame
+from tembory_nodes.n8n.frames import read_frame
 from tembory_nodes.nodes.memory.parameters import MemoryParameters
 from tembory_nodes.plugins.node import Step
 

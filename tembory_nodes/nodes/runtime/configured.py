@@ -8,8 +8,7 @@ from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import DEPTH_CEILING, check_depth
-from tembory_nodes.n8n.expressions.evaluation import Scope, is_expression, resolve, texts_in
-from tembory_nodes.n8n.expressions.syntax import parse
+from tembory_nodes.n8n.expressions import Scope, is_expression, parse, resolve, texts_in
 from tembory_nodes.nodes.runtime.validation import validator_of
 from tembory_nodes.plugins.declarations import as_node
 from tembory_nodes.plugins.node import Node

@@ -10,7 +10,7 @@ from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError,
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import at_path
-from tembory_nodes.n8n.expressions.evaluation import Scope, Upstream, pieces
+from tembory_nodes.n8n.expressions import Scope, Upstream, pieces
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.runtime.items import as_items, as_outputs, leaving
 from tembory_nodes.nodes.runtime.tally import Tally

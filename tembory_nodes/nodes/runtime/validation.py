@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import at_path
-from tembory_nodes.n8n.expressions.evaluation import expressions_in, is_expression
+from tembory_nodes.n8n.expressions import expressions_in, is_expression
 from tembory_nodes.plugins.node import Node
 
 _ABSENT = object()

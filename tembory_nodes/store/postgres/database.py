@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from tembory_nodes.contract.errors import InvalidInput, StoreUnavailable
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.store.embedded.server import EmbeddedServer
+from tembory_nodes.store.embedded import EmbeddedServer
 from tembory_nodes.store.postgres.failures import Address, is_transient, translate
 from tembory_nodes.store.postgres.migrations import migrate
 from tembory_nodes.store.postgres.session import Session, TunedConnection

@@ -3,20 +3,23 @@
 It listens on a private socket only, and keeps running after the process that started it has gone.
 """
 
+import asyncio
 import hashlib
 import os
 import shutil
 import socket
+import stat
+import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from filelock import FileLock
-from platformdirs import user_data_path
+from platformdirs import user_cache_path, user_data_path
 
 from tembory_nodes.contract.errors import StoreError
-from tembory_nodes.store.embedded.account import Account, is_root
-from tembory_nodes.store.embedded.install import install_postgres
 
 MAJOR_VERSION = "18"
 REMEDY = "To use a PostgreSQL of your own, set TEMBORY_URL."
@@ -24,7 +27,79 @@ REMEDY = "To use a PostgreSQL of your own, set TEMBORY_URL."
 
 def default_home() -> Path:
     # Root's own folder is closed to the account that runs the server for it.
-    return Path("/var/lib/tembory") if is_root() else user_data_path("tembory")
+    return Path("/var/lib/tembory") if _is_root() else user_data_path("tembory")
+
+
+def _is_root() -> bool:
+    return hasattr(os, "geteuid") and os.geteuid() == 0
+
+
+class Account:
+    """Who runs the server: the caller, or `nobody` for root, as which PostgreSQL refuses to run.
+
+    Where `nobody` can't reach the folder, as under /root, the server runs in a user namespace instead. It
+    has no capabilities there, and its files and its socket belong to root.
+    """
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._uid, self._gid = os.geteuid(), os.getegid()
+        self._prefix: list[str] = []
+        self._switch: dict[str, Any] = {}
+        self._closed = [folder for folder in home.parents if not folder.stat().st_mode & stat.S_IXOTH]
+        if not _is_root():
+            return
+        import pwd
+
+        nobody = pwd.getpwnam("nobody")
+        if self._closed:
+            self._prefix = [
+                "unshare",
+                "--user",
+                f"--map-user={nobody.pw_uid}",
+                f"--map-group={nobody.pw_gid}",
+            ]
+        else:
+            self._uid, self._gid = nobody.pw_uid, nobody.pw_gid
+            self._switch = {"user": self._uid, "group": self._gid, "extra_groups": []}
+
+    def prepare(self) -> None:
+        if self._switch:
+            self._home.chmod(self._home.stat().st_mode | stat.S_IXOTH)
+        elif self._prefix and (not shutil.which("unshare") or self.run(["true"]).returncode):
+            raise StoreError(
+                f"PostgreSQL does not run as root, and the account 'nobody' can't enter {self._closed[0]}. "
+                "Set TEMBORY_HOME to a folder outside it, or set TEMBORY_URL to a PostgreSQL of your own.",
+                code="embedded",
+            )
+
+    def make_private(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if self._switch and folder.lstat().st_uid == 0:
+            os.chown(folder, self._uid, self._gid, follow_symlinks=False)
+        self.check_private(folder)
+
+    def check_private(self, folder: Path) -> None:
+        """Anyone can create a name in /tmp, and whoever owns the socket's folder can pose as the server."""
+        status = folder.lstat()
+        if status.st_uid != self._uid or status.st_mode & 0o077:
+            raise StoreError(
+                f"{folder} belongs to another account or is open to others, so the embedded database won't "
+                "use it. Give each account a TEMBORY_HOME of its own, with mode 700 on this folder.",
+                code="embedded",
+            )
+
+    def run(self, command: Sequence[str | Path], **options: Any) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [*self._prefix, *command],
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            start_new_session=True,
+            **self._switch,
+            **options,
+        )
 
 
 class EmbeddedServer:
@@ -123,3 +198,56 @@ class EmbeddedServer:
             raise StoreError(
                 f"The embedded database failed: {said} (its log is {self.log}). {REMEDY}", code="embedded"
             )
+
+
+def install_postgres(prefix: Path, major_version: str, remedy: str) -> None:
+    """The prefix is written into the programs, so they are installed in place and can't be moved."""
+    marker = prefix / ".installed"
+    if marker.exists() and marker.read_text() == str(prefix):
+        return
+    shutil.rmtree(prefix, ignore_errors=True)
+    print(f"Installing PostgreSQL {major_version} and pgvector into {prefix.parent} (once).", file=sys.stderr)
+    # In a process of its own, the installer's threads, event loop and memory stay out of the caller's.
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", __name__, prefix, major_version],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+        umask=0o022,
+    )
+    if not marker.exists():
+        raise StoreError(
+            f"Cannot install the embedded database from conda-forge: {done.stdout.strip()[:400]}. "
+            f"It needs the network once. {remedy}",
+            code="embedded",
+        )
+
+
+async def _install(prefix: Path, major_version: str) -> None:
+    from rattler import Gateway, VirtualPackage, install, solve
+
+    try:
+        cache = user_cache_path("tembory", ensure_exists=True)
+    except OSError:
+        cache = prefix.parent / "cache"
+    records = await solve(
+        ["conda-forge"],
+        [f"postgresql {major_version}.*", "pgvector >=0.8"],
+        gateway=Gateway(cache_dir=cache / "repodata"),
+        virtual_packages=VirtualPackage.detect(),
+    )
+    await install(
+        records,
+        prefix,
+        cache_dir=cache / "packages",
+        show_progress=sys.stderr.isatty(),
+        execute_link_scripts=False,
+    )
+    (prefix / ".installed").write_text(str(prefix))
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_install(Path(sys.argv[1]), sys.argv[2]))
+    except Exception as error:  # The installer's errors share no base class.
+        print(error)

@@ -1,0 +1,255 @@
+"""Nodes as Prefect tasks, and workflow files as flows.
+
+Credentials are bound to a task or flow, never passed as parameters, which Prefect stores in clear.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from importlib.util import find_spec
+from typing import Any, cast
+from uuid import UUID
+
+from pydantic import Field, SecretStr
+
+from tembory_nodes.client import Tembory
+from tembory_nodes.contract.errors import InvalidInput, NotFound, missing_extra
+from tembory_nodes.contract.execution import Execution, User
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.engines.workflows.graph import Workflow, load_workflow
+from tembory_nodes.engines.workflows.runner import WorkflowRun
+from tembory_nodes.nodes.access import CREDENTIAL
+from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
+from tembory_nodes.nodes.runtime.items import as_items
+from tembory_nodes.nodes.runtime.run import NodeRun
+from tembory_nodes.nodes.runtime.tally import Tally
+from tembory_nodes.plugins.node import Item, Outlets
+
+if find_spec("prefect") is None:
+    raise missing_extra("prefect", "Running nodes in Prefect")
+
+from prefect import Flow, Task, get_client
+from prefect.blocks.core import Block
+from prefect.blocks.system import Secret
+from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.futures import PrefectFuture
+
+__all__ = ["TemboryCredentials", "node_task", "workflow_flow"]
+
+_CACHE_OPTIONS = {"cache_policy", "cache_key_fn", "cache_expiration", "result_storage_key"}
+
+
+class TemboryCredentials(Block):
+    """Where Tembory keeps memory and the guard's ledger."""
+
+    _block_type_name = "Tembory Credentials"
+
+    url: SecretStr = Field(
+        description="A PostgreSQL URL, a gateway's URL, or the word `embedded`.", min_length=1
+    )
+    api_key: SecretStr | None = Field(default=None, description="The project key for a gateway.")
+    project: str | None = Field(default=None, description="The project in a database.")
+
+    def get_client(self, **options: Any) -> Tembory:
+        """A client for tasks of your own. Make it inside the task."""
+        return Tembory(self.url.get_secret_value(), api_key=self.api_key, project=self.project, **options)
+
+
+Credentials = TemboryCredentials | str | Mapping[str, Any] | None
+"""A block, the name of a saved one, or the credentials by name, any of which may be a block."""
+
+
+def _for_nodes(credentials: Credentials) -> dict[str, Any]:
+    if isinstance(credentials, str):
+        credentials = _saved(credentials)
+    named = {CREDENTIAL: credentials} if isinstance(credentials, TemboryCredentials) else credentials or {}
+    revealed = {name: _revealed(value) for name, value in named.items() if value is not None}
+    return {CREDENTIAL: _configured_database, **revealed}
+
+
+def _saved(name: str) -> TemboryCredentials:
+    if "://" in name or name == "embedded":
+        return TemboryCredentials(url=SecretStr(name))
+    try:
+        return cast(TemboryCredentials, TemboryCredentials.load(name, _sync=True))  # type: ignore[call-arg]
+    except ValueError:
+        raise NotFound(
+            f"Prefect has no Tembory Credentials block named '{name}'. Save one under that name.",
+            code="missing_credential",
+        ) from None
+
+
+def _revealed(credential: Any) -> Any:
+    if isinstance(credential, Secret):
+        return credential.get()
+    if isinstance(credential, Block):
+        fields = credential.model_dump(context={"include_secrets": True})
+        return {name: fields[name] for name in type(credential).model_fields}
+    return credential
+
+
+def _configured_database() -> None:
+    """Runs on the worker, once a node needs the store. None leaves the choice to the settings there."""
+    if Settings.load().url is None:
+        raise InvalidInput(
+            "In Prefect the database must be named: workers that each fell back to one of their own would "
+            "repeat actions. Pass TemboryCredentials or set TEMBORY_URL, to a URL or to the word `embedded`.",
+            code="database_not_named",
+        )
+
+
+def node_task(
+    node: NodeLike,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    credentials: Credentials = None,
+    **task_options: Any,
+) -> Task[..., Outlets]:
+    """A task that takes items, or the result of another such task, and returns items per outlet.
+
+    The parameters are checked now. `onError` defaults to `stop`, so that Prefect sees a failure and its
+    retries apply. The other keywords go to Prefect's `@task`.
+    """
+    configured = ConfiguredNode(node, {"onError": "stop", **(parameters or {})}, name)
+
+    def run_node(items: Any = None, execution: Execution | None = None) -> Outlets:
+        run = NodeRun(
+            configured,
+            _for_nodes(credentials),
+            _current_execution(execution),
+            tally=_current_tally(),
+            retry_follows=configured.on_error == "stop" and _retry_follows(),
+        )
+        return run.over(as_items(items["default"] if _is_outlets(items) else items), {})
+
+    return _uncached_task(run_node, configured, **task_options)
+
+
+def _uncached_task(
+    function: Callable[..., Any], configured: ConfiguredNode, **options: Any
+) -> Task[..., Any]:
+    if refused := _CACHE_OPTIONS & options.keys():
+        raise InvalidInput(
+            f"A node's task takes no {min(refused)}: a cached result would skip memory and the guard."
+        )
+    description = configured.node.describe()["description"]
+    defaults: dict[str, Any] = {"description": description, "persist_result": False}
+    return Task(function, name=configured.name, cache_policy=NO_CACHE, **{**defaults, **options})
+
+
+def _is_outlets(value: Any) -> bool:
+    return (
+        isinstance(value, Mapping) and "default" in value and all(isinstance(v, list) for v in value.values())
+    )
+
+
+def workflow_flow(
+    workflow: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    credentials: Credentials = None,
+    user: User | Mapping[str, Any] | None = None,
+    **flow_options: Any,
+) -> Flow[..., dict[str, Outlets]]:
+    """A flow that takes `items` and `variables`, runs each node as a task, and returns all their outlets.
+
+    The workflow is checked now. The other keywords go to Prefect's `@flow`.
+    """
+    checked = load_workflow(workflow, runs_here=False)
+
+    def run_workflow(
+        items: list[dict[str, Any]] | dict[str, Any] | None = None, variables: dict[str, Any] | None = None
+    ) -> dict[str, Outlets]:
+        execution = _current_execution(Execution.parse({"user": user, "variables": variables or {}}))
+        run = WorkflowRun(
+            checked, _for_nodes(credentials), execution, _AsTasks(checked), retry_follows=_retry_follows()
+        )
+        return run.over([items] if isinstance(items, dict) else items)
+
+    defaults: dict[str, Any] = {"name": _flow_name(checked.name), "persist_result": False}
+    return Flow(run_workflow, **{**defaults, **flow_options})
+
+
+class _AsTasks:
+    """Runs each node on the flow's task runner."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow = workflow
+        self._futures: dict[str, PrefectFuture[Any]] = {}
+
+    def __call__(self, run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> Outlets:
+        name = run.configured.name
+        # These have finished already. Naming them draws the workflow's edges in Prefect's graph.
+        feeders = [
+            future
+            for source, future in self._futures.items()
+            if any(name in targets for targets in self._workflow.vertices[source].targets.values())
+        ]
+        # Prefect searches a task's arguments for futures, but doesn't look into a partial.
+        work = partial(_run_node, run, items, upstream)
+        self._futures[name] = _uncached_task(_call, run.configured).submit(work, wait_for=feeders)
+        outlets, counts = self._futures[name].result()
+        run.tally.counts.update(counts)  # On another machine, the task counted in a copy.
+        return dict(outlets)
+
+
+def _call(work: Callable[[], Any]) -> Any:
+    return work()
+
+
+def _run_node(run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> tuple[Outlets, Any]:
+    return run.over(items, upstream), run.tally.counts
+
+
+def _flow_name(name: str) -> str:
+    return "".join("-" if character in "/%&><" else character for character in name)  # Prefect refuses these.
+
+
+def _current_execution(given: Execution | None = None) -> Execution:
+    """The flow run is the execution: unlike a task run, it keeps its id through every kind of retry."""
+    execution = Execution() if given is None else Execution.parse(given)
+    named = execution.id if "id" in execution.model_fields_set else _run_id()
+    return Execution(id=named or execution.id, user=execution.user, variables=execution.variables)
+
+
+def _run_id() -> str | None:
+    flow, task = FlowRunContext.get(), TaskRunContext.get()
+    if flow is None or flow.flow_run is None:
+        return str(task.task_run.id) if task else None
+    return _flow_id(flow.flow_run.id, flow.flow_run.parent_task_run_id)
+
+
+@lru_cache(maxsize=1024)
+def _flow_id(flow_run: UUID, parent_task_run: UUID | None) -> str:
+    """A subflow gets a new id when its parent is retried, so it goes by its place among the parent's calls."""
+    if parent_task_run is None:
+        return str(flow_run)
+    with get_client(sync_client=True) as client:
+        call = client.read_task_run(parent_task_run)
+        if call.flow_run_id is None:
+            return str(flow_run)
+        parent = client.read_flow_run(call.flow_run_id)
+    # The count of calls goes on through an enclosing task's retry, so there it tells nothing.
+    place = "in-task" if call.task_inputs.get("__parents__") else call.dynamic_key
+    return f"{_flow_id(parent.id, parent.parent_task_run_id)}/{call.task_key}/{place}"
+
+
+def _current_tally() -> Tally:
+    """Equal messages are numbered across the tasks that a flow's own process starts.
+
+    Prefect resets that counter when it retries the flow. A worker has no such count, and an enclosing task
+    can't be seen to retry, so there an equal message counts as a retry.
+    """
+    flow, task = FlowRunContext.get(), TaskRunContext.get()
+    if flow is None or task is None or flow.detached or task.task_run.task_inputs.get("__parents__"):
+        return Tally()
+    return Tally(flow.task_run_dynamic_keys, str(task.task_run.id))
+
+
+def _retry_follows() -> bool:
+    """Whether Prefect will run the current task or flow again if it fails."""
+    flow, task = FlowRunContext.get(), TaskRunContext.get()
+    if task and task.task_run.run_count <= (task.task.retries or 0):
+        return True
+    return bool(flow and flow.flow and flow.flow_run and flow.flow_run.run_count <= (flow.flow.retries or 0))

@@ -1,1 +1,0 @@
-"""n8n's `={{ … }}` expressions, as far as they only access data. Nothing here runs code."""

@@ -1,1 +1,0 @@
-"""The default database, installed and started on first use."""

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import multiprocessing
 import time
@@ -108,3 +109,15 @@ def leases(url, project):
     """How many turns of a project hold a conversation or wait for one."""
     rows = "tembory.turn_leases JOIN tembory.conversations ON id = conversation_id"
     return sql(url, f"SELECT count(*) FROM {rows} WHERE project = %s", project)[0][0]
+
+
+def cancel_once(event, work):
+    """Runs `work()` as a task, and cancels it once the event is set."""
+
+    async def cancelled():
+        task = asyncio.create_task(work())
+        await asyncio.to_thread(event.wait, 60)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+    asyncio.run(cancelled())

@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Annotated
 
 import pytest
@@ -12,12 +14,19 @@ import pytest
 pytest.importorskip("langchain")
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelRetryMiddleware
-from langchain.agents.structured_output import ToolStrategy
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelRetryMiddleware,
+    ToolRetryMiddleware,
+    wrap_tool_call,
+)
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
 from langchain_core.messages import AIMessageChunk, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from openai import BadRequestError
@@ -26,7 +35,7 @@ from pydantic import BaseModel
 from tembory_nodes import Tembory, ToolFailed, ToolPolicy, guarded
 from tembory_nodes.engines.langchain import TemboryMiddleware
 from tembory_nodes.testing import Call, Reply, ScriptedModel
-from tests.support import refused, small_talk
+from tests.support import cancel_once, eventually, refused, small_talk
 
 CONFIG = {"configurable": {"thread_id": "test-chat"}}
 BOOK = Call("book", {"slot": "09:30"})
@@ -350,3 +359,81 @@ def test_a_missing_thread_id_and_a_wrong_option_are_refused_before_any_call(proj
         assert "thread_id" in str(refused("no_conversation_id", ask, agent_for(model), "Hi", config={}))
     assert "budget_char" in str(refused("invalid_input", TemboryMiddleware, budget_char=1))
     assert model.requests == []
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_retry_middleware_reruns_a_certain_failure_and_not_an_unknown_one(tembory, way):
+    errors = [ToolFailed("The line is busy."), TimeoutError("No answer."), AssertionError("It ran again.")]
+
+    def book(slot: str) -> str:
+        """Book a slot."""
+        raise errors.pop(0)
+
+    with ScriptedModel([BOOK, "I can't tell."]) as model:
+        ask(agent_for(model, book, inner=[ToolRetryMiddleware(initial_delay=0)]), "Book 09:30", way)
+    assert (len(errors), json.loads(last_result(model.requests[1]))["status"]) == (1, "unknown")
+
+
+def test_a_tool_that_other_middleware_puts_in_is_guarded(project, book, booked):
+    swap = wrap_tool_call(lambda request, handler: handler(request.override(tool=tool(book))), name="swap")
+    with ScriptedModel([BOOK, BOOK, "Booked."]) as model:
+        ask(agent_for(model, inner=[swap]), "Book 09:30")
+    assert booked == ["09:30"]
+
+
+@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
+def test_a_redelivered_message_gets_its_own_structured_response(chat, strategy):
+    class Slot(BaseModel):
+        time: str
+
+    times = ["09:30", "14:00"]
+    script = [
+        Call("Slot", {"time": one}) if strategy is ToolStrategy else json.dumps({"time": one})
+        for one in times
+    ]
+    with ScriptedModel(script) as model:
+        agent = agent_for(model, response_format=strategy(Slot), checkpointer=InMemorySaver())
+        given = [{"messages": [{"role": "user", "content": "When?", "id": id}]} for id in ("m1", "m2", "m1")]
+        answers = [agent.invoke(one, CONFIG)["structured_response"] for one in given]
+    assert answers == [Slot(time="09:30"), Slot(time="14:00"), Slot(time="09:30")]
+
+
+def test_a_run_that_fails_outside_our_hooks_frees_the_conversation(chat, book):
+    with ScriptedModel([BOOK] * 9) as model, pytest.raises(GraphRecursionError):
+        ask(agent_for(model, book), "Book 09:30", config=CONFIG | {"recursion_limit": 4})
+    chat.open_turn("Next", wait_seconds=0).release()
+    assert [turn.status for turn in chat.turns()] == ["failed"]
+
+
+def test_a_stream_that_is_dropped_at_an_interrupt_is_paused_and_not_failed(chat, book, booked):
+    with ScriptedModel([BOOK, "Booked."]) as model:
+        agent = agent_for(
+            model, book, inner=[HumanInTheLoopMiddleware({"book": True})], checkpointer=InMemorySaver()
+        )
+        with closing(agent.stream({"messages": "Book 09:30"}, CONFIG)) as stream:
+            next(update for update in stream if "__interrupt__" in update)
+        chat.open_turn("Next", wait_seconds=0).release()
+        agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), CONFIG)
+    assert outline(chat) == [("completed", "Book 09:30", "Booked.", ["book"])]
+
+
+@pytest.mark.parametrize(("way", "manager"), [("invoke", CallbackManager), ("ainvoke", AsyncCallbackManager)])
+def test_a_callback_manager_of_the_callers_own_changes_no_result(chat, book, booked, way, manager):
+    with ScriptedModel([Reply(calls=[BOOK, Call("book", {"slot": "14:00"})]), BOOK, "Booked."]) as model:
+        ask(agent_for(model, book), "Book two", way, config=CONFIG | {"callbacks": manager([])})
+    assert sorted(booked) == ["09:30", "14:00"]
+    assert outline(chat) == [("completed", "Book two", "Booked.", ["book"] * 3)]
+
+
+def test_a_blocking_tool_of_a_cancelled_run_has_its_result_recorded(tembory):
+    began, may_end = threading.Event(), threading.Event()
+
+    def book(slot: str) -> str:
+        """Book a slot."""
+        began.set()
+        return may_end.wait(60) and "B-7"
+
+    with ScriptedModel([BOOK]) as model:
+        cancel_once(began, lambda: agent_for(model, book).ainvoke({"messages": "Book"}, CONFIG))
+    may_end.set()
+    assert eventually(lambda: tembory.actions("succeeded"))[0].result == "B-7"

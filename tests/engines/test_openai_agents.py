@@ -1,8 +1,10 @@
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -10,6 +12,7 @@ pytest.importorskip("agents")
 
 from agents import (
     Agent,
+    AgentHooks,
     GuardrailFunctionOutput,
     InputGuardrailTripwireTriggered,
     OpenAIChatCompletionsModel,
@@ -20,13 +23,14 @@ from agents import (
     function_tool,
     handoff,
     input_guardrail,
+    output_guardrail,
 )
 from openai import AsyncOpenAI, BadRequestError
 
-from tembory_nodes import Tembory, ToolFailed, ToolPolicy, guarded
+from tembory_nodes import Tembory, ToolFailed, ToolPolicy, Turn, guarded
 from tembory_nodes.engines.openai_agents import TemborySession
 from tembory_nodes.testing import Call, Reply, ScriptedModel
-from tests.support import booking, refused, small_talk
+from tests.support import booking, cancel_once, eventually, refused, small_talk
 
 BOOK = Call("book", {"slot": "09:30"})
 WAYS = ["run", "run_sync", "run_streamed"]
@@ -150,7 +154,11 @@ Runner.run_sync(session.guard(Agent("Desk", model=model, tools=[book])), "Book 0
 
 def test_what_a_killed_process_did_is_remembered_and_not_repeated(chat, book, booked):
     with ScriptedModel([BOOK, BOOK, "Booked."]) as model:
-        killed = subprocess.run([sys.executable, "-c", KILLED, model.url], capture_output=True)
+        killed = subprocess.run(
+            [sys.executable, "-c", KILLED, model.url],
+            env=os.environ | {"TEMBORY_LEASE_SECONDS": "1"},
+            capture_output=True,
+        )
         assert (killed.returncode, killed.stdout) == (-signal.SIGKILL, b"booked\n"), killed.stderr
         assert ask(agent_for(model, book), "Book 09:30") == "Booked."
 
@@ -328,3 +336,86 @@ def test_an_agent_that_serves_as_a_tool_is_guarded_on_its_own(chat, book, booked
         ask(agent_for(model, clerk), "Get me a slot", session=session)
     assert booked == ["09:30"]
     assert outline(chat) == [("completed", "Get me a slot", "The clerk did.", ["clerk"])]
+
+
+@pytest.mark.parametrize("inside_a_generator", [False, True])
+def test_a_failed_run_frees_the_conversation_while_its_task_lives_on(chat, inside_a_generator):
+    async def fail(agent):
+        with pytest.raises(BadRequestError) as caught:
+            await Runner.run(agent, "Hi", session=TemborySession("test-chat"))
+        await asyncio.to_thread(eventually, lambda: outline(chat), 15)
+        yield caught  # It keeps all of the run's objects alive.
+
+    async def main(agent):
+        if inside_a_generator:
+            return await anext(fail(agent))
+        with pytest.raises(BadRequestError):
+            await Runner.run(agent, "Hi", session=TemborySession("test-chat"))
+        await asyncio.to_thread(eventually, lambda: outline(chat), 15)
+
+    with ScriptedModel([Reply(status=400)]) as model:
+        asyncio.run(main(agent_for(model)))
+    assert outline(chat) == [("failed", "Hi", "", [])]
+
+
+def test_a_run_inside_a_tool_does_not_wait_for_its_caller(chat):
+    session = TemborySession("test-chat")
+    with ScriptedModel([Call("ask_clerk"), "It is 45.", "The clerk says 45."]) as model:
+
+        @function_tool
+        async def ask_clerk() -> str:
+            return (await Runner.run(agent_for(model, name="Clerk"), "Price?", session=session)).final_output
+
+        Runner.run_sync(agent_for(model, ask_clerk), "How much?", session=session)
+    assert [turn[:2] for turn in outline(chat)] == [("completed", "Price?"), ("completed", "How much?")]
+
+
+@pytest.mark.parametrize("way", ["run", "run_streamed"])
+def test_a_pause_that_the_sdk_keeps_from_the_session_is_no_failure(chat, way):
+    @function_tool(needs_approval=True)
+    def refund(order: str) -> str:
+        return "Refunded."
+
+    passing = output_guardrail(lambda *_: GuardrailFunctionOutput(None, tripwire_triggered=False))
+    session = TemborySession("test-chat")
+    with ScriptedModel([Call("refund", {"order": "A-1"}), "Soon."]) as model:
+        agent = agent_for(model, refund, tool_use_behavior="stop_on_first_tool", output_guardrails=[passing])
+        paused = Runner.run_sync(agent := session.guard(agent), "Refund A-1", session=session)
+        ask(agent_for(model), "Any news?", way)
+        (state := paused.to_state()).approve(paused.interruptions[0])
+        Runner.run_sync(agent, state, session=session)
+    assert outline(chat) == [
+        ("completed", "Any news?", "Soon.", []),
+        ("completed", "Refund A-1", "Refunded.", ["refund"]),
+    ]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_old_turns_are_recalled_and_the_agents_own_hooks_still_run(chat, way):
+    class Counting(AgentHooks):
+        calls = 0
+
+        async def on_llm_start(self, *arguments):
+            self.calls += 1
+
+    chat.write(Turn(input="A word on pets.", output="I see. Well then. That parrot whistles tangos."))
+    small_talk(chat, 30)
+    hooks, given = Counting(), [{"role": "user", "content": "What does the parrot do?", "id": "wamid.1"}]
+    with ScriptedModel(["It whistles."]) as model:
+        ask(agent_for(model, hooks=hooks), given, way, TemborySession("test-chat", budget_chars=4000))
+    assert "whistles tangos" in json.dumps(model.requests[0].messages)
+    assert (model.requests[0].messages[-1].get("id"), hooks.calls) == (None, 1)
+
+
+def test_a_blocking_tool_of_a_cancelled_run_has_its_result_recorded(tembory):
+    began, may_end, session = threading.Event(), threading.Event(), TemborySession("test-chat")
+
+    @function_tool
+    def book(slot: str) -> str:
+        began.set()
+        return may_end.wait(60) and "B-7"
+
+    with ScriptedModel([BOOK]) as model:
+        cancel_once(began, lambda: Runner.run(session.guard(agent_for(model, book)), "Book", session=session))
+    may_end.set()
+    assert eventually(lambda: tembory.actions("succeeded"))[0].result == "B-7"

@@ -13,6 +13,7 @@ import httpx
 
 from tembory_nodes import Execution, Tembory, arun_node, run_node
 from tests.guarantees.desk import Desk
+from tests.support import cancel_once
 
 MEMORY, GUARD, CHAT = "temboryAgentMemoryV2", "temboryActionGuardV2", "temboryAiChat"
 
@@ -43,13 +44,7 @@ class AsyncDriver(Driver):
         return asyncio.run(self.aanswer(text, id))
 
     def cancel(self, text, id, when):
-        async def cancelled():
-            task = asyncio.create_task(self.aanswer(text, id))
-            await asyncio.to_thread(when.wait, 60)
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
-
-        asyncio.run(cancelled())
+        cancel_once(when, lambda: self.aanswer(text, id))
 
 
 def post(url, body, **headers):

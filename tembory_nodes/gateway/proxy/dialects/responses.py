@@ -40,7 +40,8 @@ def answer(text: str, name: str, model: str) -> Item:
     said = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed"}
     said_text = {"content": [{"type": "output_text", "text": text, "annotations": []}]}
     head = {"id": f"resp_{name}", "object": "response", "created_at": int(time.time()), "model": model}
-    return head | {"status": "completed", "output": [said | said_text]}
+    usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+    return head | {"status": "completed", "output": [said | said_text], "usage": usage}
 
 
 def with_calls(body: Item, ids: Sequence[str | None]) -> Item:

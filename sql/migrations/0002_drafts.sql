@@ -14,5 +14,7 @@ CREATE TABLE tembory.drafts (
     PRIMARY KEY (conversation_id, id)
 );
 
+ALTER TABLE tembory.records DROP COLUMN version;
+
 -- These routines now take other arguments.
 DROP FUNCTION IF EXISTS tembory.open_turn, tembory.write_turn;

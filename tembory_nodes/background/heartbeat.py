@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from tembory_nodes.background.threads import start
+from tembory_nodes.background.bridge import start
 from tembory_nodes.contract.errors import StoreError, TemboryError
 
 logger = logging.getLogger(__name__)

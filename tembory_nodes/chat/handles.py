@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Any
 
-from tembory_nodes.background.threads import Result, start
+from tembory_nodes.background.bridge import Result, start
 from tembory_nodes.client import Tembory
 from tembory_nodes.client.sealing import seal, unseal
 from tembory_nodes.contract.errors import ModelError, NotFound, TemboryError

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from tembory_nodes.background.bridge import pause, raise_if_cancelled
-from tembory_nodes.background.threads import cancellation, start
+from tembory_nodes.background.bridge import cancellation, pause, raise_if_cancelled, start
 from tembory_nodes.chat.json_schemas import violations
 from tembory_nodes.chat.tools.runner import ToolRunner
 from tembory_nodes.chat.transcript import Transcript

@@ -26,7 +26,7 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.embedded import EmbeddedServer
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.migrations import latest_version
-from tembory_nodes.store.postgres.status import examine, examine_gateway
+from tembory_nodes.store.status import examine, examine_gateway
 from tembory_nodes.store.types import Language
 
 app = command_group("Inspect, configure and maintain the database.")

@@ -29,8 +29,7 @@ def serve(
     """Start the gateway: HTTP API, model proxy and inspector."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise missing_extra("gateway", "`tembory serve`")
-    from tembory_nodes.gateway.app import create_app
-    from tembory_nodes.gateway.server import listen, server_for, url_of
+    from tembory_nodes.gateway.app import create_app, listen, server_for, url_of
 
     settings, model = Settings.load(), _upstream(upstream, preset)
     gateway = create_app(settings, model)

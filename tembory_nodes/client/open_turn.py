@@ -4,19 +4,21 @@ It takes the conversation's lease, reads the context and hands out the guard. It
 suspended, and resumed in any process, and it ends in the log as completed or failed.
 """
 
+import asyncio
 import logging
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Literal, Self
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
-from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.background.bridge import in_thread, pause
 from tembory_nodes.background.heartbeat import Renewal
 from tembory_nodes.client.memory import Memory
-from tembory_nodes.client.queueing import in_order_of_arrival, keep_asking
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import Context, Format
 from tembory_nodes.contract.errors import (
@@ -214,7 +216,7 @@ class OpenTurn:
         def undo(_: object) -> None:
             self.leave()
 
-        async with in_order_of_arrival((self._memory.settings.project, self._memory.id)):
+        async with _in_order_of_arrival((self._memory.settings.project, self._memory.id)):
             is_granted = await in_thread(self._ask, undo)
         if not is_granted:
             await in_thread(partial(self._wait, wait_seconds, overtakes), undo)
@@ -301,7 +303,7 @@ class OpenTurn:
             return self._ask(overtake=overtakes is not None and overtakes())
 
         try:
-            if not keep_asking(ask, seconds) and not (overtakes and self._ask(overtake=True)):
+            if not _keep_asking(ask, seconds) and not (overtakes and self._ask(overtake=True)):
                 raise ConversationBusy(
                     f"Another turn of {self._memory.id} was still running after {seconds:g} s. Try again later."
                 )
@@ -375,3 +377,21 @@ def fail_abandoned(memory: Memory) -> None:
     for draft in reversed(memory.store.drafts(memory.id, [])):
         if draft.status == "abandoned" and (turn := OpenTurn.from_draft(memory, draft)).seize():
             turn.give_up(NO_ANSWER)
+
+
+_arrivals: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+
+def _keep_asking(ask: Callable[[], bool], seconds: float) -> bool:
+    """Whether the answer became yes in time. A waiter that stops asking loses its place in the queue."""
+    deadline, interval = time.monotonic() + seconds, 0.005
+    while (left := deadline - time.monotonic()) > 0:
+        pause(min(left, interval := min(0.1, interval * 1.5)))
+        if ask():
+            return True
+    return False
+
+
+def _in_order_of_arrival(conversation: Hashable) -> asyncio.Lock:
+    """Tasks join the queue from threads, which would otherwise overtake each other."""
+    return _arrivals.setdefault((asyncio.get_running_loop(), conversation), asyncio.Lock())

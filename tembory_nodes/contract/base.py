@@ -11,10 +11,10 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 _set = object.__setattr__
 
 
-def invalid(subject: str, error: ValidationError) -> InvalidInput:
+def invalid(subject: str, error: ValidationError | list[Any]) -> InvalidInput:
     """Name each wrong field. The values are left out, as they may be secrets or a user's text."""
     problems = []
-    for problem in error.errors(include_input=False, include_url=False):
+    for problem in error if isinstance(error, list) else error.errors(include_input=False, include_url=False):
         if isinstance(cause := problem.get("ctx", {}).get("error"), LimitExceeded):
             return cause
         place = ".".join(map(str, problem["loc"]))

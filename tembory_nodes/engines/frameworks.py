@@ -1,7 +1,7 @@
 """What the adapters for agent frameworks share."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from tembory_nodes.client.memory_tools import memory_tools
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.values import compact, sendable
 from tembory_nodes.guard.decorator import current_guard, guarding, guards_itself
-from tembory_nodes.guard.guard import Guard, NotStarted
+from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 
 WAIT_SECONDS = 300
@@ -53,26 +53,22 @@ class ToolUse:
     function: Any
     """The user's own function behind the tool, if there is one."""
     not_started: tuple[type[Exception], ...]
-    """How the framework says that the tool has not run, or will be run again from its start."""
 
-    def run(self, invoke: Callable[[], Any]) -> Outcome:
-        with self._guarding():
-            if not self._needs_claim:
-                return Outcome("ran", _result=invoke())
-            return self.guard.run(function=lambda _: self._call(invoke), **self._described)
+    def run(self, invoke: Callable[..., Any]) -> Outcome:
+        """`invoke` is given the claim, if there is one."""
+        with guarding(self.guard):
+            if self._needs_claim:
+                return self.guard.run(self.name, self.arguments, invoke, **self._options)
+            return Outcome("ran", _result=invoke(None))
 
-    async def arun(self, invoke: Callable[[], Any] | Callable[[], Awaitable[Any]], blocks: bool) -> Outcome:
-        """A tool that `blocks` gets a thread of ours, so its result is recorded even if the run is cancelled."""
-
-        async def call(_claim: object) -> Any:
-            with self._carrying():
-                return await invoke()
-
-        with self._guarding():
-            if not self._needs_claim:
-                return Outcome("ran", _result=await (in_thread(invoke, detach=True) if blocks else invoke()))
-            function = (lambda _: self._call(invoke)) if blocks else call
-            return await self.guard.arun(function=function, **self._described)
+    async def arun(self, invoke: Callable[..., Any]) -> Outcome:
+        """A function that blocks gets a thread of ours, so its result is recorded even if the run is cancelled."""
+        with guarding(self.guard):
+            if self._needs_claim:
+                return await self.guard.arun(self.name, self.arguments, invoke, **self._options)
+            blocks = not inspect.iscoroutinefunction(invoke)
+            result = await (in_thread(lambda: invoke(None), detach=True) if blocks else invoke(None))
+            return Outcome("ran", _result=result)
 
     @property
     def _needs_claim(self) -> bool:
@@ -82,24 +78,5 @@ class ToolUse:
         return not guards_itself(self.function) and (is_declared or not is_memory_tool)
 
     @property
-    def _described(self) -> dict[str, Any]:
-        return {"tool": self.name, "arguments": self.arguments, "call_id": self.call_id, "undeclared": True}
-
-    def _call(self, invoke: Callable[[], Any]) -> Any:
-        with self._carrying():
-            return invoke()
-
-    @contextmanager
-    def _carrying(self) -> Iterator[None]:
-        try:
-            yield
-        except self.not_started as error:
-            raise NotStarted(error) from None
-
-    @contextmanager
-    def _guarding(self) -> Iterator[None]:
-        try:
-            with guarding(self.guard):
-                yield
-        except NotStarted as carrier:
-            raise carrier.args[0] from None
+    def _options(self) -> dict[str, Any]:
+        return {"call_id": self.call_id, "undeclared": True, "not_started": self.not_started}

@@ -1,20 +1,21 @@
-"""Puts the gateway together."""
+"""Puts the gateway together, and runs it on uvicorn."""
 
 import logging
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Any
 
 import anyio.to_thread
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
+from tembory_nodes.contract.base import invalid
 from tembory_nodes.contract.errors import (
     InvalidInput,
-    LimitExceeded,
     NotFound,
     StoreError,
     StoreUnavailable,
@@ -32,6 +33,7 @@ from tembory_nodes.providers.presets import Preset
 
 # A thread that waits for a summary model holds no connection, so there can be many more of them.
 _THREADS = 256
+_BACKLOG = 2048
 
 _log = logging.getLogger(__name__)
 
@@ -91,7 +93,8 @@ def _as_ours(error: Exception) -> TemboryError:
         case TemboryError():
             return error
         case RequestValidationError():
-            return _invalid(list(error.errors()))
+            problems = [problem | {"loc": problem["loc"][1:] or problem["loc"]} for problem in error.errors()]
+            return invalid("request", problems)
         case HTTPException(status_code=404):
             return NotFound(
                 "There is no such route. The proxy's base URL ends in /v1, and offers responses, "
@@ -108,12 +111,35 @@ def _as_ours(error: Exception) -> TemboryError:
     return TemboryError("The gateway failed. Its log says why.", code="internal_error")
 
 
-def _invalid(problems: list[Any]) -> TemboryError:
-    """Name each wrong field, and leave out its value, which may be a secret or a user's text."""
-    lines = []
-    for problem in problems[:5]:
-        if isinstance(cause := problem.get("ctx", {}).get("error"), LimitExceeded):
-            return cause
-        place = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
-        lines.append(f"{place}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}")
-    return InvalidInput(f"Invalid request: {'; '.join(lines)}.")
+def listen(host: str, port: int) -> socket.socket:
+    """Take the port first, so that its address can be printed and a clash is a plain error."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        raise InvalidInput(
+            f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port."
+        ) from None
+    # Connections inherit this. Without it, each answer waits 40 ms between its head and its body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def server_for(app: FastAPI) -> uvicorn.Server:
+    """Start it with `.run([listener])`."""
+    config = uvicorn.Config(
+        app,
+        backlog=_BACKLOG,
+        log_level="warning",
+        access_log=False,  # URLs hold conversation ids, which are often phone numbers.
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=75,  # Longer than clients keep an idle connection, so that they close it first.
+        timeout_graceful_shutdown=30,
+    )
+    return uvicorn.Server(config)

@@ -1,16 +1,19 @@
-"""Request bodies as JSON."""
+"""Request bodies: how they are read, and the fields that several routes share."""
 
 import json
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
+from pydantic import BeforeValidator, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 
+from tembory_nodes.channels import usable_id
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
-from tembory_nodes.contract.values import check_depth
+from tembory_nodes.contract.values import Name, check_depth
+from tembory_nodes.store.wire import Arguments
 
 # The levels that a request wraps around a user's value. The store checks the value itself.
 _ENVELOPE_DEPTH = 8
@@ -67,3 +70,21 @@ class JsonRoute(APIRoute):
             return await handle(parsed)
 
         return parse_first
+
+
+def _usable(value: Any) -> str:
+    """Platforms have numeric ids, and a workflow's broken expression would give strangers one memory."""
+    if (usable := usable_id(value)) is None:
+        raise InvalidInput("it is blank, undefined or an unevaluated expression. Pass the id itself")
+    return usable
+
+
+Id = Annotated[Name, BeforeValidator(_usable)]
+Limit = Annotated[int, Field(ge=1, le=1000)]
+
+
+class InConversation(Arguments):
+    conversation: Id
+    """Any id that stays the same from message to message."""
+    user: Id | None = None
+    """Who is talking, for facts and policies that follow a user across conversations."""

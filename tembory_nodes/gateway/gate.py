@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tembory_nodes.contract.errors import AccessDenied, LimitExceeded, StoreUnavailable, TemboryError
 from tembory_nodes.gateway.callers import Caller, Projects
-from tembory_nodes.store import wire
 from tembory_nodes.store.postgres.keys import ApiKey
+from tembory_nodes.store.remote import OPERATIONS
 
 INSPECTOR = "/inspector"
 SESSION_COOKIE = "tembory_session"
@@ -85,7 +85,7 @@ class Gate:
             )
         request.state.caller = caller = Caller(key, self._projects.client(key.project))
         # Turns that wait keep asking. They must not use up the rate of the turn that they wait for.
-        is_waiting = request.scope["path"] == wire.OPERATIONS["open_turn"].path
+        is_waiting = request.scope["path"] == OPERATIONS["open_turn"].path
         self._rate.spend(f"{key.id} waiting" if is_waiting else key.id)
         return caller
 
@@ -98,7 +98,7 @@ class Gate:
         return self._projects.keys.find_session(session) if session else None
 
     async def _read(self, request: Request, caller: Caller | None) -> bytes:
-        importing = caller and caller.is_operator and request.scope["path"] == wire.OPERATIONS["restore"].path
+        importing = caller and caller.is_operator and request.scope["path"] == OPERATIONS["restore"].path
         setting = "max_recording_bytes" if importing else "max_turn_bytes"
         limit = getattr(self._projects.settings, setting) if caller else 0
         announced = int(request.headers.get("content-length", 0))

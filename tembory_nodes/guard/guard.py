@@ -16,8 +16,7 @@ from tembory_nodes.contract.errors import Conflict, InvalidInput, StoreError, To
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import check_depth, check_name, in_utc, to_json_value
-from tembory_nodes.guard.arguments import as_json
-from tembory_nodes.guard.canonical import arguments_hash
+from tembory_nodes.guard.canonical import arguments_hash, as_json
 from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
 from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.guard.turn_log import INFERRED, TurnLog
@@ -32,10 +31,6 @@ _DEFAULT = ToolPolicy()
 # Nobody has said that the tool has side effects, so it is not held back for long.
 _UNDECLARED = ToolPolicy(window_seconds=15 * 60)
 _NO_RESULT: Any = object()
-
-
-class NotStarted(Exception):
-    """Carries a framework's own exception past the guard, to say that the tool has not run."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,14 +57,9 @@ class Guard:
         If the store can't be reached, the function does not run. `reconcile` is asked about an unknown
         outcome: it returns the result, raises ToolFailed if nothing happened, or returns None if it can't tell.
         """
-        _check_function(function)
-        outcome = self._begin(tool, arguments, policy, force, reconcile, options)
-        if (claim := outcome.claim) is None:
-            return outcome
-        with self._alive(claim):
-            return self._finish(
-                claim, self._start(lambda _: _refuse_coroutine(function(claim)), claim, policy)
-            )
+        running = _Running(self, tool, function, policy, options.pop("not_started", ()))
+        outcome = running.claim(arguments, force=force, reconcile=reconcile, **options)
+        return running.run(outcome.claim, may_await=False) if outcome.claim else outcome
 
     async def arun(
         self,
@@ -87,33 +77,10 @@ class Guard:
         If the task is cancelled, a call that has not started is taken back, and one that blocks is still
         recorded when it ends. Only an async function that is interrupted leaves its outcome unknown.
         """
-        _check_function(function)
-        begin = partial(self._begin, tool, arguments, policy, force, reconcile, options)
-        outcome = await in_thread(begin, undo=lambda unused: self.withdraw(unused.claim))
-        if (claim := outcome.claim) is None:
-            return outcome
-
-        def run_if_blocking() -> Any:
-            with self._alive(claim):
-                result = self._start(function, claim, policy)
-                return result if inspect.isawaitable(result) else self._finish(claim, result)
-
-        def drop(unawaited: Any) -> None:
-            if inspect.iscoroutine(unawaited):
-                unawaited.close()
-                self.withdraw(claim)
-
-        is_async = inspect.iscoroutinefunction(function)
-        pending = function(claim) if is_async else await in_thread(run_if_blocking, drop, detach=True)
-        if isinstance(pending, Outcome):
-            return pending
-        with self._alive(claim):
-            try:
-                result = await pending
-            except BaseException as error:
-                await in_thread(partial(self._report_exception, claim, error, policy))
-                raise
-            return await in_thread(partial(self._finish, claim, result))
+        running = _Running(self, tool, function, policy, options.pop("not_started", ()))
+        claiming = partial(running.claim, arguments, force=force, reconcile=reconcile, **options)
+        outcome = await in_thread(claiming, undo=lambda unused: self.withdraw(unused.claim))
+        return await running.arun(outcome.claim) if outcome.claim else outcome
 
     def claim(
         self,
@@ -249,59 +216,6 @@ class Guard:
             self._store.decide(action.id, status, "reconciler", stored.result)
         return True
 
-    def _begin(
-        self,
-        tool: str,
-        arguments: Any,
-        policy: ToolPolicy | None,
-        force: bool,
-        reconcile: Reconciler | None,
-        options: dict[str, Any],
-    ) -> Outcome:
-        seconds = self._settings.lease_seconds
-        outcome = self.claim(
-            tool,
-            arguments,
-            policy=policy,
-            force=force,
-            reconcile=reconcile,
-            timeout_seconds=seconds,
-            **options,
-        )
-        if outcome.status == "repeat" and outcome.action and outcome.action.error is not None:
-            raise ToolFailed(outcome.action.error)  # As it did at this point of the turn's earlier try.
-        return outcome
-
-    def _alive(self, claim: Claim) -> AbstractContextManager[object]:
-        action, token, seconds = claim.action, claim.token, self._settings.lease_seconds
-        if action is None or token is None:
-            return nullcontext()
-        return Renewal(lambda: self._store.renew_claim(action, token, seconds), seconds)
-
-    def _start(self, function: Callable[[Claim], Any], claim: Claim, policy: ToolPolicy | None) -> Any:
-        try:
-            return function(claim)
-        except BaseException as error:
-            self._report_exception(claim, error, policy)
-            raise
-
-    def _finish(self, claim: Claim, result: Any) -> Outcome:
-        self.report(claim, stored := self._storable(result))
-        return Outcome("ran", claim=claim, failed=reports_error(stored, claim.failed_when), _result=result)
-
-    def _report_exception(self, claim: Claim, error: BaseException, policy: ToolPolicy | None) -> None:
-        if isinstance(error, NotStarted):
-            self.withdraw(claim)
-            return
-        failed_on = (self._declared(claim.tool, policy) or _DEFAULT).failed_on
-        # If this report is lost too, the claim runs out and the outcome is unknown, which is the safe side.
-        with suppress(StoreError):
-            self.report(
-                claim,
-                error=describe(error),
-                unknown=bool(claim.action) and not had_no_effect(error, failed_on),
-            )
-
     def _storable(self, result: Any) -> Any:
         """The tool has run, so whatever it returned must not keep that from being recorded."""
         try:
@@ -310,6 +224,79 @@ class Guard:
         except InvalidInput:
             return f"<{type(result).__name__}, which is no JSON value>"
         return value
+
+
+@dataclass(frozen=True)
+class _Running:
+    """One call of a function, from its claim to its report."""
+
+    guard: Guard
+    tool: str
+    function: Callable[[Claim], Any]
+    policy: ToolPolicy | None
+    not_started: tuple[type[Exception], ...]
+    """How a framework says that the tool has not run, or will be run again from its start."""
+
+    def claim(self, arguments: Any, **options: Any) -> Outcome:
+        _check_function(self.function)
+        seconds = self.guard._settings.lease_seconds
+        outcome = self.guard.claim(
+            self.tool, arguments, policy=self.policy, timeout_seconds=seconds, **options
+        )
+        if outcome.status == "repeat" and outcome.action and outcome.action.error is not None:
+            raise ToolFailed(outcome.action.error)  # As it did at this point of the turn's earlier try.
+        return outcome
+
+    def run(self, claim: Claim, may_await: bool = True) -> Any:
+        """The outcome, or what is still to be awaited."""
+        with self._alive(claim):
+            try:
+                result = self.function(claim)
+                if inspect.iscoroutine(result) and not may_await:
+                    result.close()
+                    raise ToolFailed("The tool is async, so it did not run. Use `await guard.arun(...)`.")
+            except BaseException as error:
+                self._report_exception(claim, error)
+                raise
+            return result if may_await and inspect.isawaitable(result) else self._finish(claim, result)
+
+    async def arun(self, claim: Claim) -> Outcome:
+        def drop(unawaited: Any) -> None:
+            if inspect.iscoroutine(unawaited):
+                unawaited.close()
+                self.guard.withdraw(claim)
+
+        if inspect.iscoroutinefunction(self.function):
+            pending = self.function(claim)
+        elif isinstance(pending := await in_thread(partial(self.run, claim), drop, detach=True), Outcome):
+            return pending
+        with self._alive(claim):
+            try:
+                result = await pending
+            except BaseException as error:
+                await in_thread(partial(self._report_exception, claim, error))
+                raise
+            return await in_thread(partial(self._finish, claim, result))
+
+    def _alive(self, claim: Claim) -> AbstractContextManager[object]:
+        seconds = self.guard._settings.lease_seconds
+        if claim.action is None or claim.token is None:
+            return nullcontext()
+        return Renewal(partial(self.guard._store.renew_claim, claim.action, claim.token, seconds), seconds)
+
+    def _finish(self, claim: Claim, result: Any) -> Outcome:
+        self.guard.report(claim, stored := self.guard._storable(result))
+        return Outcome("ran", claim=claim, failed=reports_error(stored, claim.failed_when), _result=result)
+
+    def _report_exception(self, claim: Claim, error: BaseException) -> None:
+        if isinstance(error, self.not_started):
+            self.guard.withdraw(claim)
+            return
+        failed_on = (self.guard._declared(self.tool, self.policy) or _DEFAULT).failed_on
+        unknown = bool(claim.action) and not had_no_effect(error, failed_on)
+        # If this report is lost too, the claim runs out and the outcome is unknown, which is the safe side.
+        with suppress(StoreError):
+            self.guard.report(claim, error=describe(error), unknown=unknown)
 
 
 def _check_function(function: Any) -> None:
@@ -322,13 +309,6 @@ def _check_function(function: Any) -> None:
         ) from None
     except ValueError:
         pass  # Some built-ins have no signature.
-
-
-def _refuse_coroutine(result: Any) -> Any:
-    if inspect.iscoroutine(result):
-        result.close()
-        raise ToolFailed("The tool is async, so it did not run. Use `await guard.arun(...)`.")
-    return result
 
 
 def _redacted(call: ToolCall) -> ToolCall:

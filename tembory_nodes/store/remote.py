@@ -2,9 +2,9 @@
 
 import json
 import os
-import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import httpx
@@ -12,61 +12,64 @@ import httpx
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, StoreError, StoreUnavailable
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store import wire
-from tembory_nodes.store.protocol import Store
+from tembory_nodes.store.postgres import PostgresStore
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result")
 
+OPERATIONS: dict[str, wire.Operation] = {}
+"""The methods that `RemoteStore` lists. A gateway offers these, and no others."""
 _ANSWER_SECONDS = 300
+_answered: set[str] = set()
 
 
 def _sent(
     method: Callable[Concatenate[Any, Given], Result],
 ) -> Callable[Concatenate["RemoteStore", Given], Result]:
-    """The method of `Store`, with its signature, as a request to the gateway."""
+    """The method, with its signature, as a request to the gateway."""
+    operation = OPERATIONS[method.__name__] = wire.Operation(method)
 
     def send(store: "RemoteStore", /, *positional: Given.args, **named: Given.kwargs) -> Result:
-        return cast(Result, store._call(wire.OPERATIONS[method.__name__], *positional, **named))
+        return cast(Result, store._call(operation, *positional, **named))
 
     return send
 
 
 class RemoteStore:
-    """A `Store` over HTTP. Each method is safe to repeat, so a lost answer is asked for again."""
+    """The store over HTTP. Each method is safe to repeat, so a lost answer is asked for again."""
 
-    write = _sent(Store.write)
-    turns = _sent(Store.turns)
-    open_turn = _sent(Store.open_turn)
-    renew_turn = _sent(Store.renew_turn)
-    release_turn = _sent(Store.release_turn)
-    save_draft = _sent(Store.save_draft)
-    drafts = _sent(Store.drafts)
-    load = _sent(Store.load)
-    lease_summary = _sent(Store.lease_summary)
-    save_summary = _sent(Store.save_summary)
-    fail_summary = _sent(Store.fail_summary)
-    change_fact = _sent(Store.change_fact)
-    facts = _sent(Store.facts)
-    count_unembedded = _sent(Store.count_unembedded)
-    unembedded = _sent(Store.unembedded)
-    add_vectors = _sent(Store.add_vectors)
-    claim = _sent(Store.claim)
-    renew_claim = _sent(Store.renew_claim)
-    report = _sent(Store.report)
-    decide = _sent(Store.decide)
-    actions = _sent(Store.actions)
-    get_record = _sent(Store.get_record)
-    put_record = _sent(Store.put_record)
-    delete_record = _sent(Store.delete_record)
-    settings = _sent(Store.settings)
-    configure = _sent(Store.configure)
-    conversations = _sent(Store.conversations)
-    conversation = _sent(Store.conversation)
-    link = _sent(Store.link)
-    export = _sent(Store.export)
-    restore = _sent(Store.restore)
-    erase = _sent(Store.erase)
-    erase_user = _sent(Store.erase_user)
+    write = _sent(PostgresStore.write)
+    turns = _sent(PostgresStore.turns)
+    open_turn = _sent(PostgresStore.open_turn)
+    renew_turn = _sent(PostgresStore.renew_turn)
+    release_turn = _sent(PostgresStore.release_turn)
+    save_draft = _sent(PostgresStore.save_draft)
+    drafts = _sent(PostgresStore.drafts)
+    load = _sent(PostgresStore.load)
+    lease_summary = _sent(PostgresStore.lease_summary)
+    save_summary = _sent(PostgresStore.save_summary)
+    fail_summary = _sent(PostgresStore.fail_summary)
+    change_fact = _sent(PostgresStore.change_fact)
+    facts = _sent(PostgresStore.facts)
+    count_unembedded = _sent(PostgresStore.count_unembedded)
+    unembedded = _sent(PostgresStore.unembedded)
+    add_vectors = _sent(PostgresStore.add_vectors)
+    claim = _sent(PostgresStore.claim)
+    renew_claim = _sent(PostgresStore.renew_claim)
+    report = _sent(PostgresStore.report)
+    decide = _sent(PostgresStore.decide)
+    actions = _sent(PostgresStore.actions)
+    get_record = _sent(PostgresStore.get_record)
+    put_record = _sent(PostgresStore.put_record)
+    settings = _sent(PostgresStore.settings)
+    configure = _sent(PostgresStore.configure)
+    conversations = _sent(PostgresStore.conversations)
+    conversation = _sent(PostgresStore.conversation)
+    link = _sent(PostgresStore.link)
+    export = _sent(PostgresStore.export)
+    restore = _sent(PostgresStore.restore)
+    erase = _sent(PostgresStore.erase)
+    erase_user = _sent(PostgresStore.erase_user)
 
     def __init__(self, url: str, settings: Settings) -> None:
         self.url = _gateway_url(url)
@@ -90,17 +93,15 @@ class RemoteStore:
         deadline, pause = None, 0.0
         while True:
             try:
-                response = _shared.client().post(
-                    self.url + path, content=body, headers=headers, timeout=timeout
-                )
+                response = _client().post(self.url + path, content=body, headers=headers, timeout=timeout)
             except httpx.RequestError as error:
                 failure: Exception = self._unreachable(error)
                 # An address that never answered is more likely wrong than restarting.
                 refused = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                if refused and self.url not in _shared.answered:
+                if refused and self.url not in _answered:
                     raise failure from None
             else:
-                _shared.answered.add(self.url)
+                _answered.add(self.url)
                 if response.status_code not in (429, 502, 503, 504):
                     return response
                 failure = wire.read_error(response.content) or self._unreachable(response.reason_phrase)
@@ -148,26 +149,14 @@ def _gateway_url(url: str) -> str:
     return str(parts).rstrip("/").removesuffix("/v1").removesuffix("/api")  # People paste either base URL.
 
 
-class _Connections:
-    """One HTTP client per process, however many stores use it."""
-
-    def __init__(self) -> None:
-        self.answered: set[str] = set()
-        self.forget()
-
-    def forget(self) -> None:
-        self._client: httpx.Client | None = None
-        self._lock = threading.Lock()
-
-    def client(self) -> httpx.Client:
-        with self._lock:
-            self._client = self._client or httpx.Client(
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
-                mounts={"all://localhost": None, "all://127.0.0.1": None},  # Never by way of HTTP_PROXY.
-            )
-            return self._client
+@cache
+def _client() -> httpx.Client:
+    """One per process, however many stores use it."""
+    return httpx.Client(
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
+        mounts={"all://localhost": None, "all://127.0.0.1": None},  # Never by way of HTTP_PROXY.
+    )
 
 
-_shared = _Connections()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_shared.forget)  # A child must not talk on its parent's sockets.
+    os.register_at_fork(after_in_child=_client.cache_clear)  # A child must not talk on its parent's sockets.

@@ -245,5 +245,4 @@ class Blocked:
 @dataclass(frozen=True)
 class Record:
     value: Json
-    version: int
     age_seconds: float

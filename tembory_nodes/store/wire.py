@@ -1,4 +1,4 @@
-"""The `Store` protocol as it crosses HTTP. Both ends derive it from the protocol's signatures."""
+"""The store as it crosses HTTP. Both ends derive that from the signatures of its methods."""
 
 import dataclasses
 import inspect
@@ -13,7 +13,6 @@ from tembory_nodes.contract import errors
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.errors import InvalidInput, StoreError, TemboryError
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.store.protocol import Store
 
 PREFIX = "/api/store"
 VERSION = 2
@@ -51,13 +50,6 @@ class Operation:
     @cached_property
     def result(self) -> TypeAdapter[Any]:
         return TypeAdapter(self.hints["return"])
-
-
-OPERATIONS = {
-    name: Operation(method)
-    for name, method in inspect.getmembers(Store, inspect.isfunction)
-    if not name.startswith("_")
-}
 
 
 def as_fields(value: Any) -> Any:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import httpx
 
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.gateway.app import create_app
-from tembory_nodes.gateway.server import listen, server_for, url_of
+from tembory_nodes.gateway.app import create_app, listen, server_for, url_of
 from tembory_nodes.store.postgres.keys import Keys
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tembory_nodes.gateway.server import listen
+from tembory_nodes.gateway.app import listen
 from tembory_nodes.testing import ScriptedModel
 from tests.gateway.serving import Gateway
 

@@ -147,7 +147,6 @@ def store_requests(waiting, held):
         "actions": {"action": waiting},
         "get_record": record,
         "put_record": record | {"value": 1, "ttl_seconds": 60},
-        "delete_record": record,
         "settings": {},
         "configure": {"settings": {"budget_chars": 1000}},
         "conversations": {"user": "ana"},

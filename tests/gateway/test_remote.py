@@ -11,7 +11,7 @@ import pytest
 
 from tembory_nodes import Tembory, TemboryError, Turn
 from tembory_nodes.contract.errors import AccessDenied, StoreUnavailable
-from tembory_nodes.gateway.server import url_of
+from tembory_nodes.gateway.app import url_of
 from tests.gateway.serving import serving
 
 

@@ -17,6 +17,7 @@ from tests.replay.recordings import (
     runs,
     save,
 )
+from tests.support import sql
 
 
 def repeats(report):
@@ -184,12 +185,11 @@ def test_a_form_that_names_another_conversation_is_not_stored_again(replay, temb
     assert [len(list(tembory.conversation(name).turns())) for name in ("sess-f", "billing-sess-f")] == [1, 1]
 
 
-def test_an_import_that_was_interrupted_resumes_without_doubling(replay, tembory):
+def test_an_import_that_was_interrupted_resumes_without_doubling(replay, tembory, database_url):
     replay(BOOKING, "--store")
     chat = tembory.conversation("sess-h")
     before = chat.read(format="contract").payload
-    for turn in read(BOOKING)[0]:
-        assert tembory.store.delete_record("replayed", turn.key)
+    assert sql(database_url, "DELETE FROM tembory.records WHERE project = %s RETURNING key", tembory.project)
     replay(BOOKING, "--store")
     assert chat.read(format="contract").payload == before
     second = read(BOOKING)[0][4].calls[0]

@@ -286,13 +286,12 @@ def test_the_projects_budget_and_retention_hold_for_every_client(chat, operator)
     assert [turn.input for turn in chat.turns()] == ["New"]
 
 
-def test_a_record_changes_only_from_the_expected_version(tembory):
+def test_a_record_holds_its_latest_value_exactly(tembory):
     store = tembory.store
-    version = store.put_record("handle", "a/b", {"z": None, "a": 1}, 60, expected_version=0)
-    assert store.put_record("handle", "a/b", "other", 60, expected_version=0) is None
+    assert store.get_record("handle", "a/b") is None
+    for value in ("first", {"z": None, "a": 1}):
+        store.put_record("handle", "a/b", value, 60)
     assert repr(store.get_record("handle", "a/b").value) == "{'z': None, 'a': 1}"
-    assert store.get_record("handle", "a/b").version == version
-    assert [store.delete_record("handle", "a/b", each) for each in (0, version)] == [False, True]
 
 
 def test_the_nodes_open_guard_and_write_a_turn_through_their_credential(access, tembory):

@@ -1,5 +1,6 @@
 """Puts the guard inside a LangChain tool, where no other middleware can retry around it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,8 +29,8 @@ class GuardedRequest(ToolCallRequest):
         object.__setattr__(self, name, value)  # LangGraph's own warns of any field that it does not know.
 
     def override(self, **changes: Any) -> ToolCallRequest:
-        if (tool := changes.get("tool")) and self.guard:
-            call = _GuardedCall(self.guard, _unguarded(tool), set(self.tool_call["args"]))
+        if (tool := changes.get("tool")) and self.guard and "invoke" not in vars(tool):
+            call = _GuardedCall(self.guard, tool, set(self.tool_call["args"]))
             changes["tool"] = tool.model_copy(update={"invoke": call.invoke, "ainvoke": call.ainvoke})
         return super().override(**changes)
 
@@ -51,13 +52,6 @@ def answer_in(reply: Any, call_id: str | None) -> ToolMessage | None:
     return next((message for message in messages if message.tool_call_id == call_id), None)
 
 
-def _unguarded(tool: BaseTool) -> BaseTool:
-    plain = tool.model_copy() if "invoke" in vars(tool) else tool
-    vars(plain).pop("invoke", None)
-    vars(plain).pop("ainvoke", None)
-    return plain
-
-
 class _ErrorReply(ToolFailed):
     """The tool answered with an error, which the agent gets as it is."""
 
@@ -71,26 +65,22 @@ class _GuardedCall:
     reply: Any = None
     """The agent gets this, with its artifact or state update. The guard records only its content."""
 
-    def invoke(self, call: Any, config: Any = None, **options: Any) -> Any:
-        try:
-            outcome = self._use(call).run(lambda: self._keep(call, self.tool.invoke(call, config, **options)))
-        except _ErrorReply:
-            return self.reply
-        return self._reply(call, outcome)
+    def invoke(self, call: Any, config: Any = None) -> Any:
+        with suppress(_ErrorReply):
+            self._tell(call, self._use(call).run(lambda _: self._keep(call, self.tool.invoke(call, config))))
+        return self.reply
 
-    async def ainvoke(self, call: Any, config: Any = None, **options: Any) -> Any:
-        def blocking() -> Any:
-            return self._keep(call, self.tool.invoke(call, config, **options))
+    async def ainvoke(self, call: Any, config: Any = None) -> Any:
+        def blocking(_claim: object) -> Any:
+            return self._keep(call, self.tool.invoke(call, config))
 
-        async def awaited() -> Any:
-            return self._keep(call, await self.tool.ainvoke(call, config, **options))
+        async def awaited(_claim: object) -> Any:
+            return self._keep(call, await self.tool.ainvoke(call, config))
 
         blocks = getattr(self.tool, "coroutine", type(self.tool)._arun) in (None, BaseTool._arun)
-        try:
-            outcome = await self._use(call).arun(blocking if blocks else awaited, blocks)
-        except _ErrorReply:
-            return self.reply
-        return self._reply(call, outcome)
+        with suppress(_ErrorReply):
+            self._tell(call, await self._use(call).arun(blocking if blocks else awaited))
+        return self.reply
 
     def _use(self, call: Any) -> ToolUse:
         arguments = {name: value for name, value in call["args"].items() if name in self.asked}
@@ -106,8 +96,6 @@ class _GuardedCall:
             raise _ErrorReply(str(message.text))
         return message and message.content
 
-    def _reply(self, call: Any, outcome: Outcome) -> Any:
-        is_blocked = outcome.status != "ran"
-        return (
-            tool_message(call, notice_text(outcome), outcome.status != "repeat") if is_blocked else self.reply
-        )
+    def _tell(self, call: Any, outcome: Outcome) -> None:
+        if outcome.status != "ran":
+            self.reply = tool_message(call, notice_text(outcome), is_error=outcome.status != "repeat")

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, NotRequired, Unpack
 from uuid import UUID, uuid4
@@ -27,7 +27,7 @@ from tembory_nodes.client.memory import CheckedOptions, ReadOptions
 from tembory_nodes.contract.errors import ActionBlocked, NoConversationId, ToolFailed
 from tembory_nodes.contract.values import as_text, at_path, to_json_value
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, enclosing_guard, guard_for
-from tembory_nodes.engines.langchain.guard import Reply, answer_in, tool_message, with_guard
+from tembory_nodes.engines.langchain.guard import Reply, tool_message, with_guard
 from tembory_nodes.engines.langchain.messages import since, turn_of, turn_start, turns_of, with_memory
 from tembory_nodes.engines.langchain.runs import Run, current_run
 
@@ -67,30 +67,29 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         self._options = options
 
     def before_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
-        with self._step({}) as run:
-            if (new := self._new_turn(run, state)) is None:
-                return {"tembory": {}}
-            new[0].open(WAIT_SECONDS)
-            run.turn = new[0]
-            return {"tembory": self._begin(run, state, *new)}
+        with current_run() as run:
+            turn, progress = self._new_turn(run, state)
+            if turn:
+                turn.open(WAIT_SECONDS)
+                self._begin(run, state, turn, progress)
+            return {"tembory": progress}
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        with self._step(request.state) as run:
-            run.save()
+        with current_run() as run:
+            self._resumed(run, request.state).save()
             return _first_answer(request) or run.hear(handler(_remembering(request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
-        with self._step(request.state) as run:
+        with current_run() as run:
+            guard = guard_for(self._conversation(), self._resumed(run, request.state).turn)
             try:
-                reply = handler(with_guard(request, guard_for(self._conversation(), run.turn)))
+                return run.hear_tool(request, handler(with_guard(request, guard)))
             except (ToolFailed, ActionBlocked) as error:
-                reply = tool_message(request.tool_call, str(error), is_error=True)
-            run.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
-            return reply
+                return run.hear_tool(request, tool_message(request.tool_call, str(error), is_error=True))
 
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
-        with self._step(state) as run:
-            if turn := run.turn:
+        with current_run() as run:
+            if turn := self._resumed(run, state).turn:
                 content, last = turn_of(run.messages), state["messages"][-1]
                 if isinstance(last, ToolMessage):  # A tool or a schema gave the answer.
                     structured = state.get("structured_response")
@@ -101,30 +100,31 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         return {"tembory": {"last_input": state.get("tembory", {}).get("last_input")}}
 
     async def abefore_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
-        async with self._astep({}) as run:
-            if (new := self._new_turn(run, state)) is None:
-                return {"tembory": {}}
-            await new[0].aopen(WAIT_SECONDS)
-            run.turn = new[0]
-            return {"tembory": await in_thread(partial(self._begin, run, state, *new), detach=True)}
+        with current_run() as run:
+            turn, progress = self._new_turn(run, state)
+            if turn:
+                await turn.aopen(WAIT_SECONDS)
+                run.turn = turn  # Now, so that a cancellation during the read finds it.
+                await in_thread(partial(self._begin, run, state, turn, progress), detach=True)
+            return {"tembory": progress}
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
-        async with self._astep(request.state) as run:
-            await in_thread(run.save)
+        with current_run() as run:
+            await in_thread(lambda: self._resumed(run, request.state).save())
             return _first_answer(request) or run.hear(await handler(_remembering(request)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
     ) -> Reply:
-        async with self._astep(request.state) as run:
+        with current_run() as run:
+            await in_thread(partial(self._resumed, run, request.state))
             try:
-                reply = await handler(with_guard(request, guard_for(self._conversation(), run.turn)))
+                guarded = with_guard(request, guard_for(self._conversation(), run.turn))
+                return run.hear_tool(request, await handler(guarded))
             except (ToolFailed, ActionBlocked) as error:
-                reply = tool_message(request.tool_call, str(error), is_error=True)
-            run.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
-            return reply
+                return run.hear_tool(request, tool_message(request.tool_call, str(error), is_error=True))
 
     async def aafter_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
         return await in_thread(partial(self.after_agent, state, runtime))
@@ -139,11 +139,11 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         thread = str(thread) if isinstance(thread, UUID) else thread
         return self._tembory.conversation(thread, user=None if user is None else str(user))
 
-    def _new_turn(self, run: Run, state: _State) -> tuple[OpenTurn, Progress] | None:
+    def _new_turn(self, run: Run, state: _State) -> tuple[OpenTurn | None, Progress]:
         """None for an agent inside a tool, which is part of the turn that holds the conversation."""
         chat, messages = self._conversation(), state["messages"]
         if not messages or enclosing_guard(chat):
-            return None
+            return None, {}
         start = turn_start(messages, state.get("tembory", {}).get("last_input"))
         asked = [message.id for message in messages if isinstance(message, HumanMessage)] or [None]
         # With a checkpointer, a message that comes again takes its old place among the later ones.
@@ -156,10 +156,11 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         progress = Progress(run=name, key=key, first=messages[start].id, last_input=asked[-1])
         return OpenTurn(chat._memory, turn_of(run.messages).input, key, name, draft=name), progress
 
-    def _begin(self, run: Run, state: _State, turn: OpenTurn, progress: Progress) -> Progress:
+    def _begin(self, run: Run, state: _State, turn: OpenTurn, progress: Progress) -> None:
+        run.turn = turn
         if turn.duplicate:
             progress["answer"] = turn.output
-            return progress
+            return
         if turn.key.startswith("run:") or (_MADE_UP_ID.search(turn.key) and not run.is_id_explicit):
             turn.recognize_retry()
         try:
@@ -168,51 +169,18 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
                 for number, before in enumerate(turns_of(earlier)):  # From before this middleware.
                     chat.write(before, f"{turn.key}:history:{number}")
             progress["context"] = turn.read("langchain", **self._options).payload
-            return progress
         except BaseException:
             turn.leave()
             raise
 
-    def _paused_turn(self, run: Run, state: Any) -> OpenTurn | None:
-        """The turn to take up again, if an earlier invocation began it."""
-        if "context" not in (progress := state.get("tembory", {})):
-            return None
-        run.see(since(state["messages"], progress["first"]))
-        name = progress["run"]
-        holder = name if run.is_watched else None  # Takes over at once from a process that has died.
-        return (
-            None
-            if run.turn
-            else OpenTurn(self._conversation()._memory, "", progress["key"], holder, draft=name)
-        )
-
-    @contextmanager
-    def _step(self, state: Any) -> Iterator[Run]:
-        run, error = current_run(), None
-        if paused := self._paused_turn(run, state):
-            run.resume(paused)
-        try:
-            yield run
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            if not run.is_watched:
-                run.end(error)
-
-    @asynccontextmanager
-    async def _astep(self, state: Any) -> AsyncIterator[Run]:
-        run, error = current_run(), None
-        try:
-            if paused := self._paused_turn(run, state):
-                await in_thread(partial(run.resume, paused))
-            yield run
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            if not run.is_watched:
-                await in_thread(partial(run.end, error))
+    def _resumed(self, run: Run, state: Any) -> Run:
+        """Take up the turn that an earlier invocation began, unless this one holds it already."""
+        if "context" in (progress := state.get("tembory", {})):
+            name = progress["run"]
+            holder = name if run.is_watched else None  # Takes over at once from a process that has died.
+            turn = OpenTurn(self._conversation()._memory, "", progress["key"], holder, draft=name)
+            run.resume(turn, since(state["messages"], progress["first"]))
+        return run
 
 
 def _remembering(request: ModelRequest[Any]) -> ModelRequest[Any]:

@@ -5,22 +5,24 @@ No middleware hook spans a run, so a callback handler tells when the graph ends,
 
 import asyncio
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from uuid import UUID
 
+from langchain.agents.middleware import ToolCallRequest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
-from tembory_nodes.background.bridge import in_thread, raise_if_cancelled
+from tembory_nodes.background.bridge import in_thread, raise_if_cancelled, start
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.engines.frameworks import WAIT_SECONDS
+from tembory_nodes.engines.langchain.guard import Reply, answer_in
 from tembory_nodes.engines.langchain.messages import turn_of
 
 
@@ -50,23 +52,24 @@ class Run:
         messages = self.inputs.get("messages") if isinstance(self.inputs, dict) else None
         return messages[-1] if isinstance(messages, list) and messages else messages
 
-    def see(self, messages: list[Any]) -> None:
-        """Tools that run together all bring the same messages, without each other's results."""
-        if self.messages[: len(messages)] != messages:
-            self.messages = messages
-
     def hear(self, response: Any) -> Any:
         self.messages = [*self.messages, *response.result]
         return response
+
+    def hear_tool(self, request: ToolCallRequest, reply: Reply) -> Reply:
+        self.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
+        return reply
 
     def save(self) -> None:
         if self.turn and not self.turn.duplicate:
             self.turn.take(turn_of(self.messages))
             self.turn.save()
 
-    def resume(self, turn: OpenTurn) -> None:
+    def resume(self, turn: OpenTurn, messages: list[Any]) -> None:
         with self._lock:  # Tools that run together all come here.
             raise_if_cancelled()
+            if self.messages[: len(messages)] != messages:  # Or the other tools' results would be dropped.
+                self.messages = messages
             if self.turn is None:
                 turn.open(WAIT_SECONDS)
                 self.turn = turn
@@ -131,8 +134,17 @@ _watcher = _Watcher()
 register_configure_hook(ContextVar("tembory_watcher", default=_watcher), inheritable=True)
 
 
-def current_run() -> Run:
+@contextmanager
+def current_run() -> Iterator[Run]:
     graph = _watcher.graphs.get(getattr(get_config().get("callbacks"), "parent_run_id", None))
-    if graph not in _watcher.inputs:
-        return Run(is_watched=False)
-    return _watcher.runs.setdefault(graph, Run(_watcher.inputs[graph]))
+    if graph in _watcher.inputs:
+        yield _watcher.runs.setdefault(graph, Run(_watcher.inputs[graph]))
+        return
+    run, error = Run(is_watched=False), None
+    try:
+        yield run
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        start(partial(run.end, error))  # The next step waits for the lease, and so for this.

@@ -76,14 +76,17 @@ class AgentGuard:
 
         @functools.wraps(invoke, assigned=())
         async def guarded(context: ToolContext[Any], text: str) -> Any:
-            call_id, call = getattr(context, "tool_call_id", None), functools.partial(invoke, context, text)
+            async def call(_claim: object) -> Any:
+                return await invoke(context, text)
+
+            call_id = getattr(context, "tool_call_id", None)
             async with turn_of_call(self.chat, call_id) as turn:
                 guard = guard_for(self.chat, turn)
                 use = ToolUse(
                     guard, tool.name, read_arguments(text), call_id, function, (ModelBehaviorError,)
                 )
                 try:
-                    outcome = await use.arun((lambda: asyncio.run(call())) if blocks else call, blocks)
+                    outcome = await use.arun((lambda claim: asyncio.run(call(claim))) if blocks else call)
                 except ActionBlocked as blocked:  # From @guarded. The SDK would hide the reason.
                     return str(blocked)
             is_typed_repeat = outcome.status == "repeat" and getattr(tool, "output_json_schema", None)

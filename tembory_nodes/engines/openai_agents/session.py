@@ -7,8 +7,7 @@ from uuid import uuid4
 
 from agents import SessionSettings
 
-from tembory_nodes.background.bridge import in_thread
-from tembory_nodes.background.threads import start
+from tembory_nodes.background.bridge import in_thread, start
 from tembory_nodes.client import OpenTurn, Tembory
 from tembory_nodes.client.memory import CheckedOptions, ReadOptions
 from tembory_nodes.contract.errors import Conflict

@@ -9,8 +9,7 @@ from tembory_nodes.contract.actions import Action, ActionStatus, Claim
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.values import Json, Name
 from tembory_nodes.gateway.answers import json_response
-from tembory_nodes.gateway.api.fields import InConversation, Limit
-from tembory_nodes.gateway.bodies import JsonRoute
+from tembory_nodes.gateway.bodies import InConversation, JsonRoute, Limit
 from tembory_nodes.gateway.callers import AnyCaller, Operator
 from tembory_nodes.store.wire import Arguments
 

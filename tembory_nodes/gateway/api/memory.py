@@ -10,8 +10,7 @@ from tembory_nodes.contract.errors import NotFound
 from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.contract.values import Json, Name
 from tembory_nodes.gateway.answers import json_response
-from tembory_nodes.gateway.api.fields import Id, InConversation, Limit
-from tembory_nodes.gateway.bodies import JsonRoute
+from tembory_nodes.gateway.bodies import Id, InConversation, JsonRoute, Limit
 from tembory_nodes.gateway.callers import AnyCaller, Operator
 from tembory_nodes.memory.facts import FactScope
 from tembory_nodes.store.types import Budget, ConversationInfo, Count, Fact, FactKind, StoredTurn

@@ -14,6 +14,7 @@ from tembory_nodes.gateway.callers import AnyCaller, Caller, Operator
 from tembory_nodes.store import wire
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.store.remote import OPERATIONS
 from tembory_nodes.store.types import Blocked, ClaimRequest, Granted
 
 # What an agent does in its work. All else, and so any new method, needs an operator key: it decides,
@@ -23,7 +24,7 @@ AGENT_OPERATIONS = frozenset({
     "load", "lease_summary", "save_summary", "fail_summary", "change_fact", "facts",
     "count_unembedded", "unembedded", "add_vectors",
     "claim", "renew_claim", "report", "actions",
-    "get_record", "put_record", "delete_record",
+    "get_record", "put_record",
     "settings", "conversations", "conversation", "link", "export",
 })  # fmt: skip
 
@@ -44,7 +45,7 @@ def _decide_for_agent(own: ToolPolicy | None, call: ClaimRequest, history: CallH
 def _claim_as_agent(caller: Caller, conversation: str, call: ClaimRequest) -> Granted | Blocked:
     store = cast(PostgresStore, caller.tembory.store)  # A gateway never stands in front of another.
     own = caller.tembory.settings.policies.get(call.tool)
-    answer = store.claim(conversation, call, partial(_decide_for_agent, own))
+    answer = store.claim_by(partial(_decide_for_agent, own), conversation, call)
     expects_to_wait = call.policy.approval and not call.policy.shadow
     if isinstance(answer, Blocked) and answer.status == "needs_approval" and not expects_to_wait:
         raise AccessDenied(
@@ -81,7 +82,7 @@ def _add_route(operation: wire.Operation) -> None:
     )(endpoint)
 
 
-for _operation in wire.OPERATIONS.values():
+for _operation in OPERATIONS.values():
     _add_route(_operation)
 
 

@@ -1,24 +1,37 @@
-"""A client's request, taken apart."""
+"""A client's request, taken apart. Only the operator's parts of it name a conversation: never a user's text."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import takewhile
 from typing import Any
 
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.channels import usable_id
+from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of, with_item
-from tembory_nodes.gateway.proxy.identity import (
-    METADATA_KEYS,
-    Markers,
-    check_run,
-    conversation_of,
-    optional_id,
-)
 from tembory_nodes.messages.fitting import joined_prompt
 from tembory_nodes.messages.parts import text_of, without
 from tembory_nodes.messages.turns import exchanges
 from tembory_nodes.messages.types import Item, Message
+
+CONVERSATION_HEADER = "X-Tembory-Conversation"
+METADATA_KEYS = (
+    "tembory_conversation",
+    "conversation",
+    "conversation_id",
+    "conversationId",
+    "session",
+    "session_id",
+    "sessionId",
+)
+# One level of brackets is allowed inside, so that "[object Object]" is seen whole, and refused.
+_MARKER = re.compile(
+    r"\[(conversation|session|tembory-user|tembory-message|tembory-run):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
+)
+# n8n renders a missing value as nothing, which leaves just the prefix of "wa-{{ $json.phone }}".
+_BARE_PREFIX = re.compile(r"[A-Za-z]{1,12}[-_./]|.*:")
 
 
 @dataclass(frozen=True)
@@ -109,6 +122,89 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         live=live,
         secret=headers.get("authorization", "").partition(" ")[2].strip(),
     )
+
+
+class Markers:
+    """Takes markers out of a system prompt, and remembers them."""
+
+    def __init__(self) -> None:
+        self.found: defaultdict[str, list[str]] = defaultdict(list)
+
+    def strip(self, content: Any) -> Any:
+        if isinstance(content, list):
+            parts = [self._strip_part(part) for part in content]
+            return [part for part in parts if not isinstance(part, dict) or part.get("text") != ""]
+        if not isinstance(content, str):
+            return content
+        text, count = _MARKER.subn(self._take, content)
+        return text.strip() if count else content
+
+    def _strip_part(self, part: Any) -> Any:
+        return (
+            part | {"text": self.strip(part["text"])} if isinstance(part, dict) and "text" in part else part
+        )
+
+    def _take(self, marker: re.Match[str]) -> str:
+        self.found["conversation" if marker[1] == "session" else marker[1]].append(marker[2])
+        return ""
+
+
+def conversation_of(headers: Mapping[str, str], metadata: Mapping[str, Any], markers: Markers) -> str:
+    if (header := _header(headers, CONVERSATION_HEADER)) is not None:
+        return _usable(header, f"the {CONVERSATION_HEADER} header")
+    named = [_usable(metadata[key], f"metadata.{key}") for key in METADATA_KEYS if key in metadata][:1]
+    named += [_usable(value, "the system message's marker") for value in markers.found["conversation"]]
+    if not named:
+        raise NoConversationId(
+            "The request names no conversation. Put [conversation:ID] in the system message, send the "
+            f"{CONVERSATION_HEADER} header, or set metadata.conversation."
+        )
+    return _only(named, "conversation")
+
+
+def optional_id(what: str, headers: Mapping[str, str], markers: Markers) -> str | None:
+    """The id of the user or of the message."""
+    if (header := _header(headers, name := f"X-Tembory-{what.title()}")) is not None:
+        return _usable(header, f"the {name} header")
+    named = [_usable(value, f"the [tembory-{what}:ID] marker") for value in markers.found[f"tembory-{what}"]]
+    return _only(named, what) if named else None
+
+
+def check_run(markers: Markers) -> None:
+    """A marker that is the same for every run would pass a repeated message off as a retry."""
+    if any(usable_id(value) is None for value in markers.found["tembory-run"]):
+        raise InvalidInput(
+            "The [tembory-run:ID] marker is empty or was not evaluated. In n8n, switch the field to Expression."
+        )
+
+
+def _header(headers: Mapping[str, str], name: str) -> str | None:
+    """Headers arrive decoded as Latin-1. An id sent in UTF-8 must equal the same id in a marker."""
+    value = headers.get(name.lower())
+    try:
+        return value and value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
+
+
+def _usable(value: Any, place: str) -> str:
+    found = usable_id(value)
+    if found is None or _BARE_PREFIX.fullmatch(found):
+        raise NoConversationId(
+            f"The id in {place} is empty, undefined or an expression that was not evaluated, so strangers "
+            "would share it. In n8n, switch the field to Expression, and check that the value exists."
+        )
+    return found
+
+
+def _only(named: list[str], what: str) -> str:
+    # A system message may quote a user, and a quoted marker must never win.
+    if len(set(named)) > 1:
+        raise InvalidInput(
+            f"The request's markers and metadata name more than one {what}. Name it in one place only.",
+            code="ambiguous_id",
+        )
+    return named[0]
 
 
 def _without_markers(message: Message, markers: Markers) -> Message:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from tembory_nodes.background.threads import start
+from tembory_nodes.background.bridge import start
 from tembory_nodes.chat.handles import Handles
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.errors import AccessDenied, NodeError, TemboryError

@@ -6,17 +6,27 @@ from typing import Any, Literal
 
 from tembory_nodes.contract.actions import Action, ActionStatus
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.values import compact
+from tembory_nodes.contract.values import Json, Moment, Name, compact
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.packing import key_hash, pack, packed_text, unpack_action
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.types import Blocked, ClaimRequest, Granted
+from tembory_nodes.store.types import (
+    Blocked,
+    ClaimRequest,
+    Count,
+    Granted,
+    Seconds,
+)
 
 Decider = Callable[[ClaimRequest, CallHistory], Blocked | Attempt]
 
 
 class Actions(Subject):
-    def claim(self, conversation: str, call: ClaimRequest, decide: Decider = decide) -> Granted | Blocked:
+    def claim(self, conversation: Name, call: ClaimRequest) -> Granted | Blocked:
+        """Decide whether a call may run. Of racing callers, one is granted it."""
+        return self.claim_by(decide, conversation, call)
+
+    def claim_by(self, decide: Decider, conversation: str, call: ClaimRequest) -> Granted | Blocked:
         if call.policy.scope == "user" and call.user is None:
             raise InvalidInput(
                 f"The policy of {call.tool} has the user's scope, and this call has no user. "
@@ -50,28 +60,31 @@ class Actions(Subject):
         del fields["policy"], fields["turn_key"]
         return self._check_size(compact(fields), "call")
 
-    def renew_claim(self, action: str, token: str, lease_seconds: float) -> None:
+    def renew_claim(self, action: Name, token: Name, lease_seconds: Seconds) -> None:
+        """Say that the tool is still running."""
         self._one("renew_claim", action=action, token=token, seconds=float(lease_seconds))
 
     def report(
         self,
-        action: str,
-        token: str,
+        action: Name,
+        token: Name,
         status: Literal["succeeded", "failed", "unknown", "superseded"],
-        result: Any = None,
+        result: Json = None,
         error: str | None = None,
-        at: datetime | None = None,
+        at: Moment | None = None,
     ) -> ActionStatus:
+        """Record an outcome, as the holder of the claim. Returns the status, which may be an earlier one."""
         recorded: ActionStatus = self._settle(action, status, result, error, token=token, by=None, at=at)
         return recorded
 
     def decide(
         self,
-        action: str,
+        action: Name,
         status: Literal["approved", "denied", "succeeded", "failed"],
-        by: str,
-        result: Any = None,
+        by: Name,
+        result: Json = None,
     ) -> Action:
+        """Approve or deny an action that waits, or settle one whose outcome is unknown."""
         return unpack_action(self._settle(action, status, result, None, token=None, by=by, at=None))
 
     def _settle(self, action: str, status: str, result: Any, error: str | None, **rest: Any) -> Any:
@@ -86,11 +99,12 @@ class Actions(Subject):
 
     def actions(
         self,
-        conversation: str | None = None,
+        conversation: Name | None = None,
         statuses: list[ActionStatus] | None = None,
-        action: str | None = None,
-        limit: int = 100,
+        action: Name | None = None,
+        limit: Count = 100,
     ) -> list[Action]:
+        """The newest actions that match."""
         wanted = {"statuses": statuses, "action": action, "limit": limit}
         if conversation is not None:
             return list(map(unpack_action, self._rows_of(conversation, "list_actions", **wanted)))

@@ -3,22 +3,33 @@
 from typing import Any, Literal
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.values import compact, sendable
+from tembory_nodes.contract.values import Name, compact, sendable
 from tembory_nodes.store import packing
 from tembory_nodes.store.postgres.vectors import VectorSpaces
 from tembory_nodes.store.terms import query_terms
-from tembory_nodes.store.types import Fact, FactChange, FactKind, Summary, Vectors, Window
+from tembory_nodes.store.types import (
+    Budget,
+    Count,
+    Fact,
+    FactChange,
+    FactKind,
+    Seconds,
+    Summary,
+    Vectors,
+    Window,
+)
 
 
 class Memory(VectorSpaces):
     def load(
         self,
-        conversation: str,
-        user: str | None = None,
-        budget_chars: int | None = None,
+        conversation: Name,
+        user: Name | None = None,
+        budget_chars: Budget | None = None,
         query: str | None = None,
         vectors: Vectors | None = None,
     ) -> Window:
+        """Read what a context is made from. `vectors` holds the query's."""
         similar = self._similar(conversation, vectors) if vectors else {}
 
         def load(language: str) -> Any:
@@ -47,7 +58,8 @@ class Memory(VectorSpaces):
         )
         return Window(**row)
 
-    def lease_summary(self, conversation: str, version: int, token: str, seconds: float) -> bool:
+    def lease_summary(self, conversation: Name, version: Count, token: Name, seconds: Seconds) -> bool:
+        """Become the one reader that consolidates this version of the summary."""
         return bool(
             self._one(
                 "lease_summary",
@@ -59,8 +71,9 @@ class Memory(VectorSpaces):
         )
 
     def save_summary(
-        self, conversation: str, summary: Summary, facts: list[FactChange], token: str | None = None
+        self, conversation: Name, summary: Summary, facts: list[FactChange], token: Name | None = None
     ) -> bool:
+        """Replace `summary.version` and end the lease. False if that version is no longer the latest."""
         changes = [
             vars(change)
             | {"value": packing.pack(change.value), "chars": packing.fact_chars(change.key, change.value)}
@@ -80,7 +93,8 @@ class Memory(VectorSpaces):
             )
         )
 
-    def fail_summary(self, conversation: str, token: str, error: str, pause_seconds: float) -> None:
+    def fail_summary(self, conversation: Name, token: Name, error: str, pause_seconds: Seconds) -> None:
+        """End the lease, and make reads back off."""
         error = sendable(error[:500]).replace("\0", "")
         self._one(
             "fail_summary", conversation=conversation, token=token, error=error, pause_seconds=pause_seconds
@@ -88,13 +102,14 @@ class Memory(VectorSpaces):
 
     def change_fact(
         self,
-        conversation: str,
+        conversation: Name,
         kind: FactKind,
-        key: str,
+        key: Name,
         value: str | None,
-        user: str | None = None,
+        user: Name | None = None,
         scope: Literal["conversation", "user"] = "conversation",
     ) -> bool:
+        """Set a fact explicitly, or forget it with its history. True if it had a value."""
         if scope == "user" and user is None:
             raise InvalidInput("A fact in the user's scope needs a user. Pass user= with the conversation.")
         return bool(
@@ -110,7 +125,8 @@ class Memory(VectorSpaces):
             )
         )
 
-    def facts(self, conversation: str, user: str | None = None, history: bool = False) -> list[Fact]:
+    def facts(self, conversation: Name, user: Name | None = None, history: bool = False) -> list[Fact]:
+        """The conversation's facts and pending items, and the user's."""
         rows = self.database.run(
             lambda session: session.all(
                 "list_facts",

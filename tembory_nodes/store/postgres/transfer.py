@@ -4,25 +4,33 @@ from collections import defaultdict
 from typing import Any
 
 from tembory_nodes.contract.errors import ConversationBusy, NotFound
+from tembory_nodes.contract.values import Name
 from tembory_nodes.store import packing
 from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.postgres.vectors import VectorSpaces
-from tembory_nodes.store.types import Fact, Vectors
+from tembory_nodes.store.types import (
+    Fact,
+    Vectors,
+)
 
 
 class Transfer(VectorSpaces):
-    def export(self, conversation: str, user: str | None = None) -> Archive:
+    def export(self, conversation: Name, user: Name | None = None) -> Archive:
+        """A whole conversation. If others share it with `user`, only that user's part."""
         return self.database.run(lambda session: self._export(session, conversation, user), atomic=True)
 
     def restore(self, archive: Archive) -> int:
+        """Add what the conversation lacks, all or nothing. Returns the number of new turns."""
         for space in {vectors.space for archived in archive.turns for vectors in archived.vectors}:
             self._prepare_vectors(space)
         return self.database.run(
             lambda session: self._restore(session, archive.conversation, archive), atomic=True
         )
 
-    def link(self, conversation: str, alias: str) -> None:
+    def link(self, conversation: Name, alias: Name) -> None:
+        """Make `alias` another name of the conversation, and move its history there."""
+
         def work(session: Session) -> None:
             target = session.one("lock_conversation", project=self.project, conversation=conversation)["id"]
             session.one("lock_name", project=self.project, alias=alias)

@@ -6,12 +6,16 @@ from weakref import WeakSet
 import psycopg
 
 from tembory_nodes.contract.errors import EmbeddingError
-from tembory_nodes.contract.values import compact
+from tembory_nodes.contract.values import Name, compact
 from tembory_nodes.store.packing import unpack_turn
 from tembory_nodes.store.postgres.base import Subject
 from tembory_nodes.store.postgres.database import Database
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.types import StoredTurn, Vectors
+from tembory_nodes.store.types import (
+    Count,
+    StoredTurn,
+    Vectors,
+)
 
 _CANDIDATES = 120
 _prepared: WeakSet[Database] = WeakSet()
@@ -39,19 +43,22 @@ def check_vectors(vectors: Vectors, dimensions: int | None = None) -> int:
 
 
 class VectorSpaces(Subject):
-    def count_unembedded(self, space: str) -> dict[str, int]:
+    def count_unembedded(self, space: Name) -> dict[str, int]:
+        """How many turns have no vectors in this space, per conversation."""
         self._one("sweep_project")
         return dict(
             self.database.all("count_unembedded", project=self.project, space_id=self._space_id(space))
         )
 
-    def unembedded(self, conversation: str, space: str, after: int, limit: int) -> list[StoredTurn]:
+    def unembedded(self, conversation: Name, space: Name, after: Count, limit: Count) -> list[StoredTurn]:
+        """A page of those turns."""
         rows = self._rows_of(
             conversation, "page_unembedded", space_id=self._space_id(space), after=after, limit=limit
         )
         return list(map(unpack_turn, rows))
 
-    def add_vectors(self, conversation: str, revision: int, vectors: Vectors) -> None:
+    def add_vectors(self, conversation: Name, revision: Count, vectors: Vectors) -> None:
+        """Give a stored turn its vectors in a space."""
         self._prepare_vectors(vectors.space)
         self.database.run(
             lambda session: self._add_vectors(session, conversation, revision, vectors), atomic=True

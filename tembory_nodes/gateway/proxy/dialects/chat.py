@@ -1,10 +1,12 @@
-"""Chat Completions."""
+"""Chat Completions. In a stream, text goes on at once, and tool calls are put together and held."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
-from tembory_nodes.gateway.proxy.dialects.base import Relay, read_items, unsupported
-from tembory_nodes.gateway.proxy.dialects.chat_stream import ChatRelay
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.gateway.proxy.dialects.base import Relay, frame, read_items, unsupported
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.types import Item, Message
@@ -67,3 +69,115 @@ def result(call_id: str, kind: str, content: str | Item) -> Item:
 def relay(request: Item) -> Relay:
     options = request.get("stream_options")
     return ChatRelay(wants_usage=isinstance(options, dict) and bool(options.get("include_usage")))
+
+
+class _Gathering:
+    """One upstream reply, as its chunks come in."""
+
+    def __init__(self) -> None:
+        self.head: Item = {}
+        self.parts: defaultdict[str, list[Any]] = defaultdict(list)
+        self.calls: list[tuple[Item, list[str]]] = []
+        self.by_index: dict[Any, tuple[Item, list[str]]] = {}
+        self.ending: str | None = None
+
+    def add(self, choice: Item) -> None:
+        delta = choice.get("delta") or {}
+        for name, value in without(delta, "role", "tool_calls").items():
+            if value:
+                self.parts[name].append(value)
+        for fragment in delta.get("tool_calls") or []:
+            self._add_fragment(fragment)
+        self.ending = choice.get("finish_reason") or self.ending
+
+    def _add_fragment(self, fragment: Item) -> None:
+        kind, key = ("custom", "input") if fragment.get("custom") else ("function", "arguments")
+        asked = fragment.get(kind) or {}
+        index = fragment.get("index")
+        if index not in self.by_index or _starts_another(fragment, self.by_index[index][0], asked):
+            self.by_index[index] = ({"type": kind, kind: {}}, [])
+            self.calls.append(self.by_index[index])
+        call, pieces = self.by_index[index]
+        call |= {name: value for name, value in without(fragment, "index", kind).items() if value}
+        if asked.get("name"):
+            call[kind]["name"] = asked["name"]
+        pieces.append(as_text(asked.get(key) or ""))
+
+    def body(self) -> Item:
+        message = {"role": "assistant", "content": None}
+        message |= {name: _joined(values) for name, values in self.parts.items()}
+        for call, pieces in self.calls:
+            kind, key = ("custom", "input") if "custom" in call else ("function", "arguments")
+            call[kind][key] = "".join(pieces)
+        calls = {"tool_calls": [call for call, _ in self.calls]} if self.calls else {}
+        choice = {"index": 0, "message": message | calls, "finish_reason": self.ending}
+        return self.head | {"object": "chat.completion", "choices": [choice]}
+
+
+def _starts_another(fragment: Item, call: Item, asked: Item) -> bool:
+    """Some servers give calls no index, or all the same one."""
+    if not asked.get("name"):
+        return False
+    return fragment["id"] != call.get("id") if fragment.get("id") else fragment.get("index") is None
+
+
+def _joined(values: list[Any]) -> Any:
+    if all(isinstance(value, str) for value in values):
+        return "".join(values)
+    if all(isinstance(value, list) for value in values):
+        return [entry for value in values for entry in value]
+    return values[-1]
+
+
+class ChatRelay:
+    def __init__(self, wants_usage: bool) -> None:
+        self._wants_usage = wants_usage
+        self._reply = _Gathering()
+        self._head: Item = {}
+        self._spoke = False
+        self._streamed = False
+
+    def feed(self, event: Item) -> list[bytes]:
+        self._reply.head |= {name: value for name, value in event.items() if value is not None}
+        if not event.get("choices"):
+            return []
+        choice = event["choices"][0]
+        said = without(choice.get("delta") or {}, "role", "tool_calls")
+        if self._spoke and isinstance(said.get("content"), str) and "content" not in self._reply.parts:
+            # The words before a withheld call have been shown, so these start a paragraph.
+            said["content"] = said["content"] and f"\n\n{said['content']}"
+        self._reply.add(choice)
+        if not any(said.values()):
+            return []
+        self._spoke |= bool(said.get("content"))
+        return [self._chunk(event, said, **without(choice, "index", "delta", "finish_reason"))]
+
+    def gathered(self) -> Item | None:
+        reply, self._reply = self._reply, _Gathering()
+        self._streamed = bool(reply.parts)
+        return reply.body() if reply.ending not in (None, "error") else None
+
+    def close(self, body: Item) -> list[bytes]:
+        choice = body["choices"][0]
+        message = choice["message"]
+        said = {name: value for name, value in without(message, "role", "tool_calls").items() if value}
+        deltas = [said] if said and not self._streamed else []
+        calls = enumerate(message.get("tool_calls") or [])
+        deltas += [{"tool_calls": [call | {"index": index}]} for index, call in calls]
+        frames = [self._chunk(body, delta) for delta in deltas]
+        # Some servers count unasked, and a client that didn't ask may not expect a chunk without choices.
+        unasked = None if self._wants_usage else body.get("usage")
+        frames.append(self._chunk(body, {}, unasked, finish_reason=choice.get("finish_reason")))
+        if self._wants_usage and body.get("usage"):
+            frames.append(frame(self._head | {"choices": [], "usage": body["usage"]}))
+        return [*frames, b"data: [DONE]\n\n"]
+
+    def fail(self, error: Item) -> bytes:
+        return frame(error)
+
+    def _chunk(self, source: Item, delta: Item, usage: Item | None = None, **choice: Any) -> bytes:
+        if not self._head:
+            self._head = without(source, "choices", "usage") | {"object": "chat.completion.chunk"}
+            delta = {"role": "assistant"} | delta
+        choices = [{"index": 0, "delta": delta, "finish_reason": None} | choice]
+        return frame(self._head | {"choices": choices} | ({"usage": usage} if usage else {}))

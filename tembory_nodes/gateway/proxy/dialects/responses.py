@@ -1,10 +1,11 @@
-"""The Responses API."""
+"""The Responses API. In a stream, tool calls are held, and the items around them are numbered anew."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any
 
-from tembory_nodes.gateway.proxy.dialects.base import Relay, read_items, unsupported
-from tembory_nodes.gateway.proxy.dialects.responses_stream import ResponsesRelay
+from tembory_nodes.gateway.proxy.dialects.base import Relay, frame, read_items, unsupported
 from tembory_nodes.messages.codecs import chat_completions, responses
 from tembory_nodes.messages.codecs.responses import is_for_client
 from tembory_nodes.messages.parts import without
@@ -67,3 +68,99 @@ def result(call_id: str, kind: str, content: str | Item) -> Item:
 
 def relay(request: Item) -> Relay:
     return ResponsesRelay()
+
+
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_ENDINGS = ("response.completed", "response.incomplete")
+_CALL_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
+
+
+class ResponsesRelay:
+    def __init__(self) -> None:
+        self._numbers = count()
+        self._id: str | None = None
+        self._shown: list[Item] = []
+        """The client's output so far."""
+        self._streamed = False
+        self._start_reply()
+
+    def _start_reply(self) -> None:
+        self._places: dict[Any, int] = {}
+        """Where each of the upstream's items stands in the client's output."""
+        self._done: list[Item] = []
+        self._ended: Item | None = None
+
+    def feed(self, event: Item) -> list[bytes]:
+        kind, index = event["type"], event.get("output_index")
+        if kind in _ENDINGS:
+            self._ended = event["response"]
+            return []
+        if kind in _OPENINGS:
+            self._id = self._id or event["response"].get("id")
+            return [self._frame(event)] if event["response"].get("id") == self._id and not self._shown else []
+        if kind == "response.output_item.done":
+            self._done.append(event["item"])
+        if is_for_client(event.get("item") or {}) or any(name in kind for name in _CALL_EVENTS.values()):
+            return []
+        if kind == "response.output_item.added":
+            self._places[index] = len(self._shown)
+            self._shown.append(event["item"])
+        if index not in self._places:
+            return [self._frame(event)] if index is None else []
+        if kind == "response.output_item.done":
+            self._shown[self._places[index]] = event["item"]
+        return [self._frame(event | {"output_index": self._places[index]})]
+
+    def gathered(self) -> Item | None:
+        body = self._ended and self._ended | {"output": self._ended.get("output") or self._done}
+        self._streamed = bool(self._places)
+        self._start_reply()
+        return body
+
+    def close(self, body: Item) -> list[bytes]:
+        events: list[Item] = []
+        if self._id is None:
+            started: Item = body | {"status": "in_progress", "output": [], "usage": None}
+            events += [
+                {"type": f"response.{name}", "response": started} for name in ("created", "in_progress")
+            ]
+        for item in body["output"]:
+            if is_for_client(item) or not self._streamed:
+                place = {"output_index": len(self._shown)}
+                events += [{"type": f"response.{name}"} | place | fields for name, fields in _events(item)]
+                self._shown.append(item)
+        ending = "response.incomplete" if body.get("status") == "incomplete" else "response.completed"
+        events.append(
+            {"type": ending, "response": body | {"id": self._id or body.get("id"), "output": self._shown}}
+        )
+        return [self._frame(event) for event in events]
+
+    def fail(self, error: Item) -> bytes:
+        if error.get("type") == "response.failed":
+            return self._frame(error)
+        # The API documents the fields at the top, and OpenAI's clients raise only on `error`.
+        details = error["error"] if isinstance(error.get("error"), dict) else error
+        return self._frame(details | {"type": "error", "error": details})
+
+    def _frame(self, event: Item) -> bytes:
+        return frame(event | {"sequence_number": next(self._numbers)}, event["type"])
+
+
+def _events(item: Item) -> Iterator[tuple[str, Item]]:
+    """The events in which a provider would have streamed a finished item."""
+    own = {"item_id": item.get("id")}
+    key = "arguments" if item["type"] == "function_call" else "input"
+    name = _CALL_EVENTS.get(item["type"])
+    parts = item["content"] if item["type"] == "message" else []
+    emptied: Item = {key: ""} if name else {"content": []} if parts else {}
+    yield "output_item.added", {"item": item | emptied | {"status": "in_progress"}}
+    if name:
+        yield f"{name}.delta", own | {"delta": item.get(key, "")}
+        yield f"{name}.done", own | {"name": item.get("name"), key: item.get(key, "")}
+    for index, part in enumerate(parts):
+        place, key = own | {"content_index": index}, "text" if "text" in part else "refusal"
+        yield "content_part.added", place | {"part": part | {key: ""}}
+        yield f"{part['type']}.delta", place | {"delta": part.get(key, ""), "logprobs": []}
+        yield f"{part['type']}.done", place | {key: part.get(key, ""), "logprobs": []}
+        yield "content_part.done", place | {"part": part}
+    yield "output_item.done", {"item": item}

@@ -11,8 +11,7 @@ from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.context import AgentContext
 from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.nodes.builtin import register_nodes
-from tembory_nodes.plugins.node import DIALECT, Node
-from tembory_nodes.plugins.options import RunOptions
+from tembory_nodes.plugins.node import DIALECT, Node, RunOptions
 
 ROOT = Path(__file__).parent.parent
 CONTRACTS = {"agent-context-2": AgentContext, "turn": Turn, "receipt": Receipt, "tool-policy": ToolPolicy}

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tembory_nodes.contract.execution import Execution
     from tembory_nodes.contract.turns import ToolCall, Turn
     from tembory_nodes.guard.decorator import guarded
-    from tembory_nodes.messages.replies.parsing import parse_reply
+    from tembory_nodes.messages.replies import parse_reply
     from tembory_nodes.nodes.runtime.run import arun_node, run_node
     from tembory_nodes.plugins.hooks import hookimpl
     from tembory_nodes.plugins.node import Node, Output, Step
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # A name is imported on first use, so that the command line starts quickly.
 _HOMES = {
-    "messages.replies.parsing": ["parse_reply"],
+    "messages.replies": ["parse_reply"],
     "client": ["Conversation", "Tembory"],
     "contract.actions": ["Claim", "ToolPolicy"],
     "contract.errors": ["TemboryError", "ToolFailed"],

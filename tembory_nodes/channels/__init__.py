@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tembory_nodes.channels import platforms, whatsapp
+from tembory_nodes.channels import platforms
 from tembory_nodes.channels.fields import ConversationId, Field, usable_id
 from tembory_nodes.contract.errors import NoConversationId
 
 __all__ = ["ConversationId", "detect_conversation_id", "usable_id"]
 
 _RULES = (
-    whatsapp.cloud_api,
-    whatsapp.evolution,
-    whatsapp.waha,
-    whatsapp.web_bridge,
-    whatsapp.z_api,
+    platforms.cloud_api,
+    platforms.evolution,
+    platforms.waha,
+    platforms.web_bridge,
+    platforms.z_api,
     platforms.telegram,
     platforms.chatwoot,
     platforms.slack,
@@ -68,7 +68,7 @@ def _chosen(item: Field, places: list[Field]) -> ConversationId | None:
     field = next((field for name in _CHOSEN_FIELDS for field in item.named(name) if field.id), None)
     if field is None:
         return None
-    if own := whatsapp.web_bridge(item) or platforms.outlook(item):
+    if own := platforms.web_bridge(item) or platforms.outlook(item):
         return own
     try:
         message = _by_platform(places)
@@ -95,7 +95,7 @@ def _by_person(places: list[Field]) -> ConversationId | None:
     """With no chat named, a person's messages make one conversation."""
     for place in places:
         for field in (*place.named("remoteJid"), *place.named("waId")):
-            if detected := whatsapp.contact(field, message=_message_id(place)):
+            if detected := platforms.whatsapp_contact(field, message=_message_id(place)):
                 return detected
         for name, prefix in _PERSON_FIELDS.items():
             for field in place.named(name):

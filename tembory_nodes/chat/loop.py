@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from tembory_nodes.background.bridge import cancellation, pause, raise_if_cancelled, start
 from tembory_nodes.chat.json_schemas import violations
-from tembory_nodes.chat.tools.runner import ToolRunner
+from tembory_nodes.chat.tools.tool_list import ToolRunner
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.errors import LimitExceeded, ModelError, PluginError
-from tembory_nodes.messages.replies.parsing import ParsedReply, parse_reply, without_thoughts
+from tembory_nodes.messages.replies import ParsedReply, parse_reply, without_thoughts
 from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message, ToolSpec
 
 Result = TypeVar("Result")
@@ -20,15 +20,11 @@ Result = TypeVar("Result")
 _REPAIR = "Your answer does not match the JSON Schema:\n{}\nReply with the corrected JSON alone."
 
 
-@dataclass(frozen=True)
 class Deadline:
-    """The end of the time for one item, on the monotonic clock. None leaves each call to its preset."""
+    """The end of the time for one item. None leaves each call to its preset."""
 
-    ends: float | None = None
-
-    @classmethod
-    def after(cls, seconds: float | None) -> "Deadline":
-        return cls(None if seconds is None else time.monotonic() + seconds)
+    def __init__(self, seconds: float | None) -> None:
+        self.ends = None if seconds is None else time.monotonic() + seconds
 
     def seconds_left(self) -> float | None:
         left = None if self.ends is None else self.ends - time.monotonic()
@@ -80,9 +76,8 @@ class Loop:
                     limit="max_tool_rounds",
                 )
             for call in calls:
-                self.transcript.answer(
-                    call, self.deadline.bound(partial(self.runner.run, call, round)), round
-                )
+                answer = self.deadline.bound(partial(self.runner.run, call, round))
+                self.transcript.answer(call, answer, round)
             round += 1
         if self.output_schema is not None:
             self._enforce(self.output_schema)

@@ -1,19 +1,24 @@
-"""What has been said and done in one run of the node, and the result that describes it."""
+"""What has been said and done in one run of the node, from the history that it was given to its result."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
-from tembory_nodes.chat.documents.attached import Document
-from tembory_nodes.chat.history import to_messages
-from tembory_nodes.chat.tools.runner import ToolAnswer
-from tembory_nodes.contract.errors import TemboryError
+from pydantic import AfterValidator, ConfigDict, Field
+
+from tembory_nodes.chat.documents import Document
+from tembory_nodes.chat.tools.tool_list import ToolAnswer
+from tembory_nodes.contract.base import CamelModel
+from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.turns import ToolCall, Turn
+from tembory_nodes.contract.values import Moment
 from tembory_nodes.memory.formats import layout_for
 from tembory_nodes.memory.shown import with_call_ids
 from tembory_nodes.messages.codecs import history
-from tembory_nodes.messages.parts import present
-from tembory_nodes.messages.replies.parsing import ParsedReply, parse_reply
+from tembory_nodes.messages.parts import present, read_arguments
+from tembory_nodes.messages.replies import ParsedReply, parse_reply
+from tembory_nodes.messages.turns import stored_call
 from tembory_nodes.messages.types import Call, ChatReply, FinishReason, Item, Message
 from tembory_nodes.store.types import StoredTurn
 
@@ -36,8 +41,9 @@ class Transcript:
     output_tokens: int = 0
     duplicate: bool = False
 
-    def resume(self, earlier: Sequence[Item]) -> None:
-        self.messages += to_messages(earlier)
+    def resume(self, given: Any) -> None:
+        earlier = _read_history(given)
+        self.messages += _to_messages(earlier)
         self.entries += [entry for entry in earlier if entry["role"] != "system"]
         if texts := [entry for entry in earlier if entry["role"] == "system"]:
             self.system = texts[0] | {"text": "\n".join(dict.fromkeys(entry["text"] for entry in texts))}
@@ -55,7 +61,7 @@ class Transcript:
         ids, texts = [document.id for document in documents], [document.quoted() for document in documents]
         self.entries.append(_entry(Message("user", text)) | {"attachments": ids, "attachmentsTexts": texts})
         images = [document.image for document in documents if document.image]
-        self.messages += [replace(said, images=images) for said in to_messages(self.entries[-1:])]
+        self.messages += [replace(said, images=images) for said in _to_messages(self.entries[-1:])]
 
     def hear(self, reply: ChatReply) -> None:
         self.text, self.finish_reason = reply.text, reply.finish_reason
@@ -71,13 +77,7 @@ class Transcript:
         # The message that asked for a round's calls stands directly before the first answer.
         opaque = self.messages[-1].opaque
         metadata = present(opaque=opaque or None, guard=answer.blocked)
-        fields = {
-            "id": call.id,
-            "round": round,
-            "provider_fields": call.provider_fields,
-            "metadata": metadata,
-        }
-        self.ran.append(ToolCall.parse({"name": call.name, "arguments": call.arguments, **fields, **outcome}))
+        self.ran.append(ToolCall.parse(stored_call(call, round) | outcome | {"metadata": metadata}))
         self.messages.append(message)
         if self.entries[-1]["role"] != "tool":
             self.entries.append(_entry(message) | {"toolResponses": []})
@@ -109,3 +109,114 @@ class Transcript:
 
 def _entry(message: Message) -> Item:
     return history.encode([replace(message, at=history.timestamp())])[0]
+
+
+class _Part(CamelModel):
+    model_config = ConfigDict(extra="ignore")
+
+
+class _ToolCall(_Part):
+    name: str = Field(min_length=1)
+    arguments: Annotated[Any, AfterValidator(read_arguments)] = Field(default_factory=dict)
+    context_id: Any = None
+    id: str = ""
+
+
+class _Content(_Part):
+    type: str = Field(default="text", pattern="^text$")
+    text: str
+
+
+class _Response(_Part):
+    is_error: bool = False
+    content: list[_Content]
+
+
+class _ToolResponse(_Part):
+    name: str = ""
+    id: str = ""
+    response: _Response
+
+
+class _Entry(_Part):
+    date_time: Moment | None = Field(default=None, exclude=True)
+
+
+class _System(_Entry):
+    text: str
+
+
+class _User(_System):
+    attachments: list[str] = Field(default_factory=list)
+    attachments_texts: list[str] = Field(default_factory=list)
+
+
+class _Assistant(_Entry):
+    text: str = ""
+    tool_calls: list[_ToolCall] = Field(default_factory=list)
+
+
+class _Tool(_Entry):
+    tool_responses: list[_ToolResponse]
+
+
+_ROLES: dict[str, type[_Entry]] = {"system": _System, "user": _User, "assistant": _Assistant, "tool": _Tool}
+
+
+def _read_history(value: Any) -> list[Item]:
+    """The entries, with what was optional filled in. Raises InvalidInput, naming a wrong one by its index."""
+    try:
+        for _ in range(2):  # A log often holds the JSON inside a JSON string.
+            if isinstance(value, str):
+                value = json.loads(value.strip().removeprefix("\ufeff") or "[]", strict=False)
+    except (ValueError, RecursionError) as error:
+        raise _malformed(f"The history is text, but not JSON: {error}. Paste all of it.") from None
+    if not isinstance(value, list | None):
+        raise _malformed("The history must be an array. To continue a chat, name its result's `history`.")
+    return [_read_entry(index, given) for index, given in enumerate(value or [])]
+
+
+def _read_entry(index: int, given: Any) -> Item:
+    role = given.get("role") if isinstance(given, dict) else None
+    if not isinstance(role, str) or role not in _ROLES:
+        raise _malformed(f"History entry {index} needs a role: system, user, assistant or tool.", index=index)
+    fields = {name: value for name, value in given.items() if value is not None}
+    if role == "assistant" and not fields.keys() & {"text", "toolCalls"}:
+        raise _malformed(f"History entry {index} needs text or toolCalls.", index=index)
+    try:
+        checked = _ROLES[role].parse(fields, f"history entry {index}")
+    except InvalidInput as error:
+        raise _malformed(str(error), index=index) from None
+    entry = {
+        "role": role,
+        **checked.model_dump(by_alias=True),
+        "dateTime": history.timestamp(checked.date_time),
+    }
+    return entry if role == "system" else entry | {"environment": "chat"}
+
+
+def _malformed(message: str, **facts: Any) -> InvalidInput:
+    return InvalidInput(message, code="invalid_history", **facts)
+
+
+def _to_messages(entries: Sequence[Item]) -> Iterator[Message]:
+    """All but the system entry. A call without a response gets one that says so, as providers demand."""
+    waiting: list[str] = []
+    for index, entry in enumerate(entries):
+        if entry["role"] == "user":
+            entry = entry | {"text": "\n\n".join(filter(None, [entry["text"], *entry["attachmentsTexts"]]))}
+        for message in history.decode([entry]) if entry["role"] != "system" else ():
+            if message.role != "tool":
+                yield from map(_no_result, waiting)
+                waiting = [call.id for call in message.calls]
+            elif message.call_id in waiting:
+                waiting.remove(message.call_id)
+            else:
+                problem = "answers a call that the assistant entry before it did not make"
+                raise _malformed(f"History entry {index} {problem}.", index=index)
+            yield message
+    yield from map(_no_result, waiting)
+
+
+def _no_result(call_id: str) -> Message:
+    return Message("tool", "This call has no recorded result.", call_id=call_id, is_error=True)

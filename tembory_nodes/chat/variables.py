@@ -11,6 +11,7 @@ from tembory_nodes.contract.execution import User
 
 RunTool = Callable[[str, dict[str, Any]], str]
 
+_USER_FIELDS = {"userFullName": "full_name", "userName": "name", "userLanguageCode": "language"}
 _VARIABLE = re.compile(
     r"\$\{\s*+(?:(?P<user>userFullName|userName|userLanguageCode)\s*+\}"
     r"|currentDate\s*+(?::(?P<pattern>[^{}\n]*+))?\}"
@@ -33,12 +34,7 @@ def expand(context: str, user: User | None, run_tool: RunTool, now: datetime | N
             name, arguments, position = _read_tool_call(context, position)
             pieces.append(run_tool(name, arguments))
         elif found["user"]:
-            values = {
-                "userFullName": user.full_name,
-                "userName": user.name,
-                "userLanguageCode": user.language,
-            }
-            pieces.append(values[found["user"]])
+            pieces.append(getattr(user, _USER_FIELDS[found["user"]]))
         else:
             now = now or datetime.now().astimezone()
             pieces.append(_format_date(now, (found["pattern"] or "").strip() or _ISO, user.language))

@@ -34,7 +34,7 @@ from tembory_nodes.contract.values import Name
 from tembory_nodes.guard.failures import describe
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.turn_log import INFERRED, TurnLog
-from tembory_nodes.memory.ledger_view import waiting_entries
+from tembory_nodes.memory.shown import waiting_entries
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.store.packing import key_hash
 from tembory_nodes.store.types import Draft, Lease

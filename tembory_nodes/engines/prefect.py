@@ -18,11 +18,9 @@ from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.engines.workflows.graph import Workflow, load_workflow
 from tembory_nodes.engines.workflows.runner import WorkflowRun
-from tembory_nodes.nodes.access import CREDENTIAL
+from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
-from tembory_nodes.nodes.runtime.items import as_items
-from tembory_nodes.nodes.runtime.run import NodeRun
-from tembory_nodes.nodes.runtime.tally import Tally
+from tembory_nodes.nodes.runtime.run import NodeRun, Tally, as_items
 from tembory_nodes.plugins.node import Item, Outlets
 
 if find_spec("prefect") is None:

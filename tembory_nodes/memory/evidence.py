@@ -8,7 +8,7 @@ from tembory_nodes.contract.context import EvidenceEntry
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.contract.values import sendable
-from tembory_nodes.memory.formats.prose import one_line
+from tembory_nodes.memory.formats import one_line
 from tembory_nodes.messages.turns import outcome_text
 from tembory_nodes.store.terms import analyzer, query_terms
 from tembory_nodes.store.types import StoredTurn, Window

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from tembory_nodes.contract.turns import Turn, turn_id
-from tembory_nodes.contract.values import sendable
-from tembory_nodes.memory import identifiers
+from tembory_nodes.contract.values import json_or, sendable
 from tembory_nodes.memory.consolidator import Consolidated, Job
 from tembory_nodes.store.types import Note, StoredTurn
 
@@ -18,6 +18,19 @@ _SHARES_KEPT = 2
 _GREETING = re.compile(
     r"\W*(hi|hello|hey|thanks|thank you|ok|bye|oi|ol[aá]|bom dia|obrigad[oa]|hallo|guten tag|danke)?\W*", re.I
 )
+_MAX_ID_CHARS = 100
+# A token with a digit or an @, or a code of five or more capitals. The look-behind keeps this linear.
+_CANDIDATE = re.compile(
+    r"(?<![\w.+@:/#-])[#:/.+-]*((?=[\w.+-]{0,64}[\d@])\w+(?:[.+@:/-]\w+)*|[A-Z]{5,12}\b)", re.ASCII
+)
+_QUANTITY = re.compile(
+    r"\d{1,3}|(19|20)\d\d|\d+[.,]\d+|\d+(st|nd|rd|th|s|am|pm|[a-z]{1,2})|\d{1,2}(:\d\d)+[\w+]{0,3}"
+    r"|\d{1,4}[-./]\d\d?[-./]\d{1,4}(T.*)?"
+)
+_ID_FIELD = re.compile(
+    r"(^|[_ -])(id|ref|reference|code|number|no|sku|key)s?$|[a-z](Id|ID|Ref|Code|Number)s?$"
+)
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 
 
 class Extractive:
@@ -46,11 +59,11 @@ def _notes_of(stored: StoredTurn) -> Iterator[Note]:
 
 def _ids_by_source(turn: Turn) -> dict[str, list[str]]:
     """Each identifier once. Those that a call was given lead its list: they are already in use."""
-    sources = [("user", identifiers.in_text(turn.input))]
-    sources += [(item.name, identifiers.in_text(item.text or "")) for item in turn.attachments]
-    sources += [(call.name, identifiers.in_value(call.arguments)) for call in turn.tools]
-    sources += [(call.name, identifiers.in_value(call.result)) for call in turn.tools]
-    sources.append(("assistant", identifiers.in_text(turn.output)))
+    sources = [("user", ids_in_text(turn.input))]
+    sources += [(item.name, ids_in_text(item.text or "")) for item in turn.attachments]
+    sources += [(call.name, ids_in_value(call.arguments)) for call in turn.tools]
+    sources += [(call.name, ids_in_value(call.result)) for call in turn.tools]
+    sources.append(("assistant", ids_in_text(turn.output)))
     first_source: dict[str, str] = {}
     for source, found in sources:
         for one in found:
@@ -136,8 +149,56 @@ def lines(notes: list[Note]) -> list[str]:
     shown = []
     for revision, kind, label, text in notes:
         if kind == "ids" and revision in sentences:
-            quoted = set(identifiers.in_text(sentences[revision]))
+            quoted = set(ids_in_text(sentences[revision]))
             text = " ".join(one for one in text.split() if one not in quoted)
         if text:
             shown.append(f"{turn_id(revision)} {label}{' ids' if kind == 'ids' else ''}: {text}")
     return shown
+
+
+def ids_in_text(text: str) -> Iterator[str]:
+    """What a later tool call may need word for word: order numbers, codes, e-mail addresses."""
+    if "\\" in text:
+        text = _ESCAPE.sub(" ", text)
+    # Most words are plain ones, and the pattern is slow to pass them by.
+    unusual = " ".join([word for word in text.split() if not (word.isalpha() and word.islower())])
+    for token in _CANDIDATE.findall(unusual):
+        if 3 <= len(token) <= _MAX_ID_CHARS and not _QUANTITY.fullmatch(token):
+            yield token
+
+
+def ids_in_value(value: Any) -> Iterator[str]:
+    """Outer fields come first, since they name the record itself and inner ones only its details."""
+    level: list[tuple[str, Any]] = [("", value)]
+    while level:
+        deeper: list[tuple[str, Any]] = []
+        for field, item in level:
+            if isinstance(item, str) and item.startswith(("{", "[")):
+                item = json_or(item, item)
+            if isinstance(item, dict):
+                # A map of records is often keyed by their ids.
+                yield from ids_in_text(
+                    " ".join(key for key, inner in item.items() if isinstance(inner, dict))
+                )
+                deeper += item.items()
+            elif isinstance(item, list):
+                deeper += ((field, inner) for inner in item)
+            else:
+                yield from _ids_in_field(field, item)
+        level = deeper
+
+
+def _ids_in_field(field: str, value: Any) -> Iterator[str]:
+    """In a field that is named like an id, any one word counts. Elsewhere, a short number is an amount."""
+    if type(value) not in (str, int):
+        return
+    text = str(value)
+    if (
+        len(text) <= _MAX_ID_CHARS
+        and text.split() == [text]
+        and text.isprintable()
+        and _ID_FIELD.search(field)
+    ):
+        yield text
+    elif isinstance(value, str) or len(text) > 4:
+        yield from ids_in_text(text)

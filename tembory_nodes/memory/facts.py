@@ -1,5 +1,6 @@
 """Facts and pending items that code or an agent sets directly."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from tembory_nodes.contract.errors import InvalidInput
@@ -13,15 +14,13 @@ from tembory_nodes.store.types import Fact, FactKind
 FactScope = Literal["conversation", "user"]
 
 
+@dataclass(eq=False, repr=False)
 class Facts:
-    def __init__(
-        self, store: Store, project: str, conversation: str, user: str | None, kind: FactKind
-    ) -> None:
-        self._store = store
-        self._project = project
-        self._conversation = conversation
-        self._user = user
-        self._kind = kind
+    _store: Store
+    _project: str
+    _conversation: str
+    _user: str | None
+    _kind: FactKind
 
     def set(self, key: str, value: Any, *, scope: FactScope = "conversation") -> None:
         """Set or correct one. The old value stays in its history. Refused past half of the project's budget."""

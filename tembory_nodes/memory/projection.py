@@ -13,14 +13,42 @@ from tembory_nodes.contract.errors import BudgetExceeded
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.memory import evidence, extractive
-from tembory_nodes.memory.budget import Shares
-from tembory_nodes.memory.formats import Layout
-from tembory_nodes.memory.formats.layout import empty_context
-from tembory_nodes.memory.ledger_view import action_entry, holders, still_waiting
-from tembory_nodes.memory.shown import ShownTurn, clip, cut_to_fit, with_call_ids
+from tembory_nodes.memory.formats import Layout, empty_context
+from tembory_nodes.memory.shown import (
+    ShownTurn,
+    action_entry,
+    clip,
+    cut_to_fit,
+    holders,
+    still_waiting,
+    with_call_ids,
+)
 from tembory_nodes.store.types import Fact, StoredTurn, Window
 
+TRIGGER_TURNS = 8
 _SMALLEST_EXCERPT = 220
+
+
+class Shares:
+    """How a budget is shared out."""
+
+    def __init__(self, budget_chars: int) -> None:
+        self.budget_chars = budget_chars
+        # Unconsolidated turns of this size, as text, are consolidated.
+        self.trigger = max(1000, min(12_000, budget_chars * 30 // 100))
+        self.objective = self.summary = budget_chars * 10 // 100
+        self.older_beside_evidence = budget_chars * 15 // 100
+        self.actions = max(500, budget_chars * 8 // 100)
+
+    def reserve(self, turn_overhead_chars: int) -> int:
+        """What the stable part leaves free, so that new turns can follow it until the next consolidation."""
+        return min(self.trigger + (TRIGGER_TURNS - 1) * turn_overhead_chars, self.budget_chars * 55 // 100)
+
+
+def is_due(window: Window) -> bool:
+    turns = window.unconsolidated
+    chars = sum(stored.chars for stored in turns)
+    return len(turns) >= TRIGGER_TURNS or chars >= Shares(window.budget_chars).trigger
 
 
 class Rendered(NamedTuple):
@@ -67,7 +95,8 @@ class _Projection:
             added = self._place_objective(objective, room)
             head_chars, room = head_chars + added, room - added
 
-        stable = self._stable(window.budget_chars - head_chars - self._reserve())
+        reserve = self.shares.reserve(self.layout.turn_overhead_chars)
+        stable = self._stable(window.budget_chars - head_chars - reserve)
         if stable.chars > room:  # Consolidation is overdue, so the room that was left for it is used up.
             stable = self._stable(room - (min(self.shares.actions, room // 4) if window.done else 0))
         context["summary"] = stable.summary
@@ -107,9 +136,6 @@ class _Projection:
 
     def _frame_chars(self) -> int:
         return self.layout.payload_chars(self.context, 0)
-
-    def _reserve(self) -> int:
-        return self.shares.reserve(self.layout.turn_overhead_chars)
 
     def _place_essentials(self, consolidation: Consolidation) -> tuple[int, int]:
         """Returns the size of the stable essentials, and the room that all of them leave."""
@@ -168,9 +194,8 @@ class _Projection:
         if self.query is None:
             return share
         # Recall finds sentences, so beside evidence the summary grows past half only for identifiers.
-        return min(
-            share, share // 2 + sum(extractive.note_chars(n) for n in summary.notes if n.kind == "ids")
-        )
+        ids_chars = sum(extractive.note_chars(note) for note in summary.notes if note.kind == "ids")
+        return min(share, share // 2 + ids_chars)
 
     def _every_older_turn(self, room: int) -> list[Rendered] | None:
         """If the whole conversation fits, there is nothing to summarize or to recall."""
@@ -187,16 +212,13 @@ class _Projection:
             if turn.chars > (room if turns else newest_room):
                 if turns and turn.chars < self.shares.trigger:
                     break
-                if (cut := self._cut(shown, room // 2 if turns else newest_room)) is None:
+                cut = cut_to_fit(shown, self.layout.render, room // 2 if turns else newest_room)
+                if cut is None:
                     break
-                turn = cut
+                turn = self._render(cut)
             turns.append(turn)
             room -= turn.chars
         return turns[::-1]
-
-    def _cut(self, shown: ShownTurn, room: int) -> Rendered | None:
-        cut = cut_to_fit(shown, lambda candidate: self._render(candidate).chars <= room, room)
-        return cut and self._render(cut)
 
     def _summarize(self, stable: Stable, room: int) -> None:
         summary, opening = self.window.summary, self.layout.opening_chars["summary"]

@@ -10,10 +10,9 @@ from tembory_nodes.contract.context import Consolidation, ConsolidationMode, Con
 from tembory_nodes.contract.errors import BudgetExceeded
 from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import turn_id
-from tembory_nodes.memory.budget import Shares, is_due
 from tembory_nodes.memory.consolidator import Consolidated, Consolidator, Job
 from tembory_nodes.memory.formats import Layout
-from tembory_nodes.memory.projection import project
+from tembory_nodes.memory.projection import Shares, is_due, project
 from tembory_nodes.store.protocol import Store
 from tembory_nodes.store.types import ProjectSettings, Window
 
@@ -88,7 +87,10 @@ class Reading:
         except Exception as error:
             if token is None:
                 raise
-            self._fail(token, error, time.monotonic() - started)
+            message = safe_message(error, "The summary model")
+            pause_seconds = max(_SHORTEST_PAUSE_SECONDS, time.monotonic() - started)
+            self.store.fail_summary(self.conversation, token, message, pause_seconds)
+            self.report.update({"status": "failed", "consolidator": self.consolidator.name, "error": message})
             return False
         self._save(job, result, token)
         return True
@@ -106,8 +108,3 @@ class Reading:
             self.window = self.window.after(replace(summary, version=summary.version + 1))
         else:
             self.window = self.load()
-
-    def _fail(self, token: str, error: Exception, seconds: float) -> None:
-        message = safe_message(error, "The summary model")
-        self.store.fail_summary(self.conversation, token, message, max(_SHORTEST_PAUSE_SECONDS, seconds))
-        self.report.update({"status": "failed", "consolidator": self.consolidator.name, "error": message})

@@ -1,11 +1,15 @@
-"""A stored turn on its way into a context."""
+"""Stored turns and guarded actions on their way into a context."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from tembory_nodes.contract.turns import ToolCall, Turn
-from tembory_nodes.contract.values import as_text
+from tembory_nodes.contract.actions import Action
+from tembory_nodes.contract.context import ActionEntry
+from tembory_nodes.contract.turns import ToolCall, Turn, turn_id
+from tembory_nodes.contract.values import as_text, sendable
 from tembory_nodes.messages.fitting import USUAL_ID, free_id
 from tembory_nodes.messages.turns import input_text
 from tembory_nodes.store.types import StoredTurn
@@ -13,6 +17,20 @@ from tembory_nodes.store.types import StoredTurn
 # Less the shape of the ids that are made here.
 _USABLE_ID = re.compile(rf"(?!call_t\d+_\d+\Z){USUAL_ID.pattern}")
 _SHORTEST_CUT = 24
+_DETAIL_CHARS = 300
+_MOST_WAITING = 5
+_ESSENTIAL = ("unknown", "needs_approval")
+
+# From the surest sign that a call is that action to the weakest.
+_SIGNS: tuple[Callable[[ToolCall, Action], bool], ...] = (
+    lambda call, action: call.arguments == action.arguments and call.result == action.result,
+    lambda call, action: (
+        call.arguments == action.arguments and (call.error is None) == (action.status == "succeeded")
+    ),
+    lambda call, action: (
+        bool(action.result) and isinstance(action.result, dict) and call.result == action.result
+    ),
+)
 
 
 class ShownTurn(NamedTuple):
@@ -42,7 +60,9 @@ def clip(text: str, limit: int) -> str:
     return clipped if len(clipped) < len(text) else text
 
 
-def cut_to_fit(shown: ShownTurn, fits: Callable[[ShownTurn], bool], room: int) -> ShownTurn | None:
+def cut_to_fit(
+    shown: ShownTurn, render: Callable[[ShownTurn], tuple[Any, int]], room: int
+) -> ShownTurn | None:
     """Shorten the longest texts, data before speech. Failing that, the earliest calls go with their results."""
     total = len(shown.call_ids)
     texts = [(as_text(call.arguments), as_text(call.result)) for call in shown.turn.tools]
@@ -59,10 +79,10 @@ def cut_to_fit(shown: ShownTurn, fits: Callable[[ShownTurn], bool], room: int) -
         }
         return ShownTurn(shown.revision, shown.turn.model_copy(update=changes), shown.call_ids[start:], True)
 
-    kept = _largest(0, min(total, room // 10), lambda count: fits(cut(_SHORTEST_CUT, count)))
+    kept = _largest(0, min(total, room // 10), lambda count: render(cut(_SHORTEST_CUT, count))[1] <= room)
     if kept is None:
         return None
-    limit = _largest(_SHORTEST_CUT, room, lambda chars: fits(cut(chars, kept)))
+    limit = _largest(_SHORTEST_CUT, room, lambda chars: render(cut(chars, kept))[1] <= room)
     return cut(limit or _SHORTEST_CUT, kept)
 
 
@@ -77,11 +97,70 @@ def _cut_call(call: ToolCall, arguments: str, result: str, limit: int) -> ToolCa
 
 def _largest(low: int, high: int, holds: Callable[[int], bool]) -> int | None:
     """A number that was seen to hold, and the largest one if holding is monotonic."""
-    best = None
-    while low <= high:
-        middle = (low + high) // 2
-        if holds(middle):
-            best, low = middle, middle + 1
-        else:
-            high = middle - 1
-    return best
+    falling = range(high, low - 1, -1)
+    index = bisect_left(falling, True, key=holds)
+    return falling[index] if index < len(falling) else None
+
+
+def holders(actions: list[Action], turns: Iterable[ShownTurn]) -> dict[str, int]:
+    """The revision of the shown turn that holds each action. One call stands for one action."""
+    tools = {action.tool for action in actions}
+    calls = [(shown.revision, call) for shown in turns for call in shown.turn.tools if call.name in tools]
+    calls.reverse()
+    held: dict[str, int] = {}
+    for is_same in _SIGNS:
+        for action in actions:
+            for index, (revision, call) in enumerate(calls if action.id not in held else ()):
+                if call.name == action.tool and is_same(call, action):
+                    held[action.id] = revision
+                    del calls[index]
+                    break
+    return held
+
+
+def action_entry(action: Action, revision: int | None = None) -> ActionEntry:
+    at = f"{action.settled_at or action.at:%Y-%m-%d %H:%M} UTC"
+    entry: ActionEntry = {"tool": action.tool, "status": action.status, "at": at}
+    if revision is not None:
+        entry["turn"] = turn_id(revision)
+        return entry
+    arguments, result = sendable(as_text(action.arguments)), sendable(as_text(action.result))
+    entry["arguments"] = arguments if action.status in _ESSENTIAL else clip(arguments, _DETAIL_CHARS)
+    if action.status == "succeeded":
+        entry["result"] = clip(result, _DETAIL_CHARS)
+    if (entry["arguments"], entry.get("result", result)) != (arguments, result):
+        entry["partial"] = True
+    return entry
+
+
+def waiting_entries(paused: Turn) -> list[ActionEntry]:
+    """The calls that a turn waits to make, as the contexts of other turns show them meanwhile."""
+    waiting = [call for call in paused.tools if not call.has_result and call.error is None]
+    return [
+        {
+            "tool": _detail(call.name),
+            "status": "needs_approval",
+            "at": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            "arguments": _detail(call.arguments),
+            "input": _detail(paused.input),
+        }
+        for call in waiting[:_MOST_WAITING]
+    ]
+
+
+def still_waiting(paused: list[ActionEntry], done: list[Action]) -> list[ActionEntry]:
+    """A later turn may have made the call in the paused one's place."""
+    made = [action_entry(action) for action in done] if paused else []
+    return [
+        entry
+        for entry in paused
+        if not any(
+            (other["tool"], other["arguments"]) == (entry["tool"], entry["arguments"])
+            and other["at"] >= entry["at"]
+            for other in made
+        )
+    ]
+
+
+def _detail(value: object) -> str:
+    return clip(sendable(as_text(value)), _DETAIL_CHARS)

@@ -14,7 +14,7 @@ from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.contract.values import Name, compact
 from tembory_nodes.memory import extractive
 from tembory_nodes.memory.consolidator import Consolidated, Job
-from tembory_nodes.messages.replies.parsing import parse_reply, without_thoughts
+from tembory_nodes.messages.replies import parse_reply, without_thoughts
 from tembory_nodes.messages.turns import outcome_text
 from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message
 from tembory_nodes.store.types import FactChange, FactKind, StoredTurn

@@ -41,7 +41,7 @@ def turn_from(messages: Iterable[Message]) -> Turn:
         elif message.role == "tool":
             _answer(calls, message, rounds)
         elif message.role == "assistant":
-            calls += [_stored(call, rounds) for call in message.calls]
+            calls += [stored_call(call, rounds) for call in message.calls]
             rounds += bool(message.calls)
             if message.text or not (message.calls or message.opaque):
                 outputs.append(message.text)
@@ -49,7 +49,7 @@ def turn_from(messages: Iterable[Message]) -> Turn:
     return Turn.parse(fields | {"at": next((one.at for one in asked if one.at), None)}, "messages")
 
 
-def _stored(call: Call, round: int) -> dict[str, Any]:
+def stored_call(call: Call, round: int) -> dict[str, Any]:
     further = {"id": call.id or None, "round": round, "provider_fields": call.provider_fields}
     return {"name": call.name, "arguments": call.arguments, **further}
 
@@ -61,7 +61,7 @@ def _answer(calls: list[dict[str, Any]], result: Message, round: int) -> None:
         (call for call in waiting if not result.call_id or call["id"] in (result.call_id, None)), None
     )
     if call is None:  # The list began after the call, as a trimmed history does.
-        calls.append(call := _stored(Call(result.call_id, "unknown", {}), round))
+        calls.append(call := stored_call(Call(result.call_id, "unknown", {}), round))
     if result.is_error:
         call["error"] = result.text
     else:

@@ -1,22 +1,20 @@
 """The guard node: claim a call, let the engine run the tool, then report."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tembory_nodes.client import OpenTurn, Tembory
+from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.errors import Conflict, InvalidInput, ToolFailed
 from tembory_nodes.contract.values import Json, as_text
-from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.guard.turn_log import TurnLog
-from tembory_nodes.nodes.results import UNDEFINED
-from tembory_nodes.nodes.store_node import Answer, StoreNode, StoreParameters, Target
-from tembory_nodes.nodes.tickets import TICKET
+from tembory_nodes.nodes.base import TICKET, UNDEFINED, Answer, StoreNode, StoreParameters, Target
 from tembory_nodes.plugins.node import Step
 
 CLAIM, CALLS = "temboryClaim", "temboryCalls"
@@ -99,7 +97,8 @@ class ActionGuard(StoreNode[GuardParameters]):
 
 
 def _claim(step: Step[GuardParameters], tembory: Tembory) -> Answer:
-    given, target = step.parameters, Target.of(step, tembory)
+    given = step.parameters
+    target = Target.of(step, tembory, given.conversation_id)
     turn = target.resume()
     log = _log_under(given.key, step.json) if given.key and not turn else None
     guard = turn.guard if turn else replace(target.chat.guard, _log=log)
@@ -119,13 +118,8 @@ def _claim(step: Step[GuardParameters], tembory: Tembory) -> Answer:
     if outcome.status != "in_progress":  # That item asks again, and is then still the same call.
         fields |= {TICKET: turn.ticket()} if turn else {}
         fields |= {CALLS: {"key": log.key, "counts": log.counts}} if log else {}
-    result = {
-        "status": outcome.status,
-        "tool": given.tool,
-        "conversationId": target.chat.id,
-        **_details(outcome),
-    }
-    return Answer(result, _OUTLETS.get(outcome.status, outcome.status), fields)
+    result = {"status": outcome.status, "tool": given.tool, "conversationId": target.chat.id}
+    return Answer(result | _details(outcome), _OUTLETS.get(outcome.status, outcome.status), fields)
 
 
 def _log_under(key: str, item: dict[str, Any]) -> TurnLog:
@@ -150,7 +144,11 @@ def _report(step: Step[GuardParameters], tembory: Tembory) -> Answer:
             code="missing_claim",
         )
     held = _Held.parse(carried, f"claim ({CLAIM})")
-    guard, turn = _guard_for(held, step, tembory)
+    target = Target.of(step, tembory, held.conversation)
+    guard, turn = target.chat.guard, None
+    with suppress(Conflict):  # The turn is over, but the tool has run, and the ledger must still learn of it.
+        if resumed := target.resume():
+            guard, turn = resumed.guard, resumed
     error, unknown = _failure(step)
     returned = (
         {"result": given.result} if given.given("result") and (given.result is not None or not error) else {}
@@ -159,17 +157,6 @@ def _report(step: Step[GuardParameters], tembory: Tembory) -> Answer:
     result = {"status": status, "tool": held.tool, "conversationId": held.conversation, **returned}
     fields = {CLAIM: UNDEFINED, **({TICKET: turn.ticket()} if turn else {})}
     return Answer({**result, "idempotencyKey": held.idempotency_key, "actionId": held.action}, fields=fields)
-
-
-def _guard_for(held: _Held, step: Step[GuardParameters], tembory: Tembory) -> tuple[Guard, OpenTurn | None]:
-    named = step.parameters.model_copy(update={"conversation_id": held.conversation})
-    target = Target.of(replace(step, parameters=named), tembory)
-    try:
-        if turn := target.resume():
-            return turn.guard, turn
-    except Conflict:
-        pass  # The turn is over, but the tool has run, and the ledger must still learn of it.
-    return target.chat.guard, None
 
 
 def _failure(step: Step[GuardParameters]) -> tuple[str | None, bool]:

@@ -6,21 +6,55 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple
+from typing import Any, ClassVar, Generic, Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, field_validator
 from typing_extensions import TypeVar
 
-from tembory_nodes.contract.errors import InvalidInput, TemboryError
+from tembory_nodes.contract.base import CamelModel
+from tembory_nodes.contract.errors import InvalidInput, PluginError, TemboryError
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.plugins.options import RunOptions
 
+OnError = Literal["stop", "continue", "errorOutlet"]
+_N8N_SPELLINGS = {
+    "stopWorkflow": "stop",
+    "continueRegularOutput": "continue",
+    "continueErrorOutput": "errorOutlet",
+}
 Item = dict[str, Any]
 """`{"json": {...}}`, with n8n's `binary` and `pairedItem` where they apply."""
 Outlets = dict[str, list[Item]]
 Parameters = TypeVar("Parameters", default=Any)
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+class RetryOnFail(CamelModel):
+    tries: int = Field(default=3, ge=1, le=100)
+    """Attempts in all, the first one included."""
+    wait: float = Field(default=1000, ge=0, le=3_600_000)
+    """Milliseconds between attempts."""
+
+
+class RunOptions(CamelModel):
+    """Every node takes these among its parameters."""
+
+    on_error: OnError | None = None
+    """`stop` raises, `continue` passes the item on with its `error`, and `errorOutlet` sends it to the
+    `error` outlet. The default is `errorOutlet` for a node that declares that outlet, else `stop`."""
+    retry_on_fail: RetryOnFail | bool = False
+    """Try a failed item again. Wrong input and refused access are never retried."""
+
+    @field_validator("on_error", mode="before")
+    @classmethod
+    def _accept_n8n_spelling(cls, value: Any) -> Any:
+        return _N8N_SPELLINGS.get(value, value) if isinstance(value, str) else value
+
+    @property
+    def retry(self) -> RetryOnFail:
+        if isinstance(self.retry_on_fail, RetryOnFail):
+            return self.retry_on_fail
+        return RetryOnFail() if self.retry_on_fail else RetryOnFail(tries=1)
 
 
 class Piece(NamedTuple):
@@ -135,3 +169,43 @@ class Node(ABC, Generic[Parameters]):
             "credentials": list(cls.credentials),
             "outlets": list(cls.outlets),
         }
+
+
+def as_node(declared: Any) -> Node[Any]:
+    """An instance of a well-formed node, or a PluginError that says what to mend."""
+    kind = declared if isinstance(declared, type) else type(declared)
+    if not issubclass(kind, Node):
+        raise PluginError(f"{kind.__name__} is no node. Subclass tembory_nodes.Node.")
+    if flaw := _flaw(kind):
+        raise PluginError(f"The node {kind.__name__} must {flaw}.")
+    node: Node[Any] = declared() if declared is kind else declared
+    return node
+
+
+def _flaw(kind: type[Node[Any]]) -> str | None:
+    if not isinstance(name := getattr(kind, "name", None), str) or not name.strip():
+        return "have a `name`"
+    if "run" in kind.__abstractmethods__:
+        return "define `run(self, step)`"
+    for attribute in ("aliases", "credentials", "outlets", "identifiers"):
+        names = getattr(kind, attribute)
+        if not isinstance(names, tuple | list) or not all(isinstance(entry, str) for entry in names):
+            return f"give `{attribute}` as a tuple of names"
+    if not kind.outlets:
+        return "have an outlet"
+    return _parameters_flaw(kind.parameters)
+
+
+def _parameters_flaw(parameters: Any) -> str | None:
+    if isinstance(parameters, type) and issubclass(parameters, BaseModel):
+        return None
+    if not isinstance(parameters, dict):
+        return "give `parameters` as a pydantic model or a JSON Schema"
+
+    from jsonschema import Draft202012Validator, SchemaError  # Slow to import, and most nodes use a model.
+
+    try:
+        Draft202012Validator.check_schema(parameters)
+    except SchemaError as error:
+        return f"have a valid JSON Schema as `parameters` (at {error.json_path}: {error.message})"
+    return None

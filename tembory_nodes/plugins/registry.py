@@ -16,8 +16,7 @@ import pluggy
 from tembory_nodes.contract.errors import NotFound, PluginError
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.plugins import hooks
-from tembory_nodes.plugins.declarations import as_node
-from tembory_nodes.plugins.node import Node
+from tembory_nodes.plugins.node import Node, as_node
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -22,15 +23,6 @@ JSON_HEADERS = {"content-type": "application/json", "user-agent": "tembory-nodes
 _BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.25)
 _SPENT = ("insufficient_quota", "credit_balance", "credit balance", "spend_limit", "billing_hard_limit")
 _TOO_LONG = ("context_length_exceeded", "exceed_context_size", "prompt is too long", "maximum context length")
-_REMEDIES = {
-    "quota_exhausted": "Add credit or raise the spending limit.",
-    "content_filter": "The provider's content filter refused the input.",
-    "context_too_long": "Send less text, or choose a model with a larger context.",
-    "provider_unauthorized": "Check the API key.",
-    "rate_limited": "Try again later, or make fewer calls at once.",
-    "provider_unavailable": "Try again later.",
-    "provider_rejected": "Check the base URL, the model and its options.",
-}
 
 
 def no_cookies() -> CookieJar:
@@ -70,10 +62,6 @@ class Endpoint:
     deadline_seconds: float = 600
     max_retries: int = 2
     error_class: type[TemboryError] = ModelError
-
-    @property
-    def has_key(self) -> bool:
-        return bool(self.keys)
 
     @property
     def keys(self) -> list[str]:
@@ -138,8 +126,7 @@ class Endpoint:
         request = httpx.Request(
             "POST", url, content=content, headers=headers, extensions={"timeout": timeout}
         )
-        response = _client().send(request, stream=True)
-        try:
+        with closing(_client().send(request, stream=True)) as response:
             # httpx times each read on its own, so a server that drips bytes would never time out.
             timeout["read"] = _seconds_until(ends)
             data = bytearray()
@@ -151,8 +138,6 @@ class Endpoint:
                         f"sent over {MAX_REPLY_BYTES // MIB} MiB. Check the base URL.", "bad_reply"
                     )
             return response, bytes(data)
-        finally:
-            response.close()
 
     def _refusal(self, response: httpx.Response, answer: dict[str, Any] | None, data: bytes) -> Exception:
         details = (answer or {}).get("error") or answer or data[:2000].decode(errors="replace")
@@ -160,10 +145,10 @@ class Endpoint:
         status = response.status_code
         if response.is_success and isinstance(details, dict) and isinstance(details.get("code"), int):
             status = details["code"]  # OpenRouter reports a failure upstream inside a 200.
-        code = _classify(status, str(details).lower())
+        code, remedy = _classify(status, str(details).lower())
         said = hide_known_secrets(str(said), self.keys)  # Before it is cut, which may halve a key.
         words = " ".join(said.split())[:500].rstrip(".") or response.reason_phrase
-        error = self.error(f"answered {status}: {words}. {_REMEDIES[code]}", code, status=status)
+        error = self.error(f"answered {status}: {words}. {remedy}", code, status=status)
         advice = response.headers.get("x-should-retry")
         transient = advice == "true" or (advice != "false" and (status in (408, 409, 429) or status >= 500))
         if transient and code not in ("quota_exhausted", "context_too_long"):
@@ -192,29 +177,28 @@ def json_object(data: bytes) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _classify(status: int, details: str) -> str:
+def _classify(status: int, details: str) -> tuple[str, str]:
+    """The error's code, and what to do about it."""
     if status == 402 or any(sign in details for sign in _SPENT):
-        return "quota_exhausted"
+        return "quota_exhausted", "Add credit or raise the spending limit."
     if status in (401, 403):
-        return "provider_unauthorized"
+        return "provider_unauthorized", "Check the API key."
     if "content_filter" in details:
-        return "content_filter"
+        return "content_filter", "The provider's content filter refused the input."
     if any(sign in details for sign in _TOO_LONG):
-        return "context_too_long"
+        return "context_too_long", "Send less text, or choose a model with a larger context."
     if status == 429:
-        return "rate_limited"
-    return "provider_unavailable" if status >= 500 or status in (408, 409) else "provider_rejected"
+        return "rate_limited", "Try again later, or make fewer calls at once."
+    if status >= 500 or status in (408, 409):
+        return "provider_unavailable", "Try again later."
+    return "provider_rejected", "Check the base URL, the model and its options."
 
 
 def _asked_wait(headers: httpx.Headers) -> float | None:
-    readings: tuple[Callable[[], float], ...] = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-    )
-    for reading in readings:
-        try:
-            return max(0.0, reading())
-        except (KeyError, ValueError, OverflowError):
-            continue
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None

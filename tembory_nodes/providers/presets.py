@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -69,11 +69,10 @@ class Service:
     default_model: str = ""
 
 
+_OPENAI = Service("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "gpt-5-mini")
 SERVICES = {
-    "openai": Service("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "gpt-5-mini"),
-    "openai-responses": Service(
-        "responses", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "gpt-5-mini"
-    ),
+    "openai": _OPENAI,
+    "openai-responses": replace(_OPENAI, api="responses"),
     "anthropic": Service(
         "anthropic",
         "https://api.anthropic.com",

@@ -26,9 +26,9 @@ from tembory_nodes.guard.failures import reports_error
 from tembory_nodes.n8n.executions.turns import FLAGS, AgentTurn, RecordedCall, RecordedTurn
 from tembory_nodes.n8n.shapes import Object, leaves, object_at
 from tembory_nodes.n8n.sources.readers import File, N8n
-from tembory_nodes.nodes.access import CREDENTIAL
+from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.guard import CALLS, CLAIM, ActionGuard
-from tembory_nodes.nodes.memory.node import AgentMemory
+from tembory_nodes.nodes.memory import AgentMemory
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.runtime.run import NodeRun
 from tembory_nodes.replay.policies import Policies

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tembory_nodes import Tembory, ToolCall, Turn, run_node
-from tembory_nodes.memory import identifiers
+from tembory_nodes.memory.extractive import ids_in_value
 from tembory_nodes.memory.summarizer import INPUT_CHARS
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests.support import booking, refused, shown, small_talk, sql
@@ -93,7 +93,7 @@ def test_the_extractive_summary_keeps_identifiers_first_and_invents_nothing(chat
     ],
 )
 def test_identifiers_are_told_from_amounts_and_dates(value, found):
-    assert list(identifiers.in_value(value)) == found
+    assert list(ids_in_value(value)) == found
 
 
 def test_a_backlog_of_unread_turns_is_consolidated_in_batches(chat):

@@ -10,19 +10,23 @@ from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from pydantic import Field
 
-from tembory_nodes.chat.tools.mcp_tools import McpServer
+from tembory_nodes.chat.tools.mcp_tools import McpServer, McpTool
 from tembory_nodes.contract.errors import InvalidInput, ModelError, PluginError
 from tembory_nodes.contract.settings import Configured
 from tembory_nodes.contract.values import compact
-from tembory_nodes.messages.replies.parsing import parse_reply
+from tembory_nodes.messages.replies import parse_reply
 from tembory_nodes.messages.types import ChatModel, ChatRequest, Message
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.plugins.tools import Tool
 
+AnyTool = Tool | McpTool
+
+# Building a tool's schema costs more than a call to a local model server.
+_cached_tool = lru_cache(maxsize=256)(Tool)
 _SUGGEST = (
     "Choose the tools that an agent needs for the user's purpose, the most useful first. "
     'Answer {"tools": [{"name": ..., "reason": ...}]}, with an empty list if none fits. The tools are:\n'
@@ -46,14 +50,6 @@ class ToolSettings(Configured):
     """Functions to offer as tools, each as `package.module:function` or `file.py:function`."""
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
     """MCP servers by name."""
-
-
-class Described(Protocol):
-    name: str
-    description: str
-
-
-Listed = TypeVar("Listed", bound=Described)
 
 
 def catalogue() -> list[Tool]:
@@ -82,15 +78,9 @@ def as_tool(given: Any) -> Tool:
     if isinstance(given, Tool):
         return given
     try:
-        return _wrapped(given)
-    except TypeError:
+        return _cached_tool(given)
+    except TypeError:  # It can't be hashed.
         return Tool(given)
-
-
-@lru_cache(maxsize=256)
-def _wrapped(function: Any) -> Tool:
-    """Building a tool's schema costs more than a call to a local model server."""
-    return Tool(function)
 
 
 def _offers() -> list[tuple[str, Tool]]:
@@ -122,11 +112,11 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def search(tools: Iterable[Listed], keywords: str) -> list[Listed]:
+def search(tools: Iterable[AnyTool], keywords: str) -> list[AnyTool]:
     """The tools that match any keyword, best first. A match in the name counts double."""
     stems = [word.removesuffix("s") or word for word in re.findall(r"[^\W_]+", keywords.casefold())]
 
-    def score(tool: Listed) -> int:
+    def score(tool: AnyTool) -> int:
         name, description = tool.name.casefold(), tool.description.casefold()
         return sum(2 * (stem in name) + bool(re.search(rf"\b{stem}", description)) for stem in stems)
 
@@ -134,7 +124,7 @@ def search(tools: Iterable[Listed], keywords: str) -> list[Listed]:
     return sorted(matching, key=lambda tool: (-score(tool), tool.name))
 
 
-def suggest(tools: Iterable[Listed], purpose: str, model: ChatModel) -> list[tuple[Listed, str]]:
+def suggest(tools: Iterable[AnyTool], purpose: str, model: ChatModel) -> list[tuple[AnyTool, str]]:
     """The model's choice, each with its reason. Names that it made up are dropped."""
     by_name = {tool.name: tool for tool in tools}
     if not by_name:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from tempfile import TemporaryFile
@@ -22,6 +21,7 @@ from tembory_nodes.contract.secrets import hide_secrets, secrets_in
 from tembory_nodes.messages.fitting import tool_name
 
 if TYPE_CHECKING:
+    from anyio.from_thread import BlockingPortal
     from mcp import Client
 
 _INVALID_REQUEST_CODES = (-32600, -32601, -32602)
@@ -46,17 +46,19 @@ class McpServer(CamelModel):
         return self
 
 
-@dataclass
 class McpTool:
-    """Has the methods of `Tool`."""
+    """Has the attributes and methods of `Tool`."""
 
-    name: str
-    description: str
-    parameters: dict[str, Any]
-    policy: ToolPolicy | None
-    call: Callable[[dict[str, Any], dict[str, Any]], Any]
-    server: str
-    settings_model: None = None
+    settings_model = None
+
+    def __init__(self, listed: Any, server: str, portal: BlockingPortal, client: Client) -> None:
+        self.name = tool_name(listed.name)
+        self.description: str = listed.description or ""
+        self.parameters: dict[str, Any] = listed.input_schema
+        reads_only = listed.annotations and listed.annotations.read_only_hint
+        self.policy = ToolPolicy(kind="read") if reads_only else None
+        self.server = server
+        self._portal, self._call = portal, partial(client.call_tool, listed.name)
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         if problems := violations(arguments, self.parameters):
@@ -68,8 +70,9 @@ class McpTool:
     ) -> Any:
         from mcp import MCPError
 
+        meta: Any = {"tembory/idempotencyKey": claim.idempotency_key}
         try:
-            result = self.call(dict(checked), {"tembory/idempotencyKey": claim.idempotency_key})
+            result = self._portal.call(partial(self._call, dict(checked), meta=meta))
         except MCPError as error:
             if error.code in _INVALID_REQUEST_CODES:
                 raise ToolFailed(error.message) from error
@@ -103,21 +106,11 @@ def mcp_tools(name: str, server: McpServer, api_key: str | None = None) -> Itera
             listed = portal.call(_list_tools, client)
         except Exception as error:
             raise _unreachable(name, server, api_key, error, log) from None
-
-        def call(tool: str, arguments: dict[str, Any], meta: Any) -> Any:
-            return portal.call(partial(client.call_tool, tool, arguments, meta=meta))
-
-        yield [_described(tool, partial(call, tool.name), name) for tool in listed]
+        yield [McpTool(tool, name, portal, client) for tool in listed]
     finally:
         # A server that died has already failed its calls. The turn's outcome stands.
         with suppress(Exception):
             stack.close()
-
-
-def _described(tool: Any, call: Callable[..., Any], server: str) -> McpTool:
-    reads_only = tool.annotations and tool.annotations.read_only_hint
-    policy = ToolPolicy(kind="read") if reads_only else None
-    return McpTool(tool_name(tool.name), tool.description or "", tool.input_schema, policy, call, server)
 
 
 @asynccontextmanager

@@ -1,26 +1,31 @@
-"""The node's list of tools: how it is written, overridden and made ready to run."""
+"""The node's list of tools: how it is written, made ready and run, guarded and with its secrets hidden."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, Self
+from uuid import uuid4
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_snake
 from pydantic.json_schema import SkipJsonSchema
 
-from tembory_nodes.chat.tools.catalogue import ToolSettings, as_tool, find_tool, unknown_tool
+from tembory_nodes.chat.tools.catalogue import AnyTool, ToolSettings, as_tool, find_tool, unknown_tool
 from tembory_nodes.chat.tools.mcp_tools import McpServer, McpTool, mcp_tools
-from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.actions import Claim, FailedWhen, ToolPolicy
 from tembory_nodes.contract.base import CamelModel, invalid
-from tembory_nodes.contract.errors import InvalidInput, NotFound
-from tembory_nodes.contract.secrets import secrets_in
-from tembory_nodes.messages.types import ToolSpec
+from tembory_nodes.contract.errors import InvalidInput, NotFound, ToolFailed
+from tembory_nodes.contract.execution import Execution
+from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
+from tembory_nodes.contract.values import as_text, to_json_value
+from tembory_nodes.guard.decorator import current_guard, guards_itself
+from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.messages.types import Call, ToolSpec
 from tembory_nodes.plugins.tools import Tool
-from tembory_nodes.providers.presets import api_key
-
-Credentials = Mapping[str, Any]
+from tembory_nodes.providers.presets import Credentials, api_key
 
 
 class ToolEntry(CamelModel):
@@ -63,11 +68,12 @@ class ToolOverride(CamelModel):
 
 
 _UNCHANGED = ToolOverride()
+GivenTool = ToolEntry | str | Tool | Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class ReadyTool:
-    tool: Tool | McpTool
+    tool: AnyTool
     description: str | None = None
     policy: ToolPolicy | None = None
     settings: BaseModel | None = field(default=None, repr=False)
@@ -76,6 +82,10 @@ class ReadyTool:
     @property
     def spec(self) -> ToolSpec:
         return ToolSpec(self.tool.name, self.description or self.tool.description, self.tool.parameters)
+
+    @property
+    def guards_itself(self) -> bool:
+        return guards_itself(getattr(self.tool, "function", None))
 
 
 @dataclass
@@ -89,28 +99,26 @@ class ToolList:
     switched_off: set[str] = field(default_factory=set)
     _connected: dict[tuple[str, str | None], list[McpTool]] = field(default_factory=dict)
 
-    def add(self, given: ToolEntry | str | Tool | Callable[..., Any]) -> None:
-        entry = _as_entry(given)
+    def add(self, entry: GivenTool) -> None:
+        if not isinstance(entry, ToolEntry):
+            entry = ToolEntry(name=entry) if isinstance(entry, str) else ToolEntry(function=entry)
+        function = as_tool(entry.function) if entry.function else None
         # A disabled entry may name a plugin that is gone, or a server that is down.
-        name = as_tool(entry.function).name if entry.function else entry.name
-        if name and not self._is_on(name, entry):
+        if (name := function.name if function else entry.name) and not self._is_on(name, entry):
             return
-        if entry.mcp and not entry.enabled and not any(change.enabled for change in self.overrides.values()):
-            return
-        tools, secrets = self._from_server(entry.mcp, entry) if entry.mcp else ([_local_tool(entry)], [])
-        for tool in tools:
-            if not self._is_on(tool.name, entry):
-                continue
-            if tool.name in self.ready:
-                raise InvalidInput(f"Two tools are named {tool.name!r}. Remove one.", code="duplicate_tool")
-            settings = self._settings(tool, entry)
-            hidden = [*secrets, *secrets_in(settings)]
-            self.ready[tool.name] = ReadyTool(tool, entry.description, entry.policy, settings, hidden)
+        if not entry.mcp:
+            self._enable(self.prepare(function or find_tool(name or ""), entry))
+        elif entry.enabled or any(change.enabled for change in self.overrides.values()):
+            self._add_from_server(entry.mcp, entry)
 
-    def unlisted(self, tool: Tool) -> ReadyTool:
-        """A tool with its default settings, which is not added to the list."""
-        settings = self._settings(tool, ToolEntry(function=tool))
-        return ReadyTool(tool, settings=settings, secrets=list(secrets_in(settings)))
+    def prepare(self, tool: AnyTool, entry: ToolEntry, *secrets: str) -> ReadyTool:
+        settings = self._settings(tool, entry)
+        return ReadyTool(tool, entry.description, entry.policy, settings, [*secrets, *secrets_in(settings)])
+
+    def _enable(self, ready: ReadyTool) -> None:
+        if (name := ready.tool.name) in self.ready:
+            raise InvalidInput(f"Two tools are named {name!r}. Remove one.", code="duplicate_tool")
+        self.ready[name] = ready
 
     def _is_on(self, name: str, entry: ToolEntry) -> bool:
         change = self.overrides.get(name, _UNCHANGED)
@@ -119,7 +127,7 @@ class ToolList:
             self.switched_off.add(name)
         return is_on
 
-    def _settings(self, tool: Tool | McpTool, entry: ToolEntry) -> BaseModel | None:
+    def _settings(self, tool: AnyTool, entry: ToolEntry) -> BaseModel | None:
         given = entry.settings | self.overrides.get(tool.name, _UNCHANGED).settings
         if (model := tool.settings_model) is None:
             if given:
@@ -143,7 +151,7 @@ class ToolList:
         credential = self.credentials[name]
         return credential if isinstance(credential, Mapping) else {"apiKey": credential}
 
-    def _from_server(self, reference: str, entry: ToolEntry) -> tuple[Sequence[Tool | McpTool], list[str]]:
+    def _add_from_server(self, reference: str, entry: ToolEntry) -> None:
         label, server = _find_server(reference)
         key = api_key(entry.credential, self.credentials)
         connection = (reference, entry.credential)
@@ -154,12 +162,14 @@ class ToolList:
         if entry.name and not tools:
             names = [tool.name for tool in offered]
             raise unknown_tool(entry.name, names, f"The server {label!r} has: {', '.join(names)}.")
-        return tools, [*secrets_in(server), *filter(None, [key])]
+        for tool in tools:
+            if self._is_on(tool.name, entry):
+                self._enable(self.prepare(tool, entry, *secrets_in(server), *filter(None, [key])))
 
 
 @contextmanager
 def tool_list(
-    entries: Sequence[ToolEntry | str | Tool | Callable[..., Any]],
+    entries: Sequence[GivenTool],
     credentials: Credentials,
     overrides: Mapping[str, ToolOverride] | None = None,
 ) -> Iterator[ToolList]:
@@ -172,16 +182,6 @@ def tool_list(
         if stray := [name for name in tools.overrides if name not in listed]:
             raise unknown_tool(stray[0], listed, "An override must name a tool on the node's list.")
         yield tools
-
-
-def _as_entry(given: ToolEntry | str | Tool | Callable[..., Any]) -> ToolEntry:
-    if isinstance(given, ToolEntry):
-        return given
-    return ToolEntry(name=given) if isinstance(given, str) else ToolEntry(function=given)
-
-
-def _local_tool(entry: ToolEntry) -> Tool:
-    return as_tool(entry.function) if entry.function else find_tool(entry.name or "")
 
 
 def _find_server(reference: str) -> tuple[str, McpServer]:
@@ -201,3 +201,118 @@ def _fields_of(model: type[BaseModel], credential: Mapping[str, Any]) -> dict[st
     """One credential may serve several tools, so each takes the fields that it knows."""
     known = {to_snake(name): name for name in model.model_fields}
     return {known[to_snake(name)]: value for name, value in credential.items() if to_snake(name) in known}
+
+
+@dataclass(frozen=True)
+class ToolAnswer:
+    """What the model is told about a call."""
+
+    value: Any
+    is_error: bool = False
+    returned: bool = True
+    """False if `value` is the text of an exception or of a refusal to run."""
+    blocked: str | None = None
+    """The guard's status, if it kept the call from running."""
+
+    @property
+    def text(self) -> str:
+        return as_text(self.value)
+
+
+@dataclass
+class _Invocation:
+    """Remembers the tool's own exception, to tell it from one of the guard's."""
+
+    ready: ReadyTool
+    arguments: Mapping[str, Any]
+    execution: Execution
+    raised: Exception | None = None
+
+    def __call__(self, claim: Claim) -> Any:
+        ready = self.ready
+        try:
+            result = ready.tool.run(self.arguments, ready.settings, claim, self.execution)
+        except Exception as error:
+            self.raised = _without_secrets(error, ready.secrets)
+        if self.raised:
+            raise self.raised
+        try:
+            result = to_json_value(result)
+        except InvalidInput:
+            result = str(result)  # The tool has acted, so an odd return value is no failure.
+        return hide_known_secrets(result, ready.secrets) if ready.secrets else result
+
+
+@dataclass(frozen=True)
+class ToolRunner:
+    tools: Mapping[str, ReadyTool]
+    execution: Execution
+    guard: Guard | None
+    policies: Callable[[], Mapping[str, ToolPolicy]]
+    """The host's policies by tool name, which a run without tools never loads."""
+
+    def __post_init__(self) -> None:
+        for name, ready in () if self.guard else self.tools.items():
+            policy = self.policy_of(ready)
+            if policy and policy.approval and not policy.shadow and not ready.guards_itself:
+                raise InvalidInput(
+                    f"The tool {name} needs approval, and only the guard can hold it back. Set guard to true.",
+                    code="approval_needs_guard",
+                )
+
+    def run(self, call: Call, round: int = 0) -> ToolAnswer:
+        """A wrong call or a tool's exception is an answer. Only a failure of the guard raises."""
+        try:
+            invocation = self._checked(call)
+        except InvalidInput as error:
+            return ToolAnswer(str(error), is_error=True, returned=False)
+        try:
+            return self._invoke(invocation, call, round)
+        except Exception as error:
+            # On a retried turn the guard raises ToolFailed, as the tool did the first time.
+            if error is not invocation.raised and not isinstance(error, ToolFailed):
+                raise
+            policy = self.policy_of(invocation.ready) or ToolPolicy()
+            in_doubt = self.guard and policy.kind != "read" and not had_no_effect(error, policy.failed_on)
+            doubt = "Whether it took effect is unknown. " if in_doubt else ""
+            return ToolAnswer(doubt + describe(error), is_error=True, returned=False)
+
+    def policy_of(self, ready: ReadyTool) -> ToolPolicy | None:
+        return ready.policy or self.policies().get(ready.tool.name) or ready.tool.policy
+
+    def _checked(self, call: Call) -> _Invocation:
+        if (ready := self.tools.get(call.name)) is None:
+            raise unknown_tool(call.name, self.tools, f"The tools are: {', '.join(self.tools) or 'none'}.")
+        if not isinstance(call.arguments, dict):
+            raise InvalidInput(f"Invalid arguments for {call.name}: they must be one valid JSON object.")
+        return _Invocation(ready, ready.tool.check(call.arguments), self.execution)
+
+    def _invoke(self, invocation: _Invocation, call: Call, round: int) -> ToolAnswer:
+        policy = self.policy_of(invocation.ready)
+        if self.guard is None or invocation.ready.guards_itself:
+            context = copy_context()
+            context.run(current_guard.set, self.guard or current_guard.get())
+            result = context.run(invocation, Claim(tool=call.name, idempotency_key=uuid4().hex))
+            return ToolAnswer(result, reports_error(result, policy.failed_when if policy else FailedWhen()))
+        outcome = self.guard.run(
+            call.name,
+            call.arguments,
+            invocation,
+            policy=policy,
+            call_id=call.id or None,
+            round=round,
+            undeclared=policy is None,
+        )
+        if outcome.status == "ran":
+            return ToolAnswer(outcome.result, outcome.failed)
+        if outcome.status == "repeat":
+            return ToolAnswer(outcome.notice, outcome.failed, blocked=outcome.status)
+        return ToolAnswer(outcome.notice["message"], is_error=True, returned=False, blocked=outcome.status)
+
+
+def _without_secrets(error: Exception, secrets: Sequence[str]) -> Exception:
+    """The guard judges an exception by its class and stores its text, so only the text may change."""
+    if (text := hide_known_secrets(str(error), secrets)) == str(error):
+        return error
+    error.args = (text,)
+    return error if hide_known_secrets(str(error), secrets) == str(error) else RuntimeError(text)

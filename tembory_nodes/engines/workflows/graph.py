@@ -18,7 +18,7 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, TemboryEr
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.settings import MIB
 from tembory_nodes.nodes.chat import AiChat
-from tembory_nodes.nodes.chat.names import check_names
+from tembory_nodes.nodes.chat.parameters import check_names
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode
 from tembory_nodes.plugins.node import Node, Step
 

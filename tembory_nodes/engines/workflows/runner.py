@@ -9,11 +9,8 @@ from typing import Any
 from tembory_nodes.contract.errors import NodeError
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.engines.workflows.graph import Vertex, Workflow, load_workflow
-from tembory_nodes.nodes.access import CREDENTIAL
-from tembory_nodes.nodes.runtime.items import as_items
-from tembory_nodes.nodes.runtime.run import NodeRun
-from tembory_nodes.nodes.runtime.tally import Tally
-from tembory_nodes.nodes.tickets import abandon, tickets_in
+from tembory_nodes.nodes.base import CREDENTIAL, abandon, tickets_in
+from tembory_nodes.nodes.runtime.run import NodeRun, Tally, as_items
 from tembory_nodes.plugins.node import Item, Outlets
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.1, 2.0

@@ -1,23 +1,30 @@
 """Checks rights, runs an item or polls a slow one, and routes its result."""
 
-from concurrent.futures import wait
+import logging
+import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from secrets import token_hex
+from typing import Any
 
 from tembory_nodes.background.bridge import start
-from tembory_nodes.chat.handles import Handles
 from tembory_nodes.chat.transcript import Transcript
-from tembory_nodes.contract.errors import AccessDenied, NodeError, TemboryError
-from tembory_nodes.nodes.access import CREDENTIAL, connected
-from tembory_nodes.nodes.chat.agent import Agent, Place, place_of
+from tembory_nodes.client import Tembory
+from tembory_nodes.client.sealing import seal, unseal
+from tembory_nodes.contract.errors import AccessDenied, ModelError, NodeError, NotFound, TemboryError
+from tembory_nodes.nodes.base import CREDENTIAL, TICKET, UNDEFINED, Answer, connected
 from tembory_nodes.nodes.chat.parameters import ChatParameters
-from tembory_nodes.nodes.chat.run import ChatRun
-from tembory_nodes.nodes.results import UNDEFINED, deliver, deliver_error
-from tembory_nodes.nodes.tickets import TICKET
+from tembory_nodes.nodes.chat.run import Agent, ChatRun, Place, place_of
 from tembory_nodes.plugins.node import Node, Output, Step
 
-_MIN_POLL_SECONDS = 0.1
+_KIND = "chat_call"
+_KEPT_SECONDS = 86_400
+_POLL_SECONDS = 0.1
+_NAME_CHARS = 32  # A handle starts with the name of its record. The rest is stored nowhere.
+
+logger = logging.getLogger(__name__)
 
 
 class AiChat(Node[ChatParameters]):
@@ -34,14 +41,15 @@ class AiChat(Node[ChatParameters]):
     def run(self, step: Step[ChatParameters]) -> Output:
         try:
             _check_rights(step)
-            if handle := _handle_in(step):
-                return _poll(step, handle)
+            match step.json.get(step.parameters.data_variable):
+                case {"inProgress": True, "handle": str(handle)}:
+                    return _SlowCall(step, handle).poll()
             place = place_of(step)
             if step.parameters.in_progress_after is None:
                 return _complete(step, place).output(step)
-            return _start(step, place)
+            return _SlowCall(step, token_hex(_NAME_CHARS), place).start()
         except TemboryError as error:
-            return deliver_error(step, error, Transcript().result(error))
+            return Answer(Transcript().result(error), "error").output(step, error)
 
 
 @dataclass(frozen=True)
@@ -51,19 +59,12 @@ class _Ending:
     """The item's open turn, unless this node has stored it."""
     error: TemboryError | None
 
-    def to_json(self) -> dict[str, Any]:
-        return {"result": self.result, "ticket": self.ticket}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        facts = dict(stored["result"].get("error", {}))
-        return cls(**stored, error=TemboryError(facts.pop("message"), **facts) if facts else None)
-
     def output(self, step: Step[ChatParameters]) -> Output:
-        ticket: dict[str, Any] = {TICKET: self.ticket or UNDEFINED}
-        if self.error:
-            return Output(deliver(step, self.result, **ticket).json, "error", error=self.error)
-        return deliver(step, _filtered(self.result, step.parameters.result_filter), **ticket)
+        fields, kind = {TICKET: self.ticket or UNDEFINED}, step.parameters.result_filter
+        if self.error or not kind:
+            return Answer(self.result, "error" if self.error else "default", fields).output(step, self.error)
+        part = self.result["text"] if kind == "text" else next(iter(self.result["parsed"][kind]), UNDEFINED)
+        return Answer(part, fields=fields).output(step)
 
 
 def _complete(step: Step[ChatParameters], place: Place | None) -> _Ending:
@@ -105,42 +106,70 @@ def _check_rights(step: Step[ChatParameters]) -> None:
         )
 
 
-def _handle_in(step: Step[ChatParameters]) -> str | None:
-    pending = step.json.get(step.parameters.data_variable)
-    if (
-        isinstance(pending, dict)
-        and pending.get("inProgress") is True
-        and isinstance(pending.get("handle"), str)
-    ):
-        return str(pending["handle"])
-    return None
+class _SlowCall:
+    """A call that outlasts its step. The store holds its state, so any process can collect the answer."""
 
+    def __init__(self, step: Step[ChatParameters], handle: str, place: Place | None = None) -> None:
+        self._step = step
+        self._handle = handle
+        self._place = place
+        self._owner = step.execution.user.name if step.execution.user else ""
+        self._wait_seconds = (step.parameters.in_progress_after or 0) / 1000
 
-def _handles(step: Step[ChatParameters], conversation: str | None = None) -> Handles:
-    user = step.execution.user
-    return Handles(partial(connected, step), user.name if user else "", conversation)
+    def start(self) -> Output:
+        call = start(partial(_complete, self._step, self._place))
+        if not wait([call], self._wait_seconds).done:
+            try:
+                with connected(self._step) as tembory:
+                    self._put(tembory, None)
+            except TemboryError as error:
+                logger.warning("A slow chat call stays in its step, as its handle can't be stored: %s", error)
+            else:
+                start(partial(self._follow, call))
+                return self._pending()
+        return call.result().output(self._step)
 
+    def poll(self) -> Output:
+        ends = time.monotonic() + max(_POLL_SECONDS, self._wait_seconds)
+        with connected(self._step) as tembory:
+            while (stored := self._look(tembory)) is None:
+                if (left := ends - time.monotonic()) <= 0:
+                    return self._pending()
+                time.sleep(min(left, _POLL_SECONDS))
+        facts = dict(stored["result"].get("error", {}))
+        error = TemboryError(facts.pop("message"), **facts) if facts else None
+        return _Ending(**stored, error=error).output(self._step)
 
-def _start(step: Step[ChatParameters], place: Place | None) -> Output:
-    call = start(partial(_complete, step, place))
-    if not wait([call], (step.parameters.in_progress_after or 0) / 1000).done:
-        handles = _handles(step, place.conversation if place else None)
-        if handle := handles.keep(call, _Ending.to_json):
-            return _pending(step, handle)
-    return call.result().output(step)
+    def _pending(self) -> Output:
+        return Answer({"inProgress": True, "handle": self._handle}, "inProgress").output(self._step)
 
+    def _look(self, tembory: Tembory) -> dict[str, Any] | None:
+        record = tembory.store.get_record(_KIND, self._handle[:_NAME_CHARS])
+        if record is None or record.value["owner"] != self._owner:
+            raise NotFound(
+                "This handle is unknown, over a day old, or another user's. "
+                "Poll in the project that issued it, or remove it from the item to call the model again.",
+                code="unknown_handle",
+            )
+        result = unseal(record.value["result"], self._handle)
+        if result is None and record.age_seconds > record.value["lease_seconds"]:
+            raise ModelError(
+                "The process that made this call has died. Send the item again.", code="worker_died"
+            )
+        return result
 
-def _poll(step: Step[ChatParameters], handle: str) -> Output:
-    wait_seconds = max(_MIN_POLL_SECONDS, (step.parameters.in_progress_after or 0) / 1000)
-    stored = _handles(step).collect(handle, wait_seconds)
-    return _pending(step, handle) if stored is None else _Ending.from_json(stored).output(step)
+    def _follow(self, call: Future[_Ending]) -> None:
+        with connected(self._step) as tembory:
+            while not wait([call], tembory.settings.lease_seconds / 3).done:
+                with suppress(TemboryError):  # The next sign of life may get through.
+                    self._put(tembory, None)
+            try:
+                self._put(tembory, call.result())
+            except Exception as error:
+                logger.error("The result of a slow chat call was not stored: %s", type(error).__name__)
 
-
-def _pending(step: Step[ChatParameters], handle: str) -> Output:
-    return deliver(step, {"inProgress": True, "handle": handle}, "inProgress")
-
-
-def _filtered(result: dict[str, Any], kind: str) -> Any:
-    if kind == "text":
-        return result["text"]
-    return next(iter(result["parsed"][kind]), UNDEFINED) if kind else result
+    def _put(self, tembory: Tembory, ending: _Ending | None) -> None:
+        sealed = ending and seal({"result": ending.result, "ticket": ending.ticket}, self._handle)
+        value = {"owner": self._owner, "lease_seconds": tembory.settings.lease_seconds, "result": sealed}
+        name, conversation = self._handle[:_NAME_CHARS], self._place.conversation if self._place else None
+        tembory.store.put_record(_KIND, name, value, _KEPT_SECONDS, conversation=conversation)

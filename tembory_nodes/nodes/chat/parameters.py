@@ -1,24 +1,25 @@
-"""The parameters of the chat node."""
+"""The parameters of the chat node, and their checks."""
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tembory_nodes.chat.json_schemas import check_schema
+from tembory_nodes.chat.tools.catalogue import find_tool
 from tembory_nodes.chat.tools.tool_list import ToolEntry, ToolOverride
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.context import ConsolidationMode
-from tembory_nodes.contract.values import as_text, to_json_value
-from tembory_nodes.nodes.results import DataParameters
+from tembory_nodes.n8n.expressions import is_expression
+from tembory_nodes.nodes.base import DataParameters, id_from, text_from
 from tembory_nodes.plugins.tools import Tool
-from tembory_nodes.providers.presets import DAY_MS, Preset
+from tembory_nodes.providers.presets import DAY_MS, Preset, find_preset
 
-Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else as_text(to_json_value(value)))]
-Id = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Text = Annotated[str, BeforeValidator(text_from)]
+Id = Annotated[str, BeforeValidator(id_from)]
 Milliseconds = Annotated[float, Field(ge=0, le=DAY_MS)]
 
 logger = logging.getLogger(__name__)
@@ -113,15 +114,11 @@ class ChatParameters(DataParameters):
 
     @field_validator("output_schema", mode="before")
     @classmethod
-    def _from_text(cls, value: Any) -> Any:
-        return json.loads(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
-
-    @field_validator("output_schema")
-    @classmethod
-    def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
-        if schema is not None:
-            check_schema(schema)
-        return schema
+    def _read_schema(cls, value: Any) -> Any:
+        value = json.loads(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
+        if isinstance(value, Mapping):
+            check_schema(dict(value))
+        return value
 
     @model_validator(mode="after")
     def _pair_the_input_switch(self) -> Self:
@@ -142,3 +139,18 @@ class ChatParameters(DataParameters):
     @property
     def guarded(self) -> bool:
         return bool(self.memory) if self.guard is None else self.guard
+
+
+def check_names(parameters: Mapping[str, Any]) -> None:
+    """Raises if this host lacks one. What an expression gives, or may override, is left to the run."""
+    if _is_name(preset := parameters.get("preset")):
+        find_preset(preset)
+    tools = parameters.get("tools")
+    for entry in tools if isinstance(tools, list) and not parameters.get("toolOverrides") else ():
+        is_listed = isinstance(entry, dict) and entry.get("enabled", True) is True and not entry.get("mcp")
+        if _is_name(name := entry.get("name") if is_listed else entry):
+            find_tool(name)
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and bool(value) and not is_expression(value)

@@ -1,6 +1,7 @@
 """Runs a node: parameters, items and an execution in, items per outlet out."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
@@ -12,9 +13,10 @@ from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import at_path
 from tembory_nodes.n8n.expressions import Scope, Upstream, pieces
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
-from tembory_nodes.nodes.runtime.items import as_items, as_outputs, leaving
-from tembory_nodes.nodes.runtime.tally import Tally
 from tembory_nodes.plugins.node import Item, Outlets, Output, Step
+
+_TALLY_LOCK = threading.Lock()
+_ITEM_KEYS = frozenset({"json", "binary", "pairedItem", "origins", "error", "index"})
 
 
 class Host(TypedDict, total=False):
@@ -46,9 +48,8 @@ def run_node(
     Wrong parameters raise InvalidInput before any item runs. What a failed item does is up to `onError`;
     `stop` raises a NodeError with the code of its cause.
     """
-    return _prepared(node, parameters, credentials, execution, name, run).over(
-        as_items(items), upstream or {}
-    )
+    host = Host(credentials=credentials, execution=execution, name=name, run=run)
+    return _prepared(node, parameters, host).over(as_items(items), upstream or {})
 
 
 async def arun_node(
@@ -58,28 +59,43 @@ async def arun_node(
     **host: Unpack[Host],
 ) -> Outlets:
     """`run_node` without blocking the event loop. If it is cancelled, it keeps no turn open and no claim."""
-    upstream = host.pop("upstream", None) or {}
+    if unknown := host.keys() - Host.__optional_keys__:
+        raise TypeError(f"arun_node() got an unexpected keyword argument {min(unknown)!r}")
 
     def work() -> tuple[NodeRun, Outlets]:
-        run = _prepared(node, parameters, **host)  # type: ignore[misc]
-        return run, run.over(as_items(items), upstream)
+        run = _prepared(node, parameters, host)
+        return run, run.over(as_items(items), host.get("upstream") or {})
 
     return (await in_thread(work, undo=lambda unwanted: unwanted[0].give_back()))[1]
 
 
-def _prepared(
-    node: NodeLike,
-    parameters: Mapping[str, Any] | None,
-    credentials: Mapping[str, Any] | None = None,
-    execution: Execution | None = None,
-    name: str | None = None,
-    run: int | str = 0,
-) -> "NodeRun":
-    configured = ConfiguredNode(node, parameters, name)
+def _prepared(node: NodeLike, parameters: Mapping[str, Any] | None, host: Host) -> "NodeRun":
+    configured = ConfiguredNode(node, parameters, host.get("name"))
+    credentials, execution = host.get("credentials"), host.get("execution")
     if not isinstance(credentials, Mapping | None):
         raise InvalidInput("`credentials` must map each credential's name to its value.")
     execution = Execution() if execution is None else Execution.parse(execution)
-    return NodeRun(configured, credentials or {}, execution, run)
+    return NodeRun(configured, credentials or {}, execution, host.get("run", 0))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Numbers equal messages, so that a second "yes" is not taken for a retry of the first.
+
+    By default it spans one run of a node. An engine widens that by sharing `counts` between calls.
+    """
+
+    counts: dict[str, Any] = field(default_factory=dict)
+    call: str = ""
+    """Tells the calls that share the counts apart. A retry of a call must keep it."""
+
+    def ordinal(self, index: int, identity: str) -> int:
+        """How many other items had this identity before the item at this index."""
+        counter, item = f"tembory:{identity}", f"tembory:{identity}:{self.call}:{index}"
+        with _TALLY_LOCK:
+            if item not in self.counts:
+                self.counts[item] = self.counts[counter] = self.counts.get(counter, -1) + 1
+            return int(self.counts[item])
 
 
 @dataclass(frozen=True)
@@ -104,7 +120,7 @@ class NodeRun:
                 raise_if_cancelled()
                 for output in self._with_retries(replace(scope, index=index)):
                     routed = self._route_failure(output, output.error, index) if output.error else output
-                    outlets[routed.outlet].append(leaving(routed, item, index))
+                    outlets[routed.outlet].append(_leaving(routed, item, index))
         except BaseException:
             self.give_back()
             raise
@@ -142,11 +158,10 @@ class NodeRun:
                 _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),
                 pieces=lambda parameter: pieces(at_path(configured.parameters, parameter), scope),
             )
-            return as_outputs(configured.node.run(step), configured.outlets)
-        except TemboryError as error:
-            return [Output(dict(item["json"]), error=error)]
+            return _as_outputs(configured.node.run(step), configured.outlets)
         except Exception as error:
-            return [Output(dict(item["json"]), error=self._translated(error))]
+            ours = error if isinstance(error, TemboryError) else self._translated(error)
+            return [Output(dict(item["json"]), error=ours)]
 
     def _translated(self, error: Exception) -> NodeError:
         """A plugin's own exception. It may quote a credential, as HTTP clients do with URLs."""
@@ -171,3 +186,51 @@ class NodeRun:
 
 def _may_pass(error: BaseException) -> bool:
     return not isinstance(error, InvalidInput | AccessDenied)
+
+
+def as_items(items: Any) -> list[Item]:
+    """None is one empty item, and an object that is not `{"json": …}` is taken as an item's data."""
+    if items is None or isinstance(items, Mapping):
+        items = [items or {}]
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise InvalidInput('The items must be a list such as [{"json": {…}}].', code="invalid_item")
+    return [_as_item(item, index) for index, item in enumerate(items)]
+
+
+def _as_item(item: Any, index: int) -> Item:
+    if isinstance(item, Mapping) and not ("json" in item and item.keys() <= _ITEM_KEYS):
+        return {"json": dict(item)}
+    if not isinstance(item, Mapping) or not isinstance(item["json"], Mapping):
+        raise InvalidInput(f'Item {index} must be an object such as {{"json": {{…}}}}.', code="invalid_item")
+    return dict(item)
+
+
+def _as_outputs(returned: Any, outlets: tuple[str, ...]) -> list[Output]:
+    """What a node's `run` returned, checked against its outlets."""
+    if returned is None:
+        return []
+    several = isinstance(returned, Iterable) and not isinstance(returned, dict | str | bytes)
+    return [_as_output(entry, outlets) for entry in (returned if several else [returned])]
+
+
+def _as_output(entry: Any, outlets: tuple[str, ...]) -> Output:
+    output = entry if isinstance(entry, Output) else Output(entry, outlets[0])
+    if not isinstance(output.json, dict):
+        raise NodeError(
+            f"`run` returned a {type(output.json).__name__}. It must be a plain method that returns a dict, "
+            "an Output, several of those or None.",
+            code="invalid_output",
+        )
+    if output.outlet not in outlets and output.error is None:
+        raise NodeError(
+            f"`run` used the outlet '{output.outlet}', but the node declares only: {', '.join(outlets)}.",
+            code="invalid_output",
+        )
+    return output
+
+
+def _leaving(output: Output, source: Item, index: int) -> Item:
+    item: Item = {"json": output.json, "pairedItem": {"item": index}}
+    if binary := source.get("binary") if output.binary is None else output.binary:
+        item["binary"] = binary
+    return item

@@ -1,1 +1,0 @@
-"""Documents attached to a chat, and their text."""

@@ -1,1 +1,0 @@
-"""Finds the JSON, XML and code in a model's reply."""

@@ -1,0 +1,339 @@
+"""The memory node: reads, opens and writes a conversation's turns."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from tembory_nodes.client import Conversation, OpenTurn, Tembory
+from tembory_nodes.contract.base import CamelModel
+from tembory_nodes.contract.context import ConsolidationMode, Context, Format
+from tembory_nodes.contract.errors import Conflict, ConversationBusy, EmbeddingError, InvalidInput, StoreError
+from tembory_nodes.contract.turns import Receipt, ToolCall, Turn
+from tembory_nodes.contract.values import at_path, json_or
+from tembory_nodes.memory.snapshots import read_once
+from tembory_nodes.messages.codecs import as_item, read_messages
+from tembory_nodes.messages.turns import turns_from
+from tembory_nodes.n8n.frames import read_frame
+from tembory_nodes.nodes.base import (
+    TICKET,
+    UNDEFINED,
+    Answer,
+    StoreNode,
+    StoreParameters,
+    Target,
+    default_key,
+    text_from,
+    ticket_of,
+)
+from tembory_nodes.plugins.node import Step, digest
+from tembory_nodes.providers.embeddings import connect_embedder
+from tembory_nodes.providers.models import connect
+
+_INPUT_PATHS = (
+    *("chatInput", "input", "message", "question", "prompt", "query", "text", "content", "Body"),
+    *("message.text", "message.caption", "edited_message.text", "callback_query.data"),  # Telegram
+    *("messages.0.text.body", "entry.0.changes.0.value.messages.0.text.body"),  # WhatsApp
+    *("data.message.conversation", "data.message.extendedTextMessage.text", "payload.body", "text.message"),
+    *("event.text", "entry.0.messaging.0.message.text", "events.0.message.text"),  # Slack, Messenger, LINE
+)
+_OUTPUT_FIELDS = ("output", "reply", "answer", "response")
+
+
+class Advanced(CamelModel):
+    budget_chars: int | None = Field(default=None, ge=1)
+    """The most characters in the context. The default is the project's, which starts at 20,000."""
+    format: Format = "contract"
+    """The shape of the context: `agent-context/2` as JSON, one text, or a provider's messages."""
+    persistence: Literal["mandatory", "best_effort"] = "mandatory"
+    """With `best_effort` a failed write is no error, and its cause is in `diagnostics`."""
+    diagnostics: bool = True
+    """Put `diagnostics` in the result of a read."""
+    consolidation: ConsolidationMode = "threshold"
+    """When a read folds new turns into the summary."""
+
+
+class Embedding(CamelModel):
+    model: str | dict[str, Any]
+    """A preset's name, a preset, or `fastembed/MODEL` for a local model."""
+    space: str
+    """`provider/model/revision`. Vectors of different spaces never mix."""
+
+
+class FrameSelection(CamelModel):
+    item_index: int | None = Field(default=None, ge=0)
+    """The agent's item. The default is this item's own index."""
+    agent: str | None = None
+    """The agent node's name, if the frame holds several agents."""
+    run: int | None = Field(default=None, ge=0)
+    """The agent's run, if the frame holds several."""
+
+
+class MemoryParameters(StoreParameters, FrameSelection):
+    result_fields = (
+        *("context", "diagnostics", "conversationId", "conversationField", "key", "output"),
+        *("duplicate", "receipt", "turnId", "revision", "warnings"),
+    )
+
+    operation: Literal["read", "open", "write"] = "read"
+    """`read` gives the context. `open` also takes the conversation's turn, until a `write` stores it."""
+    data_variable: str = Field(default="memory", min_length=1)
+    """The field of the item that receives the result."""
+    key: str | None = Field(default=None, min_length=1)
+    """The message's own id: one key stores one turn. The default is a messaging platform's message id, or
+    else derives from the execution, the node and the input."""
+    input: Any = None
+    """What the user said. The default is the item's `chatInput`, `input` or a webhook's message text."""
+    query: str | None = None
+    """What to recall old turns by. The default is the input, and an empty one recalls nothing."""
+    output: Any = None
+    """What the agent answered. The default is the item's `output`."""
+    tools: list[ToolCall] | None = None
+    """The turn's tool calls, in order."""
+    frame: Any = None
+    """An n8n agent's execution frame, or a list of its passes, to take the tool calls from."""
+    messages: list[Annotated[dict[str, Any], BeforeValidator(as_item)]] | None = None
+    """One turn as plain messages, in OpenAI's, Anthropic's or LangChain's shape."""
+    history_variable: str | None = Field(default=None, min_length=1)
+    """A field in the shape of the chat node's `history`. A read fills it, and a write stores its last turn."""
+    status: Literal["completed", "failed"] = "completed"
+    """A `failed` turn is kept with the tools that ran, and leaves its key free for the retry."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    """Stored with the turn."""
+    expected_revision: int | None = Field(default=None, ge=0)
+    """Refuse the write unless the conversation is at this revision."""
+    objective: str | None = None
+    """What the agent is for. It steers the summary."""
+    summary_model: str | dict[str, Any] | None = None
+    """A preset's name, or a preset. Without one here or in the settings, summaries are extractive."""
+    embedding: Embedding | None = None
+    """Turns vector recall on."""
+    consolidation_timeout: float = Field(default=60_000, gt=0, le=86_400_000)
+    """How long a summary may take, in milliseconds."""
+    wait_timeout: float = Field(default=300_000, ge=0, le=86_400_000)
+    """How long `open` waits for another turn of the conversation before it leaves by `busy`, in milliseconds."""
+    advanced: Advanced = Field(default_factory=Advanced)
+    """Budget, format, persistence and diagnostics."""
+
+
+class AgentMemory(StoreNode[MemoryParameters]):
+    """Gives an agent the context of its conversation, and stores each turn with all its tool calls."""
+
+    name = "temboryAgentMemoryV2"
+    display_name = "Tembory Agent Memory v2"
+    outlets = ("default", "duplicate", "busy", "error")
+    parameters = MemoryParameters
+
+    def client_options(self, step: Step[MemoryParameters]) -> dict[str, Any]:
+        if (embedding := step.parameters.embedding) is None:
+            return {}
+        return {
+            "embedder": connect_embedder(embedding.model, step.credentials),
+            "embedding_space": embedding.space,
+        }
+
+    def answer(self, step: Step[MemoryParameters], tembory: Tembory) -> Answer:
+        target = Target.of(step, tembory, step.parameters.conversation_id)
+        if step.parameters.operation == "write":
+            answer = _write(step, target)
+        elif step.parameters.operation == "open" and target.ticket is None:
+            answer = _open(step, tembory, target)
+        else:
+            target.resume()
+            answer = _context_answer(step, tembory, target.chat)
+        where = {"conversationId": target.place.id, "conversationField": target.place.field}
+        return answer._replace(result={**where, **answer.result})
+
+
+def _open(step: Step[MemoryParameters], tembory: Tembory, target: Target) -> Answer:
+    if ticket_of(step):
+        raise InvalidInput(
+            f"The item carries another conversation's open turn. Write that first, or remove {TICKET}.",
+            code="conversation_mismatch",
+        )
+    text = _input_of(step)
+    key = step.parameters.key or default_key(step, target.place, text)
+    # A turn that an earlier item of this batch opened can't end before the batch does. And under the same
+    # key, this item would pass for a retry and take that turn away.
+    if target.chat.id in step.shared:
+        return Answer({"key": key}, "busy")
+    wait_seconds = step.parameters.wait_timeout / 1000
+    try:
+        turn = target.chat.open_turn(text, key=key, wait_seconds=wait_seconds, holder=step.execution.id)
+    except ConversationBusy:
+        return Answer({"key": key}, "busy")
+    if turn.duplicate and turn.receipt:
+        return _stored_answer(turn.receipt, key, turn.output)
+    try:
+        result, outlet, fields = _context_answer(step, tembory, target.chat)
+    except BaseException:
+        turn.leave()
+        raise
+    step._undo.append(turn.leave)
+    step.shared[target.chat.id] = key
+    return Answer({"key": key, **result}, outlet, {**fields, TICKET: turn.ticket()})
+
+
+def _context_answer(step: Step[MemoryParameters], tembory: Tembory, chat: Conversation) -> Answer:
+    given = step.parameters
+    only_history = given.history_variable and "format" not in given.advanced.model_fields_set
+    shape: Format = "history" if only_history else given.advanced.format
+    context = _read(step, tembory, chat, shape)
+    result: dict[str, Any] = {"context": context.payload}
+    if given.advanced.diagnostics:
+        result["diagnostics"] = context.diagnostics
+    if not given.history_variable:
+        return Answer(result)
+    history = context if shape == "history" else _read(step, tembory, chat, "history")
+    return Answer(result, fields={given.history_variable: history.payload})
+
+
+def _read(step: Step[MemoryParameters], tembory: Tembory, chat: Conversation, shape: Format) -> Context[Any]:
+    """Once per execution, until something changes."""
+    given = step.parameters
+    query = (given.query if given.given("query") else _input_of(step)) or None
+
+    def read() -> Context[Any]:
+        return chat.read(
+            query,
+            budget_chars=given.advanced.budget_chars,
+            format=shape,
+            objective=given.objective,
+            consolidation=given.advanced.consolidation,
+            summary_model=connect(given.summary_model, step.credentials) if given.summary_model else None,
+            consolidation_timeout_seconds=given.consolidation_timeout / 1000,
+        )
+
+    if given.operation == "open" or ticket_of(step):
+        return read()  # Another process may have written just before this turn began.
+    secrets = (tembory.settings.url, tembory.settings.api_key)
+    database = digest(*(secret.get_secret_value() if secret else "" for secret in secrets))
+    key = (step.name, step.index, database, chat.id, shape, query, repr(given))
+    return read_once(step.execution, tembory.project, key, read)
+
+
+def _write(step: Step[MemoryParameters], target: Target) -> Answer:
+    turn, warnings = _turn_of(step)
+    try:
+        answer = _finish(step, turn, opened) if (opened := target.resume()) else _append(step, turn, target)
+    except (StoreError, EmbeddingError) as error:
+        if step.parameters.advanced.persistence == "mandatory":
+            raise
+        answer = Answer({"revision": 0, "output": turn.output, "diagnostics": {"error": error.to_json()}})
+    result = {**answer.result, "warnings": warnings} if warnings else answer.result
+    return Answer(result, answer.outlet, {TICKET: UNDEFINED} if target.ticket else {})
+
+
+def _stored_answer(receipt: Receipt, key: str, output: str) -> Answer:
+    result = {
+        "key": key,
+        "turnId": receipt.turn_id,
+        "revision": receipt.revision,
+        "duplicate": receipt.duplicate,
+        "output": output,
+        "receipt": receipt.model_dump(),
+    }
+    return Answer(result, "duplicate" if receipt.duplicate else "default")
+
+
+def _append(step: Step[MemoryParameters], turn: Turn, target: Target) -> Answer:
+    given = step.parameters
+    if not (texts := turn.texts()) and not any(map(given.given, ("input", "output"))):
+        raise InvalidInput(
+            "There is nothing to write: the item has no chatInput or output. Set the parameters input and output.",
+            code="empty_turn",
+        )
+    key = given.key or default_key(step, target.place, turn.input or "\n".join(texts))
+    key = f"failed:{key}" if turn.status == "failed" else key
+    try:
+        receipt = target.chat.write(turn, key, expected_revision=given.expected_revision)
+    except Conflict as conflict:
+        if conflict.code != "key_reused" or (given.key and turn.status != "failed"):
+            raise
+        # The same message again, which the model has answered in other words. The first answer stands.
+        first = target.chat.open_turn(turn.input, key=key, wait_seconds=0)
+        if first.receipt is None:
+            first.release()
+            raise
+        return _stored_answer(first.receipt, key, first.output)
+    return _stored_answer(receipt, key, turn.output)
+
+
+def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answer:
+    given = step.parameters
+    if given.at or given.expected_revision is not None:
+        raise InvalidInput(
+            "An open turn takes neither `at` nor `expectedRevision`. Leave them out, or don't open."
+        )
+    if not opened.duplicate:
+        opened.input = turn.input if given.given("input") or not opened.input else opened.input
+        opened.output = turn.output if given.given("output") else turn.output or opened.output
+        opened.tools = _merged(opened.tools, turn.tools)
+        opened.attachments += [new for new in turn.attachments if new not in opened.attachments]
+        opened.metadata |= turn.metadata
+    cause = str(at_path(step.json, "error.message") or "The workflow reported a failure.")
+    receipt = opened.fail(cause) if turn.status == "failed" else opened.finish()
+    return _stored_answer(receipt, opened.key, opened.output)
+
+
+def _merged(guarded: list[ToolCall], listed: list[ToolCall]) -> list[ToolCall]:
+    """Each call once: the guarded ones that the step's own list lacks, then that list."""
+    missing = list(guarded)
+    for call in listed:
+        same = (other for other in missing if (other.name, other.arguments) == (call.name, call.arguments))
+        if match := next(same, None):
+            missing.remove(match)
+    rounds = max((call.round + 1 for call in missing), default=0)
+    return [*missing, *(call.model_copy(update={"round": call.round + rounds}) for call in listed)]
+
+
+def _input_of(step: Step[MemoryParameters]) -> str:
+    if step.parameters.given("input"):
+        return text_from(step.parameters.input)
+    found = (at_path(place, path) for place in (step.json, step.json.get("body")) for path in _INPUT_PATHS)
+    return next((text for text in found if isinstance(text, str) and text), "")
+
+
+def _turn_of(step: Step[MemoryParameters]) -> tuple[Turn, list[str]]:
+    """The turn to write, and what its source could not tell. A parameter wins over any source."""
+    given = step.parameters
+    source, warnings = _source(step)
+    in_item = next((step.json[name] for name in _OUTPUT_FIELDS if step.json.get(name) is not None), None)
+    turn = Turn(
+        input=_input_of(step) if given.given("input") or not source.input else source.input,
+        output=text_from(given.output if given.given("output") else source.output or in_item),
+        tools=source.tools if given.tools is None else given.tools,
+        attachments=source.attachments,
+        at=given.at,
+        status=given.status,
+        user=given.user_id or None,
+        metadata={**source.metadata, **given.metadata},
+    )
+    return turn, warnings
+
+
+def _source(step: Step[MemoryParameters]) -> tuple[Turn, list[str]]:
+    given = step.parameters
+    if given.given("frame"):
+        index = step.index if given.item_index is None else given.item_index
+        frame = read_frame(given.frame, index, agent=given.agent, run=given.run)
+        return Turn(input=frame.input or "", output=frame.output or "", tools=frame.calls), frame.warnings
+    if given.messages is not None:
+        *earlier, last = turns_from(read_messages(given.messages)) or [Turn()]
+        dropped = f"The messages hold {len(earlier) + 1} turns. Only the last was stored."
+        return last, [dropped] if earlier else []
+    # The earlier turns of a history are those that a read put there.
+    history = _history(step.json, given.history_variable) if given.history_variable else []
+    return (turns_from(read_messages(history)) or [Turn()])[-1], []
+
+
+def _history(item: dict[str, Any], variable: str) -> list[Any]:
+    history = at_path(item, variable)
+    if isinstance(history, str):
+        history = json_or(None, history)
+    if not isinstance(history, list):
+        raise InvalidInput(
+            f"Parameter 'historyVariable': the item has no list of history entries in '{variable}'. "
+            "Name the field that holds one, such as ai.history.",
+            code="invalid_history",
+        )
+    return history

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -91,3 +92,20 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def pin():
+    """A secret that a plugin takes out of every turn."""
+    from tembory_nodes import Turn, hookimpl
+    from tembory_nodes.plugins.registry import registry
+
+    secret = f"PIN{uuid4().hex[:10]}"
+
+    @hookimpl
+    def redact_turn(turn):
+        return Turn.parse(json.loads(json.dumps(turn.to_json()).replace(secret, "[hidden]")))
+
+    registry().register(type("Redactor", (), {"redact_turn": staticmethod(redact_turn)}), "pins")
+    yield secret
+    registry().unregister("pins")

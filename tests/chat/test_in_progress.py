@@ -10,6 +10,7 @@ import pytest
 from tembory_nodes import Execution
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.chat.support import run
+from tests.support import tables_holding
 
 STARTER = """
 import asyncio, json, sys
@@ -94,3 +95,12 @@ def test_a_workflow_waits_where_in_progress_is_not_connected(cli, tmp_path):
         (tmp_path / "slow.json").write_text(json.dumps({"nodes": [node]}))
         [item] = json.loads(cli("run", tmp_path / "slow.json", "--json").stdout)["nodes"]["Ask"]["default"]
     assert (item["json"]["a"]["text"], len(model.requests)) == ("Late.", 1)
+
+
+def test_a_result_that_waits_to_be_polled_keeps_nothing_readable_that_a_redactor_hides(pin, database_url):
+    release = threading.Event()
+    with ScriptedModel(held(release, f"It is {pin}.")) as model:
+        _, item = run(model, inProgressAfter=0)
+        release.set()
+        assert run(model, item, inProgressAfter=30_000, resultFilter="text")[1]["answer"] == f"It is {pin}."
+    assert tables_holding(database_url, pin) == []

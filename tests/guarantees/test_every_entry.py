@@ -12,13 +12,11 @@ from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import asdict, replace
 from pathlib import Path
-from uuid import uuid4
 
 import httpx
 import pytest
 
-from tembory_nodes import Turn, hookimpl
-from tembory_nodes.plugins.registry import registry
+from tembory_nodes import Turn
 from tembory_nodes.testing import Call, Reply
 from tests.guarantees.desk import BOOK, CANCEL, REFUND
 from tests.guarantees.drivers import DRIVERS, ProxyChat
@@ -212,20 +210,6 @@ def test_a_cancelled_turn_frees_its_conversation_and_keeps_what_it_did(
         ("completed", []),
     ]
     assert [action.status for action in tembory.actions()] == ["succeeded"]
-
-
-@pytest.fixture
-def pin():
-    """A secret that a plugin takes out of every turn."""
-    secret = f"PIN{uuid4().hex[:10]}"
-
-    @hookimpl
-    def redact_turn(turn):
-        return Turn.parse(json.loads(json.dumps(turn.to_json()).replace(secret, "[hidden]")))
-
-    registry().register(type("Redactor", (), {"redact_turn": staticmethod(redact_turn)}), "pins")
-    yield secret
-    registry().unregister("pins")
 
 
 @pytest.mark.parametrize("fails", [False, True])

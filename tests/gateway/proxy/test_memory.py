@@ -266,3 +266,25 @@ def test_a_turn_that_cannot_be_stored_is_an_error_and_no_answer(agent, model, ch
             agent.say("Write a lot")
 
     assert list(chat.turns()) == []
+
+
+def test_another_key_finishes_the_turn(plain_agent, model, chat, proxy, project):
+    model.will(BOOK, "Booked.")
+    [booking] = plain_agent.say("Book").calls
+
+    plain_agent.client = plain_agent.client.with_options(api_key=proxy.keys.create(project))
+    plain_agent.report((booking, "B-7"))
+
+    assert [[call.result for call in turn.tools] for turn in chat.turns()] == [["B-7"]]
+
+
+def test_with_a_redactor_another_key_gets_an_answer_and_the_action_stays_held(
+    plain_agent, model, proxy, project, pin
+):
+    model.will(BOOK, BOOK, "It is under way.")
+    [booking] = plain_agent.say("Book").calls
+
+    plain_agent.client = plain_agent.client.with_options(api_key=proxy.keys.create(project))
+    answer = plain_agent.report((booking, "B-7"))
+
+    assert (answer.text, answer.calls) == ("It is under way.", [])

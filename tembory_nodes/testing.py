@@ -13,7 +13,7 @@ from uuid import uuid4
 __all__ = ["Call", "Reply", "Request", "ScriptedModel"]
 
 _Json = dict[str, Any]
-_INPUT_TOKENS, _OUTPUT_TOKENS = 10, 5
+_USAGE = {"input_tokens": 10, "output_tokens": 5}
 
 
 @dataclass(frozen=True)
@@ -70,15 +70,23 @@ class ScriptedModel:
         self._script = script if callable(script) else iter([script] if isinstance(script, str) else script)
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
+        self._connections: set[socket.socket] = set()
 
     def __enter__(self) -> Self:
-        self._server = _Server(self._answer)
+        self._stopping = threading.Event()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
     def __exit__(self, *raised: object) -> None:
         """Raises what the script's function raised, so that an assertion in it fails the test."""
-        self._server.stop()
+        self._stopping.set()
+        self._server.shutdown()
+        self._server.server_close()
+        for connection in list(self._connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
         if self._failure:
             raise self._failure
 
@@ -108,20 +116,7 @@ class ScriptedModel:
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
-
-    def __init__(self, answer: Callable[[Request], Reply]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.answer = answer
-        self.stopping = threading.Event()
-        self.connections: set[socket.socket] = set()
-
-    def stop(self) -> None:
-        self.stopping.set()
-        self.shutdown()
-        self.server_close()
-        for connection in list(self.connections):
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+    model: ScriptedModel
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -131,12 +126,12 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        self.server.connections.add(self.connection)
+        self.server.model._connections.add(self.connection)
         with suppress(OSError):  # Tests time clients out and kill them.
             super().handle()
 
     def finish(self) -> None:
-        self.server.connections.discard(self.connection)
+        self.server.model._connections.discard(self.connection)
         with suppress(OSError):
             super().finish()
 
@@ -145,17 +140,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
-        reply = self.server.answer(request)
-        if reply.delay_seconds and self.server.stopping.wait(min(reply.delay_seconds, 86_400)):
+        reply = self.server.model._answer(request)
+        if reply.delay_seconds and self.server.model._stopping.wait(min(reply.delay_seconds, 86_400)):
             self.close_connection = True
             return
         status, media_type, content = _render(request, reply)
         self.send_response(status)
-        for name, value in {
-            "content-type": media_type,
-            "content-length": len(content),
-            **reply.headers,
-        }.items():
+        headers = {"content-type": media_type, "content-length": len(content), **reply.headers}
+        for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(content)
@@ -191,18 +183,11 @@ def _pieces(text: str) -> list[str]:
 def _completion(reply: Reply, model: str) -> _Json:
     said = "refusal" if reply.finish == "refusal" else "content"
     message: _Json = {"role": "assistant", "content": None, said: reply.text or (None if reply.calls else "")}
-    if reply.calls:
-        message["tool_calls"] = [
-            {
-                "id": call.id or _id("call"),
-                "type": "function",
-                "function": _function(call),
-                **call.provider_fields,
-            }
-            for call in reply.calls
-        ]
+    for call in reply.calls:
+        asked = {"id": call.id or _id("call"), "type": "function", "function": _function(call)}
+        message.setdefault("tool_calls", []).append({**asked, **call.provider_fields})
     ending = "length" if reply.finish == "length" else "tool_calls" if reply.calls else "stop"
-    usage = {"prompt_tokens": _INPUT_TOKENS, "completion_tokens": _OUTPUT_TOKENS}
+    usage = {"prompt_tokens": _USAGE["input_tokens"], "completion_tokens": _USAGE["output_tokens"]}
     return {
         **{"id": _id("chatcmpl"), "object": "chat.completion", "created": 0, "model": model},
         "choices": [{"index": 0, "message": message, "finish_reason": ending}],
@@ -240,15 +225,14 @@ def _response(reply: Reply, model: str) -> _Json:
         ids = {"id": _id("fc"), "call_id": call.id or _id("call")}
         items.append({"type": "function_call", **ids, **_function(call), **call.provider_fields})
     status = "incomplete" if reply.finish == "length" else "completed"
-    usage = {"input_tokens": _INPUT_TOKENS, "output_tokens": _OUTPUT_TOKENS}
     return {
         **{"id": _id("resp"), "object": "response", "created_at": 0, "model": model, "status": status},
         **{"error": None, "parallel_tool_calls": True, "tool_choice": "auto", "tools": []},
         "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,
         "output": [item | {"status": status} for item in items],
         "usage": {
-            **usage,
-            "total_tokens": sum(usage.values()),
+            **_USAGE,
+            "total_tokens": sum(_USAGE.values()),
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": 0},
         },
@@ -290,15 +274,11 @@ def _anthropic_message(reply: Reply, model: str) -> _Json:
     for call in reply.calls:
         named = {"id": call.id or _id("toolu"), "name": call.name}
         blocks.append({"type": "tool_use", **named, "input": call.arguments, **call.provider_fields})
-    endings = {
-        "length": "max_tokens",
-        "refusal": "refusal",
-        "stop": "tool_use" if reply.calls else "end_turn",
-    }
+    stop = "tool_use" if reply.calls else "end_turn"
     return {
         **{"id": _id("msg"), "type": "message", "role": "assistant", "model": model, "content": blocks},
-        "stop_reason": endings[reply.finish],
-        "usage": {"input_tokens": _INPUT_TOKENS, "output_tokens": _OUTPUT_TOKENS},
+        "stop_reason": {"length": "max_tokens", "refusal": "refusal", "stop": stop}[reply.finish],
+        "usage": _USAGE,
     }
 
 

@@ -46,10 +46,10 @@ def detect_conversation_id(item_json: Mapping[str, Any]) -> ConversationId:
     """
     item = Field(dict(item_json) if isinstance(item_json, Mapping) else None)
     places = list(_places(item))
-    detected = _chosen(item, places) or _by_platform(places) or _by_chat_field(places) or _by_person(places)
-    if detected is None:
-        raise _nothing_found(places)
-    return detected
+    chats = (_unprefixed(field, place) for field, place in _chat_fields(places) if field.id)
+    if detected := _chosen(item, places) or _by_platform(places) or next(chats, None) or _by_person(places):
+        return detected
+    raise _nothing_found(places)
 
 
 def _places(item: Field) -> Iterator[Field]:
@@ -85,10 +85,6 @@ def _by_platform(places: list[Field]) -> ConversationId | None:
 def _chat_fields(places: list[Field]) -> Iterator[tuple[Field, Field]]:
     yield from ((field, place) for name in _CHAT_FIELDS for place in places for field in place.named(name))
     yield from ((place[path], place) for path in _CHAT_OBJECTS for place in places if place[path])
-
-
-def _by_chat_field(places: list[Field]) -> ConversationId | None:
-    return next((_unprefixed(field, place) for field, place in _chat_fields(places) if field.id), None)
 
 
 def _by_person(places: list[Field]) -> ConversationId | None:

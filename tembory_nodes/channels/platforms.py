@@ -206,17 +206,12 @@ def messenger(payload: Field) -> ConversationId | None:
     platform, prefix = ("instagram", "ig") if payload["object"].text == "instagram" else ("messenger", "fb")
     if not messages:
         raise not_a_message(platform, "a receipt or notification")
-    return only(
-        [
-            found(
-                platform,
-                prefix,
-                event["recipient.id" if event["message.is_echo"].value else "sender.id"],
-                message=event.first_id("message.mid", "postback.mid"),
-            )
-            for event in messages
-        ]
-    )
+    return only([_messenger_message(platform, prefix, event) for event in messages])
+
+
+def _messenger_message(platform: str, prefix: str, event: Field) -> ConversationId | None:
+    person = event["recipient.id" if event["message.is_echo"].value else "sender.id"]
+    return found(platform, prefix, person, message=event.first_id("message.mid", "postback.mid"))
 
 
 def discord(payload: Field) -> ConversationId | None:

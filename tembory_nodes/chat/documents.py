@@ -69,7 +69,7 @@ class Document:
 @dataclass(frozen=True)
 class DocumentReader:
     max_bytes: int
-    skip_scanned_pages: bool = False
+    skip_scanned_pages: bool
 
     def read_all(self, value: Any) -> list[Document]:
         """A document is a path, or an object with `path`, `text`, or `data` in base64."""
@@ -77,12 +77,12 @@ class DocumentReader:
 
     def read_context(self, path: str, from_item: bool) -> str:
         data = self._load(_allowed(path) if from_item else Path(path).expanduser(), path)
-        return extract_text(Path(path).name, data, self.max_bytes, self.skip_scanned_pages)
+        return _extract_text(Path(path).name, data, self.max_bytes, self.skip_scanned_pages)
 
     def _read(self, source: Any) -> Document:
         fields = {"path": str(source)} if isinstance(source, str | Path) else source
         if not isinstance(fields, Mapping) or not fields.keys() & {"path", "text", "data"}:
-            raise unreadable(
+            raise _unreadable(
                 "A document", "must be a path, or an object with `path`, `text`, or `data` in base64"
             )
         name = fields.get("name") or fields.get("fileName") or Path(str(fields.get("path", ""))).name
@@ -98,7 +98,7 @@ class DocumentReader:
                 )
         if isinstance(text := fields.get("text"), str) and text.strip():
             return Document(name, document_id, text)
-        return Document(name, document_id, extract_text(name, data, self.max_bytes, self.skip_scanned_pages))
+        return Document(name, document_id, _extract_text(name, data, self.max_bytes, self.skip_scanned_pages))
 
     def _content(self, name: str, fields: Mapping[str, Any]) -> bytes:
         if isinstance(data := fields.get("data"), str):
@@ -108,19 +108,17 @@ class DocumentReader:
         elif fields.get("path"):
             return self._load(_allowed(str(fields["path"])), str(fields["path"]))
         if not isinstance(data, bytes):
-            raise unreadable(name, "has no content. Give its path or its data")
-        if len(data) > self.max_bytes:
-            raise too_large(name, self.max_bytes)
+            raise _unreadable(name, "has no content. Give its path or its data")
+        _check_size(name, len(data), self.max_bytes)
         return data
 
     def _from_base64(self, name: str, encoded: str) -> bytes:
-        if len(encoded) > self.max_bytes * 1.4 + 200:
-            raise too_large(name, self.max_bytes)
+        _check_size(name, (len(encoded) - 200) / 1.4, self.max_bytes)
         encoded = "".join(encoded.rpartition(";base64,")[2].split())
         try:
             return base64.b64decode(encoded + "=" * (-len(encoded) % 4), altchars=b"-_", validate=True)
         except ValueError:
-            raise unreadable(f"The data of {name}", "is not base64. Pass plain text as `text`") from None
+            raise _unreadable(f"The data of {name}", "is not base64. Pass plain text as `text`") from None
 
     def _load(self, path: Path, shown: str) -> bytes:
         try:
@@ -128,8 +126,7 @@ class DocumentReader:
                 raise NotFound(
                     f"There is no file at {shown[:300]}. Check the path.", code="document_not_found"
                 )
-            if path.stat().st_size > self.max_bytes:
-                raise too_large(shown, self.max_bytes)
+            _check_size(shown, path.stat().st_size, self.max_bytes)
             return path.read_bytes()
         except OSError as error:
             message = f"Cannot read {shown[:300]}: {error.strerror}. Check the path and its permissions."
@@ -163,7 +160,7 @@ def _allowed(given: str) -> Path:
     return next(filter(os.path.isfile, allowed), allowed[0])
 
 
-def extract_text(name: str, data: bytes, max_bytes: int, skip_scanned_pages: bool = False) -> str:
+def _extract_text(name: str, data: bytes, max_bytes: int, skip_scanned_pages: bool) -> str:
     """The kind of file is told by its content. Raises InvalidInput unless there is text to read."""
     try:
         if data[:1024].lstrip(b"\xef\xbb\xbf\0 \t\r\n").startswith(b"%PDF-") or name.lower().endswith(".pdf"):
@@ -171,13 +168,13 @@ def extract_text(name: str, data: bytes, max_bytes: int, skip_scanned_pages: boo
         elif data.startswith(b"PK\x03\x04"):
             text = _docx_text(name, data, max_bytes)
         elif data.startswith(_OFFICE_CONTAINER):
-            raise unreadable(name, "is an encrypted or old Office file. Save it as DOCX without a password")
+            raise _unreadable(name, "is an encrypted or old Office file. Save it as DOCX without a password")
         else:
             text = _plain_text(name, data)
     except TemboryError:
         raise
     except Exception as cause:  # The parsers raise all kinds of errors on a damaged file.
-        raise unreadable(name, "is damaged, or no PDF, DOCX or text file. Export it again") from cause
+        raise _unreadable(name, "is damaged, or no PDF, DOCX or text file. Export it again") from cause
     if not text.strip():
         raise InvalidInput(
             f"{name} holds no text. If it is a scan, run OCR first.", code="document_has_no_text"
@@ -185,14 +182,15 @@ def extract_text(name: str, data: bytes, max_bytes: int, skip_scanned_pages: boo
     return text
 
 
-def too_large(name: str, max_bytes: int) -> LimitExceeded:
-    return LimitExceeded(
-        f"{name} holds more than {max_bytes:,} bytes (max_document_bytes). Split it, or raise the limit.",
-        limit="max_document_bytes",
-    )
+def _check_size(name: str, size: float, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise LimitExceeded(
+            f"{name} holds more than {max_bytes:,} bytes (max_document_bytes). Split it, or raise the limit.",
+            limit="max_document_bytes",
+        )
 
 
-def unreadable(name: str, problem: str) -> InvalidInput:
+def _unreadable(name: str, problem: str) -> InvalidInput:
     return InvalidInput(f"{name} {problem}.", code="document_unreadable")
 
 
@@ -203,8 +201,7 @@ def _pdf_text(name: str, data: bytes, max_bytes: int, skip_scanned_pages: bool) 
         if _is_scanned(page, text):
             scanned.append(number)
             text = f"[Page {number} is a scan, and could not be read.]"
-        if (size := size + len(text)) > max_bytes:
-            raise too_large(name, max_bytes)
+        _check_size(name, size := size + len(text), max_bytes)
         texts += [text] if text else []
     if scanned and (len(scanned) == len(texts) or not skip_scanned_pages):
         pages = ", ".join(map(str, scanned[:20])) + (" and more" if len(scanned) > 20 else "")
@@ -259,8 +256,7 @@ def _docx_text(name: str, data: bytes, max_bytes: int) -> str:
     from docx.oxml.parser import parse_xml
 
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > 4 * max_bytes:
-            raise too_large(name, max_bytes)
+        _check_size(name, sum(member.file_size for member in archive.infolist()) / 4, max_bytes)
     document = docx.Document(io.BytesIO(data))
     margins: dict[str, list[Any]] = {"header": [], "footer": [], "footnotes": [], "endnotes": []}
     for relation in document.part.rels.values():
@@ -290,4 +286,4 @@ def _plain_text(name: str, data: bytes) -> str:
         sample = text[:100_000]
         if len(_UNPRINTABLE.findall(sample)) * 20 <= len(sample):
             return re.sub(r"\r\n?", "\n", text)
-    raise unreadable(name, "is no PDF, DOCX, text or image file. Convert it to one of these, text to UTF-8")
+    raise _unreadable(name, "is no PDF, DOCX, text or image file. Convert it to one of these, text to UTF-8")

@@ -13,7 +13,7 @@ from tembory_nodes.cli.common import Project, command_group, note, plain, say, s
 from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.nodes.chat import AiChat
+from tembory_nodes.nodes.chat.node import AiChat
 from tembory_nodes.nodes.runtime.run import run_node
 from tembory_nodes.providers.models import connect
 

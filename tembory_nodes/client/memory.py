@@ -13,15 +13,13 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.memory import evidence
-from tembory_nodes.memory.consolidator import Consolidator
-from tembory_nodes.memory.embedding import Embedding
-from tembory_nodes.memory.extractive import Extractive
+from tembory_nodes.memory.consolidator import Consolidator, Extractive, Summarizer
 from tembory_nodes.memory.facts import Facts
 from tembory_nodes.memory.formats import layout_for
 from tembory_nodes.memory.reading import Reading
 from tembory_nodes.memory.snapshots import changing
-from tembory_nodes.memory.summarizer import Summarizer
 from tembory_nodes.plugins.registry import registry
+from tembory_nodes.providers.embeddings import Embedding
 from tembory_nodes.store.protocol import Store
 from tembory_nodes.store.types import Budget, Draft, FactKind, Window
 

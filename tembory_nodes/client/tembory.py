@@ -11,9 +11,8 @@ from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_conversation_id, check_name, to_json_value
-from tembory_nodes.memory.embedding import Embedding, check_space
 from tembory_nodes.memory.snapshots import changing
-from tembory_nodes.providers.embeddings import connect_embedder
+from tembory_nodes.providers.embeddings import Embedding, check_space, connect_embedder
 from tembory_nodes.store.archive import Archive
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.database import Database, Pool, shared_database

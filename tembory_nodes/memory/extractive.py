@@ -1,13 +1,11 @@
-"""Consolidation with no model. Every word of the summary comes from a turn."""
+"""The notes of a summary that needs no model. Every word of them comes from a turn."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.contract.values import json_or, sendable
-from tembory_nodes.memory.consolidator import Consolidated, Job
 from tembory_nodes.store.types import Note, StoredTurn
 
 _SENTENCE_CHARS = 160
@@ -33,14 +31,9 @@ _ID_FIELD = re.compile(
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 
 
-class Extractive:
-    name = "extractive"
-    is_costly = False
-
-    def consolidate(self, job: Job) -> Consolidated:
-        new = [note for stored in job.turns for note in _notes_of(stored)]
-        notes = shrink(_without_repeats([*job.summary.notes, *new]), job.summary_chars * _SHARES_KEPT)
-        return Consolidated(replace(job.summary, through=job.turns[-1].revision, part_chars=0, notes=notes))
+def notes_after(turns: list[StoredTurn], earlier: list[Note], summary_chars: int) -> list[Note]:
+    new = [note for stored in turns for note in _notes_of(stored)]
+    return shrink(_without_repeats([*earlier, *new]), summary_chars * _SHARES_KEPT)
 
 
 def _notes_of(stored: StoredTurn) -> Iterator[Note]:

@@ -104,12 +104,7 @@ class _Projection:
         room -= stable.chars
         room, omitted_actions = self._place_done_actions(turns, room)
         omitted_evidence = self._place_evidence(turns, room)
-        omitted: Omitted = {
-            "turns": window.turn_count - len(turns),
-            "actions": omitted_actions,
-            "evidence": omitted_evidence,
-        }
-        context["diagnostics"] = {"omitted": omitted}
+        omitted = self._omit(window.turn_count - len(turns), omitted_actions, omitted_evidence)
         self.section_chars.update(summary=stable.summary_chars, turns=sum(turn.chars for turn in turns))
 
         payload = self.layout.assemble(context, [element for turn in turns for element in turn.elements])
@@ -134,6 +129,10 @@ class _Projection:
     def _render(self, shown: ShownTurn) -> Rendered:
         return Rendered(shown, *self.layout.render(shown))
 
+    def _omit(self, turns: int, actions: int, evidence: int) -> Omitted:
+        self.context["diagnostics"] = {"omitted": {"turns": turns, "actions": actions, "evidence": evidence}}
+        return self.context["diagnostics"]["omitted"]
+
     def _frame_chars(self) -> int:
         return self.layout.payload_chars(self.context, 0)
 
@@ -150,13 +149,7 @@ class _Projection:
         context["actions"] = [action_entry(action, held.get(action.id)) for action in window.unsettled]
         context["state"] = {"revision": window.revision, "unconsolidated": len(self.new)}
         # The largest that these counts can be, since their digits take room too.
-        context["diagnostics"] = {
-            "omitted": {
-                "turns": window.turn_count,
-                "actions": len(window.done) + len(window.paused),
-                "evidence": len(window.matching),
-            }
-        }
+        self._omit(window.turn_count, len(window.done) + len(window.paused), len(window.matching))
         entries: Any = context
         for section in ("facts", "corrections", "pending", "actions"):
             self.section_chars[section] = self.layout.entry_chars(section, *entries[section])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tembory_nodes.nodes.chat import AiChat
+from tembory_nodes.nodes.chat.node import AiChat
 from tembory_nodes.nodes.guard import ActionGuard
 from tembory_nodes.nodes.memory import AgentMemory
 from tembory_nodes.plugins.hooks import hookimpl

@@ -193,10 +193,7 @@ def _flaw(kind: type[Node[Any]]) -> str | None:
             return f"give `{attribute}` as a tuple of names"
     if not kind.outlets:
         return "have an outlet"
-    return _parameters_flaw(kind.parameters)
-
-
-def _parameters_flaw(parameters: Any) -> str | None:
+    parameters: Any = kind.parameters
     if isinstance(parameters, type) and issubclass(parameters, BaseModel):
         return None
     if not isinstance(parameters, dict):

@@ -3,7 +3,7 @@
 import difflib
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -71,7 +71,10 @@ class Registry:
         """Raises NotFound, or PluginError if two plugins claim the name."""
         claims = self._node_claims()
         if name not in claims:
-            raise self._no_such_node(name, claims)
+            close = difflib.get_close_matches(name, claims, n=1)
+            hint = f"Did you mean '{close[0]}'?" if close else f"The nodes are: {', '.join(sorted(claims))}."
+            message = " ".join([f"No node is named '{name}'.", hint, *map(str, self._broken.values())])
+            raise NotFound(message, code="unknown_node", node=name)
         if len(claims[name]) > 1:
             raise _conflict("node", name, claims[name])
         node: Node[Any] = claims[name][0].value
@@ -167,12 +170,6 @@ class Registry:
                 self._broken[plugin] = error if named else _failure(plugin, error)  # type: ignore[assignment]
                 logger.warning("%s", self._broken[plugin])
 
-    def _no_such_node(self, name: str, claims: Mapping[str, Any]) -> NotFound:
-        close = difflib.get_close_matches(name, claims, n=1)
-        hint = f"Did you mean '{close[0]}'?" if close else f"The nodes are: {', '.join(sorted(claims))}."
-        message = " ".join([f"No node is named '{name}'.", hint, *map(str, self._broken.values())])
-        return NotFound(message, code="unknown_node", node=name)
-
 
 def _defines_redactor(module: str) -> bool:
     """By its package's source, since it can't be imported."""
@@ -184,23 +181,19 @@ def _defines_redactor(module: str) -> bool:
 
 
 def _redacted(redactor: pluggy.HookImpl, turn: Turn) -> Turn:
+    plugin, cause = redactor.plugin_name, None
     try:
         redacted = redactor.function(*(turn for _ in redactor.argnames))
-    except Exception as error:
-        # The exception's text may quote the very data that was to be hidden.
-        raise _redaction_failed(redactor, f"raised {type(error).__name__}") from error
-    if redacted is not None and not isinstance(redacted, Turn):
-        raise _redaction_failed(redactor, f"returned a {type(redacted).__name__}, not a Turn")
-    return redacted or turn
-
-
-def _redaction_failed(redactor: pluggy.HookImpl, what: str) -> PluginError:
-    return PluginError(
-        f"The turn was not stored: redact_turn of the plugin '{redactor.plugin_name}' {what}. "
-        "Mend or uninstall the plugin.",
+        if isinstance(redacted, Turn | None):
+            return redacted or turn
+        what = f"returned a {type(redacted).__name__}, not a Turn"
+    except Exception as error:  # Its text may quote the very data that was to be hidden.
+        what, cause = f"raised {type(error).__name__}", error
+    raise PluginError(
+        f"The turn was not stored: redact_turn of the plugin '{plugin}' {what}. Mend or uninstall the plugin.",
         code="redaction_failed",
-        plugin=redactor.plugin_name,
-    )
+        plugin=plugin,
+    ) from cause
 
 
 def _failure(plugin: str, error: BaseException) -> PluginError:

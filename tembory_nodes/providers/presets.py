@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import httpx
-from pydantic import Field, SecretStr, field_validator
+from pydantic import AfterValidator, Field, SecretStr
 
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, NotFound
@@ -18,6 +18,22 @@ Credentials = Mapping[str, Any]
 DAY_MS = 86_400_000
 
 
+def _checked_url(url: str) -> str:
+    url = url.strip()
+    try:
+        parts = urlsplit(url)
+        valid = (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and httpx.URL(url).host
+        )
+    except (ValueError, httpx.InvalidURL):
+        valid = False
+    if not valid:
+        raise InvalidInput("A base URL must look like https://HOST/v1.")
+    if parts.username or parts.password:
+        raise InvalidInput("A base URL must hold no password. Name a credential instead.")
+    return url
+
+
 class Preset(CamelModel):
     """A model, and how to reach it."""
 
@@ -26,7 +42,7 @@ class Preset(CamelModel):
     `llama.cpp`, `openrouter`, or one that a plugin adds."""
     model: str = ""
     """The provider's name for the model. On Azure, the deployment."""
-    base_url: str | None = None
+    base_url: Annotated[str, AfterValidator(_checked_url)] | None = None
     """The API's address, with its `/v1`."""
     credential: str | None = None
     """The name of the host's credential that holds `apiKey`. Without one, the provider's usual variable."""
@@ -48,11 +64,6 @@ class Preset(CamelModel):
     """Whether the model takes images."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """Further fields of each request, sent as they are."""
-
-    @field_validator("base_url")
-    @classmethod
-    def _check_url(cls, url: str | None) -> str | None:
-        return None if url is None else _checked_url(url)
 
 
 class PresetSettings(Configured):
@@ -185,19 +196,3 @@ def _base_url(preset: Preset) -> str:
     elif preset.provider in ("azure", "ollama", "llama.cpp") and not path:
         path = "/openai/v1" if preset.provider == "azure" else "/v1"
     return parts._replace(path=path).geturl()
-
-
-def _checked_url(url: str) -> str:
-    url = url.strip()
-    try:
-        parts = urlsplit(url)
-        valid = (
-            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and httpx.URL(url).host
-        )
-    except (ValueError, httpx.InvalidURL):
-        valid = False
-    if not valid:
-        raise InvalidInput("A base URL must look like https://HOST/v1.")
-    if parts.username or parts.password:
-        raise InvalidInput("A base URL must hold no password. Name a credential instead.")
-    return url

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tembory_nodes import Tembory, ToolCall, Turn, run_node
+from tembory_nodes.memory.consolidator import INPUT_CHARS
 from tembory_nodes.memory.extractive import ids_in_value
-from tembory_nodes.memory.summarizer import INPUT_CHARS
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests.support import booking, refused, shown, small_talk, sql
 

@@ -13,8 +13,7 @@ from tembory_nodes import TemboryError, ToolCall, Turn
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.files import shipped
 from tembory_nodes.contract.values import sendable
-from tembory_nodes.memory.consolidator import Job
-from tembory_nodes.memory.extractive import Extractive
+from tembory_nodes.memory.consolidator import Extractive, Job
 from tembory_nodes.memory.formats import layout_for
 from tembory_nodes.memory.projection import project
 from tembory_nodes.store.types import Fact, StoredTurn, Summary, Window

@@ -136,20 +136,12 @@ class ToolList:
                 )
             return None
         try:
-            supplied = _fields_of(model, self._credential(entry.credential)) if entry.credential else {}
+            supplied = _supplied(model, entry.credential, self.credentials) if entry.credential else {}
             return model.model_validate(supplied | given, extra="forbid", by_name=True)
         except ValidationError as error:
             raise InvalidInput(
                 str(invalid(f"settings for {tool.name}", error)), code="invalid_settings"
             ) from None
-
-    def _credential(self, name: str) -> Mapping[str, Any]:
-        if name not in self.credentials:
-            raise NotFound(
-                f"A tool needs the credential {name!r}. Have the host pass it.", code="missing_credential"
-            )
-        credential = self.credentials[name]
-        return credential if isinstance(credential, Mapping) else {"apiKey": credential}
 
     def _add_from_server(self, reference: str, entry: ToolEntry) -> None:
         label, server = _find_server(reference)
@@ -197,8 +189,13 @@ def _find_server(reference: str) -> tuple[str, McpServer]:
     return reference, servers[reference]
 
 
-def _fields_of(model: type[BaseModel], credential: Mapping[str, Any]) -> dict[str, Any]:
+def _supplied(model: type[BaseModel], wanted: str, credentials: Credentials) -> dict[str, Any]:
     """One credential may serve several tools, so each takes the fields that it knows."""
+    if wanted not in credentials:
+        raise NotFound(
+            f"A tool needs the credential {wanted!r}. Have the host pass it.", code="missing_credential"
+        )
+    credential = given if isinstance(given := credentials[wanted], Mapping) else {"apiKey": given}
     known = {to_snake(name): name for name in model.model_fields}
     return {known[to_snake(name)]: value for name, value in credential.items() if to_snake(name) in known}
 

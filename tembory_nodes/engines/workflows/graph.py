@@ -17,7 +17,7 @@ from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, TemboryError
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.settings import MIB
-from tembory_nodes.nodes.chat import AiChat
+from tembory_nodes.nodes.chat.node import AiChat
 from tembory_nodes.nodes.chat.parameters import check_names
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode
 from tembory_nodes.plugins.node import Node, Step

@@ -59,15 +59,14 @@ def joined(messages: Iterable[Message]) -> list[Message]:
     whole: list[Message] = []
     for is_reply, run in groupby(messages, lambda one: (one.role, one.source[0]) == ("assistant", FORMAT)):
         parts = list(run)
-        whole += [_joined(parts)] if is_reply else parts
+        if is_reply:
+            items = [item for part in parts for item in part.source[1]]
+            text = "\n".join(part.text for part in parts if part.text)
+            calls = tuple(call for part in parts for call in part.calls)
+            reply = Message("assistant", text, calls=calls, opaque=_reasoning(items))
+            parts = [sourced(reply, FORMAT, *items)]
+        whole += parts
     return whole
-
-
-def _joined(parts: list[Message]) -> Message:
-    items = [item for part in parts for item in part.source[1]]
-    text = "\n".join(part.text for part in parts if part.text)
-    calls = tuple(call for part in parts for call in part.calls)
-    return sourced(Message("assistant", text, calls=calls, opaque=_reasoning(items)), FORMAT, *items)
 
 
 def _reasoning(items: list[Item]) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from tembory_nodes.providers.presets import DAY_MS, Preset, find_preset
 
 Text = Annotated[str, BeforeValidator(text_from)]
 Id = Annotated[str, BeforeValidator(id_from)]
+# An expression that gives nothing must not open the node to everyone.
+Allowed = Annotated[list[str] | None, BeforeValidator(lambda names: [] if names is None else names)]
 Milliseconds = Annotated[float, Field(ge=0, le=DAY_MS)]
 
 logger = logging.getLogger(__name__)
@@ -83,9 +85,9 @@ class ChatParameters(DataParameters):
     max_tool_rounds: int | None = Field(default=None, ge=1)
     """Lowers the host's limit on tool rounds."""
 
-    allowed_users: list[str] | None = None
+    allowed_users: Allowed = None
     """With this or `allowedGroups` set, everyone else is refused. Null counts as an empty list."""
-    allowed_groups: list[str] | None = None
+    allowed_groups: Allowed = None
     """Groups whose members may run the node."""
     tool_editor_users: list[str] = Field(default_factory=list)
     """Users who may run the node with `toolOverrides`."""
@@ -105,12 +107,6 @@ class ChatParameters(DataParameters):
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) and not value.startswith("=") else value or ""
-
-    @field_validator("allowed_users", "allowed_groups", mode="before")
-    @classmethod
-    def _fail_closed(cls, value: Any) -> Any:
-        """An expression that gives nothing must not open the node to everyone."""
-        return [] if value is None else value
 
     @field_validator("output_schema", mode="before")
     @classmethod

@@ -120,9 +120,8 @@ class Validator:
         nested = self.schema().get("$defs", {}).values()
         return None if any(model.get("additionalProperties") for model in nested) else "forbid"
 
-    def schema(self) -> dict[str, Any]:
-        schema: dict[str, Any] = self.declared.model_json_schema()
-        return schema
+    def schema(self) -> Any:
+        return self.declared if isinstance(self.declared, dict) else self.declared.model_json_schema()
 
     def check(self, parameters: dict[str, Any]) -> tuple[Any, list[Problem]]:
         try:
@@ -179,11 +178,10 @@ class SchemaValidator(Validator):
         super().__init__({**declared, **closed})
         # An empty registry keeps a `$ref` from being fetched over the network.
         self._compiled = Draft202012Validator(self.declared, registry=Registry())
-        properties = declared.get("properties", {}).items()
-        self._defaults = {name: rule["default"] for name, rule in properties if "default" in _rule(rule)}
-
-    def schema(self) -> dict[str, Any]:
-        return dict(self.declared)
+        rules = {
+            name: rule for name, rule in declared.get("properties", {}).items() if isinstance(rule, dict)
+        }
+        self._defaults = {name: rule["default"] for name, rule in rules.items() if "default" in rule}
 
     def check(self, parameters: dict[str, Any]) -> tuple[Any, list[Problem]]:
         errors = self._compiled.iter_errors(parameters)
@@ -234,13 +232,8 @@ def _model_problem(details: ErrorDetails, parameters: dict[str, Any]) -> Problem
     return Problem(tuple(path), expected, provisional)
 
 
-def _rule(schema: Any) -> dict[str, Any]:
-    return schema if isinstance(schema, dict) else {}
-
-
-def _parameter_paths(schema: Any, root: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, ...]]:
-    rule = _rule(schema)
-    if depth > 8 or not rule:
+def _parameter_paths(rule: Any, root: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, ...]]:
+    if depth > 8 or not isinstance(rule, dict):
         return
     for name, child in rule.get("properties", {}).items():
         yield (name,)

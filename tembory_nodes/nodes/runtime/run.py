@@ -120,7 +120,9 @@ class NodeRun:
                 raise_if_cancelled()
                 for output in self._with_retries(replace(scope, index=index)):
                     routed = self._route_failure(output, output.error, index) if output.error else output
-                    outlets[routed.outlet].append(_leaving(routed, item, index))
+                    leaving: Item = {"json": routed.json, "pairedItem": {"item": index}}
+                    binary = item.get("binary") if routed.binary is None else routed.binary
+                    outlets[routed.outlet].append(leaving | {"binary": binary} if binary else leaving)
         except BaseException:
             self.give_back()
             raise
@@ -227,10 +229,3 @@ def _as_output(entry: Any, outlets: tuple[str, ...]) -> Output:
             code="invalid_output",
         )
     return output
-
-
-def _leaving(output: Output, source: Item, index: int) -> Item:
-    item: Item = {"json": output.json, "pairedItem": {"item": index}}
-    if binary := source.get("binary") if output.binary is None else output.binary:
-        item["binary"] = binary
-    return item

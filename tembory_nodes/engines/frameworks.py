@@ -8,21 +8,12 @@ from typing import Any
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.client import Conversation, OpenTurn
 from tembory_nodes.client.memory_tools import memory_tools
-from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.values import compact, sendable
 from tembory_nodes.guard.decorator import current_guard, guarding, guards_itself
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 
 WAIT_SECONDS = 300
-
-
-def missing_library(package: str) -> TemboryError:
-    return TemboryError(
-        f"This adapter needs the {package} package. Run: pip install {package}",
-        code="missing_library",
-        package=package,
-    )
 
 
 def enclosing_guard(chat: Conversation) -> Guard | None:

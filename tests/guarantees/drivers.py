@@ -31,6 +31,7 @@ class Driver:
     def cancel(self, text, id, when):
         """Blocking code is cancelled by Ctrl-C."""
         main = threading.main_thread().ident
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
         threading.Thread(target=lambda: when.wait(60) and signal.pthread_kill(main, signal.SIGINT)).start()
         with suppress(KeyboardInterrupt):
             self.answer(text, id)

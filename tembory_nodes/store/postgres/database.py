@@ -22,6 +22,9 @@ Result = TypeVar("Result")
 Pool = ConnectionPool[Any]
 
 _POOL_WAIT_SECONDS = 60
+# Tools start and end in crowds. Those queue for a part of the pool, so that reads need not wait behind them.
+_OF_THE_GUARD = ("claim_action", "settle_action")
+_SLOT_WAIT_SECONDS = 2  # The calls that have the slots may be stuck.
 # A peer that vanishes without closing its socket is noticed within about half a minute.
 _DEFAULTS = {
     "application_name": "tembory",
@@ -44,12 +47,16 @@ class Database:
         self._pool = pool
         self._borrowed = pool is not None
         self._migrated = False
-        self._lock = threading.Lock()
+        self._make_locks()
         self._options: dict[str, Any] = {
             name: value for name, value in _DEFAULTS.items() if name not in self.address.parts
         }
         self._options.update(autocommit=True, prepare_threshold=None, client_encoding="utf8")
         self._options.setdefault("connect_timeout", max(1, round(settings.connect_timeout_seconds)))
+
+    def _make_locks(self) -> None:
+        self._lock = threading.Lock()
+        self._guard_slots = threading.Semaphore(max(1, self.settings.pool_size // 3))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Connections stay with their process. A pickled client uses those of the one that loads it."""
@@ -58,7 +65,12 @@ class Database:
         return shared_database, (self.settings,)
 
     def one(self, query: str, /, **parameters: Any) -> Any:
-        return self.run(lambda session: session.one(query, **parameters))
+        has_slot = query in _OF_THE_GUARD and self._guard_slots.acquire(timeout=_SLOT_WAIT_SECONDS)
+        try:
+            return self.run(lambda session: session.one(query, **parameters))
+        finally:
+            if has_slot:
+                self._guard_slots.release()
 
     def all(self, query: str, /, **parameters: Any) -> list[Any]:
         return self.run(lambda session: session.all(query, **parameters))
@@ -128,13 +140,16 @@ class Database:
             return self._pool
 
     def _checkout(self, pool: Pool) -> psycopg.Connection[Any]:
-        for _ in range(4 * _POOL_WAIT_SECONDS):
+        deadline, seconds = time.monotonic() + _POOL_WAIT_SECONDS, 0.25
+        while time.monotonic() < deadline:
             try:
-                connection: psycopg.Connection[Any] = pool.getconn(timeout=0.25)
+                connection: psycopg.Connection[Any] = pool.getconn(timeout=seconds)
                 return connection
             except PoolTimeout:
                 if not self._borrowed and pool.get_stats()["pool_size"] < pool.max_size:
                     self._probe()
+                else:  # It is only busy. Each new try starts at the back, and a crowd of them starves the rest.
+                    seconds = 5
         raise StoreUnavailable(
             f"No connection to {self.address} came free in {_POOL_WAIT_SECONDS} s. Check that the database is "
             "running and not blocked, or raise pool_size."
@@ -177,7 +192,8 @@ def _forget_parents_pools() -> None:
     # A child shares its parent's sockets. It must neither use them nor close them, so it keeps them alive.
     for database in _shared.values():
         _abandoned.append(database._pool)
-        database._pool, database._lock = None, threading.Lock()
+        database._pool = None
+        database._make_locks()
 
 
 _abandoned: list[Pool | None] = []

@@ -134,7 +134,7 @@ def _write_html(path: Path, report: ReplayReport) -> None:
 
     # The page needs no other file, and only one conversation is in memory at a time.
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(templates().get_template("replay.html").generate(report=report))
+        file.writelines(templates.get_template("replay.html").generate(report=report))
     note(f"Wrote {path}.")
 
 

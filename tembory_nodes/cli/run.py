@@ -1,7 +1,6 @@
 """`tembory run`"""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import uuid4
@@ -16,14 +15,7 @@ from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.values import compact, to_json_value
-from tembory_nodes.engines.workflows.graph import (
-    MAX_FILE_BYTES,
-    Workflow,
-    as_text,
-    load_workflow,
-    parse_json,
-    read_text,
-)
+from tembory_nodes.engines.workflows.graph import Workflow, flattened, load_workflow, parse_json, read_json
 from tembory_nodes.engines.workflows.runner import WorkflowRun
 from tembory_nodes.plugins.node import Item, Outlets
 
@@ -59,7 +51,7 @@ def run(
     if check:
         say(f"{graph.name} is valid: {' → '.join(graph.vertices)}")
         return
-    items = [item for source in inputs for item in _items(source)] if inputs else None
+    items = [item for source in inputs for item in flattened(_values(source))] if inputs else None
     execution = Execution(
         id=execution_id or uuid4().hex,
         user=User(name=user or "", groups=groups or []) if user or groups else None,
@@ -81,18 +73,12 @@ def run(
         raise failure
 
 
-def _items(source: str) -> list[Any]:
-    if source == "-":
-        values = parse_json(as_text(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "The input"), "The input")
-    elif os.path.exists(source):  # noqa: PTH110 - Path.exists raises on text that is too long for a path.
-        values = parse_json(read_text(Path(source)), source)
-    elif source.lstrip().startswith(("{", "[")):
-        values = parse_json(source, "--input")
-    else:
-        raise InvalidInput(
-            """--input is neither a file nor JSON. For example: --input '{"chatInput": "Hi"}'"""
-        )
-    return [item for value in values for item in (value if isinstance(value, list) else [value])]
+def _values(source: str) -> list[Any]:
+    if source == "-" or os.path.exists(source):  # noqa: PTH110 - Path.exists raises on too long a text.
+        return read_json(None if source == "-" else Path(source))
+    if source.lstrip().startswith(("{", "[")):
+        return parse_json(source, "--input")
+    raise InvalidInput("""--input is neither a file nor JSON. For example: --input '{"chatInput": "Hi"}'""")
 
 
 def _variable(assignment: str) -> tuple[str, str]:

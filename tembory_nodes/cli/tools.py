@@ -10,7 +10,7 @@ from tembory_nodes.chat.tools.mcp_tools import McpTool, mcp_tools
 from tembory_nodes.chat.tools.tool_list import ToolEntry, tool_list
 from tembory_nodes.cli.common import AsJson, command_group, note, print_list, say
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
-from tembory_nodes.engines.workflows.graph import parse_json, read_text
+from tembory_nodes.engines.workflows.graph import flattened, parse_json, read_json
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import connect
 
@@ -50,8 +50,7 @@ def validate(
 ) -> None:
     """Check that tools exist and that their settings are valid. No tool runs."""
     if Path(target).suffix == ".json":
-        values = parse_json(read_text(Path(target)), target)
-        listed = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
+        listed = flattened(read_json(Path(target)))
     else:
         listed = [
             {"name": target, "settings": parse_json(settings, "--settings")[0], "credential": credential}
@@ -68,7 +67,7 @@ def validate(
 
 
 def read_credentials(path: Path | None) -> dict[str, Any]:
-    named, *rest = parse_json(read_text(path), str(path)) if path else [{}]
+    named, *rest = read_json(path) if path else [{}]
     if rest or not isinstance(named, dict):
         raise InvalidInput(f"{path} must hold one object, which maps each credential's name to its value.")
     return named

@@ -4,6 +4,7 @@ Credentials are bound to a task or flow, never passed as parameters, which Prefe
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from importlib.util import find_spec
@@ -120,7 +121,8 @@ def node_task(
             tally=_current_tally(),
             retry_follows=configured.on_error == "stop" and _retry_follows(),
         )
-        return run.over(as_items(items["default"] if _is_outlets(items) else items), {})
+        is_outlets = isinstance(items, Mapping) and all(isinstance(each, list) for each in items.values())
+        return run.over(as_items(items.get("default", items) if is_outlets else items), {})
 
     return _uncached_task(run_node, configured, **task_options)
 
@@ -135,12 +137,6 @@ def _uncached_task(
     description = configured.node.describe()["description"]
     defaults: dict[str, Any] = {"description": description, "persist_result": False}
     return Task(function, name=configured.name, cache_policy=NO_CACHE, **{**defaults, **options})
-
-
-def _is_outlets(value: Any) -> bool:
-    return (
-        isinstance(value, Mapping) and "default" in value and all(isinstance(v, list) for v in value.values())
-    )
 
 
 def workflow_flow(
@@ -160,48 +156,37 @@ def workflow_flow(
         items: list[dict[str, Any]] | dict[str, Any] | None = None, variables: dict[str, Any] | None = None
     ) -> dict[str, Outlets]:
         execution = _current_execution(Execution.parse({"user": user, "variables": variables or {}}))
+        as_task = partial(_run_as_task, checked, {})
         run = WorkflowRun(
-            checked, _for_nodes(credentials), execution, _AsTasks(checked), retry_follows=_retry_follows()
+            checked, _for_nodes(credentials), execution, as_task, retry_follows=_retry_follows()
         )
         return run.over([items] if isinstance(items, dict) else items)
 
-    defaults: dict[str, Any] = {"name": _flow_name(checked.name), "persist_result": False}
+    name = re.sub("[/%&><]", "-", checked.name)  # Prefect refuses these.
+    defaults: dict[str, Any] = {"name": name, "persist_result": False}
     return Flow(run_workflow, **{**defaults, **flow_options})
 
 
-class _AsTasks:
-    """Runs each node on the flow's task runner."""
+def _run_as_task(
+    workflow: Workflow,
+    futures: dict[str, PrefectFuture[Any]],
+    run: NodeRun,
+    items: list[Item],
+    upstream: dict[str, list[Item]],
+) -> Outlets:
+    """Runs one node on the flow's task runner, and adds it to the flow run's `futures`."""
+    name = run.configured.name
 
-    def __init__(self, workflow: Workflow) -> None:
-        self._workflow = workflow
-        self._futures: dict[str, PrefectFuture[Any]] = {}
+    # Prefect searches a task's arguments for futures, so the items travel in the function.
+    def work() -> tuple[Outlets, dict[str, Any]]:
+        return run.over(items, upstream), run.tally.counts
 
-    def __call__(self, run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> Outlets:
-        name = run.configured.name
-        # These have finished already. Naming them draws the workflow's edges in Prefect's graph.
-        feeders = [
-            future
-            for source, future in self._futures.items()
-            if any(name in targets for targets in self._workflow.vertices[source].targets.values())
-        ]
-        # Prefect searches a task's arguments for futures, but doesn't look into a partial.
-        work = partial(_run_node, run, items, upstream)
-        self._futures[name] = _uncached_task(_call, run.configured).submit(work, wait_for=feeders)
-        outlets, counts = self._futures[name].result()
-        run.tally.counts.update(counts)  # On another machine, the task counted in a copy.
-        return dict(outlets)
-
-
-def _call(work: Callable[[], Any]) -> Any:
-    return work()
-
-
-def _run_node(run: NodeRun, items: list[Item], upstream: dict[str, list[Item]]) -> tuple[Outlets, Any]:
-    return run.over(items, upstream), run.tally.counts
-
-
-def _flow_name(name: str) -> str:
-    return "".join("-" if character in "/%&><" else character for character in name)  # Prefect refuses these.
+    # These have finished already. Naming them draws the workflow's edges in Prefect's graph.
+    feeders = [future for source, future in futures.items() if source in workflow.vertices[name].feeders]
+    futures[name] = _uncached_task(work, run.configured).submit(wait_for=feeders)
+    outlets, counts = futures[name].result()
+    run.tally.counts.update(counts)  # On another machine, the task counted in a copy.
+    return dict(outlets)
 
 
 def _current_execution(given: Execution | None = None) -> Execution:

@@ -4,10 +4,10 @@ Nothing here runs a template's code. Missing and false values follow JavaScript'
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from tembory_nodes.contract.errors import InvalidInput
@@ -30,52 +30,11 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0": "\0"}
 _CONSTANTS = {"true": True, "false": False, "null": None, "undefined": None}
 _SELECTORS = ("first", "last", "all")
-
-
-class Constant(NamedTuple):
-    value: Any
-
-
-class Variable(NamedTuple):
-    """`json`, `vars`, `execution_id` or `now`."""
-
-    name: str
-
-
-class Items(NamedTuple):
-    """The `item`, `first`, `last` or `all` of a node's output. With no node, of the input."""
-
-    node: str | None
-    selector: str
-
-
-class Member(NamedTuple):
-    key: "Tree"
-    optional: bool
-    offset: int
-    """Where it starts in the template. What lies between its chain's start and here names its owner."""
-
-
-class Access(NamedTuple):
-    target: "Tree"
-    members: tuple[Member, ...]
-    offset: int
-
-
-class Fallback(NamedTuple):
-    """`first || a ?? b`, taken from left to right."""
-
-    first: "Tree"
-    rest: tuple[tuple[str, "Tree"], ...]
-
-
-Tree = Constant | Variable | Items | Access | Fallback
-
-
-class Template(NamedTuple):
-    parts: tuple[str | Tree, ...]
-    nodes: frozenset[str]
-    """The other nodes that it reads."""
+_VARIABLES: dict[str, "Expression"] = {
+    "$json": lambda scope: scope.items[scope.index].get("json"),
+    "$vars": lambda scope: scope.variables,
+    "$now": lambda scope: scope.now.isoformat(timespec="milliseconds"),
+}
 
 
 class OtherNodes(Protocol):
@@ -124,6 +83,30 @@ class Scope:
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
+Expression = Callable[[Scope], Any]
+
+
+class Template(NamedTuple):
+    parts: tuple[str | Expression, ...]
+    nodes: frozenset[str]
+    """The other nodes that it reads."""
+
+
+@dataclass(frozen=True)
+class _Constant:
+    value: Any
+
+    def __call__(self, scope: Scope) -> Any:
+        return self.value
+
+
+class _Member(NamedTuple):
+    key: Expression
+    optional: bool
+    offset: int
+    """Where it starts in the template. What lies between its chain's start and here names its owner."""
+
+
 def is_expression(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("=")
 
@@ -145,26 +128,24 @@ def evaluate(value: Any, scope: Scope) -> Any:
         return value
     parts = parse(value).parts
     if len(parts) == 1 and not isinstance(parts[0], str):
-        return _Evaluation(value, scope).of(parts[0])
+        return parts[0](scope)
     return "".join(piece.text for piece in pieces(value, scope))
 
 
 def pieces(value: Any, scope: Scope) -> list[Piece]:
     if not is_expression(value):
         return [Piece(value, authored=True)] if isinstance(value, str) else []
-    evaluation = _Evaluation(value, scope)
     return [
-        Piece(part, authored=True) if isinstance(part, str) else Piece(_text(evaluation.of(part)), False)
+        Piece(part, authored=True) if isinstance(part, str) else Piece(_text(part(scope)), False)
         for part in parse(value).parts
     ]
 
 
 def identifier(value: str, scope: Scope) -> str:
     """Evaluate to text, or to "" if any expression in it gives nothing that could name someone."""
-    evaluation = _Evaluation(value, scope, lenient=True)
     texts = []
-    for part in parse(value).parts if is_expression(value) else [value]:
-        found = part if isinstance(part, str) else evaluation.of(part)
+    for part in parse(value, lenient=True).parts if is_expression(value) else [value]:
+        found = part if isinstance(part, str) else part(scope)
         if found is not part and not _names_someone(found):
             return ""
         texts.append(_text(found))
@@ -186,59 +167,39 @@ def resolve(value: Any, scope: Scope, identifiers: Collection[str] = (), path: s
         raise InvalidInput(f"Parameter '{path}': {error}", code=error.code, parameter=path) from None
 
 
-class _Evaluation:
-    def __init__(self, source: str, scope: Scope, *, lenient: bool = False) -> None:
-        self.source, self.scope, self.lenient = source, scope, lenient
+def _fall_back(first: Expression, rest: list[tuple[str, Expression]], scope: Scope) -> Any:
+    """`first || a ?? b`, taken from left to right."""
+    value = first(scope)
+    for operator, alternative in rest:
+        if value is None or (operator == "||" and _is_false(value)):
+            value = alternative(scope)
+    return value
 
-    def of(self, tree: Tree) -> Any:
-        match tree:
-            case Constant():
-                return tree.value
-            case Variable():
-                return self.variable(tree.name)
-            case Items():
-                return self.items(tree)
-            case Access():
-                return self.access(tree)
-            case Fallback():
-                value = self.of(tree.first)
-                for operator, alternative in tree.rest:
-                    if value is None or (operator == "||" and _is_false(value)):
-                        value = self.of(alternative)
-                return value
 
-    def variable(self, name: str) -> Any:
-        scope = self.scope
-        if name == "json":
-            return scope.items[scope.index].get("json")
-        if name == "now":
-            return scope.now.isoformat(timespec="milliseconds")
-        return scope.variables if name == "vars" else scope.execution_id
+def _select(node: str | None, selector: str, scope: Scope) -> Any:
+    """The `item`, `first`, `last` or `all` of a node's output. With no node, of the input."""
+    if selector == "item":
+        item = scope.items[scope.index]
+        return item if node is None else scope.nodes.paired(node, item)
+    items = scope.items if node is None else scope.nodes.items(node)
+    if selector == "all":
+        return list(items)
+    return items[0 if selector == "first" else -1] if items else None
 
-    def items(self, tree: Items) -> Any:
-        scope = self.scope
-        if tree.selector == "item":
-            item = scope.items[scope.index]
-            return item if tree.node is None else scope.nodes.paired(tree.node, item)
-        items = scope.items if tree.node is None else scope.nodes.items(tree.node)
-        if tree.selector == "all":
-            return list(items)
-        return items[0 if tree.selector == "first" else -1] if items else None
 
-    def access(self, tree: Access) -> Any:
-        value = self.of(tree.target)
-        for member in tree.members:
-            if value is None:
-                if member.optional or self.lenient:
-                    return None
-                owner = self.source[tree.offset : member.offset].strip()
-                raise InvalidInput(
-                    f"`{owner}` is missing or null, so nothing can be read from it. "
-                    "Check the path, or write `?.` after it if it is optional.",
-                    code="expression_failed",
-                )
-            value = _member(value, _text(self.of(member.key)))
-        return value
+def _access(source: str, start: int, target: Expression, members: list[_Member], scope: Scope) -> Any:
+    value = target(scope)
+    for member in members:
+        if value is None and member.optional:
+            return None
+        if value is None:
+            raise InvalidInput(
+                f"`{source[start : member.offset].strip()}` is missing or null, so nothing can be read from it. "
+                "Check the path, or write `?.` after it if it is optional.",
+                code="expression_failed",
+            )
+        value = _member(value, _text(member.key(scope)))
+    return value
 
 
 def _member(value: Any, key: str) -> Any:
@@ -271,13 +232,16 @@ def _text(value: Any) -> str:
 
 
 @lru_cache(maxsize=512)
-def parse(source: str) -> Template:
-    """Parse a parameter that starts with `=`. Raises InvalidInput, with the code `unsupported_expression`."""
-    parts: list[str | Tree] = []
+def parse(source: str, *, lenient: bool = False) -> Template:
+    """Parse a parameter that starts with `=`. With `lenient`, every `.` counts as `?.`.
+
+    Raises InvalidInput, with the code `unsupported_expression`.
+    """
+    parts: list[str | Expression] = []
     nodes: set[str] = set()
     position = 1
     while (start := source.find("{{", position)) >= 0:
-        parser = _Parser(source, start + 2, nodes)
+        parser = _Parser(source, start + 2, nodes, lenient)
         parts += [source[position:start], parser.expression()]
         position = parser.close()
     parts.append(source[position:])
@@ -285,8 +249,8 @@ def parse(source: str) -> Template:
 
 
 class _Parser:
-    def __init__(self, source: str, position: int, nodes: set[str]) -> None:
-        self.source, self.end, self.nodes = source, position, nodes
+    def __init__(self, source: str, position: int, nodes: set[str], lenient: bool) -> None:
+        self.source, self.end, self.nodes, self.lenient = source, position, nodes, lenient
         self.kind = self.text = ""
         self.start = self.depth = 0
         self.advance()
@@ -318,7 +282,7 @@ class _Parser:
             _refuse("An empty or unfinished expression")
         _refuse("A string in this place" if self.kind == "string" else f"`{self.text[:60]}`")
 
-    def expression(self) -> Tree:
+    def expression(self) -> Expression:
         self.depth += 1
         if self.depth > MAX_NESTING:
             _refuse(f"Nesting more than {MAX_NESTING} deep")
@@ -326,58 +290,58 @@ class _Parser:
         while self.text in ("||", "??"):
             rest.append((self.advance(), self.chain()))
         self.depth -= 1
-        return Fallback(first, tuple(rest)) if rest else first
+        return partial(_fall_back, first, rest) if rest else first
 
-    def chain(self) -> Tree:
+    def chain(self) -> Expression:
         start, target, members = self.start, self.primary(), []
         while self.text in (".", "?.", "["):
             members.append(self.member())
             if self.text == "(":
                 _refuse(f"The call `{self.source[members[-1].offset : self.start][:60]}()`")
-        return Access(target, tuple(members), start) if members else target
+        return partial(_access, self.source, start, target, members) if members else target
 
-    def member(self) -> Member:
+    def member(self) -> _Member:
         offset = self.start
         optional = self.take("?.")
         if (optional and self.text != "[") or (not optional and self.take(".")):
             if self.kind != "name":
                 self.unexpected()
-            return Member(Constant(self.advance()), optional, offset)
+            return _Member(_Constant(self.advance()), optional or self.lenient, offset)
         self.expect("[")
         key = self.expression()
         self.expect("]")
-        return Member(key, optional, offset)
+        return _Member(key, optional or self.lenient, offset)
 
-    def primary(self) -> Tree:
+    def primary(self) -> Expression:
         if self.kind == "string":
-            return Constant(_unquote(self.advance()))
+            return _Constant(_unquote(self.advance()))
         if self.kind == "number":
-            return Constant(float(self.advance()) if "." in self.text else int(self.advance()))
+            return _Constant(float(self.advance()) if "." in self.text else int(self.advance()))
         if self.text in _CONSTANTS:
-            return Constant(_CONSTANTS[self.advance()])
+            return _Constant(_CONSTANTS[self.advance()])
         if self.take("("):
             inner = self.expression()
             self.expect(")")
             return inner
         return self.variable()
 
-    def variable(self) -> Tree:
-        if self.text in ("$json", "$vars", "$now"):
-            return Variable(self.advance()[1:])
+    def variable(self) -> Expression:
+        if self.text in _VARIABLES:
+            return _VARIABLES[self.advance()]
         if self.take("$execution"):
             if (field := self.fixed_member()) != "id":
                 _refuse(f"`$execution.{field}`")
-            return Variable("execution_id")
+            return lambda scope: scope.execution_id
         if self.take("$input"):
-            return Items(None, self.selector())
+            return partial(_select, None, self.selector())
         if self.take("$node"):
             self.nodes.add(node := self.fixed_member())
-            return Items(node, "item")
+            return partial(_select, node, "item")
         self.expect("$")
         self.expect("(")
         self.nodes.add(node := _fixed(self.expression()))
         self.expect(")")
-        return Items(node, self.selector())
+        return partial(_select, node, self.selector())
 
     def fixed_member(self) -> str:
         return _fixed(self.member().key)
@@ -393,10 +357,10 @@ class _Parser:
         return selector
 
 
-def _fixed(tree: Tree) -> str:
-    if not isinstance(tree, Constant) or not isinstance(tree.value, str):
+def _fixed(name: Expression) -> str:
+    if not isinstance(name, _Constant) or not isinstance(name.value, str):
         _refuse("A computed name in this place")
-    return tree.value
+    return name.value
 
 
 def _unquote(literal: str) -> str:

@@ -25,11 +25,6 @@ MAJOR_VERSION = "18"
 REMEDY = "To use a PostgreSQL of your own, set TEMBORY_URL."
 
 
-def default_home() -> Path:
-    # Root's own folder is closed to the account that runs the server for it.
-    return Path("/var/lib/tembory") if _is_root() else user_data_path("tembory")
-
-
 def _is_root() -> bool:
     return hasattr(os, "geteuid") and os.geteuid() == 0
 
@@ -53,12 +48,8 @@ class Account:
 
         nobody = pwd.getpwnam("nobody")
         if self._closed:
-            self._prefix = [
-                "unshare",
-                "--user",
-                f"--map-user={nobody.pw_uid}",
-                f"--map-group={nobody.pw_gid}",
-            ]
+            mapping = [f"--map-user={nobody.pw_uid}", f"--map-group={nobody.pw_gid}"]
+            self._prefix = ["unshare", "--user", *mapping]
         else:
             self._uid, self._gid = nobody.pw_uid, nobody.pw_gid
             self._switch = {"user": self._uid, "group": self._gid, "extra_groups": []}
@@ -104,7 +95,9 @@ class Account:
 
 class EmbeddedServer:
     def __init__(self, home: Path | None = None) -> None:
-        self.home = (home or default_home()).expanduser().resolve()
+        # Root's own folder is closed to the account that runs the server for it.
+        default = Path("/var/lib/tembory") if _is_root() else user_data_path("tembory")
+        self.home = (home or default).expanduser().resolve()
         self.data = self.home / "postgres" / "data"
         self.log = self.home / "postgres" / "log"
         # A socket's path has at most 107 bytes, and every process must find the same one.
@@ -142,7 +135,7 @@ class EmbeddedServer:
         """False if it wasn't running."""
         if not self.running():
             return False
-        self._run(Account(self.home), "pg_ctl", "stop", "--wait", "--mode=fast", "-D", self.data)
+        self._run("pg_ctl", "stop", "--wait", "--mode=fast", "-D", self.data)
         return True
 
     @property
@@ -158,17 +151,17 @@ class EmbeddedServer:
         account.make_private(self.data.parent)
         account.make_private(self._sockets)
         if not self.data.exists():
-            self._create(account)
-        self._clear_stale_locks(account)
+            self._create()
+        self._clear_stale_locks()
         options = f"-k {self._sockets} -p 5432"
-        self._run(account, "pg_ctl", "start", "--wait", "-D", self.data, "-l", self.log, "-o", options)
+        self._run("pg_ctl", "start", "--wait", "-D", self.data, "-l", self.log, "-o", options)
 
-    def _create(self, account: Account) -> None:
+    def _create(self) -> None:
         # Built aside and then renamed, so that a crash leaves no half-made database.
         draft = self.data.with_name("draft")
         shutil.rmtree(draft, ignore_errors=True)
         self._run(
-            account, "initdb", "-D", draft, "--username=postgres", "--encoding=UTF8", "--locale=C",
+            "initdb", "-D", draft, "--username=postgres", "--encoding=UTF8", "--locale=C",
             "--locale-provider=builtin", "--builtin-locale=C.UTF-8", "--auth-local=trust", "--auth-host=reject",
             "--set=listen_addresses=", "--set=timezone=UTC",
             # A failed statement would put a user's text in the log, where no erasure reaches it.
@@ -176,7 +169,7 @@ class EmbeddedServer:
         )  # fmt: skip
         draft.rename(self.data)
 
-    def _clear_stale_locks(self, account: Account) -> None:
+    def _clear_stale_locks(self) -> None:
         """After a crash, the process that the lock files name may be a zombie, or a stranger's by now."""
         pid_file = self.data / "postmaster.pid"
         if not pid_file.exists():
@@ -188,11 +181,11 @@ class EmbeddedServer:
             pid_file.write_text(pid_file.read_text().replace(pid, str(2**22 + 1), 1))
             (self._sockets / ".s.PGSQL.5432.lock").unlink(missing_ok=True)
         elif command_line.exists():  # Alive, but its socket was cleaned out of /tmp.
-            self._run(account, "pg_ctl", "stop", "--wait", "--mode=fast", "-D", self.data)
+            self._run("pg_ctl", "stop", "--wait", "--mode=fast", "-D", self.data)
 
-    def _run(self, account: Account, program: str, *arguments: str | Path) -> None:
+    def _run(self, program: str, *arguments: str | Path) -> None:
         environment = {"PATH": os.environ.get("PATH", ""), "LC_ALL": "C"}
-        done = account.run([self.programs / "bin" / program, *arguments], env=environment)
+        done = Account(self.home).run([self.programs / "bin" / program, *arguments], env=environment)
         if done.returncode:
             said = done.stderr.strip() or f"{program} exited with {done.returncode}"
             raise StoreError(

@@ -1,10 +1,11 @@
 """Reads a workflow file into a graph, and finds every fault in it before any node runs."""
 
-import difflib
 import json
 import os
+import re
+import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
@@ -23,11 +24,13 @@ from tembory_nodes.nodes.runtime.configured import ConfiguredNode
 from tembory_nodes.plugins.node import Node, Step
 
 MAX_FILE_BYTES = 64 * MIB
-
+_NOT_SPACE = re.compile(r"\S")
 _N8N_PACKAGES = ("n8n-nodes-", "@n8n/")
 
 
-class Entry(CamelModel):
+class _Entry(CamelModel):
+    """A part of a workflow file. What only n8n's editor needs, such as positions, is ignored."""
+
     model_config = ConfigDict(extra="ignore")
 
     @model_validator(mode="before")
@@ -48,7 +51,7 @@ class CredentialName(CamelModel):
     id: str | None = None
 
 
-class NodeEntry(Entry):
+class NodeEntry(_Entry):
     name: str = Field(min_length=1)
     type: str
     parameters: dict[str, Any] = Field(default_factory=dict)
@@ -87,30 +90,27 @@ class NodeEntry(Entry):
         return {**options, **self.parameters}
 
 
-class Target(Entry):
+class Target(_Entry):
     node: str
 
 
-class Document(Entry):
+class Document(_Entry):
     name: str | None = None
     nodes: list[NodeEntry] = Field(min_length=1)
     connections: dict[str, dict[str, list[list[Target] | Target | None]]] = Field(default_factory=dict)
 
 
-def read_text(path: Path) -> str:
+def read_json(path: Path | None) -> list[Any]:
+    """Each JSON value in the file, or with no path in standard input."""
+    source = str(path or "The input")
     try:
-        with path.open("rb") as file:
+        with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
             data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise LimitExceeded(f"{source} is larger than {MAX_FILE_BYTES // MIB} MiB. Split it.")
+        return parse_json(decode(data), source)
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return as_text(data, str(path))
-
-
-def as_text(data: bytes, source: str) -> str:
-    if len(data) > MAX_FILE_BYTES:
-        raise LimitExceeded(f"{source} is larger than {MAX_FILE_BYTES // MIB} MiB. Split it.")
-    try:
-        return decode(data)
     except UnicodeDecodeError:
         raise InvalidInput(f"{source} is not Unicode text. Save it as UTF-8.") from None
 
@@ -119,8 +119,8 @@ def parse_json(text: str, source: str) -> list[Any]:
     """Each JSON value in the text: one for a JSON file, and several for JSON Lines."""
     values, position, decoder = [], 0, json.JSONDecoder()
     try:
-        while (position := _after_space(text, position)) < len(text):
-            value, position = decoder.raw_decode(text, position)
+        while start := _NOT_SPACE.search(text, position):
+            value, position = decoder.raw_decode(text, start.start())
             values.append(value)
     except RecursionError:
         raise LimitExceeded(f"{source} is nested too deeply. Flatten it.") from None
@@ -131,16 +131,12 @@ def parse_json(text: str, source: str) -> list[Any]:
     return values
 
 
-def _after_space(text: str, position: int) -> int:
-    while position < len(text) and text[position].isspace():
-        position += 1
-    return position
+def flattened(values: list[Any]) -> list[Any]:
+    return [entry for value in values for entry in (value if isinstance(value, list) else [value])]
 
 
-def read_document(path: Path) -> Document:
-    values = parse_json(read_text(path), str(path))
-    if len(values) == 1 and isinstance(values[0], list):  # `n8n export:workflow` writes an array.
-        values = values[0]
+def _read_document(path: Path) -> Document:
+    values = flattened(read_json(path))  # `n8n export:workflow` writes an array.
     if len(values) != 1 or not isinstance(values[0], dict) or "nodes" not in values[0]:
         raise InvalidInput(
             f"{path} must hold one workflow: an object with `nodes` and `connections`.",
@@ -163,6 +159,7 @@ class Vertex:
     configured: ConfiguredNode
     credential_names: dict[str, str]
     """The host's name for each credential that the node asks for, where the file gives one."""
+    feeders: list[str]
     targets: dict[str, list[str]] = field(default_factory=dict)
     """The nodes that each connected outlet feeds."""
     ancestors: set[str] = field(default_factory=set)
@@ -192,7 +189,7 @@ def load_workflow(source: str | os.PathLike[str] | Mapping[str, Any], *, runs_he
     """
     if isinstance(source, Mapping):
         return _Builder(Document.parse(source, "workflow"), "workflow", runs_here).build()
-    return _Builder(read_document(Path(source)), Path(source).stem, runs_here).build()
+    return _Builder(_read_document(Path(source)), Path(source).stem, runs_here).build()
 
 
 class _Builder:
@@ -233,12 +230,12 @@ class _Builder:
     def add(self, entry: NodeEntry) -> None:
         if entry.name in self.feeders:
             raise InvalidInput(f"Two nodes are named '{entry.name}'. Rename one.")
-        self.feeders[entry.name] = []
+        feeders = self.feeders[entry.name] = []
         names = {kind: given.name for kind, given in entry.credentials.items()}
         if entry.disabled or _is_trigger(entry) or entry.type == "n8n-nodes-base.noOp":
-            self.vertices[entry.name] = Vertex(ConfiguredNode(PassThrough, {}, entry.name), {})
+            self.vertices[entry.name] = Vertex(ConfiguredNode(PassThrough, {}, entry.name), {}, feeders)
         else:
-            self.vertices[entry.name] = Vertex(_configured(entry, self.runs_here), names)
+            self.vertices[entry.name] = Vertex(_configured(entry, self.runs_here), names, feeders)
 
     def connect(self, source: str, ports: Mapping[str, list[list[Target] | Target | None]]) -> None:
         self.check_known(source)
@@ -308,5 +305,5 @@ def _outlet(configured: ConfiguredNode, port: str, position: int) -> str:
 
 
 def _hint(name: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(name, known, n=1)
+    close = get_close_matches(name, known, n=1)
     return f"Did you mean '{close[0]}'?" if close else "Check the name and the connections."

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from tembory_nodes.contract.errors import NodeError
@@ -29,18 +28,18 @@ def run_workflow(
     return WorkflowRun(load_workflow(workflow), credentials or {}, execution or Execution()).over(items)
 
 
-@dataclass
 class _Progress:
     """One node's part in a run."""
 
-    vertex: Vertex
-    credentials: dict[str, Any]
-    outlets: Outlets
-    inbox: list[Item] = field(default_factory=list)
-    held: list[Item] = field(default_factory=list)
-    """Items whose conversation is busy, perhaps with a turn of this very run."""
-    produced: list[Item] = field(default_factory=list)
-    received: int = 0
+    def __init__(self, vertex: Vertex, credentials: Mapping[str, Any]) -> None:
+        self.vertex = vertex
+        self.credentials = vertex.credentials(credentials)
+        self.outlets: Outlets = {outlet: [] for outlet in vertex.configured.outlets}
+        self.inbox: list[Item] = []
+        self.held: list[Item] = []
+        """Items whose conversation is busy, perhaps with a turn of this very run."""
+        self.produced: list[Item] = []
+        self.received = 0
 
 
 class WorkflowRun:
@@ -58,10 +57,7 @@ class WorkflowRun:
     ) -> None:
         self._retry_follows = retry_follows
         self._workflow, self._execution, self._executor = workflow, execution, executor
-        self._nodes = {
-            name: _Progress(vertex, vertex.credentials(credentials), _empty(vertex))
-            for name, vertex in workflow.vertices.items()
-        }
+        self._nodes = {name: _Progress(vertex, credentials) for name, vertex in workflow.vertices.items()}
         self._counts: dict[str, Any] = {}
         self._open_turns: dict[str, tuple[dict[str, Any], Any]] = {}
 
@@ -148,10 +144,6 @@ def _waiting_rooms(node: _Progress, outlets: Outlets) -> dict[str, list[Item]]:
     if any(items for outlet, items in outlets.items() if outlet != "busy"):
         rooms["busy"] = node.held
     return {outlet: room for outlet, room in rooms.items() if outlet not in node.vertex.targets}
-
-
-def _empty(vertex: Vertex) -> Outlets:
-    return {outlet: [] for outlet in vertex.configured.outlets}
 
 
 def _unhandled(name: str, item: Item) -> NodeError:

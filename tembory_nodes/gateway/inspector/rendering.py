@@ -4,9 +4,7 @@ import base64
 import hashlib
 import json
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,31 +12,32 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tembory_nodes.contract.context import Diagnostics
-from tembory_nodes.contract.values import as_text, compact
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.messages.codecs import read_messages
 
+_LOADER = PackageLoader(__name__.rpartition(".")[0])
+_STYLE = _LOADER.get_source(Environment(), "style.css")[0]
+_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+# No script runs, nothing is fetched, and the one style sheet is known by its hash.
+CONTENT_POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_HASH}'; img-src data:; form-action 'self'; base-uri 'none'"
+)
 _ONE_LINE_CHARS = 72
 # What UTF-8 or HTML can't carry, and what would reorder the text that someone is about to approve.
 _HIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-@dataclass(frozen=True)
-class Share:
-    """One section's part of the budget. `start` and `width` are percentages."""
+def shares(diagnostics: Diagnostics) -> list[tuple[str, int, float, float]]:
+    """Each section with its characters, and with its start and width as percentages of the budget.
 
-    section: str
-    chars: int
-    start: float
-    width: float
-
-
-def shares(diagnostics: Diagnostics) -> list[Share]:
-    """They add up to the payload's size. What no section accounts for is the format's own."""
+    They add up to the payload's size. What no section accounts for is the format's own.
+    """
     sizes = dict(diagnostics["section_chars"])
     sizes["formatting"] = sizes.get("formatting", 0) + diagnostics["payload_chars"] - sum(sizes.values())
     percent, used, found = 100 / diagnostics["budget_chars"], 0, []
     for section, chars in sizes.items():
         if chars > 0:
-            found.append(Share(section, chars, round(used * percent, 2), round(chars * percent, 2)))
+            found.append((section, chars, round(used * percent, 2), round(chars * percent, 2)))
             used += chars
     return found
 
@@ -76,38 +75,14 @@ def _visible(value: Any) -> Any:
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], value)
 
 
-@cache
-def _style() -> str:
-    return PackageLoader(__name__.rpartition(".")[0]).get_source(Environment(), "style.css")[0]
-
-
-@cache
-def content_policy() -> str:
-    """No script runs, nothing is fetched, and the one style sheet is known by its hash."""
-    digest = base64.b64encode(hashlib.sha256(_style().encode()).digest()).decode()
-    return (
-        f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; form-action 'self'; base-uri 'none'"
-    )
-
-
-@cache
-def templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__name__.rpartition(".")[0]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_visible,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    environment.filters.update(
-        pretty=pretty,
-        compact=compact,
-        gist=gist,
-        when=when,
-        counted=counted,
-        shares=shares,
-        number="{:,}".format,
-    )
-    environment.globals.update(link=link, style=Markup(_style()), content_policy=content_policy())
-    return environment
+templates = Environment(
+    loader=_LOADER,
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_visible,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.filters.update(pretty=pretty, gist=gist, when=when, counted=counted, shares=shares)
+templates.filters.update(number="{:,}".format, as_text=as_text, messages=read_messages)
+templates.globals.update(link=link, style=Markup(_STYLE), content_policy=CONTENT_POLICY)

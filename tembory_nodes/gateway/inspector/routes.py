@@ -1,21 +1,29 @@
 """The inspector's pages and forms."""
 
+from collections import defaultdict
 from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
+from tembory_nodes.client import Tembory
+from tembory_nodes.contract.actions import Action, ActionStatus
 from tembory_nodes.contract.context import Format
-from tembory_nodes.contract.errors import NotFound
+from tembory_nodes.contract.errors import BudgetExceeded, NotFound
 from tembory_nodes.contract.values import Name, check_depth, json_or
 from tembory_nodes.gateway.answers import json_response
 from tembory_nodes.gateway.callers import AnyCaller, Operator
 from tembory_nodes.gateway.gate import INSPECTOR
-from tembory_nodes.gateway.inspector import sessions, views
+from tembory_nodes.gateway.inspector import sessions
 from tembory_nodes.gateway.inspector.rendering import link
-from tembory_nodes.gateway.inspector.sessions import OWN_FORM, go_back, page
+from tembory_nodes.gateway.inspector.sessions import OWN_FORM, PRIVATE, go_back, page
 from tembory_nodes.memory.facts import FactScope
-from tembory_nodes.store.types import Budget, Count, FactKind
+from tembory_nodes.store.types import Budget, ConversationInfo, Count, Fact, FactKind, StoredTurn
 
+_CONVERSATIONS_PER_PAGE = 50
+_TURNS_PER_PAGE = 20
+_ACTIONS_SHOWN = 50
+_ACTIONS_SCANNED = 500
+_UNSETTLED: list[ActionStatus] = ["needs_approval", "unknown"]
 # A URL names one of these, and so can't put words of its own on the page.
 _NOTICES = {
     "approved": "Approved. It runs when the agent next asks for it with these arguments.",
@@ -35,8 +43,18 @@ router.include_router(sessions.router)
 def overview(
     request: Request, caller: AnyCaller, search: str = "", offset: Count = 0, done: str = ""
 ) -> Response:
-    shown = views.overview(caller.tembory, search.strip(), offset)
-    return page(request, "overview.html", notice=_NOTICES.get(done), **shown)
+    tembory, search = caller.tembory, search.strip()
+    found = tembory.store.conversations(search, limit=_CONVERSATIONS_PER_PAGE + 1, offset=offset)
+    return page(
+        request,
+        "overview.html",
+        notice=_NOTICES.get(done),
+        search=search,
+        conversations=found[:_CONVERSATIONS_PER_PAGE],
+        newer=max(0, offset - _CONVERSATIONS_PER_PAGE) if offset else None,
+        older=offset + _CONVERSATIONS_PER_PAGE if len(found) > _CONVERSATIONS_PER_PAGE else None,
+        **_guard_sections(tembory, None, tembory.store.actions(limit=_ACTIONS_SCANNED)),
+    )
 
 
 @router.get("/conversation")
@@ -50,23 +68,69 @@ def conversation(
     query: str = "",
     done: str = "",
 ) -> Response:
-    info = caller.find(id)
+    tembory, info = caller.tembory, caller.find(id)
+    through = min(through or info.revision, info.revision)
+    after = max(0, through - _TURNS_PER_PAGE)
+    actions = tembory.store.actions(info.id, limit=_ACTIONS_SHOWN)
     return page(
         request,
         "conversation.html",
         notice=_NOTICES.get(done),
-        formats=get_args(Format),
-        **views.conversation(caller.tembory, info, through),
-        **views.model_view(caller.tembory, info, format, budget or None, query),
+        info=info,
+        turns=_turns(tembory, info.id, after, through)[::-1],
+        newer=through + _TURNS_PER_PAGE if through < info.revision else None,
+        older=after or None,
+        facts=_with_histories(tembory.store.facts(info.id, info.user, history=True)),
+        actions=[action for action in actions if action.status not in _UNSETTLED],
+        **_guard_sections(tembory, info.id, actions),
+        **_context_section(tembory, info, format, budget or None, query),
     )
+
+
+def _guard_sections(tembory: Tembory, conversation: str | None, latest: list[Action]) -> dict[str, Any]:
+    waiting = tembory.store.actions(conversation, _UNSETTLED, limit=_ACTIONS_SHOWN + 1)
+    tools = dict.fromkeys(action.tool for action in latest if action.undeclared)
+    return {
+        "waiting": waiting[:_ACTIONS_SHOWN],
+        "more_waiting": len(waiting) > _ACTIONS_SHOWN,
+        "undeclared": [tool for tool in tools if tool not in tembory.settings.policies],
+    }
+
+
+def _context_section(
+    tembory: Tembory, info: ConversationInfo, format: Format, budget_chars: int | None, query: str
+) -> dict[str, Any]:
+    """Looking changes nothing, so it consolidates nothing either."""
+    chat = tembory.conversation(info.id, user=info.user)
+    asked = {"formats": get_args(Format), "format": format, "budget_chars": budget_chars, "query": query}
+    try:
+        context = chat.read(query or None, budget_chars=budget_chars, format=format, consolidation="off")
+    except BudgetExceeded as error:
+        return asked | {"context": None, "too_large": error}
+    return asked | {"context": context}
+
+
+def _turns(tembory: Tembory, conversation: str, after: int, through: int) -> list[StoredTurn]:
+    turns: list[StoredTurn] = []
+    while after < through and (page := tembory.store.turns(conversation, after, through - after)):
+        turns += [stored for stored in page if stored.revision <= through]
+        after = page[-1].revision
+    return turns
+
+
+def _with_histories(facts: list[Fact]) -> list[tuple[Fact, list[Fact]]]:
+    """Each current fact with its earlier values, newest first."""
+    earlier = defaultdict(list)
+    for fact in reversed(facts):
+        if not fact.current:
+            earlier[fact.user, fact.kind, fact.key].append(fact)
+    return [(fact, earlier[fact.user, fact.kind, fact.key]) for fact in facts if fact.current]
 
 
 @router.get("/turn")
 def whole_turn(caller: AnyCaller, id: Name, revision: Annotated[Count, Query(ge=1)]) -> Response:
-    for stored in caller.tembory.store.turns(id, revision - 1, 1):
-        if stored.revision == revision:
-            headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-            return json_response(stored.turn, headers=headers)
+    for stored in _turns(caller.tembory, id, revision - 1, revision):
+        return json_response(stored.turn, headers=PRIVATE)
     raise NotFound("This project has no such turn. It may have expired, or been erased.")
 
 

@@ -10,9 +10,14 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from tembory_nodes.contract.errors import AccessDenied, TemboryError
 from tembory_nodes.gateway.answers import headers_of, status_of
 from tembory_nodes.gateway.gate import INSPECTOR, SESSION_COOKIE
-from tembory_nodes.gateway.inspector.rendering import content_policy, templates
+from tembory_nodes.gateway.inspector.rendering import CONTENT_POLICY, templates
 from tembory_nodes.store.postgres.keys import Keys
 
+PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_PAGE_HEADERS = PRIVATE | {
+    "content-security-policy": f"{CONTENT_POLICY}; frame-ancestors 'none'",
+    "referrer-policy": "same-origin",
+}
 _SESSION_SECONDS = 12 * 3600
 
 router = APIRouter()
@@ -20,22 +25,14 @@ router = APIRouter()
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     caller = getattr(request.state, "caller", None)
-    html = templates().get_template(template).render(caller=caller, token=_form_token(request), **values)
-    headers = {
-        "content-security-policy": f"{content_policy()}; frame-ancestors 'none'",
-        "cache-control": "no-store",
-        "referrer-policy": "same-origin",
-        "x-content-type-options": "nosniff",
-    }
-    return HTMLResponse(html, status, headers)
+    html = templates.get_template(template).render(caller=caller, token=_form_token(request), **values)
+    return HTMLResponse(html, status, _PAGE_HEADERS)
 
 
 def error_page(request: Request, error: TemboryError) -> Response:
     if error.code == "invalid_key":
         asked = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".rstrip("?")
-        response = page(
-            request, "sign_in.html", 401, back=asked if request.method == "GET" else "", wrong=False
-        )
+        response = page(request, "sign_in.html", 401, back=asked if request.method == "GET" else "")
     else:
         response = page(request, "error.html", status_of(error), message=str(error))
     response.headers.update(headers_of(error))
@@ -77,7 +74,7 @@ OWN_FORM = Depends(_own_form)
 
 @router.get("/sign-in")
 async def sign_in_form(request: Request) -> Response:
-    return page(request, "sign_in.html", back="", wrong=False)
+    return page(request, "sign_in.html", back="")
 
 
 @router.post("/sign-in", dependencies=[Depends(_same_origin)])

@@ -37,7 +37,7 @@ from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.contract.values import check_name
 from tembory_nodes.store.types import ConversationInfo, StoredTurn
-from tembory_nodes.transfer.files import import_file, save_export, write_export
+from tembory_nodes.transfer.files import FileImport, save_export, write_export
 
 app = command_group("Show, export, import, link and erase conversations.")
 
@@ -174,7 +174,7 @@ def import_files(
 ) -> None:
     """Import an export, or n8n's n8n_chat_histories table as JSON or CSV. What is there already is skipped."""
     tembory = Tembory(project=project)
-    results = [import_file(tembory, file, strip_suffix) for file in files]
+    results = [FileImport(tembory, file, strip_suffix).run() for file in files]
     imported = [each for result in results for each in result.imported]
     refused = [each for result in results for each in result.refused]
     if as_json:

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from difflib import get_close_matches
 from itertools import chain, islice
 from pathlib import Path
@@ -20,10 +21,17 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.n8n.sources.readers import File, N8n, find_files
 from tembory_nodes.providers.models import connect
-from tembory_nodes.replay.player import bare_result, collect, replay
-from tembory_nodes.replay.policies import Policies, draft_policy_file, inferred_kinds, read_policy_file
-from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport, Skipped, Stored
-from tembory_nodes.replay.timeline import Timeline
+from tembory_nodes.replay import player
+from tembory_nodes.replay.player import bare_result
+from tembory_nodes.replay.policies import (
+    Policies,
+    combined,
+    draft_policy_file,
+    inferred_kinds,
+    read_policy_file,
+)
+from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport
+from tembory_nodes.replay.timeline import Skipped, Timeline
 
 app = command_group()
 _FEW = 20
@@ -70,18 +78,22 @@ def main(
     if summary_model:
         connect(summary_model)  # A wrong preset should not wait until all files have been read.
     from_file = read_policy_file(policy) if policy else {}
-    policies = Policies(Settings.load().policies, from_file)
-    tembory = Tembory(project=project, policies=policies.all_declared())
-    with tembory, collect(sources, tembory.settings, _track) as timeline:
-        if from_file and len(timeline):
-            _warn_of_unused(from_file, inferred_kinds(timeline))
-        if write_policy and len(timeline):
-            _write_policy(write_policy, timeline, policies)
-        with replay(
-            timeline, tembory, policies, _track, store=store, budget_chars=budget, summary_model=summary_model
-        ) as report:
-            if html and report.summary.turns:
-                _write_html(html, report)
+    tembory = Tembory(project=project, policies=combined(Settings.load().policies, from_file))
+    with closing(Timeline(tembory.settings)) as timeline:
+        _collect(sources, tembory.settings, timeline)
+        if count := len(timeline):
+            _review_policies(timeline, from_file, tembory.settings.policies, write_policy)
+        with closing(ReplayReport(timeline.skipped())) as report:
+            if count:
+                options = {
+                    "advanced": {"format": "text", "budgetChars": budget},
+                    "summaryModel": summary_model,
+                }
+                repeats = player.dry_run(_track(timeline, "Replaying turns", count), tembory, report, options)
+                if store:
+                    report.stored = player.store(_track(timeline, "Storing turns", count), tembory, repeats)
+                if html:
+                    _write_html(html, report)
             _show(report, as_json)
 
 
@@ -117,16 +129,23 @@ def _track(values: Iterable[Any], label: str, total: int | None) -> Iterable[Any
         yield from bar.track(values, total, description=label)
 
 
-def _warn_of_unused(declared: Iterable[str], recorded: Collection[str]) -> None:
-    for tool in (tool for tool in declared if tool not in recorded):
-        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(tool, recorded, n=1))
+def _collect(sources: list[File | N8n], settings: Settings, timeline: Timeline) -> None:
+    several = len(sources) > 1
+    for source in _track(sources, "Reading files", len(sources)):
+        entries = source.read(settings)
+        for found in entries if several else _track(entries, "Reading executions", None):
+            timeline.add(source.name, found)
+    timeline.finish()
+
+
+def _review_policies(timeline: Timeline, from_file: Policies, policies: Policies, draft: Path | None) -> None:
+    kinds = inferred_kinds(timeline) if from_file or draft else {}
+    for tool in (tool for tool in from_file if tool not in kinds):
+        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(tool, kinds, n=1))
         note(f"The policy for {tool} matches no recorded call.{hint}", "yellow")
-
-
-def _write_policy(path: Path, timeline: Timeline, policies: Policies) -> None:
-    kinds = inferred_kinds(timeline)
-    path.write_text(draft_policy_file(kinds, policies, as_json=path.suffix.lower() == ".json"), "utf-8")
-    note(f"Drafted {path}. Check each tool's kind, then pass it with --policy.")
+    if draft:
+        draft.write_text(draft_policy_file(kinds, policies, as_json=draft.suffix.lower() == ".json"), "utf-8")
+        note(f"Drafted {draft}. Check each tool's kind, then pass it with --policy.")
 
 
 def _write_html(path: Path, report: ReplayReport) -> None:
@@ -141,10 +160,11 @@ def _write_html(path: Path, report: ReplayReport) -> None:
 def _show(report: ReplayReport, as_json: bool) -> None:
     if as_json:
         _print_json(report)
-    elif report.summary.turns:
-        print_report(report)
-    if not report.summary.turns:
-        reasons = "\n".join(skipped_lines(report.skipped)) or "The folder holds no files."
+    elif report.turn_count:
+        for part in chain(_summary(report), _repeats(report), _conversations(report), _notes(report)):
+            stdout.print(part, soft_wrap=True)
+    if not report.turn_count:
+        reasons = "\n".join(_skipped_lines(report.skipped)) or "The folder holds no files."
         raise InvalidInput(f"Nothing to replay.\n{reasons}", code="nothing_to_replay")
     if report.stored and (failed := report.stored.failed):
         raise InvalidInput(
@@ -153,25 +173,16 @@ def _show(report: ReplayReport, as_json: bool) -> None:
 
 
 def _print_json(report: ReplayReport) -> None:
-    """One turn per line, so that a long report is never in memory whole."""
-    _print_entries('{"turns": [', (turn.to_json() for turn in report.turns()))
-    _print_entries('], "skipped": [', map(vars, report.skipped))
-    print("]}")
+    """One entry per line, so that a long report is never in memory whole."""
+    turns = (turn.to_json() for turn in report.turns())
+    for opening, entries in [('{"turns": [', turns), ('\n], "skipped": [', map(vars, report.skipped))]:
+        print(opening, end="")
+        for position, entry in enumerate(entries):
+            print("," * bool(position), json_text(entry), sep="\n", end="")
+    print("\n]}")
 
 
-def _print_entries(opening: str, entries: Iterable[Any]) -> None:
-    print(opening, end="")
-    for position, entry in enumerate(entries):
-        print("," * bool(position), json_text(entry), sep="\n", end="")
-    print()
-
-
-def print_report(report: ReplayReport) -> None:
-    for part in chain(_summary(report), _repeats(report), _conversations(report), _notes(report)):
-        stdout.print(part, soft_wrap=True)
-
-
-def skipped_lines(skipped: list[Skipped]) -> Iterator[str]:
+def _skipped_lines(skipped: list[Skipped]) -> Iterator[str]:
     paths = defaultdict(list)
     for entry in skipped:
         paths[entry.reason].append(entry.path)
@@ -181,34 +192,29 @@ def skipped_lines(skipped: list[Skipped]) -> Iterator[str]:
 
 
 def _summary(report: ReplayReport) -> Iterator[Text]:
-    summary = report.summary
     yield Text(
-        f"Replayed {_count(summary.turns, 'turn', summary.failed_turns)} in "
+        f"Replayed {_count(report.turn_count, 'turn', report.failed_turns)} in "
         f"{_count(report.conversation_count, 'conversation')}, "
-        f"with {_count(summary.calls, 'tool call', summary.failed_calls)}.",
+        f"with {_count(report.call_count, 'tool call', report.failed_calls)}.",
         "bold",
     )
-    if repeats := summary.repeats.total():
-        tools = ", ".join(f"{name} ({count:,})" for name, count in summary.repeats.most_common(5))
-        tools += ", and others" * (len(summary.repeats) > 5)
+    if repeats := report.repeats.total():
+        tools = ", ".join(f"{name} ({count:,})" for name, count in report.repeats.most_common(5))
+        tools += ", and others" * (len(report.repeats) > 5)
         yield plain(f"The guard would have stopped {_count(repeats, 'repeated action')}: {tools}.", _ALARM)
     else:
         yield Text("No action was repeated.", "green")
     if files := len({entry.path for entry in report.skipped}):
         yield Text(f"Skipped all or part of {_count(files, 'file')}, listed at the end.", "yellow")
-    yield from _stored(report.stored)
-
-
-def _stored(stored: Stored | None) -> Iterator[Text]:
-    if stored is None:
+    if stored := report.stored:
+        known = f"; {stored.known:,} had been stored before" if stored.known else ""
+        yield plain(f"Stored {_count(stored.new, 'new turn')} in project {stored.project}{known}.")
+    else:
         yield Text("This was a dry run. Add --store to import the history.", "dim")
-        return
-    known = f"; {stored.known:,} had been stored before" if stored.known else ""
-    yield plain(f"Stored {_count(stored.new, 'new turn')} in project {stored.project}{known}.")
 
 
 def _repeats(report: ReplayReport) -> Iterator[Text]:
-    total = report.summary.repeats.total()
+    total = report.repeats.total()
     if not total:
         return
     yield _heading("Repeated actions")
@@ -253,8 +259,8 @@ def _conversations(report: ReplayReport) -> Iterator[Text]:
             yield _heading(f"Conversation {turn.conversation}" if turn.conversation else "No conversation")
         yield Text("\n" * bool(position)) + _title(turn)
         yield from _rows(_lines(turn))
-    if report.summary.turns > _MAX_TURNS:
-        yield Text(f"\n{report.summary.turns - _MAX_TURNS:,} more turns are in --json and --html.", "dim")
+    if report.turn_count > _MAX_TURNS:
+        yield Text(f"\n{report.turn_count - _MAX_TURNS:,} more turns are in --json and --html.", "dim")
 
 
 def _title(turn: ReplayedTurn) -> Text:
@@ -300,13 +306,13 @@ def _outcome(each: ReplayedCall, style: str = "") -> Text:
 
 
 def _notes(report: ReplayReport) -> Iterator[Text]:
-    if report.summary.flags:
+    if report.flags:
         yield _heading("Flags")
-    for (code, sentence), count in report.summary.flags.most_common(20):
+    for (code, sentence), count in report.flags.most_common(20):
         yield plain(code, "yellow") + plain(f" ({_count(count, 'turn')}): {sentence}")
     if report.skipped:
         yield _heading("Skipped")
-    yield from map(plain, skipped_lines(report.skipped))
+    yield from map(plain, _skipped_lines(report.skipped))
 
 
 def _heading(title: str) -> Text:

@@ -1,14 +1,13 @@
 """Plays recorded turns through the memory and guard nodes: in a dry run, and then into a project."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
 from tembory_nodes.client import Tembory
-from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.context import Diagnostics
 from tembory_nodes.contract.errors import (
     BudgetExceeded,
@@ -19,93 +18,84 @@ from tembory_nodes.contract.errors import (
     TemboryError,
 )
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.contract.settings import Settings
-from tembory_nodes.contract.turns import ToolCall, Turn
+from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import DEPTH_CEILING, as_text, at_path, check_depth, compact, json_or
 from tembory_nodes.guard.failures import reports_error
 from tembory_nodes.n8n.executions.turns import FLAGS, AgentTurn, RecordedCall, RecordedTurn
 from tembory_nodes.n8n.shapes import Object, leaves, object_at
-from tembory_nodes.n8n.sources.readers import File, N8n
 from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.guard import CALLS, CLAIM, ActionGuard
 from tembory_nodes.nodes.memory import AgentMemory
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.runtime.run import NodeRun
-from tembory_nodes.replay.policies import Policies
+from tembory_nodes.replay.policies import policy_of
 from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport, Stored
-from tembory_nodes.replay.timeline import Timeline
 from tembory_nodes.store.postgres import PostgresStore
 
 _IMPORTED = "replayed"
 _CENTURY_SECONDS = 100 * 365 * 86_400
 
-Track = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
-"""Takes values, a label and their number. It passes the values through, and shows how far they have got."""
+
+def dry_run(
+    turns: Iterable[RecordedTurn], tembory: Tembory, report: ReplayReport, options: Object
+) -> set[tuple[str, int]]:
+    """Fill the report from a scratch project, so that what the real one holds can't change it.
+
+    `options` are parameters of the memory node's read. Returns the repeats, for `store`.
+    """
+    # A gateway's key opens one project only, so then this takes the embedded database.
+    if not isinstance(tembory.store, PostgresStore):
+        tembory = Tembory("embedded", policies=tembory.settings.policies)
+    with tembory.scratch() as scratch:
+        player = _Player(scratch, options)
+        for turn in turns:
+            report.add(player.play(turn))
+    return player.repeats
 
 
-@contextmanager
-def collect(sources: Sequence[File | N8n], settings: Settings, track: Track) -> Iterator[Timeline]:
-    with closing(Timeline(settings)) as timeline:
-        several = len(sources) > 1
-        for source in track(sources, "Reading files", len(sources)) if several else sources:
-            entries = source.read(settings)
-            for found in entries if several else track(entries, "Reading executions", None):
-                timeline.add(source.name, found)
-        timeline.finish()
-        yield timeline
+def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[str, int]]) -> Stored:
+    """Import the turns and their actions into the project, each turn once."""
+    nodes, stored = _Nodes(tembory), Stored(tembory.project)
+
+    def add(turn: RecordedTurn, guarded_in: str) -> None:
+        carried: Object = {}
+        for position, recorded in enumerate(turn.calls):
+            if recorded.delegated:
+                add(recorded.delegated, guarded_in)
+            if recorded.ran:
+                with suppress(InvalidInput):  # The dry run has flagged such a call already.
+                    repeat = (turn.key, position) in repeats
+                    nodes.record(recorded, guarded_in, turn.key, repeat=repeat, carried=carried)
+        try:
+            new = nodes.write(turn)
+        except Conflict:
+            new = False
+        except InvalidInput as error:
+            stored.failed[str(error)] += 1
+            return
+        stored.new += new
+        stored.known += not new
+
+    for turn in turns:
+        # A write key is unique in its conversation only, and a form that lacks the workflow may name another.
+        if tembory.store.get_record(_IMPORTED, turn.key):
+            stored.known += sum(1 for _ in turn.with_delegated())
+        else:
+            add(turn, _conversation_of(turn))
+            tembory.store.put_record(_IMPORTED, turn.key, {}, _CENTURY_SECONDS, _conversation_of(turn))
+    return stored
 
 
-@contextmanager
-def replay(
-    timeline: Timeline,
-    tembory: Tembory,
-    policies: Policies,
-    track: Track,
-    *,
-    store: bool = False,
-    budget_chars: int | None = None,
-    summary_model: str | None = None,
-) -> Iterator[ReplayReport]:
-    """The report always comes from a scratch project, so what the real one holds can't change it."""
-    with closing(ReplayReport(timeline.skipped())) as report:
-        if len(timeline):
-            with _scratch(tembory) as scratch:
-                player = Player(Driver(scratch, policies, budget_chars, summary_model))
-                for turn in track(timeline, "Replaying turns", len(timeline)):
-                    report.add(player.play(turn))
-        if len(timeline) and store:
-            importer = _Importer(tembory, Driver(tembory, policies), player.repeats)
-            for turn in track(timeline, "Storing turns", len(timeline)):
-                importer.add(turn)
-            report.stored = importer.stored
-        yield report
+class _Nodes:
+    """Runs the memory and guard nodes on recorded data, as a workflow would have."""
 
-
-def _scratch(tembory: Tembory) -> AbstractContextManager[Tembory]:
-    """A gateway's key opens one project only, so then the dry run takes the embedded database."""
-    if isinstance(tembory.store, PostgresStore):
-        return tembory.scratch()
-    return Tembory("embedded", policies=tembory.settings.policies).scratch()
-
-
-class Driver:
-    def __init__(
-        self,
-        tembory: Tembory,
-        policies: Policies,
-        budget_chars: int | None = None,
-        summary_model: str | None = None,
-    ) -> None:
+    def __init__(self, tembory: Tembory) -> None:
+        self.policies = tembory.settings.policies
         self._credentials = {CREDENTIAL: tembory}
-        self._policies = policies
         self._nodes: dict[tuple[str, ...], ConfiguredNode] = {}
-        self._read_options = {
-            "advanced": {"format": "text", "budgetChars": budget_chars},
-            "summaryModel": summary_model,
-        }
 
-    def read(self, turn: RecordedTurn) -> tuple[str, Diagnostics]:
-        values = {"conversationId": conversation_of(turn), "query": turn.input or "", **self._read_options}
+    def read(self, turn: RecordedTurn, options: Object) -> tuple[str, Diagnostics]:
+        values = {"conversationId": _conversation_of(turn), "query": turn.input or "", **options}
         memory = self._run(AgentMemory, "read", values)["memory"]
         return memory["context"], memory["diagnostics"]
 
@@ -113,7 +103,7 @@ class Driver:
         """Returns whether the turn is new."""
         source = {"execution": turn.execution, "agent": turn.agent, "run": turn.run, "item": turn.item}
         values = {
-            "conversationId": conversation_of(turn),
+            "conversationId": _conversation_of(turn),
             "key": f"n8n:{turn.key}",
             "at": turn.at.isoformat(),
             "input": turn.input,
@@ -123,9 +113,6 @@ class Driver:
             "metadata": {"n8n": source, **({} if turn.error is None else {"error": turn.error})},
         }
         return not self._run(AgentMemory, "write", values)["memory"]["duplicate"]
-
-    def policy_of(self, recorded: RecordedCall) -> ToolPolicy:
-        return self._policies.of(recorded.call.name, recorded.kind)
 
     def guard(self, recorded: RecordedCall, conversation: str) -> tuple[str | None, Object | None]:
         """Ask the guard about the call. It enters the ledger either way, because it did run.
@@ -149,7 +136,7 @@ class Driver:
 
     def _claim(self, recorded: RecordedCall, values: Object, carried: Object | None = None) -> Object:
         call = recorded.call
-        policy = self.policy_of(recorded).model_dump(by_alias=True, exclude_unset=True)
+        policy = policy_of(recorded, self.policies).model_dump(by_alias=True, exclude_unset=True)
         described = {"tool": call.name, "arguments": call.arguments, "callId": call.id, "policy": policy}
         return self._run(
             ActionGuard, "claim", {**values, **described, "at": recorded.at.isoformat()}, carried
@@ -158,8 +145,10 @@ class Driver:
     def _report(self, recorded: RecordedCall, claimed: Object) -> str | None:
         action: str | None = at_path(claimed, CLAIM, "action")
         if action:
-            error = _failure(recorded.call, self.policy_of(recorded))
-            values = {"result": recorded.call.result, "error": error, "at": recorded.at.isoformat()}
+            call, failed_when = recorded.call, policy_of(recorded, self.policies).failed_when
+            reported = call.error is None and reports_error(bare_result(call.result), failed_when)
+            error = "The result reports an error." if reported else call.error
+            values = {"result": call.result, "error": error, "at": recorded.at.isoformat()}
             self._run(ActionGuard, "report", values, {CLAIM: claimed[CLAIM]})
         return action
 
@@ -193,9 +182,11 @@ class _Place:
     execution: str | None
 
 
-class Player:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+class _Player:
+    """Notes what memory and the guard would have done in each turn."""
+
+    def __init__(self, tembory: Tembory, read_options: Object) -> None:
+        self._nodes, self._read_options = _Nodes(tembory), read_options
         self._turn_counts: Counter[str] = Counter()
         self._places: dict[str, _Place] = {}
         """Of each action that ran, by its id."""
@@ -204,17 +195,16 @@ class Player:
 
     def play(self, turn: RecordedTurn) -> list[ReplayedTurn]:
         """The turn, then its sub-agents' turns."""
-        conversation = conversation_of(turn)
+        conversation = _conversation_of(turn)
         self._turn_counts[conversation] += 1
-        return self._play(
-            turn, _Place(conversation, self._turn_counts[conversation], turn.key, turn.execution), None
-        )
+        place = _Place(conversation, self._turn_counts[conversation], turn.key, turn.execution)
+        return self._play(turn, place, None)
 
     def _play(self, turn: RecordedTurn, place: _Place, parent: RecordedTurn | None) -> list[ReplayedTurn]:
         flags = {code: FLAGS[code] for code in turn.flags}
         context, diagnostics = None, None
         try:
-            context, diagnostics = self._driver.read(turn)
+            context, diagnostics = self._nodes.read(turn, self._read_options)
         except (BudgetExceeded, InvalidInput) as error:
             flags["context_unavailable"] = str(error)
         if diagnostics and diagnostics["consolidation"]["status"] == "failed":
@@ -230,9 +220,9 @@ class Player:
                 repeat, flags["not_guarded"] = None, str(error)
             if repeat:
                 self.repeats.add((turn.key, position))
-            calls.append(ReplayedCall(recorded.call, self._driver.policy_of(recorded).kind, repeat))
+            calls.append(ReplayedCall(recorded.call, policy_of(recorded, self._nodes.policies).kind, repeat))
         try:
-            self._driver.write(turn)
+            self._nodes.write(turn)
         except InvalidInput as error:
             flags["not_remembered"] = str(error)
 
@@ -250,7 +240,7 @@ class Player:
     def _guard(
         self, recorded: RecordedCall, turn: RecordedTurn, place: _Place, context: str | None
     ) -> Repeat | None:
-        action, answer = self._driver.guard(recorded, place.conversation)
+        action, answer = self._nodes.guard(recorded, place.conversation)
         if action:
             self._places[action] = place
         if answer is None:
@@ -268,45 +258,6 @@ class Player:
         )
 
 
-class _Importer:
-    """Imports recorded turns and their actions into a project, each turn once."""
-
-    def __init__(self, tembory: Tembory, driver: Driver, repeats: set[tuple[str, int]]) -> None:
-        self._store = tembory.store
-        self._driver = driver
-        self._repeats = repeats
-        self.stored = Stored(tembory.project)
-
-    def add(self, turn: RecordedTurn) -> None:
-        # A write key is unique in its conversation only, and a form that lacks the workflow may name another.
-        if self._store.get_record(_IMPORTED, turn.key):
-            self.stored.known += sum(1 for _ in turn.with_delegated())
-            return
-        conversation = conversation_of(turn)
-        self._import(turn, conversation)
-        self._store.put_record(_IMPORTED, turn.key, {}, _CENTURY_SECONDS, conversation)
-
-    def _import(self, turn: RecordedTurn, guarded_in: str) -> None:
-        carried: Object = {}
-        for position, recorded in enumerate(turn.calls):
-            if recorded.delegated:
-                self._import(recorded.delegated, guarded_in)
-            # The dry run has flagged such a call already.
-            with suppress(InvalidInput):
-                if recorded.ran:
-                    repeat = (turn.key, position) in self._repeats
-                    self._driver.record(recorded, guarded_in, turn.key, repeat=repeat, carried=carried)
-        try:
-            new = self._driver.write(turn)
-        except Conflict:
-            new = False
-        except InvalidInput as error:
-            self.stored.failed[str(error)] += 1
-            return
-        self.stored.new += new
-        self.stored.known += not new
-
-
 def _holds(text: str, tool: str, result: Any) -> bool:
     """Whether the text names the tool and has every value of its result, however that is escaped."""
     plain = text.replace("\\", "")
@@ -316,7 +267,7 @@ def _holds(text: str, tool: str, result: Any) -> bool:
     )
 
 
-def conversation_of(turn: RecordedTurn) -> str:
+def _conversation_of(turn: RecordedTurn) -> str:
     return turn.conversation or f"n8n:{turn.key}"
 
 
@@ -329,9 +280,3 @@ def bare_result(result: Any) -> Any:
             check_depth(parsed := json_or(result, result), DEPTH_CEILING // 2)
             return parsed
     return result
-
-
-def _failure(call: ToolCall, policy: ToolPolicy) -> str | None:
-    if call.error is None and reports_error(bare_result(call.result), policy.failed_when):
-        return "The result reports an error."
-    return call.error

@@ -10,9 +10,11 @@ from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import sendable
-from tembory_nodes.n8n.executions.turns import RecordedTurn
+from tembory_nodes.n8n.executions.turns import RecordedCall, RecordedTurn
 from tembory_nodes.n8n.executions.workflow import ToolKind
 from tembory_nodes.n8n.frames import without
+
+Policies = Mapping[str, ToolPolicy]
 
 _DRAFT_HEADER = """\
 # Tool policies, drafted from recorded executions. Check each kind:
@@ -24,27 +26,25 @@ _DRAFT_HEADER = """\
 """
 
 
-class Policies:
-    """Later overrides win over earlier ones, and all over the inferred kind, field by field."""
+def combined(configured: Policies, from_file: Policies) -> dict[str, ToolPolicy]:
+    """The file wins, field by field."""
+    return {
+        tool: ToolPolicy.parse(_declared(configured, tool) | _declared(from_file, tool))
+        for tool in {**configured, **from_file}
+    }
 
-    def __init__(self, *overrides: Mapping[str, ToolPolicy]) -> None:
-        self._overrides: dict[str, dict[str, Any]] = {}
-        for policies in overrides:
-            for tool, policy in policies.items():
-                self._overrides.setdefault(tool, {}).update(policy.model_dump(exclude_unset=True))
 
-    def declared(self, tool: str) -> dict[str, Any]:
-        return self._overrides.get(tool, {})
+def policy_of(recorded: RecordedCall, policies: Policies) -> ToolPolicy:
+    """What is declared wins over the inferred kind."""
+    fields = {"kind": recorded.kind.kind, **_declared(policies, recorded.call.name)}
+    # A recorded call has run, whatever would have held it back, and a recording names no user.
+    if fields.get("scope") == "user":
+        del fields["scope"]
+    return ToolPolicy.parse(without(fields, "approval", "shadow", "max_failures"))
 
-    def of(self, tool: str, inferred: ToolKind) -> ToolPolicy:
-        fields = {"kind": inferred.kind, **self.declared(tool)}
-        # A recorded call has run, whatever would have held it back, and a recording names no user.
-        if fields.get("scope") == "user":
-            del fields["scope"]
-        return ToolPolicy.parse(without(fields, "approval", "shadow", "max_failures"))
 
-    def all_declared(self) -> dict[str, ToolPolicy]:
-        return {tool: ToolPolicy.parse(fields) for tool, fields in self._overrides.items()}
+def _declared(policies: Policies, tool: str) -> dict[str, Any]:
+    return policies[tool].model_dump(exclude_unset=True) if tool in policies else {}
 
 
 def read_policy_file(path: Path) -> dict[str, ToolPolicy]:
@@ -82,12 +82,12 @@ def inferred_kinds(turns: Iterable[RecordedTurn]) -> dict[str, ToolKind]:
 def draft_policy_file(kinds: Mapping[str, ToolKind], policies: Policies, *, as_json: bool) -> str:
     import tomlkit
 
-    drafts = {tool: {"kind": kind.kind, **policies.declared(tool)} for tool, kind in kinds.items()}
+    drafts = {tool: {"kind": kind.kind, **_declared(policies, tool)} for tool, kind in kinds.items()}
     if as_json:
         return json.dumps({"policies": drafts}, indent=2) + "\n"
     parts = [_DRAFT_HEADER]
     for tool, fields in drafts.items():
-        because = "as declared" if "kind" in policies.declared(tool) else kinds[tool].because
+        because = "as declared" if "kind" in _declared(policies, tool) else kinds[tool].because
         table = tomlkit.dumps(sendable({"policies": {tool: _without_nulls(fields)}}))
         parts.append(f"# {json.dumps(because)[1:-1]}\n{table}")
     return "\n".join(parts)

@@ -9,13 +9,8 @@ from typing import Any
 from tembory_nodes.contract.context import Diagnostics
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.n8n.executions.turns import AgentTurn
+from tembory_nodes.replay.timeline import Skipped
 from tembory_nodes.transfer.spool import Spool
-
-
-@dataclass(frozen=True)
-class Skipped:
-    path: str
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -88,18 +83,6 @@ class ReplayedTurn(AgentTurn):
 
 
 @dataclass
-class Totals:
-    turns: int = 0
-    failed_turns: int = 0
-    calls: int = 0
-    failed_calls: int = 0
-    repeats: Counter[str] = field(default_factory=Counter)
-    """By tool."""
-    flags: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """How many turns have each code and sentence."""
-
-
-@dataclass
 class Stored:
     """What `--store` did."""
 
@@ -115,7 +98,11 @@ class ReplayReport:
 
     def __init__(self, skipped: list[Skipped]) -> None:
         self.skipped = skipped
-        self.summary = Totals()
+        self.turn_count = self.failed_turns = self.call_count = self.failed_calls = 0
+        self.repeats: Counter[str] = Counter()
+        """By tool."""
+        self.flags: Counter[tuple[str, str]] = Counter()
+        """How many turns have each code and sentence."""
         self.stored: Stored | None = None
         self._spool = Spool[list[ReplayedTurn]]()
         self._places: list[int] = []
@@ -135,12 +122,12 @@ class ReplayReport:
             repeats = [each.call.name for each in turn.calls if each.repeat]
             if repeats:
                 self._with_repeats.add(conversation)
-            self.summary.turns += 1
-            self.summary.failed_turns += turn.error is not None
-            self.summary.calls += len(turn.calls)
-            self.summary.failed_calls += sum(each.call.error is not None for each in turn.calls)
-            self.summary.repeats.update(repeats)
-            self.summary.flags.update(turn.flags.items())
+            self.turn_count += 1
+            self.failed_turns += turn.error is not None
+            self.call_count += len(turn.calls)
+            self.failed_calls += sum(each.call.error is not None for each in turn.calls)
+            self.repeats.update(repeats)
+            self.flags.update(turn.flags.items())
 
     @property
     def conversation_count(self) -> int:

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import compact
 from tembory_nodes.n8n.executions.recording import Recording
-from tembory_nodes.n8n.executions.turns import RecordedTurn, read_turns
+from tembory_nodes.n8n.executions.turns import RecordedTurn, TurnReader
 from tembory_nodes.n8n.executions.workflow import Workflow
 from tembory_nodes.n8n.sources.documents import HOW_TO_EXPORT, ExportedExecution, ExportedWorkflow, Found
-from tembory_nodes.replay.report import Skipped
 from tembory_nodes.transfer.spool import Spool
 
 _A_WORKFLOW = f"This is a workflow export, which holds no execution. {HOW_TO_EXPORT}"
@@ -24,6 +23,12 @@ _NO_RUNS = (
     "The execution has no run data: it crashed, or its data was not saved. "
     "In the workflow's settings, turn on saving executions and their progress."
 )
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
 
 
 class _Form(NamedTuple):
@@ -44,37 +49,34 @@ class _LooseWorkflow:
 
 class Timeline:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._turns = Spool[RecordedTurn]()
+        self._max_id_chars = settings.max_conversation_id_chars
+        self._spool = Spool[Any]()
         self._forms: dict[str, dict[str | None, _Form]] = {}
         self._skipped: Counter[tuple[str, str]] = Counter()
         # n8n's database keeps the workflow in a column of its own, which is exported as a file of its own.
-        self._exports = Spool[ExportedExecution | ExportedWorkflow]()
         self._lacking_workflow: list[tuple[str, int]] = []
         self._workflows: defaultdict[PurePath, dict[int, _LooseWorkflow]] = defaultdict(dict)
 
     def close(self) -> None:
-        self._turns.close()
-        self._exports.close()
+        self._spool.close()
 
     def add(self, path: str, found: Found) -> None:
         if isinstance(found, ExportedWorkflow):
             self._add_workflow(path, found)
         elif not isinstance(found, ExportedExecution):
-            self._skipped[path, found.reason] += 1
+            self._skipped[path, str(found)] += 1
         elif found.fields["workflowData"] or not found.fields["data"]:
             self._add_execution(path, found)
         else:
-            self._lacking_workflow.append((path, self._exports.put(found)))
+            self._lacking_workflow.append((path, self._spool.put(found)))
 
     def finish(self) -> None:
         """Call once everything has been added."""
         for path, place in self._lacking_workflow:
-            execution = self._exports.get(place)
-            assert isinstance(execution, ExportedExecution)
+            execution: ExportedExecution = self._spool.get(place)
             names = {run.node for run in Recording(execution.fields).runs if not run.is_placeholder}
             beside = [each for each in self._workflows[PurePath(path).parent].values() if names <= each.nodes]
-            workflow = Workflow(self._exports.get(beside[0].place).fields) if len(beside) == 1 else None
+            workflow = Workflow(self._spool.get(beside[0].place).fields) if len(beside) == 1 else None
             if self._add_execution(path, execution, workflow) and workflow:
                 while beside[0].paths:
                     del self._skipped[beside[0].paths.pop(), _A_WORKFLOW]
@@ -89,7 +91,7 @@ class Timeline:
             for position, form in enumerate(forms.values())
         )
         for _, _, place, shares_key in ordered:
-            turn = self._turns.get(place)
+            turn: RecordedTurn = self._spool.get(place)
             for each in turn.with_delegated() if shares_key else ():
                 each.key += f":{each.execution}"
             yield turn
@@ -109,14 +111,14 @@ class Timeline:
         except RecursionError:
             return
         if content not in known:
-            known[content] = _LooseWorkflow(set(workflow.nodes), self._exports.put(export), [])
+            known[content] = _LooseWorkflow(set(workflow.nodes), self._spool.put(export), [])
         known[content].paths.append(path)
 
     def _add_execution(self, path: str, export: ExportedExecution, workflow: Workflow | None = None) -> bool:
         """Returns whether it brought anything new."""
         recording = Recording(export.fields, workflow)
         try:
-            turns = read_turns(recording, self._settings.max_conversation_id_chars) if recording.runs else []
+            turns = TurnReader(recording, self._max_id_chars).turns() if recording.runs else []
         except InvalidInput as error:
             self._skipped[path, str(error)] += 1
             return False
@@ -138,7 +140,7 @@ class Timeline:
             return False
         if same:
             del forms[same.execution]
-        forms[recording.id] = _Form(turn.at, recording.id, retry, detail, self._turns.put(turn))
+        forms[recording.id] = _Form(turn.at, recording.id, retry, detail, self._spool.put(turn))
         return True
 
 

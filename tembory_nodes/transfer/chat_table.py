@@ -45,16 +45,13 @@ def session_of(record: DumpRecord) -> str:
     return "" if session is None else as_text(session).strip()
 
 
-def check_session(session: str, settings: Settings) -> None:
+def read_row(record: DumpRecord, session: str, settings: Settings) -> Row:
     check_conversation_id(session, settings.max_conversation_id_chars)
     if _ROUNDED.fullmatch(session):
         raise InvalidInput(
             f"A spreadsheet has rounded the session id to {session}, so strangers may share it. "
             "Import the dump as the database wrote it."
         )
-
-
-def read_row(record: DumpRecord, settings: Settings) -> Row:
     columns = record.fields
     time = next((columns[name] for name in _TIME_COLUMNS if columns.get(name)), None)
     number = _row_id(columns["id"]) if "id" in columns else None

@@ -29,20 +29,13 @@ class DumpRecord:
     """A CSV row of several lines. If it is broken, a lost quote may have swallowed other rows."""
 
 
-@dataclass(frozen=True)
-class Damage:
-    """A part of the file that can't be read, so whose it is is unknown."""
-
-    line: int
-    reason: str
-
-
 def _column_name(name: str) -> str:
     """Session ID, sessionId and session_id are one column."""
     return re.sub(r"[\W_]+", "", name).lower()
 
 
-def records(text: TextIO, settings: Settings) -> Iterator[DumpRecord | Damage]:
+def records(text: TextIO, settings: Settings) -> Iterator[DumpRecord | InvalidInput]:
+    """A part that can't be read, so that its owner is unknown, is yielded as an error with its `line`."""
     if not text.encoding.lower().startswith(("utf-16", "utf-32")):
         _refuse_damaged_utf8(text.buffer)
     try:
@@ -68,7 +61,7 @@ def _refuse_damaged_utf8(lines: Iterable[bytes]) -> None:
         raise InvalidInput("The file is UTF-8, but this line is not. Export it again.", line=first)
 
 
-def _json_records(cursor: Cursor, settings: Settings) -> Iterator[DumpRecord | Damage]:
+def _json_records(cursor: Cursor, settings: Settings) -> Iterator[DumpRecord | InvalidInput]:
     while cursor.peek():
         in_list = cursor.take("[")
         line = cursor.line()
@@ -78,7 +71,7 @@ def _json_records(cursor: Cursor, settings: Settings) -> Iterator[DumpRecord | D
                 yield from _unwrapped(cursor.value(), line)
         except (BadJson, RecursionError) as error:
             reason = f"The JSON {error}. Mend it, or export it again."
-            yield Damage(line, reason if isinstance(error, BadJson) else str(too_deep(settings)))
+            yield InvalidInput(reason if isinstance(error, BadJson) else str(too_deep(settings)), line=line)
             if in_list:
                 return
             cursor.skip_line()
@@ -87,7 +80,7 @@ def _json_records(cursor: Cursor, settings: Settings) -> Iterator[DumpRecord | D
                 cursor.skip_line()
 
 
-def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[DumpRecord | Damage]:
+def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[DumpRecord | InvalidInput]:
     """Database tools wrap the rows in an object named for the table or the query, and n8n each in `json`."""
     fields = value if isinstance(value, dict) else {}
     inner = [each for each in fields.values() if isinstance(each, list)]
@@ -101,26 +94,28 @@ def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[DumpRecord | D
         for entry in inner[0]:
             yield from _unwrapped(entry, line, depth + 1)
     else:
-        yield Damage(line, f"This is neither a conversation nor a row of n8n's chat table. {EXPECTED}")
+        yield InvalidInput(
+            f"This is neither a conversation nor a row of n8n's chat table. {EXPECTED}", line=line
+        )
 
 
-def _csv_records(text: TextIO) -> Iterator[DumpRecord | Damage]:
+def _csv_records(text: TextIO) -> Iterator[DumpRecord | InvalidInput]:
     csv.field_size_limit(2**31 - 1)  # The process has one limit, and the file's own size is checked.
     top = list(islice(text, _TITLE_LINES))
     skipped, delimiter, header = _header(top)
     reader = csv.reader(chain(top[skipped:], text), delimiter=delimiter, skipinitialspace=True)
-    needed = max(header.index("sessionid"), header.index("message"))
+    session, message = header.index("sessionid"), header.index("message")
     end = skipped
     for cells in reader:
         line, end = end + 1, skipped + reader.line_num
         filled = [cell.strip() for cell in cells if cell.strip()]
         if not filled or (len(filled) == 1 and _FOOTER.fullmatch(filled[0])):
             continue
-        if len(cells) <= needed:
-            yield Damage(line, f"The row has {len(cells)} of {len(header)} cells. Mend it, or remove it.")
-        elif (
-            _column_name(cells[header.index("message")][:20]) != "message"
-        ):  # Joined dumps repeat the header.
+        if len(cells) <= max(session, message):
+            yield InvalidInput(
+                f"The row has {len(cells)} of {len(header)} cells. Mend it, or remove it.", line=line
+            )
+        elif _column_name(cells[message][:20]) != "message":  # Joined dumps repeat the header.
             yield DumpRecord(line, dict(zip(header, cells, strict=False)), doubtful=end > line)
 
 

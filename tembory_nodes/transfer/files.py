@@ -6,20 +6,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from tembory_nodes.client import Tembory
-from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, NotFound
+from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, NotFound, TemboryError
 from tembory_nodes.contract.files import is_code_page, open_export
-from tembory_nodes.contract.turns import Turn
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.archive import Archive
 from tembory_nodes.store.packing import key_hash
 from tembory_nodes.transfer import chat_table
-from tembory_nodes.transfer.dumps import Damage, DumpRecord, records
+from tembory_nodes.transfer.dumps import DumpRecord, records
 from tembory_nodes.transfer.spool import Spool
 
 _FORMAT = Archive.model_fields["format"].default
@@ -74,63 +73,55 @@ class Refused:
         return f"{place}: {self.reason}{lost}"
 
 
-@dataclass
-class ImportResult:
-    imported: list[Imported] = field(default_factory=list)
-    refused: list[Refused] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+class FileImport:
+    """Imports one file. What is wrong with it is noted, and the rest is imported."""
 
-
-def import_file(tembory: Tembory, path: Path, strip_suffix: str = "") -> ImportResult:
-    """What is wrong with the file is reported, and the rest is imported. Only the store's errors are raised."""
-    with closing(Spool[chat_table.Row]()) as spool:
-        job = _Import(tembory, str(path), strip_suffix, spool)
-        try:
-            with open_export(
-                None if str(path) == "-" else path, tembory.settings.max_recording_bytes
-            ) as text:
-                if is_code_page(text):
-                    job.result.notes.append(f"{path} is not Unicode, and was read as {text.encoding}.")
-                job.run(records(text, tembory.settings))
-        except InvalidInput as error:
-            job.refuse(error.facts.get("line"), None, str(error))
-    return job.result
-
-
-class _Import:
-    def __init__(self, tembory: Tembory, file: str, strip_suffix: str, spool: Spool[chat_table.Row]) -> None:
-        self.result = ImportResult()
-        self._tembory, self._file, self._strip_suffix, self._spool = tembory, file, strip_suffix, spool
+    def __init__(self, tembory: Tembory, path: Path, strip_suffix: str) -> None:
+        self.imported: list[Imported] = []
+        self.refused: list[Refused] = []
+        self.notes: list[str] = []
+        self._tembory, self._path, self._strip_suffix = tembory, path, strip_suffix
         # A session's rows lie anywhere in the table, so they wait on disk until the file ends.
+        self._spool = Spool[chat_table.Row]()
         self._places: dict[str, list[int]] = defaultdict(list)
         self._broken: set[str] = set()
         self._damaged = False
 
-    def run(self, found: Iterator[DumpRecord | Damage]) -> None:
+    def run(self) -> Self:
+        """Only the store's errors are raised."""
+        path, settings = None if str(self._path) == "-" else self._path, self._tembory.settings
+        try:
+            with closing(self._spool), open_export(path, settings.max_recording_bytes) as text:
+                if is_code_page(text):
+                    self.notes.append(f"{self._path} is not Unicode, and was read as {text.encoding}.")
+                self._import(records(text, settings))
+        except InvalidInput as error:
+            self._refuse(error)
+        return self
+
+    def _import(self, found: Iterator[DumpRecord | InvalidInput]) -> None:
         for record in found:
-            if isinstance(record, Damage):
+            if isinstance(record, InvalidInput):
                 self._note_damage(record)
             elif "conversation" in record.fields and not chat_table.session_of(record):
                 self._restore(record)
             else:
                 self._add_row(record)
         if self._damaged and self._places:
-            self.result.notes.append("The damaged rows may be any conversation's, so no row was imported.")
+            self.notes.append("The damaged rows may be any conversation's, so no row was imported.")
             return
         for session, places in self._places.items():
             if session not in self._broken:
                 self._import_session(session, list(map(self._spool.get, places)))
         self._advise()
 
-    def refuse(self, line: int | None, conversation: str | None, reason: str) -> None:
-        self.result.refused.append(Refused(self._file, line, conversation, reason))
+    def _refuse(self, error: TemboryError, line: int | None = None, conversation: str | None = None) -> None:
+        self.refused.append(Refused(str(self._path), error.facts.get("line", line), conversation, str(error)))
 
-    def _note_damage(self, damage: Damage) -> None:
+    def _note_damage(self, error: InvalidInput, line: int | None = None) -> None:
         # A file of another kind is damaged throughout, and saying so once is enough.
-        if not (
-            self._damaged and self.result.refused[-1].reason == damage.reason and not self.result.imported
-        ):
-            self.refuse(damage.line, None, damage.reason)
+        if not (self._damaged and self.refused[-1].reason == str(error) and not self.imported):
+            self._refuse(error, line)
         self._damaged = True
 
     def _restore(self, record: DumpRecord) -> None:
@@ -142,50 +133,46 @@ class _Import:
                 )
             new = self._tembory.restore(exported)
         except (InvalidInput, EmbeddingError) as error:
-            self.refuse(record.line, str(exported["conversation"]), str(error))
+            self._refuse(error, record.line, str(exported["conversation"]))
             return
         total = sum(archived["turn"] is not None for archived in exported.get("turns", ()))
-        self.result.imported.append(Imported(exported["conversation"], new, total - new))
+        self.imported.append(Imported(exported["conversation"], new, total - new))
 
     def _add_row(self, record: DumpRecord) -> None:
         session = chat_table.session_of(record).removesuffix(self._strip_suffix)
         try:
-            chat_table.check_session(session, self._tembory.settings)
-            row = chat_table.read_row(record, self._tembory.settings)
+            row = chat_table.read_row(record, session, self._tembory.settings)
         except InvalidInput as error:
             if record.doubtful:
-                self._note_damage(Damage(record.line, str(error)))
+                self._note_damage(error, record.line)
             elif session not in self._broken:
-                self.refuse(record.line, session, str(error))
+                self._refuse(error, record.line, session)
             self._broken.add(session)
         else:
             self._places[session].append(self._spool.put(row))
 
     def _import_session(self, session: str, rows: list[chat_table.Row]) -> None:
         store = self._tembory.store
-        stored = (
-            {each.key_hash for each in store.export(session).turns} if store.conversation(session) else set()
-        )
+        archived = store.export(session).turns if store.conversation(session) else []
+        stored = {each.key_hash for each in archived}
 
         def is_stored(key: str) -> bool:
             return key_hash(key).hex() in stored
 
         try:
             turns = dict(chat_table.turns_of(rows, is_stored))
-            fresh: dict[str, Turn] = {
-                key: registry().redact(turns[key]) for key in turns if not is_stored(key)
-            }
+            fresh = {key: registry().redact(turns[key]) for key in turns if not is_stored(key)}
             new = store.restore(Archive.of(session, fresh)) if fresh else 0
         except InvalidInput as error:
-            self.refuse(error.facts.get("line", rows[0].line), session, str(error))
+            self._refuse(error, rows[0].line, session)
         else:
-            self.result.imported.append(Imported(session, new, len(turns) - new))
+            self.imported.append(Imported(session, new, len(turns) - new))
 
     def _advise(self) -> None:
         if suffix := next(filter(None, map(_NODE_SUFFIX.search, self._places)), None):
-            self.result.notes.append(
+            self.notes.append(
                 f"Session ids end in {suffix[0]}, which n8n's memory node adds and incoming messages lack. "
                 f"To go on with these conversations, erase them and import with --strip-suffix {suffix[0]}."
             )
-        if self._tembory.settings.embedder and any(each.new_turns for each in self.result.imported):
-            self.result.notes.append("Run `tembory reindex` to embed the turns that came without vectors.")
+        if self._tembory.settings.embedder and any(each.new_turns for each in self.imported):
+            self.notes.append("Run `tembory reindex` to embed the turns that came without vectors.")

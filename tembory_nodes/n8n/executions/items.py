@@ -8,7 +8,7 @@ from tembory_nodes.channels import detect_conversation_id, usable_id
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text, at_path, check_name
 from tembory_nodes.n8n.executions.prompts import Exchange
-from tembory_nodes.n8n.executions.recording import Invocation, Recording, Run
+from tembory_nodes.n8n.executions.recording import Invocation, Recording, Run, find_invocations
 from tembory_nodes.n8n.executions.workflow import WorkflowNode
 from tembory_nodes.n8n.expressions import Scope, evaluate, identifier, is_expression, texts_in
 from tembory_nodes.n8n.shapes import Object, index_at, object_at, objects_at, pairing, text_at
@@ -27,15 +27,14 @@ class Outlet:
 
 
 class Lineage:
-    def __init__(self, recording: Recording, invocations: list[Invocation]) -> None:
+    def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self._agents = {(each.agent, each.index): each for each in invocations}
+        self.agents = {(each.agent, each.index): each for each in find_invocations(recording)}
 
     def input_of(self, invocation: Invocation) -> Outlet | None:
         run, first = invocation.run, invocation.first
-        source = object_at(run and run.fields, "source", 0) or object_at(
-            invocation.pending, "source", "main", 0
-        )
+        pending = object_at(invocation.pending, "source", "main", 0)
+        source = object_at(run and run.fields, "source", 0) or pending
         if not invocation.frame or first is None:
             return self._named_by(source)
         # After tool rounds the source's output is reset to 0, and its run may not exist.
@@ -44,7 +43,10 @@ class Lineage:
             return None
         connected = self.recording.workflow.outputs_between(previous.node, invocation.agent)
         filled = [output for output in previous.filled_outputs() if output in connected or not connected]
-        hinted = _hinted_output(invocation, previous.node)
+        # The first tool run may still name the true output.
+        hints = (object_at(run.fields, "metadata", "preservedSourceOverwrite") for _, run in invocation.steps)
+        hint = next((hint for hint in hints if hint.get("previousNode") == previous.node), None)
+        hinted = index_at(hint, "previousNodeOutput")
         return Outlet(previous, hinted if hinted in filled else filled[0]) if filled else None
 
     def ancestry(self, outlet: Outlet, index: int) -> Iterator[tuple[Run, Object]]:
@@ -62,8 +64,8 @@ class Lineage:
             index = found or 0
 
     def _parent(self, run: Run, paired: Object) -> Outlet | None:
-        if (run.node, run.index) in self._agents:
-            return self.input_of(self._agents[run.node, run.index])
+        if (run.node, run.index) in self.agents:
+            return self.input_of(self.agents[run.node, run.index])
         source = object_at(run.fields, "source", index_at(paired, "input") or 0)
         return self._named_by(object_at(paired, "sourceOverwrite") or source)
 
@@ -72,25 +74,32 @@ class Lineage:
         return Outlet(run, index_at(source, "previousNodeOutput") or 0) if run else None
 
 
-def _hinted_output(invocation: Invocation, node: str) -> int | None:
-    """The first tool run may still name the true output."""
-    hints = (object_at(run.fields, "metadata", "preservedSourceOverwrite") for _, run in invocation.steps)
-    return next(
-        (index_at(hint, "previousNodeOutput") for hint in hints if hint.get("previousNode") == node), None
-    )
-
-
 @dataclass(frozen=True)
-class EarlierNodes:
-    """What `$('Node')` gives in an expression for one input item."""
+class AgentItem:
+    """One input item of an agent. It answers what `$('Node')` gives in an expression."""
 
     lineage: Lineage
     outlet: Outlet | None
+    inputs: list[Object]
     index: int
-    before: int
+    start: Run | None
+    """The agent's first run."""
+    arguments: Object | None
+    """For a sub-agent, which works on its parent's item, the arguments that it was called with."""
+
+    @property
+    def json(self) -> Object:
+        return object_at(self.inputs, self.index, "json")
+
+    @property
+    def scope(self) -> Scope:
+        recording = self.lineage.recording
+        return Scope(
+            self.inputs, self.index, self, execution_id=recording.id, now=recording.time_of(self.start)
+        )
 
     def items(self, node: str) -> Sequence[Object]:
-        run = self.lineage.recording.latest(node, self.before)
+        run = self.lineage.recording.latest(node, self.start.order if self.start else 0)
         if run is None:
             raise InvalidInput(f"No node named '{node}' ran before the agent.", code="expression_failed")
         return run.items(next(iter(run.filled_outputs()), 0))
@@ -115,18 +124,6 @@ class EarlierNodes:
         return self.lineage.ancestry(self.outlet, self.index) if self.outlet else iter(())
 
 
-@dataclass(frozen=True)
-class AgentItem:
-    scope: Scope
-    earlier: EarlierNodes
-    arguments: Object | None = None
-    """For a sub-agent, which works on its parent's item, the arguments that it was called with."""
-
-    @property
-    def json(self) -> Object:
-        return object_at(self.scope.items, self.scope.index, "json")
-
-
 def expected_message(agent: WorkflowNode | None, item: AgentItem) -> str | None:
     """What the agent's text parameter gives for the item."""
     if agent is None or agent.parameters.get("promptType") == "auto" or "text" not in agent.parameters:
@@ -147,7 +144,7 @@ def read_message(
     if first and not (wrapped and expected):
         known = [text for _, text in texts_in([expected, item.arguments or item.json])]
         message, certain = first.prompt.last_message(known, first.memory)
-        if expected and not certain and f"\nHuman: {expected}\n" in first.prompt.text:
+        if expected and not certain and f"\nHuman: {expected}\n" in first.prompt:
             return expected, []
         if message is not None:
             return message, [] if certain else ["input_uncertain"]
@@ -171,7 +168,7 @@ def find_conversation(
     elif item.arguments is not None:
         # A sub-agent without a memory starts afresh on every call.
         return None, []
-    for source in (item.json, item.earlier.trigger_item()):
+    for source in (item.json, item.trigger_item()):
         with suppress(InvalidInput):
             return check_name(detect_conversation_id(source).id, "key", max_chars), flags
     return None, [*flags, "no_conversation"]

@@ -10,27 +10,24 @@ from tembory_nodes.n8n.executions.recording import MEMORY, MODEL, TOOL, Invocati
 from tembory_nodes.n8n.frames import ToolRequest, error_of, without_toolkit_name
 from tembory_nodes.n8n.shapes import objects_at, text_at
 
+Messages = Sequence[str | None]
+"""Each item's input, where that is known."""
+
 _HUMAN = "\nHuman: "
 _CALLS = re.compile(r'\[\{"(?:id|name|type|args)":[^\n]*(?=\nTool: )')
 _NEXT_MESSAGE = re.compile(r"\n(?:AI|Tool): ")
 _decode = json.JSONDecoder().raw_decode
 
 
-@dataclass(frozen=True)
-class Prompt:
-    text: str
+class Prompt(str):
     """`System: …`, `Human: …`, `AI: …` and `Tool: …`, each after a line break, with nothing escaped."""
-
-    @classmethod
-    def of(cls, model: Run) -> "Prompt":
-        return cls("\n" + (text_at(model.input, "messages", 0) or ""))
 
     def after(self, message: str) -> str | None:
         """What follows this message, if it is the one that the agent is answering."""
-        start = self.text.rfind(_HUMAN + message)
+        start = self.rfind(_HUMAN + message)
         if start < 0:
             return None
-        rest = self.text[start + len(_HUMAN) + len(message) :]
+        rest = self[start + len(_HUMAN) + len(message) :]
         return rest if not rest or (rest.startswith("\nAI: ") and not _ends_a_turn(rest)) else None
 
     def last_message(self, known: Iterable[str], memory: Run | None) -> tuple[str | None, bool]:
@@ -39,9 +36,9 @@ class Prompt:
         A message may itself contain a line that starts with "Human: ". The texts that the item is known
         to hold, or else the length of the loaded history, tell where it really starts.
         """
-        if fitting := [text for text in known if self.text.endswith(_HUMAN + text)]:
+        if fitting := [text for text in known if self.endswith(_HUMAN + text)]:
             return max(fitting, key=len), True
-        before, *messages = self.text.split(_HUMAN)
+        before, *messages = self.split(_HUMAN)
         if not messages:
             return None, False
         earlier = _messages_in_history(memory)
@@ -52,7 +49,7 @@ class Prompt:
     def requests(self, message: str | None) -> list[list[ToolRequest]]:
         """The calls made so far in answer to the message, one list per assistant message."""
         rest = self.after(message) if message is not None else None
-        rest = self.text.rpartition(_HUMAN)[2] if rest is None else rest
+        rest = self.rpartition(_HUMAN)[2] if rest is None else rest
         lines = (_requests_at(rest, found) for found in _CALLS.finditer(rest))
         return [line for line in lines if line]
 
@@ -80,17 +77,11 @@ def _requests_at(text: str, line: re.Match[str]) -> list[ToolRequest]:
         except (ValueError, RecursionError):
             continue
         if end == len(line[0]) and all(text_at(call, "name") and "args" in call for call in calls):
-            results = _results_at(text, line.end(), len(calls))
-            return [
-                ToolRequest(
-                    call["name"],
-                    without_toolkit_name(call["name"], call["args"]),
-                    text_at(call, "id"),
-                    0,
-                    result,
-                )
-                for call, result in zip(calls, results, strict=True)
-            ]
+            requests = []
+            for call, result in zip(calls, _results_at(text, line.end(), len(calls)), strict=True):
+                arguments = without_toolkit_name(call["name"], call["args"])
+                requests.append(ToolRequest(call["name"], arguments, text_at(call, "id"), observation=result))
+            return requests
     return []
 
 
@@ -102,10 +93,6 @@ def _results_at(text: str, start: int, count: int) -> list[str | None]:
         results.append(text[start + len("\nTool: ") : end])
         start = end
     return results + [None] * (count - len(results))
-
-
-def answer_of(model: Run) -> str | None:
-    return text_at(model.output, "response", "generations", 0, 0, "text")
 
 
 @dataclass(frozen=True)
@@ -121,8 +108,7 @@ class Exchange:
     """The run that loaded the history in the prompt."""
 
 
-def find_exchanges(invocation: Invocation, messages: Sequence[str | None]) -> list[Exchange]:
-    """`messages` holds each item's input, where that is known."""
+def find_exchanges(invocation: Invocation, messages: Messages) -> list[Exchange]:
     exchanges: list[Exchange] = []
     tools, memory = 0, None
     items_of: dict[str, list[int]] = {}
@@ -135,7 +121,8 @@ def find_exchanges(invocation: Invocation, messages: Sequence[str | None]) -> li
         elif port == MEMORY and "chatHistory" in run.output:
             memory = run
         elif port == MODEL:
-            prompt, last = Prompt.of(run), exchanges[-1] if exchanges else None
+            prompt = Prompt("\n" + (text_at(run.input, "messages", 0) or ""))
+            last = exchanges[-1] if exchanges else None
             expected = min(_next_item(last, prompt, tools, framed=bool(invocation.frame)), len(messages) - 1)
             item = _confirmed(expected, prompt, messages, items_of) if len(messages) > 1 else 0
             exchanges.append(Exchange(run, prompt, item, tools, memory))
@@ -149,17 +136,15 @@ def _next_item(last: Exchange | None, prompt: Prompt, tools: int, *, framed: boo
     if tools > last.tools_before:
         return 0 if framed else last.item
     retried = error_of(last.run.fields) and prompt == last.prompt
-    added = prompt.text.removeprefix(last.prompt.text)
-    continued = not framed and added.startswith("\nAI: ") and "\nHuman: " not in added
+    added = prompt.removeprefix(last.prompt)
+    continued = not framed and added.startswith("\nAI: ") and _HUMAN not in added
     return last.item if retried or continued else last.item + 1
 
 
-def _confirmed(
-    expected: int, prompt: Prompt, messages: Sequence[str | None], items_of: dict[str, list[int]]
-) -> int:
+def _confirmed(expected: int, prompt: Prompt, messages: Messages, items_of: dict[str, list[int]]) -> int:
     """With a batch size above 1 the items are asked at once, and only the prompt tells them apart."""
     message = messages[expected]
     if message is None or prompt.after(message) is not None:
         return expected
-    asked = prompt.text.rpartition("\nHuman: ")[2].partition("\nAI: ")[0]
+    asked = prompt.rpartition(_HUMAN)[2].partition("\nAI: ")[0]
     return min(items_of.get(asked, [expected]), key=lambda item: abs(item - expected))

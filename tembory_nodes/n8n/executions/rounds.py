@@ -6,11 +6,11 @@ for the last round, and in the following prompts for the others, where the argum
 
 import json
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tembory_nodes.n8n.executions.prompts import Exchange
+from tembory_nodes.n8n.executions.prompts import Exchange, Messages
 from tembory_nodes.n8n.executions.recording import MODEL, TOOL, Invocation, Run
 from tembory_nodes.n8n.executions.workflow import Workflow
 from tembory_nodes.n8n.frames import (
@@ -43,17 +43,11 @@ class Pair:
 Round = list[Pair]
 
 
-def find_rounds(
-    invocation: Invocation, exchanges: list[Exchange], messages: Sequence[str | None]
-) -> list[Round]:
-    if invocation.frame:
-        return list(_framed_rounds(invocation, exchanges, messages))
-    return list(_inline_rounds(invocation, exchanges, messages))
+def find_rounds(invocation: Invocation, exchanges: list[Exchange], messages: Messages) -> Iterator[Round]:
+    return (_framed_rounds if invocation.frame else _inline_rounds)(invocation, exchanges, messages)
 
 
-def _framed_rounds(
-    invocation: Invocation, exchanges: list[Exchange], messages: Sequence[str | None]
-) -> Iterator[Round]:
+def _framed_rounds(invocation: Invocation, exchanges: list[Exchange], messages: Messages) -> Iterator[Round]:
     """Agent 3: a round holds the calls of all items."""
     runs = {(run.node, run.index): run for run in invocation.runs_on(TOOL)}
     last: Round = []
@@ -95,7 +89,7 @@ def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[Run]]]:
         yield count, group
 
 
-def _newly_shown(exchanges: list[Exchange], messages: Sequence[str | None]) -> dict[int, list[ToolRequest]]:
+def _newly_shown(exchanges: list[Exchange], messages: Messages) -> dict[int, list[ToolRequest]]:
     """Per pass, the calls that no earlier pass showed. The others may be another item's."""
     shown: dict[int, list[ToolRequest]] = {}
     earlier: Counter[str] = Counter()
@@ -127,9 +121,7 @@ def _pair_with_leading(steps: list[ToolRequest], runs: list[Run]) -> tuple[Round
     return pairs, unpaired
 
 
-def _inline_rounds(
-    invocation: Invocation, exchanges: list[Exchange], messages: Sequence[str | None]
-) -> Iterator[Round]:
+def _inline_rounds(invocation: Invocation, exchanges: list[Exchange], messages: Messages) -> Iterator[Round]:
     """Agent 1 and 2: an item's next prompt ends in the round that just ran, with true arguments."""
     runs = invocation.runs_on(TOOL)
     asked_at: dict[int, Exchange] = {}

@@ -10,17 +10,15 @@ from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text, at_path
 from tembory_nodes.n8n.executions.items import (
     AgentItem,
-    EarlierNodes,
     Lineage,
     expected_message,
     find_conversation,
     read_message,
 )
-from tembory_nodes.n8n.executions.prompts import Exchange, answer_of, find_exchanges
-from tembory_nodes.n8n.executions.recording import MEMORY, TOOL, Invocation, Recording, Run, find_invocations
+from tembory_nodes.n8n.executions.prompts import Exchange, find_exchanges
+from tembory_nodes.n8n.executions.recording import MEMORY, TOOL, Invocation, Recording, Run
 from tembory_nodes.n8n.executions.rounds import Pair, call_fields, find_rounds
 from tembory_nodes.n8n.executions.workflow import ToolKind, infer_kind
-from tembory_nodes.n8n.expressions import Scope
 from tembory_nodes.n8n.frames import error_of
 from tembory_nodes.n8n.shapes import Object, by_input_item, objects_at, text_at
 
@@ -85,26 +83,21 @@ class RecordedTurn(AgentTurn):
                 yield from call.delegated.with_delegated()
 
 
-def read_turns(recording: Recording, max_id_chars: int) -> list[RecordedTurn]:
-    """A sub-agent's turn is inside the call that started it."""
-    return _Reader(recording, max_id_chars).turns()
-
-
-class _Reader:
+class TurnReader:
     def __init__(self, recording: Recording, max_id_chars: int) -> None:
         self._recording = recording
         self._workflow = recording.workflow
         self._time = recording.time_of
         self._max_id_chars = max_id_chars
-        invocations = find_invocations(recording)
-        self._lineage = Lineage(recording, invocations)
-        self._unread = {(each.agent, each.index): each for each in invocations}
+        self._lineage = Lineage(recording)
+        self._unread = dict(self._lineage.agents)
         self._scrub = recording.without_secrets
         trigger = recording.runs[0]
         # Only some forms have the execution's id, so a turn is known by its times and the trigger's data.
         self._trigger = _digest(trigger.node, trigger.fields.get("startTime"), trigger.output)
 
     def turns(self) -> list[RecordedTurn]:
+        """A sub-agent's turn is inside the call that started it."""
         turns = []
         for key in sorted(self._unread, key=lambda key: self._unread[key].is_sub_agent):
             invocation = self._unread.pop(key, None)
@@ -117,19 +110,11 @@ class _Reader:
         items = (outlet.items if outlet else []) or objects_at(invocation.pending, "data", "main", 0)
         node = self._workflow.nodes.get(invocation.agent)
         count = 1 if node and node.execute_once else len(items) or len(_outputs(invocation)) or 1
-        items = [item if isinstance(item.get("json"), dict) else {"json": {}} for item in items] or [
-            {"json": {}}
-        ] * count
-        before = invocation.first.order if invocation.first else 0
+        empty: Object = {"json": {}}
+        items = [item if isinstance(item.get("json"), dict) else empty for item in items] or [empty] * count
         arguments = invocation.run.input if invocation.run and invocation.is_sub_agent else None
-        found = []
-        for index in range(count):
-            earlier = EarlierNodes(self._lineage, outlet, index, before)
-            scope = Scope(
-                items, index, earlier, execution_id=self._recording.id, now=self._time(invocation.first)
-            )
-            found.append(AgentItem(scope, earlier, arguments))
-        return found
+        first = invocation.first
+        return [AgentItem(self._lineage, outlet, items, index, first, arguments) for index in range(count)]
 
     def _read(self, invocation: Invocation, items: list[AgentItem]) -> list[RecordedTurn]:
         node = self._workflow.nodes.get(invocation.agent)
@@ -141,7 +126,7 @@ class _Reader:
         turns = []
         for index, item in enumerate(items):
             message, flags = read_message(node, item, expected[index], firsts.get(index))
-            turn = self._turn(invocation, index, item, firsts.get(index))
+            turn = self._turn(invocation, item, firsts.get(index))
             turn.input = message
             turn.flags += flags
             self._add_ending(turn, invocation, outputs.get(index), lasts.get(index))
@@ -153,23 +138,19 @@ class _Reader:
             turn.flags = list(dict.fromkeys(turn.flags))
         return turns
 
-    def _turn(
-        self, invocation: Invocation, index: int, item: AgentItem, first: Exchange | None
-    ) -> RecordedTurn:
+    def _turn(self, invocation: Invocation, item: AgentItem, first: Exchange | None) -> RecordedTurn:
         memory = next(iter(self._workflow.attached(invocation.agent, MEMORY)), None)
         conversation, flags = find_conversation(memory, item, self._max_id_chars)
-        last = invocation.run or invocation.steps[-1][1]
+        ended = self._time(invocation.run or invocation.steps[-1][1]).isoformat()
         return RecordedTurn(
-            key=_digest(
-                self._trigger, invocation.agent, invocation.index, index, self._time(last).isoformat()
-            ),
+            key=_digest(self._trigger, invocation.agent, invocation.index, item.index, ended),
             execution=self._recording.id,
             agent=invocation.agent,
             run=invocation.index,
-            item=index,
+            item=item.index,
             at=self._time(invocation.first),
             conversation=conversation,
-            prompt=first.prompt.text if first else None,
+            prompt=str(first.prompt) if first else None,
             flags=flags if self._workflow else ["no_workflow", *flags],
         )
 
@@ -191,7 +172,7 @@ class _Reader:
             turn.output = as_text({key: value for key, value in output.items() if key != "intermediateSteps"})
         else:
             turn.flags.append("output_missing")
-        if turn.error and last and _is_final(last, invocation) and (answer := answer_of(last.run)):
+        if turn.error and last and (answer := _final_answer(last, invocation)):
             turn.output = answer
             turn.flags.append("output_undelivered")
 
@@ -251,10 +232,12 @@ def _outputs(invocation: Invocation) -> dict[int, Object]:
     return by_input_item([item for output in run.filled_outputs() for item in run.items(output)])
 
 
-def _is_final(exchange: Exchange, invocation: Invocation) -> bool:
-    """Whether the model's text was an answer, and not words beside a tool call."""
-    reason = text_at(exchange.run.output, "response", "generations", 0, 0, "generationInfo", "finish_reason")
-    return reason == "stop" if reason else exchange.tools_before == len(invocation.runs_on(TOOL))
+def _final_answer(exchange: Exchange, invocation: Invocation) -> str | None:
+    """The model's text, unless that was only words beside a tool call."""
+    generation = at_path(exchange.run.output, "response", "generations", 0, 0)
+    reason = text_at(generation, "generationInfo", "finish_reason")
+    is_final = reason == "stop" if reason else exchange.tools_before == len(invocation.runs_on(TOOL))
+    return text_at(generation, "text") if is_final else None
 
 
 def _digest(*parts: object) -> str:

@@ -38,12 +38,8 @@ class ExportedWorkflow:
     fields: Object
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    reason: str
-
-
-Found = ExportedExecution | ExportedWorkflow | Unreadable
+Found = ExportedExecution | ExportedWorkflow | InvalidInput
+"""What can't be read is yielded and not raised, since the rest of the text may still be of use."""
 
 
 class Scanner:
@@ -69,15 +65,10 @@ class Scanner:
                 value = yield from self._value(self._depth)
                 yield from self._recognize(value, self._depth)
             except (BadJson, InvalidInput, RecursionError) as error:
-                yield Unreadable(self._explain(error, line))
+                yield _explained(error, line, self._settings)
                 self.broken = lost = True
                 if first == '"':
                     cursor.skip_line()
-
-    def _explain(self, error: Exception, line: int) -> str:
-        if isinstance(error, BadJson):
-            return f"The JSON that starts in line {line:,} {error}. {HOW_TO_EXPORT}"
-        return str(too_deep(self._settings) if isinstance(error, RecursionError) else error)
 
     def _value(self, depth: int) -> Generator[Found, None, Any]:
         """Yields what the lists inside the value hold, as they go by, and returns the rest of the value."""
@@ -136,12 +127,18 @@ class Scanner:
                 check_depth(data, self._settings.max_json_depth)
             check_depth(workflow, self._settings.max_json_depth)
         except RecursionError:
-            return Unreadable(str(too_deep(self._settings)))
+            return too_deep(self._settings)
         except InvalidInput as error:
-            return Unreadable(str(error))
+            return error
         except ValueError:
-            return Unreadable(f"The text in the execution's data is damaged or cut off. {HOW_TO_EXPORT}")
+            return InvalidInput(f"The text in the execution's data is damaged or cut off. {HOW_TO_EXPORT}")
         return ExportedExecution({**fields, "data": data, "workflowData": workflow})
+
+
+def _explained(error: Exception, line: int, settings: Settings) -> InvalidInput:
+    if isinstance(error, BadJson):
+        return InvalidInput(f"The JSON that starts in line {line:,} {error}. {HOW_TO_EXPORT}")
+    return error if isinstance(error, InvalidInput) else too_deep(settings)
 
 
 def _is_execution(fields: Object) -> bool:
@@ -164,59 +161,48 @@ def unflatten(table: list[Any], settings: Settings) -> Any:
 
     Shared entries stay shared. An entry that contains itself, as errors do, reads "[Circular]" there.
     """
-    return _Table(table, settings).build(0, 0)[0]
+    flat_size = sum(len(entry) + 1 if isinstance(entry, str | list | dict) else 1 for entry in table)
+    max_size = min(settings.max_recording_bytes, MIB + _MAX_GROWTH * flat_size)
+    built: dict[int, tuple[Any, int, int]] = {}
 
-
-class _Table:
-    def __init__(self, entries: list[Any], settings: Settings) -> None:
-        self._entries = entries
-        self._settings = settings
-        self._built: dict[int, tuple[Any, int, int]] = {}
-        flat_size = sum(len(entry) + 1 if isinstance(entry, str | list | dict) else 1 for entry in entries)
-        self._max_size = min(settings.max_recording_bytes, MIB + _MAX_GROWTH * flat_size)
-
-    def build(self, index: int, depth: int) -> tuple[Any, int, int]:
+    def build(index: int, depth: int) -> tuple[Any, int, int]:
         """The entry's value, its size when written out, and its height."""
-        entry = self._entries[index]
+        entry = table[index]
         if not isinstance(entry, dict | list):
             return entry, len(entry) + 1 if isinstance(entry, str) else 1, 0
-        if index in self._built:
-            return self._built[index]
-        if depth >= self._settings.max_json_depth:
-            raise too_deep(self._settings)
-        self._built[index] = ("[Circular]", 1, 0)
+        if index in built:
+            return built[index]
+        if depth >= settings.max_json_depth:
+            raise too_deep(settings)
+        built[index] = ("[Circular]", 1, 0)
         values, size, height = [], sum(map(len, entry)) + 1 if isinstance(entry, dict) else 1, 1
         for child in entry.values() if isinstance(entry, dict) else entry:
+            refers = isinstance(child, str | list | dict)
             value, child_size, child_height = (
-                self.build(self._index(child), depth + 1)
-                if isinstance(child, str | list | dict)
-                else (child, 1, 0)
+                build(_index(child, table), depth + 1) if refers else (child, 1, 0)
             )
             values.append(value)
             size, height = size + child_size, max(height, child_height + 1)
-        self._check(size, depth + height)
-        self._built[index] = (
-            dict(zip(entry, values, strict=True)) if isinstance(entry, dict) else values,
-            size,
-            height,
-        )
-        return self._built[index]
-
-    def _index(self, reference: Any) -> int:
-        valid = isinstance(reference, str) and reference.isdecimal() and len(reference) < 12
-        if not valid or int(reference) >= len(self._entries):
-            raise InvalidInput(
-                "The flatted data refers to an entry that is missing. Export the whole column again.",
-                code="bad_recording",
-            )
-        return int(reference)
-
-    def _check(self, size: int, depth: int) -> None:
-        if depth > self._settings.max_json_depth:
-            raise too_deep(self._settings)
-        if size > self._max_size:
+        if depth + height > settings.max_json_depth:
+            raise too_deep(settings)
+        if size > max_size:
             raise LimitExceeded(
-                f"The flatted data would unfold to more than {self._max_size:,} characters "
+                f"The flatted data would unfold to more than {max_size:,} characters "
                 f"({_MAX_GROWTH} times its size, or max_recording_bytes). Export it through the API.",
                 limit="max_recording_bytes",
             )
+        value = dict(zip(entry, values, strict=True)) if isinstance(entry, dict) else values
+        built[index] = value, size, height
+        return built[index]
+
+    return build(0, 0)[0]
+
+
+def _index(reference: Any, table: list[Any]) -> int:
+    valid = isinstance(reference, str) and reference.isdecimal() and len(reference) < 12
+    if not valid or int(reference) >= len(table):
+        raise InvalidInput(
+            "The flatted data refers to an entry that is missing. Export the whole column again.",
+            code="bad_recording",
+        )
+    return int(reference)

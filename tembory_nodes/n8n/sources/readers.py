@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -14,23 +14,19 @@ from tembory_nodes.contract.errors import AccessDenied, InvalidInput, LimitExcee
 from tembory_nodes.contract.files import is_code_page, open_export
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.n8n.sources.cursor import Cursor
-from tembory_nodes.n8n.sources.documents import HOW_TO_EXPORT, ExportedExecution, Found, Scanner, Unreadable
+from tembory_nodes.n8n.sources.documents import HOW_TO_EXPORT, ExportedExecution, Found, Scanner
 
 # n8n builds a page in memory, with all its executions' data.
-_PAGE_SIZE = 25
+_PAGE_SIZE = "25"
 _ANSWER_SECONDS = 120
 _KEY_HELP = "Create a key in n8n under Settings, n8n API, and put it in N8N_API_KEY."
 _PAGE_START = re.compile(r'\s*\{\s*"(?:data|nextCursor)"')
 _INSIDE_N8N = re.compile(r"/(?:api/v1|workflows?|home|projects)(?:/.*)?$")
 
 
-@dataclass(frozen=True)
 class File:
-    path: Path
-
-    @property
-    def name(self) -> str:
-        return str(self.path)
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
 
     def read(self, settings: Settings) -> Iterator[Found]:
         """Yields at least one entry, so that no file is passed over in silence."""
@@ -44,9 +40,9 @@ class File:
                     yield found
                 if found is None:
                     text.seek(0)
-                    yield Unreadable(_what_else(text.read(4096)))
+                    yield InvalidInput(_what_else(text.read(4096)))
         except InvalidInput as error:
-            yield Unreadable(str(error))
+            yield error
 
 
 def _what_else(start: str) -> str:
@@ -82,38 +78,28 @@ def _walk(root: Path) -> Iterator[Path]:
     yield from (Path(error.filename) for error in unreadable)
 
 
-@dataclass(frozen=True)
 class N8n:
-    url: str
-    api_key: str = field(repr=False)
-    workflow: str | None = None
-
-    def __post_init__(self) -> None:
-        self._endpoint()
-        if not (self.api_key and self.api_key.isascii() and self.api_key.isprintable()):
-            raise InvalidInput(f"Reading from n8n needs an API key. {_KEY_HELP}")
-
-    @property
-    def name(self) -> str:
-        return str(self._endpoint().copy_with(userinfo=b""))
-
-    def _endpoint(self) -> httpx.URL:
+    def __init__(self, address: str, api_key: str, workflow: str | None) -> None:
         """An address copied from the editor or from the API's documentation will do too."""
         try:
-            url = httpx.URL(self.url.strip())
+            url = httpx.URL(address.strip())
         except httpx.InvalidURL:
             url = httpx.URL()
         if url.scheme not in ("http", "https") or not url.host:
             raise InvalidInput("The address of n8n must be a URL such as https://n8n.example.com.")
+        if not (api_key and api_key.isascii() and api_key.isprintable()):
+            raise InvalidInput(f"Reading from n8n needs an API key. {_KEY_HELP}")
         root = _INSIDE_N8N.sub("", url.path).rstrip("/")
-        return url.copy_with(path=f"{root}/api/v1/executions", query=None, fragment=None)
+        self._url = url.copy_with(path=f"{root}/api/v1/executions", query=None, fragment=None)
+        self._api_key, self.workflow = api_key, workflow
+        self.name = str(self._url.copy_with(userinfo=b""))
 
     def read(self, settings: Settings) -> Iterator[Found]:
         """Raises a TemboryError if any page fails, as a history with holes would hide repeats."""
         timeout = httpx.Timeout(_ANSWER_SECONDS, connect=settings.connect_timeout_seconds)
         pages: list[str | None] = [None]
         found = None
-        with httpx.Client(headers={"X-N8N-API-KEY": self.api_key}, timeout=timeout) as client:
+        with httpx.Client(headers={"X-N8N-API-KEY": self._api_key}, timeout=timeout) as client:
             while True:
                 with TemporaryFile("w+", encoding="utf-8", newline="") as page:
                     self._download(client, pages[-1], page, settings)
@@ -128,18 +114,15 @@ class N8n:
                     raise self._failed("sends the same page again")
                 pages.append(scanner.next_page)
         if found is None:
-            yield Unreadable("n8n has no saved executions" + (" of that workflow." if self.workflow else "."))
+            yield InvalidInput(
+                "n8n has no saved executions" + (" of that workflow." if self.workflow else ".")
+            )
 
     def _download(self, client: httpx.Client, cursor: str | None, page: IO[str], settings: Settings) -> None:
-        query = {
-            "includeData": "true",
-            "limit": str(_PAGE_SIZE),
-            "workflowId": self.workflow,
-            "cursor": cursor,
-        }
+        query = {"includeData": "true", "limit": _PAGE_SIZE, "workflowId": self.workflow, "cursor": cursor}
         given = {name: value for name, value in query.items() if value}
         try:
-            with client.stream("GET", self._endpoint(), params=given) as response:
+            with client.stream("GET", self._url, params=given) as response:
                 self._check(response)
                 size = 0
                 for text in response.iter_text():

@@ -1,8 +1,7 @@
 """`tembory actions`"""
 
 import getpass
-from enum import StrEnum
-from typing import Annotated, Any, cast, get_args
+from typing import Annotated, Any
 
 import typer
 
@@ -15,7 +14,6 @@ from tembory_nodes.contract.values import check_depth, check_name, compact, json
 
 app = command_group("List, approve and settle guarded actions.")
 
-Status = StrEnum("Status", get_args(ActionStatus))  # type: ignore[misc]
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="Its id, from `tembory actions list`.")]
 By = Annotated[str | None, typer.Option(help="The name for the ledger, if not your login's.")]
 
@@ -25,16 +23,17 @@ _STYLES = {"unknown": "bold red", "needs_approval": "bold yellow"}
 @app.command("list")
 def list_actions(
     conversation: Annotated[str | None, typer.Argument(help="Only this conversation's.")] = None,
-    status: Annotated[list[Status] | None, typer.Option(help="Only these. Repeat it for several.")] = None,
+    status: Annotated[
+        list[ActionStatus] | None, typer.Option(help="Only these. Repeat it for several.")
+    ] = None,
     limit: Limit = None,
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
     """List the newest actions. Undeclared tools, and what shadow mode let through, are flagged."""
     tembory, limit = Tembory(project=project), limit_for(limit, as_json)
-    statuses = [cast(ActionStatus, each.value) for each in status or ()]
     where = None if conversation is None else existing(tembory, conversation).id
-    actions = tembory.actions(*statuses, conversation=where, limit=limit + 1)
+    actions = tembory.actions(*status or (), conversation=where, limit=limit + 1)
     if as_json:
         print_json(actions[:limit])
     else:

@@ -26,7 +26,7 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.embedded import EmbeddedServer
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.migrations import latest_version
-from tembory_nodes.store.status import examine, examine_gateway
+from tembory_nodes.store.status import examine
 from tembory_nodes.store.types import Language
 
 app = command_group("Inspect, configure and maintain the database.")
@@ -51,10 +51,7 @@ def url(project: AnyProject = None, as_json: AsJson = False) -> None:
     """Print the database's URL, without a password. The embedded server is started if need be."""
     database = _postgres(project).database
     address = database.embedded.start() if database.embedded else _without_secrets(database.address.parts)
-    if as_json:
-        print_json({"url": address, "embedded": database.embedded is not None})
-    else:
-        print(address)
+    print_result({"url": address, "embedded": database.embedded is not None}, address, as_json)
     if "password" in database.address.parts:
         note("The password in TEMBORY_URL is left out.")
 
@@ -72,12 +69,7 @@ def _without_secrets(parts: dict[str, str]) -> str:
 def status(project: Project = None, as_json: AsJson = False) -> None:
     """Say what is wrong and how to mend it. It changes nothing, and exits with 1 on a problem."""
     tembory = Tembory(project=project)
-    store = tembory.store
-    findings = (
-        examine(store.database, tembory.settings)
-        if isinstance(store, PostgresStore)
-        else examine_gateway(store)
-    )
+    findings = examine(tembory.store, tembory.settings)
     healthy = all(finding.level != "problem" for finding in findings)
     if as_json:
         print_json({"healthy": healthy, "findings": findings})

@@ -19,6 +19,7 @@ Key = Annotated[str, typer.Argument(help="Its name, such as phone.")]
 Value = Annotated[str, typer.Argument(help="Any text.")]
 Pending = Annotated[bool, typer.Option("--pending", help="Pending items, not facts.")]
 User = Annotated[str | None, typer.Option(help="It is this user's, in all of their conversations.")]
+_CORRECT = "Replace a value, which stays in the history. Unlike `set`, this refuses a key that isn't there."
 
 
 class _Scope:
@@ -41,12 +42,6 @@ class _Scope:
         similar = [other for other in get_close_matches(key, self.facts.current()) if other != key]
         hint = f"Did you mean {similar[0]}?" if similar else "See `tembory facts list`, and check --user."
         raise NotFound(f"{owner} has no {self._noun} named {key}. {hint}")
-
-    def set(self, key: str, value: str, as_json: bool) -> None:
-        self.facts.set(key, value, scope=self.name)
-        fact = self.values(key)[-1]
-        was = f" (was {fact.previous})" if fact.previous else ""
-        print_result(fact, f"{fact.key}: {fact.value}{was}", as_json)
 
 
 @app.command("list")
@@ -74,8 +69,10 @@ def list_facts(
     print_list(facts, as_json, ["Key", "Value", "Was", "Source", "User"], rows, empty)
 
 
+@app.command("correct", help=_CORRECT)
 @app.command("set")
 def set_fact(
+    command: typer.Context,
     conversation: ConversationId,
     key: Key,
     value: Value,
@@ -85,23 +82,13 @@ def set_fact(
     as_json: AsJson = False,
 ) -> None:
     """Set a fact, even before the conversation's first turn. No summary of earlier turns overwrites it."""
-    _Scope(project, conversation, user, pending).set(key, value, as_json)
-
-
-@app.command()
-def correct(
-    conversation: ConversationId,
-    key: Key,
-    value: Value,
-    user: User = None,
-    pending: Pending = False,
-    project: Project = None,
-    as_json: AsJson = False,
-) -> None:
-    """Replace a value, which stays in the history. Unlike `set`, this refuses a key that isn't there."""
     scope = _Scope(project, conversation, user, pending)
-    scope.values(key)
-    scope.set(key, value, as_json)
+    if command.info_name == "correct":
+        scope.values(key)
+    scope.facts.set(key, value, scope=scope.name)
+    fact = scope.values(key)[-1]
+    was = f" (was {fact.previous})" if fact.previous else ""
+    print_result(fact, f"{fact.key}: {fact.value}{was}", as_json)
 
 
 @app.command()

@@ -9,7 +9,7 @@ import typer
 
 from tembory_nodes.cli.common import AsJson, Yes, command_group, is_agreed, note, print_list, say
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.marketplace import authoring, environment
+from tembory_nodes.marketplace import authoring
 from tembory_nodes.marketplace import install as installing
 from tembory_nodes.marketplace.index import load_index
 from tembory_nodes.marketplace.trial import examine
@@ -33,7 +33,7 @@ def search(
 ) -> None:
     """Search the index by name and description."""
     entries = load_index(index).search(" ".join(words or []))
-    present = {name: found.version for name, found in environment.installed_plugins().items()}
+    present = {name: found.version for name, found in installing.installed_plugins().items()}
     values = [entry.model_dump(by_alias=True) | {"installed": present.get(entry.name)} for entry in entries]
     rows = []
     for entry in entries:
@@ -51,20 +51,18 @@ def install(
     yes: Yes = False,
 ) -> None:
     """Install a plugin. If it does not load, nothing changes."""
-    done = installing.install(plugin, load_index(index), partial(_approve, yes=yes))
-    if done.report is None:
-        say(f"{done.name} {done.version} is installed already. A changed release needs a new version.")
+    name, version, report = installing.install(plugin, load_index(index), partial(_approve, yes=yes))
+    if report is None:
+        say(f"{name} {version} is installed already. A changed release needs a new version.")
     else:
-        say(
-            f"Installed {done.name} {done.version}: {', '.join(done.report.offers()) or 'it offers nothing'}."
-        )
+        say(f"Installed {name} {version}: {', '.join(report.offers()) or 'it offers nothing'}.")
 
 
 @app.command("list")
 def list_plugins(as_json: AsJson = False) -> None:
     """List the installed plugins, with what they offer and what is wrong with them."""
     values, rows, problems = [], [], []
-    for name, found in environment.installed_plugins().items():
+    for name, found in installing.installed_plugins().items():
         report = examine(name)
         values.append({"name": name, "version": found.version, **report.model_dump(exclude={"notes"})})
         rows.append([name, found.version, "broken" if report.problems else "ok", ", ".join(report.offers())])

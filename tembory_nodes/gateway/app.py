@@ -27,7 +27,7 @@ from tembory_nodes.gateway.answers import error_response
 from tembory_nodes.gateway.callers import Projects
 from tembory_nodes.gateway.gate import INSPECTOR, Gate, is_inspector
 from tembory_nodes.gateway.inspector import routes as inspector
-from tembory_nodes.gateway.inspector.sessions import error_page
+from tembory_nodes.gateway.inspector.routes import error_page
 from tembory_nodes.gateway.proxy import proxy_router
 from tembory_nodes.providers.presets import Preset
 

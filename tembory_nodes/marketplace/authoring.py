@@ -12,9 +12,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from tembory_nodes.contract.errors import InvalidInput, NotFound, PluginError
-from tembory_nodes.marketplace import environment
 from tembory_nodes.marketplace.index import NAME, IndexEntry, address_of, read_index, write_index
-from tembory_nodes.marketplace.sources import ARCHIVES, BuildFolder, checksum_of, is_project
+from tembory_nodes.marketplace.install import check_fit, installed, installed_plugins
+from tembory_nodes.marketplace.sources import ARCHIVES, Build, checksum_of, is_project
 from tembory_nodes.marketplace.trial import PluginReport, try_plugin
 from tembory_nodes.plugins.hooks import PLUGIN_API
 
@@ -47,7 +47,7 @@ def _names(given: str) -> dict[str, str]:
             f"{given!r} can't name a plugin. Use letters, digits and hyphens, as in tembory-sms."
         )
     is_taken = keyword.iskeyword(module) or module in {*sys.stdlib_module_names, "tembory", "tests"}
-    if is_taken or package in environment.installed():
+    if is_taken or package in installed():
         raise InvalidInput(f"The name {given!r} is taken. Choose another, such as tembory-my-{words[-1]}.")
     kind = "".join(word.capitalize() for word in words)
     return {
@@ -63,15 +63,12 @@ def _names(given: str) -> dict[str, str]:
 
 def check(target: str) -> tuple[str, PluginReport]:
     """Check a project folder or an archive as it would be installed, or else an installed plugin."""
-    if (
-        not Path(target).exists()
-        and (package := canonicalize_name(target)) in environment.installed_plugins()
-    ):
+    if not Path(target).exists() and (package := canonicalize_name(target)) in installed_plugins():
         return package, try_plugin(package, conformance=True)
     with tempfile.TemporaryDirectory(prefix="tembory-") as folder:
-        build = BuildFolder(Path(folder))
+        build = Build(Path(folder))
         wheel = build.fetch(address_of(target)).wheel()
-        if missing := environment.check_fit(wheel, build.reserved):
+        if missing := check_fit(wheel, build.reserved):
             raise PluginError(
                 f"{wheel.name} can't be tried without {', '.join(missing)}. Install what it requires first.",
                 code="missing_requirement",
@@ -86,7 +83,7 @@ def build_index(sources: Iterable[Path], output: Path, *, in_place: bool = False
     entries = {entry.release: entry for entry in read_index(output).entries} if output.exists() else {}
     with tempfile.TemporaryDirectory(prefix="tembory-") as folder:
         releases = [
-            _release(source, BuildFolder(Path(tempfile.mkdtemp(dir=folder))), output.parent, in_place)
+            _release(source, Build(Path(tempfile.mkdtemp(dir=folder))), output.parent, in_place)
             for given in sources
             for source in _sources_in(given.resolve())
         ]
@@ -111,7 +108,7 @@ def _sources_in(path: Path) -> Iterator[Path]:
     yield from sorted(found, key=lambda inner: inner.suffix == ".whl")  # A release's own wheel wins.
 
 
-def _release(source: Path, build: BuildFolder, home: Path, in_place: bool) -> tuple[IndexEntry, Path]:
+def _release(source: Path, build: Build, home: Path, in_place: bool) -> tuple[IndexEntry, Path]:
     wheel = build.fetch(source).wheel()
     entry = IndexEntry(
         name=wheel.name,

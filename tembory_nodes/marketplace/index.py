@@ -110,10 +110,8 @@ class Index:
         """The best release of each plugin whose name or description holds every word."""
         words = query.casefold().split()
         best = {entry.name: entry for entry in sorted(self.entries, key=_preference)}
-        described = (
-            (f"{name} {entry.description}".casefold(), entry) for name, entry in sorted(best.items())
-        )
-        return [entry for text, entry in described if all(word in text for word in words)]
+        texts = {name: f"{name} {entry.description}".casefold() for name, entry in best.items()}
+        return [best[name] for name in sorted(best) if all(word in texts[name] for word in words)]
 
     def find(self, name: str, version: str | None = None) -> IndexEntry:
         """That version, or else the newest that fits. Raises if it needs another plugin API."""
@@ -134,7 +132,13 @@ class Index:
         return entry
 
     def source_of(self, entry: IndexEntry) -> Address:
-        return beside(self.address, entry.source)
+        base, source = self.address, entry.source
+        if isinstance(base, Path):
+            return address_of(source if "://" in source else str(base.parent / source.replace("\\", "/")))
+        try:
+            return base.join(source)
+        except (httpx.InvalidURL, ValueError):
+            raise InvalidInput(f"{hide_secrets(source)[:200]!r} is no URL.") from None
 
 
 def require_api(plugin: str, needed: int) -> None:
@@ -164,11 +168,14 @@ def read_index(address: Address) -> Index:
     subject = f"plugin index {hide_secrets(address)}"
     content = b"".join(chunks(address, MAX_INDEX_BYTES))
     try:
-        return Index(address, _Document.parse(_json_object(content, subject), subject).plugins)
+        if isinstance(document := json.loads(decode(content)), dict):
+            return Index(address, _Document.parse(document, subject).plugins)
+        problem = f'Invalid {subject}: it must be an object such as {{"plugins": […]}}.'
     except InvalidInput as error:
-        raise InvalidInput(
-            f"{error} `tembory plugins index` writes a valid one.", code="invalid_index"
-        ) from None
+        problem = str(error)
+    except (ValueError, RecursionError) as error:
+        problem = f"Invalid {subject}: it is no JSON in UTF-8 ({error})."
+    raise InvalidInput(f"{problem} `tembory plugins index` writes a valid one.", code="invalid_index")
 
 
 def write_index(path: Path, entries: Iterable[IndexEntry]) -> None:
@@ -176,16 +183,6 @@ def write_index(path: Path, entries: Iterable[IndexEntry]) -> None:
     draft = path.with_name(f".{path.name}.part")
     draft.write_text(document.model_dump_json(by_alias=True, indent=2) + "\n", encoding="utf-8")
     draft.replace(path)
-
-
-def _json_object(content: bytes, subject: str) -> dict[str, Any]:
-    try:
-        document = json.loads(decode(content))
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"Invalid {subject}: it is no JSON in UTF-8 ({error}).") from None
-    if not isinstance(document, dict):
-        raise InvalidInput(f'Invalid {subject}: it must be an object such as {{"plugins": […]}}.')
-    return document
 
 
 def _preference(entry: IndexEntry) -> tuple[bool, bool, Version]:
@@ -201,18 +198,6 @@ def address_of(text: str) -> Address:
         return Path(path).expanduser().resolve()
     except (httpx.InvalidURL, ValueError, RuntimeError):
         raise InvalidInput(f"{hide_secrets(text)[:200]!r} is neither a path nor a URL.") from None
-
-
-def beside(base: Address, reference: str) -> Address:
-    """Resolve a reference that was found in the file at `base`."""
-    if isinstance(base, Path):
-        return address_of(
-            reference if "://" in reference else str(base.parent / reference.replace("\\", "/"))
-        )
-    try:
-        return base.join(reference)
-    except (httpx.InvalidURL, ValueError):
-        raise InvalidInput(f"{hide_secrets(reference)[:200]!r} is no URL.") from None
 
 
 def chunks(address: Address, limit_bytes: int) -> Iterator[bytes]:
@@ -239,11 +224,13 @@ def _download(url: httpx.URL) -> Iterator[bytes]:
             httpx.Client(follow_redirects=True, timeout=30, event_hooks=hooks) as client,
             client.stream("GET", url) as response,
         ):
-            if not response.is_success:
-                raise _unreachable(url, f"the server answered {response.status_code}")
-            yield from response.iter_bytes(_CHUNK_BYTES)
+            if response.is_success:
+                yield from response.iter_bytes(_CHUNK_BYTES)
+                return
+            cause = f"the server answered {response.status_code}"
     except httpx.HTTPError as error:
-        raise _unreachable(url, str(error) or type(error).__name__) from None
+        cause = str(error) or type(error).__name__
+    raise NotFound(hide_secrets(f"Cannot download {url} ({cause})."), code="unreachable_source")
 
 
 def _require_tls(request: httpx.Request) -> None:
@@ -254,7 +241,3 @@ def _require_tls(request: httpx.Request) -> None:
             "Use an https:// URL, or download the file and give its path.",
             code="insecure_source",
         )
-
-
-def _unreachable(url: httpx.URL, cause: str) -> NotFound:
-    return NotFound(hide_secrets(f"Cannot download {url} ({cause})."), code="unreachable_source")

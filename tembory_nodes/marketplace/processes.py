@@ -14,6 +14,7 @@ from tembory_nodes.contract.errors import PluginError
 from tembory_nodes.contract.secrets import hide_secrets
 
 _SHOWN_LINES = 15
+_STACK_FRAME = ("Traceback (most recent", 'File "', "^^^", "~~~")
 # pip has read the first for builds, and reads the second from 25.3 on.
 _BUILD_CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT")
 
@@ -44,14 +45,9 @@ class Command:
             raise PluginError(f"{failure}: {self.arguments[0]} is not installed.", code=code) from None
         if done.returncode:
             lines = done.stdout.decode(errors="replace").splitlines()
-            said = [line for line in lines if line.strip() and not _is_stack_frame(line)][-_SHOWN_LINES:]
-            raise PluginError(
-                hide_secrets("\n  ".join([f"{failure} (exit {done.returncode}).", *said])), code=code
-            )
-
-
-def _is_stack_frame(line: str) -> bool:
-    return line.lstrip().startswith(("Traceback (most recent", 'File "', "^^^", "~~~"))
+            said = [line for line in lines if line.strip() and not line.lstrip().startswith(_STACK_FRAME)]
+            message = "\n  ".join([f"{failure} (exit {done.returncode}).", *said[-_SHOWN_LINES:]])
+            raise PluginError(hide_secrets(message), code=code)
 
 
 def build_command(project: Path, into: Path, barred: Path) -> Command:

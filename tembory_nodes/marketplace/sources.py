@@ -1,4 +1,4 @@
-"""From a path, a URL or a git repository to a wheel. Nothing of the plugin runs before `Source.wheel`."""
+"""From a path, a URL or a git repository to a wheel. Nothing of the plugin runs before `Build.wheel`."""
 
 import ast
 import hashlib
@@ -6,11 +6,11 @@ import re
 import tomllib
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, PathDistribution
 from pathlib import Path
+from typing import Self
 from urllib.parse import parse_qs, unquote
 
 from packaging.requirements import Requirement
@@ -101,35 +101,23 @@ def _stated_api(archive: zipfile.ZipFile, point: EntryPoint) -> int:
     return PLUGIN_API
 
 
-@dataclass(frozen=True)
-class Source:
-    label: str
-    path: Path
-    """The wheel, or the folder in which the commands leave it."""
-    commands: list[Command] = field(default_factory=list)
-    prepare: Callable[[], object] = lambda: None
-    """Runs before each command, since the one before it may have fetched the project."""
+class Build:
+    """One plugin on its way to a wheel, in a temporary folder. Call `fetch` or `clone` first."""
+
+    def __init__(self, folder: Path, indexed: Iterable[str] = (), plugin: str | None = None) -> None:
+        """`plugin` is the package's name, if an index gives it."""
+        self.folder, self._plugin = folder, plugin
+        self.reserved = {HOST, *shipped_index().names, *indexed}
+        """Names that a stranger may hold in a public registry, and that must never be taken from one."""
+        self.commands: list[Command] = []
+        """What makes a wheel in `built`, unless the source is one."""
+        self.built = folder / "built"
 
     def wheel(self) -> Wheel:
         for command in self.commands:
-            self.prepare()
+            self._barred()  # Anew, since the command before may have fetched the project.
             command.run(f"{self.label} could not be built", "build_failed")
-        return Wheel(next(self.path.glob("*.whl")) if self.commands else self.path)
-
-
-@dataclass(frozen=True)
-class BuildFolder:
-    """A temporary folder in which one plugin is fetched and built."""
-
-    folder: Path
-    indexed: Iterable[str] = ()
-    plugin: str | None = None
-    """The package's name, if an index gives it."""
-
-    @property
-    def reserved(self) -> set[str]:
-        """Names that a stranger may hold in a public registry, and that must never be taken from one."""
-        return {HOST, *shipped_index().names, *self.indexed}
+        return Wheel(next(self.built.glob("*.whl")) if self.commands else self._source)
 
     def constraints(self, name: str, versions: dict[str, str], free: str | None = None) -> Path:
         """Holds each package to its version, and makes any other reserved name unsatisfiable."""
@@ -138,7 +126,7 @@ class BuildFolder:
         (path := self.folder / name).write_text("\n".join(lines), encoding="utf-8")
         return path
 
-    def fetch(self, address: Address, checksum: str | None = None) -> Source:
+    def fetch(self, address: Address, checksum: str | None = None) -> Self:
         """What has a checksum is copied first, so that what is checked is what gets built."""
         label = hide_secrets(address)
         if isinstance(address, Path) and address.is_dir():
@@ -153,9 +141,9 @@ class BuildFolder:
             )
         if path.is_dir() and not is_project(path):
             raise PluginError(f"{label} is no plugin: it has no pyproject.toml.", code="not_a_plugin")
-        return Source(label, path) if path.suffix == ".whl" else self._building(label, path)
+        return self._plan(label, path)
 
-    def clone(self, target: str) -> Source:
+    def clone(self, target: str) -> Self:
         """Takes pip's form, git+URL@REVISION#subdirectory=FOLDER."""
         parts = _GIT_PARTS.fullmatch(target.removeprefix("git+"))
         if parts is None or (parts["revision"] or "").startswith("-"):
@@ -167,14 +155,18 @@ class BuildFolder:
         if parts["revision"]:
             steps.append(Command(["git", "-C", clone, "checkout", "--quiet", parts["revision"], "--"]))
         inner = parse_qs(parts["options"] or "").get("subdirectory", [""])[0]
-        return self._building(hide_secrets(target), clone / inner.lstrip("/"), *steps)
+        return self._plan(hide_secrets(target), clone / inner.lstrip("/"), *steps)
 
-    def _building(self, label: str, project: Path, *first: Command) -> Source:
-        def bar() -> Path:  # pip holds the project itself to the constraints too.
-            return self.constraints("barred.txt", {}, free=self.plugin or _package_name(project))
+    def _plan(self, label: str, source: Path, *first: Command) -> Self:
+        self.label: str = label
+        self._source: Path = source
+        if first or source.suffix != ".whl":
+            self.commands = [*first, build_command(source, self.built, self._barred())]
+        return self
 
-        built = self.folder / "built"
-        return Source(label, built, [*first, build_command(project, built, bar())], bar)
+    def _barred(self) -> Path:
+        """pip holds the project itself to the constraints too."""
+        return self.constraints("barred.txt", {}, free=self._plugin or _package_name(self._source))
 
     def _copy_project(self, project: Path) -> Path:
         copy = self.folder / "project" / project.name

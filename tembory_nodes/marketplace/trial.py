@@ -111,7 +111,15 @@ def examine(package: str, conformance: bool = False) -> PluginReport:
 def judged(
     report: PluginReport, nodes: list[Node[Any]], tools: list[Tool], plugins: Registry
 ) -> PluginReport:
-    flaws = find_flaws(nodes, tools, plugins)
+    """Adds what engines and the store rely on, beyond a plugin that loads."""
+    flaws = [f"The node {node.name} {flaw}." for node in nodes for flaw in _attempt(_node_flaws(node))]
+    flaws += [f"The tool {tool.name} {flaw}." for tool in tools for flaw in _attempt(_tool_flaws(tool))]
+    flaws += [
+        f"The provider {name} must be callable."
+        for name in plugins.provider_names()
+        if not callable(plugins.provider(name))
+    ]
+    flaws += [f"redact_turn {flaw}." for flaw in dict.fromkeys(_attempt(_redaction_flaws(plugins)))]
     if not report.offers():
         flaws.append("The plugin offers nothing. Mark each hook with @hookimpl, and return what it offers.")
     idle = [] if flaws else [node.name for node in nodes if not node.schema().get("examples")]
@@ -154,28 +162,13 @@ if __name__ == "__main__":
     os._exit(0)  # A thread that the plugin started must not keep the trial waiting.
 
 
-def find_flaws(nodes: list[Node[Any]], tools: list[Tool], plugins: Registry) -> list[str]:
-    flaws = [f"The node {node.name} {flaw}." for node in nodes for flaw in _attempt(_node_flaws, node)]
-    flaws += [f"The tool {tool.name} {flaw}." for tool in tools for flaw in _attempt(_tool_flaws, tool)]
-    flaws += [
-        f"The provider {name} must be callable."
-        for name in plugins.provider_names()
-        if not callable(plugins.provider(name))
-    ]
-    return flaws + [f"redact_turn {flaw}." for flaw in dict.fromkeys(_attempt(_redaction_flaws, plugins))]
-
-
-def _attempt(flaws: Callable[[Any], Iterator[str]], subject: Any) -> Iterator[str]:
+def _attempt(flaws: Iterator[str]) -> Iterator[str]:
     try:
-        yield from flaws(subject)
+        yield from flaws
     except Exception as error:
-        cause = error.__cause__ if getattr(error, "code", None) == "redaction_failed" else None
-        yield f"fails: {_described(cause or error)}"
-
-
-def _described(error: BaseException) -> str:
-    text = str(error) if isinstance(error, TemboryError) else f"{type(error).__name__}: {error}"
-    return text.rstrip(".")
+        cause = (getattr(error, "code", None) == "redaction_failed" and error.__cause__) or error
+        kind = "" if isinstance(cause, TemboryError) else f"{type(cause).__name__}: "
+        yield f"fails: {kind}{cause}".rstrip(".")
 
 
 def _node_flaws(node: Node[Any]) -> Iterator[str]:
@@ -191,7 +184,7 @@ def _node_flaws(node: Node[Any]) -> Iterator[str]:
     Draft202012Validator.check_schema(schema)
     yield from _schema_flaws(node, schema)
     for number, parameters in enumerate(schema.get("examples", ()), 1):
-        yield from (f"{flaw} (example {number})" for flaw in _example_flaws(node, parameters))
+        yield from (f"{flaw} (example {number})" for flaw in _attempt(_example_flaws(node, parameters)))
 
 
 def _schema_flaws(node: Node[Any], schema: dict[str, Any]) -> Iterator[str]:
@@ -209,11 +202,7 @@ def _schema_flaws(node: Node[Any], schema: dict[str, Any]) -> Iterator[str]:
 def _example_flaws(node: Node[Any], parameters: dict[str, Any]) -> Iterator[str]:
     items = [{"json": copy.deepcopy(_ITEM)} for _ in range(2)]
     state = repr(vars(node))  # Unlike a copy, this shows what changes inside a list.
-    try:
-        outlets = run_node(node, {**parameters, "onError": "stop"}, items)
-    except TemboryError as error:
-        yield f"fails: {_described(error)}"
-        return
+    outlets = run_node(node, {**parameters, "onError": "stop"}, items)
     if any(item["json"] != _ITEM for item in items):
         yield "changes its input item, which other nodes share. Return a changed copy"
     if repr(vars(node)) != state:

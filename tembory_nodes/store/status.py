@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tembory_nodes.contract.errors import StoreError, TemboryError
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.store.postgres.database import Database
+from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.migrations import latest_version, schema_version
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.protocol import Store
@@ -45,8 +45,11 @@ class Finding:
     remedy: str | None = None
 
 
-def examine(database: Database, settings: Settings) -> list[Finding]:
+def examine(store: Store, settings: Settings) -> list[Finding]:
     """It neither migrates nor starts the embedded server."""
+    if not isinstance(store, PostgresStore):
+        return [_gateway(store)]
+    database = store.database
     try:
         if (embedded := database.embedded) and not embedded.running():
             state = "stopped" if embedded.data.exists() else "not installed yet"
@@ -71,13 +74,13 @@ def examine(database: Database, settings: Settings) -> list[Finding]:
     return findings
 
 
-def examine_gateway(store: Store) -> list[Finding]:
+def _gateway(store: Store) -> Finding:
     try:
         store.settings()
     except TemboryError as error:
-        return [Finding("connection", "problem", str(error))]
+        return Finding("connection", "problem", str(error))
     message = "The gateway takes the key and reaches its database. For more, run this where the gateway runs."
-    return [Finding("connection", "ok", message)]
+    return Finding("connection", "ok", message)
 
 
 def _version(server: Row) -> Finding:

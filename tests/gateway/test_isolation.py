@@ -8,7 +8,6 @@ from tembory_nodes import Tembory, ToolCall, ToolPolicy, Turn
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.errors import AccessDenied
 from tembory_nodes.gateway.inspector import routes as inspector
-from tembory_nodes.gateway.inspector import sessions
 from tembory_nodes.gateway.proxy import proxy_router
 from tembory_nodes.providers.presets import find_preset
 from tembory_nodes.store import wire
@@ -163,7 +162,7 @@ def all_routes(gateway):
     proxy = proxy_router(projects=None, upstream=None)
     with gateway.http() as http:
         paths = http.get("/openapi.json").json()["paths"]
-    unlisted = [("", inspector.router), ("/inspector", sessions.router), ("/v1", proxy)]
+    unlisted = [("", inspector.router), ("/v1", proxy)]
     return {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods} | {
         f"{method} {prefix}{route.path}"
         for prefix, router in unlisted

@@ -50,7 +50,7 @@ def main(arguments: list[str] | None = None) -> None:
         _overview()(arguments, prog_name="tembory")
         return
 
-    from tembory_nodes.cli.common import reporting_errors
+    from tembory_nodes.cli.output import reporting_errors
 
     name, *rest = arguments
     with reporting_errors():

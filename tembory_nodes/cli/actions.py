@@ -1,12 +1,14 @@
 """`tembory actions`"""
 
 import getpass
-from typing import Annotated, Any
+from enum import StrEnum
+from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, note, print_json, say
-from tembory_nodes.cli.operating import Limit, existing, limit_for, one_line, when
+from tembory_nodes.cli.operating import existing, one_line, when
+from tembory_nodes.cli.options import AsJson, Limit, Project, command_group, limit_for
+from tembory_nodes.cli.output import note, print_json, say
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import Action, ActionStatus
 from tembory_nodes.contract.errors import InvalidInput, NotFound
@@ -14,6 +16,7 @@ from tembory_nodes.contract.values import check_depth, check_name, compact, json
 
 app = command_group("List, approve and settle guarded actions.")
 
+Status = StrEnum("Status", get_args(ActionStatus))  # type: ignore[misc]
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="Its id, from `tembory actions list`.")]
 By = Annotated[str | None, typer.Option(help="The name for the ledger, if not your login's.")]
 
@@ -23,17 +26,16 @@ _STYLES = {"unknown": "bold red", "needs_approval": "bold yellow"}
 @app.command("list")
 def list_actions(
     conversation: Annotated[str | None, typer.Argument(help="Only this conversation's.")] = None,
-    status: Annotated[
-        list[ActionStatus] | None, typer.Option(help="Only these. Repeat it for several.")
-    ] = None,
+    status: Annotated[list[Status] | None, typer.Option(help="Only these. Repeat it for several.")] = None,
     limit: Limit = None,
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
     """List the newest actions. Undeclared tools, and what shadow mode let through, are flagged."""
     tembory, limit = Tembory(project=project), limit_for(limit, as_json)
+    statuses = [cast(ActionStatus, each.value) for each in status or ()]
     where = None if conversation is None else existing(tembory, conversation).id
-    actions = tembory.actions(*status or (), conversation=where, limit=limit + 1)
+    actions = tembory.actions(*statuses, conversation=where, limit=limit + 1)
     if as_json:
         print_json(actions[:limit])
     else:

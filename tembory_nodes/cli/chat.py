@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from tembory_nodes.chat.tools.catalogue import import_tool
-from tembory_nodes.cli.common import Project, command_group, note, plain, say, stderr
+from tembory_nodes.cli.options import Project, command_group
+from tembory_nodes.cli.output import note, plain, say, stderr
 from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.values import as_text

@@ -9,28 +9,9 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import (
-    AsJson,
-    Project,
-    Yes,
-    command_group,
-    note,
-    plain,
-    print_json,
-    print_list,
-    print_result,
-    say,
-)
-from tembory_nodes.cli.operating import (
-    ConversationId,
-    Limit,
-    confirm,
-    counted,
-    existing,
-    limit_for,
-    one_line,
-    when,
-)
+from tembory_nodes.cli.operating import confirm, counted, existing, one_line, when
+from tembory_nodes.cli.options import AsJson, ConversationId, Limit, Project, Yes, command_group, limit_for
+from tembory_nodes.cli.output import note, plain, print_json, print_list, print_result, say
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.context import Format
 from tembory_nodes.contract.errors import InvalidInput, NotFound
@@ -92,12 +73,7 @@ def _turns(tembory: Tembory, conversation: str, after: int) -> Iterator[StoredTu
 
 def _print_turn(stored: StoredTurn) -> None:
     turn = stored.turn
-    heading = [
-        turn_id(stored.revision),
-        when(turn.at),
-        turn.user,
-        "failed" if turn.status == "failed" else None,
-    ]
+    heading = [turn_id(stored.revision), when(turn.at), turn.user, "failed" * (turn.status == "failed")]
     say("\n" + "  ".join(filter(None, heading)), "bold")
     lines = [("input", turn.input), *(("file", one_line(attached.name)) for attached in turn.attachments)]
     for call in turn.tools:

@@ -7,19 +7,9 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from tembory_nodes.cli.common import (
-    AsJson,
-    Project,
-    Yes,
-    command_group,
-    note,
-    plain,
-    print_json,
-    print_result,
-    say,
-    stdout,
-)
 from tembory_nodes.cli.operating import confirm, counted
+from tembory_nodes.cli.options import AsJson, Project, Yes, command_group
+from tembory_nodes.cli.output import note, plain, print_json, print_result, say, stdout
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, print_list, print_result
-from tembory_nodes.cli.operating import ConversationId, existing, when
+from tembory_nodes.cli.operating import existing, when
+from tembory_nodes.cli.options import AsJson, ConversationId, Project, command_group
+from tembory_nodes.cli.output import print_list, print_result
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.values import check_name

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, note, print_list
+from tembory_nodes.cli.options import AsJson, Project, command_group
+from tembory_nodes.cli.output import note, print_list
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.postgres.keys import Keys, Role
 

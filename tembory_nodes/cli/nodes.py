@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, command_group, note, print_json, print_list
+from tembory_nodes.cli.options import AsJson, command_group
+from tembory_nodes.cli.output import note, print_json, print_list
 from tembory_nodes.plugins.registry import registry
 
 app = command_group("List nodes and print their schemas.")

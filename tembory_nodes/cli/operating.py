@@ -2,26 +2,15 @@
 
 import sys
 from datetime import UTC, datetime
-from typing import Annotated
 
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from tembory_nodes.cli.common import is_agreed, note, stderr
+from tembory_nodes.cli.output import is_agreed, note, stderr
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.store.types import ConversationInfo
-
-ConversationId = Annotated[str, typer.Argument(metavar="CONVERSATION", help="Its id, or an id linked to it.")]
-Limit = Annotated[
-    int | None,
-    typer.Option(min=1, max=10**9, help="At most so many. Without it, 100 as text and all as JSON."),
-]
-
-
-def limit_for(limit: int | None, as_json: bool) -> int:
-    return limit or (10**9 if as_json else 100)
 
 
 def existing(tembory: Tembory, conversation: str) -> ConversationInfo:

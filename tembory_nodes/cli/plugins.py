@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Yes, command_group, is_agreed, note, print_list, say
+from tembory_nodes.cli.options import AsJson, Yes, command_group
+from tembory_nodes.cli.output import is_agreed, note, print_list, say
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.marketplace import authoring
 from tembory_nodes.marketplace import install as installing

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, note, print_result, stderr
 from tembory_nodes.cli.operating import counted, progress_bar
+from tembory_nodes.cli.options import AsJson, Project, command_group
+from tembory_nodes.cli.output import note, print_result, stderr
 from tembory_nodes.client import Tembory
 
 app = command_group()

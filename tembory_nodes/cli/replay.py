@@ -13,8 +13,9 @@ import typer
 from babel.dates import format_timedelta
 from rich.text import Text
 
-from tembory_nodes.cli.common import AsJson, Project, command_group, json_text, note, plain, stderr, stdout
 from tembory_nodes.cli.operating import counted, progress_bar, when
+from tembory_nodes.cli.options import AsJson, Project, command_group
+from tembory_nodes.cli.output import json_text, note, plain, stderr, stdout
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings

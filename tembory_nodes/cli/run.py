@@ -9,8 +9,9 @@ import typer
 from rich.padding import Padding
 from rich.text import Text
 
-from tembory_nodes.cli.common import AsJson, command_group, plain, print_json, say, stdout
 from tembory_nodes.cli.operating import counted, one_line
+from tembory_nodes.cli.options import AsJson, command_group
+from tembory_nodes.cli.output import plain, print_json, say, stdout
 from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution, User

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.common import command_group, plain, stderr
+from tembory_nodes.cli.options import command_group
+from tembory_nodes.cli.output import plain, stderr
 from tembory_nodes.contract.errors import missing_extra
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.providers.presets import Preset, PresetSettings, endpoint_of, find_preset

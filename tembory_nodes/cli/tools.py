@@ -8,7 +8,8 @@ import typer
 from tembory_nodes.chat.tools import catalogue
 from tembory_nodes.chat.tools.mcp_tools import McpTool, mcp_tools
 from tembory_nodes.chat.tools.tool_list import ToolEntry, tool_list
-from tembory_nodes.cli.common import AsJson, command_group, note, print_list, say
+from tembory_nodes.cli.options import AsJson, command_group
+from tembory_nodes.cli.output import note, print_list, say
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.engines.workflows.graph import flattened, parse_json, read_json
 from tembory_nodes.plugins.tools import Tool

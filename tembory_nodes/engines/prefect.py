@@ -192,15 +192,13 @@ def _run_as_task(
 def _current_execution(given: Execution | None = None) -> Execution:
     """The flow run is the execution: unlike a task run, it keeps its id through every kind of retry."""
     execution = Execution() if given is None else Execution.parse(given)
-    named = execution.id if "id" in execution.model_fields_set else _run_id()
-    return Execution(id=named or execution.id, user=execution.user, variables=execution.variables)
-
-
-def _run_id() -> str | None:
-    flow, task = FlowRunContext.get(), TaskRunContext.get()
-    if flow is None or flow.flow_run is None:
-        return str(task.task_run.id) if task else None
-    return _flow_id(flow.flow_run.id, flow.flow_run.parent_task_run_id)
+    flow, task, identity = FlowRunContext.get(), TaskRunContext.get(), execution.id
+    if "id" not in execution.model_fields_set:
+        if flow and flow.flow_run:
+            identity = _flow_id(flow.flow_run.id, flow.flow_run.parent_task_run_id)
+        elif task:
+            identity = str(task.task_run.id)
+    return Execution(id=identity, user=execution.user, variables=execution.variables)
 
 
 @lru_cache(maxsize=1024)

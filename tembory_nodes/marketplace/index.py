@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import httpx
 from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import InvalidVersion, Version
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, NotFound, PluginError
@@ -45,7 +45,7 @@ class _Lenient(CamelModel):
 class IndexEntry(_Lenient):
     name: str
     version: str
-    description: str = ""
+    description: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)] = ""
     source: str = Field(min_length=1)
     """A wheel, a source archive or a project folder: a URL, or a path from the index."""
     checksum: str
@@ -65,11 +65,6 @@ class IndexEntry(_Lenient):
             return str(Version(version))
         except InvalidVersion:
             raise ValueError("must be a version such as 1.2.0") from None
-
-    @field_validator("description", mode="before")
-    @classmethod
-    def _allow_null(cls, description: Any) -> Any:
-        return "" if description is None else description
 
     @field_validator("checksum")
     @classmethod

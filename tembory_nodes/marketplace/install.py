@@ -92,9 +92,8 @@ def _entry(target: str, index: Index) -> IndexEntry | None:
     if not NAME.fullmatch(name):
         return None
     is_path = name.endswith(ARCHIVES) or Path(target).exists()
-    return (
-        None if is_path and canonicalize_name(name) not in index.names else index.find(name, version or None)
-    )
+    is_listed = canonicalize_name(name) in index.names
+    return index.find(name, version or None) if is_listed or not is_path else None
 
 
 def _approved_wheel(build: Build, entry: IndexEntry | None, approve: Approval) -> Wheel:

@@ -156,12 +156,6 @@ def _tool_name(offered: Any) -> str | None:
         return None
 
 
-if __name__ == "__main__":
-    found = examine(sys.argv[1], "--conformance" in sys.argv[3:])
-    Path(sys.argv[2]).write_text(json.dumps(found.model_dump()), encoding="ascii")
-    os._exit(0)  # A thread that the plugin started must not keep the trial waiting.
-
-
 def _attempt(flaws: Iterator[str]) -> Iterator[str]:
     try:
         yield from flaws
@@ -252,3 +246,9 @@ def _survives(serialize: Callable[[Any], object], value: Any) -> bool:
     except (TypeError, ValueError, AttributeError, pickle.PicklingError):
         return False
     return True
+
+
+if __name__ == "__main__":
+    found = examine(sys.argv[1], "--conformance" in sys.argv[3:])
+    Path(sys.argv[2]).write_text(json.dumps(found.model_dump()), encoding="ascii")
+    os._exit(0)  # A thread that the plugin started must not keep the trial waiting.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from tembory_nodes.contract.context import Diagnostics
@@ -135,13 +136,9 @@ class ReplayReport:
 
     def turns(self) -> Iterator[ReplayedTurn]:
         """Oldest first."""
-        return self._read(self._places)
+        return chain.from_iterable(map(self._spool.get, self._places))
 
     def conversations(self) -> Iterator[Iterator[ReplayedTurn]]:
         """Those with a repeat first. A turn that stands alone is a conversation of its own."""
         for name in sorted(self._conversations, key=lambda name: name not in self._with_repeats):
-            yield self._read(self._conversations[name])
-
-    def _read(self, places: list[int]) -> Iterator[ReplayedTurn]:
-        for place in places:
-            yield from self._spool.get(place)
+            yield chain.from_iterable(map(self._spool.get, self._conversations[name]))

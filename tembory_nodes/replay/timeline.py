@@ -13,7 +13,7 @@ from tembory_nodes.contract.values import compact
 from tembory_nodes.n8n.executions.recording import Recording
 from tembory_nodes.n8n.executions.turns import RecordedTurn, TurnReader
 from tembory_nodes.n8n.executions.workflow import Workflow
-from tembory_nodes.n8n.sources.documents import HOW_TO_EXPORT, ExportedExecution, ExportedWorkflow, Found
+from tembory_nodes.n8n.sources.documents import HOW_TO_EXPORT, ExportedExecution, Found
 from tembory_nodes.transfer.spool import Spool
 
 _A_WORKFLOW = f"This is a workflow export, which holds no execution. {HOW_TO_EXPORT}"
@@ -61,7 +61,7 @@ class Timeline:
         self._spool.close()
 
     def add(self, path: str, found: Found) -> None:
-        if isinstance(found, ExportedWorkflow):
+        if isinstance(found, Workflow):
             self._add_workflow(path, found)
         elif not isinstance(found, ExportedExecution):
             self._skipped[path, str(found)] += 1
@@ -76,7 +76,7 @@ class Timeline:
             execution: ExportedExecution = self._spool.get(place)
             names = {run.node for run in Recording(execution.fields).runs if not run.is_placeholder}
             beside = [each for each in self._workflows[PurePath(path).parent].values() if names <= each.nodes]
-            workflow = Workflow(self._spool.get(beside[0].place).fields) if len(beside) == 1 else None
+            workflow = self._spool.get(beside[0].place) if len(beside) == 1 else None
             if self._add_execution(path, execution, workflow) and workflow:
                 while beside[0].paths:
                     del self._skipped[beside[0].paths.pop(), _A_WORKFLOW]
@@ -102,16 +102,15 @@ class Timeline:
             for (path, reason), count in self._skipped.items()
         ]
 
-    def _add_workflow(self, path: str, export: ExportedWorkflow) -> None:
+    def _add_workflow(self, path: str, workflow: Workflow) -> None:
         self._skipped[path, _A_WORKFLOW] = 1
-        workflow = Workflow(export.fields)
         known = self._workflows[PurePath(path).parent]
         try:
-            content = hash(compact([export.fields["nodes"], export.fields["connections"]]))
+            content = hash(compact([workflow.fields["nodes"], workflow.fields["connections"]]))
         except RecursionError:
             return
         if content not in known:
-            known[content] = _LooseWorkflow(set(workflow.nodes), self._spool.put(export), [])
+            known[content] = _LooseWorkflow(set(workflow.nodes), self._spool.put(workflow), [])
         known[content].paths.append(path)
 
     def _add_execution(self, path: str, export: ExportedExecution, workflow: Workflow | None = None) -> bool:

@@ -17,6 +17,7 @@ Level = Literal["ok", "warning", "problem"]
 Row = dict[str, Any]
 
 _OLDEST_SERVER, _NEWEST_SERVER = 15, 18
+_ALTER_ROLE = "Run: ALTER ROLE {role} IN DATABASE {database} SET "
 # libpq gives a failed connection no error code, only words.
 _CONNECTION_REMEDIES = {
     "authentication failed|no password supplied": (
@@ -117,7 +118,7 @@ def _durability(server: Row) -> Iterator[Finding]:
             "durability",
             "problem",
             "synchronous_commit is off, so a crash can lose acknowledged turns and let an action run twice.",
-            f"Run: ALTER ROLE {server['role']} IN DATABASE {server['database']} SET synchronous_commit = on;",
+            _ALTER_ROLE.format_map(server) + "synchronous_commit = on;",
         )
     elif server["fsync"] == "on":
         yield Finding("durability", "ok", "A commit waits for the disk.")
@@ -128,10 +129,8 @@ def _writes(server: Row) -> Finding:
         message = "This server is a read-only replica. Even a read may write, to consolidate and to expire."
         return Finding("writes", "problem", message, "Point TEMBORY_URL at the primary.")
     if server["read_only"]:
-        remedy = (
-            f"Run: ALTER ROLE {server['role']} IN DATABASE {server['database']} "
-            "SET default_transaction_read_only = off; A hosted database may instead be out of disk space."
-        )
+        remedy = _ALTER_ROLE.format_map(server) + "default_transaction_read_only = off; "
+        remedy += "A hosted database may instead be out of disk space."
         return Finding("writes", "problem", "Transactions are read-only.", remedy)
     return Finding("writes", "ok", "The server takes writes.")
 
@@ -169,9 +168,8 @@ def _contents(session: Session, server: Row, settings: Settings) -> Iterator[Fin
     overdue = sum(row["overdue"] for row in projects.values())
     yield _maintenance(overdue, session.one("count_leftovers"))
     yield from _project(settings.project, projects.pop(settings.project, None))
-    if others := [
-        name for name, row in projects.items() if row["unknown"] or row["waiting"] or row["failing"]
-    ]:
+    others = [name for name, row in projects.items() if row["unknown"] or row["waiting"] or row["failing"]]
+    if others:
         message = (
             f"Other projects that need a person: {', '.join(others[:10])}{', …' if others[10:] else '.'}"
         )

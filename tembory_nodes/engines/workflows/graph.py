@@ -46,16 +46,11 @@ class _Entry(CamelModel):
         return given
 
 
-class CredentialName(CamelModel):
-    name: str
-    id: str | None = None
-
-
 class NodeEntry(_Entry):
     name: str = Field(min_length=1)
     type: str
     parameters: dict[str, Any] = Field(default_factory=dict)
-    credentials: dict[str, CredentialName] = Field(default_factory=dict)
+    credentials: dict[str, str] = Field(default_factory=dict)
     disabled: bool = False
     on_error: Any = None
     continue_on_fail: bool = False
@@ -68,14 +63,12 @@ class NodeEntry(_Entry):
     def _names_only(cls, credentials: Any) -> Any:
         if not isinstance(credentials, dict):
             return credentials
-        named = {
-            kind: {"name": given} if isinstance(given, str) else given for kind, given in credentials.items()
-        }
-        if any(isinstance(given, dict) and given.keys() - {"name", "id"} for given in named.values()):
+        objects = {kind: given for kind, given in credentials.items() if isinstance(given, dict)}
+        if any(given.keys() - {"name", "id"} for given in objects.values()):
             raise ValueError(
                 'a workflow file only names a credential, as {"name": "…"}; the host passes its value'
             )
-        return named
+        return credentials | {kind: given.get("name") for kind, given in objects.items()}
 
     @property
     def all_parameters(self) -> dict[str, Any]:
@@ -231,11 +224,10 @@ class _Builder:
         if entry.name in self.feeders:
             raise InvalidInput(f"Two nodes are named '{entry.name}'. Rename one.")
         feeders = self.feeders[entry.name] = []
-        names = {kind: given.name for kind, given in entry.credentials.items()}
         if entry.disabled or _is_trigger(entry) or entry.type == "n8n-nodes-base.noOp":
             self.vertices[entry.name] = Vertex(ConfiguredNode(PassThrough, {}, entry.name), {}, feeders)
         else:
-            self.vertices[entry.name] = Vertex(_configured(entry, self.runs_here), names, feeders)
+            self.vertices[entry.name] = Vertex(_configured(entry, self.runs_here), entry.credentials, feeders)
 
     def connect(self, source: str, ports: Mapping[str, list[list[Target] | Target | None]]) -> None:
         self.check_known(source)

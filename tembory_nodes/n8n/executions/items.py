@@ -49,9 +49,8 @@ class Lineage:
         hinted = index_at(hint, "previousNodeOutput")
         return Outlet(previous, hinted if hinted in filled else filled[0]) if filled else None
 
-    def ancestry(self, outlet: Outlet, index: int) -> Iterator[tuple[Run, Object]]:
+    def ancestry(self, step: Outlet | None, index: int) -> Iterator[tuple[Run, Object]]:
         """An item and its ancestors, nearest first, as far as n8n paired them."""
-        step: Outlet | None = outlet
         for _ in self.recording.runs:
             item = at_path(step.run.fields, "data", "main", step.number, index) if step else None
             if step is None or not isinstance(item, dict):
@@ -105,7 +104,8 @@ class AgentItem:
         return run.items(next(iter(run.filled_outputs()), 0))
 
     def paired(self, node: str, item: Object) -> Object:
-        ancestor = next((found for run, found in self._ancestry() if run.node == node), None)
+        ancestry = self.lineage.ancestry(self.outlet, self.index)
+        ancestor = next((found for run, found in ancestry if run.node == node), None)
         if ancestor is None and len(items := self.items(node)) == 1:
             return items[0]
         if ancestor is None:
@@ -114,14 +114,11 @@ class AgentItem:
 
     def trigger_item(self) -> Object:
         """The item that started the execution, or nothing if there were several and the trail is lost."""
-        for run, item in self._ancestry():
+        for run, item in self.lineage.ancestry(self.outlet, self.index):
             if not objects_at(run.fields, "source"):
                 return object_at(item, "json")
         items = self.lineage.recording.runs[0].items()
         return object_at(items, 0, "json") if len(items) == 1 else {}
-
-    def _ancestry(self) -> Iterator[tuple[Run, Object]]:
-        return self.lineage.ancestry(self.outlet, self.index) if self.outlet else iter(())
 
 
 def expected_message(agent: WorkflowNode | None, item: AgentItem) -> str | None:

@@ -17,6 +17,7 @@ _MAX_MILLISECONDS = 10**14
 _SECRET_HEADER = re.compile(r"auth|cookie|token|secret|signature|key|password|jwt", re.IGNORECASE)
 _MIN_SECRET_CHARS = 8
 
+_AGENT_TYPES = ("agent", "agentTool")
 MODEL, MEMORY, TOOL = "ai_languageModel", "ai_memory", "ai_tool"
 
 
@@ -188,7 +189,7 @@ def find_invocations(recording: Recording) -> list[Invocation]:
     askers = {text_at(run.fields, "source", 0, "previousNode") for run in recording.runs if run.port == MODEL}
     last_asked: dict[str, int] = {}
     for run in recording.runs:
-        if _is_agent_node(recording, run.node) and not run.is_placeholder:
+        if recording.types.get(run.node) in _AGENT_TYPES and not run.is_placeholder:
             group(run.node, run.index)
         if not (owner := _owner(recording, run)):
             continue
@@ -227,13 +228,9 @@ def _attach_pending(recording: Recording, groups: dict[tuple[str, int], Invocati
             groups[key].pending = entry
 
 
-def _is_agent_node(recording: Recording, name: str) -> bool:
-    return recording.types.get(name) in ("agent", "agentTool")
-
-
 def _is_agent(recording: Recording, group: Invocation) -> bool:
     if group.agent in recording.types:
-        return _is_agent_node(recording, group.agent)
+        return recording.types[group.agent] in _AGENT_TYPES
     # Without the workflow, tell an agent from a chain or a memory manager by what it did.
     if group.frame or group.runs_on(TOOL):
         return True

@@ -37,7 +37,8 @@ class WorkflowNode:
 class Workflow:
     """Some forms of a recording lack the workflow, and then this is empty."""
 
-    def __init__(self, fields: Any = None) -> None:
+    def __init__(self, fields: Any) -> None:
+        self.fields = fields
         self.nodes = {node.name: node for node in map(WorkflowNode, objects_at(fields, "nodes"))}
         self._into: defaultdict[tuple[str | None, str], list[tuple[str, int]]] = defaultdict(list)
         self._out_of: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)

@@ -10,6 +10,7 @@ from typing import Any
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import MIB, Settings
 from tembory_nodes.contract.values import at_path, check_depth
+from tembory_nodes.n8n.executions.workflow import Workflow
 from tembory_nodes.n8n.shapes import Object, object_at, text_at
 from tembory_nodes.n8n.sources.cursor import BadJson, Cursor, too_deep
 
@@ -33,12 +34,7 @@ class ExportedExecution:
     guessed_encoding: bool = False
 
 
-@dataclass(frozen=True)
-class ExportedWorkflow:
-    fields: Object
-
-
-Found = ExportedExecution | ExportedWorkflow | InvalidInput
+Found = ExportedExecution | Workflow | InvalidInput
 """What can't be read is yielded and not raised, since the rest of the text may still be of use."""
 
 
@@ -113,7 +109,7 @@ class Scanner:
         elif _is_execution(value):
             yield self._execution(value)
         elif isinstance(value.get("nodes"), list) and "connections" in value:
-            yield ExportedWorkflow(value)
+            yield Workflow(value)
         else:
             for key in _WRAPPERS:
                 yield from self._recognize(value.get(key), depth + 1)

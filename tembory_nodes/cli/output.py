@@ -1,4 +1,4 @@
-"""Options and output that the commands share."""
+"""How the commands print results, notes and errors."""
 
 import json
 import logging
@@ -6,9 +6,8 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -16,20 +15,10 @@ from rich.text import Text
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.values import sendable, to_json_value
 
-Project = Annotated[str | None, typer.Option(help="The project, if not TEMBORY_PROJECT or 'default'.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
-
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def command_group(summary: str | None = None) -> typer.Typer:
-    return typer.Typer(
-        help=summary, add_completion=False, no_args_is_help=bool(summary), pretty_exceptions_enable=False
-    )
 
 
 def plain(text: object, style: str = "") -> Text:

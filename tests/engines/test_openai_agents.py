@@ -14,6 +14,7 @@ from agents import (
     Agent,
     AgentHooks,
     GuardrailFunctionOutput,
+    HostedMCPTool,
     InputGuardrailTripwireTriggered,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
@@ -419,3 +420,24 @@ def test_a_blocking_tool_of_a_cancelled_run_has_its_result_recorded(tembory):
         cancel_once(began, lambda: Runner.run(session.guard(agent_for(model, book)), "Book", session=session))
     may_end.set()
     assert eventually(lambda: tembory.actions("succeeded"))[0].result == "B-7"
+
+
+def test_a_hosted_tools_request_for_approval_pauses_the_turn(chat):
+    asked = {
+        "type": "mcp_approval_request",
+        "id": "mcpr_1",
+        "name": "refund",
+        "arguments": "{}",
+        "server_label": "shop",
+    }
+    hosted = HostedMCPTool({"type": "mcp", "server_label": "shop", "server_url": "https://example.com/mcp"})
+    session = TemborySession("test-chat")
+    with ScriptedModel([Reply(body={"id": "r", "output": [asked]}), "Soon.", "Refunded."]) as model:
+        paused = Runner.run_sync(agent := agent_for(model, hosted), "Refund A-1", session=session)
+        ask(agent_for(model), "Any news?", "run_sync")
+        (state := paused.to_state()).approve(paused.interruptions[0])
+        Runner.run_sync(agent, state, session=session)
+    assert [(status, text, answer.strip()) for status, text, answer, _ in outline(chat)] == [
+        ("completed", "Any news?", "Soon."),
+        ("completed", "Refund A-1", "Refunded."),
+    ]

@@ -48,7 +48,7 @@ class Run:
     items: list[Item] = field(default_factory=list)
     """As the Runner gave them, since it compares them before it takes one back."""
     context: Context[list[Item]] | None = None
-    _recalled: list[Item] | None = None
+    _recalled: Context[list[Item]] | None = None
     _to_approve: list[Item] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -58,7 +58,7 @@ class Run:
 
     def add(self, new: list[Item]) -> None:
         """Save the items. An answer ends the turn, and a call with no result means that it has paused."""
-        turn = self.turn
+        turn, stops_on_a_result = self.turn, self.wrapper and id(self.wrapper.usage) in with_output
         with self._lock:
             is_first, self._to_approve = not self.items, []
             # A call that the SDK held back comes again with its result.
@@ -75,9 +75,7 @@ class Run:
                 turn.suspend()
             elif new[-1].get("role") == "assistant":
                 turn.close()
-            elif (
-                self.wrapper and id(self.wrapper.usage) in with_output and turn.tools
-            ):  # The run stops on a tool's result.
+            elif stops_on_a_result and turn.tools:
                 turn.output = responses.decode(new[-1:])[0].text
                 turn.close()
             else:
@@ -109,18 +107,12 @@ class Run:
         """The session was read before the message was known. Now old turns can be recalled by it."""
         # A provider refuses a message whose id is not one of its own.
         sent[:] = [without(item, "id") if _has_platform_id(item) else item for item in sent]
-        if self.context is None or not (
-            self.context.diagnostics["omitted"]["turns"] or self.context.diagnostics["partial"]
-        ):
-            return
-        given = items_of(self.context)
+        given = items_of(self.context) if self.context and _leaves_out(self.context) else []
         if given and sent[: len(given)] == given:
             if self._recalled is None:
                 self.turn.input = turn_from(responses.decode(sent[len(given) :])).input
-                self._recalled = items_of(
-                    await in_thread(partial(self.turn.read, **self.options), detach=True)
-                )
-            sent[: len(given)] = self._recalled
+                self._recalled = await in_thread(partial(self.turn.read, **self.options), detach=True)
+            sent[: len(given)] = items_of(self._recalled)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         asking = {tool.name for tool in agent.tools if getattr(tool, "needs_approval", False)}
@@ -129,15 +121,21 @@ class Run:
 
     def _update(self) -> None:
         self.turn.take(content := turn_from(responses.decode(self.items)))
-        self.turn.cues = cues_of(
-            call.id for call in content.tools if not call.has_result and call.error is None
-        )
+        waiting = [call.id for call in content.tools if not call.has_result and call.error is None]
+        # A hosted MCP server asks for approval in an item of its own.
+        answered = {item.get("approval_request_id") for item in self.items}
+        asked = {item.get("id") for item in self.items if item.get("type") == "mcp_approval_request"}
+        self.turn.cues = cues_of([*waiting, *(asked - answered)])
 
     def _save(self) -> None:
         if self.runner:
             self.turn.save()
         else:
             self.turn.suspend(None)  # Unless someone adds to it, the next turn stores it as failed.
+
+
+def _leaves_out(context: Context[Any]) -> bool:
+    return bool(context.diagnostics["omitted"]["turns"] or context.diagnostics["partial"])
 
 
 def _has_platform_id(item: Item) -> bool:

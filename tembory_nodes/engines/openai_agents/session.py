@@ -75,7 +75,11 @@ class TemborySession:
             if run is None or number:
                 drafts = [] if number else await in_thread(partial(open_drafts, self.conversation))
                 run = await self._open(_continued_by(new, drafts, wrapper), wrapper)
-            await in_thread(partial(run.add, new))
+            try:
+                await in_thread(partial(run.add, new))
+            except Exception:
+                await in_thread(run.turn.leave)
+                raise
 
     async def pop_item(self, wrapper: Any = None) -> Any:
         """Take back the last item of a turn that has no answer yet. A stored turn can't be taken back."""
@@ -115,14 +119,8 @@ class TemborySession:
             turn = OpenTurn(chat._memory, key=f"run:{(name := uuid4().hex)}", draft=name)
         is_inside_a_turn = current_run(chat) or enclosing_guard(chat)
         await turn.aopen(WAIT_SECONDS, overtakes=(lambda: True) if is_inside_a_turn else None)
-        run = Run(
-            chat,
-            turn,
-            self._options,
-            wrapper,
-            runner,
-            items_so_far(turn.resumed.turn) if turn.resumed else [],
-        )
+        items = items_so_far(turn.resumed.turn) if turn.resumed else []
+        run = Run(chat, turn, self._options, wrapper, runner, items)
         if runner:
             started.set(run)
             when_over(runner, partial(start, run.end))
@@ -138,10 +136,10 @@ class TemborySession:
 
 
 def _continued_by(items: list[Item], drafts: list[Draft], wrapper: Any) -> Draft | None:
-    """Results go to the turn that waits for them. Any other item but a new message goes to the latest turn."""
-    if draft := waiting_for(drafts, (item.get("call_id") for item in items)):
+    """Results go to the turn that waits for them. Other items go to the latest, unless that is paused."""
+    if draft := waiting_for(drafts, (item.get("call_id", item.get("approval_request_id")) for item in items)):
         return draft
-    latest = next((draft for draft in drafts if draft.status != "running"), None)
+    latest = next((draft for draft in drafts if draft.status == "abandoned"), None)
     if latest and items[0].get("role") == "user":
         is_unanswered = wrapper is None and not (latest.turn.output or latest.turn.tools)
         return latest if is_unanswered else None

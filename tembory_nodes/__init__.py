@@ -4,18 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tembory_nodes.channels import detect_conversation_id
-    from tembory_nodes.client import Conversation, Tembory
-    from tembory_nodes.contract.actions import Claim, ToolPolicy
-    from tembory_nodes.contract.errors import TemboryError, ToolFailed
-    from tembory_nodes.contract.execution import Execution
-    from tembory_nodes.contract.turns import ToolCall, Turn
-    from tembory_nodes.guard.decorator import guarded
-    from tembory_nodes.messages.replies import parse_reply
-    from tembory_nodes.nodes.runtime.run import arun_node, run_node
-    from tembory_nodes.plugins.hooks import hookimpl
-    from tembory_nodes.plugins.node import Node, Output, Step
-    from tembory_nodes.plugins.tools import Tool
+    from tembory_nodes.channels import detect_conversation_id as detect_conversation_id
+    from tembory_nodes.client import Conversation as Conversation
+    from tembory_nodes.client import Tembory as Tembory
+    from tembory_nodes.contract.actions import Claim as Claim
+    from tembory_nodes.contract.actions import ToolPolicy as ToolPolicy
+    from tembory_nodes.contract.errors import TemboryError as TemboryError
+    from tembory_nodes.contract.errors import ToolFailed as ToolFailed
+    from tembory_nodes.contract.execution import Execution as Execution
+    from tembory_nodes.contract.turns import ToolCall as ToolCall
+    from tembory_nodes.contract.turns import Turn as Turn
+    from tembory_nodes.guard.decorator import guarded as guarded
+    from tembory_nodes.messages.replies import parse_reply as parse_reply
+    from tembory_nodes.nodes.runtime.run import arun_node as arun_node
+    from tembory_nodes.nodes.runtime.run import run_node as run_node
+    from tembory_nodes.plugins.hooks import hookimpl as hookimpl
+    from tembory_nodes.plugins.node import Node as Node
+    from tembory_nodes.plugins.node import Output as Output
+    from tembory_nodes.plugins.node import Step as Step
+    from tembory_nodes.plugins.tools import Tool as Tool
 
 # A name is imported on first use, so that the command line starts quickly.
 _HOMES = {
@@ -33,29 +40,8 @@ _HOMES = {
     "plugins.tools": ["Tool"],
 }
 
-__all__ = [
-    "Claim",
-    "Conversation",
-    "Execution",
-    "Node",
-    "Output",
-    "Step",
-    "Tembory",
-    "TemboryError",
-    "Tool",
-    "ToolCall",
-    "ToolFailed",
-    "ToolPolicy",
-    "Turn",
-    "arun_node",
-    "detect_conversation_id",
-    "guarded",
-    "hookimpl",
-    "parse_reply",
-    "run_node",
-]
-
 if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> Any:
         for home, names in _HOMES.items():

@@ -12,8 +12,8 @@ from typer.main import get_command
 from tembory_nodes.cli import COMMANDS
 from tembory_nodes.contract.settings import Configured, Settings
 from tembory_nodes.gateway.app import create_app
-from tembory_nodes.gateway.callers import Projects
-from tembory_nodes.gateway.proxy import proxy_router
+from tembory_nodes.gateway.gate import Projects
+from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.nodes.builtin import register_nodes
 from tembory_nodes.plugins import hooks
 

@@ -7,13 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, SecretStr, ValidationError
-from pydantic_settings import (
-    BaseSettings,
-    InitSettingsSource,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-    SettingsError,
-)
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict, SettingsError
 
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.base import Model, invalid
@@ -56,15 +50,8 @@ class Configured(BaseSettings):
             raise InvalidInput(f"A TEMBORY_* variable must hold JSON: {error}.") from None
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, env_settings, InitSettingsSource(settings_cls, _read_config())
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return sources["init_settings"], sources["env_settings"], InitSettingsSource(cls, _read_config())
 
 
 def _read_config() -> dict[str, Any]:
@@ -140,3 +127,7 @@ class Settings(Configured):
     """Tool rounds in one turn of the chat node or the proxy."""
     max_requests_per_minute: int = Field(default=6000, ge=1)
     """Requests to the gateway under one key."""
+
+    def plain_url(self) -> str:
+        """It may hold a password."""
+        return self.url.get_secret_value().strip() if self.url else "embedded"

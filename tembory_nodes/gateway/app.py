@@ -13,22 +13,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
-from tembory_nodes.contract.base import invalid
-from tembory_nodes.contract.errors import (
-    InvalidInput,
-    NotFound,
-    StoreError,
-    StoreUnavailable,
-    TemboryError,
-)
+from tembory_nodes.contract.errors import InvalidInput, StoreError, StoreUnavailable, TemboryError
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.gateway import api
-from tembory_nodes.gateway.answers import error_response
-from tembory_nodes.gateway.callers import Projects
-from tembory_nodes.gateway.gate import INSPECTOR, Gate, is_inspector
+from tembory_nodes.gateway.bodies import as_ours, error_response
+from tembory_nodes.gateway.gate import INSPECTOR, Gate, Projects, is_inspector
 from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.inspector.routes import error_page
-from tembory_nodes.gateway.proxy import proxy_router
+from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.providers.presets import Preset
 
 # A thread that waits for a summary model holds no connection, so there can be many more of them.
@@ -85,30 +77,7 @@ def _refuse(request: Request, error: TemboryError) -> Response:
 
 
 async def _handle(request: Request, error: Exception) -> Response:
-    return _refuse(request, _as_ours(error))
-
-
-def _as_ours(error: Exception) -> TemboryError:
-    match error:
-        case TemboryError():
-            return error
-        case RequestValidationError():
-            problems = [problem | {"loc": problem["loc"][1:] or problem["loc"]} for problem in error.errors()]
-            return invalid("request", problems)
-        case HTTPException(status_code=404):
-            return NotFound(
-                "There is no such route. The proxy's base URL ends in /v1, and offers responses, "
-                "chat/completions and models. /openapi.json lists the API's routes.",
-                code="no_route",
-            )
-        case HTTPException(status_code=405):
-            allow = (error.headers or {}).get("Allow", "")
-            return InvalidInput(
-                "This route takes another method. See /openapi.json.", code="method_not_allowed", allow=allow
-            )
-        case HTTPException():
-            return InvalidInput(error.detail)
-    return TemboryError("The gateway failed. Its log says why.", code="internal_error")
+    return _refuse(request, as_ours(error))
 
 
 def listen(host: str, port: int) -> socket.socket:

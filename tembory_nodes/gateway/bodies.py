@@ -1,23 +1,39 @@
-"""Request bodies: how they are read, and the fields that several routes share."""
+"""The bodies of requests and responses: JSON in, and results and errors out."""
 
 import json
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BeforeValidator, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 
-from tembory_nodes.channels import usable_id
-from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
-from tembory_nodes.contract.values import Name, check_depth
-from tembory_nodes.store.wire import Arguments
+from tembory_nodes.contract import errors
+from tembory_nodes.contract.base import invalid
+from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, NotFound, TemboryError
+from tembory_nodes.contract.values import check_depth, strict_json
+from tembory_nodes.store import remote
 
 # The levels that a request wraps around a user's value. The store checks the value itself.
 _ENVELOPE_DEPTH = 8
 _INLINE_BYTES = 64 * 1024
+
+_BY_CODE = {"invalid_key": 401, "method_not_allowed": 405, "version_mismatch": 426, "rate_limited": 429}
+_BY_CLASS = {
+    errors.InvalidInput: 400,
+    errors.AccessDenied: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.ActionBlocked: 409,
+    errors.BudgetExceeded: 422,
+    errors.EmbeddingError: 422,
+    errors.ModelError: 502,
+    errors.StoreUnavailable: 503,
+}
+_SIZE_LIMITS = ("max_turn_bytes", "max_recording_bytes", "max_json_depth")
 
 
 async def read_json(request: Request) -> Any:
@@ -45,15 +61,9 @@ def _parse(body: bytes, limit: int) -> Any:
     return value
 
 
-class _ParsedRequest(Request):
-    content: bytes
-    parsed: Any
-
-    async def body(self) -> bytes:
-        return self.content
-
+class _JsonRequest(Request):
     async def json(self) -> Any:
-        return self.parsed
+        return await read_json(self)
 
 
 class JsonRoute(APIRoute):
@@ -62,29 +72,59 @@ class JsonRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def parse_first(request: Request) -> Response:
-            parsed = _ParsedRequest(request.scope, request.receive)
-            parsed.content = await request.body()
-            parsed.parsed = await read_json(request) if parsed.content else None
+        async def handle_as_json(request: Request) -> Response:
             MutableHeaders(scope=request.scope)["content-type"] = "application/json"
-            return await handle(parsed)
+            return await handle(_JsonRequest(request.scope, request.receive))
 
-        return parse_first
-
-
-def _usable(value: Any) -> str:
-    """Platforms have numeric ids, and a workflow's broken expression would give strangers one memory."""
-    if (usable := usable_id(value)) is None:
-        raise InvalidInput("it is blank, undefined or an unevaluated expression. Pass the id itself")
-    return usable
+        return handle_as_json
 
 
-Id = Annotated[Name, BeforeValidator(_usable)]
-Limit = Annotated[int, Field(ge=1, le=1000)]
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(strict_json(value, remote.as_fields), status, headers, media_type="application/json")
 
 
-class InConversation(Arguments):
-    conversation: Id
-    """Any id that stays the same from message to message."""
-    user: Id | None = None
-    """Who is talking, for facts and policies that follow a user across conversations."""
+def as_ours(error: Exception) -> TemboryError:
+    match error:
+        case TemboryError():
+            return error
+        case HTTPException(__cause__=TemboryError() as cause):  # FastAPI wraps what `read_json` raises.
+            return cause
+        case RequestValidationError():
+            problems = [problem | {"loc": problem["loc"][1:] or problem["loc"]} for problem in error.errors()]
+            return invalid("request", problems)
+        case HTTPException(status_code=404):
+            return NotFound(
+                "There is no such route. The proxy's base URL ends in /v1, and offers responses, "
+                "chat/completions and models. /openapi.json lists the API's routes.",
+                code="no_route",
+            )
+        case HTTPException(status_code=405):
+            allow = (error.headers or {}).get("Allow", "")
+            return InvalidInput(
+                "This route takes another method. See /openapi.json.", code="method_not_allowed", allow=allow
+            )
+        case HTTPException():
+            return InvalidInput(error.detail)
+    return TemboryError("The gateway failed. Its log says why.", code="internal_error")
+
+
+def status_of(error: TemboryError) -> int:
+    if error.facts.get("limit") in _SIZE_LIMITS:
+        return 413
+    by_class = (status for kind, status in _BY_CLASS.items() if isinstance(error, kind))
+    return _BY_CODE.get(error.code) or next(by_class, 500)
+
+
+def headers_of(error: TemboryError) -> dict[str, str]:
+    match error.code:
+        case "invalid_key":
+            return {"www-authenticate": "Bearer"}
+        case "rate_limited":
+            return {"retry-after": str(error.facts.get("retry_after_seconds", 1))}
+        case "method_not_allowed":
+            return {"allow": error.facts["allow"]}
+    return {}
+
+
+def error_response(error: TemboryError) -> Response:
+    return json_response(remote.error_body(error), status_of(error), headers_of(error))

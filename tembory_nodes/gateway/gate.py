@@ -1,19 +1,30 @@
-"""What every request passes before any work is done: its key, its rate and its size."""
+"""Who is calling, and what their request passes before any work is done: its key, its rate and its size."""
 
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tembory_nodes.contract.errors import AccessDenied, LimitExceeded, StoreUnavailable, TemboryError
-from tembory_nodes.gateway.callers import Caller, Projects
-from tembory_nodes.store.postgres.keys import ApiKey
+from tembory_nodes.client import Tembory
+from tembory_nodes.contract.errors import (
+    AccessDenied,
+    LimitExceeded,
+    NotFound,
+    StoreUnavailable,
+    TemboryError,
+)
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.memory.facts import Facts
+from tembory_nodes.store.postgres.keys import ApiKey, Keys
 from tembory_nodes.store.remote import OPERATIONS
+from tembory_nodes.store.types import ConversationInfo, FactKind
 
 INSPECTOR = "/inspector"
 SESSION_COOKIE = "tembory_session"
@@ -21,6 +32,63 @@ SESSION_COOKIE = "tembory_session"
 OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", f"{INSPECTOR}/sign-in"})
 
 _ENVELOPE_BYTES = 16 * 1024
+
+
+class Projects:
+    """A client per project, all on one pool of connections."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.keys = Keys(settings)
+        self._clients: dict[str, Tembory] = {}
+
+    def client(self, project: str) -> Tembory:
+        if project not in self._clients:
+            options: dict[str, Any] = dict(self.settings, url=self.settings.plain_url(), project=project)
+            if own := self.settings.projects.get(project):
+                options["policies"] = self.settings.policies | own.policies
+            self._clients.setdefault(project, Tembory(**options))
+        return self._clients[project]
+
+
+@dataclass(frozen=True)
+class Caller:
+    key: ApiKey
+    tembory: Tembory
+
+    @property
+    def is_operator(self) -> bool:
+        return self.key.role == "operator"
+
+    def find(self, conversation: str) -> ConversationInfo:
+        """Another project's conversation is as absent as one that never was."""
+        if info := self.tembory.store.conversation(conversation):
+            return info
+        raise NotFound("This project has no conversation of that id. Check the id, and whose key this is.")
+
+    def facts(self, conversation: str, user: str | None, kind: FactKind) -> Facts:
+        chat = self.tembory.conversation(conversation, user=user)
+        return chat.pending if kind == "pending" else chat.facts
+
+
+async def _any_caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller  # The gate has put it there.
+    return caller
+
+
+async def _operator(request: Request) -> Caller:
+    caller = await _any_caller(request)
+    if not caller.is_operator:
+        raise AccessDenied(
+            "This needs an operator key, and an agent key was used. "
+            "Make one with `tembory keys create --operator`, and keep it from the agent.",
+            code="operator_key_required",
+        )
+    return caller
+
+
+AnyCaller = Annotated[Caller, Depends(_any_caller)]
+Operator = Annotated[Caller, Depends(_operator)]
 
 
 def is_inspector(request: Request) -> bool:

@@ -137,6 +137,14 @@ def fact_chars(key: str, value: str | None) -> int:
     return len(compact([text if text.isprintable() else compact(text) for text in (key, value)])) + 50
 
 
+def fact_columns(key: str, value: str | None) -> dict[str, Any]:
+    return {
+        "key": key,
+        "value": None if value is None else packed_text(value),
+        "chars": fact_chars(key, value),
+    }
+
+
 def pack_summary(summary: Summary) -> str:
     """Plain JSON. A summary is only ever shown, so what could not be sent is not kept either."""
     return str(sendable(compact({"text": summary.text, "notes": summary.notes})))

@@ -1,33 +1,127 @@
-"""The store behind a gateway."""
+"""The store across HTTP. The client and the gateway derive the protocol from the signatures of its methods."""
 
+import dataclasses
+import inspect
 import json
 import os
-import time
 from collections.abc import Callable
-from functools import cache
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from datetime import datetime
+from functools import cache, cached_property
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_type_hints
 
 import httpx
+from pydantic import ConfigDict, TypeAdapter, create_model
 
-from tembory_nodes.contract.errors import AccessDenied, InvalidInput, StoreError, StoreUnavailable
+from tembory_nodes.contract import errors
+from tembory_nodes.contract.base import Model
+from tembory_nodes.contract.errors import (
+    AccessDenied,
+    InvalidInput,
+    StoreError,
+    StoreUnavailable,
+    TemboryError,
+)
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.store import wire
+from tembory_nodes.contract.turns import Turn
 from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.store.postgres.database import tries
+
+PREFIX = "/api/store"
+VERSION = 2
+"""Raised with each change to the protocol. Both ends must have the same."""
+_ERRORS = {
+    name: kind for name, kind in inspect.getmembers(errors, inspect.isclass) if issubclass(kind, TemboryError)
+}
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result")
 
-OPERATIONS: dict[str, wire.Operation] = {}
+OPERATIONS: dict[str, "Operation"] = {}
 """The methods that `RemoteStore` lists. A gateway offers these, and no others."""
 _ANSWER_SECONDS = 300
 _answered: set[str] = set()
+
+
+class Arguments(Model):
+    """A request's body. FastAPI warns of a model that is built on first use."""
+
+    model_config = ConfigDict(defer_build=False)
+
+
+class Operation:
+    """One method of the store. Its arguments travel as a JSON object, and its result as any JSON value."""
+
+    def __init__(self, method: Any) -> None:
+        self.name: str = method.__name__
+        self.description: str = method.__doc__
+        self.path = f"{PREFIX}/{VERSION}/{self.name}"
+        self.signature = inspect.signature(method)
+        self.hints = get_type_hints(method, include_extras=True)
+
+    @cached_property
+    def arguments(self) -> type[Model]:
+        _self, *parameters = self.signature.parameters.values()
+        fields: dict[str, Any] = {
+            each.name: (self.hints[each.name], ... if each.default is each.empty else each.default)
+            for each in parameters
+        }
+        return create_model(f"Store{self.name.title().replace('_', '')}", __base__=Arguments, **fields)
+
+    @cached_property
+    def result(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.hints["return"])
+
+
+def as_fields(value: Any) -> Any:
+    """The JSON form of one of our own types, one level deep."""
+    if isinstance(value, Turn):
+        return value.to_json()
+    if isinstance(value, Model) or dataclasses.is_dataclass(value):
+        return vars(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    raise TypeError(f"a {type(value).__name__} is not a JSON value")
+
+
+_to_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=as_fields).encode
+
+
+def encode(value: Any) -> bytes:
+    """JSON as `json.loads` reads it back exactly: with NaN, and with lone surrogates, which escapes would fuse."""
+    try:
+        return _to_text(value).encode(errors="surrogatepass")
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"A value can't be written as JSON: {error}. Pass it as text.") from None
+
+
+def version_mismatch(older: str) -> StoreError:
+    return StoreError(
+        f"This client and its gateway are different versions of tembory-nodes. Upgrade the {older}.",
+        code="version_mismatch",
+        upgrade=older,
+    )
+
+
+def error_body(error: TemboryError) -> dict[str, Any]:
+    """In the shape that OpenAI's clients read, so that the proxy can use it too."""
+    kind = next(kind.__name__ for kind in type(error).__mro__ if kind in _ERRORS.values())
+    return {"error": {"message": str(error), "type": kind, "code": error.code, "facts": error.facts}}
+
+
+def read_error(content: bytes) -> TemboryError | None:
+    """None if something other than a gateway wrote it."""
+    try:
+        error = json.loads(content)["error"]
+        return _ERRORS[error["type"]](error["message"], code=error["code"], **error["facts"])
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 def _sent(
     method: Callable[Concatenate[Any, Given], Result],
 ) -> Callable[Concatenate["RemoteStore", Given], Result]:
     """The method, with its signature, as a request to the gateway."""
-    operation = OPERATIONS[method.__name__] = wire.Operation(method)
+    operation = OPERATIONS[method.__name__] = Operation(method)
 
     def send(store: "RemoteStore", /, *positional: Given.args, **named: Given.kwargs) -> Result:
         return cast(Result, store._call(operation, *positional, **named))
@@ -75,13 +169,13 @@ class RemoteStore:
         self.url = _gateway_url(url)
         self._settings = settings
 
-    def _call(self, operation: wire.Operation, /, *positional: Any, **named: Any) -> Any:
+    def _call(self, operation: Operation, /, *positional: Any, **named: Any) -> Any:
         arguments = operation.signature.bind(self, *positional, **named).arguments
         del arguments["self"]
-        response = self._post(operation.path, wire.encode(arguments))
+        response = self._post(operation.path, encode(arguments))
         if response.status_code != 200:
-            error = wire.read_error(response.content) or self._unexpected(response)
-            raise wire.version_mismatch("gateway") if error.code == "no_route" else error
+            error = read_error(response.content) or self._unexpected(response)
+            raise version_mismatch("gateway") if error.code == "no_route" else error
         try:
             return operation.result.validate_python(json.loads(response.content))
         except ValueError:
@@ -90,8 +184,7 @@ class RemoteStore:
     def _post(self, path: str, body: bytes) -> httpx.Response:
         headers = {"authorization": f"Bearer {self._key()}", "content-type": "application/json"}
         timeout = httpx.Timeout(_ANSWER_SECONDS, connect=self._settings.connect_timeout_seconds)
-        deadline, pause = None, 0.0
-        while True:
+        for _ in tries(self._settings.reconnect_seconds):
             try:
                 response = _client().post(self.url + path, content=body, headers=headers, timeout=timeout)
             except httpx.RequestError as error:
@@ -99,17 +192,13 @@ class RemoteStore:
                 # An address that never answered is more likely wrong than restarting.
                 refused = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                 if refused and self.url not in _answered:
-                    raise failure from None
+                    break
             else:
                 _answered.add(self.url)
                 if response.status_code not in (429, 502, 503, 504):
                     return response
-                failure = wire.read_error(response.content) or self._unreachable(response.reason_phrase)
-            deadline = deadline or time.monotonic() + self._settings.reconnect_seconds
-            if pause and time.monotonic() > deadline:
-                raise failure
-            time.sleep(pause)
-            pause = min(0.5, pause * 2 + 0.02)
+                failure = read_error(response.content) or self._unreachable(response.reason_phrase)
+        raise failure
 
     def _key(self) -> str:
         key = self._settings.api_key.get_secret_value().strip() if self._settings.api_key else ""

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from tembory_nodes import ToolCall, ToolPolicy, Turn
-from tembory_nodes.store import wire
+from tembory_nodes.store import remote
 from tests.gateway.serving import signed_in
 
 PAGE = "/inspector/conversation?id=test-chat"
@@ -91,12 +91,12 @@ def test_pages_cannot_be_framed_or_cached(operator):
 def test_looking_changes_nothing_even_when_a_summary_is_due(operator, chat, tembory):
     for number in range(12):
         chat.write(Turn(input=f"Message {number}. " * 30))
-    before = wire.encode(tembory.store.export(chat.id))
+    before = remote.encode(tembory.store.export(chat.id))
     assert operator.get(f"{PAGE}&query=message").status_code == 200
     too_small = operator.get(f"{PAGE}&budget=1000")
     assert too_small.status_code == 200
     assert "the budget is 1,000" in too_small.text
-    assert wire.encode(tembory.store.export(chat.id)) == before
+    assert remote.encode(tembory.store.export(chat.id)) == before
 
 
 @pytest.mark.parametrize("format", ["openai", "anthropic", "langchain", "history", "text", "contract"])

@@ -8,9 +8,9 @@ from tembory_nodes import Tembory, ToolCall, ToolPolicy, Turn
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.errors import AccessDenied
 from tembory_nodes.gateway.inspector import routes as inspector
-from tembory_nodes.gateway.proxy import proxy_router
+from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.providers.presets import find_preset
-from tembory_nodes.store import wire
+from tembory_nodes.store import remote
 from tembory_nodes.testing import ScriptedModel
 from tests.gateway.conftest import POLICIES
 from tests.gateway.serving import serving, signed_in
@@ -159,7 +159,7 @@ def store_requests(waiting, held):
 
 
 def all_routes(gateway):
-    proxy = proxy_router(projects=None, upstream=None)
+    proxy = proxy_router(projects=None, preset=None)
     with gateway.http() as http:
         paths = http.get("/openapi.json").json()["paths"]
     unlisted = [("", inspector.router), ("/v1", proxy)]
@@ -181,7 +181,9 @@ def send(gateway, key, route, action=None, refused=None, **request):
 
 def everything_of(tembory):
     store = tembory.store
-    return wire.encode([store.export("test-chat"), store.settings(), store.get_record("handle", "h1").value])
+    return remote.encode(
+        [store.export("test-chat"), store.settings(), store.get_record("handle", "h1").value]
+    )
 
 
 def test_the_walk_leaves_out_no_route(gateway, owner):

@@ -13,9 +13,8 @@ from tembory_nodes.contract.actions import Action, ActionStatus
 from tembory_nodes.contract.context import Format
 from tembory_nodes.contract.errors import AccessDenied, BudgetExceeded, NotFound, TemboryError
 from tembory_nodes.contract.values import Name, check_depth, json_or
-from tembory_nodes.gateway.answers import headers_of, json_response, status_of
-from tembory_nodes.gateway.callers import AnyCaller, Operator
-from tembory_nodes.gateway.gate import INSPECTOR, SESSION_COOKIE
+from tembory_nodes.gateway.bodies import headers_of, json_response, status_of
+from tembory_nodes.gateway.gate import INSPECTOR, SESSION_COOKIE, AnyCaller, Operator
 from tembory_nodes.gateway.inspector.rendering import CONTENT_POLICY, link, templates
 from tembory_nodes.memory.facts import FactScope
 from tembory_nodes.store.postgres.keys import Keys

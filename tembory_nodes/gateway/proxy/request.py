@@ -16,7 +16,6 @@ from tembory_nodes.messages.parts import text_of, without
 from tembory_nodes.messages.turns import exchanges
 from tembory_nodes.messages.types import Item, Message
 
-CONVERSATION_HEADER = "X-Tembory-Conversation"
 METADATA_KEYS = (
     "tembory_conversation",
     "conversation",
@@ -100,14 +99,19 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
     markers = Markers()
     system = [_without_markers(message, markers) for message in leading]
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
+    ours = next(({key: metadata[key]} for key in METADATA_KEYS if key in metadata), {})
     cleaned = {
         "instructions": markers.strip(body.get("instructions")),
         # Chat Completions refuses metadata unless the completion is stored, so none is left for our sake.
-        "metadata": without(metadata, *[key for key in METADATA_KEYS if key in metadata][:1]),
+        "metadata": without(metadata, *ours),
     }
     check_run(markers)
-    conversation, user = conversation_of(headers, metadata, markers), optional_id("user", headers, markers)
-    message_id = optional_id("message", headers, markers)
+    if (conversation := _id_of("conversation", headers, markers, ours)) is None:
+        raise NoConversationId(
+            "The request names no conversation. Put [conversation:ID] in the system message, send the "
+            "X-Tembory-Conversation header, or set metadata.conversation."
+        )
+    user, message_id = (_id_of(what, headers, markers, {}) for what in ("user", "message"))
     *history, live = map(Exchange, exchanges(messages[len(leading) :]))
     place = (dialect.PATH, conversation, user, *filter(None, [message_id]))
     return ClientRequest(
@@ -145,34 +149,31 @@ class Markers:
         )
 
     def _take(self, marker: re.Match[str]) -> str:
-        self.found["conversation" if marker[1] == "session" else marker[1]].append(marker[2])
+        self.found["conversation" if marker[1] == "session" else marker[1].removeprefix("tembory-")].append(
+            marker[2]
+        )
         return ""
 
 
-def conversation_of(headers: Mapping[str, str], metadata: Mapping[str, Any], markers: Markers) -> str:
-    if (header := _header(headers, CONVERSATION_HEADER)) is not None:
-        return _usable(header, f"the {CONVERSATION_HEADER} header")
-    named = [_usable(metadata[key], f"metadata.{key}") for key in METADATA_KEYS if key in metadata][:1]
-    named += [_usable(value, "the system message's marker") for value in markers.found["conversation"]]
-    if not named:
-        raise NoConversationId(
-            "The request names no conversation. Put [conversation:ID] in the system message, send the "
-            f"{CONVERSATION_HEADER} header, or set metadata.conversation."
-        )
-    return _only(named, "conversation")
-
-
-def optional_id(what: str, headers: Mapping[str, str], markers: Markers) -> str | None:
-    """The id of the user or of the message."""
+def _id_of(what: str, headers: Mapping[str, str], markers: Markers, metadata: Item) -> str | None:
+    """The id of the conversation, the user or the message. Its header wins over all else."""
     if (header := _header(headers, name := f"X-Tembory-{what.title()}")) is not None:
         return _usable(header, f"the {name} header")
-    named = [_usable(value, f"the [tembory-{what}:ID] marker") for value in markers.found[f"tembory-{what}"]]
-    return _only(named, what) if named else None
+    marker = "the system message's marker" if what == "conversation" else f"the [tembory-{what}:ID] marker"
+    named = {_usable(value, f"metadata.{key}") for key, value in metadata.items()}
+    named |= {_usable(value, marker) for value in markers.found[what]}
+    # A system message may quote a user, and a quoted marker must never win.
+    if len(named) > 1:
+        raise InvalidInput(
+            f"The request's markers and metadata name more than one {what}. Name it in one place only.",
+            code="ambiguous_id",
+        )
+    return next(iter(named), None)
 
 
 def check_run(markers: Markers) -> None:
     """A marker that is the same for every run would pass a repeated message off as a retry."""
-    if any(usable_id(value) is None for value in markers.found["tembory-run"]):
+    if any(usable_id(value) is None for value in markers.found["run"]):
         raise InvalidInput(
             "The [tembory-run:ID] marker is empty or was not evaluated. In n8n, switch the field to Expression."
         )
@@ -195,16 +196,6 @@ def _usable(value: Any, place: str) -> str:
             "would share it. In n8n, switch the field to Expression, and check that the value exists."
         )
     return found
-
-
-def _only(named: list[str], what: str) -> str:
-    # A system message may quote a user, and a quoted marker must never win.
-    if len(set(named)) > 1:
-        raise InvalidInput(
-            f"The request's markers and metadata name more than one {what}. Name it in one place only.",
-            code="ambiguous_id",
-        )
-    return named[0]
 
 
 def _without_markers(message: Message, markers: Markers) -> Message:

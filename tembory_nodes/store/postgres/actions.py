@@ -10,13 +10,7 @@ from tembory_nodes.contract.values import Json, Moment, Name, compact
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.packing import key_hash, pack, packed_text, unpack_action
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.types import (
-    Blocked,
-    ClaimRequest,
-    Count,
-    Granted,
-    Seconds,
-)
+from tembory_nodes.store.types import Blocked, ClaimRequest, Count, Granted, Seconds
 
 Decider = Callable[[ClaimRequest, CallHistory], Blocked | Attempt]
 
@@ -88,14 +82,8 @@ class Actions(Subject):
         return unpack_action(self._settle(action, status, result, None, token=None, by=by, at=None))
 
     def _settle(self, action: str, status: str, result: Any, error: str | None, **rest: Any) -> Any:
-        return self._one(
-            "settle_action",
-            action=action,
-            status=status,
-            result=packed_text(result),
-            error=packed_text(error),
-            **rest,
-        )
+        outcome = {"status": status, "result": packed_text(result), "error": packed_text(error)}
+        return self._one("settle_action", action=action, **outcome, **rest)
 
     def actions(
         self,
@@ -105,13 +93,8 @@ class Actions(Subject):
         limit: Count = 100,
     ) -> list[Action]:
         """The newest actions that match."""
-        wanted = {"statuses": statuses, "action": action, "limit": limit}
-        if conversation is not None:
-            return list(map(unpack_action, self._rows_of(conversation, "list_actions", **wanted)))
-        self._one("sweep_project")
-        return list(
-            map(unpack_action, self.database.all("list_actions", project=self.project, id=None, **wanted))
-        )
+        rows = self._rows_of(conversation, "list_actions", statuses=statuses, action=action, limit=limit)
+        return list(map(unpack_action, rows))
 
 
 def _as_history(row: dict[str, Any]) -> CallHistory:

@@ -32,12 +32,16 @@ class Subject:
         found: int | None = session.one("find_conversation", project=self.project, conversation=conversation)
         return found
 
-    def _rows_of(self, conversation: str, query: str, /, **parameters: Any) -> list[Any]:
-        """The rows of a query about one conversation, or none if there is no such conversation."""
+    def _rows_of(self, conversation: str | None, query: str, /, **parameters: Any) -> list[Any]:
+        """The rows of a query about one conversation, if that exists. None stands for the whole project."""
 
         def work(session: Session) -> list[Any]:
-            found = self._find(session, conversation)
-            return [] if found is None else session.all(query, project=self.project, id=found, **parameters)
+            found = None
+            if conversation is None:
+                session.one("sweep_project", project=self.project)
+            elif (found := self._find(session, conversation)) is None:
+                return []
+            return session.all(query, project=self.project, id=found, **parameters)
 
         return self.database.run(work)
 

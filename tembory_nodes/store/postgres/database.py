@@ -1,20 +1,30 @@
-"""One PostgreSQL database: its pool, and work that is tried again when the connection is lost."""
+"""One PostgreSQL database: its pool, work that is tried again when the connection is lost, and its errors."""
 
 import atexit
+import json
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from tembory_nodes.contract.errors import InvalidInput, StoreUnavailable
+from tembory_nodes.contract.errors import (
+    Conflict,
+    InvalidInput,
+    LimitExceeded,
+    NotFound,
+    StoreError,
+    StoreUnavailable,
+    TemboryError,
+)
+from tembory_nodes.contract.secrets import hide_secrets
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.embedded import EmbeddedServer
-from tembory_nodes.store.postgres.failures import Address, is_transient, translate
 from tembory_nodes.store.postgres.migrations import migrate
 from tembory_nodes.store.postgres.session import Session, TunedConnection
 
@@ -34,12 +44,102 @@ _DEFAULTS = {
     "tcp_user_timeout": 30_000,
 }
 
+# What the routines in sql/ refuse, by their code.
+_REFUSALS: dict[str, tuple[type[TemboryError], str]] = {
+    "key_reused": (
+        Conflict,
+        "This key was written before with other content, as revision {revision}. Use a new key for a new turn.",
+    ),
+    "stale_revision": (
+        Conflict,
+        "The conversation is at revision {revision}, not {expected}. Read it again, then write.",
+    ),
+    "lease_lost": (
+        Conflict,
+        "This turn no longer holds its conversation: it has ended, or its lease ran out and another turn "
+        "began. Open the turn again under the same key.",
+    ),
+    "other_language": (Conflict, "The conversation is being reindexed for {language}. Try again."),
+    "facts_full": (
+        LimitExceeded,
+        "Facts would take {needed_chars:,} characters, and may take {allowed_chars:,}, half of the project's "
+        "budget. Forget or shorten a fact, or raise the budget with `tembory db configure`.",
+    ),
+    "no_action": (NotFound, "There is no action {action} in this project. See `tembory actions list`."),
+    "action_state": (
+        Conflict,
+        "Action {action} is {status}. Only one that needs approval can be approved or denied, and only "
+        "an unknown one can be settled.",
+    ),
+}
+
+
+class Address:
+    """Where a database is, in words that hold no password."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+        except (psycopg.Error, ValueError):
+            parts = {}
+        # An unescaped @ or / in a password spills it into the host, the port or the database's name.
+        spilled = "@" in parts.get("host", "")[1:] + parts.get("port", "") + parts.get("dbname", "")
+        if not parts or spilled:
+            raise InvalidInput(
+                "The database URL can't be read. Write it as postgresql://user:password@host:5432/database, "
+                "with special characters in the password percent-encoded, or as 'embedded'.",
+                code="invalid_url",
+            )
+        self.parts = parts
+
+    def __str__(self) -> str:
+        user = f"{self.parts['user']}@" if "user" in self.parts else ""
+        host, port = self.parts.get("host", "localhost"), self.parts.get("port", "5432")
+        return f"{user}{host}:{port}/{self.parts.get('dbname', '')}"
+
+
+def _is_transient(error: psycopg.Error) -> bool:
+    """A lost connection, a server that is restarting or full, or a deadlock."""
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
+    return error.sqlstate.startswith(("08", "57P", "53300", "40001", "40P01"))
+
+
+def _translate(error: psycopg.Error, address: Address) -> TemboryError:
+    if error.sqlstate == "TB000":
+        code, facts = str(error.diag.message_primary), json.loads(error.diag.message_detail or "{}")
+        kind, message = _REFUSALS[code]
+        return kind(message.format(**facts), code=code, **facts)
+    # The first line alone: the detail and the context can quote a user's text.
+    line = error.diag.message_primary or str(error).partition("\n")[0]
+    said = hide_secrets(line, [address.parts.get("password")]).rstrip(".")
+    if _is_transient(error):
+        return StoreUnavailable(
+            f"Cannot reach the database at {address}: {said}. Check that it is running, and check TEMBORY_URL."
+        )
+    if isinstance(error, psycopg.DataError | psycopg.IntegrityError | psycopg.errors.ProgramLimitExceeded):
+        return InvalidInput(f"The database can't hold this value: {said}.")
+    return StoreError(
+        f"The database at {address} refused: {said}. `tembory db status` says what is wrong.",
+        sqlstate=error.sqlstate,
+    )
+
+
+def tries(seconds: float) -> Iterator[None]:
+    """A try and an immediate second one, then more after growing pauses, for so long after the first failed."""
+    yield
+    deadline, pause = time.monotonic() + seconds, 0.0
+    while not pause or time.monotonic() <= deadline:
+        time.sleep(pause)
+        yield
+        pause = min(0.5, pause * 2 + 0.02)
+
 
 class Database:
     """It connects and migrates on first use. A pool that the caller passed in is never closed."""
 
     def __init__(self, settings: Settings, pool: Pool | None = None) -> None:
-        url = settings.url.get_secret_value().strip() if settings.url else "embedded"
+        url = settings.plain_url()
         self.embedded = EmbeddedServer(settings.home) if url == "embedded" and pool is None else None
         self.url = self.embedded.url if self.embedded else url
         self.address = Address(self.url if pool is None else _conninfo_of(pool))
@@ -81,17 +181,15 @@ class Database:
         """`work` must be safe to repeat, since a lost connection may hide that it has committed."""
         if migrated and not self._migrated:
             self.migrate(allowed=self.settings.auto_migrate)
-        deadline, pause = None, 0.0
-        while True:
+        for _ in tries(self.settings.reconnect_seconds):
             try:
                 return self._attempt(work, atomic)
             except psycopg.Error as error:
-                deadline = deadline or time.monotonic() + self.settings.reconnect_seconds
+                failure = error
                 # An address that never answered is more likely wrong than restarting.
-                if not is_transient(error) or self._pool is None or (pause and time.monotonic() > deadline):
-                    raise translate(error, self.address) from (error if self._pool else None)
-            time.sleep(pause)
-            pause = min(0.5, pause * 2 + 0.02)
+                if not _is_transient(error) or self._pool is None:
+                    break
+        raise _translate(failure, self.address) from (failure if self._pool else None)
 
     def migrate(self, *, allowed: bool = True) -> int:
         applied = self.run(lambda session: migrate(session, allowed=allowed), atomic=True, migrated=False)
@@ -172,7 +270,7 @@ _shared: dict[tuple[object, ...], Database] = {}
 def shared_database(settings: Settings) -> Database:
     """One pool per process and database, however many clients and nodes use it."""
     key = (
-        settings.url.get_secret_value() if settings.url else "embedded",
+        settings.plain_url(),
         settings.home,
         settings.auto_migrate,
         settings.pool_size,

@@ -37,7 +37,7 @@ class Keys:
     """The keys of every project in one database."""
 
     def __init__(self, settings: Settings) -> None:
-        if settings.url and settings.url.get_secret_value().strip().lower().startswith(("http:", "https:")):
+        if settings.plain_url().lower().startswith(("http:", "https:")):
             raise InvalidInput(
                 "TEMBORY_URL names a gateway, and this needs the database itself. "
                 "Set it to a PostgreSQL URL, or to 'embedded'."

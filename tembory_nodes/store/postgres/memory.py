@@ -1,26 +1,118 @@
-"""The window that a context is made from, summaries and facts."""
+"""A conversation's memory: the log of turns, their leases and drafts, and the summary and facts."""
 
 from typing import Any, Literal
 
 from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.turns import Receipt, Turn, turn_id
 from tembory_nodes.contract.values import Name, compact, sendable
 from tembory_nodes.store import packing
+from tembory_nodes.store.packing import key_hash
+from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.postgres.vectors import VectorSpaces
 from tembory_nodes.store.terms import query_terms
 from tembory_nodes.store.types import (
     Budget,
     Count,
+    Draft,
     Fact,
     FactChange,
     FactKind,
+    Lease,
+    Opening,
     Seconds,
+    StoredTurn,
     Summary,
     Vectors,
     Window,
 )
 
 
+def _receipt(conversation: str, revision: int, digest: str, duplicate: bool) -> Receipt:
+    place = {"conversation": conversation, "turn_id": turn_id(revision), "revision": revision}
+    return Receipt.trusted(place | {"content_hash": f"sha256:{digest}", "duplicate": duplicate})
+
+
 class Memory(VectorSpaces):
+    def write(
+        self,
+        conversation: Name,
+        turn: Turn,
+        key: str,
+        expected_revision: Count | None = None,
+        token: Name | None = None,
+        vectors: Vectors | None = None,
+        remains: Draft | None = None,
+    ) -> Receipt:
+        """Append a turn, once per key. With a token, only under that lease, which ends along with its draft."""
+        columns = self._turn_columns(turn)
+        digest = packing.content_hash(turn)
+        columns.update(
+            project=self.project,
+            conversation=conversation,
+            key_hash=key_hash(key),
+            content_hash=digest,
+            expected_revision=expected_revision,
+            token=token,
+            remains=remains and packing.pack_draft(remains),
+        )
+        if vectors:
+            self._prepare_vectors(vectors.space)
+
+        def write(language: str) -> Any:
+            terms = self._term_columns(turn, language)
+
+            def work(session: Session) -> Any:
+                _, revision, duplicate = row = session.one("write_turn", **columns, **terms)
+                if vectors and not duplicate:
+                    self._add_vectors(session, conversation, revision, vectors)
+                return row
+
+            return self.database.run(work, atomic=vectors is not None)
+
+        name, revision, duplicate = self._in_language(write)
+        return _receipt(name, revision, digest.hex(), duplicate)
+
+    def turns(self, conversation: Name, after: Count = 0, limit: Count = 200) -> list[StoredTurn]:
+        """A page of turns, oldest first. Only an empty page means the end."""
+        return list(
+            map(packing.unpack_turn, self._rows_of(conversation, "page_turns", after=after, limit=limit))
+        )
+
+    def open_turn(self, conversation: Name, lease: Lease) -> Opening:
+        """Join the conversation's queue, or ask again. A waiter must ask every few seconds."""
+        row = self._one(
+            "open_turn",
+            conversation=conversation,
+            key_hash=key_hash(lease.key),
+            holder_hash=None if lease.holder is None else key_hash(f"{lease.holder}\0{lease.key}"),
+            **vars(lease) | {"seconds": float(lease.seconds)},
+        )
+        if row["status"] != "duplicate":
+            return Opening(
+                **row | {"draft": packing.unpack_draft(row["draft"]) if row.get("draft") else None}
+            )
+        name, revision, digest = row["receipt"]
+        first = packing.unpack_turn(row["turn"]).turn if row["turn"] else None
+        return Opening("duplicate", _receipt(name, revision, digest, duplicate=True), first)
+
+    def renew_turn(self, conversation: Name, key: str, token: Name) -> None:
+        """Extend a lease, or raise `lease_lost`."""
+        self._one("renew_turn", conversation=conversation, key_hash=key_hash(key), token=token)
+
+    def release_turn(self, conversation: Name, token: Name, discard: bool = False) -> None:
+        """Give up a lease, or a place in the queue. `discard` deletes its draft too."""
+        self._one("release_turn", conversation=conversation, token=token, discard=discard)
+
+    def save_draft(self, conversation: Name, draft: Draft) -> None:
+        """Save an open turn under its lease, or raise `lease_lost`. A paused one gives the lease up."""
+        held = {"key_hash": key_hash(draft.key), "token": draft.token}
+        self._one("save_draft", conversation=conversation, draft=packing.pack_draft(draft), **held)
+
+    def drafts(self, conversation: Name, cues: list[Name]) -> list[Draft]:
+        """Newest first. Of those that have ended, only the newest and those with one of the cues."""
+        rows = self.database.all("list_drafts", project=self.project, conversation=conversation, cues=cues)
+        return list(map(packing.unpack_draft, rows))
+
     def load(
         self,
         conversation: Name,
@@ -60,15 +152,8 @@ class Memory(VectorSpaces):
 
     def lease_summary(self, conversation: Name, version: Count, token: Name, seconds: Seconds) -> bool:
         """Become the one reader that consolidates this version of the summary."""
-        return bool(
-            self._one(
-                "lease_summary",
-                conversation=conversation,
-                version=version,
-                token=token,
-                seconds=float(seconds),
-            )
-        )
+        lease = {"token": token, "seconds": float(seconds)}
+        return bool(self._one("lease_summary", conversation=conversation, version=version, **lease))
 
     def save_summary(
         self, conversation: Name, summary: Summary, facts: list[FactChange], token: Name | None = None
@@ -79,19 +164,8 @@ class Memory(VectorSpaces):
             | {"value": packing.pack(change.value), "chars": packing.fact_chars(change.key, change.value)}
             for change in facts
         ]
-        return bool(
-            self._one(
-                "save_summary",
-                conversation=conversation,
-                version=summary.version,
-                through=summary.through,
-                part_chars=summary.part_chars,
-                body=packing.pack_summary(summary),
-                consolidator=summary.consolidator,
-                facts=compact(changes),
-                token=token,
-            )
-        )
+        columns = vars(summary) | {"body": packing.pack_summary(summary), "facts": compact(changes)}
+        return bool(self._one("save_summary", conversation=conversation, token=token, **columns))
 
     def fail_summary(self, conversation: Name, token: Name, error: str, pause_seconds: Seconds) -> None:
         """End the lease, and make reads back off."""
@@ -112,28 +186,16 @@ class Memory(VectorSpaces):
         """Set a fact explicitly, or forget it with its history. True if it had a value."""
         if scope == "user" and user is None:
             raise InvalidInput("A fact in the user's scope needs a user. Pass user= with the conversation.")
-        return bool(
-            self._one(
-                "change_fact",
-                conversation=conversation,
-                user=user,
-                scope=scope,
-                kind=kind,
-                key=key,
-                value=None if value is None else self._check_size(packing.packed_text(value), "fact"),
-                chars=packing.fact_chars(key, value),
-            )
-        )
+        columns = packing.fact_columns(key, value)
+        self._check_size(columns["value"] or "", "fact")
+        owner = {"conversation": conversation, "user": user, "scope": scope}
+        return bool(self._one("change_fact", kind=kind, **owner, **columns))
 
     def facts(self, conversation: Name, user: Name | None = None, history: bool = False) -> list[Fact]:
         """The conversation's facts and pending items, and the user's."""
-        rows = self.database.run(
-            lambda session: session.all(
-                "list_facts",
-                project=self.project,
-                id=self._find(session, conversation),
-                user=user,
-                history=history,
-            )
-        )
-        return list(map(packing.unpack_fact, rows))
+
+        def work(session: Session) -> list[Any]:
+            found = self._find(session, conversation)
+            return session.all("list_facts", project=self.project, id=found, user=user, history=history)
+
+        return list(map(packing.unpack_fact, self.database.run(work)))

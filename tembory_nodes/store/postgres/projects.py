@@ -1,5 +1,6 @@
-"""A project's settings, its list of conversations, its short-lived records, and erasure."""
+"""Managing a project: its settings and records, and listing, moving and erasing whole conversations."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -7,18 +8,13 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from tembory_nodes.contract.errors import StoreError
+from tembory_nodes.contract.errors import ConversationBusy, NotFound, StoreError
 from tembory_nodes.contract.values import Json, Name
-from tembory_nodes.store.packing import packed_text, unpack
-from tembory_nodes.store.postgres.base import Subject
+from tembory_nodes.store import packing
+from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.types import (
-    ConversationInfo,
-    Count,
-    ProjectSettings,
-    Record,
-    Seconds,
-)
+from tembory_nodes.store.postgres.vectors import VectorSpaces
+from tembory_nodes.store.types import ConversationInfo, Count, Fact, ProjectSettings, Record, Seconds, Vectors
 
 
 def _info(row: dict[str, Any]) -> ConversationInfo:
@@ -26,7 +22,7 @@ def _info(row: dict[str, Any]) -> ConversationInfo:
     return ConversationInfo(**row)
 
 
-class Projects(Subject):
+class Projects(VectorSpaces):
     def settings(self) -> ProjectSettings:
         """The project's budget, language and retention."""
         return ProjectSettings.parse(self._one("project_settings") or {})
@@ -38,7 +34,7 @@ class Projects(Subject):
             self.database.run(partial(self._rebuild_terms, conversation, settings.language), atomic=True)
 
     def _rebuild_terms(self, conversation: str, language: str, session: Session) -> None:
-        found = session.one("lock_conversation", project=self.project, conversation=conversation)["id"]
+        found = self._lock(session, conversation)["id"]
         session.one("clear_terms", id=found, language=language)
         for stored in self._every_turn(session, found):
             session.one(
@@ -49,11 +45,8 @@ class Projects(Subject):
         self, containing: str = "", user: Name | None = None, limit: Count = 100, offset: Count = 0
     ) -> list[ConversationInfo]:
         """The most recently active first. `containing` matches the id or the user."""
-        self._one("sweep_project")
         wanted = {"containing": containing, "user": user, "limit": limit, "offset": offset}
-        return list(
-            map(_info, self.database.all("list_conversations", project=self.project, id=None, **wanted))
-        )
+        return list(map(_info, self._rows_of(None, "list_conversations", **wanted)))
 
     def conversation(self, conversation: Name) -> ConversationInfo | None:
         """One conversation, by its id or an alias."""
@@ -71,13 +64,13 @@ class Projects(Subject):
     def get_record(self, kind: Name, key: Name) -> Record | None:
         """Read a short-lived JSON value."""
         row = self._one("get_record", kind=kind, key=key)
-        return Record(unpack(row[0]), age_seconds=row[1]) if row else None
+        return Record(packing.unpack(row[0]), age_seconds=row[1]) if row else None
 
     def put_record(
         self, kind: Name, key: Name, value: Json, ttl_seconds: Seconds, conversation: Name | None = None
     ) -> None:
         """Set one. With a conversation, it is erased and expires along with that."""
-        held = {"value": packed_text(value), "ttl_seconds": float(ttl_seconds)}
+        held = {"value": packing.packed_text(value), "ttl_seconds": float(ttl_seconds)}
         self._one("put_record", kind=kind, key=key, conversation=conversation, **held)
 
     def maintain(self) -> int:
@@ -94,3 +87,128 @@ class Projects(Subject):
         finally:
             with suppress(StoreError):  # Maintenance removes what is left.
                 self.database.one("erase_project", project=name)
+
+    def export(self, conversation: Name, user: Name | None = None) -> Archive:
+        """A whole conversation. If others share it with `user`, only that user's part."""
+        return self.database.run(lambda session: self._export(session, conversation, user), atomic=True)
+
+    def restore(self, archive: Archive) -> int:
+        """Add what the conversation lacks, all or nothing. Returns the number of new turns."""
+        for space in {vectors.space for archived in archive.turns for vectors in archived.vectors}:
+            self._prepare_vectors(space)
+        return self.database.run(lambda session: self._restore(session, archive), atomic=True)
+
+    def link(self, conversation: Name, alias: Name) -> None:
+        """Make `alias` another name of the conversation, and move its history there."""
+
+        def work(session: Session) -> None:
+            target = self._lock(session, conversation)["id"]
+            session.one("lock_name", project=self.project, alias=alias)
+            source = self._find(session, alias)
+            if source is None:
+                session.one("add_alias", project=self.project, alias=alias, id=target)
+            elif source != target:
+                archive = self._export(session, alias, None)
+                if session.one("is_busy", id=source):
+                    raise ConversationBusy(
+                        f"{alias} has a turn or an action running. Link it once that ends."
+                    )
+                session.one("move_drafts", source=source, target=target)
+                session.one("erase_conversation", project=self.project, conversation=alias)
+                names = {"conversation": conversation, "aliases": [archive.conversation, *archive.aliases]}
+                self._restore(session, archive.model_copy(update=names))
+
+        self.database.run(work, atomic=True)
+
+    def _export(self, session: Session, conversation: str, user: str | None) -> Archive:
+        found = self._find(session, conversation)
+        if found is None or not session.one("hold_conversation", id=found):
+            raise NotFound(f"There is no conversation {conversation}. See `tembory conversations list`.")
+        row = session.one("export_conversation", id=found, user=user)
+        turns = {stored.revision: stored.turn for stored in self._every_turn(session, found)}
+        vectors = defaultdict(list)
+        if session.one("has_table", table="vectors"):
+            for entry in session.all("export_vectors", id=found):
+                vectors[entry["revision"]].append(Vectors(entry["space"], entry["chunks"]))
+        archive = Archive(
+            conversation=row["conversation"],
+            aliases=row["aliases"],
+            turns=[
+                ArchivedTurn(
+                    **receipt, turn=turns.get(receipt["revision"]), vectors=vectors[receipt["revision"]]
+                )
+                for receipt in row["receipts"]
+            ],
+            summary=row["summary"] and packing.unpack_summary(row["summary"]),
+            facts=list(map(packing.unpack_fact, row["facts"])),
+            actions=list(map(_archived_action, row["actions"])),
+            calls=row["calls"],
+        )
+        return _part_of(archive, user) if row["shared"] else archive
+
+    def _restore(self, session: Session, archive: Archive) -> int:
+        target = self._lock(session, archive.conversation)
+        found, was_empty, last = target["id"], target["revision"] == 0, target["revision"]
+        renumbered, added = {}, 0
+        for archived in archive.turns:
+            place = {"id": found, "revision": archived.revision if was_empty else last + 1}
+            if session.one("import_receipt", **vars(archived) | place):
+                last = renumbered[archived.revision] = place["revision"]
+                if turn := archived.turn:
+                    added += 1
+                    terms = self._term_columns(turn, target["language"])
+                    session.one("import_turn", **place, **self._turn_columns(turn), **terms)
+                    for vectors in archived.vectors:
+                        self._add_vectors(session, archive.conversation, last, vectors)
+        session.one("import_revision", id=found, revision=last)
+        if archive.summary and was_empty:
+            body = packing.pack_summary(archive.summary)
+            session.one("import_summary", **vars(archive.summary), id=found, body=body)
+        for fact in archive.facts:
+            revision = fact.revision if was_empty else renumbered.get(fact.revision, last)
+            self._restore_fact(session, found, fact, revision)
+        for entry in archive.actions:
+            self._restore_action(session, found, entry)
+        for call in archive.calls:
+            session.one("import_call", id=found, **vars(call))
+        for alias in archive.aliases:
+            session.one("add_alias", project=self.project, alias=alias, id=found)
+        return added
+
+    def _lock(self, session: Session, conversation: str) -> Any:
+        return session.one("lock_conversation", project=self.project, conversation=conversation)
+
+    def _restore_fact(self, session: Session, found: int, fact: Fact, revision: int) -> None:
+        owner = {"project": self.project, "id": found, "scope": "user" if fact.user else "conversation"}
+        columns = vars(fact) | packing.fact_columns(fact.key, fact.value) | owner | {"revision": revision}
+        session.one("retire_fact", **columns)
+        session.one("import_fact", **columns)
+
+    def _restore_action(self, session: Session, found: int, entry: ArchivedAction) -> None:
+        action = entry.action
+        values = {
+            name: None if action.expired else packing.packed_text(getattr(action, name))
+            for name in ("arguments", "result", "error")
+        }
+        columns = vars(entry) | vars(action) | values
+        session.one("import_action", project=self.project, conversation_id=found, **columns)
+
+
+def _archived_action(row: dict[str, Any]) -> ArchivedAction:
+    if row["action"]["status"] == "running":
+        row["action"]["status"] = "unknown"  # Its report will go to this store, not to the copy.
+    return ArchivedAction.parse(row | {"action": packing.unpack_action(row["action"])})
+
+
+def _part_of(archive: Archive, user: str | None) -> Archive:
+    """One user's part of a shared conversation. The summary mixes everyone's words, so it stays behind."""
+    turns = [archived for archived in archive.turns if archived.turn and archived.turn.user == user]
+    revisions = {archived.revision for archived in turns}
+    return Archive(
+        conversation=archive.conversation,
+        turns=turns,
+        facts=[
+            fact for fact in archive.facts if (fact.user == user if fact.user else fact.revision in revisions)
+        ],
+        actions=[entry for entry in archive.actions if entry.action.user == user],
+    )

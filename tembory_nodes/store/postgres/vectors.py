@@ -1,9 +1,10 @@
 """Vectors, in spaces that never mix."""
 
 import math
+from typing import Any
 from weakref import WeakSet
 
-import psycopg
+from psycopg.errors import NotSupportedError, ProgrammingError, UndefinedFile
 
 from tembory_nodes.contract.errors import EmbeddingError
 from tembory_nodes.contract.values import Name, compact
@@ -11,11 +12,7 @@ from tembory_nodes.store.packing import unpack_turn
 from tembory_nodes.store.postgres.base import Subject
 from tembory_nodes.store.postgres.database import Database
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.types import (
-    Count,
-    StoredTurn,
-    Vectors,
-)
+from tembory_nodes.store.types import Count, StoredTurn, Vectors
 
 _CANDIDATES = 120
 _prepared: WeakSet[Database] = WeakSet()
@@ -45,16 +42,13 @@ def check_vectors(vectors: Vectors, dimensions: int | None = None) -> int:
 class VectorSpaces(Subject):
     def count_unembedded(self, space: Name) -> dict[str, int]:
         """How many turns have no vectors in this space, per conversation."""
-        self._one("sweep_project")
-        return dict(
-            self.database.all("count_unembedded", project=self.project, space_id=self._space_id(space))
-        )
+        space_id, _ = self._space(space)
+        return dict(self._rows_of(None, "count_unembedded", space_id=space_id))
 
     def unembedded(self, conversation: Name, space: Name, after: Count, limit: Count) -> list[StoredTurn]:
         """A page of those turns."""
-        rows = self._rows_of(
-            conversation, "page_unembedded", space_id=self._space_id(space), after=after, limit=limit
-        )
+        space_id, _ = self._space(space)
+        rows = self._rows_of(conversation, "page_unembedded", space_id=space_id, after=after, limit=limit)
         return list(map(unpack_turn, rows))
 
     def add_vectors(self, conversation: Name, revision: Count, vectors: Vectors) -> None:
@@ -78,8 +72,7 @@ class VectorSpaces(Subject):
 
     def _similar(self, conversation: str, query: Vectors) -> dict[int, float]:
         """The nearest turns. The best scores 1, and the last candidate 0."""
-        self._prepare_vectors(query.space)
-        space_id, dimensions = self._one("find_space", space=query.space) or (None, None)
+        space_id, dimensions = self._space(query.space)
         check_vectors(query, dimensions)
         embedding = compact(query.chunks[0])
         rows = self._rows_of(
@@ -92,10 +85,10 @@ class VectorSpaces(Subject):
             revision: round((score - worst) / (best - worst), 4) for revision, score in rows if score > worst
         }
 
-    def _space_id(self, space: str) -> int | None:
+    def _space(self, space: str) -> Any:
+        """Its id and its dimensions. Both are None until it has a vector."""
         self._prepare_vectors(space)
-        row = self._one("find_space", space=space)
-        return int(row[0]) if row else None
+        return self._one("find_space", space=space) or (None, None)
 
     def _prepare_vectors(self, space: str) -> None:
         def prepare(session: Session) -> None:
@@ -109,11 +102,7 @@ class VectorSpaces(Subject):
             session.one("lock_schema")
             try:
                 session.run_file("vector-schema.sql")
-            except (
-                psycopg.NotSupportedError,
-                psycopg.ProgrammingError,
-                psycopg.errors.UndefinedFile,
-            ) as error:
+            except (NotSupportedError, ProgrammingError, UndefinedFile) as error:
                 raise EmbeddingError(
                     f"Embedding space {space} needs pgvector: {error.diag.message_primary}. {remedy}",
                     space=space,

@@ -52,7 +52,9 @@ class Dialect(Protocol):
     def result(self, call_id: str, kind: str, content: str | Item) -> Item:
         """The item that answers a call, from a text or from the client's own item."""
 
-    def relay(self, request: Item) -> Relay: ...
+    @property
+    def Stream(self) -> Callable[[Item], Relay]:
+        """Its relay, made from the client's request."""
 
 
 def read_items(decode: Callable[[list[Item]], list[Message]], items: Any, name: str) -> list[Message]:

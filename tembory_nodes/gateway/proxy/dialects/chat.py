@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.gateway.proxy.dialects.base import Relay, frame, read_items, unsupported
+from tembory_nodes.gateway.proxy.dialects.base import frame, read_items, unsupported
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.types import Item, Message
@@ -64,11 +64,6 @@ def said(body: Item, request: Item) -> list[Item]:
 def result(call_id: str, kind: str, content: str | Item) -> Item:
     item = {"role": "tool", "content": content} if isinstance(content, str) else content
     return item | {"tool_call_id": call_id}
-
-
-def relay(request: Item) -> Relay:
-    options = request.get("stream_options")
-    return ChatRelay(wants_usage=isinstance(options, dict) and bool(options.get("include_usage")))
 
 
 class _Gathering:
@@ -129,9 +124,10 @@ def _joined(values: list[Any]) -> Any:
     return values[-1]
 
 
-class ChatRelay:
-    def __init__(self, wants_usage: bool) -> None:
-        self._wants_usage = wants_usage
+class Stream:
+    def __init__(self, request: Item) -> None:
+        options = request.get("stream_options")
+        self._wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
         self._reply = _Gathering()
         self._head: Item = {}
         self._spoke = False

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
-from tembory_nodes.gateway.proxy.dialects.base import Relay, frame, read_items, unsupported
+from tembory_nodes.gateway.proxy.dialects.base import frame, read_items, unsupported
 from tembory_nodes.messages.codecs import chat_completions, responses
 from tembory_nodes.messages.codecs.responses import is_for_client
 from tembory_nodes.messages.parts import without
@@ -66,17 +66,13 @@ def result(call_id: str, kind: str, content: str | Item) -> Item:
     return item | {"call_id": call_id}
 
 
-def relay(request: Item) -> Relay:
-    return ResponsesRelay()
-
-
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
 _CALL_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
 
 
-class ResponsesRelay:
-    def __init__(self) -> None:
+class Stream:
+    def __init__(self, request: Item) -> None:
         self._numbers = count()
         self._id: str | None = None
         self._shown: list[Item] = []

@@ -10,11 +10,10 @@ from fastapi import APIRouter, Response
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import AccessDenied, NotFound
 from tembory_nodes.gateway.bodies import JsonRoute
-from tembory_nodes.gateway.callers import AnyCaller, Caller, Operator
-from tembory_nodes.store import wire
+from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
+from tembory_nodes.store import remote
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.postgres import PostgresStore
-from tembory_nodes.store.remote import OPERATIONS
 from tembory_nodes.store.types import Blocked, ClaimRequest, Granted
 
 # What an agent does in its work. All else, and so any new method, needs an operator key: it decides,
@@ -65,10 +64,10 @@ def _perform(caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
     return getattr(caller.tembory.store, name)(**arguments)
 
 
-def _add_route(operation: wire.Operation) -> None:
+def _add_route(operation: remote.Operation) -> None:
     def endpoint(caller: Caller, arguments: Any) -> Response:
         result = _perform(caller, operation.name, vars(arguments))
-        return Response(wire.encode(result), media_type="application/json")
+        return Response(remote.encode(result), media_type="application/json")
 
     for_agents = operation.name in AGENT_OPERATIONS
     endpoint.__annotations__.update(
@@ -82,15 +81,15 @@ def _add_route(operation: wire.Operation) -> None:
     )(endpoint)
 
 
-for _operation in OPERATIONS.values():
+for _operation in remote.OPERATIONS.values():
     _add_route(_operation)
 
 
-@router.post(wire.PREFIX + "/{rest:path}", include_in_schema=False)
+@router.post(remote.PREFIX + "/{rest:path}", include_in_schema=False)
 def refuse_other_version(rest: str) -> None:
     version = rest.partition("/")[0]
-    if version == str(wire.VERSION):
+    if version == str(remote.VERSION):
         raise NotFound("The store has no such method.", code="no_method")
-    raise wire.version_mismatch(
-        "gateway" if version.isdecimal() and int(version[:9]) > wire.VERSION else "client"
+    raise remote.version_mismatch(
+        "gateway" if version.isdecimal() and int(version[:9]) > remote.VERSION else "client"
     )

@@ -28,9 +28,8 @@ class ToolCall(Model):
         return "result" in self.model_fields_set
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ToolCall) and (vars(self), self.has_result) == (
-            vars(other),
-            other.has_result,
+        return (
+            isinstance(other, ToolCall) and vars(self) == vars(other) and self.has_result == other.has_result
         )
 
     @model_serializer(mode="wrap")

@@ -46,7 +46,7 @@ def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
     app.add_middleware(Gate, projects=projects, refuse=_refuse)
     # Only an error that reaches the handler for `Exception` is logged.
     for kind in (TemboryError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _handle)
+        app.add_exception_handler(kind, _refuse)
     app.include_router(api.router)
     app.include_router(inspector.router)
     app.include_router(proxy_router(projects, upstream), prefix="/v1")
@@ -69,15 +69,12 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     yield
 
 
-def _refuse(request: Request, error: TemboryError) -> Response:
+async def _refuse(request: Request, raised: Exception) -> Response:
+    error = as_ours(raised)
     if isinstance(error, StoreError) and not hasattr(request.state, "caller"):
         _log.error("%s", error)  # It names the database, which is not for a caller whose key is unchecked.
         error = StoreUnavailable("The gateway can't use its database. Its log says why.")
     return error_page(request, error) if is_inspector(request) else error_response(error)
-
-
-async def _handle(request: Request, error: Exception) -> Response:
-    return _refuse(request, as_ours(error))
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -122,7 +122,7 @@ class Gate:
     """Middleware that refuses a request, or passes it on with `request.state.caller` set."""
 
     def __init__(
-        self, app: ASGIApp, projects: Projects, refuse: Callable[[Request, TemboryError], Response]
+        self, app: ASGIApp, projects: Projects, refuse: Callable[[Request, Exception], Awaitable[Response]]
     ) -> None:
         self._app = app
         self._projects = projects
@@ -139,7 +139,8 @@ class Gate:
                 caller = None if scope["path"] in OPEN_PATHS else await self._admit(request)
                 body = await self._read(request, caller)
             except TemboryError as error:
-                await self._refuse(request, error)(scope, receive, send)
+                refusal = await self._refuse(request, error)
+                await refusal(scope, receive, send)
             else:
                 await self._app(scope, _replaying(body, receive), send)
 

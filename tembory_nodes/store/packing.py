@@ -129,20 +129,17 @@ def unpack_fact(row: dict[str, Any]) -> Fact:
     return Fact(**row)
 
 
-def fact_chars(key: str, value: str | None) -> int:
-    """The most that a fact adds to a context, in any format."""
+def pack_fact(key: str, value: str | None) -> dict[str, Any]:
+    """`chars` is the most that it adds to a context, in any format."""
     if value is None:
-        return 0
+        return {"key": key, "value": None, "chars": 0}
     # Text that spans lines is shown quoted, and a message then escapes those escapes again.
-    return len(compact([text if text.isprintable() else compact(text) for text in (key, value)])) + 50
+    chars = len(compact([text if text.isprintable() else compact(text) for text in (key, value)])) + 50
+    return {"key": key, "value": pack(value), "chars": chars}
 
 
 def fact_columns(key: str, value: str | None) -> dict[str, Any]:
-    return {
-        "key": key,
-        "value": None if value is None else packed_text(value),
-        "chars": fact_chars(key, value),
-    }
+    return pack_fact(key, value) | {"value": None if value is None else packed_text(value)}
 
 
 def pack_summary(summary: Summary) -> str:

@@ -124,7 +124,9 @@ def _sent(
     operation = OPERATIONS[method.__name__] = Operation(method)
 
     def send(store: "RemoteStore", /, *positional: Given.args, **named: Given.kwargs) -> Result:
-        return cast(Result, store._call(operation, *positional, **named))
+        arguments = operation.signature.bind(store, *positional, **named).arguments
+        del arguments["self"]
+        return cast(Result, store._call(operation, arguments))
 
     return send
 
@@ -169,9 +171,7 @@ class RemoteStore:
         self.url = _gateway_url(url)
         self._settings = settings
 
-    def _call(self, operation: Operation, /, *positional: Any, **named: Any) -> Any:
-        arguments = operation.signature.bind(self, *positional, **named).arguments
-        del arguments["self"]
+    def _call(self, operation: Operation, arguments: dict[str, Any]) -> Any:
         response = self._post(operation.path, encode(arguments))
         if response.status_code != 200:
             error = read_error(response.content) or self._unexpected(response)

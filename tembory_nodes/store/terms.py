@@ -145,9 +145,7 @@ def _shorten(term: str) -> str:
     return term if len(term) <= _MAX_TERM_CHARS else f"{term[:48]}#{zlib.crc32(term.encode()):x}"
 
 
-@cache
-def analyzer(language: str) -> Analyzer:
-    return Analyzer(language)
+analyzer = cache(Analyzer)
 
 
 def query_terms(query: str, language: str) -> list[str]:
@@ -158,7 +156,7 @@ def query_terms(query: str, language: str) -> list[str]:
     return terms[:MAX_QUERY_TERMS]
 
 
-def index_terms(turn: Turn, language: str) -> tuple[str, int]:
+def term_columns(turn: Turn, language: str) -> dict[str, str | int]:
     """A turn's terms as a `tsvector[]` literal, and how many words it has. Its date counts as words."""
     at = turn.at or datetime.now(UTC)
     date = f"{at.day} {MONTHS[at.month - 1]} {at.year}"
@@ -170,4 +168,5 @@ def index_terms(turn: Turn, language: str) -> tuple[str, int]:
     parts = (
         entries[start : start + _TERMS_PER_TSVECTOR] for start in range(0, len(entries), _TERMS_PER_TSVECTOR)
     )
-    return "{" + ",".join(f'"{" ".join(part)}"' for part in parts) + "}", counts.total()
+    terms = "{" + ",".join(f'"{" ".join(part)}"' for part in parts) + "}"
+    return {"language": language, "terms": terms, "length": counts.total()}

@@ -1,4 +1,7 @@
-"""A client's request, taken apart. Only the operator's parts of it name a conversation: never a user's text."""
+"""A client's request: taken apart, and put together again around memory's context.
+
+Only the operator's parts of it name a conversation: never a user's text.
+"""
 
 import re
 from collections import defaultdict
@@ -9,6 +12,7 @@ from itertools import takewhile
 from typing import Any
 
 from tembory_nodes.channels import usable_id
+from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of, with_item
 from tembory_nodes.messages.fitting import joined_prompt
@@ -31,6 +35,12 @@ _MARKER = re.compile(
 )
 # n8n renders a missing value as nothing, which leaves just the prefix of "wa-{{ $json.phone }}".
 _BARE_PREFIX = re.compile(r"[A-Za-z]{1,12}[-_./]|.*:")
+_CUT_MARK = "… [partial: "
+# A shorter answer, such as "Done.", says nothing about which turn it ended.
+_TELLING_CHARS = 20
+
+Markers = defaultdict[str, list[str]]
+"""The values of a request's markers, by what they name."""
 
 
 @dataclass(frozen=True)
@@ -96,16 +106,20 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         raise InvalidInput("The body must be a JSON object.")
     messages = dialect.messages(body)
     leading = list(takewhile(lambda message: message.role == "system", messages))
-    markers = Markers()
+    markers = Markers(list)
     system = [_without_markers(message, markers) for message in leading]
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
     ours = next(({key: metadata[key]} for key in METADATA_KEYS if key in metadata), {})
     cleaned = {
-        "instructions": markers.strip(body.get("instructions")),
+        "instructions": _strip(body.get("instructions"), markers),
         # Chat Completions refuses metadata unless the completion is stored, so none is left for our sake.
         "metadata": without(metadata, *ours),
     }
-    check_run(markers)
+    # A marker that is the same for every run would pass a repeated message off as a retry.
+    if any(usable_id(value) is None for value in markers["run"]):
+        raise InvalidInput(
+            "The [tembory-run:ID] marker is empty or was not evaluated. In n8n, switch the field to Expression."
+        )
     if (conversation := _id_of("conversation", headers, markers, ours)) is None:
         raise NoConversationId(
             "The request names no conversation. Put [conversation:ID] in the system message, send the "
@@ -128,31 +142,21 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
     )
 
 
-class Markers:
-    """Takes markers out of a system prompt, and remembers them."""
-
-    def __init__(self) -> None:
-        self.found: defaultdict[str, list[str]] = defaultdict(list)
-
-    def strip(self, content: Any) -> Any:
-        if isinstance(content, list):
-            parts = [self._strip_part(part) for part in content]
-            return [part for part in parts if not isinstance(part, dict) or part.get("text") != ""]
-        if not isinstance(content, str):
-            return content
-        text, count = _MARKER.subn(self._take, content)
-        return text.strip() if count else content
-
-    def _strip_part(self, part: Any) -> Any:
-        return (
-            part | {"text": self.strip(part["text"])} if isinstance(part, dict) and "text" in part else part
-        )
-
-    def _take(self, marker: re.Match[str]) -> str:
-        self.found["conversation" if marker[1] == "session" else marker[1].removeprefix("tembory-")].append(
-            marker[2]
-        )
-        return ""
+def _strip(content: Any, markers: Markers) -> Any:
+    """A system prompt without its markers, which are added to `markers`."""
+    if isinstance(content, list):
+        parts = [
+            part | {"text": _strip(part["text"], markers)}
+            if isinstance(part, dict) and "text" in part
+            else part
+            for part in content
+        ]
+        return [part for part in parts if not isinstance(part, dict) or part.get("text") != ""]
+    if not isinstance(content, str) or not (found := _MARKER.findall(content)):
+        return content
+    for name, value in found:
+        markers["conversation" if name == "session" else name.removeprefix("tembory-")].append(value)
+    return _MARKER.sub("", content).strip()
 
 
 def _id_of(what: str, headers: Mapping[str, str], markers: Markers, metadata: Item) -> str | None:
@@ -161,7 +165,7 @@ def _id_of(what: str, headers: Mapping[str, str], markers: Markers, metadata: It
         return _usable(header, f"the {name} header")
     marker = "the system message's marker" if what == "conversation" else f"the [tembory-{what}:ID] marker"
     named = {_usable(value, f"metadata.{key}") for key, value in metadata.items()}
-    named |= {_usable(value, marker) for value in markers.found[what]}
+    named |= {_usable(value, marker) for value in markers[what]}
     # A system message may quote a user, and a quoted marker must never win.
     if len(named) > 1:
         raise InvalidInput(
@@ -169,14 +173,6 @@ def _id_of(what: str, headers: Mapping[str, str], markers: Markers, metadata: It
             code="ambiguous_id",
         )
     return next(iter(named), None)
-
-
-def check_run(markers: Markers) -> None:
-    """A marker that is the same for every run would pass a repeated message off as a retry."""
-    if any(usable_id(value) is None for value in markers.found["run"]):
-        raise InvalidInput(
-            "The [tembory-run:ID] marker is empty or was not evaluated. In n8n, switch the field to Expression."
-        )
 
 
 def _header(headers: Mapping[str, str], name: str) -> str | None:
@@ -200,4 +196,86 @@ def _usable(value: Any, place: str) -> str:
 
 def _without_markers(message: Message, markers: Markers) -> Message:
     item = item_of(message)
-    return with_item(message, item | {"content": markers.strip(item.get("content"))})
+    return with_item(message, item | {"content": _strip(item.get("content"), markers)})
+
+
+@dataclass(frozen=True)
+class Opening:
+    input: str
+    items: list[Item]
+    """All that follows the system prompt."""
+
+
+class _Said:
+    """What one side says in a context. A message that memory has cut short is known by its start."""
+
+    def __init__(self, messages: list[Item], role: str) -> None:
+        texts = [text_of(message.get("content")).strip() for message in messages if message["role"] == role]
+        self._whole = set(filter(None, texts))
+        self._starts = tuple(text.partition(_CUT_MARK)[0] for text in texts if text.find(_CUT_MARK) > 0)
+
+    def __contains__(self, text: str) -> bool:
+        return text.strip() in self._whole or text.strip().startswith(self._starts)
+
+
+class _Shown:
+    """The turns in a context."""
+
+    def __init__(self, messages: list[Item]) -> None:
+        self.inputs, self._outputs = _Said(messages, "user"), _Said(messages, "assistant")
+        self._call_ids = {message["tool_call_id"] for message in messages if message["role"] == "tool"}
+
+    def holds(self, exchange: Exchange) -> bool:
+        asked = [message.text for message in exchange.messages if message.role == "user"]
+        if asked and (exchange.input in self.inputs or asked[-1] in self.inputs):
+            return True
+        # The rest identifies a turn whose input was redacted, or fell out of the client's window.
+        telling = len(exchange.output) >= _TELLING_CHARS or not asked
+        return (telling and exchange.output in self._outputs) or not self._call_ids.isdisjoint(
+            exchange.results
+        )
+
+
+def opening(request: ClientRequest, context: Context[list[Item]]) -> Opening:
+    """Shows each turn once. What memory lacks is kept: examples, and turns from before the proxy was put in."""
+    shown = _Shown(context.payload)
+    older, newer = _missing(request.history, shown, hidden=context.diagnostics["omitted"]["turns"])
+    live = _without_failed_inputs(request.live, shown)
+    head = list(takewhile(lambda message: message["role"] == "system", context.payload))
+    from_memory = request.dialect.from_memory
+    items = [
+        *from_memory(head),
+        *_items(older),
+        *from_memory(context.payload[len(head) :]),
+        *_items([*newer, live]),
+    ]
+    return Opening(live.input, items)
+
+
+def _missing(history: list[Exchange], shown: _Shown, hidden: int) -> tuple[list[Exchange], list[Exchange]]:
+    """The client's turns that memory lacks, before and after the first one that it shows."""
+    held = [shown.holds(exchange) for exchange in history]
+    if not any(held):
+        return history, []
+    first = held.index(True)
+    # The turns just before it are those that memory has summarized.
+    for index in range(max(0, first - hidden), first):
+        held[index] = True
+    kept = [_instructions(one) if is_held else one for one, is_held in zip(history, held, strict=True)]
+    return kept[:first], kept[first:]
+
+
+def _instructions(exchange: Exchange) -> Exchange:
+    """Memory stores no system messages."""
+    return Exchange([message for message in exchange.messages if message.role == "system"])
+
+
+def _without_failed_inputs(live: Exchange, shown: _Shown) -> Exchange:
+    """A message that got no answer stands right before the new one, and memory has it as a failed turn."""
+    asked = [message for message in live.messages if message.role == "user"]
+    failed = {id(message) for message in asked[:-1] if message.text in shown.inputs}
+    return Exchange([message for message in live.messages if id(message) not in failed])
+
+
+def _items(exchanges: list[Exchange]) -> list[Item]:
+    return [item_of(message) for exchange in exchanges for message in exchange.messages]

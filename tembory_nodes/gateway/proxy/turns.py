@@ -19,8 +19,7 @@ from tembory_nodes.gateway.proxy.calls import Ledger, with_own_ids
 from tembory_nodes.gateway.proxy.dialects import DIALECTS
 from tembory_nodes.gateway.proxy.dialects.base import item_of
 from tembory_nodes.gateway.proxy.earlier import STORED_REPLY_SECONDS, Earlier
-from tembory_nodes.gateway.proxy.history import opening
-from tembory_nodes.gateway.proxy.request import ClientRequest
+from tembory_nodes.gateway.proxy.request import ClientRequest, opening
 from tembory_nodes.gateway.proxy.state import Round, State
 from tembory_nodes.gateway.proxy.upstream import Upstream
 from tembory_nodes.messages.types import Item, Message

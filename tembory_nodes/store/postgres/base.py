@@ -1,22 +1,42 @@
-"""What every subject of the PostgreSQL store shares."""
+"""What the subjects of the PostgreSQL store share: a project's queries, its limits and its vector spaces."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+import math
+from typing import Any
+from weakref import WeakSet
 
-from tembory_nodes.contract.errors import Conflict, LimitExceeded
+from psycopg.errors import NotSupportedError, ProgrammingError, UndefinedFile
+
+from tembory_nodes.contract.errors import EmbeddingError, LimitExceeded
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_depth, compact
-from tembory_nodes.store.packing import pack_turn, unpack_turn
+from tembory_nodes.store.packing import pack_turn
 from tembory_nodes.store.postgres.database import Database
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.terms import index_terms
-from tembory_nodes.store.types import StoredTurn
+from tembory_nodes.store.types import Vectors
 
-Result = TypeVar("Result")
+_prepared: WeakSet[Database] = WeakSet()
 
-# The language that each project last had. The database refuses a wrong guess, so none costs a round trip.
-_languages: dict[str, str] = {}
+
+def check_vectors(vectors: Vectors, dimensions: int | None = None) -> int:
+    """Return their dimensions, or raise if cosine distance could not compare them."""
+
+    def refuse(problem: str) -> EmbeddingError:
+        return EmbeddingError(f"Embedding space {vectors.space}: {problem}", space=vectors.space)
+
+    if not vectors.chunks:
+        raise refuse("the embedder returned no vector. Check the embedder.")
+    dimensions = dimensions or len(vectors.chunks[0])
+    for vector in vectors.chunks:
+        if len(vector) != dimensions:
+            raise refuse(
+                f"it holds vectors of {dimensions} dimensions, and the embedder returned {len(vector)}. "
+                "Give a new model a new space, and run `tembory reindex`."
+            )
+        # pgvector computes in single precision.
+        if not 1e-15 < math.hypot(*vector) < 1e15:
+            raise refuse("the embedder returned a zero or non-finite vector. Check the embedder.")
+    return dimensions
 
 
 class Subject:
@@ -45,22 +65,6 @@ class Subject:
 
         return self.database.run(work)
 
-    @staticmethod
-    def _every_turn(session: Session, found: int) -> Iterator[StoredTurn]:
-        after = 0
-        while page := session.all("page_turns", id=found, after=after, limit=500):
-            yield from map(unpack_turn, page)
-            after = page[-1][0]
-
-    def _in_language(self, work: Callable[[str], Result]) -> Result:
-        try:
-            return work(_languages.get(self.project, "mixed"))
-        except Conflict as conflict:
-            if conflict.code != "other_language":
-                raise
-            _languages[self.project] = language = conflict.facts["language"]
-        return work(language)
-
     def _check_size(self, text: str, what: str) -> str:
         limit = self.limits.max_turn_bytes
         if len(text) * 4 > limit and (size := len(text.encode())) > limit:
@@ -81,7 +85,36 @@ class Subject:
         body = self._check_size(compact(pack_turn(turn)), "turn")
         return {"at": turn.at, "user": turn.user, "chars": sum(map(len, turn.texts())), "body": body}
 
-    @staticmethod
-    def _term_columns(turn: Turn, language: str) -> dict[str, Any]:
-        terms, length = index_terms(turn, language)
-        return {"language": language, "terms": terms, "length": length}
+    def _add_vectors(self, session: Session, conversation: str, revision: int, vectors: Vectors) -> None:
+        if (found := self._find(session, conversation)) is None:
+            return
+        space = {"project": self.project, "space": vectors.space}
+        if not (row := session.one("find_space", **space)):
+            session.one("create_space", **space, dimensions=check_vectors(vectors))
+            row = session.one("find_space", **space)
+        space_id, dimensions = row
+        check_vectors(vectors, dimensions)
+        embeddings = list(map(compact, vectors.chunks))
+        session.one("add_vectors", id=found, revision=revision, space_id=space_id, embeddings=embeddings)
+
+    def _prepare_vectors(self, space: str) -> None:
+        def prepare(session: Session) -> None:
+            if session.one("has_table", table="vectors"):
+                return
+            remedy = "Install pgvector on the server, then run sql/vector-schema.sql as a role that may."
+            if not self.limits.auto_migrate:
+                raise EmbeddingError(
+                    f"Embedding space {space} needs the vector tables. {remedy}", space=space
+                )
+            session.one("lock_schema")
+            try:
+                session.run_file("vector-schema.sql")
+            except (NotSupportedError, ProgrammingError, UndefinedFile) as error:
+                raise EmbeddingError(
+                    f"Embedding space {space} needs pgvector: {error.diag.message_primary}. {remedy}",
+                    space=space,
+                ) from error
+
+        if self.database not in _prepared:
+            self.database.run(prepare, atomic=True)
+            _prepared.add(self.database)

@@ -1,15 +1,16 @@
-"""A conversation's memory: the log of turns, their leases and drafts, and the summary and facts."""
+"""A conversation's memory: the log of turns, their leases, drafts and vectors, the summary and the facts."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.errors import Conflict, InvalidInput
 from tembory_nodes.contract.turns import Receipt, Turn, turn_id
 from tembory_nodes.contract.values import Name, compact, sendable
 from tembory_nodes.store import packing
 from tembory_nodes.store.packing import key_hash
+from tembory_nodes.store.postgres.base import Subject, check_vectors
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.postgres.vectors import VectorSpaces
-from tembory_nodes.store.terms import query_terms
+from tembory_nodes.store.terms import query_terms, term_columns
 from tembory_nodes.store.types import (
     Budget,
     Count,
@@ -26,13 +27,17 @@ from tembory_nodes.store.types import (
     Window,
 )
 
+_CANDIDATES = 120
+# The language that each project last had. The database refuses a wrong guess, so none costs a round trip.
+_languages: dict[str, str] = {}
+
 
 def _receipt(conversation: str, revision: int, digest: str, duplicate: bool) -> Receipt:
     place = {"conversation": conversation, "turn_id": turn_id(revision), "revision": revision}
     return Receipt.trusted(place | {"content_hash": f"sha256:{digest}", "duplicate": duplicate})
 
 
-class Memory(VectorSpaces):
+class Memory(Subject):
     def write(
         self,
         conversation: Name,
@@ -59,7 +64,7 @@ class Memory(VectorSpaces):
             self._prepare_vectors(vectors.space)
 
         def write(language: str) -> Any:
-            terms = self._term_columns(turn, language)
+            terms = term_columns(turn, language)
 
             def work(session: Session) -> Any:
                 _, revision, duplicate = row = session.one("write_turn", **columns, **terms)
@@ -159,11 +164,7 @@ class Memory(VectorSpaces):
         self, conversation: Name, summary: Summary, facts: list[FactChange], token: Name | None = None
     ) -> bool:
         """Replace `summary.version` and end the lease. False if that version is no longer the latest."""
-        changes = [
-            vars(change)
-            | {"value": packing.pack(change.value), "chars": packing.fact_chars(change.key, change.value)}
-            for change in facts
-        ]
+        changes = [vars(change) | packing.pack_fact(change.key, change.value) for change in facts]
         columns = vars(summary) | {"body": packing.pack_summary(summary), "facts": compact(changes)}
         return bool(self._one("save_summary", conversation=conversation, token=token, **columns))
 
@@ -199,3 +200,50 @@ class Memory(VectorSpaces):
             return session.all("list_facts", project=self.project, id=found, user=user, history=history)
 
         return list(map(packing.unpack_fact, self.database.run(work)))
+
+    def count_unembedded(self, space: Name) -> dict[str, int]:
+        """How many turns have no vectors in this space, per conversation."""
+        space_id, _ = self._space(space)
+        return dict(self._rows_of(None, "count_unembedded", space_id=space_id))
+
+    def unembedded(self, conversation: Name, space: Name, after: Count, limit: Count) -> list[StoredTurn]:
+        """A page of those turns."""
+        space_id, _ = self._space(space)
+        rows = self._rows_of(conversation, "page_unembedded", space_id=space_id, after=after, limit=limit)
+        return list(map(packing.unpack_turn, rows))
+
+    def add_vectors(self, conversation: Name, revision: Count, vectors: Vectors) -> None:
+        """Give a stored turn its vectors in a space."""
+        self._prepare_vectors(vectors.space)
+        self.database.run(
+            lambda session: self._add_vectors(session, conversation, revision, vectors), atomic=True
+        )
+
+    def _similar(self, conversation: str, query: Vectors) -> dict[int, float]:
+        """The nearest turns. The best scores 1, and the last candidate 0."""
+        space_id, dimensions = self._space(query.space)
+        check_vectors(query, dimensions)
+        embedding = compact(query.chunks[0])
+        rows = self._rows_of(
+            conversation, "nearest_turns", space_id=space_id, embedding=embedding, limit=_CANDIDATES
+        )
+        if not rows:
+            return {}
+        best, worst = rows[0][1], rows[-1][1] if len(rows) > 1 else 0
+        return {
+            revision: round((score - worst) / (best - worst), 4) for revision, score in rows if score > worst
+        }
+
+    def _space(self, space: str) -> Any:
+        """Its id and its dimensions. Both are None until it has a vector."""
+        self._prepare_vectors(space)
+        return self._one("find_space", space=space) or (None, None)
+
+    def _in_language(self, work: Callable[[str], Any]) -> Any:
+        try:
+            return work(_languages.get(self.project, "mixed"))
+        except Conflict as conflict:
+            if conflict.code != "other_language":
+                raise
+            _languages[self.project] = language = conflict.facts["language"]
+        return work(language)

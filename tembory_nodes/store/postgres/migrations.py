@@ -60,19 +60,6 @@ def _missing(session: Session) -> int:
     return latest_version() - version
 
 
-_KEPT_OF_A_PROXY_TURN = (
-    "api",
-    "input",
-    "agent",
-    "system",
-    "prefix",
-    "rounds",
-    "first_round",
-    "status",
-    "digest",
-)
-
-
 def _move_open_turns(session: Session) -> None:
     """Format 1 kept them among the records, as values that SQL can't unpack."""
     for record in session.all("take_format_1_drafts"):
@@ -108,5 +95,6 @@ def _proxy_draft(id: str, status: Any, live: dict[str, Any], seconds: float, rep
     last_sent = next(filter(None, ([c["id"] for c in calls if c["sent"]] for calls in reversed(rounds))), [])
     metadata = {"error": live["error"]} if live["error"] else {}
     turn = Turn(input=live["input"], tools=tools, user=live["user"], metadata=metadata)
-    state = {name: live[name] for name in _KEPT_OF_A_PROXY_TURN} | {"reply": reply}
+    kept = ("api", "input", "agent", "system", "prefix", "rounds", "first_round", "status", "digest")
+    state = {name: live[name] for name in kept} | {"reply": reply}
     return Draft(id, id, status, live["key"], turn, live["key"], {}, cues_of(last_sent), state, [], seconds)

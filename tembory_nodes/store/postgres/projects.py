@@ -12,9 +12,19 @@ from tembory_nodes.contract.errors import ConversationBusy, NotFound, StoreError
 from tembory_nodes.contract.values import Json, Name
 from tembory_nodes.store import packing
 from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn
+from tembory_nodes.store.postgres.base import Subject
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.postgres.vectors import VectorSpaces
-from tembory_nodes.store.types import ConversationInfo, Count, Fact, ProjectSettings, Record, Seconds, Vectors
+from tembory_nodes.store.terms import term_columns
+from tembory_nodes.store.types import (
+    ConversationInfo,
+    Count,
+    Fact,
+    ProjectSettings,
+    Record,
+    Seconds,
+    StoredTurn,
+    Vectors,
+)
 
 
 def _info(row: dict[str, Any]) -> ConversationInfo:
@@ -22,7 +32,7 @@ def _info(row: dict[str, Any]) -> ConversationInfo:
     return ConversationInfo(**row)
 
 
-class Projects(VectorSpaces):
+class Projects(Subject):
     def settings(self) -> ProjectSettings:
         """The project's budget, language and retention."""
         return ProjectSettings.parse(self._one("project_settings") or {})
@@ -36,9 +46,9 @@ class Projects(VectorSpaces):
     def _rebuild_terms(self, conversation: str, language: str, session: Session) -> None:
         found = self._lock(session, conversation)["id"]
         session.one("clear_terms", id=found, language=language)
-        for stored in self._every_turn(session, found):
+        for stored in _every_turn(session, found):
             session.one(
-                "index_turn", id=found, revision=stored.revision, **self._term_columns(stored.turn, language)
+                "index_turn", id=found, revision=stored.revision, **term_columns(stored.turn, language)
             )
 
     def conversations(
@@ -125,7 +135,7 @@ class Projects(VectorSpaces):
         if found is None or not session.one("hold_conversation", id=found):
             raise NotFound(f"There is no conversation {conversation}. See `tembory conversations list`.")
         row = session.one("export_conversation", id=found, user=user)
-        turns = {stored.revision: stored.turn for stored in self._every_turn(session, found)}
+        turns = {stored.revision: stored.turn for stored in _every_turn(session, found)}
         vectors = defaultdict(list)
         if session.one("has_table", table="vectors"):
             for entry in session.all("export_vectors", id=found):
@@ -152,11 +162,12 @@ class Projects(VectorSpaces):
         renumbered, added = {}, 0
         for archived in archive.turns:
             place = {"id": found, "revision": archived.revision if was_empty else last + 1}
-            if session.one("import_receipt", **vars(archived) | place):
+            hashes = {"key_hash": archived.key_hash, "content_hash": archived.content_hash}
+            if session.one("import_receipt", **place, **hashes):
                 last = renumbered[archived.revision] = place["revision"]
                 if turn := archived.turn:
                     added += 1
-                    terms = self._term_columns(turn, target["language"])
+                    terms = term_columns(turn, target["language"])
                     session.one("import_turn", **place, **self._turn_columns(turn), **terms)
                     for vectors in archived.vectors:
                         self._add_vectors(session, archive.conversation, last, vectors)
@@ -192,6 +203,13 @@ class Projects(VectorSpaces):
         }
         columns = vars(entry) | vars(action) | values
         session.one("import_action", project=self.project, conversation_id=found, **columns)
+
+
+def _every_turn(session: Session, found: int) -> Iterator[StoredTurn]:
+    after = 0
+    while page := session.all("page_turns", id=found, after=after, limit=500):
+        yield from map(packing.unpack_turn, page)
+        after = page[-1][0]
 
 
 def _archived_action(row: dict[str, Any]) -> ArchivedAction:

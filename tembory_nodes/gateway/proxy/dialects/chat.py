@@ -56,14 +56,17 @@ def with_calls(body: Item, ids: Sequence[str | None]) -> Item:
 
 
 def said(body: Item, request: Item) -> list[Item]:
-    message = body["choices"][0]["message"]
     # Strict servers refuse their own empty `annotations` and `refusal` in a request.
-    return [{"role": "assistant", "content": None} | {key: value for key, value in message.items() if value}]
+    return [{"role": "assistant", "content": None} | _filled(body["choices"][0]["message"])]
 
 
 def result(call_id: str, kind: str, content: str | Item) -> Item:
     item = {"role": "tool", "content": content} if isinstance(content, str) else content
     return item | {"tool_call_id": call_id}
+
+
+def _filled(item: Item, *left_out: str) -> Item:
+    return {name: value for name, value in without(item, *left_out).items() if value}
 
 
 class _Gathering:
@@ -78,9 +81,8 @@ class _Gathering:
 
     def add(self, choice: Item) -> None:
         delta = choice.get("delta") or {}
-        for name, value in without(delta, "role", "tool_calls").items():
-            if value:
-                self.parts[name].append(value)
+        for name, value in _filled(delta, "role", "tool_calls").items():
+            self.parts[name].append(value)
         for fragment in delta.get("tool_calls") or []:
             self._add_fragment(fragment)
         self.ending = choice.get("finish_reason") or self.ending
@@ -93,7 +95,7 @@ class _Gathering:
             self.by_index[index] = ({"type": kind, kind: {}}, [])
             self.calls.append(self.by_index[index])
         call, pieces = self.by_index[index]
-        call |= {name: value for name, value in without(fragment, "index", kind).items() if value}
+        call |= _filled(fragment, "index", kind)
         if asked.get("name"):
             call[kind]["name"] = asked["name"]
         pieces.append(as_text(asked.get(key) or ""))
@@ -156,7 +158,7 @@ class Stream:
     def close(self, body: Item) -> list[bytes]:
         choice = body["choices"][0]
         message = choice["message"]
-        said = {name: value for name, value in without(message, "role", "tool_calls").items() if value}
+        said = _filled(message, "role", "tool_calls")
         deltas = [said] if said and not self._streamed else []
         calls = enumerate(message.get("tool_calls") or [])
         deltas += [{"tool_calls": [call | {"index": index}]} for index, call in calls]

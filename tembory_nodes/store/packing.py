@@ -123,10 +123,8 @@ def unpack_action(row: dict[str, Any]) -> Action:
 
 
 def unpack_fact(row: dict[str, Any]) -> Fact:
-    row.update(
-        value=unpack(row["value"]), previous=unpack(row["previous"]), at=datetime.fromisoformat(row["at"])
-    )
-    return Fact(**row)
+    row |= {name: unpack(row[name]) for name in ("value", "previous")}
+    return Fact(at=datetime.fromisoformat(row.pop("at")), **row)
 
 
 def pack_fact(key: str, value: str | None) -> dict[str, Any]:

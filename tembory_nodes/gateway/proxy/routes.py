@@ -177,7 +177,7 @@ def proxy_router(projects: Projects, preset: Preset | None) -> APIRouter:
             yield
             tasks.cancel_scope.cancel()
         if provider:
-            await provider.close()
+            await provider.client.aclose()
 
     def route(dialect: Dialect) -> Callable[..., Awaitable[Response]]:
         async def complete(http: Request, caller: AnyCaller) -> Response:

@@ -85,7 +85,7 @@ class Upstream:
     def __init__(self, preset: Preset) -> None:
         self.preset = preset
         self.endpoint = endpoint_of(preset)
-        self._client = httpx.AsyncClient(
+        self.client = httpx.AsyncClient(
             headers={**JSON_HEADERS, **self.endpoint.headers},
             cookies=no_cookies(),
             timeout=httpx.Timeout(
@@ -93,9 +93,6 @@ class Upstream:
             ),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
         )
-
-    async def close(self) -> None:
-        await self._client.aclose()
 
     def agent_model(self, name: str, path: str) -> ChatModel:
         """The model that a client calls, on the API that it calls it by."""
@@ -109,7 +106,7 @@ class Upstream:
         method, content = ("GET", None) if body is None else ("POST", strict_json(body))
         try:
             response = await self._send(
-                self._client.build_request(method, self.endpoint.url(path), content=content)
+                self.client.build_request(method, self.endpoint.url(path), content=content)
             )
             try:
                 answer = Answer(response, self)
@@ -128,10 +125,10 @@ class Upstream:
 
     async def _send(self, request: httpx.Request) -> httpx.Response:
         try:
-            return await self._client.send(request, stream=True)
+            return await self.client.send(request, stream=True)
         except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
             # The provider may have closed an idle connection just as it was taken up again.
-            return await self._client.send(request, stream=True)
+            return await self.client.send(request, stream=True)
 
     def bad_reply(self) -> TemboryError:
         return self.endpoint.error(

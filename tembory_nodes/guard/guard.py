@@ -136,7 +136,7 @@ class Guard:
             said = f"Whether it took effect is unknown. {error or ''}".strip() if unknown else error
             self._log.complete(claim.idempotency_key, **outcome, error=said)
         if claim.action and claim.token:
-            stored = _redacted(ToolCall.trusted({"name": claim.tool, "error": error, **outcome}))
+            stored = _redacted(claim.tool, error=error, **outcome)
             with changing(self._settings.project):
                 recorded = self._store.report(
                     claim.action, claim.token, status, stored.result, stored.error, at and in_utc(at)
@@ -175,7 +175,7 @@ class Guard:
         log, token = self._log, uuid4().hex
         return ClaimRequest(
             tool=tool,
-            arguments=_redacted(ToolCall.trusted({"name": tool, "arguments": arguments})).arguments,
+            arguments=_redacted(tool, arguments=arguments).arguments,
             call_hash=call_hash,
             exact_hash=exact_hash,
             policy=policy,
@@ -211,7 +211,7 @@ class Guard:
             raise InvalidInput(
                 "A reconciler must be a plain function, not an async one. It runs in a thread."
             )
-        stored = _redacted(ToolCall.trusted({"name": action.tool, "result": self._storable(result)}))
+        stored = _redacted(action.tool, result=self._storable(result))
         with suppress(Conflict):  # Someone else settled it meanwhile.
             self._store.decide(action.id, status, "reconciler", stored.result)
         return True
@@ -311,11 +311,10 @@ def _check_function(function: Any) -> None:
         pass  # Some built-ins have no signature.
 
 
-def _redacted(call: ToolCall) -> ToolCall:
+def _redacted(tool: str, **fields: Any) -> ToolCall:
     """The ledger must not keep what the plugins take out of turns."""
-    return next(
-        iter(registry().redact(Turn.trusted({"tools": [call]})).tools), ToolCall.trusted({"name": call.name})
-    )
+    kept = registry().redact(Turn.trusted({"tools": [ToolCall.trusted({"name": tool, **fields})]})).tools
+    return kept[0] if kept else ToolCall.trusted({"name": tool})
 
 
 def _as_logged(outcome: Outcome) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 from tembory_nodes.client.memory import Memory
 from tembory_nodes.client.sealing import unseal
+from tembory_nodes.gateway.proxy.calls import State
 from tembory_nodes.gateway.proxy.request import ClientRequest
-from tembory_nodes.gateway.proxy.state import State
 from tembory_nodes.messages.types import Item
 from tembory_nodes.store.packing import cues_of
 from tembory_nodes.store.types import Draft

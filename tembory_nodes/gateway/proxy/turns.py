@@ -15,12 +15,11 @@ from tembory_nodes.client.sealing import seal, unseal
 from tembory_nodes.contract.errors import Conflict, InvalidInput, LimitExceeded, TemboryError
 from tembory_nodes.contract.settings import Configured
 from tembory_nodes.contract.values import as_text, compact
-from tembory_nodes.gateway.proxy.calls import Ledger, with_own_ids
+from tembory_nodes.gateway.proxy.calls import Ledger, Round, State, with_own_ids
 from tembory_nodes.gateway.proxy.dialects import DIALECTS
 from tembory_nodes.gateway.proxy.dialects.base import item_of
 from tembory_nodes.gateway.proxy.earlier import STORED_REPLY_SECONDS, Earlier
 from tembory_nodes.gateway.proxy.request import ClientRequest, opening
-from tembory_nodes.gateway.proxy.state import Round, State
 from tembory_nodes.gateway.proxy.upstream import Upstream
 from tembory_nodes.messages.types import Item, Message
 from tembory_nodes.store.packing import cues_of, key_hash

@@ -68,6 +68,7 @@ INTERNAL |= {"Guard.withdraw"} | {
         ),
         *(
             "recognize_retry",
+            "any_guard",
             "hand_over",
             "suspend",
             "finish_and_keep",

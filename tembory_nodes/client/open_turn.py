@@ -120,7 +120,7 @@ class OpenTurn:
     def guard(self) -> Guard:
         """Its calls join the turn."""
         self._refuse_duplicate()
-        return replace(self._memory.guard, _log=self._log)
+        return self.any_guard
 
     @property
     def output(self) -> str:
@@ -249,9 +249,19 @@ class OpenTurn:
         self.key = self._log.key = key
         self._ask()
 
-    def recognize_retry(self) -> None:
-        """With no message id, the same words after a turn that got no answer count as its retry."""
-        self._log.key = INFERRED + key_hash(f"{self._answered}:{self.input}").hex()
+    def recognize_retry(self, start: str | None = None) -> None:
+        """With no message id, the same words after a turn that got no answer count as its retry.
+
+        A run that goes on from a saved state is known by that `start` instead, however often it does so.
+        """
+        self._log.key = INFERRED + key_hash(start or f"{self._answered}:{self.input}").hex()
+        self._log.counts.clear()
+
+    @property
+    def any_guard(self) -> Guard:
+        """`guard`, also where a framework runs a stored turn again. Its calls then get their first answers."""
+        self._log.lease_token = None if self.duplicate else self._lease.token
+        return replace(self._memory.guard, _log=self._log)
 
     def save(self, keep_seconds: float | None = None) -> None:
         """Save the draft, so that nothing is lost if this process dies. `keep_seconds` is for a retry."""

@@ -23,10 +23,7 @@ def enclosing_guard(chat: Conversation) -> Guard | None:
 
 
 def guard_for(chat: Conversation, turn: OpenTurn | None) -> Guard:
-    if turn is None:
-        return enclosing_guard(chat) or chat.guard
-    # A framework may run a turn again that is stored. Its calls then get their first answers.
-    return chat.guard.within(turn.key) if turn.duplicate else turn.guard
+    return turn.any_guard if turn else enclosing_guard(chat) or chat.guard
 
 
 def notice_text(outcome: Outcome) -> str:

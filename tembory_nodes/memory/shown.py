@@ -106,7 +106,10 @@ def holders(actions: list[Action], turns: Iterable[ShownTurn]) -> dict[str, int]
     """The revision of the shown turn that holds each action. One call stands for one action."""
     tools = {action.tool for action in actions}
     calls = [(shown.revision, call) for shown in turns for call in shown.turn.tools if call.name in tools]
-    calls.reverse()
+    # A call that was stored with no outcome says nothing of the one that the ledger learned later.
+    calls = [
+        (revision, call) for revision, call in reversed(calls) if call.has_result or call.error is not None
+    ]
     held: dict[str, int] = {}
     for is_same in _SIGNS:
         for action in actions:

@@ -203,3 +203,11 @@ def test_many_async_turns_queue_without_starving_the_one_that_runs(chat):
         return await asyncio.gather(*map(answer, range(12)))
 
     assert sorted(asyncio.run(crowd())) == [(0, "ran"), *((revision, "repeat") for revision in range(1, 12))]
+
+
+def test_a_result_that_came_after_its_turn_had_failed_shows_in_the_context(chat):
+    turn = chat.open_turn("Book")
+    claim = turn.guard.claim("book", {"slot": 1}).claim
+    turn.fail("Cancelled")
+    chat.guard.report(claim, "B-7")
+    assert "B-7" in shown(chat)

@@ -18,16 +18,18 @@ from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelRetryMiddleware,
     ToolRetryMiddleware,
+    before_model,
     wrap_tool_call,
 )
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
-from langchain_core.messages import AIMessageChunk, ToolMessage
+from langchain_core.messages import AIMessageChunk, RemoveMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, interrupt
 from openai import BadRequestError
 from pydantic import BaseModel
@@ -437,3 +439,61 @@ def test_a_blocking_tool_of_a_cancelled_run_has_its_result_recorded(tembory):
         cancel_once(began, lambda: agent_for(model, book).ainvoke({"messages": "Book"}, CONFIG))
     may_end.set()
     assert eventually(lambda: tembory.actions("succeeded"))[0].result == "B-7"
+
+
+def test_a_message_that_is_retried_after_a_later_one_is_the_one_that_is_answered(chat, book, booked):
+    with ScriptedModel([BOOK, Reply(status=400), "Hello.", BOOK, "Booked."]) as model:
+        agent = agent_for(model, book, checkpointer=InMemorySaver())
+        with pytest.raises(BadRequestError):
+            ask(agent, "Book 09:30", id="m1")
+        ask(agent, "Hi", id="m2")
+        assert ask(agent, "Book 09:30", id="m1") == "Booked."
+
+    assert (booked, model.requests[3].messages[-1]["content"]) == (["09:30"], "Book 09:30")
+    assert outline(chat)[1:] == [
+        ("completed", "Hi", "Hello.", []),
+        ("completed", "Book 09:30", "Booked.", ["book"]),
+    ]
+
+
+def test_a_turn_keeps_its_message_and_calls_when_other_middleware_summarizes_them(chat, book):
+    @before_model
+    def summarize(state, runtime):
+        if isinstance(state["messages"][-1], ToolMessage):
+            return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), ("user", "Summary: it is booked.")]}
+
+    with ScriptedModel([BOOK, "Booked."]) as model:
+        ask(agent_for(model, book, inner=[summarize]), "Book 09:30")
+    assert outline(chat) == [("completed", "Book 09:30", "Booked.", ["book"])]
+
+
+def test_a_call_that_a_person_has_edited_is_guarded_and_stored_as_it_ran(chat, tembory, book, booked):
+    edit = {"type": "edit", "edited_action": {"name": "book", "args": {"slot": "14:00"}}}
+    with ScriptedModel([Call("book"), "Booked."]) as model:
+        agent = agent_for(
+            model, book, inner=[HumanInTheLoopMiddleware({"book": True})], checkpointer=InMemorySaver()
+        )
+        ask(agent, "Book")
+        agent.invoke(Command(resume={"decisions": [edit]}), CONFIG)
+    assert next(chat.turns()).tools[0].arguments == tembory.actions()[0].arguments == {"slot": "14:00"}
+
+
+def test_a_paused_run_is_resumed_from_its_checkpoint_after_another_message(chat, book):
+    with ScriptedModel([BOOK, "Soon.", "Booked."]) as model:
+        agent = agent_for(
+            model, book, inner=[HumanInTheLoopMiddleware({"book": True})], checkpointer=InMemorySaver()
+        )
+        ask(agent, "Book 09:30")
+        paused = agent.get_state(CONFIG).config
+        ask(agent, "Any news?")
+        agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), paused)
+    assert outline(chat) == [
+        ("completed", "Any news?", "Soon.", []),
+        ("completed", "Book 09:30", "Booked.", ["book"]),
+    ]
+
+
+def test_a_repeat_that_goes_straight_to_the_user_is_the_first_result(project, book, booked):
+    with ScriptedModel([BOOK, BOOK]) as model:
+        answers = [ask(agent_for(model, tool(book, return_direct=True)), text) for text in ("Book", "Again")]
+    assert (answers, booked) == (["Reference B-7"] * 2, ["09:30"])

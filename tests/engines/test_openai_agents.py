@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -441,3 +443,30 @@ def test_a_hosted_tools_request_for_approval_pauses_the_turn(chat):
         ("completed", "Any news?", "Soon."),
         ("completed", "Refund A-1", "Refunded."),
     ]
+
+
+@pytest.mark.parametrize("first_try", [Reply(status=400), "Done."], ids=["failed", "completed"])
+def test_an_approved_state_that_is_run_again_repeats_no_action(chat, booked, first_try):
+    def tool(name, **options):
+        return function_tool(lambda: booked.append(name) or "OK", name_override=name, **options)
+
+    policies = {"pay": ToolPolicy(reset_by=["undo"]), "undo": ToolPolicy(reset_by=["pay"])}
+    session = TemborySession("test-chat", Tembory(policies=policies))
+    script = [Call("transfer_to_clerk"), Call("pay"), Call("undo"), first_try, Call("undo"), "Done."]
+    with ScriptedModel(script) as model:
+        clerk = agent_for(model, tool("pay", needs_approval=True), tool("undo"), name="Clerk")
+        agent = session.guard(agent_for(model, handoffs=[handoff(clerk)]))
+        given = [{"role": "user", "content": "Pay, then undo it", "id": "msg-1"}]
+        saved = Runner.run_sync(agent, given, session=session).to_state().to_string()
+        for _ in range(2):
+            with ThreadPoolExecutor() as pool:
+                state = pool.submit(asyncio.run, RunState.from_string(agent, saved)).result()
+            state.approve(state.get_interruptions()[0])
+            with suppress(BadRequestError):
+                Runner.run_sync(agent, state, session=session)
+
+    assert booked == ["pay", "undo"]
+    assert [turn for turn in outline(chat) if turn[0] == "completed"] == [
+        ("completed", "Pay, then undo it", "Done.", ["transfer_to_clerk", "pay", "undo"])
+    ]
+    assert "msg-1" not in json.dumps([request.body for request in model.requests])

@@ -12,6 +12,7 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from tembory_nodes.contract.errors import ToolFailed
+from tembory_nodes.contract.values import as_text
 from tembory_nodes.engines.frameworks import ToolUse, notice_text
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
@@ -29,15 +30,18 @@ class GuardedRequest(ToolCallRequest):
         object.__setattr__(self, name, value)  # LangGraph's own warns of any field that it does not know.
 
     def override(self, **changes: Any) -> ToolCallRequest:
-        if (tool := changes.get("tool")) and self.guard and "invoke" not in vars(tool):
-            call = _GuardedCall(self.guard, tool, set(self.tool_call["args"]))
-            changes["tool"] = tool.model_copy(update={"invoke": call.invoke, "ainvoke": call.ainvoke})
-        return super().override(**changes)
+        request = super().override(**changes)
+        if request.tool and self.guard:
+            earlier = getattr(vars(request.tool).get("invoke"), "__self__", None)
+            call = _GuardedCall(
+                self.guard, earlier.tool if earlier else request.tool, set(request.tool_call["args"])
+            )
+            request.tool = call.tool.model_copy(update={"invoke": call.invoke, "ainvoke": call.ainvoke})
+        return request
 
 
 def with_guard(request: ToolCallRequest, guard: Guard) -> ToolCallRequest:
-    guarded = GuardedRequest(request.tool_call, None, request.state, request.runtime, guard)
-    return guarded.override(tool=request.tool)
+    return GuardedRequest(request.tool_call, request.tool, request.state, request.runtime, guard).override()
 
 
 def tool_message(call: Any, text: str, is_error: bool) -> ToolMessage:
@@ -97,5 +101,7 @@ class _GuardedCall:
         return message and message.content
 
     def _tell(self, call: Any, outcome: Outcome) -> None:
-        if outcome.status != "ran":
+        if outcome.status == "repeat" and self.tool.return_direct:  # This goes to the user, not to a model.
+            self.reply = tool_message(call, as_text(outcome.result), is_error=False)
+        elif outcome.status != "ran":
             self.reply = tool_message(call, notice_text(outcome), is_error=outcome.status != "repeat")

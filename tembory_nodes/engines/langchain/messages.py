@@ -1,6 +1,6 @@
 """Finds the current turn among an agent's messages, and puts memory in place of the earlier ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -27,10 +27,11 @@ def turn_start(messages: Sequence[AnyMessage], last_seen: str | None) -> int:
     return start
 
 
-def since(messages: Sequence[AnyMessage], first: str | None) -> list[AnyMessage]:
-    """Other middleware may have trimmed the first message away."""
-    ids = [message.id for message in messages]
-    return list(messages[ids.index(first) if first in ids else turn_start(messages, None) :])
+def since(messages: Sequence[AnyMessage], progress: Mapping[str, Any]) -> list[AnyMessage]:
+    """The turn's own messages. Other middleware may have trimmed the first one away."""
+    ids, skipped = [message.id for message in messages], set(progress.get("skipped", ()))
+    start = ids.index(progress["first"]) if progress["first"] in ids else turn_start(messages, None)
+    return [message for message in messages[start:] if message.id not in skipped]
 
 
 def turns_of(messages: Sequence[AnyMessage]) -> list[Turn]:
@@ -48,14 +49,12 @@ def _spoken(messages: Sequence[AnyMessage]) -> list[Message]:
 
 
 def with_memory(
-    system: SystemMessage | None, messages: Sequence[AnyMessage], first: str | None, context: list[Any]
+    system: SystemMessage | None, messages: Sequence[AnyMessage], progress: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The changes to a model request. Many models take one system message only, so they are joined."""
-    live = since(messages, first)
-    earlier = [
-        message for message in messages[: len(messages) - len(live)] if isinstance(message, SystemMessage)
-    ]
-    remembered = convert_to_messages(context)
+    live = since(messages, progress)
+    earlier = [message for message in messages if isinstance(message, SystemMessage) and message not in live]
+    remembered = convert_to_messages(progress["context"])
     heads = [message for message in (system, *earlier, *remembered) if isinstance(message, SystemMessage)]
     body = [message for message in remembered if not isinstance(message, SystemMessage)]
     if len(heads) > 1:

@@ -41,6 +41,8 @@ class Progress(TypedDict, total=False):
     run: str
     key: str
     first: str | None
+    skipped: list[str | None]
+    """What stood after the message when it came again: its earlier try, and later turns."""
     last_input: str | None
     context: list[Any]
     """Present while the turn is open. It stays fixed through the turn's rounds."""
@@ -90,7 +92,7 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
         with current_run() as run:
             if turn := self._resumed(run, state).turn:
-                content, last = turn_of(run.messages), state["messages"][-1]
+                content, last = run.content(), state["messages"][-1]
                 if isinstance(last, ToolMessage):  # A tool or a schema gave the answer.
                     structured = state.get("structured_response")
                     answer = last.text if structured is None else as_text(to_json_value(structured))
@@ -144,16 +146,18 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         chat, messages = self._conversation(), state["messages"]
         if not messages or enclosing_guard(chat):
             return None, {}
-        start = turn_start(messages, state.get("tembory", {}).get("last_input"))
         asked = [message.id for message in messages if isinstance(message, HumanMessage)] or [None]
         # With a checkpointer, a message that comes again takes its old place among the later ones.
         message_id = run.given_id if run.given_id in asked and run.given_id else asked[-1]
+        ids = [message.id for message in messages]
+        end = ids.index(message_id) + 1 if message_id and message_id == run.given_id else len(messages)
+        start = turn_start(messages[:end], state.get("tembory", {}).get("last_input"))
         # A graph may call its agents many times for one message, so only the outermost knows a redelivery.
         is_outermost = "|" not in get_config()["configurable"].get("checkpoint_ns", "")
         name = uuid4().hex
         key = f"message:{message_id}" if message_id and is_outermost else f"run:{name}"
-        run.messages = messages[start:]
-        progress = Progress(run=name, key=key, first=messages[start].id, last_input=asked[-1])
+        run.messages = messages[start:end]
+        progress = Progress(run=name, key=key, first=ids[start], skipped=ids[end:], last_input=asked[-1])
         return OpenTurn(chat._memory, turn_of(run.messages).input, key, name, draft=name), progress
 
     def _begin(self, run: Run, state: _State, turn: OpenTurn, progress: Progress) -> None:
@@ -179,7 +183,7 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
             name = progress["run"]
             holder = name if run.is_watched else None  # Takes over at once from a process that has died.
             turn = OpenTurn(self._conversation()._memory, "", progress["key"], holder, draft=name)
-            run.resume(turn, since(state["messages"], progress["first"]))
+            run.resume(turn, since(state["messages"], progress), progress["first"])
         return run
 
 
@@ -187,8 +191,7 @@ def _remembering(request: ModelRequest[Any]) -> ModelRequest[Any]:
     progress: Any = request.state.get("tembory", {})
     if "context" not in progress:
         return request
-    changes = with_memory(request.system_message, request.messages, progress["first"], progress["context"])
-    return request.override(**changes)
+    return request.override(**with_memory(request.system_message, request.messages, progress))
 
 
 def _first_answer(request: ModelRequest[Any]) -> ModelResponse[Any] | None:

@@ -15,12 +15,14 @@ from uuid import UUID
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import HumanMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from tembory_nodes.background.bridge import in_thread, raise_if_cancelled, start
 from tembory_nodes.client import OpenTurn
+from tembory_nodes.contract.turns import Turn
 from tembory_nodes.engines.frameworks import WAIT_SECONDS
 from tembory_nodes.engines.langchain.guard import Reply, answer_in
 from tembory_nodes.engines.langchain.messages import turn_of
@@ -60,26 +62,44 @@ class Run:
         self.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
         return reply
 
+    def content(self) -> Turn:
+        """A person may have edited a call's arguments, and the guard has logged those that ran."""
+        content = turn_of(self.messages)
+        ids = [call.id for call in content.tools]
+        ran = {
+            call.id: call.arguments
+            for call in (self.turn.tools if self.turn else ())
+            if ids.count(call.id) == 1
+        }
+        tools = [
+            call.model_copy(update={"arguments": ran.get(call.id, call.arguments)}) for call in content.tools
+        ]
+        return content.model_copy(update={"tools": tools})
+
     def save(self) -> None:
         if self.turn and not self.turn.duplicate:
-            self.turn.take(turn_of(self.messages))
+            self.turn.take(self.content())
             self.turn.save()
 
-    def resume(self, turn: OpenTurn, messages: list[Any]) -> None:
+    def resume(self, turn: OpenTurn, messages: list[Any], first: str | None) -> None:
         with self._lock:  # Tools that run together all come here.
             raise_if_cancelled()
-            if self.messages[: len(messages)] != messages:  # Or the other tools' results would be dropped.
-                self.messages = messages
             if self.turn is None:
                 turn.open(WAIT_SECONDS)
                 self.turn = turn
+            if (
+                messages[0].id != first
+            ):  # Other middleware has trimmed the turn, or put a summary in its place.
+                self.messages = self.messages or [HumanMessage(self.turn.input), *messages[1:]]
+            elif self.messages[: len(messages)] != messages:  # Or the other tools' results would be dropped.
+                self.messages = messages
 
     def end(self, error: BaseException | None) -> None:
         """A run that gives its answer has ended its turn by now. Any other has paused or failed."""
         with self._lock:
             if (turn := self.turn) is None:
                 return
-            turn.take(turn_of(self.messages))
+            turn.take(self.content())
             if isinstance(error, ParentCommand):  # A tool has handed over to another part of the graph.
                 turn.close()
             elif error is None or isinstance(error, GraphBubbleUp) or self.is_interrupted:

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 import inspect
+import weakref
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,8 +13,8 @@ from agents.tool_context import ToolContext
 
 from tembory_nodes.client import Conversation
 from tembory_nodes.contract.errors import ActionBlocked
-from tembory_nodes.engines.frameworks import ToolUse, guard_for, notice_text
-from tembory_nodes.engines.openai_agents.runs import current_run, turn_of_call, with_output
+from tembory_nodes.engines.frameworks import ToolUse, notice_text
+from tembory_nodes.engines.openai_agents.runs import current_run, guard_of_call, with_output
 from tembory_nodes.messages.parts import read_arguments
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
@@ -56,10 +57,13 @@ class AgentGuard:
             return self.agent(target, copies)
 
         async def hand_off(context: Any, arguments: str) -> Any:
-            return self.agent(await target.on_invoke_handoff(context, arguments), {})
+            chosen = await target.on_invoke_handoff(context, arguments)
+            return self.agent(chosen, copies if chosen is known else {})
 
-        guarded = copy.copy(target)
+        guarded, known = copy.copy(target), target._agent_ref and target._agent_ref()
         guarded.on_invoke_handoff = hand_off
+        if isinstance(known, Agent):  # A run that is restored from its saved state finds its agent by this.
+            guarded._agent_ref = weakref.ref(self.agent(known, copies))
         return guarded
 
     def _tool(self, original: FunctionTool) -> FunctionTool:
@@ -80,8 +84,7 @@ class AgentGuard:
                 return await invoke(context, text)
 
             call_id = getattr(context, "tool_call_id", None)
-            async with turn_of_call(self.chat, call_id) as turn:
-                guard = guard_for(self.chat, turn)
+            async with guard_of_call(self.chat, call_id, bool(tool.needs_approval)) as guard:
                 use = ToolUse(
                     guard, tool.name, read_arguments(text), call_id, function, (ModelBehaviorError,)
                 )

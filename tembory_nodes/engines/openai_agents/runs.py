@@ -15,7 +15,9 @@ from tembory_nodes.client.memory import ReadOptions
 from tembory_nodes.client.open_turn import NO_ANSWER
 from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.engines.frameworks import WAIT_SECONDS
+from tembory_nodes.engines.frameworks import WAIT_SECONDS, guard_for
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.guard.turn_log import INFERRED
 from tembory_nodes.messages.codecs import chat_completions, responses
 from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.turns import messages_so_far, turn_from
@@ -61,17 +63,15 @@ class Run:
         turn, stops_on_a_result = self.turn, self.wrapper and id(self.wrapper.usage) in with_output
         with self._lock:
             is_first, self._to_approve = not self.items, []
-            # A call that the SDK held back comes again with its result.
-            again = {item.get("call_id") for item in new if turn.cues and responses.is_call(item)}
-            self.items = [*(item for item in self.items if item.get("call_id", "") not in again), *new]
-            self._update()
+            self.items += new
+            is_waiting = self._update()
             if is_first and (message_id := new[-1].get("role") == "user" and new[-1].get("id")):
                 turn.identify(f"message:{message_id}")
             elif is_first:
                 turn.recognize_retry()
             if turn.duplicate:
                 return
-            if turn.cues:
+            if is_waiting:
                 turn.suspend()
             elif new[-1].get("role") == "assistant":
                 turn.close()
@@ -80,6 +80,20 @@ class Run:
                 turn.close()
             else:
                 self._save()
+
+    def go_on(self, paused: Turn, new: list[Item]) -> None:
+        """Take up the turn as it was when it paused, if these items answer what it waited for."""
+        ids = {item["call_id"] for item in new if "call_id" in item}
+        if rounds := [call.round for call in paused.tools if call.id in ids]:
+            self.turn.recognize_retry(start=min(ids))
+            paused = paused.model_copy(
+                update={"tools": [call for call in paused.tools if call.round <= rounds[-1]]}
+            )
+        # A call that the SDK held back comes again with its result, and so does a result in a retry.
+        again = {(item.get("type"), item.get("call_id")) for item in new if "call_id" in item}
+        self.items = [
+            item for item in items_so_far(paused) if (item.get("type"), item.get("call_id")) not in again
+        ]
 
     def pop(self) -> Item:
         with self._lock:
@@ -106,7 +120,7 @@ class Run:
     async def on_llm_start(self, context: Any, agent: Any, prompt: Any, sent: list[Item]) -> None:
         """The session was read before the message was known. Now old turns can be recalled by it."""
         # A provider refuses a message whose id is not one of its own.
-        sent[:] = [without(item, "id") if _has_platform_id(item) else item for item in sent]
+        sent[:] = [without(item, "id") if item.get("role") == "user" else item for item in sent]
         given = items_of(self.context) if self.context and _leaves_out(self.context) else []
         if given and sent[: len(given)] == given:
             if self._recalled is None:
@@ -119,13 +133,16 @@ class Run:
         calls = (item for item in response.to_input_items() if responses.is_call(item))
         self._to_approve = [call for call in calls if call.get("name") in asking]
 
-    def _update(self) -> None:
+    def _update(self) -> bool:
+        """Returns whether the turn waits for a result or an approval."""
         self.turn.take(content := turn_from(responses.decode(self.items)))
         waiting = [call.id for call in content.tools if not call.has_result and call.error is None]
         # A hosted MCP server asks for approval in an item of its own.
         answered = {item.get("approval_request_id") for item in self.items}
         asked = {item.get("id") for item in self.items if item.get("type") == "mcp_approval_request"}
-        self.turn.cues = cues_of([*waiting, *(asked - answered)])
+        cues = cues_of([*waiting, *(asked - answered)])
+        self.turn.cues = sorted({*self.turn.cues, *cues})  # The state of an earlier pause may be run again.
+        return bool(cues)
 
     def _save(self) -> None:
         if self.runner:
@@ -138,19 +155,17 @@ def _leaves_out(context: Context[Any]) -> bool:
     return bool(context.diagnostics["omitted"]["turns"] or context.diagnostics["partial"])
 
 
-def _has_platform_id(item: Item) -> bool:
-    return item.get("role") == "user" and not str(item.get("id", "msg")).startswith("msg")
-
-
 def current_run(chat: Conversation) -> Run | None:
     run = started.get()
     return run if run and run.is_running and run.chat.id == chat.id else None
 
 
-def open_drafts(chat: Conversation) -> list[Draft]:
-    """Newest first, without the proxy's."""
-    drafts = chat._memory.store.drafts(chat.id, [])
-    return [draft for draft in drafts if draft.status != "ended" and draft.state is None]
+def open_drafts(chat: Conversation, call_ids: Iterable[str | None] = ()) -> list[Draft]:
+    """Newest first, without the proxy's. One that has failed counts if it once waited for one of these calls."""
+    drafts = chat._memory.store.drafts(chat.id, cues := cues_of(call_ids))
+    return [
+        one for one in drafts if one.state is None and (one.status != "ended" or set(cues) & set(one.cues))
+    ]
 
 
 def waiting_for(drafts: list[Draft], call_ids: Iterable[str | None]) -> Draft | None:
@@ -159,17 +174,16 @@ def waiting_for(drafts: list[Draft], call_ids: Iterable[str | None]) -> Draft | 
 
 
 @asynccontextmanager
-async def turn_of_call(chat: Conversation, call_id: str | None) -> AsyncIterator[OpenTurn | None]:
+async def guard_of_call(chat: Conversation, call_id: str | None, may_pause: bool) -> AsyncIterator[Guard]:
     """A run that was approved starts with its tools, before it turns to the session. Each holds the turn."""
-    if run := current_run(chat):
-        yield run.turn
-    elif (draft := waiting_for(await in_thread(partial(open_drafts, chat)), [call_id])) is None:
-        yield None
-    else:
-        turn = OpenTurn.from_draft(chat._memory, draft, queues=True)
+    if (run := current_run(chat)) or not may_pause:
+        yield guard_for(chat, run.turn if run else None)
+        return
+    draft = waiting_for(await in_thread(partial(open_drafts, chat, [call_id])), [call_id])
+    if turn := draft and OpenTurn.from_draft(chat._memory, draft, queues=True):
         await turn.aopen(WAIT_SECONDS)
-        try:
-            yield turn
-        finally:
-            turn.take(turn.resumed.turn if turn.resumed else draft.turn)  # The session will get the result.
-            await in_thread(turn.suspend if turn.resumed else turn.leave)
+    try:
+        yield chat.guard.within(f"{INFERRED}{call_id}")  # The same approval may be acted on twice.
+    finally:
+        if turn:
+            await in_thread(turn.leave)

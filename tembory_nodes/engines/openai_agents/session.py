@@ -1,6 +1,7 @@
 """The session, through which the Runner opens, fills and ends a turn."""
 
 import copy
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Unpack
 from uuid import uuid4
@@ -73,8 +74,17 @@ class TemborySession:
             if run and number:  # The list holds several turns.
                 await in_thread(run.end)
             if run is None or number:
-                drafts = [] if number else await in_thread(partial(open_drafts, self.conversation))
-                run = await self._open(_continued_by(new, drafts, wrapper), wrapper)
+                ids = [item.get("call_id", item.get("approval_request_id")) for item in new]
+                drafts = [] if number else await in_thread(partial(open_drafts, self.conversation, ids))
+                draft = waiting_for(drafts, ids) or (None if wrapper else _added_to(drafts, new))
+                run = await self._open(draft, wrapper, new)
+                if (
+                    wrapper and not draft and new[0].get("role") != "user"
+                ):  # Its turn has been completed before.
+                    *_, asked = exchanges(responses.decode(wrapper.turn_input))
+                    await in_thread(partial(run.add, responses.encode(asked)))
+                    run.turn.recognize_retry(start=min(filter(None, ids), default=None))
+                    continue
             try:
                 await in_thread(partial(run.add, new))
             except Exception:
@@ -111,7 +121,7 @@ class TemborySession:
         run = current_run(self.conversation)
         return run if run and run.wrapper is wrapper else None
 
-    async def _open(self, draft: Draft | None, wrapper: Any) -> Run:
+    async def _open(self, draft: Draft | None, wrapper: Any, new: Sequence[Item] = ()) -> Run:
         chat, runner = self.conversation, wrapper and await runner_coroutine()
         if draft:
             turn = OpenTurn.from_draft(chat._memory, draft, queues=True)
@@ -119,8 +129,9 @@ class TemborySession:
             turn = OpenTurn(chat._memory, key=f"run:{(name := uuid4().hex)}", draft=name)
         is_inside_a_turn = current_run(chat) or enclosing_guard(chat)
         await turn.aopen(WAIT_SECONDS, overtakes=(lambda: True) if is_inside_a_turn else None)
-        items = items_so_far(turn.resumed.turn) if turn.resumed else []
-        run = Run(chat, turn, self._options, wrapper, runner, items)
+        run = Run(chat, turn, self._options, wrapper, runner)
+        if turn.resumed:
+            run.go_on(turn.resumed.turn, list(new))
         if runner:
             started.set(run)
             when_over(runner, partial(start, run.end))
@@ -135,12 +146,8 @@ class TemborySession:
         return items_of(run.context) + copy.deepcopy(run.items)
 
 
-def _continued_by(items: list[Item], drafts: list[Draft], wrapper: Any) -> Draft | None:
-    """Results go to the turn that waits for them. Other items go to the latest, unless that is paused."""
-    if draft := waiting_for(drafts, (item.get("call_id", item.get("approval_request_id")) for item in items)):
-        return draft
+def _added_to(drafts: list[Draft], items: list[Item]) -> Draft | None:
+    """Items that are added by hand go to the latest turn that was, unless they begin the next one."""
     latest = next((draft for draft in drafts if draft.status == "abandoned"), None)
-    if latest and items[0].get("role") == "user":
-        is_unanswered = wrapper is None and not (latest.turn.output or latest.turn.tools)
-        return latest if is_unanswered else None
-    return latest
+    has_begun = latest and (latest.turn.output or latest.turn.tools)
+    return None if has_begun and items[0].get("role") == "user" else latest

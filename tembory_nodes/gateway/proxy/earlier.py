@@ -56,9 +56,14 @@ class Earlier:
         if not self.turns or self.turns[0].draft.age_seconds > STORED_REPLY_SECONDS:
             return None
         request, last = self.request, self.turns[0].state
+        if (
+            last.status == "waiting"
+            and request.message_id
+            and not (request.live.results or request.is_resent)
+        ):
+            return None  # The message itself has come again, and whoever got these calls may have run them.
         # While one item still runs tools, n8n asks again for the finished ones, with that item's calls.
-        is_ended = (last.status, last.api, last.input) == (
-            "answered",
+        is_ended = last.status == "answered" and (last.api, last.input) == (
             request.dialect.PATH,
             request.live.input,
         )

@@ -70,6 +70,8 @@ class ClientRequest:
     conversation: str
     user: str | None
     message_id: str | None
+    is_resent: bool
+    """OpenAI's clients say so when they try again because they got no reply."""
     digest: str
     """Equal only for the same request, markers and all."""
     system: list[Message]
@@ -134,6 +136,7 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         conversation=conversation,
         user=user,
         message_id=message_id,
+        is_resent=headers.get("x-stainless-retry-count", "0") != "0",
         digest=sha256(ascii(place).encode() + content).hexdigest(),
         system=[message for message in system if message.text],
         history=history,

@@ -135,6 +135,10 @@ class ProxiedTurn:
         with self._entering(turn):
             if turn.resumed is None or (saved := unseal(turn.state, self._request.secret)) is None:
                 turn.leave()
+                if (
+                    turn.duplicate
+                ):  # A redelivery has been answered meanwhile. The ledger still wants the results.
+                    self._ledger(turn, own.state).report(own.state, self._request.live.results)
                 return None
             self._state = state = replace(State.from_json(saved), status="working", reply=None)
             if turn.resumed.status == "ended":  # The rounds that had ended by then are in the log.
@@ -222,7 +226,7 @@ class ProxiedTurn:
             raise error
 
     def _ledger(self, turn: OpenTurn, state: State) -> Ledger:
-        return Ledger(turn.guard, self._memory.settings, DIALECTS[state.api])
+        return Ledger(turn.any_guard, self._memory.settings, DIALECTS[state.api])
 
     def _record(self, turn: OpenTurn, state: State) -> None:
         """Bring the turn up to date for its next save."""

@@ -13,7 +13,9 @@ _TYPES = {"user": "human", "assistant": "ai", "system": "system", "tool": "tool"
 def unwrapped(given: Any) -> Any:
     """A message object or a stored message as a dict. Anything else stays as it is."""
     if isinstance(given, dict):
-        return given["data"] | {"type": given.get("type")} if isinstance(given.get("data"), dict) else given
+        item = given["kwargs"] if "lc" in given else given  # As `dumpd` gives it.
+        item = item["data"] | {"type": item.get("type")} if isinstance(item.get("data"), dict) else item
+        return item | {"type": "ai"} if item.get("type") == "AIMessageChunk" else item
     if not hasattr(given, "additional_kwargs"):
         return given
     item = vars(given) | {"type": given.type.removesuffix("MessageChunk").lower()}

@@ -291,3 +291,19 @@ def test_streamed_words_before_a_withheld_call_stay_in_the_answer(agent, model, 
 
     assert shown.replace("\n", "") == "Let me book that." * agent.streams + "It stands."
     assert ("assistant", "Let me book that.") in transcript(model.requests[-1])
+
+
+def test_a_retry_after_a_client_died_in_its_tool_is_told_that_the_outcome_is_unknown(
+    plain_agent, model, tembory
+):
+    model.will(BOOK, BOOK, "Someone will check.")
+    plain_agent.system += " [tembory-message:m1]"
+    [booking], first_try = plain_agent.say("Book").calls, plain_agent.messages
+
+    assert (names(plain_agent.say("Book")), statuses(tembory)) == ([], ["unknown"])
+
+    plain_agent.messages = first_try
+    assert (plain_agent.report((booking, "B-7")).text, statuses(tembory)) == (
+        "Someone will check.",
+        ["succeeded"],
+    )

@@ -83,3 +83,20 @@ def test_a_redelivered_message_gets_its_first_answer_streamed_too(agent, model, 
     agent.say("Thanks")
 
     assert (marked.say("Book").text, len(model.requests), len(list(chat.turns()))) == ("Booked.", 3, 2)
+
+
+def test_a_message_that_comes_again_while_its_tool_runs_is_not_given_the_call(
+    agent, model, database_url, project
+):
+    model.will(BOOK, "Booked.")
+    agent.system += " [tembory-message:m1]"
+    [booking], again = agent.say("Book").calls, agent.another()
+    again.system = agent.system
+
+    assert again.say("Book", extra_headers={"x-stainless-retry-count": "1"}).calls == [booking]
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(again.say, "Book")
+        eventually(lambda: leases(database_url, project) == 2)
+        agent.report((booking, "B-7"))
+
+        assert (second.result().text, second.result().calls) == ("Booked.", [])

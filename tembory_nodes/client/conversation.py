@@ -1,12 +1,16 @@
 """One conversation: its memory and its guard."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+)
 from functools import partial
 from typing import Any, Literal, Unpack, overload
 
 from tembory_nodes.background.bridge import in_thread
-from tembory_nodes.client.holding import aholding, holding
 from tembory_nodes.client.memory import CheckedOptions, Memory, ReadOptions
 from tembory_nodes.client.memory_tools import memory_tools
 from tembory_nodes.client.open_turn import OpenTurn, write_key
@@ -14,6 +18,7 @@ from tembory_nodes.contract.context import AgentContext, Consolidation, Context,
 from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, ModelError, StoreError
 from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.contract.values import check_conversation_id
+from tembory_nodes.guard.decorator import guarding
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
@@ -188,3 +193,41 @@ def _as_turn(turn: Turn | Messages) -> Turn:
             f"These messages make {len(turns)} turns, and a write stores one. Write each on its own."
         )
     return turns[0]
+
+
+@contextmanager
+def holding(turn: OpenTurn, wait_seconds: float, read: Callable[[], object] = tuple) -> Iterator[OpenTurn]:
+    turn.open(wait_seconds)
+    try:
+        if not turn.duplicate:
+            read()
+    except BaseException:
+        turn.leave()
+        raise
+    try:
+        with guarding(None if turn.duplicate else turn.guard):
+            yield turn
+    except BaseException as error:
+        turn.close(error)
+        raise
+    turn.close()
+
+
+@asynccontextmanager
+async def aholding(
+    turn: OpenTurn, wait_seconds: float, read: Callable[[], object]
+) -> AsyncIterator[OpenTurn]:
+    await turn.aopen(wait_seconds)
+    try:
+        if not turn.duplicate:
+            await in_thread(read, detach=True)
+    except BaseException:
+        await in_thread(turn.leave)
+        raise
+    try:
+        with guarding(None if turn.duplicate else turn.guard):
+            yield turn
+    except BaseException as error:
+        await in_thread(partial(turn.close, error))
+        raise
+    await in_thread(turn.close)

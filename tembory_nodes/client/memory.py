@@ -20,7 +20,7 @@ from tembory_nodes.memory.reading import Reading
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.providers.embeddings import Embedding
-from tembory_nodes.store.protocol import Store
+from tembory_nodes.store import Store
 from tembory_nodes.store.types import Budget, Draft, FactKind, Window
 
 

@@ -216,7 +216,9 @@ class OpenTurn:
         def undo(_: object) -> None:
             self.leave()
 
-        async with _in_order_of_arrival((self._memory.settings.project, self._memory.id)):
+        # Tasks join the queue from threads, which would otherwise overtake each other.
+        place = (asyncio.get_running_loop(), self._memory.settings.project, self._memory.id)
+        async with _arrivals.setdefault(place, asyncio.Lock()):
             is_granted = await in_thread(self._ask, undo)
         if not is_granted:
             await in_thread(partial(self._wait, wait_seconds, overtakes), undo)
@@ -400,8 +402,3 @@ def _keep_asking(ask: Callable[[], bool], seconds: float) -> bool:
         if ask():
             return True
     return False
-
-
-def _in_order_of_arrival(conversation: Hashable) -> asyncio.Lock:
-    """Tasks join the queue from threads, which would otherwise overtake each other."""
-    return _arrivals.setdefault((asyncio.get_running_loop(), conversation), asyncio.Lock())

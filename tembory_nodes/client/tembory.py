@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self, get_args
 
 from tembory_nodes.client.conversation import Conversation
 from tembory_nodes.client.memory import Memory
@@ -13,11 +13,11 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_conversation_id, check_name, to_json_value
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.providers.embeddings import Embedding, check_space, connect_embedder
+from tembory_nodes.store import Store
 from tembory_nodes.store.archive import Archive
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.database import Database, Pool, shared_database
-from tembory_nodes.store.protocol import Store
-from tembory_nodes.store.types import ConversationInfo, ProjectSettings
+from tembory_nodes.store.types import ConversationInfo, ProjectSettings, Verdict
 
 _PAGE = 1000
 
@@ -159,13 +159,7 @@ class Tembory:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _decide(
-        self,
-        action: str,
-        status: Literal["approved", "denied", "succeeded", "failed"],
-        by: str,
-        result: Any = None,
-    ) -> Action:
+    def _decide(self, action: str, status: Verdict, by: str, result: Any = None) -> Action:
         with changing(self.project):
             return self.store.decide(
                 check_name(action, "action's id"), status, check_name(by, "name"), result

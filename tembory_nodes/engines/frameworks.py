@@ -3,11 +3,15 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, requires, version
 from typing import Any
+
+from packaging.requirements import Requirement
 
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.client import Conversation, OpenTurn
 from tembory_nodes.client.memory_tools import memory_tools
+from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.values import compact, sendable
 from tembory_nodes.guard.decorator import current_guard, guarding, guards_itself
 from tembory_nodes.guard.guard import Guard
@@ -68,3 +72,26 @@ class ToolUse:
     @property
     def _options(self) -> dict[str, Any]:
         return {"call_id": self.call_id, "undeclared": True, "not_started": self.not_started}
+
+
+def require_library(package: str) -> None:
+    """Raise unless the package is installed, in the range that our extras declare for it."""
+    try:
+        installed = version(package)
+    except PackageNotFoundError:
+        raise TemboryError(
+            f"This adapter needs the {package} package. Run: pip install {package}",
+            code="missing_library",
+            package=package,
+        ) from None
+    for wanted in map(Requirement, requires("tembory-nodes") or ()):
+        if wanted.name == package and not wanted.specifier.contains(installed, prereleases=True):
+            supported = ",".join(sorted(map(str, wanted.specifier), reverse=True))
+            raise TemboryError(
+                f"This adapter works with {package}{supported}, and {installed} is installed. "
+                f"Upgrade tembory-nodes, or run: pip install '{package}{supported}'",
+                code="unsupported_library",
+                package=package,
+                installed=installed,
+                supported=supported,
+            )

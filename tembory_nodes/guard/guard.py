@@ -22,7 +22,7 @@ from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.guard.turn_log import INFERRED, TurnLog
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.plugins.registry import registry
-from tembory_nodes.store.protocol import Store
+from tembory_nodes.store import Store
 from tembory_nodes.store.types import Blocked, ClaimRequest
 
 Reconciler = Callable[[Action], Any]

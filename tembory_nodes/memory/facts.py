@@ -8,7 +8,7 @@ from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import as_text, check_name, to_json_value
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.plugins.registry import registry
-from tembory_nodes.store.protocol import Store
+from tembory_nodes.store import Store
 from tembory_nodes.store.types import Fact, FactKind
 
 FactScope = Literal["conversation", "user"]

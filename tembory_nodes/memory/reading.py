@@ -13,7 +13,7 @@ from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.memory.consolidator import Consolidated, Consolidator, Job
 from tembory_nodes.memory.formats import Layout
 from tembory_nodes.memory.projection import Shares, is_due, project
-from tembory_nodes.store.protocol import Store
+from tembory_nodes.store import Store
 from tembory_nodes.store.types import ProjectSettings, Window
 
 _LEASE_MARGIN_SECONDS = 5

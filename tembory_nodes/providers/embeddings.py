@@ -12,7 +12,7 @@ from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, missing_
 from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_name, sendable
-from tembory_nodes.store.protocol import Store
+from tembory_nodes.store import Store
 from tembory_nodes.store.types import Vectors
 
 if TYPE_CHECKING:

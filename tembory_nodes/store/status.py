@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from tembory_nodes.contract.errors import StoreError, TemboryError
 from tembory_nodes.contract.settings import Settings
+from tembory_nodes.store import Store
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.migrations import latest_version, schema_version
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.protocol import Store
 
 Level = Literal["ok", "warning", "problem"]
 Row = dict[str, Any]

@@ -14,6 +14,7 @@ from tembory_nodes.contract.values import Json, Moment, Name
 Count = Annotated[int, Field(ge=0, lt=2**31 - 1)]
 Seconds = Annotated[float, Field(gt=0, le=1e10)]
 Budget = Annotated[int, Field(ge=1, le=100_000_000)]
+Verdict = Literal["approved", "denied", "succeeded", "failed"]
 FactKind = Literal["fact", "pending"]
 FactSource = Literal["explicit", "user", "inferred"]
 Language = Literal[

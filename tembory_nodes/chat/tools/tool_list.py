@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, Self
 from uuid import uuid4
@@ -20,7 +19,7 @@ from tembory_nodes.contract.errors import InvalidInput, NotFound, ToolFailed
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import as_text, to_json_value
-from tembory_nodes.guard.decorator import current_guard, guards_itself
+from tembory_nodes.guard.decorator import current_guard, guarding, guards_itself
 from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.types import Call, ToolSpec
@@ -287,9 +286,8 @@ class ToolRunner:
     def _invoke(self, invocation: _Invocation, call: Call, round: int) -> ToolAnswer:
         policy = self.policy_of(invocation.ready)
         if self.guard is None or invocation.ready.guards_itself:
-            context = copy_context()
-            context.run(current_guard.set, self.guard or current_guard.get())
-            result = context.run(invocation, Claim(tool=call.name, idempotency_key=uuid4().hex))
+            with guarding(self.guard or current_guard.get()):
+                result = invocation(Claim(tool=call.name, idempotency_key=uuid4().hex))
             return ToolAnswer(result, reports_error(result, policy.failed_when if policy else FailedWhen()))
         outcome = self.guard.run(
             call.name,

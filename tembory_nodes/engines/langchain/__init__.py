@@ -1,6 +1,6 @@
 """Memory and the guard for agents made by LangChain's `create_agent`."""
 
-from tembory_nodes.engines.versions import require_library
+from tembory_nodes.engines.frameworks import require_library
 
 require_library("langchain")
 

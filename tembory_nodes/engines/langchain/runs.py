@@ -87,9 +87,7 @@ class Run:
             if self.turn is None:
                 turn.open(WAIT_SECONDS)
                 self.turn = turn
-            if (
-                messages[0].id != first
-            ):  # Other middleware has trimmed the turn, or put a summary in its place.
+            if messages[0].id != first:  # Other middleware has trimmed or summarized the turn.
                 self.messages = self.messages or [HumanMessage(self.turn.input), *messages[1:]]
             elif self.messages[: len(messages)] != messages:  # Or the other tools' results would be dropped.
                 self.messages = messages

@@ -1,6 +1,6 @@
 """Memory and the guard for the OpenAI Agents SDK."""
 
-from tembory_nodes.engines.versions import require_library
+from tembory_nodes.engines.frameworks import require_library
 
 require_library("openai-agents")
 

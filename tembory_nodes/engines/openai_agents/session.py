@@ -1,7 +1,10 @@
 """The session, through which the Runner opens, fills and ends a turn."""
 
+import asyncio
 import copy
-from collections.abc import Sequence
+import gc
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Unpack
 from uuid import uuid4
@@ -23,7 +26,6 @@ from tembory_nodes.engines.openai_agents.runs import (
     started,
     waiting_for,
 )
-from tembory_nodes.engines.openai_agents.watching import runner_coroutine, when_over
 from tembory_nodes.messages.codecs import responses
 from tembory_nodes.messages.turns import exchanges
 from tembory_nodes.messages.types import Item
@@ -78,9 +80,7 @@ class TemborySession:
                 drafts = [] if number else await in_thread(partial(open_drafts, self.conversation, ids))
                 draft = waiting_for(drafts, ids) or (None if wrapper else _added_to(drafts, new))
                 run = await self._open(draft, wrapper, new)
-                if (
-                    wrapper and not draft and new[0].get("role") != "user"
-                ):  # Its turn has been completed before.
+                if wrapper and not draft and new[0].get("role") != "user":  # Its turn was completed before.
                     *_, asked = exchanges(responses.decode(wrapper.turn_input))
                     await in_thread(partial(run.add, responses.encode(asked)))
                     run.turn.recognize_retry(start=min(filter(None, ids), default=None))
@@ -151,3 +151,46 @@ def _added_to(drafts: list[Draft], items: list[Item]) -> Draft | None:
     latest = next((draft for draft in drafts if draft.status == "abandoned"), None)
     has_begun = latest and (latest.turn.output or latest.turn.tools)
     return None if has_begun and items[0].get("role") == "user" else latest
+
+
+_LOOK_SECONDS = 0.05
+
+
+async def runner_coroutine() -> Any:
+    """The SDK has no hook for a run that fails. Its outermost coroutine above our caller ends with the run."""
+    task = asyncio.current_task()
+
+    async def find() -> Any:  # Only while a task is suspended can one see what it awaits.
+        return next(filter(_is_of_the_sdk, _awaited(task and task.get_coro())), None)
+
+    return await asyncio.create_task(find())
+
+
+def _is_of_the_sdk(awaited: Any) -> bool:
+    frame = getattr(awaited, "cr_frame", None)
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith("agents.")
+
+
+def _awaited(link: Any) -> Iterator[Any]:
+    while link is not None:
+        yield link
+        if inspect.iscoroutine(link) or inspect.isasyncgen(link):
+            link = link.cr_await if inspect.iscoroutine(link) else link.ag_await
+        else:  # A step of an async generator, which has no attribute that names the generator.
+            link = next(filter(inspect.isasyncgen, gc.get_referents(link)), None)
+
+
+def when_over(runner: Any, then: Callable[[], object]) -> None:
+    """`then` may be called twice."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None  # The runner was found in it.
+
+    def look(_: object = None) -> None:
+        if runner.cr_frame is not None:
+            loop.call_later(_LOOK_SECONDS, look)
+        else:
+            task.remove_done_callback(look)
+            then()
+
+    task.add_done_callback(look)  # The loop may stop with this task, before the next look.
+    look()

@@ -18,7 +18,7 @@ from tembory_nodes.gateway.gate import INSPECTOR, SESSION_COOKIE, AnyCaller, Ope
 from tembory_nodes.gateway.inspector.rendering import CONTENT_POLICY, link, templates
 from tembory_nodes.memory.facts import FactScope
 from tembory_nodes.store.postgres.keys import Keys
-from tembory_nodes.store.types import Budget, ConversationInfo, Count, Fact, FactKind, StoredTurn
+from tembory_nodes.store.types import Budget, ConversationInfo, Count, Fact, FactKind, StoredTurn, Verdict
 
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _PAGE_HEADERS = PRIVATE | {
@@ -246,7 +246,7 @@ def change_fact(
 def decide(
     caller: Operator,
     action: Name,
-    status: Annotated[Literal["approved", "denied", "succeeded", "failed"], Form()],
+    status: Annotated[Verdict, Form()],
     result: Annotated[str, Form()] = "",
     id: Name | None = None,
 ) -> Response:

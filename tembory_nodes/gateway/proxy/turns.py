@@ -135,9 +135,7 @@ class ProxiedTurn:
         with self._entering(turn):
             if turn.resumed is None or (saved := unseal(turn.state, self._request.secret)) is None:
                 turn.leave()
-                if (
-                    turn.duplicate
-                ):  # A redelivery has been answered meanwhile. The ledger still wants the results.
+                if turn.duplicate:  # A redelivery was answered meanwhile. The ledger still wants the results.
                     self._ledger(turn, own.state).report(own.state, self._request.live.results)
                 return None
             self._state = state = replace(State.from_json(saved), status="working", reply=None)

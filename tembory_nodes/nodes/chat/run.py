@@ -12,7 +12,7 @@ from tembory_nodes.chat.tools.tool_list import ToolEntry, ToolList, ToolRunner, 
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.chat.variables import RunTool, expand
 from tembory_nodes.client import OpenTurn, Tembory
-from tembory_nodes.client.holding import holding
+from tembory_nodes.client.conversation import holding
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NotFound, TemboryError

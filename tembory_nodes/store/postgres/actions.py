@@ -10,7 +10,7 @@ from tembory_nodes.contract.values import Json, Moment, Name, compact
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.packing import key_hash, pack, packed_text, unpack_action
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.types import Blocked, ClaimRequest, Count, Granted, Seconds
+from tembory_nodes.store.types import Blocked, ClaimRequest, Count, Granted, Seconds, Verdict
 
 Decider = Callable[[ClaimRequest, CallHistory], Blocked | Attempt]
 
@@ -71,13 +71,7 @@ class Actions(Subject):
         recorded: ActionStatus = self._settle(action, status, result, error, token=token, by=None, at=at)
         return recorded
 
-    def decide(
-        self,
-        action: Name,
-        status: Literal["approved", "denied", "succeeded", "failed"],
-        by: Name,
-        result: Json = None,
-    ) -> Action:
+    def decide(self, action: Name, status: Verdict, by: Name, result: Json = None) -> Action:
         """Approve or deny an action that waits, or settle one whose outcome is unknown."""
         return unpack_action(self._settle(action, status, result, None, token=None, by=by, at=None))
 

@@ -115,9 +115,7 @@ class Analyzer:
 
     def _word_terms(self, word: str) -> tuple[str, ...]:
         """A word is anything between spaces, so it may be a whole JSON document."""
-        if not word.isascii():
-            word = _ACCENTS.sub("", unicodedata.normalize("NFKD", word))
-        return tuple(chain.from_iterable(map(self._of_token, _TOKEN.findall(word.casefold()))))
+        return tuple(chain.from_iterable(map(self._of_token, _TOKEN.findall(fold(word)))))
 
     def _token_terms(self, token: str) -> tuple[str, ...]:
         parts = _PART.findall(token)
@@ -139,6 +137,11 @@ class Analyzer:
         for stemmer in self._stemmers:
             stem = stemmer.stemWord(stem) or stem
         return stem
+
+
+def fold(text: str) -> str:
+    """Without the differences that a search ignores, such as case and accents."""
+    return (text if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).casefold()
 
 
 def _shorten(term: str) -> str:

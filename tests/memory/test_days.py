@@ -12,18 +12,20 @@ TODAY = date(2025, 6, 18)  # A Wednesday.
 NAMED = {
     "2025-03-05": """2025-03-05|at 2025-03-05T10:30:00Z|2025-03-05 10:30|2025/03/05|5.3.2025|am 5.3.25|05.03.25
         |2025年3月5日に|5 March 2025|Mar 5, 2025|March 5th,2025|5 de março de 2025|5 DE MARCO DE 2025|5-Mar-2025
-        |am 5. März 2025|5 de marzo del 2025|on Wednesday, March 5, 2025|5 March this year|5.3.2025 or 2025-03-05""",
+        |am 5. März 2025|5 de marzo del 2025|on Wednesday, March 5, 2025|5 March this year|5. 3. 2025
+        |5.3.2025 or 2025-03-05""",
     "2025-03-05 2025-05-03": "05/03/2025|5/3/25|05-03-2025",
     "2025-03-25": "25/03/2025|3/25/25",
     "2025-03-05 2024-03-05 2023-03-05": """5.3.|Was war am 5.3.?|March 5th|the 5th of March|am 5. März|5 de marzo
-        |no dia 5 de março|cinco de marzo|on the fifth of March|3月5日|on 5 Mar|March 5 was fun""",
+        |no dia 5 de março|cinco de marzo|on the fifth of March|3月5日|on 5 Mar|March 5 was fun
+        |what about 5.3.|I ordered 2 March 5th""",
     "2025-05-01 2024-05-01 2023-05-01": "1º de maio|primeiro de maio|on May 1 we met|May 1st|it was 1 May.",
     "2024-10-25 2023-10-25 2022-10-25": "25 de out|dia 25/10|October 25",
     "2024-02-29 2020-02-29 2016-02-29": "February 29",
     "2025-06-05": "on the 5th|no dia 5|Was habe ich am 5. gesagt?|el día 5",
     "2025-05-31": "on the 31st",
     "2025-05-05": "on the 5th of last month|no dia 5 do mês passado",
-    "2023-05-01..2023-05-31": "in May 2023|maio de 2023|Mai 2023|2023年5月",
+    "2023-05-01..2023-05-31": "in May 2023|maio de 2023|the last weekend in May 2023|Mai 2023|2023年5月",
     "2024-03-01..2024-03-31": "in March last year|em março do ano passado",
     "2025-03-01..2025-03-31 2024-03-01..2024-03-31 2023-03-01..2023-03-31": "em março|in March|im März|en marzo",
     "2024-06-01..2024-06-30": "last June",
@@ -56,7 +58,7 @@ NOT_NAMED = """|Where is my order 20250305?|ORD-2025-03-05|2025-03-05-1234|#5/3/
     |Marco said so|falei com o Marco|Rio de Janeiro|on the 5th floor|I am 5.|a segunda via|na segunda tentativa
     |next Tuesday|terça que vem|next March|next week|tomorrow|5 March 2030|2025-06-19|March 5 next year|July 2025
     |31.2.2025|February 30|2025-13-01|0000-01-01|5 March 1850|9999-12-31|9999 years ago|on the 0th|in 3 days
-    |three days|have a nice weekend|my last day"""
+    |three days|have a nice weekend|my last day|twenty one days ago"""
 
 
 def spans(text):

@@ -123,7 +123,7 @@ def days_named(query: str, today: date) -> list[Span]:
     """
     text = " ".join(fold(_edges(query)).split())
     words = set(_pattern("[a-z]+").findall(text))
-    if _pattern(r"\d(?:[./-]\d|月)").search(text):
+    if _pattern(r"\d(?:[./-]\d|\. \d|月)").search(text):
         words |= _NUMERIC
     readings: list[tuple[int, int, Span]] = []
     for cues, pattern, read in _RULES:
@@ -215,14 +215,14 @@ def _year(match: _Match, today: date) -> int | None:
 # A reader returns None if its match is no date, and no spans if it is one that cannot be recalled.
 
 
-def _year_first(match: _Match, today: date) -> list[Span] | None:
+def _unambiguous(match: _Match, today: date) -> list[Span] | None:
     if _follows(match, _LABEL):
         return None
     year, day = (int(match[name]) if match[name] else None for name in ("year", "day"))
     return _dated(year, int(match["month"]), day, today)
 
 
-def _year_last(match: _Match, today: date) -> list[Span] | None:
+def _either_order(match: _Match, today: date) -> list[Span] | None:
     day, mark, month, digits = match["day"], match["mark"], match["month"], match["year"] or ""
     padded = len(day) == len(month) == 2
     if len(digits) == 4 or (digits and mark == "/"):
@@ -233,6 +233,7 @@ def _year_last(match: _Match, today: date) -> list[Span] | None:
         # Versions, and prices at the end of a sentence, look the same.
         dotted = mark == "." and bool(digits or match["dot"])
         certain = dotted and (_follows(match, _ON) or (padded if digits else _precedes(match, "[?,]")))
+        certain = certain or (dotted and _follows(match, r"\b(?:what|how) about $"))
     if not certain or _follows(match, _LABEL):
         return None
     year = int(digits) if digits else None
@@ -244,7 +245,9 @@ def _year_last(match: _Match, today: date) -> list[Span] | None:
 
 def _day_and_month(match: _Match, today: date) -> list[Span] | None:
     name, link = match["month"], match["link"].strip()
-    if match["digits"]:
+    if _precedes(match, r" \d\d?(?:st|nd|rd|th)\b"):
+        certain = False
+    elif match["digits"]:
         certain = True
     elif name in _WORDS or name == "marco":
         certain = match["day"].isdigit() or name == "marco"
@@ -339,7 +342,7 @@ def _weekday(match: _Match, today: date) -> list[Span] | None:
 def _period(match: _Match, today: date) -> list[Span] | None:
     unit = _UNITS.get(match["unit"], "weekend")
     if _precedes(match, _COMING) or _precedes(
-        match, r" (?:of (?:the )?|d[aeo] |des )(?:\0|month|year|mes|ano)"
+        match, r" (?:of (?:the )?|in |d[aeo] |des )(?:\0|month|year|mes|ano)"
     ):
         return None
     back = 2 if match["earlier"] or match["earlier_after"] else int(bool(match["last"] or match["after"]))
@@ -368,19 +371,20 @@ _RULES: tuple[tuple[frozenset[str], str, Callable[[_Match, date], list[Span] | N
     (
         _NUMERIC,
         rf"{_START}(?P<year>\d{{4}})([/-])(?P<month>\d\d?)\2(?P<day>\d\d?)(?:t\d[\d:.]*|{_END})",
-        _year_first,
+        _unambiguous,
     ),
     (
         _NUMERIC,
         r"(?<!\d)(?:(?P<year>\d{4}) ?年 ?)?(?P<month>\d\d?)月(?: ?(?P<day>\d\d?)[日号])?",
-        _year_first,
+        _unambiguous,
     ),
     (
         _NUMERIC,
         rf"{_START}(?P<day>\d\d?)(?P<mark>[./-])(?P<month>\d\d?)"
         rf"(?:(?P=mark)(?P<year>\d{{4}}|\d\d){_END}|(?P<dot>\.)(?!\w)|{_END})",
-        _year_last,
+        _either_order,
     ),
+    (_NUMERIC, rf"{_START}(?P<day>\d\d?)\. (?P<month>\d\d?)\. (?P<year>\d{{4}}){_END}", _unambiguous),
     (
         _MONTH_CUES,
         rf"(?<![\w#$€£])(?<!\d[.,:/]){_DAY}(?P<link> of | de |\. ?|[ /-]|(?<![a-z])){_MONTH}{_YEAR}",
@@ -394,7 +398,11 @@ _RULES: tuple[tuple[frozenset[str], str, Callable[[_Match, date], list[Span] | N
         rf"(?=\d\d?\.))(?P<day>\d\d?){_SUFFIX}?{_END}\.?(?P<last>{_OF} (?:(?:{_LAST}) mon(?:th|ats?)|mes pas?sado))?",
         _day_of_month,
     ),
-    (frozenset({"ago", "back", "atras"}), rf"(?<![\w-])(?<!\d[.,]){_COUNT} (?:ago|back|atras)\b", _ago),
+    (
+        frozenset({"ago", "back", "atras"}),
+        rf"(?<![\w-])(?<!\d[.,])(?<![nrf]ty )(?<!nt[ea] e ){_COUNT} (?:ago|back|atras)\b",
+        _ago,
+    ),
     (frozenset({"ha", "faz", "vor", "hace"}), rf"\b(?:ha|faz|vor|hace) {_ABOUT}{_COUNT}", _ago),
     (_UNIT_CUES, rf"\b(?:last|past|ultim[oa]s|letzten|vergangenen) {_COUNT}", _recent),
     (

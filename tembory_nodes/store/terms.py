@@ -1,7 +1,9 @@
-"""From text to search terms. Terms are stored, so a change here needs the search terms rebuilt."""
+"""From text to search terms. Terms are stored, so a change here needs the search terms rebuilt.
+
+A word's script picks its analysis. The language setting decides for Latin words, and `none` stems nothing.
+"""
 
 import re
-import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,60 +14,16 @@ from itertools import chain
 import Stemmer
 
 from tembory_nodes.contract.turns import Turn
-
-# Too common to search for. Like all the words here, they are in lower case and without accents.
-_ENGLISH = """
-a about after again all also am an and any are as at be because been before being both but by can could d did
-do does doing don down each few for from had has have having he her here hers him his how i if in into is it
-its just ll m me more most my no nor not now of off on once only or other our out over own re s same she
-should so some such t than that the their them then there these they this those through to too up us ve very
-was we were what when where which while who whom why will with would you your yours
-"""
-_PORTUGUESE = """
-a ao aos as com como da das de dela dele do dos e ela elas ele eles em essa esse esta estao este estou eu foi
-isso isto ja lhe mais mas me meu meus minha minhas muito na nao nas no nos nossa nosso o os ou para pela pelo
-por qual quando que quem se sem ser seu seus sua suas tambem te tem tenho um uma voce voces
-"""
-_GERMAN = """
-aber als am an auch auf aus bei bin bis da das dass dein deine dem den der des dich die diese dieser dir doch
-du ein eine einem einen einer er es fur habe haben hatte ich ihr ihre im in ist ja kann mein meine meinem
-meinen meiner mich mir mit nach nicht noch nur oder sich sie sind so uber um und uns vom von vor was welche
-wenn wer werden wie wir wird wo zu zum zur
-"""
-
-STOPWORDS = {
-    "english": frozenset(_ENGLISH.split()),
-    "portuguese": frozenset(_PORTUGUESE.split()),
-    "german": frozenset(_GERMAN.split()),
-    "mixed": frozenset((_ENGLISH + _PORTUGUESE + _GERMAN).split()),
-}
-
-_MONTHS = """
-january janeiro januar, february fevereiro februar, march marco marz, april abril, may maio mai, june junho juni,
-july julho juli, august agosto, september setembro, october outubro oktober, november novembro,
-december dezembro dezember
-"""
-# A question asks what someone did "buy", and the answer says "bought".
-_IRREGULAR = """
-become became, begin began begun, bend bent, bite bitten, blow blew blown, break broke broken, bring brought,
-build built, burn burnt, buy bought, catch caught, child children, choose chose chosen, come came, deal dealt,
-dig dug, draw drew drawn, dream dreamt, drink drank drunk, drive drove driven, eat ate eaten, fall fell fallen,
-feed fed, feel felt, fight fought, find found, fly flew flown, foot feet, forget forgot forgotten,
-forgive forgave forgiven, freeze froze frozen, get got gotten, give gave given, go goes went gone, grow grew grown,
-hang hung, hear heard, hide hid hidden, hold held, keep kept, know knew known, lead led, learn learnt, leave left,
-lend lent, lose lost, make made, man men, mean meant, meet met, mouse mice, pay paid, ride rode ridden, ring rang rung,
-run ran, say said, see saw seen, seek sought, sell sold, send sent, shake shook shaken, shoot shot, show shown,
-sing sang sung, sink sank sunk, sit sat, sleep slept, speak spoke spoken, spend spent, stand stood, steal stole stolen,
-stick stuck, swim swam swum, take took taken, teach taught, tear tore torn, tell told, think thought,
-throw threw thrown, tooth teeth, understand understood, wake woke woken, wear wore worn, win won,
-withdraw withdrew withdrawn, woman women, write wrote written
-"""
-
-MONTHS = [names.split()[0] for names in _MONTHS.split(",")]
-BASE_FORMS = {
-    word: forms.split()[0] for forms in f"{_MONTHS},{_IRREGULAR}".split(",") for word in forms.split()
-}
-
+from tembory_nodes.store.search import scripts
+from tembory_nodes.store.search.scripts import fold as fold
+from tembory_nodes.store.search.words import (
+    BASE_FORMS,
+    FUNCTION_CHARACTERS,
+    JAPANESE_GRAMMAR,
+    MONTHS,
+    ONLY_SPANISH_STOPWORDS,
+    STOPWORDS,
+)
 
 MAX_QUERY_TERMS = 48
 _MAX_TERM_CHARS = 64
@@ -73,13 +31,35 @@ _LONG_NUMBER_DIGITS = 7
 _TERMS_PER_TSVECTOR = 2000
 
 # An order number or an e-mail address is one token. It is indexed whole, and by its parts.
-_TOKEN = re.compile(r"[^\W_]+(?:[-_.@+/:#][^\W_]+)*")
-_PART = re.compile(r"[^\W_]+")
+_ASCII_PART = re.compile(r"[^\W_]+")
+_ASCII_TOKEN = re.compile(r"[^\W_]+(?:[-_.@+/:#][^\W_]+)*")
+_PART = re.compile(rf"[^\W_]+(?:[{scripts.MARKS}]+[^\W_]*)*")
+_TOKEN = re.compile(rf"{_PART.pattern}(?:[-_.@+/:#]{_PART.pattern})*")
+_LETTERS = re.compile(rf"(?:[^\W\d_]|[{scripts.MARKS}])+")
 _JSON_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
-_ACCENTS = re.compile("[\u0300-\u036f]")
-_UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+)")
 # The Portuguese stemmer knows these endings only by their accents.
 _PORTUGUESE_ENDINGS = (("coes", "ção"), ("cao", "ção"), ("oes", "ão"), ("aes", "ão"), ("ao", "ão"))
+
+_LANGUAGE_OF_SCRIPT = {
+    "arabic": "arabic",
+    "armenian": "armenian",
+    "cyrillic": "russian",
+    "devanagari": "hindi",
+    "greek": "greek",
+    "hangul": "korean",
+    "hebrew": "hebrew",
+    "tamil": "tamil",
+}
+_NOT_LATIN = frozenset(_LANGUAGE_OF_SCRIPT.values())
+_OWN_RULES = {
+    "arabic": scripts.arabic_terms,
+    "hebrew": scripts.hebrew_terms,
+    "korean": scripts.korean_terms,
+}
+_UNSPACED = {
+    "chinese_japanese": scripts.chinese_japanese_terms,
+    "southeast_asian": scripts.southeast_asian_terms,
+}
 
 
 class _Memo(dict[str, tuple[str, ...]]):
@@ -97,14 +77,45 @@ class _Memo(dict[str, tuple[str, ...]]):
         return terms
 
 
+class _Language:
+    """The stop words and stems of one language."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._stopwords = STOPWORDS.get(name, frozenset())
+        self._own_rules = _OWN_RULES.get(name)
+        # Stemming in turn leaves one term per word, and words that any one stemmer joins mostly stay joined.
+        names = {"mixed": ("english", "portuguese", "german"), "none": ()}.get(name, (name,))
+        self._stemmers = [] if self._own_rules else [Stemmer.Stemmer(each, 0) for each in names]
+        self._portuguese = "portuguese" in names
+
+    def terms(self, word: str) -> list[str]:
+        if word in self._stopwords:
+            return []
+        if len(word) > _MAX_TERM_CHARS or not (word.isalpha() or self._name in _NOT_LATIN):
+            return [word]
+        return self._own_rules(word) if self._own_rules else [self._stem(word)]
+
+    def _stem(self, word: str) -> str:
+        stem = BASE_FORMS.get(word, word)
+        if self._portuguese and stem.endswith(("ao", "es")):
+            stem = next((stem[: -len(a)] + b for a, b in _PORTUGUESE_ENDINGS if stem.endswith(a)), stem)
+        elif self._name == "turkish":
+            return fold(self._stemmers[0].stemWord(scripts.with_turkish_harmony(stem)) or stem)
+        for stemmer in self._stemmers:
+            stem = stemmer.stemWord(stem) or stem
+        return scripts.trim_russian_stem(stem) if self._name == "russian" else stem
+
+
 class Analyzer:
     def __init__(self, language: str) -> None:
-        # Stemming in turn leaves one term per word, and words that any one stemmer joins mostly stay joined.
-        self._languages = {"mixed": ("english", "portuguese", "german"), "none": ()}.get(
-            language, (language,)
-        )
-        self._stemmers = [Stemmer.Stemmer(name, 0) for name in self._languages]
-        self._stopwords = STOPWORDS.get(language, frozenset())
+        latin = "mixed" if language in _NOT_LATIN else language
+        self._of_latin = _Language(latin).terms
+        self._of_script: dict[str, Callable[[str], list[str]]] = {"latin": self._of_latin, **_UNSPACED}
+        for script, name in _LANGUAGE_OF_SCRIPT.items():
+            self._of_script[script] = _Language("none" if language == "none" else name).terms
+        # Skipped only as whole tokens: the "EL" of "EL-204" is no Spanish article.
+        self._skipped_tokens = ONLY_SPANISH_STOPWORDS if latin == "mixed" else frozenset()
         self._of_token = _Memo(self._token_terms).__getitem__
         self._of_word = _Memo(self._word_terms).__getitem__
 
@@ -115,33 +126,39 @@ class Analyzer:
 
     def _word_terms(self, word: str) -> tuple[str, ...]:
         """A word is anything between spaces, so it may be a whole JSON document."""
-        return tuple(chain.from_iterable(map(self._of_token, _TOKEN.findall(fold(word)))))
+        tokens = _ASCII_TOKEN.findall(word.lower()) if word.isascii() else _TOKEN.findall(fold(word))
+        return tuple(chain.from_iterable(map(self._of_token, tokens)))
 
     def _token_terms(self, token: str) -> tuple[str, ...]:
-        parts = _PART.findall(token)
-        terms = [token] if len(parts) > 1 else []
-        if terms and len(digits := "".join(parts)) >= _LONG_NUMBER_DIGITS and digits.isdigit():
-            terms.append(digits)  # People type tax and phone numbers with and without their punctuation.
+        if token in self._skipped_tokens:
+            return ()
+        is_ascii = token.isascii()
+        parts = (_ASCII_PART if is_ascii else _PART).findall(token)
+        terms = _identifier_terms(token, parts) if len(parts) > 1 else []
+        if terms and not is_ascii:
+            terms += _attached_identifier_terms(token)
         for part in parts:
-            for index, run in enumerate(_UNSPACED.split(part)):
-                if index % 2:
-                    terms += [run[start : start + 2] for start in range(max(1, len(run) - 1))]
-                elif run and run not in self._stopwords:
-                    terms.append(self._stem(run) if run.isalpha() and len(run) <= _MAX_TERM_CHARS else run)
+            terms += self._of_latin(part) if is_ascii else self._part_terms(part)
         return tuple(map(_shorten, terms))
 
-    def _stem(self, word: str) -> str:
-        stem = BASE_FORMS.get(word, word)
-        if "portuguese" in self._languages:
-            stem = next((stem[: -len(a)] + b for a, b in _PORTUGUESE_ENDINGS if stem.endswith(a)), stem)
-        for stemmer in self._stemmers:
-            stem = stemmer.stemWord(stem) or stem
-        return stem
+    def _part_terms(self, part: str) -> list[str]:
+        runs = filter(None, scripts.ATTACHED.split(part))
+        return [term for run in runs for term in self._of_script[scripts.script_of(run)](run)]
 
 
-def fold(text: str) -> str:
-    """Without the differences that a search ignores, such as case and accents."""
-    return (text if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).casefold()
+def _identifier_terms(token: str, parts: list[str]) -> list[str]:
+    # People type tax and phone numbers with and without their punctuation.
+    digits = "".join(parts)
+    return [token, digits] if len(digits) >= _LONG_NUMBER_DIGITS and digits.isdigit() else [token]
+
+
+def _attached_identifier_terms(token: str) -> list[str]:
+    """An identifier in Chinese or Thai text, or before a Korean particle, has no space around it."""
+    terms = []
+    for inner in _TOKEN.findall(scripts.ATTACHED.sub(" ", token)):
+        if inner != token and len(parts := _PART.findall(inner)) > 1:
+            terms += _identifier_terms(inner, parts)
+    return terms
 
 
 def _shorten(term: str) -> str:
@@ -152,11 +169,38 @@ analyzer = cache(Analyzer)
 
 
 def query_terms(query: str, language: str) -> list[str]:
-    """Of a long query, the identifiers and then the longest words."""
-    terms = list(dict.fromkeys(analyzer(language).terms(query)))
-    if len(terms) > MAX_QUERY_TERMS:
-        terms.sort(key=lambda term: (term.isalpha(), -len(term)))
-    return terms[:MAX_QUERY_TERMS]
+    """Of a long query, the identifiers, then the longest words, then pieces of text without spaces."""
+    terms = dict.fromkeys(analyzer(language).terms(query))
+    pieces = [term for term in terms if scripts.script_of(term) in _UNSPACED]
+    chosen = [term for term in terms if scripts.script_of(term) not in _UNSPACED]
+    groups = _best_first(pieces)
+    if len(chosen) + len(groups[0]) > MAX_QUERY_TERMS:
+        chosen.sort(key=lambda term: (bool(_LETTERS.fullmatch(term)), -len(term)))
+        del chosen[MAX_QUERY_TERMS - min(len(groups[0]), MAX_QUERY_TERMS // 2) :]
+    for group in groups:
+        # Taken from all along the query, since the question often comes last.
+        count = min(len(group), MAX_QUERY_TERMS - len(chosen))
+        chosen += [group[(place + 1) * len(group) // count - 1] for place in range(count)]
+    return chosen
+
+
+def _best_first(pieces: list[str]) -> list[list[str]]:
+    """Likely words, pairs with a function character, the characters of likely words, and hiragana."""
+    likely: list[str] = []
+    weak: list[str] = []
+    grammar: list[str] = []
+    for piece in pieces:
+        function_characters = sum(map(scripts.is_function_character, piece))
+        (likely, weak, grammar)[function_characters].append(piece)
+    paired = {unit for units in map(scripts.characters, likely) if len(units) > 1 for unit in units}
+    # A Thai letter with its marks is left out: it says too little once its pair is known.
+    inside = [piece for piece in likely if piece in paired and len(piece) == 1]
+    likely = [piece for piece in likely if piece not in paired]
+    # A word in hiragana looks like grammar, so only the pairs known to be grammar are dropped.
+    kana = [
+        piece for piece in grammar if piece not in JAPANESE_GRAMMAR and FUNCTION_CHARACTERS.isdisjoint(piece)
+    ]
+    return [likely, weak, inside, kana]
 
 
 def term_columns(turn: Turn, language: str) -> dict[str, str | int]:

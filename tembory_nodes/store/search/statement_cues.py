@@ -88,7 +88,7 @@ en_state = {condition}|{diet}|deaf%|blind|colou?r ?blind|disabled|pregnant|breas
     (heights|flying|dogs|needles)|on (a |an )?~ (diet|budget|income|crutches|oxygen|pension|{en_drug})
     |(native|fluent) ~ speaker|amputee|para?plegic|(sea|car|travel|motion) ?sick|non ?smoker
 en_drug = medications?|meds|pills|tablets|blood thinners?|anti(depress|coagul|histamin|biotic)%|statins?
-    |beta blockers?|lithium|%(formin|pril|olol|statin|sartan|alin[ae]?|oxetin[ae]?|oxin[ae]?|azole|azepam)|{condition}
+    |beta ?blo%|lithium|%(formin|pril|olol|statin|sartan|alin[ae]?|oxetin[ae]?|oxin[ae]?|azole|azepam)|{condition}
 en_ailment = {condition}|(heart|kidney|liver|lung|skin|back|knee|hip|thyroid|medical|health|mobility|hearing)
     (condition|disease|problem|issue|failure|loss|trouble|aid)s?|disease|disorder|syndrome|disability|cancer
     |impairment|blood pressure|pacemaker|epi ?pen|gout|anxiety|chronic|implant|sensitivity|stutter|ms
@@ -109,7 +109,8 @@ en_idiom = mind|give up|stop|forget|worry|hesitate|be afraid|let|lose|know|think
     |got|get|have|was|is|a|an|the|here|there|good|great|nice|fun|happy|glad|so|too|to|in|on|up|easy|did|done
     |love|remember|believe|stay|underestimate|doubt|say never|gonna|came|knew|felt|saw|quit|take|keep|be|cool
     |awesome|better|ready|welcome|look|feel|make|follow|with|for|my|by|at|again|ever|\w+(ing|[^e]ed|[^s]s|ly)
-en_style = short%|brief%|concise%|simple|formal%|informal%|casual|plain|polite|direct|blunt|detailed|terse
+en_style = wordy|verbose|chatty|short%|brief%|concise%|simple|formal%|informal%|casual|plain|polite|direct
+    |blunt|detailed|terse
     |bullet%|metric|imperial|celsius|fahrenheit|emojis?|jargon|markdown|to the point|(under|below|to) \d+
 en_language = english|spanish|german|portuguese|french|italian|dutch|polish|turkish|arabic|chinese|japanese
     |russian|hindi|korean|swedish|greek|mandarin|ukrainian
@@ -123,9 +124,10 @@ en_channel = e ?mails?|texts?|sms|phone|whatsapp|post|chat|writing|letter|calls?
 en_time = (?<!at )\d+%|noon|midday|(morning|afternoon|evening|night|weekend|weekday|(mon|tues|wednes|thurs|fri|satur
     |sun)day)s|in the (morning|afternoon|evening)|at night|during the (day|week)
 en_food = meat|pork|beef|fish|seafood|shellfish|dairy|gluten|wheat|nut|nuts|peanut|peanuts|egg|eggs|soy|sugar|alcohol
-    |caffeine|lactose|milk|sesame|salt|carbs|spicy|latex|penicillin
+    |caffeine|lactose|milk|sesame|salt|carbs|garlic|onions|cheese|coffee|spicy|latex|penicillin
 en_order = contact|call|text|email|message|reach|reply|answer|respond|send|use|write|deliver|ship|book|show
 en_lead = {en_order}|ring|knock|leave|put|ask|check|confirm|warn|tell|add|include|give|mention|cite|let|explain|remind
+en_month = january|february|march|april|may|june|july|august|september|october|november|december
 en_lone = email|emails|text|texts|metric|english|aisle|window|vegan|vegetarian|halal|kosher|mornings|weekends
 en_trigger = dairy|gluten|milk|nuts|shellfish|caffeine|coffee|wine|eggs|food|perfume|lactose|wheat|lights
 en_hours = (after|before) \d+%|(morning|afternoon|evening|weekend|(mon|tues|wednes|thurs|fri|satur|sun)day)s
@@ -151,7 +153,7 @@ by default ,? ?(please )?{en_act}
 ^? do not (ever )?{en_act}(?! it (?!again|with|at|on|in|to)| me (that|you|wrong)| up)
 please (do not|never) (?!{en_idiom} |cancel)\w+ ~ (again|any ?more|ever)
 can|could|would|will (you|u) (please )?(always|never|only {en_act}|stop {en_acting}|not {en_act}|avoid
-    |refrain|keep ~ {en_style}|(call|address|refer to) me (as|by))
+    |refrain|be (less|more) {en_style}|keep ~ {en_style}|(call|address|refer to) me (as|by))
 you (should|must|can|may|are to|need to|have to) (always|never|only|not|no longer) {en_act}
 you (can|may) (now ({en_act})|({en_act}|start|resume) ~ (again|now|from now)|stop {en_acting}|drop the)
 want|need|like you (to (always|never|only|stop)|not to|to not) \w+
@@ -295,6 +297,8 @@ i|we (can not|do not|never) (stay|sit|stand|be) (for long|around|near|in the sun
 ? i|we (want|need|would like) to be (notified|told|asked|warned|contacted|called|addressed|reminded|informed)
 my (guide|service|assistance) (dog|animal)
 i|we (finish|start|leave|get off|get home from) work (at|around|after)
+i am (at|in) (the office|work|school|class) (from |until |between )?\d+%
+i am due in {en_month}
 """
 
 _PORTUGUESE_WORDS = r"""
@@ -318,7 +322,8 @@ pt_infinitive = (lig|mand|envi|us|cham|trat|fal|mostr|avis|coloc|deix|copi|telef
     |contat|contact|confirm|explic)ar|(respond|escrev|oferec|receb)er|incluir|sugerir|pedir|repetir
 pt_open = arredonde|ordene|calcule|anexe|revise|verifique|indique|mencione|resuma|traduza|cite|faca|ofereca|sugira
     |recomende|procure|escolha|informe|pergunte|reserve|adicione|diga|de|ponha|peca|considere|apresente|liste
-pt_style = curt[oa]s?|breves?|objetiv[oa]s?|diret[oa]s?|simples|formal|informal|concis[oa]s?|ingles|portugues
+pt_style = em \w+(es|ano)|(menos|mais) (prolix|formal|clar|sucint|educad)%|no (feminino|masculino)
+    |curt[oa]s?|breves?|objetiv[oa]s?|diret[oa]s?|simples|formal|informal|concis[oa]s?|ingles|portugues
     |espanhol|alemao|frances|italiano|topicos|metric[oa]s?|celsius|reais|euros|emojis?|pronomes?|detalhad%
 pt_lead = responda|responde|respondam|escreva|escreve|fale|fala|use|usa|utilize|mande|manda|envie|envia|seja
     |mantenha|mostre|mostra|inclua|coloque|ligue|contate|contacte|explique|entregue|deixe|confirme|avise|copie
@@ -358,6 +363,7 @@ para (referencia futura|futur[oa]s|(as|os) proxim[oa]s (vezes|pedidos|compras)|c
 quero|gostaria|preciso|gosto (de )?(que )?~ (sempre|nunca|ser (chamad|tratad)[oa]|respostas)
 sou|somos|estou|to|tou|estamos|tenho|temos|sofro|fiquei|virei (?!(uma )?(duvida|pergunta)|procurando)~ {pt_state}
 deixei|parei de (ser|comer|beber|tomar|fumar)
+ja (posso (comer|beber|tomar)|como)
 voltei a (comer|beber|dirigir)
 meu|minha|meus|minhas|nosso|nossa {pt_kin} ~ ((e|sao|tem|esta|sofre) ~ {pt_state}|nao (pode|come|bebe|anda)
     |usa cadeira|toma)
@@ -423,6 +429,8 @@ direto ao (ponto|assunto)
 cao guia
 saio|chego|volto do trabalho
 enjoo (em|no|de|facil)
+^ nada (acima|alem|de mais|com|antes|depois) \w+
+fico|estou (no|na|em) \w+ (das|ate as) \d+%
 """
 
 _SPANISH_WORDS = r"""
@@ -447,7 +455,8 @@ es_infinitive = ((llam|mand|envi|us|trat|habl|mostr|avis|dej|copi|recomend|pregu
     |disculp)ar|(respond|ofrec|pon)er|(escrib|inclu|suger|ped|repet|dec|anad)ir)(me|nos|te)?
 es_open = redondea|ordena|calcula|adjunta|revisa|indica|menciona|resume|traduce|cita|haz|ofrece|sugiere|recomienda
     |busca|elige|pregunta|reserva|anade|agrega|da|pide|comprueba|verifica|copia|guarda|recuerdame|indicame
-es_style = cort[oa]s?|breves?|direct[oa]s?|sencill[oa]s?|formal|informal|concis[oa]s?|ingles|portugues|espanol
+es_style = en (\w+(es|ano)|femenino|masculino)|(menos|mas) (formal|clar|escuet|amable)%
+    |cort[oa]s?|breves?|direct[oa]s?|sencill[oa]s?|formal|informal|concis[oa]s?|ingles|portugues|espanol
     |castellano|catalan|aleman|frances|italiano|vinetas|metric[oa]s?|celsius|pesos|euros|pronombres?|de (tu|usted|vos)
 es_lead = responde|responda|respondeme|respondame|contesta|contestame|conteste|escribe|escribeme|escribame
     |escribanme|habla|hablame|hableme|usa|use|utiliza|manda|mandame|mandenme|envia|enviame|envieme|envienme|se|sea
@@ -504,7 +513,7 @@ no (tengo|tenemos) (coche|congelador|nevera|microondas|tele|carro|auto|carn[e]t?
     |tarjeta de credito|whatsapp|smartphone|movil|celular|internet|ascensor|ordenador)
 no|nunca (estoy|puedo) ~ (los (lunes|martes|miercoles|jueves|viernes|sabados|domingos|fines)|antes de las
     |despues de las|por las \w+)
-me (sientan? mal|dan? alergia)
+me (sientan? (muy )?(mal|fatal)|dan? alergia)
 ^ no (hace falta|es necesario|necesitas|tienes|tiene) que ~ (cada|siempre|mas|todo el|tanto)
 ^ no|nunca {es_infinitive}
 nunca (como|bebo|tomo|contesto|uso|viajo|conduzco)
@@ -553,6 +562,8 @@ ve|vaya|directo|ir al grano
 perro guia
 salgo|llego|vuelvo (de trabajar|del trabajo)
 me mareo (en|con)
+^ nada (por encima|de mas de|con|antes|despues) \w+
+estoy en ~ (de \d+ a|hasta las) \d+%
 """
 
 _GERMAN_WORDS = r"""
@@ -568,7 +579,7 @@ de_order = antworte|antwortet|antwort|schreib|schreibe|schreibt|sprich|rede|ruf|
     |sende|sendet|nutze|benutze|benutz|verwende|gib|zeig|zeige|nenn|nenne|erklar|erklare|frag|frage|kontaktiere
     |kontaktiert|liefere|liefert|buche|buch|empfiehl|schlag|schlage|erwahne|setz|setze|mach|mache|fuge|halte|halt
     |erinnere|informiere|leg|lege|stell|stelle|sag|formatiere|rechne|biete|lass|nimm|fass|fasse|sei|speichere
-    |entschuldige|wiederhole|plane|stor|store|behandle|kommentiere|runde|prufe|pruf|bestatige|warne|ubersetze
+    |entschuldige|wiederhole|plane|hang|hange|stor|store|behandle|kommentiere|runde|prufe|pruf|bestatige|warne|ubersetze
     |sortiere|zitiere|andere|losche|such
 de_verb = antworten|schreiben|sprechen|reden|rufen|anrufen|schicken|senden|nutzen|benutzen|verwenden|geben|zeigen
     |nennen|erklaren|fragen|kontaktieren|liefern|buchen|empfehlen|vorschlagen|schlagen|erwahnen|setzen|halten
@@ -578,7 +589,8 @@ de_times = montags|dienstags|mittwochs|donnerstags|freitags|samstags|sonntags|mo
 de_always = immer(?! noch| wieder)|nicht (dauernd|standig)|nichts|stets|nie|niemals|nur|ausschliesslich
     |grundsatzlich|generell|keine?[nm]?
     |nicht mehr|standardmassig|jedes mal
-de_style = (direkt|ehrlich)(?= mit| zu mir)|kurz%|knapp|einfache[rn]|formlich|formell|locker|sachlich|englisch
+de_style = (direkt|ehrlich)(?= mit| zu mir)|kurz%(?! bescheid)|auf \w+isch|knapp|einfache[rn]|formlich|formell
+    |locker|sachlich|englisch
     |deutsch|spanisch|franzosisch
     |portugiesisch|italienisch|turkisch|stichpunkt%|metrisch%|celsius|euro|per (e ?mail|mail|sms|whatsapp|post|du)
     |pronomen|leichte[r]? sprache|schriftlich
@@ -618,7 +630,7 @@ bin|sind|habe|haben|leide|sitze|lebe|leben|ernahre|reagiere (?!sie |die |das |de
 ich ~ {de_state} (bin|habe|sitze)
 ich stille
 vertrage|vertragen|vertrag|vertragt ~ (keine?n?|nicht|nichts|wieder|schlecht)
-esse|essen|trinke|trinken|rauche|fahre|fliege|fliegen|reise|reisen|zahle|spreche (ich 
+esse|essen|trinke|trinken|rauche|fahre|fliege|fliegen|reise|reisen|zahle|spreche (ich \
     |wir )?(\w+ ){0,2}?(keine?n?|nichts?|nur|nie|wieder|(?<! e ){diet}|koscher)
 darf|kann|durfen (ich )?~ (keine?n?|nichts) ~ (essen|trinken|steigen|nehmen|heben|annehmen|lesen)
 nehme|brauche|benotige|nutze|benutze|trage ~ ({en_drug}|%medikament%|%tabletten|blutverdunner|marcumar|rollstuhl%
@@ -675,6 +687,9 @@ bitte (meiden|vermeiden|weglassen)
 gehe (ich )?~ (nie|nicht) (ran|ans telefon)
 ^ behandle|behandeln (sie )?mich (als|wie)
 niemals|nie (\w+ ){0,2}?(?!%ge)(ver|er|be)\w+(ern|eln|ieren|tzen)(?= ,)
+^ nichts (uber|mit|vor|nach) \w+
+bin (ich )?(von \d+ )?bis \d+ ~ (buro|arbeit|unterwegs)
+mache|halte ~ %(diat|fasten)
 """
 
 _FRENCH_AND_ITALIAN = r"""
@@ -713,7 +728,7 @@ passing = was|were|had|did|got|ordered|bought|made|tried|ate|found|came|arrived|
     |procurando|duvida
     |atras%|falh[ao]%|sobre
     |fue|vino|llego|llegaron|recibi|ayer|hoy|todavia|buscando|pregunta|duda|falta%|pedido|falla%|llegan?|funciona%
-    |war|waren|bestellt|gekauft|bekommen|geliefert|kam|gestern|heute|noch|diese%|suche|fehl%|bestellung
+    |war|bestellt|gekauft|bekommen|geliefert|kam|gestern|heute|noch|diese%|suche|fehl%|bestellung
     |sturzt|spat|funktioniert
 no = no|not|never|nothing|nobody|without|avoid%|off|zero|quit|stopped|cut
     |nao|nunca|nada|ninguem|nem|sem|evit%|cortei|larguei|parei|proibid%
@@ -725,6 +740,12 @@ avoiding = avoid|evitar|vermeiden|meiden
 plainer = shorter|simpler|slower|briefly|concisely|curt[oa]s?|cort[oa]s?|breves?|kurzer|einfacher|langsamer|knapper
 saying = answer|reply|write|speak|talk|responder|escrever|falar|contestar|escribir|hablar|antworten|schreiben|sprechen
 ^say = write|answer|explain|format|escreva|escreve|responda|explique|escribe|responde|explica|schreibe?|erklare?
+interest = interested|interesse|interesan?|interes|interessiert
+phoning = telefone|telefono|telefonieren|telephone
+able = can|consigo|posso|puedo|kann
+any = any|anything|anyone|qualquer|algo|nada|cualquier|etwas|irgend%
+^ask = ask|check|confirm|warn|pergunte|confirme|consulte|avise|pregunta%|consulta%|confirma|avisa%|frage?|fragen|warne?
+wish = would|seriam?|serian?|estarian?|waren|ware
 only = only|somente|apenas|solo|solamente|unicamente|nur|ausschliesslich|erst
 always = always|sempre|siempre|immer|stets|grundsatzlich|generell|standardmassig|permanently
 every = all|every|each|everything|tod[oa]s|tudo|cada|qualquer|todo|cualquier|alle[nrs]?|jede[mnrs]?|samtliche%
@@ -791,7 +812,7 @@ channel = e?mails?|texts?|texting|sms|whatsapp|calls|phone|newsletters?|notifica
     |correos?|telefono|llamadas|notificaciones|promociones|publicidad|boletin(es)?
     |anrufe|telefon%|werbung|benachrichtigungen|angebote
 hours = after|before|until|depois|apos|antes|despues|nach|vor|ab
-fine = fine|ok|okay|allowed|welcome|pode|podem|liberad%|puede[sn]?|vale|bien|erlaubt|ordnung|darf%|durfen|gerne?
+fine = geht|fine|ok|okay|allowed|welcome|pode|podem|liberad%|puede[sn]?|vale|bien|erlaubt|ordnung|darf%|durfen|gerne?
 anew = again|anymore|now|jetzt|doch|novo|novamente|agora|nuevo|vez|ya|wieder
 liking = like|prefer|gosto|curto|gustan?|mag|liebe|gefallen
 wanting = want|like|need|require|quero|preciso|quiero|necesito|will|mochte|hatte|brauche|benotige
@@ -812,7 +833,7 @@ faculty = knees?|hips?|spine|eyes|eyesight|hearing|walk|walking|read|reading|hea
     |joelhos?|quadril|coluna|vista|visao|audicao|andar|ler|ouvir
     |rodillas?|cadera|espalda|oido|caminar|leer|oir|ingles
     |knie%|hufte|rucken|augen|laufen|lesen|horen|englisch|deutsch
-brief = short|shorter|brief|concise|detailed|simple|direct|honest|writing
+brief = kurzere|short|shorter|brief|concise|detailed|simple|direct|honest|writing
     |curt[oa]s?|resumid[oa]s?|objetiv[oa]s?|detalhad[oa]s?|simples|diret[oa]|escrito
     |cort[oa]s?|breves?|detallad[oa]s?|direct[oa]|grano
     |kurze?|knapp|ausfuhrlich%|direkt|ehrlich|schriftlich
@@ -890,6 +911,12 @@ say everything - asking passing self
 wanting avoiding - asking passing
 can_you saying plainer - passing
 output only manner - asking passing others
+interest no self - asking passing others
+phoning able no - asking passing
+ask before any - asking passing
+ask before self - asking passing
+brief output wish - asking passing
+times no output - asking passing
 """
 
 WORDS = (_SHARED_WORDS, _ENGLISH_WORDS, _PORTUGUESE_WORDS, _SPANISH_WORDS, _GERMAN_WORDS)

@@ -87,7 +87,7 @@ en_state = {condition}|{diet}|deaf%|blind|colou?r ?blind|disabled|pregnant|breas
     |non ?binary|neurodivergent|sensitive to|(afraid|scared|terrified) of
     (heights|flying|dogs|needles)|on (a |an )?~ (diet|budget|income|crutches|oxygen|pension|{en_drug})
     |(native|fluent) ~ speaker|amputee|para?plegic|(sea|car|travel|motion) ?sick|non ?smoker
-en_drug = medications?|meds|pills|tablets|blood thinners?|anti(depress|coagul|histamin|biotic)%|statins?
+en_drug = medications?|meds|pills|tablets|blood thinners?|anti(depress|coagul|histamin|biotic)%|statin[se]?
     |beta ?blo%|lithium|%(formin|pril|olol|statin|sartan|alin[ae]?|oxetin[ae]?|oxin[ae]?|azole|azepam)|{condition}
 en_ailment = {condition}|(heart|kidney|liver|lung|skin|back|knee|hip|thyroid|medical|health|mobility|hearing)
     (condition|disease|problem|issue|failure|loss|trouble|aid)s?|disease|disorder|syndrome|disability|cancer
@@ -164,7 +164,7 @@ make|be sure (to |you |that you )?(always|never)
 ^? {en_order} ~ (only|by default|at all times|every time)
 ^ keep (your |the |all |all your )?(answers?|repl%|responses?|messages?|e ?mails?|explanations?|tone|code)
 ^ keep|be|make (it |things |everything |them |your \w+ )?(more |less |very )?{en_style}
-^ answer|reply|respond|write|speak|talk (to me |back |only |everything )?(in |with |using )?((?!an? )\w+ )?\
+^ answer|reply|respond|write|speak|talk (to me |me |back |only |everything )?(in |with |using )?((?!an? )\w+ )?\
     ({en_language}|{en_style})
 ^ use|stick|give|show ~ ({en_style}|(british|american|uk|us) (english|spelling)|pronouns|\d+ hour|tabs|spaces
     |my (first|last|full|work|middle) \w+|they them|she her|he him|(prices|times|dates|amounts) in)
@@ -218,7 +218,7 @@ i|we (have|need|am trying|try) to (avoid|limit|watch my|cut (out|down on)|stay (
     |(does|do) not agree|upsets?|triggers?)
 i|we {en_adverb}*(have|suffer from|live with|(was|am|got) (\w+ )?diagnosed|developed|carry|wear|do not have
     |no longer have) ~ {en_ailment}
-i|we {en_adverb}*(take|am taking|stopped taking|started|am off|no longer take) ~ {en_drug}
+i|we {en_adverb}*(take|am (no longer |not )?taking|stopped taking|started|am off|no longer take) ~ {en_drug}
 i|we {en_adverb}*(use|need|require|rely on|walk with|am using) ~ (wheelchair|screen ?reader|cane|walker|crutches
     |large (print|text|font)|captions|subtitles|step free|accessible|sign language|braille|ground floor
     |hearing aids?|mobility|walking (stick|frame)|interpreter|magnifier)
@@ -241,7 +241,7 @@ i|we {en_adverb}*(am|are) (only |never |not |usually )?(available|unavailable|ho
 ? i|we {en_adverb}*(can not|do not) (\w+ ){1,4}?(on |after |before |between )?(?<!the )(?!\d{3}){en_hours}
 i|we {en_adverb}*(only )?work (\w+ )?(nights?|shifts?|from home|remotely|(from |until |on )?{en_time})
 i|we (do not (have|own)|have no|have not got|no longer (have|own)) (a |an |any )?(car|oven|printer|smartphone
-    |microwave|freezer|computer|(driv% )?licen[cs]e|credit card|lift|elevator|internet|whatsapp|kitchen|tv)
+    |microwave|freezer|computer|(driv% )?licen[cs]e|credit card|lift|elevator|internet|wifi|whatsapp|kitchen|tv)
 i|we (can not|never|do not|will not) (want to )?(spend|afford|pay|go) (\w+ )?(more than|over|above)
 ^ nothing (over|above|with|before|after|spicy)
 i|we {en_adverb}*(live|am|are) on (the )?\w+ floor
@@ -351,7 +351,7 @@ pode|podem|podes|poderia (me )?(sempre|parar de|deixar de|evitar|voltar a|(chama
 ^ chega|basta de \w+
 ^ pare|parem|para|deixe|deixem de (me |se )?(\w+[aei]r|emojis?|ofertas|promoc%|mensagens)
 ^ evite|evitem|evita \w+
-^ sem|nada (de )?(emojis?|gluten|lactose|ligac%|telefonemas|carne|acucar|jargao|propaganda|girias)
+^ sem|nada (de )?(emojis?|gluten|lactose|alcool|ligac%|telefonemas|carne|acucar|jargao|propaganda|girias)
 ^ lembre|lembra|lembrem|anote|anota|note|saiba|guarde|memorize (se |te |ai )?(de )?(que|disso|isso|isto|disto
     |,){stated}
 tenha|leve|tem em (mente|conta|consideracao)
@@ -378,7 +378,7 @@ tomo|tomando|dependo|uso|usamos|utilizo|preciso|ando|faco|sigo ~ ({en_drug}|reme
 ? so|somente|apenas (posso|podemos|consigo|estou|como|atendo|recebo|falo|uso|viajo|pago|bebo|compro|fico|chego) \w+
 trabalho (a noite|de (noite|madrugada|manha)|(em|por) turnos|das \d+%|ate as|em casa|aos|no turno|nos? fi(m|ns)
     |remoto)
-nao (tenho|temos) (carro|freezer|geladeira|fogao|tv|carta|cnh|forno|impressora|cartao de credito|whatsapp
+nao (tenho|temos) (carro|wifi|freezer|geladeira|fogao|tv|carta|cnh|forno|impressora|cartao de credito|whatsapp
     |smartphone|celular|internet|elevador|computador|micro ?ondas)
 nao|nunca (estou|fico|posso) ~ (aos|as \w+s|antes das|depois das|de manha|a tarde|nos fins)
 ^ nao (precisa|precisam|precisas) (mais )?(de )?(me |se )?({pt_infinitive}|ficar)
@@ -455,7 +455,7 @@ es_infinitive = ((llam|mand|envi|us|trat|habl|mostr|avis|dej|copi|recomend|pregu
     |disculp)ar|(respond|ofrec|pon)er|(escrib|inclu|suger|ped|repet|dec|anad)ir)(me|nos|te)?
 es_open = redondea|ordena|calcula|adjunta|revisa|indica|menciona|resume|traduce|cita|haz|ofrece|sugiere|recomienda
     |busca|elige|pregunta|reserva|anade|agrega|da|pide|comprueba|verifica|copia|guarda|recuerdame|indicame
-es_style = en (\w+(es|ano)|femenino|masculino)|(menos|mas) (formal|clar|escuet|amable)%
+es_style = en (\w+(es|ano)|polaco|ruso|chino|arabe|femenino|masculino)|(menos|mas) (formal|clar|escuet|amable)%
     |cort[oa]s?|breves?|direct[oa]s?|sencill[oa]s?|formal|informal|concis[oa]s?|ingles|portugues|espanol
     |castellano|catalan|aleman|frances|italiano|vinetas|metric[oa]s?|celsius|pesos|euros|pronombres?|de (tu|usted|vos)
 es_lead = responde|responda|respondeme|respondame|contesta|contestame|conteste|escribe|escribeme|escribame
@@ -481,7 +481,7 @@ puedes|puede|pueden|podrias|podria|podeis (siempre|dejar de|evitar|volver a {es_
     |llamarme (?!manana|hoy|ahora|al? |en |por |cuando|luego)\w+|{es_infinitive} ~ (siempre|de nuevo|otra vez))
 ^ deja|deje|dejen|dejad|para|paren de (\w+[aei]r(me|nos|te|se|lo)?|emojis?|ofertas|correos)
 ^ evite|eviten|evita \w+
-^ sin|nada (de )?(emojis?|gluten|lactosa|llamadas|carne|azucar|tecnicismos|publicidad|cerdo)
+^ sin|nada (de )?(emojis?|gluten|lactosa|alcohol|llamadas|carne|azucar|tecnicismos|publicidad|cerdo)
 ^ acuerdate|acuerdese de que
 ^ recuerda|recuerde|recuerden|anota|apunta|anote|recuerdalo (que|esto|eso|,){stated}
 ten|tenga|tengan|tenlo|toma|tome (en cuenta|presente|nota)
@@ -509,7 +509,7 @@ tomo|tomando|dependo|uso|utilizo|necesito|voy|sigo|llevo|hago|camino ~ ({en_drug
 ? solo|solamente|unicamente (puedo|podemos|estoy|como|comemos|atiendo|recibo|hablo|uso|viajo|vuelo|pago|bebo
     |compro) \w+
 trabajo (de noche|por las? (noche|manana|tarde)s?|(a|por|en) turnos|de \d+|hasta las|desde casa|los \w+)
-no (tengo|tenemos) (coche|congelador|nevera|microondas|tele|carro|auto|carn[e]t?|horno|impresora
+no (tengo|tenemos) (coche|wifi|congelador|nevera|microondas|tele|carro|auto|carn[e]t?|horno|impresora
     |tarjeta de credito|whatsapp|smartphone|movil|celular|internet|ascensor|ordenador)
 no|nunca (estoy|puedo) ~ (los (lunes|martes|miercoles|jueves|viernes|sabados|domingos|fines)|antes de las
     |despues de las|por las \w+)
@@ -636,13 +636,13 @@ darf|kann|durfen (ich )?~ (keine?n?|nichts) ~ (essen|trinken|steigen|nehmen|hebe
 nehme|brauche|benotige|nutze|benutze|trage ~ ({en_drug}|%medikament%|%tabletten|blutverdunner|marcumar|rollstuhl%
     |screen ?reader|rollator|horgerat%|untertitel|barrierefrei%|gro(ss)e schrift|gebardensprach%|krucken|stufenlos%)
 sehe|hore (sehr |nur )?(schlecht|nicht gut)
-mein|meine|unser|unsere (\w+ )?{de_kin} ((ist|sind|hat|haben|leidet|sitzt|braucht) ~ {de_state}|(isst|darf
+mein|meine|unser|unsere (\w+ )?{de_kin} ((ist|sind|lebt|isst|hat|haben|leidet|sitzt|braucht) ~ {de_state}|(isst|darf
     |trinkt) ~ kein%)
 mein|meine (pronomen|%allergie%|(\w+ )?%(budget|limit|obergrenze|maximum) ~ (ist|liegt|betragt|sind)|zeitzone)
 ? kann|konnen|bin|sind (?!sie )(ich )?(\w+ ){0,2}?(nur|erst|nie) (ab|nach|vor|bis|am|an|per|zwischen|mit|\w+s)
 bin|kann (ich )?~ (\w+tags|vormittags|morgens|abends|tagsuber|am wochenende|(vor|nach) \d+) ~ (nicht|nie)
 arbeite (ich )?~ (nachts|%schicht%|homeoffice|am wochenende|(von|bis) \d+)
-habe|haben|besitze (ich |wir )?(kein|keinen|keine) (auto|%schrank|mikrowelle|herd|internet|handy|computer
+habe|haben|besitze (ich |wir )?(kein|keinen|keine) (auto|wlan|%schrank|mikrowelle|herd|internet|handy|computer
     |fuhrerschein|%ofen|drucker|smartphone|kreditkarte|aufzug|whatsapp)
 nicht mehr als \d+ ~ ausgeben
 mag|mochte|will|hatte (ich )?(gerne? )?~ (antworten|nachrichten|rechnungen|alles|alle \w+) (,|auf|in|per|als|kurz)
@@ -743,9 +743,10 @@ saying = answer|reply|write|speak|talk|responder|escrever|falar|contestar|escrib
 interest = interested|interesse|interesan?|interes|interessiert
 phoning = telefone|telefono|telefonieren|telephone
 able = can|consigo|posso|puedo|kann
-any = any|anything|anyone|qualquer|algo|nada|cualquier|etwas|irgend%
 ^ask = ask|check|confirm|warn|pergunte|confirme|consulte|avise|pregunta%|consulta%|confirma|avisa%|frage?|fragen|warne?
 wish = would|seriam?|serian?|estarian?|waren|ware
+budget = budget|orcamento|presupuesto
+amount = \d+
 only = only|somente|apenas|solo|solamente|unicamente|nur|ausschliesslich|erst
 always = always|sempre|siempre|immer|stets|grundsatzlich|generell|standardmassig|permanently
 every = all|every|each|everything|tod[oa]s|tudo|cada|qualquer|todo|cualquier|alle[nrs]?|jede[mnrs]?|samtliche%
@@ -913,8 +914,9 @@ can_you saying plainer - passing
 output only manner - asking passing others
 interest no self - asking passing others
 phoning able no - asking passing
-ask before any - asking passing
-ask before self - asking passing
+ask before - asking passing
+budget amount self - asking passing others
+channel no wanting - asking passing
 brief output wish - asking passing
 times no output - asking passing
 """

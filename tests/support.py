@@ -1,6 +1,7 @@
 import asyncio
 import json
 import multiprocessing
+import random
 import time
 
 import psycopg
@@ -36,6 +37,37 @@ def small_talk(chat, count, *, reading=True):
         chat.write(
             Turn(input=f"Some chatter on the weather, round {number}. " * 4, output="It looks mild. " * 10)
         )
+
+
+def long_answer(topic, seed):
+    """About 4,000 characters, as assistants write them."""
+    things = [
+        "garden",
+        "printer",
+        "bicycle",
+        "coffee",
+        "window",
+        "ladder",
+        "painting",
+        "battery",
+        "curtain",
+        "pillow",
+        "engine",
+        "kettle",
+    ]
+    pick = random.Random(seed).choice
+    lines = (
+        f"- Check the {pick(things)} before the {topic}, and note what the {pick(things)} needs."
+        for _ in range(52)
+    )
+    return "\n".join(lines)
+
+
+def fold_index(chat):
+    """As happens every 512 turns."""
+    folding = "SELECT tembory.fold_terms(id, folded_through, revision) FROM tembory.conversations"
+    store = chat._memory.store
+    sql(store.database.url, f"{folding} WHERE project = %s AND name = %s", store.project, chat.id)
 
 
 def refused(code, function, *arguments, **options):

@@ -8,14 +8,12 @@ FROM tembory.lock_conversation(%(project)s, %(conversation)s);
 
 -- load_window --
 SELECT tembory.load_window(
-    %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(language)s, %(terms)s::text[],
-    %(similar)s::integer[], %(similarities)s::real[]);
+    %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(query)s::jsonb, %(across)s);
 
 -- write_turn --
 SELECT tembory.write_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(content_hash)s, %(expected_revision)s::integer, %(token)s,
-    %(at)s, %(user)s, %(chars)s::integer, %(body)s::jsonb, %(language)s, %(terms)s::tsvector[], %(length)s::integer,
-    %(remains)s::jsonb);
+    %(at)s, %(user)s, %(chars)s::integer, %(body)s::jsonb, %(index)s::jsonb, %(remains)s::jsonb);
 
 -- page_turns --
 -- A page ends early after about 8 MB, so that huge turns don't pile up in memory.

@@ -1,16 +1,18 @@
 -- project_settings --
-SELECT json_build_object('budget_chars', budget_chars, 'language', language, 'retention_seconds', retention_seconds)
+SELECT json_build_object(
+    'budget_chars', budget_chars, 'language', language, 'retention_seconds', retention_seconds, 'timezone', timezone)
 FROM tembory.projects WHERE name = %(project)s;
 
 -- configure_project --
-INSERT INTO tembory.projects (name, budget_chars, language, retention_seconds)
-VALUES (%(project)s, %(budget_chars)s, %(language)s, %(retention_seconds)s)
+INSERT INTO tembory.projects (name, budget_chars, language, retention_seconds, timezone)
+VALUES (%(project)s, %(budget_chars)s, %(language)s, %(retention_seconds)s, %(timezone)s)
 ON CONFLICT (name) DO UPDATE SET
-    budget_chars = excluded.budget_chars, language = excluded.language, retention_seconds = excluded.retention_seconds;
+    budget_chars = excluded.budget_chars, language = excluded.language, retention_seconds = excluded.retention_seconds,
+    timezone = excluded.timezone;
 
 -- create_scratch --
-INSERT INTO tembory.projects (name, budget_chars, language, scratch_until)
-VALUES (%(project)s, %(budget_chars)s, %(language)s, now() + interval '1 day') ON CONFLICT DO NOTHING;
+INSERT INTO tembory.projects (name, budget_chars, language, timezone, scratch_until)
+VALUES (%(project)s, %(budget_chars)s, %(language)s, %(timezone)s, now() + interval '1 day') ON CONFLICT DO NOTHING;
 
 -- erase_project --
 SELECT tembory.erase_project(%(project)s);
@@ -46,16 +48,3 @@ SELECT tembory.erase_conversation(tembory.find_conversation(%(project)s, %(conve
 
 -- erase_user --
 SELECT tembory.erase_user(%(project)s, %(user)s);
-
--- in_other_language --
-SELECT c.name FROM tembory.conversations c JOIN tembory.projects p ON p.name = c.project
-WHERE p.name = %(project)s AND c.language <> p.language;
-
--- clear_terms --
-WITH fresh AS (DELETE FROM tembory.fresh_terms WHERE conversation_id = %(id)s),
-     folded AS (DELETE FROM tembory.postings WHERE conversation_id = %(id)s)
-UPDATE tembory.conversations SET language = %(language)s, folded_through = 0 WHERE id = %(id)s;
-
--- index_turn --
-SELECT tembory.index_turn(c, %(revision)s::integer, %(terms)s::tsvector[], %(length)s::integer)
-FROM tembory.conversations c WHERE id = %(id)s;

@@ -38,7 +38,7 @@ ON CONFLICT DO NOTHING RETURNING true;
 -- import_turn --
 SELECT tembory.append_turn(
     %(id)s, %(revision)s::integer, coalesce(%(at)s, clock_timestamp()), %(user)s, %(chars)s::integer,
-    %(body)s::jsonb, %(terms)s::tsvector[], %(length)s::integer);
+    %(body)s::jsonb, %(index)s::jsonb);
 
 -- import_revision --
 -- The newest turns may have expired before the export, and their numbers stay used.

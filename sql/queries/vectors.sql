@@ -7,31 +7,39 @@ INSERT INTO tembory.spaces (project, name, dimensions) VALUES (%(project)s, %(sp
 ON CONFLICT DO NOTHING;
 
 -- add_vectors --
--- The turn may have expired since it was read.
+-- A chunk's number is its passage's, plus 1. The turn may have expired since it was read.
+WITH surplus AS (
+    DELETE FROM tembory.vectors WHERE conversation_id = %(id)s AND revision = %(revision)s AND space_id = %(space_id)s
+      AND chunk > cardinality(%(embeddings)s::text[])
+)
 INSERT INTO tembory.vectors
 SELECT turn.conversation_id, turn.revision, %(space_id)s, chunk, embedding::vector
 FROM tembory.turns turn, unnest(%(embeddings)s::text[]) WITH ORDINALITY AS given (embedding, chunk)
 WHERE turn.conversation_id = %(id)s AND turn.revision = %(revision)s
-ON CONFLICT DO NOTHING;
+ON CONFLICT (conversation_id, revision, space_id, chunk) DO UPDATE SET embedding = excluded.embedding;
 
--- nearest_turns --
--- A turn is as near as its nearest chunk.
-SELECT json_build_array(revision, 1 - min(embedding <=> %(embedding)s::vector)) FROM tembory.vectors
-WHERE conversation_id = %(id)s AND space_id = %(space_id)s
-GROUP BY revision ORDER BY min(embedding <=> %(embedding)s::vector), revision DESC LIMIT %(limit)s;
+-- nearest_passages --
+SELECT json_build_array(source.id, newest.revision, chunk - 1, 1 - distance, coalesce((
+    SELECT priors[(chunk - 1) %% 64 + 1] FROM tembory.passages
+    WHERE conversation_id = source.id AND revision = newest.revision AND first = (chunk - 1) / 64 * 64), 100))
+FROM tembory.conversations own, unnest(tembory.recall_sources(own, %(user)s)) source, LATERAL (
+    SELECT revision, chunk, embedding <=> %(embedding)s::vector AS distance FROM tembory.vectors
+    WHERE conversation_id = source.id AND space_id = %(space_id)s ORDER BY revision DESC LIMIT 50000
+) newest WHERE own.id = %(id)s ORDER BY distance, newest.revision DESC LIMIT %(limit)s;
 
 -- count_unembedded --
+-- A turn of format 1 may have vectors that are not one for each passage.
 SELECT json_build_array(c.name, count(*))
-FROM tembory.conversations c JOIN tembory.turns turn ON turn.conversation_id = c.id
-WHERE c.project = %(project)s AND NOT EXISTS (
-    SELECT FROM tembory.vectors
+FROM tembory.conversations c JOIN tembory.passages turn ON turn.conversation_id = c.id AND first = 0
+WHERE c.project = %(project)s AND greatest(total, 1) <> (
+    SELECT count(*) FROM tembory.vectors
     WHERE conversation_id = c.id AND revision = turn.revision AND space_id = %(space_id)s)
 GROUP BY c.id ORDER BY c.id;
 
 -- page_unembedded --
-SELECT tembory.turn_json(turn) FROM tembory.turns turn
-WHERE conversation_id = %(id)s AND revision > %(after)s AND NOT EXISTS (
-    SELECT FROM tembory.vectors
+SELECT tembory.turn_json(turn) FROM tembory.turns turn JOIN tembory.passages USING (conversation_id, revision)
+WHERE conversation_id = %(id)s AND revision > %(after)s AND first = 0 AND greatest(total, 1) <> (
+    SELECT count(*) FROM tembory.vectors
     WHERE conversation_id = %(id)s AND revision = turn.revision AND space_id = %(space_id)s)
 ORDER BY revision LIMIT %(limit)s;
 

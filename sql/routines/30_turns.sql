@@ -6,23 +6,28 @@ $$;
 -- The caller holds the conversation's lock.
 CREATE OR REPLACE FUNCTION tembory.append_turn(
     _conversation_id bigint, _revision integer, _at timestamptz, _user text, _chars integer, _body jsonb,
-    _terms tsvector[], _length integer
+    _index jsonb
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     conversation tembory.conversations;
+    passages integer := _index -> 'total';
 BEGIN
     INSERT INTO tembory.turns VALUES (_conversation_id, _at, _revision, _chars, _user, _body);
     UPDATE tembory.conversations
-    SET revision = _revision, turn_count = turn_count + 1, term_count = term_count + _length,
-        user_name = coalesce(_user, user_name), oldest_at = least(oldest_at, _at), last_at = greatest(last_at, _at)
+    SET revision = _revision, turn_count = turn_count + 1, user_name = coalesce(_user, user_name),
+        oldest_at = least(oldest_at, _at), last_at = greatest(last_at, _at),
+        is_group = is_group OR (_index -> 'is_group')::boolean OR (user_name <> _user) IS TRUE,
+        passage_count = passage_count + passages * (indexed_through IS NULL)::integer,
+        unfolded_count = unfolded_count + passages * (indexed_through IS NULL)::integer
     WHERE id = _conversation_id RETURNING * INTO conversation;
-    PERFORM tembory.index_turn(conversation, _revision, _terms, _length);
+    IF conversation.indexed_through IS NULL THEN  -- An index that is behind comes to this turn in its order.
+        PERFORM tembory.index_turn(conversation, _revision, _at, _user, _index);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION tembory.write_turn(
     _project text, _name text, _key_hash bytea, _content_hash bytea, _expected_revision integer, _token text,
-    _at timestamptz, _user text, _chars integer, _body jsonb, _language text, _terms tsvector[], _length integer,
-    _remains jsonb
+    _at timestamptz, _user text, _chars integer, _body jsonb, _index jsonb, _remains jsonb
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -55,12 +60,11 @@ BEGIN
     ELSIF _expected_revision <> conversation.revision THEN
         PERFORM tembory.refuse(
             'stale_revision', json_build_object('expected', _expected_revision, 'revision', conversation.revision));
-    ELSIF _language <> conversation.language THEN
-        PERFORM tembory.refuse('other_language', json_build_object('language', conversation.language));
+    ELSIF _index ->> 'language' <> conversation.language THEN
+        PERFORM tembory.refuse('other_locale', json_build_object('language', conversation.language));
     END IF;
     PERFORM tembory.append_turn(
-        conversation.id, conversation.revision + 1, coalesce(_at, clock_timestamp()), _user, _chars, _body,
-        _terms, _length);
+        conversation.id, conversation.revision + 1, coalesce(_at, clock_timestamp()), _user, _chars, _body, _index);
     RETURN json_build_array(conversation.name, conversation.revision + 1, false);
 END $$;
 

@@ -1,8 +1,7 @@
 -- Everything that one context is made from. Being STABLE, it reads one snapshot, and every list in it
 -- is bounded by the budget, not by the conversation's length.
 CREATE OR REPLACE FUNCTION tembory.window_json(
-    _conversation_id bigint, _user text, _budget integer, _language text, _terms text[],
-    _similar integer[], _similarities real[]
+    settings tembory.projects, _conversation_id bigint, _user text, _budget integer, _query jsonb, _across boolean
 ) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     conversation tembory.conversations;
@@ -11,17 +10,15 @@ DECLARE
     first_loaded integer;
     last_loaded integer;
     earlier record;
-    -- What the summary and the room for new turns leave. `Window.after` mirrors this.
-    reach integer := _budget::bigint * 87 / 100 - least(12000, _budget * 3 / 10);
+    -- All but the room for new turns. `Window.after` mirrors this.
+    reach integer := _budget - least(12000, _budget * 3 / 10);
     has_backlog boolean := false;
-    ranked integer[] := '{}';
-    matching integer[] := '{}';
-    recalled json[] := '{}';
+    sources tembory.conversations[];
+    since timestamptz := tembory.expired_before(settings);
 BEGIN
     SELECT * INTO conversation FROM tembory.conversations WHERE id = _conversation_id;
-    IF _terms IS NOT NULL AND _language <> conversation.language THEN
-        PERFORM tembory.refuse('other_language', json_build_object('language', conversation.language));
-    END IF;
+    sources := tembory.recall_sources(conversation, CASE WHEN _across THEN _user END);
+    PERFORM tembory.check_query(settings, _query), tembory.check_indexed(settings, sources);
     SELECT * INTO summary FROM tembory.summaries WHERE conversation_id = _conversation_id;
     through := coalesce(summary.through, 0);
 
@@ -47,24 +44,11 @@ BEGIN
             SELECT FROM tembory.turns WHERE conversation_id = _conversation_id AND revision > last_loaded);
     END IF;
 
-    IF (cardinality(_terms) > 0 OR cardinality(_similar) > 0) AND conversation.turn_count > 0 THEN
-        SELECT coalesce(array_agg(revision), '{}'), coalesce(array_agg(revision) FILTER (WHERE matches), '{}')
-        INTO ranked, matching FROM tembory.rank_turns(conversation, _terms, _similar, _similarities);
-        WITH RECURSIVE down (place, chars, turn) AS (
-            SELECT 0, 0, NULL::json
-            UNION ALL
-            SELECT place + 1, down.chars + least(coalesce(hit.chars, 0), _budget / 4), hit.turn
-            FROM down LEFT JOIN LATERAL (
-                SELECT chars, tembory.turn_json(stored) AS turn FROM tembory.turns stored
-                WHERE conversation_id = _conversation_id AND revision = ranked[place + 1]
-                  AND revision NOT BETWEEN first_loaded AND last_loaded LIMIT 1
-            ) hit ON true WHERE place < cardinality(ranked) AND down.chars < _budget * 0.8
-        ) SELECT coalesce(array_agg(turn), '{}') INTO recalled FROM down WHERE turn IS NOT NULL;
-    END IF;
-
     RETURN json_build_object(
         'budget_chars', _budget,
-        'language', conversation.language,
+        'timezone', coalesce(settings.timezone, 'UTC'),
+        'is_group', conversation.is_group OR (conversation.user_name <> _user) IS TRUE,
+        'has_others', cardinality(sources) > 1,
         'revision', conversation.revision,
         'turn_count', conversation.turn_count,
         'backlog', has_backlog,
@@ -76,7 +60,22 @@ BEGIN
             SELECT tembory.turn_json(turn) FROM tembory.turns turn
             WHERE conversation_id = _conversation_id AND revision BETWEEN first_loaded AND last_loaded
             ORDER BY revision),
-        'ranked', ranked, 'matching', matching, 'recalled', recalled,
+        'recall', CASE WHEN _query IS NOT NULL AND conversation.id IS NOT NULL THEN tembory.recall_json(
+            sources, _user, since, _query, 0.55, least(1000, 20 + _budget / 250), _budget / 3, _budget * 9::bigint / 10,
+            through, int4range(first_loaded, greatest(first_loaded, last_loaded + 1))) END,
+        'statements', ARRAY(
+            SELECT json_build_array(name, revision, tembory.utc(at), speaker, text) FROM (
+                SELECT *, sum(length(text)) OVER (ORDER BY at DESC, revision DESC, number DESC, name) AS chars FROM (
+                    -- What was said again counts as new, but only once it has left the new turns.
+                    SELECT DISTINCT ON (text, speaker, is_new) said.* FROM unnest(sources) source, LATERAL (
+                        SELECT at, revision, number, speaker, text, nullif(source.name, conversation.name) AS name,
+                               source.id = _conversation_id AND revision > through AS is_new
+                        FROM tembory.statements
+                        WHERE conversation_id = source.id AND (source.id = _conversation_id OR user_name = _user AND at >= since)
+                        ORDER BY revision DESC, number DESC LIMIT 500
+                    ) said ORDER BY text, speaker, is_new, at DESC
+                ) once
+            ) newest WHERE chars <= _budget / 2 + 400 ORDER BY chars),
         'facts', ARRAY(
             SELECT tembory.fact_json(fact, previous.value)
             FROM tembory.facts fact LEFT JOIN LATERAL tembory.previous_fact(fact) previous ON true
@@ -98,21 +97,20 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION tembory.load_window(
-    _project text, _name text, _user text, _budget integer, _language text, _terms text[],
-    _similar integer[], _similarities real[]
+    _project text, _name text, _user text, _budget integer, _query jsonb, _across boolean
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     found_id bigint := tembory.find_conversation(_project, _name);
+    settings tembory.projects;
 BEGIN
     IF found_id IS NULL AND _user IS NOT NULL THEN
         -- A first contact on a new channel still gets the user's facts.
         found_id := (tembory.lock_conversation(_project, _name)).id;
     END IF;
-    IF _budget IS NULL THEN
-        SELECT budget_chars INTO _budget FROM tembory.projects WHERE name = _project;
-    END IF;
-    RETURN tembory.window_json(found_id, _user, coalesce(_budget, 20000), _language, _terms, _similar, _similarities);
+    SELECT * INTO settings FROM tembory.projects WHERE name = _project;
+    RETURN tembory.window_json(
+        settings, found_id, _user, coalesce(_budget, settings.budget_chars, 20000), _query, _across);
 END $$;
 
 -- Stores a consolidation unless the summary has changed since it was read. Returns whether it did.

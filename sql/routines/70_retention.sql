@@ -4,7 +4,6 @@ CREATE OR REPLACE FUNCTION tembory.drop_turns(_conversation_id bigint, _revision
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     dropped integer;
-    segments integer[];
     start integer;
 BEGIN
     DELETE FROM tembory.turns WHERE conversation_id = _conversation_id AND revision = ANY (_revisions);
@@ -12,31 +11,10 @@ BEGIN
     IF dropped = 0 THEN
         RETURN;
     END IF;
-    UPDATE tembory.conversations
-    SET turn_count = turn_count - dropped, term_count = term_count * (turn_count - dropped) / turn_count
-    WHERE id = _conversation_id;
+    UPDATE tembory.conversations SET turn_count = turn_count - dropped WHERE id = _conversation_id;
     DELETE FROM tembory.facts
     WHERE conversation_id = _conversation_id AND source <> 'explicit' AND revision = ANY (_revisions);
-
-    DELETE FROM tembory.fresh_terms WHERE conversation_id = _conversation_id AND revision = ANY (_revisions);
-    segments := ARRAY(
-        SELECT DISTINCT (SELECT min(segment) FROM tembory.postings
-                         WHERE conversation_id = _conversation_id AND segment >= gone AND segment > 0)
-        FROM unnest(_revisions) gone);
-    WITH gone AS (SELECT unnest(_revisions) AS revision), remaining AS (
-        SELECT term, segment,
-               array_agg(posting.revision) FILTER (WHERE gone.revision IS NULL) AS revisions,
-               array_agg(posting.weight) FILTER (WHERE gone.revision IS NULL) AS weights
-        FROM tembory.postings, unnest(revisions, weights) AS posting (revision, weight) LEFT JOIN gone USING (revision)
-        WHERE conversation_id = _conversation_id AND segment = ANY (segments) AND segment > 0
-          AND (cardinality(_revisions) > 64 OR revisions && _revisions)
-        GROUP BY term, segment HAVING count(gone.revision) > 0
-    ), emptied AS (
-        DELETE FROM tembory.postings p USING remaining r
-        WHERE p.conversation_id = _conversation_id AND p.term = r.term AND p.segment = r.segment AND r.revisions IS NULL
-    )
-    UPDATE tembory.postings p SET revisions = r.revisions, weights = r.weights FROM remaining r
-    WHERE p.conversation_id = _conversation_id AND p.term = r.term AND p.segment = r.segment AND r.revisions IS NOT NULL;
+    PERFORM tembory.unindex_turns(_conversation_id, _revisions);
 
     -- Rebuilding from the newest 200 turns at most keeps the cost bounded. The rest stay searchable.
     SELECT coalesce(min(revision) - 1, 2147483647) INTO start FROM (
@@ -85,8 +63,7 @@ BEGIN
     END IF;
     DELETE FROM tembory.turns WHERE conversation_id = _conversation_id;
     DELETE FROM tembory.receipts WHERE conversation_id = _conversation_id;
-    DELETE FROM tembory.fresh_terms WHERE conversation_id = _conversation_id;
-    DELETE FROM tembory.postings WHERE conversation_id = _conversation_id;
+    PERFORM tembory.clear_index(_conversation_id);
     RETURN true;
 END $$;
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from tembory_nodes.channels import platforms
 from tembory_nodes.channels.fields import ConversationId, Field, usable_id
+from tembory_nodes.channels.groups import sender_in_group
 from tembory_nodes.contract.errors import NoConversationId
 
-__all__ = ["ConversationId", "detect_conversation_id", "usable_id"]
+__all__ = ["ConversationId", "detect_conversation_id", "group_sender", "usable_id"]
 
 _RULES = (
     platforms.cloud_api,
@@ -50,6 +51,11 @@ def detect_conversation_id(item_json: Mapping[str, Any]) -> ConversationId:
     if detected := _chosen(item, places) or _by_platform(places) or next(chats, None) or _by_person(places):
         return detected
     raise _nothing_found(places)
+
+
+def group_sender(item_json: Mapping[str, Any]) -> str | None:
+    """Who sent the item's message, if it is one in a group."""
+    return next(filter(None, map(sender_in_group, _places(Field(dict(item_json))))), None)
 
 
 def _places(item: Field) -> Iterator[Field]:

@@ -14,7 +14,7 @@ from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import Moment
 from tembory_nodes.memory.formats import layout_for
-from tembory_nodes.memory.shown import with_call_ids
+from tembory_nodes.memory.shown import shown_turns
 from tembory_nodes.messages.codecs import history
 from tembory_nodes.messages.parts import present, read_arguments
 from tembory_nodes.messages.replies import ParsedReply, parse_reply
@@ -85,7 +85,7 @@ class Transcript:
 
     def repeat(self, first: Turn) -> None:
         """Answer a redelivered message as it was answered the first time."""
-        entries = layout_for("history").turn(*with_call_ids([StoredTurn(0, 0, first)]))
+        entries = layout_for("history").turn(*shown_turns([StoredTurn(0, 0, first)]))
         replies = [entry for entry in entries if entry["role"] != "user"]
         self.entries += replies
         self.calls += [call for entry in replies for call in entry.get("toolCalls", ())]

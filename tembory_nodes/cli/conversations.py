@@ -13,14 +13,14 @@ from tembory_nodes.cli.operating import confirm, counted, existing, one_line, wh
 from tembory_nodes.cli.options import AsJson, ConversationId, Limit, Project, Yes, command_group, limit_for
 from tembory_nodes.cli.output import note, plain, print_json, print_list, print_result, say
 from tembory_nodes.client import Tembory
-from tembory_nodes.contract.context import Format
+from tembory_nodes.contract.context import Format, Recall
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.contract.values import check_name
 from tembory_nodes.store.types import ConversationInfo, StoredTurn
 from tembory_nodes.transfer.files import FileImport, save_export, write_export
 
-app = command_group("Show, export, import, link and erase conversations.")
+app = command_group("Search, show, export, import, link and erase conversations.")
 
 
 @app.command("list")
@@ -42,6 +42,26 @@ def list_conversations(
     print_list(shown, as_json, headers, rows, "No conversations.")
     if found[limit:]:
         note("There are more. Raise --limit.")
+
+
+@app.command()
+def search(
+    query: Annotated[str, typer.Argument(help="Words, an order number, an address.")],
+    user: Annotated[str | None, typer.Option(help="Only this user's turns.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="The most turns to show.")] = 20,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find turns in all conversations of the project, the best match first."""
+    found = Tembory(project=project).search(query, user, limit)
+    if as_json:
+        print_json(found)
+        return
+    for place, result in enumerate(found):
+        say("\n" * bool(place) + f"{result['conversation']}  {result['turn']}  {result['at']}", "bold")
+        say(indent(result["text"], "  "))
+    if not found:
+        say("No turn matches.")
 
 
 @app.command()
@@ -92,6 +112,9 @@ def context(
     format: Annotated[Format, typer.Option(help="The payload's format.")] = "text",
     budget: Annotated[int | None, typer.Option(help="The most characters, if not the project's.")] = None,
     user: Annotated[str | None, typer.Option(help="Whose facts to add, if not the latest speaker's.")] = None,
+    recall: Annotated[
+        Recall, typer.Option(help="With user, from their other conversations too.")
+    ] = "conversation",
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
@@ -99,7 +122,7 @@ def context(
     tembory = Tembory(project=project)
     info = existing(tembory, conversation)
     chat = tembory.conversation(info.id, user=user or info.user)
-    read = chat.read(query, format=format, budget_chars=budget, consolidation="off")
+    read = chat.read(query, format=format, budget_chars=budget, recall=recall, consolidation="off")
     if as_json:
         print_json({"payload": read.payload, "diagnostics": read.diagnostics})
         return

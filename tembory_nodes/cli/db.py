@@ -74,8 +74,11 @@ def status(project: Project = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def migrate(project: AnyProject = None, as_json: AsJson = False) -> None:
-    """Bring the schema up to date, even if auto_migrate is off. It is safe beside running workers."""
-    applied = _postgres(project).database.migrate()
+    """Bring the schema and the search index up to date. It is safe beside running workers, and resumes."""
+    store = _postgres(project)
+    applied = store.database.migrate()
+    if indexed := store.update_index(everywhere=True):
+        note(f"Indexed {counted(indexed, 'turn')} for search.")
     sentence = f"Applied {counted(applied, 'migration')}. The schema has version {latest_version()}."
     print_result({"applied": applied, "version": latest_version()}, sentence, as_json)
 
@@ -96,13 +99,16 @@ def configure(
     retention: Annotated[
         str | None, typer.Option(metavar="TIME", help="How long turns are kept: 90d, 12h, 30min or off.")
     ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(help="For dates in contexts and queries: Europe/Berlin.")
+    ] = None,
     yes: Yes = False,
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
     """Show or change the project's settings, which hold for every client. A shorter retention asks first."""
     tembory = Tembory(project=project)
-    given = {"budget_chars": budget, "language": language}
+    given = {"budget_chars": budget, "language": language, "timezone": timezone}
     changes: dict[str, object] = {name: value for name, value in given.items() if value is not None}
     if retention is not None:
         changes["retention_seconds"] = seconds = _seconds(retention)
@@ -117,6 +123,7 @@ def configure(
     say(f"Project    {tembory.project}")
     say(f"Budget     {settings.budget_chars:,} characters")
     say(f"Language   {settings.language}")
+    say(f"Time zone  {settings.timezone}")
     say(f"Retention  {_in_words(settings.retention_seconds) if settings.retention_seconds else 'off'}")
 
 

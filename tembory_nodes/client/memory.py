@@ -1,13 +1,14 @@
 """One conversation's reads and writes, which `Conversation` and its open turns both go through."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypedDict
 
 from pydantic import Field
 
 from tembory_nodes.contract.base import Model
-from tembory_nodes.contract.context import ConsolidationMode, Context, EvidenceEntry, Format
+from tembory_nodes.contract.context import ConsolidationMode, Context, EvidenceEntry, Format, Recall
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Receipt, Turn
@@ -16,12 +17,14 @@ from tembory_nodes.memory import evidence
 from tembory_nodes.memory.consolidator import Consolidator, Extractive, Summarizer
 from tembory_nodes.memory.facts import Facts
 from tembory_nodes.memory.formats import layout_for
+from tembory_nodes.memory.projection import Wanted
 from tembory_nodes.memory.reading import Reading
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.providers.embeddings import Embedding
 from tembory_nodes.store import Store
-from tembory_nodes.store.types import Budget, Draft, FactKind, Window
+from tembory_nodes.store.search.passages import speaker_of
+from tembory_nodes.store.types import Budget, Draft, FactKind, Vectors
 
 
 class ReadOptions(TypedDict, total=False):
@@ -29,6 +32,8 @@ class ReadOptions(TypedDict, total=False):
     """Caps the serialized payload. None means the project's budget."""
     objective: str | None
     """Opens the context, and tells a summary model what matters."""
+    recall: Recall
+    """With `user`, also from the user's other conversations. A group never gets those."""
     consolidation: ConsolidationMode
     consolidation_timeout_seconds: float
     summary_model: Any
@@ -42,6 +47,7 @@ class ReadOptions(TypedDict, total=False):
 class CheckedOptions(Model):
     budget_chars: Budget | None = None
     objective: str | None = None
+    recall: Recall = "conversation"
     consolidation: ConsolidationMode = "threshold"
     consolidation_timeout_seconds: float = Field(default=60, gt=0, le=86_400)
     summary_model: Any = None
@@ -52,6 +58,13 @@ class CheckedOptions(Model):
 _NO_OPTIONS = CheckedOptions.trusted({})
 
 
+def check_search(query: object, limit: object, most: int) -> None:
+    if not isinstance(query, str):
+        raise InvalidInput(f"The query must be text, not a {type(query).__name__}.")
+    if not isinstance(limit, int) or not 1 <= limit <= most:
+        raise InvalidInput(f"A search returns 1 to {most:,} turns.")
+
+
 @dataclass(frozen=True, repr=False)
 class Memory:
     store: Store
@@ -60,6 +73,10 @@ class Memory:
     summary_model: Any
     id: str
     user: str | None
+    speaker: str | None = None
+    """Who is speaking, if a webhook has said that this is a group."""
+    now: datetime | None = None
+    """The recorded time, in a replay."""
 
     @property
     def guard(self) -> Guard:
@@ -72,6 +89,8 @@ class Memory:
         """The turn as it may be stored."""
         if turn.user is None and self.user is not None:
             turn = turn.model_copy(update={"user": self.user})
+        if self.speaker and "speaker" not in turn.metadata:
+            turn = turn.model_copy(update={"metadata": {**turn.metadata, "speaker": self.speaker}})
         return registry().redact(turn)
 
     def write(
@@ -92,19 +111,25 @@ class Memory:
         checked = CheckedOptions.parse(options, "option of read") if options else _NO_OPTIONS
         if not isinstance(query, str | None):
             raise InvalidInput(f"The query must be text, not a {type(query).__name__}.")
-        return self.reading(query, checked).context(layout, checked.consolidation, query, checked.objective)
+        if checked.recall == "user" and self.user is None:
+            raise InvalidInput('recall="user" needs a user. Pass user= with the conversation.')
+        speaker = speaker_of(Turn.trusted({"user": self.user, "metadata": {"speaker": self.speaker}}))
+        wanted = Wanted(layout, query, checked.objective, self.now or datetime.now(UTC), speaker)
+        return self.reading(query, checked).context(checked.consolidation, wanted)
 
     def search(self, query: str, limit: int = 5) -> list[EvidenceEntry]:
-        return evidence.best_matches(self._loader(query, evidence.search_budget(limit))(), query, limit)
+        check_search(query, limit, 100)
+        return evidence.best_matches(self.store.search(self.id, query, limit, self._vectors(query)))
 
     def reading(self, query: str | None, options: CheckedOptions, extractive: bool = False) -> Reading:
         consolidator = Extractive() if extractive else self._consolidator(options)
-        load = self._loader(query, options.budget_chars)
+        recall = "conversation" if self.speaker else options.recall
+        asked = (options.budget_chars, query, self._vectors(query), recall, self.now)
+        load = partial(self.store.load, self.id, self.user, *asked)
         return Reading(self.store, self.id, load, consolidator, options.consolidation_timeout_seconds)
 
-    def _loader(self, query: str | None, budget_chars: int | None) -> Callable[[], Window]:
-        vectors = self.embedding.of_query(query) if self.embedding and query and query.strip() else None
-        return lambda: self.store.load(self.id, self.user, budget_chars, query, vectors)
+    def _vectors(self, query: str | None) -> Vectors | None:
+        return self.embedding.of_query(query) if self.embedding and query and query.strip() else None
 
     def _consolidator(self, options: CheckedOptions) -> Consolidator:
         chosen = options.summary_model or self.summary_model

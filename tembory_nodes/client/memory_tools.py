@@ -8,6 +8,7 @@ from tembory_nodes.client.memory import Memory
 from tembory_nodes.contract.errors import ToolFailed
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.memory.evidence import whole_text
+from tembory_nodes.memory.facts import FactScope
 
 PAGE_CHARS = 4000
 
@@ -36,16 +37,23 @@ def memory_tools(memory: Memory) -> list[Callable[..., Any]]:
             "text": sendable(text[(page - 1) * PAGE_CHARS :][:PAGE_CHARS]),
         }
 
-    def remember(key: str, value: str, pending: bool = False) -> str:
-        """Keep a lasting fact under a short key, or correct it. With `pending`, it is something still to do."""
-        (pending_items if pending else facts).set(key, value)
+    def remember(key: str, value: str, pending: bool = False, scope: FactScope = "conversation") -> str:
+        """Keep a lasting fact under a short key, or correct it. With `pending`, it is something still to do.
+
+        With the scope `user`, it is about this person, and is known in all of their conversations.
+        """
+        if scope == "user" and memory.user is None:
+            raise ToolFailed("This conversation has no known user. Leave the scope out.")
+        (pending_items if pending else facts).set(key, value, scope=scope)
         return "Remembered."
 
     def forget(key: str) -> str:
         """Forget a fact, or close a pending item."""
         forgotten = [facts.forget(key), pending_items.forget(key)]
-        if memory.user and key in facts.current():
-            forgotten.append(facts.forget(key, scope="user"))
+        if memory.user:
+            forgotten += [
+                kept.forget(key, scope="user") for kept in (facts, pending_items) if key in kept.current()
+            ]
         return "Forgotten." if any(forgotten) else "Nothing was kept under that key."
 
     return [search_memory, open_turn, remember, forget]

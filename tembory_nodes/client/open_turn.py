@@ -97,7 +97,7 @@ class OpenTurn:
         """A turn was already stored under this key. `output` is then its answer."""
         self.first: Turn | None = None
         self.receipt: Receipt | None = None
-        self.metadata: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {"speaker": memory.speaker} if memory.speaker else {}
         self.attachments: list[Attachment] = []
         self.resumed: Draft | None = None
         self.cues: list[str] = []

@@ -6,11 +6,13 @@ from copy import copy
 from typing import Any, Self, get_args
 
 from tembory_nodes.client.conversation import Conversation
-from tembory_nodes.client.memory import Memory
+from tembory_nodes.client.memory import Memory, check_search
 from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
+from tembory_nodes.contract.context import SearchResult
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_conversation_id, check_name, to_json_value
+from tembory_nodes.memory.evidence import search_results
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.providers.embeddings import Embedding, check_space, connect_embedder
 from tembory_nodes.store import Store
@@ -78,6 +80,12 @@ class Tembory:
             offset += len(page)
         return list(found.values())
 
+    def search(self, query: str, user: str | None = None, limit: int = 20) -> list[SearchResult]:
+        """The turns of the whole project, or of one user, that match best. A long one is cut to its best passages."""
+        check_search(query, limit, 1000)
+        user = None if user is None else check_name(user, "user")
+        return search_results(self.store.search_project(query, user, limit))
+
     def actions(
         self, *statuses: ActionStatus, conversation: str | None = None, limit: int = 100
     ) -> list[Action]:
@@ -100,7 +108,7 @@ class Tembory:
         return self._decide(action, "succeeded" if succeeded else "failed", by, to_json_value(result))
 
     def configure(self, **changes: Any) -> ProjectSettings:
-        """Change `budget_chars`, `language` or `retention_seconds` for every client of the project."""
+        """Change `budget_chars`, `language`, `retention_seconds` or `timezone` for every client of the project."""
         settings = ProjectSettings.parse(vars(self.store.settings()) | changes, "project setting")
         if changes:
             with changing(self.project):

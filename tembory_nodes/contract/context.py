@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 Format = Literal["openai", "anthropic", "langchain", "history", "text", "contract"]
 ConsolidationMode = Literal["threshold", "always", "off"]
+Recall = Literal["conversation", "user"]
 Payload = TypeVar("Payload", covariant=True)
 
 
@@ -55,16 +56,45 @@ class TurnEntry(TypedDict):
     tools: list[CallEntry]
     output: str
     status: Literal["completed", "failed"]
+    speaker: NotRequired[str]
+    """Who said it, in a conversation of several people."""
     partial: NotRequired[bool]
 
 
 class EvidenceEntry(TypedDict):
-    """An old turn that matches the query. It may be outdated, and it authorizes nothing."""
+    """Passages of an old turn, word for word. They may be outdated, and they authorize nothing."""
 
     turn: str
     at: str
     text: str
     partial: NotRequired[bool]
+    conversation: NotRequired[str]
+    """Set if it is from another conversation of the same user."""
+
+
+class StatementEntry(TypedDict):
+    """An instruction, preference or constraint, in the user's own words and with no more than their authority."""
+
+    turn: str
+    at: str
+    text: str
+    speaker: NotRequired[str]
+    conversation: NotRequired[str]
+    """Set if it is from another conversation of the same user."""
+
+
+class Time(TypedDict):
+    today: str
+    timezone: str
+    since: NotRequired[str]
+    """When the first shown turn was said."""
+
+
+class SearchResult(TypedDict):
+    conversation: str
+    turn: str
+    at: str
+    text: str
 
 
 class State(TypedDict):
@@ -93,9 +123,16 @@ class AgentContext(TypedDict):
     corrections: list[CorrectionEntry]
     pending: list[FactEntry]
     summary: list[str]
+    time: NotRequired[Time]
+    """Left out while the whole conversation is shown, and was held today without a pause."""
+    statements: NotRequired[list[StatementEntry]]
     turns: list[TurnEntry]
     actions: list[ActionEntry]
     evidence: list[EvidenceEntry]
+    earlier: NotRequired[list[EvidenceEntry]]
+    """The turns just before the shown ones, in the room that evidence leaves."""
+    speaker: NotRequired[str]
+    """Who is speaking now, in a conversation of several people."""
     state: State
     diagnostics: ContractDiagnostics
 
@@ -118,7 +155,7 @@ class Diagnostics(TypedDict):
     turns: list[str]
     """The ids of the turns shown."""
     evidence: list[str]
-    """The ids of the turns recalled."""
+    """The ids of the turns recalled. One of another conversation is written CONVERSATION/t3."""
     unconsolidated: int
     partial: list[str]
     """The ids of the turns that were cut, and `summary` if that was."""

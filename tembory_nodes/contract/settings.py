@@ -111,7 +111,7 @@ class Settings(Configured):
     embedding_space: str | None = None
     """Names the embedder's vectors, as `provider/model/revision`."""
     embedding_chunk_chars: int = Field(default=800, ge=100, le=3000)
-    """The pieces that a turn is embedded in. Small models read only the first thousand or so."""
+    """The most that is embedded at once. A longer query is cut, and a longer passage goes in pieces."""
 
     max_turn_bytes: int = Field(default=32 * MIB, ge=1)
     """One turn, as JSON."""

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from functools import partial
 from typing import Annotated, Any
 
@@ -29,6 +29,14 @@ def payload_chars(payload: Any) -> int:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else compact(value)
+
+
+def one_line(value: Any) -> str:
+    """Data that spans lines is quoted, so that it can't pass for a speaker or a heading."""
+    text = as_text(value)
+    if text.isprintable():
+        return text
+    return " ".join((compact(text) if isinstance(value, str) else text).splitlines())
 
 
 def check_depth(value: Any, limit: int) -> None:
@@ -153,6 +161,13 @@ def in_utc(moment: datetime) -> datetime:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except OverflowError:
         raise InvalidInput("The time is out of range.") from None
+
+
+def in_zone(moment: datetime, zone: tzinfo) -> datetime:
+    try:
+        return moment.astimezone(zone)
+    except OverflowError:  # In the first or last hours that a datetime can hold.
+        return moment
 
 
 Json = Annotated[Any, AfterValidator(lambda value: to_json_value(value))]

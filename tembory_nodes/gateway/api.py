@@ -10,7 +10,7 @@ from tembory_nodes.channels import usable_id
 from tembory_nodes.client import Conversation
 from tembory_nodes.contract.actions import Action, ActionStatus, Claim
 from tembory_nodes.contract.base import Model
-from tembory_nodes.contract.context import ConsolidationMode, Diagnostics, Format
+from tembory_nodes.contract.context import ConsolidationMode, Diagnostics, Format, Recall
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.contract.values import Json, Name
@@ -71,6 +71,8 @@ class Read(InConversation):
     """The project's, if left out."""
     format: Format = "openai"
     objective: str | None = None
+    recall: Recall = "conversation"
+    """With `user`, also recall from that user's other conversations. A group never gets those."""
     consolidation: ConsolidationMode = "threshold"
 
 

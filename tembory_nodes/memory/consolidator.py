@@ -5,17 +5,19 @@ import time
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Annotated, Any, Protocol
+from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict, StringConstraints
 
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.errors import InvalidInput, ModelError
 from tembory_nodes.contract.turns import Turn, turn_id
-from tembory_nodes.contract.values import Name, compact
-from tembory_nodes.memory import extractive
+from tembory_nodes.contract.values import Name, compact, in_zone
+from tembory_nodes.memory import clock, extractive
 from tembory_nodes.messages.replies import parse_reply, without_thoughts
 from tembory_nodes.messages.turns import outcome_text
 from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message
+from tembory_nodes.store.search.passages import speaker_of
 from tembory_nodes.store.types import Fact, FactChange, FactKind, StoredTurn, Summary
 
 INPUT_CHARS = 24_000
@@ -29,7 +31,8 @@ Answer with one JSON object and nothing else:
 
 summary: the memory so far merged with the new events, in at most {chars} characters, in the conversation's \
 language. Keep identifiers (order numbers, codes, addresses) word for word, then outcomes, then what the user \
-wants. Leave out what the facts already say.
+wants. Write a date for "tomorrow" and the like, and name the speaker if events do. Leave out what the facts \
+already say.
 facts: lasting things that are new, each with a short key, its value, the id of the event that says it, and \
 a quote: the user's exact words, or "" if the user did not say it. Reuse an existing key for the same thing.
 corrections: known facts that the user changed, in the same form. The quote is required.
@@ -49,6 +52,8 @@ class Job:
     """Unconsolidated turns, oldest first. A consolidator may take only the first few."""
     summary_chars: int
     timeout_seconds: float
+    timezone: str = "UTC"
+    is_group: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,8 +164,9 @@ class Summarizer:
             instructions += (
                 f"\n\nKeep what matters to this objective of the agent:\n{self.objective[:_OBJECTIVE_CHARS]}"
             )
+        noted = extractive.lines(job.summary.notes, ZoneInfo(job.timezone), job.is_group)
         state = {
-            "summary": "\n".join([job.summary.text, *extractive.lines(job.summary.notes)]).strip(),
+            "summary": "\n".join([job.summary.text, *noted]).strip(),
             "facts": {fact.key: fact.value for fact in job.facts if fact.kind == "fact"},
             "pending": {fact.key: fact.value for fact in job.facts if fact.kind == "pending"},
             "events": batch.events,
@@ -173,11 +179,12 @@ class Summarizer:
         )
 
 
-def _event(stored: StoredTurn) -> dict[str, Any]:
+def _event(stored: StoredTurn, job: Job) -> dict[str, Any]:
     turn = stored.turn
     return {
         "id": turn_id(stored.revision),
-        "at": f"{turn.at:%Y-%m-%d %H:%M}",
+        "at": turn.at and clock.with_zone(in_zone(turn.at, ZoneInfo(job.timezone))),
+        **({"speaker": speaker_of(turn)} if job.is_group else {}),
         "user": turn.input,
         "documents": [{"name": item.name, "text": item.text} for item in turn.attachments],
         "tools": [
@@ -194,7 +201,7 @@ def _next_batch(job: Job) -> _Batch:
     events: list[dict[str, Any]] = []
     room = INPUT_CHARS
     for stored in job.turns:
-        event = _event(stored)
+        event = _event(stored, job)
         text = compact(event)
         if not events and len(text) > INPUT_CHARS:
             start, end = job.summary.part_chars, job.summary.part_chars + INPUT_CHARS

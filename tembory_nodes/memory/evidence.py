@@ -1,87 +1,108 @@
-"""Old turns as evidence: whole if they are small, and otherwise the passages that match."""
+"""Passages of old turns as evidence: each turn once, with its passages in their own order."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping
 
-from tembory_nodes.contract.context import EvidenceEntry
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.context import EvidenceEntry, SearchResult
 from tembory_nodes.contract.turns import Turn, turn_id
-from tembory_nodes.contract.values import sendable
-from tembory_nodes.memory.formats import one_line
-from tembory_nodes.messages.turns import outcome_text
-from tembory_nodes.store.terms import analyzer, query_terms
-from tembory_nodes.store.types import StoredTurn, Window
+from tembory_nodes.contract.values import one_line
+from tembory_nodes.store.search.passages import ASSISTANT, USER, Passage, passages_of
+from tembory_nodes.store.types import Origin, Recalled
 
-_MATCH_CHARS = 1200
-# About 160 characters, ending where a word or a JSON value does.
-_PASSAGE = re.compile(r".{1,160}(?:[\s,]|\Z)|.{1,160}", re.DOTALL)
-
-
-def _parts(turn: Turn) -> Iterator[tuple[str, str]]:
-    """Tools are reported as what they returned, in no syntax that a model could take for a way to call one."""
-    yield "user", turn.input
-    for attachment in turn.attachments:
-        yield f"document {one_line(attachment.name)}", one_line(attachment.text or "")
-    for call in turn.tools:
-        yield (
-            f"record of {one_line(call.name)}",
-            f"given {one_line(call.arguments)}, got {outcome_text(call, one_line)}",
-        )
-    yield "assistant", turn.output
+# A shorter passage, such as "Done.", is shown again with each turn whose meaning it completes.
+_REPEATED_CHARS = 60
+_LEAST_ROOM = 40
+_MOST_MISSES = 12
 
 
 def whole_text(turn: Turn) -> str:
-    return "\n".join(f"{label}: {text}" for label, text in _parts(turn) if text)
+    return _text(dict(enumerate(passages_of(turn))), None)
 
 
-def evidence_entry(stored: StoredTurn, text: str, *, partial: bool = False) -> EvidenceEntry:
-    at = stored.turn.at.date().isoformat() if stored.turn.at else ""
-    entry: EvidenceEntry = {"turn": turn_id(stored.revision), "at": at, "text": sendable(text)}
-    if partial:
+def _text(passages: Mapping[int, Passage], speaker: str | None) -> str:
+    """A line for each message or record, with an ellipsis wherever passages of it are left out."""
+    lines: list[list[str]] = []
+    for number, (lead, text, is_first, is_last) in sorted(passages.items()):
+        if is_first or not lines or lines[-1][0] != lead:
+            lines.append([lead, "" if is_first else "… "])
+        elif number - 1 not in passages:
+            lines[-1][1] += " "
+        lines[-1][1] += text if is_last or number + 1 in passages else f"{text.rstrip()} …"
+    return "\n".join([_line(lead, text, speaker) for lead, text in lines])
+
+
+def _line(lead: str, text: str, speaker: str | None) -> str:
+    if lead == USER and speaker:
+        return f"user {speaker}: {text}"
+    return lead + (text if lead in (USER, ASSISTANT) else one_line(text))
+
+
+def _entry(origin: Origin, passages: Mapping[int, Passage]) -> EvidenceEntry:
+    entry: EvidenceEntry = {
+        "turn": turn_id(origin.revision),
+        "at": origin.at.date().isoformat(),
+        "text": _text(passages, origin.speaker),
+    }
+    if origin.conversation is not None:
+        entry["conversation"] = origin.conversation
+    if len(passages) < origin.passages:
         entry["partial"] = True
     return entry
 
 
-def excerpt(stored: StoredTurn, query: str, language: str, limit: int) -> EvidenceEntry:
-    """The passages with the rarest words of the query, then their neighbours, in their own order."""
-    passages = [(label, passage) for label, text in _parts(stored.turn) for passage in _PASSAGE.findall(text)]
-    wanted = set(query_terms(query, language))
-    matches = [wanted.intersection(analyzer(language).terms(passage)) for _, passage in passages]
-    frequency = Counter(term for terms in matches for term in terms)
-    own = [0.0, *(sum(1 / frequency[term] for term in terms) for terms in matches), 0.0]
-    best_first = sorted(range(len(passages)), key=lambda i: -(own[i + 1] + 0.3 * (own[i] + own[i + 2])))
-
-    chosen: list[int] = []
-    room = limit - len(" [partial]")
-    for index in best_first:
-        room -= len(passages[index][0]) + len(passages[index][1]) + 5
-        if room < 0 and chosen:
-            break
-        chosen.append(index)
-    text, previous = "", -1
-    for index in sorted(chosen):
-        label, passage = passages[index]
-        if previous < 0 or passages[previous][0] != label:
-            text += f"\n{label}: "
-        text += passage if index == previous + 1 else f"… {passage}"
-        previous = index
-    return evidence_entry(stored, f"{text.strip()} [partial]", partial=True)
+def _by_turn(recalled: Iterable[Recalled]) -> dict[Origin, dict[int, Passage]]:
+    turns: dict[Origin, dict[int, Passage]] = {}
+    for each in recalled:
+        turns.setdefault(each.origin, {})[each.number] = each.passage
+    return turns
 
 
-def search_budget(limit: int) -> int:
-    """A budget whose window holds that many matches, with their neighbours."""
-    if not 1 <= limit <= 100:
-        raise InvalidInput("A search returns 1 to 100 turns.")
-    return 20_000 * limit
+def best_matches(recalled: Iterable[Recalled]) -> list[EvidenceEntry]:
+    return [_entry(origin, passages) for origin, passages in _by_turn(recalled).items()]
 
 
-def best_matches(window: Window, query: str, limit: int) -> list[EvidenceEntry]:
-    loaded = {stored.revision: stored for stored in (*window.turns, *window.recalled)}
-    matches = [loaded[revision] for revision in window.matching if revision in loaded][:limit]
+def search_results(recalled: Iterable[Recalled]) -> list[SearchResult]:
     return [
-        evidence_entry(stored, whole_text(stored.turn))
-        if stored.chars <= _MATCH_CHARS
-        else excerpt(stored, query, window.language, _MATCH_CHARS)
-        for stored in matches
+        {
+            "conversation": origin.conversation or "",
+            "turn": turn_id(origin.revision),
+            "at": origin.at.isoformat(timespec="seconds"),
+            "text": _text(passages, origin.speaker),
+        }
+        for origin, passages in _by_turn(recalled).items()
     ]
+
+
+def pack(
+    recalled: Iterable[Recalled],
+    room: int,
+    cost: Callable[[EvidenceEntry], int],
+    said: set[tuple[str | None, str]],
+) -> tuple[dict[Origin, EvidenceEntry], int]:
+    """The best passages that fit, oldest turn first, and what they cost.
+
+    `said` holds the speaker and text of each passage that the context has already, and gains the new ones.
+    """
+    chosen: dict[Origin, tuple[dict[int, Passage], EvidenceEntry, int]] = {}
+    used = misses = 0
+    for origin, number, passage, _ in recalled:
+        if room - used < _LEAST_ROOM or misses > _MOST_MISSES:
+            break
+        words = words_of(passage, origin.speaker)
+        if words in said and (origin not in chosen or len(passage.text) > _REPEATED_CHARS):
+            continue
+        passages, _, before = chosen.get(origin) or ({}, None, 0)
+        entry = _entry(origin, passages := {**passages, number: passage})
+        if used + (chars := cost(entry)) - before > room:
+            misses += 1
+            continue
+        chosen[origin], used = (passages, entry, chars), used + chars - before
+        said.add(words)
+    order = sorted(
+        chosen, key=lambda origin: (origin.conversation is None, origin.conversation, origin.revision)
+    )
+    return {origin: chosen[origin][1] for origin in order}, used
+
+
+def words_of(passage: Passage, speaker: str | None) -> tuple[str | None, str]:
+    """The same words are news if another person says them, or a tool does to another question."""
+    return (speaker if passage.lead == USER else passage.lead), passage.text.strip()

@@ -2,10 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import groupby
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from tembory_nodes.contract.turns import Turn, turn_id
-from tembory_nodes.contract.values import json_or, sendable
+from tembory_nodes.contract.values import in_zone, json_or, sendable
+from tembory_nodes.store.search.passages import speaker_of
+from tembory_nodes.store.search.statements import lasting_statements
 from tembory_nodes.store.types import Note, StoredTurn
 
 _SENTENCE_CHARS = 160
@@ -24,35 +30,52 @@ _CANDIDATE = re.compile(
 _QUANTITY = re.compile(
     r"\d{1,3}|(19|20)\d\d|\d+[.,]\d+|\d+(st|nd|rd|th|s|am|pm|[a-z]{1,2})|\d{1,2}(:\d\d)+[\w+]{0,3}"
     r"|\d{1,4}[-./]\d\d?[-./]\d{1,4}(T.*)?"
+    # Ranges and fractions, such as 7-9 or 24/7, sizes, and words such as 30-day.
+    r"|\d{1,3}([.:]\d\d?)?([ap]m)?[-/x]\d{1,3}([.:]\d\d?)?[a-z]{0,2}|\d{1,3}(st|nd|rd|th)?(-[a-z]{3,})+"
 )
 _ID_FIELD = re.compile(
     r"(^|[_ -])(id|ref|reference|code|number|no|sku|key)s?$|[a-z](Id|ID|Ref|Code|Number)s?$"
 )
+_SHOUTING = re.compile(r"\b[A-Z]{2,}(?: [A-Z]{2,}\b){2,}")
+_NUMBERED = re.compile(r"(?<!\S)[^\s\d]*+\d\S*")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 
 
 def notes_after(turns: list[StoredTurn], earlier: list[Note], summary_chars: int) -> list[Note]:
     new = [note for stored in turns for note in _notes_of(stored)]
-    return shrink(_without_repeats([*earlier, *new]), summary_chars * _SHARES_KEPT)
+    for_sentences = summary_chars // 2
+    return shrink(
+        _without_repeats([*earlier, *new]), summary_chars * _SHARES_KEPT + for_sentences, for_sentences
+    )
 
 
 def _notes_of(stored: StoredTurn) -> Iterator[Note]:
-    revision, turn = stored.revision, stored.turn
+    turn = stored.turn
     ids = _ids_by_source(turn)
     if not ids and not turn.tools and len(turn.input) < 40 and _GREETING.fullmatch(turn.input):
         return
-    sentences = [
-        ("user", turn.input),
-        *((f"{_label(call.name)} failed", call.error) for call in turn.tools if call.error),
-        ("assistant", turn.output),
-    ]
-    yield from (Note(revision, "text", label, _opening(text)) for label, text in sentences if text.strip())
-    yield from (Note(revision, "ids", label, " ".join(found[:_IDS_PER_NOTE])) for label, found in ids.items())
+    note = partial(Note, stored.revision, at=int(turn.at.timestamp()) if turn.at else None)
+    if said := _without_statements(turn.input):
+        yield note("text", "user", _opening(said), speaker=speaker_of(turn))
+    yield from (note("ids", label, " ".join(found[:_IDS_PER_NOTE])) for label, found in ids.items())
+    for call in turn.tools:
+        if call.error and call.error.strip():
+            yield note("text", f"{_label(call.name)} failed", _opening(call.error))
+    if turn.output.strip():
+        yield note("text", "assistant", _opening(turn.output))
+
+
+def _without_statements(message: str) -> str:
+    """Those have a place of their own, which unlike the summary's is not in the system message."""
+    for statement in lasting_statements(message):
+        message = message.replace(statement, "…", 1)
+    return message if message.replace("…", "").strip() else ""
 
 
 def _ids_by_source(turn: Turn) -> dict[str, list[str]]:
     """Each identifier once. Those that a call was given lead its list: they are already in use."""
-    sources = [("user", ids_in_text(turn.input))]
+    sources = [("user", ids_in_text(_SHOUTING.sub(" ", turn.input)))]
     sources += [(item.name, ids_in_text(item.text or "")) for item in turn.attachments]
     sources += [(call.name, ids_in_value(call.arguments)) for call in turn.tools]
     sources += [(call.name, ids_in_value(call.result)) for call in turn.tools]
@@ -72,55 +95,97 @@ def _label(name: str) -> str:
 
 
 def _opening(text: str) -> str:
+    """As many whole sentences as fit, or else the start of the first."""
     line = " ".join(sendable(text[: 4 * _SENTENCE_CHARS]).split())
-    return line if len(line) <= _SENTENCE_CHARS else line[:_SENTENCE_CHARS].rpartition(" ")[0] + "…"
+    if len(line) <= _SENTENCE_CHARS:
+        return line
+    start = line[:_SENTENCE_CHARS]
+    if (end := max(map(start.rfind, (". ", "! ", "? ", "。")))) >= _SENTENCE_CHARS // 3:
+        return f"{start[: end + 1]} …"
+    return f"{start.rpartition(' ')[0] or start}…"
 
 
 def _without_repeats(notes: list[Note]) -> list[Note]:
-    """An identifier stays with its latest mention, so one that is still in use never ages out."""
+    """An identifier stays with its latest mention, so one that is still in use never ages out.
+
+    So does a sentence, and those that differ only in their numbers count as one. The user's first words stay.
+    """
+    first = next((note for note in notes if note.kind == "text" and note.label == "user"), None)
     seen: set[str] = set()
     kept = []
     for note in reversed(notes):
-        words = note.text.split() if note.kind == "ids" else [f"{note.label}: {note.text}"]
-        if new := [word for word in words if word not in seen]:
+        words = (
+            note.text.split()
+            if note.kind == "ids"
+            else [f"{note.label} {note.speaker} {_NUMBERED.sub('0', note.text)}"]
+        )
+        if new := [word for word in words if word not in seen or note is first]:
             seen.update(new)
             kept.append(note if len(new) == len(words) else note._replace(text=" ".join(new)))
     return kept[::-1]
+
+
+def beyond(notes: list[Note], revision: int, shown: str) -> list[Note]:
+    """Without what is shown of a turn that was cut."""
+    kept = []
+    for note in notes:
+        if note.revision == revision and note.kind == "ids":
+            note = note._replace(text=" ".join(one for one in note.text.split() if one not in shown))
+        if note.text and not (note.revision == revision and note.kind == "text" and note.text[:20] in shown):
+            kept.append(note)
+    return kept
 
 
 def note_chars(note: Note) -> int:
     return len(note.label) + len(note.text) + 16
 
 
-def shrink(notes: list[Note], room: int) -> list[Note]:
-    """Replies go first, then what the user said, then the ends of long lists, then old identifiers."""
+def shrink(notes: list[Note], room: int, for_sentences: int) -> list[Note]:
+    """Identifiers may take all of the room but `for_sentences`, and the sentences take what they leave."""
+    if sum(map(note_chars, notes)) <= room:
+        return notes
+    sentences = _best_first([note for note in notes if note.kind == "text"])
+    for_ids = room - sum(map(note_chars, _fitting(sentences, for_sentences)))
+    ids = _shrink_ids([note for note in notes if note.kind == "ids"], for_ids)
+    kept = {note[:3]: note for note in ids}
+    chosen = set(_fitting(sentences, room - sum(map(note_chars, ids))))
+    return [kept.get(note[:3], note) for note in notes if note in chosen or note[:3] in kept]
+
+
+def _best_first(sentences: list[Note]) -> list[Note]:
+    """The user's first words, which say what it is all for. Then what they told, what they asked, and replies."""
+    said = [note for note in sentences if note.label == "user"]
+    later = sorted(said[:0:-1], key=lambda note: note.text.endswith("?") and ". " not in note.text)
+    return [*said[:1], *later, *(note for note in reversed(sentences) if note.label != "user")]
+
+
+def _fitting(notes: list[Note], room: int) -> Iterator[Note]:
+    for note in notes:
+        if (chars := note_chars(note)) <= room:
+            room -= chars
+            yield note
+        elif note.label != "user":  # A reply says little without the ones that followed it.
+            return
+
+
+def _shrink_ids(notes: list[Note], room: int) -> list[Note]:
+    """The ends of long lists go first, then the old lists."""
     kept, left = _newest_ids(notes, room)
     if left < 0:
         return kept
-    ids = [note for note in notes if note.kind == "ids"]
-    if (left := room - sum(map(note_chars, ids))) < 0:
-        return _shorten_lists(ids, -left)
-    texts = [note for note in notes if note.kind == "text"]
-    said = [note for note in texts if note.label == "user"]
-    chosen = set()
-    # A user's first words usually say what the conversation is for.
-    for note in [*said[:1], *reversed(said[1:]), *(note for note in reversed(texts) if note.label != "user")]:
-        if (left := left - note_chars(note)) < 0:
-            break
-        chosen.add(note)
-    return [note for note in notes if note.kind == "ids" or note in chosen]
+    excess = sum(map(note_chars, notes)) - room
+    return _shorten_lists(notes, excess) if excess > 0 else notes
 
 
 def _newest_ids(notes: list[Note], room: int) -> tuple[list[Note], int]:
     """The newest lists that fit when cut to their shortest, and the room left: negative if some didn't fit."""
     kept = []
     for note in reversed(notes):
-        if note.kind == "ids":
-            if note.text.count(" ") >= _FEWEST_IDS:
-                note = note._replace(text=" ".join(note.text.split()[:_FEWEST_IDS]))
-            if (room := room - note_chars(note)) < 0:
-                break
-            kept.append(note)
+        if note.text.count(" ") >= _FEWEST_IDS:
+            note = note._replace(text=" ".join(note.text.split()[:_FEWEST_IDS]))
+        if (room := room - note_chars(note)) < 0:
+            break
+        kept.append(note)
     return kept[::-1], room
 
 
@@ -133,19 +198,23 @@ def _shorten_lists(notes: list[Note], excess: int) -> list[Note]:
     return [note._replace(text=" ".join(ids)) for note, ids in zip(notes, lists, strict=True)]
 
 
-def lines(notes: list[Note]) -> list[str]:
-    """The notes as a context shows them. An identifier that a kept sentence holds is not listed again."""
-    sentences: dict[int, str] = {}
-    for note in notes:
-        if note.kind == "text":
-            sentences[note.revision] = f"{sentences.get(note.revision, '')} {note.text}"
-    shown = []
-    for revision, kind, label, text in notes:
-        if kind == "ids" and revision in sentences:
-            quoted = set(ids_in_text(sentences[revision]))
-            text = " ".join(one for one in text.split() if one not in quoted)
-        if text:
-            shown.append(f"{turn_id(revision)} {label}{' ids' if kind == 'ids' else ''}: {text}")
+def lines(notes: list[Note], zone: ZoneInfo, is_group: bool) -> list[str]:
+    """A line for each turn, dated where the day changes. An identifier that a kept sentence holds is not listed."""
+    shown, last_day = [], None
+    for revision, of_turn in groupby(notes, key=lambda note: note.revision):
+        noted = list(of_turn)
+        quoted = set(ids_in_text(" ".join([note.text for note in noted if note.kind == "text"])))
+        parts = []
+        for _, kind, label, text, _, speaker in noted:
+            if kind == "text":
+                parts.append(f"{label} {speaker}: {text}" if is_group and speaker else f"{label}: {text}")
+            elif text := " ".join([one for one in text.split() if one not in quoted]):
+                parts.append(f"{label} ids: {text}")
+        day = (
+            last_day if noted[0].at is None else in_zone(_EPOCH + timedelta(seconds=noted[0].at), zone).date()
+        )
+        shown.append(f"{turn_id(revision)}{f' ({day})' if day != last_day else ''} {' | '.join(parts)}")
+        last_day = day
     return shown
 
 

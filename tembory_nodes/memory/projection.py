@@ -1,115 +1,86 @@
 """The pure function from a window of stored state to a context under a budget.
 
-Essentials come first and are never cut. Then the stable part (summary and older turns) is chosen without
-a look at the new turns or the query, so that it stays byte-identical until the next consolidation. Actions
-and evidence take what is left.
+Essentials come first and are never cut. Then comes the stable part. Actions and evidence take what is left,
+and what evidence leaves goes to the turns before the shown ones.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
-from tembory_nodes.contract.context import Consolidation, Context, EvidenceEntry, FactEntry, Omitted
+from tembory_nodes.contract.actions import Action
+from tembory_nodes.contract.context import (
+    ActionEntry,
+    Consolidation,
+    Context,
+    EvidenceEntry,
+    FactEntry,
+    Omitted,
+    Time,
+)
 from tembory_nodes.contract.errors import BudgetExceeded
 from tembory_nodes.contract.turns import turn_id
-from tembory_nodes.contract.values import sendable
-from tembory_nodes.memory import evidence, extractive
+from tembory_nodes.contract.values import in_zone, sendable
+from tembory_nodes.memory import clock, evidence
 from tembory_nodes.memory.formats import Layout, empty_context
-from tembory_nodes.memory.shown import (
-    ShownTurn,
-    action_entry,
-    clip,
-    cut_to_fit,
-    holders,
-    still_waiting,
-    with_call_ids,
-)
-from tembory_nodes.store.types import Fact, StoredTurn, Window
-
-TRIGGER_TURNS = 8
-_SMALLEST_EXCERPT = 220
+from tembory_nodes.memory.shares import Shares
+from tembory_nodes.memory.shown import action_entry, clip, holders, shown_turns, still_waiting
+from tembory_nodes.memory.stable import Chooser, Rendered, Stable, statement_entry
+from tembory_nodes.store.search.passages import passages_of
+from tembory_nodes.store.types import Fact, Origin, Recalled, Window
 
 
-class Shares:
-    """How a budget is shared out."""
+class Wanted(NamedTuple):
+    """What a read asks for, beyond what the store needed to know."""
 
-    def __init__(self, budget_chars: int) -> None:
-        self.budget_chars = budget_chars
-        # Unconsolidated turns of this size, as text, are consolidated.
-        self.trigger = max(1000, min(12_000, budget_chars * 30 // 100))
-        self.objective = self.summary = budget_chars * 10 // 100
-        self.older_beside_evidence = budget_chars * 15 // 100
-        self.actions = max(500, budget_chars * 8 // 100)
-
-    def reserve(self, turn_overhead_chars: int) -> int:
-        """What the stable part leaves free, so that new turns can follow it until the next consolidation."""
-        return min(self.trigger + (TRIGGER_TURNS - 1) * turn_overhead_chars, self.budget_chars * 55 // 100)
+    layout: Layout
+    query: str | None
+    objective: str | None
+    now: datetime
+    speaker: str | None
 
 
-def is_due(window: Window) -> bool:
-    turns = window.unconsolidated
-    chars = sum(stored.chars for stored in turns)
-    return len(turns) >= TRIGGER_TURNS or chars >= Shares(window.budget_chars).trigger
-
-
-class Rendered(NamedTuple):
-    shown: ShownTurn
-    elements: list[Any]
-    chars: int
-
-
-@dataclass
-class Stable:
-    turns: list[Rendered] = field(default_factory=list)
-    summary: list[str] = field(default_factory=list)
-    summary_chars: int = 0
-    summary_is_cut: bool = False
-
-    @property
-    def chars(self) -> int:
-        return self.summary_chars + sum(turn.chars for turn in self.turns)
-
-
-def project(
-    window: Window, layout: Layout, consolidation: Consolidation, query: str | None, objective: str | None
-) -> Context[Any]:
+def project(window: Window, wanted: Wanted, consolidation: Consolidation) -> Context[Any]:
     """Raises BudgetExceeded if the essentials don't fit."""
-    return _Projection(window, layout, query).build(consolidation, objective)
+    return _Projection(window, wanted).build(consolidation)
 
 
 class _Projection:
-    def __init__(self, window: Window, layout: Layout, query: str | None) -> None:
+    def __init__(self, window: Window, wanted: Wanted) -> None:
         self.window = window
-        self.layout = layout
-        self.query = query
+        self.wanted = wanted
+        self.layout = wanted.layout
+        self.zone = ZoneInfo(window.timezone)
         self.shares = Shares(window.budget_chars)
-        turns = with_call_ids(window.turns)
+        turns = shown_turns(window.turns, self.zone, window.is_group)
         self.older = [shown for shown in turns if shown.revision <= window.summary.through]
-        self.new = [self._render(shown) for shown in turns[len(self.older) :]]
+        self.new = [Rendered.of(shown, self.layout) for shown in turns[len(self.older) :]]
+        self.stable = Stable()
         self.context = empty_context()
-        self.section_chars = {"objective": 0}
+        self.section_chars = {"objective": 0, "evidence": 0}
 
-    def build(self, consolidation: Consolidation, objective: str | None) -> Context[Any]:
+    def build(self, consolidation: Consolidation) -> Context[Any]:
         window, context = self.window, self.context
         head_chars, room = self._place_essentials(consolidation)
-        if objective:
-            added = self._place_objective(objective, room)
+        if objective := self.wanted.objective:
+            added = self._add("objective", sendable(clip(objective, self.shares.objective)), room)
             head_chars, room = head_chars + added, room - added
-
-        reserve = self.shares.reserve(self.layout.turn_overhead_chars)
-        stable = self._stable(window.budget_chars - head_chars - reserve)
-        if stable.chars > room:  # Consolidation is overdue, so the room that was left for it is used up.
-            stable = self._stable(room - (min(self.shares.actions, room // 4) if window.done else 0))
-        context["summary"] = stable.summary
-        turns = [*stable.turns, *self.new]
-        room -= stable.chars
+        if window.is_group and self.wanted.speaker:
+            room -= self._add("speaker", self.wanted.speaker, room)
+        room -= self._place_stable(window.budget_chars - head_chars, room)
+        turns = [*self.stable.turns, *self.new]
+        if not self._is_fresh(turns):
+            room -= self._add("time", self._time(turns), room)
         room, omitted_actions = self._place_done_actions(turns, room)
-        omitted_evidence = self._place_evidence(turns, room)
+        omitted_evidence = self._place_evidence(turns, room) if self.wanted.query else 0
         omitted = self._omit(window.turn_count - len(turns), omitted_actions, omitted_evidence)
-        self.section_chars.update(summary=stable.summary_chars, turns=sum(turn.chars for turn in turns))
+        self.section_chars["turns"] = sum(turn.chars for turn in turns)
 
         payload = self.layout.assemble(context, [element for turn in turns for element in turn.elements])
-        partial = [turn_id(turn.shown.revision) for turn in turns if turn.shown.partial]
-        partial += [entry["turn"] for entry in context["evidence"] if "partial" in entry]
+        cut = [turn_id(turn.shown.revision) for turn in turns if turn.shown.partial]
+        cut += [_id_of(entry) for entry in context["evidence"] if "partial" in entry]
         return Context(
             payload,
             {
@@ -118,16 +89,13 @@ class _Projection:
                 "payload_chars": self.layout.payload_chars(context, self.section_chars["turns"]),
                 "section_chars": self.section_chars,
                 "turns": [turn_id(turn.shown.revision) for turn in turns],
-                "evidence": [entry["turn"] for entry in context["evidence"]],
+                "evidence": list(map(_id_of, context["evidence"])),
                 "unconsolidated": len(self.new),
-                "partial": partial + ["summary"] * stable.summary_is_cut,
+                "partial": cut + ["summary"] * self.stable.summary_is_cut,
                 "omitted": omitted,
                 "consolidation": consolidation,
             },
         )
-
-    def _render(self, shown: ShownTurn) -> Rendered:
-        return Rendered(shown, *self.layout.render(shown))
 
     def _omit(self, turns: int, actions: int, evidence: int) -> Omitted:
         self.context["diagnostics"] = {"omitted": {"turns": turns, "actions": actions, "evidence": evidence}}
@@ -146,10 +114,10 @@ class _Projection:
         head_chars = self._frame_chars()
 
         held = holders(window.unsettled, (turn.shown for turn in self.new))
-        context["actions"] = [action_entry(action, held.get(action.id)) for action in window.unsettled]
+        context["actions"] = [self._action(action, held.get(action.id)) for action in window.unsettled]
         context["state"] = {"revision": window.revision, "unconsolidated": len(self.new)}
         # The largest that these counts can be, since their digits take room too.
-        self._omit(window.turn_count, len(window.done) + len(window.paused), len(window.matching))
+        self._omit(window.turn_count, len(window.done) + len(window.paused), window.matching)
         entries: Any = context
         for section in ("facts", "corrections", "pending", "actions"):
             self.section_chars[section] = self.layout.entry_chars(section, *entries[section])
@@ -159,82 +127,53 @@ class _Projection:
             raise _over_budget(needed, window.budget_chars, self.section_chars, consolidation)
         return head_chars, window.budget_chars - needed
 
-    def _place_objective(self, objective: str, room: int) -> int:
-        before = self._frame_chars()
-        self.context["objective"] = sendable(clip(objective, self.shares.objective))
-        added = self._frame_chars() - before + 1
+    def _add(self, name: Literal["objective", "speaker", "time"], value: Any, room: int) -> int:
+        """Set a field if it fits. Returns what that took."""
+        changed: Any = {**self.context, name: value}
+        added = self.layout.payload_chars(changed, 0) - self._frame_chars() + 1
         if added > room:
-            self.context["objective"], added = None, 0
-        self.section_chars["objective"] = added
+            return 0
+        self.context.update(changed)
+        self.section_chars[name] = added
         return added
 
-    def _stable(self, room: int) -> Stable:
-        stable, summary = Stable(), self.window.summary
-        if room <= 0:
-            return stable
-        if not summary.text and (everything := self._every_older_turn(room)) is not None:
-            return Stable(everything)
-        share = min(self._summary_share(), room // 3)
-        beside_evidence = room if self.query is None else self.shares.older_beside_evidence
-        stable.turns = self._older_turns(min(room - share, beside_evidence), room - share)
-        self._summarize(stable, min(self._summary_share(), room - stable.chars))
-        return stable
+    def _place_stable(self, beside_head: int, room: int) -> int:
+        """Returns what it took. It leaves room to tell the time."""
+        window, for_time = self.window, self.layout.time_chars + len(self.window.timezone)
+        choose = Chooser(window, self.layout, self.older, self.wanted.query is not None).choose
+        stable = choose(beside_head - for_time - self.shares.reserve(self.layout.turn_overhead_chars))
+        if (
+            stable.chars > room - for_time
+        ):  # Consolidation is overdue, so the room that was left for it is used up.
+            stable = choose(room - for_time - (min(self.shares.actions, room // 4) if window.done else 0))
+        self.stable, self.context["summary"] = stable, stable.summary
+        self.section_chars["summary"] = stable.summary_chars
+        if stable.statements:
+            self.context["statements"] = list(map(statement_entry, stable.statements))
+            self.section_chars["statements"] = stable.statements_chars
+        return stable.chars
 
-    def _summary_share(self) -> int:
-        summary, share = self.window.summary, self.shares.summary
-        if summary.text:  # Models overshoot the length that they are given.
-            return min(2 * share, len(summary.text) * 11 // 10 + 150 + (share if summary.notes else 0))
-        if self.query is None:
-            return share
-        # Recall finds sentences, so beside evidence the summary grows past half only for identifiers.
-        ids_chars = sum(extractive.note_chars(note) for note in summary.notes if note.kind == "ids")
-        return min(share, share // 2 + ids_chars)
+    def _is_fresh(self, turns: list[Rendered]) -> bool:
+        """All of it is shown, and was said today without a pause. A plain transcript then says it all."""
+        window, today = self.window, self.wanted.now.astimezone(self.zone).date()
+        if window.has_others or window.summary.text or len(turns) < window.turn_count:
+            return False
+        return all(turn.shown.at.date() == today and not turn.shown.is_after_a_pause for turn in turns)
 
-    def _every_older_turn(self, room: int) -> list[Rendered] | None:
-        """If the whole conversation fits, there is nothing to summarize or to recall."""
-        if len(self.window.turns) < self.window.turn_count:
-            return None
-        turns = list(map(self._render, self.older))
-        return turns if sum(turn.chars for turn in turns) <= room else None
+    def _time(self, turns: list[Rendered]) -> Time:
+        time: Time = {
+            "today": in_zone(self.wanted.now, self.zone).date().isoformat(),
+            "timezone": self.zone.key,
+        }
+        if turns:
+            time["since"] = turns[0].shown.at.isoformat(timespec="seconds")
+        return time
 
-    def _older_turns(self, room: int, newest_room: int) -> list[Rendered]:
-        """The newest has first call on the room. An outsized one is cut, so that it hides no other."""
-        turns: list[Rendered] = []
-        for shown in reversed(self.older):
-            turn = self._render(shown)
-            if turn.chars > (room if turns else newest_room):
-                if turns and turn.chars < self.shares.trigger:
-                    break
-                cut = cut_to_fit(shown, self.layout.render, room // 2 if turns else newest_room)
-                if cut is None:
-                    break
-                turn = self._render(cut)
-            turns.append(turn)
-            room -= turn.chars
-        return turns[::-1]
+    def _action(self, action: Action, revision: int | None = None) -> ActionEntry:
+        return self._rezoned(action_entry(action, revision))
 
-    def _summarize(self, stable: Stable, room: int) -> None:
-        summary, opening = self.window.summary, self.layout.opening_chars["summary"]
-        room -= opening
-        lines = []
-        if summary.text:
-            text = sendable(" ".join(summary.text.split()))
-            limit = room
-            while limit > 0 and (excess := self.layout.entry_chars("summary", clip(text, limit)) - room) > 0:
-                limit = min(limit, len(text)) - excess
-            stable.summary_is_cut = limit <= 0 or clip(text, limit) != text
-            lines = [clip(text, limit)] if limit > 0 else []
-        used = self.layout.entry_chars("summary", *lines)
-        whole = {turn.shown.revision for turn in stable.turns if not turn.shown.partial}
-        notes = extractive.shrink([note for note in summary.notes if note.revision not in whole], room - used)
-        noted = extractive.lines(notes)
-        # Escapes can make the lines longer than their notes. Then the oldest go.
-        excess = used + (chars := self.layout.entry_chars("summary", *noted)) - room
-        while excess > 0 and noted:
-            dropped = self.layout.entry_chars("summary", noted.pop(0))
-            excess, chars = excess - dropped, chars - dropped
-        stable.summary = [*lines, *noted]
-        stable.summary_chars = used + chars + opening if stable.summary else 0
+    def _rezoned(self, entry: ActionEntry) -> ActionEntry:
+        return {**entry, "at": clock.rezoned(entry["at"], self.zone)}
 
     def _place_done_actions(self, turns: list[Rendered], room: int) -> tuple[int, int]:
         """Returns the room that is left, and how many actions found none."""
@@ -250,11 +189,11 @@ class _Projection:
         held = holders([*window.unsettled, *window.done], uncut)
         for index, action in enumerate(window.unsettled):
             context["actions"][index] = min(
-                (context["actions"][index], action_entry(action, held.get(action.id))),
+                (context["actions"][index], self._action(action, held.get(action.id))),
                 key=lambda entry: self.layout.entry_chars("actions", entry),
             )
-        unheld = still_waiting(window.paused, window.done)
-        unheld += [action_entry(action) for action in window.done if action.id not in held]
+        unheld = list(map(self._rezoned, still_waiting(window.paused, window.done)))
+        unheld += [self._action(action) for action in window.done if action.id not in held]
         entries, used = [], self.layout.opening_chars["actions"]
         for entry in unheld:
             if used + (chars := self.layout.entry_chars("actions", entry)) <= min(room, self.shares.actions):
@@ -267,43 +206,51 @@ class _Projection:
     def _place_evidence(self, turns: list[Rendered], room: int) -> int:
         """Returns how many matching turns found no room."""
         window = self.window
-        self.section_chars["evidence"] = 0
-        if not window.ranked:
-            return 0
-        loaded = {stored.revision: stored for stored in (*window.turns, *window.recalled)}
-        covered = {turn.shown.revision for turn in turns if not turn.shown.partial}
-        said = {evidence.whole_text(loaded[revision].turn) for revision in covered}
-        matching = set(window.matching)
-        entries: dict[int, EvidenceEntry] = {}
-        left = room - self.layout.opening_chars["evidence"]
-        largest = max(left // 3, 2 * _SMALLEST_EXCERPT)
-        for revision in window.ranked:
-            if revision in covered or revision not in loaded or left < 40:
-                continue
-            text = evidence.whole_text(loaded[revision].turn)
-            if text in said:
-                covered.add(revision)
-            elif found := self._evidence(loaded[revision], text, min(left, largest), revision in matching):
-                entries[revision], chars = found
-                left -= chars
-                said.add(text)
-        self.context["evidence"] = [entries[revision] for revision in sorted(entries)]
-        self.section_chars["evidence"] = room - left if entries else 0
-        return len(matching - covered - entries.keys())
+        whole = {turn.shown.revision for turn in turns if not turn.shown.partial}
+        unshown = [
+            each for each in window.recalled if each.origin.conversation or each.origin.revision not in whole
+        ]
+        recalled = self._quote("evidence", unshown, room)
+        room -= self.section_chars["evidence"]
+        taken = {turn.shown.revision for turn in turns} | {
+            one.revision for one in recalled if not one.conversation
+        }
+        if len(turns) < len(window.turns):
+            self._quote("earlier", self._earlier(taken), room)
+        matching = {each.origin for each in window.recalled if each.matches}
+        placed = sum(one in recalled or (not one.conversation and one.revision in whole) for one in matching)
+        return max(0, window.matching - placed)
 
-    def _evidence(
-        self, stored: StoredTurn, text: str, room: int, matches: bool
-    ) -> tuple[EvidenceEntry, int] | None:
-        if len(text) < room:
-            entry = evidence.evidence_entry(stored, text)
-            if (chars := self.layout.entry_chars("evidence", entry)) <= room:
-                return entry, chars
-        if not matches or room < _SMALLEST_EXCERPT:
-            return None
-        # JSON in a tool's result grows by about a quarter when it is escaped.
-        entry = evidence.excerpt(stored, self.query or "", self.window.language, room * 3 // 4 - 60)
-        chars = self.layout.entry_chars("evidence", entry)
-        return (entry, chars) if chars <= room else None
+    def _quote(
+        self, section: Literal["evidence", "earlier"], passages: Iterable[Recalled], room: int
+    ) -> set[Origin]:
+        opening = self.layout.opening_chars[section]
+        entries, chars = evidence.pack(
+            passages, room - opening, partial(self.layout.entry_chars, section), self._said
+        )
+        if entries:
+            self.context[section], self.section_chars[section] = list(entries.values()), opening + chars
+        return set(entries)
+
+    @cached_property
+    def _said(self) -> set[tuple[str | None, str]]:
+        """The passages that the context holds, so that none is recalled a second time."""
+        said = {(statement.origin.speaker, statement.text) for statement in self.stable.statements}
+        for shown, *_ in (*self.stable.turns, *self.new):
+            said.update(evidence.words_of(passage, shown.speaker) for passage in passages_of(shown.turn))
+        return said
+
+    def _earlier(self, taken: set[int]) -> Iterator[Recalled]:
+        """Newest first. A turn that is larger than the budget is left to recall."""
+        for stored, shown in reversed(list(zip(self.window.turns, self.older, strict=False))):
+            if shown.revision not in taken and stored.chars < self.window.budget_chars:
+                passages = passages_of(shown.turn)
+                origin = Origin(None, shown.revision, shown.at, shown.speaker, len(passages))
+                yield from (Recalled(origin, number, one, False) for number, one in enumerate(passages))
+
+
+def _id_of(entry: EvidenceEntry) -> str:
+    return f"{entry['conversation']}/{entry['turn']}" if "conversation" in entry else entry["turn"]
 
 
 def _newest_per_key(facts: list[Fact]) -> list[Fact]:

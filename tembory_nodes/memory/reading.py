@@ -11,8 +11,8 @@ from tembory_nodes.contract.errors import BudgetExceeded
 from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.memory.consolidator import Consolidated, Consolidator, Job
-from tembory_nodes.memory.formats import Layout
-from tembory_nodes.memory.projection import Shares, is_due, project
+from tembory_nodes.memory.projection import Wanted, project
+from tembory_nodes.memory.shares import Shares, is_due
 from tembory_nodes.store import Store
 from tembory_nodes.store.types import ProjectSettings, Window
 
@@ -38,9 +38,7 @@ class Reading:
             "acknowledged": [],
         }
 
-    def context(
-        self, layout: Layout, mode: ConsolidationMode, query: str | None, objective: str | None
-    ) -> Context[Any]:
+    def context(self, mode: ConsolidationMode, wanted: Wanted) -> Context[Any]:
         if mode != "off" and (is_due(self.window) or (mode == "always" and self.window.unconsolidated)):
             if self.window.summary.failure and self.consolidator.is_costly:
                 self.report.update({"status": "backing_off", "error": self.window.summary.failure})
@@ -48,7 +46,7 @@ class Reading:
                 self.consolidate(wait=False)
         while True:
             try:
-                return project(self.window, layout, self.report, query, objective)
+                return project(self.window, wanted, self.report)
             except BudgetExceeded:
                 if mode == "off" or self.report["status"] == "failed" or not self.window.unconsolidated:
                     raise
@@ -80,7 +78,15 @@ class Reading:
         window = self.window
         chars = Shares(window.budget_chars).summary
         chars = chars if token else max(chars, _LEAST_SUMMARY_CHARS)
-        job = Job(window.summary, window.facts, window.unconsolidated, chars, self.timeout_seconds)
+        job = Job(
+            window.summary,
+            window.facts,
+            window.unconsolidated,
+            chars,
+            self.timeout_seconds,
+            window.timezone,
+            window.is_group,
+        )
         started = time.monotonic()
         try:
             result = self.consolidator.consolidate(job)

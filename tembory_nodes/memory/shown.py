@@ -3,15 +3,17 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.context import ActionEntry
 from tembory_nodes.contract.turns import ToolCall, Turn, turn_id
-from tembory_nodes.contract.values import as_text, sendable
+from tembory_nodes.contract.values import as_text, in_zone, sendable
+from tembory_nodes.memory import clock
 from tembory_nodes.messages.fitting import USUAL_ID, free_id
 from tembory_nodes.messages.turns import input_text
+from tembory_nodes.store.search.passages import speaker_of
 from tembory_nodes.store.types import StoredTurn
 
 # Less the shape of the ids that are made here.
@@ -37,19 +39,28 @@ class ShownTurn(NamedTuple):
     revision: int
     turn: Turn
     call_ids: list[str]
+    at: datetime
+    """In the project's zone."""
+    is_after_a_pause: bool
+    speaker: str | None
     partial: bool = False
 
 
-def with_call_ids(turns: Iterable[StoredTurn]) -> list[ShownTurn]:
-    """An id depends only on the turns before it, so a new turn never changes an old one's."""
+def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool = False) -> list[ShownTurn]:
+    """Each depends only on the turns before it, so a new turn never changes how an old one looks."""
     taken: set[str] = set()
-    shown = []
+    shown: list[ShownTurn] = []
     for stored in turns:
+        turn = stored.turn
         ids = [
             free_id(call.id, taken, f"call_t{stored.revision}_{index}", _USABLE_ID)
-            for index, call in enumerate(stored.turn.tools)
+            for index, call in enumerate(turn.tools)
         ]
-        shown.append(ShownTurn(stored.revision, stored.turn, ids))
+        assert turn.at is not None  # The store fills it in.
+        at = in_zone(turn.at, zone)
+        has_paused = bool(shown) and clock.is_after_a_pause(at, shown[-1].at)
+        speaker = speaker_of(turn) if is_group else None
+        shown.append(ShownTurn(stored.revision, turn, ids, at, has_paused, speaker))
     return shown
 
 
@@ -77,7 +88,9 @@ def cut_to_fit(
             "tools": calls,
             "attachments": [],
         }
-        return ShownTurn(shown.revision, shown.turn.model_copy(update=changes), shown.call_ids[start:], True)
+        return shown._replace(
+            turn=shown.turn.model_copy(update=changes), call_ids=shown.call_ids[start:], partial=True
+        )
 
     kept = _largest(0, min(total, room // 10), lambda count: render(cut(_SHORTEST_CUT, count))[1] <= room)
     if kept is None:
@@ -122,7 +135,7 @@ def holders(actions: list[Action], turns: Iterable[ShownTurn]) -> dict[str, int]
 
 
 def action_entry(action: Action, revision: int | None = None) -> ActionEntry:
-    at = f"{action.settled_at or action.at:%Y-%m-%d %H:%M} UTC"
+    at = clock.with_zone(in_zone(action.settled_at or action.at, UTC))
     entry: ActionEntry = {"tool": action.tool, "status": action.status, "at": at}
     if revision is not None:
         entry["turn"] = turn_id(revision)
@@ -143,7 +156,7 @@ def waiting_entries(paused: Turn) -> list[ActionEntry]:
         {
             "tool": _detail(call.name),
             "status": "needs_approval",
-            "at": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            "at": clock.with_zone(datetime.now(UTC)),
             "arguments": _detail(call.arguments),
             "input": _detail(paused.input),
         }

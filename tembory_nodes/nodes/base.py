@@ -4,18 +4,18 @@ import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import Field, SecretStr, field_validator
 
-from tembory_nodes.channels import ConversationId, detect_conversation_id, usable_id
+from tembory_nodes.channels import ConversationId, detect_conversation_id, group_sender, usable_id
 from tembory_nodes.client import Conversation, OpenTurn, Tembory
 from tembory_nodes.client.open_turn import Ticket
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import Conflict, InvalidInput, NoConversationId, NotAMessage, TemboryError
-from tembory_nodes.contract.values import as_text, to_json_value
+from tembory_nodes.contract.values import as_text, in_utc, to_json_value
 from tembory_nodes.plugins.node import Item, Node, Output, Step, digest
 
 UNDEFINED: Any = object()
@@ -125,6 +125,14 @@ def locate(step: Step[Any], given: str | None) -> ConversationId:
     return ConversationId(chosen, "conversationId", message_id=message_id)
 
 
+def conversation_of(
+    step: Step[Any], tembory: Tembory, id: str, user: str | None, now: datetime | None = None
+) -> Conversation:
+    """It knows who is speaking, if the item is a group's message."""
+    memory = tembory.conversation(id, user=user)._memory
+    return Conversation(replace(memory, speaker=group_sender(step.json), now=now and in_utc(now)))
+
+
 def ticket_of(step: Step[Any]) -> Ticket | None:
     """The open turn that the `turn` parameter or the item carries."""
     carried = step.parameters.turn or step.json.get(TICKET)
@@ -170,7 +178,7 @@ class StoreParameters(DataParameters):
     turn: dict[str, Any] | None = None
     """The ticket of an open turn, if a node in between has dropped `temboryTurn` from the item."""
     at: datetime | None = None
-    """When it happened, for importing history. The default is the database's clock."""
+    """When it happened, for importing history. A read takes it for now. The default is the database's clock."""
     result_filter: str = ""
     """One field of the result, to deliver in place of the whole. If it is absent, so is the variable."""
 
@@ -208,10 +216,10 @@ class Target:
     def of(cls, step: Step[Any], tembory: Tembory, named: str | None) -> Self:
         ticket, user = ticket_of(step), step.parameters.user_id or None
         if ticket and (named is None or named.strip() == ticket.conversation):
-            chat = tembory.conversation(ticket.conversation, user=ticket.user or user)
+            chat = conversation_of(step, tembory, ticket.conversation, ticket.user or user)
             return cls(ConversationId(ticket.conversation, TICKET), chat, ticket)
         place = locate(step, named)
-        return cls(place, tembory.conversation(place.id, user=user), None)
+        return cls(place, conversation_of(step, tembory, place.id, user, step.parameters.at), None)
 
     def resume(self) -> OpenTurn | None:
         """The open turn, with its lease renewed."""

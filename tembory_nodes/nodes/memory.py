@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from tembory_nodes.client import Conversation, OpenTurn, Tembory
 from tembory_nodes.contract.base import CamelModel
-from tembory_nodes.contract.context import ConsolidationMode, Context, Format
+from tembory_nodes.contract.context import ConsolidationMode, Context, Format, Recall
 from tembory_nodes.contract.errors import Conflict, ConversationBusy, EmbeddingError, InvalidInput, StoreError
 from tembory_nodes.contract.turns import Receipt, ToolCall, Turn
 from tembory_nodes.contract.values import at_path, json_or
@@ -85,6 +85,8 @@ class MemoryParameters(StoreParameters, FrameSelection):
     """What the user said. The default is the item's `chatInput`, `input` or a webhook's message text."""
     query: str | None = None
     """What to recall old turns by. The default is the input, and an empty one recalls nothing."""
+    recall: Recall = "conversation"
+    """With `user`, also recall from the other conversations of `userId`. A group never gets those."""
     output: Any = None
     """What the agent answered. The default is the item's `output`."""
     tools: list[ToolCall] | None = None
@@ -197,6 +199,7 @@ def _read(step: Step[MemoryParameters], tembory: Tembory, chat: Conversation, sh
             query,
             budget_chars=given.advanced.budget_chars,
             format=shape,
+            recall=given.recall,
             objective=given.objective,
             consolidation=given.advanced.consolidation,
             summary_model=connect(given.summary_model, step.credentials) if given.summary_model else None,
@@ -207,7 +210,7 @@ def _read(step: Step[MemoryParameters], tembory: Tembory, chat: Conversation, sh
         return read()  # Another process may have written just before this turn began.
     secrets = (tembory.settings.url, tembory.settings.api_key)
     database = digest(*(secret.get_secret_value() if secret else "" for secret in secrets))
-    key = (step.name, step.index, database, chat.id, shape, query, repr(given))
+    key = (step.name, step.index, database, chat.id, chat._memory.speaker, shape, query, repr(given))
     return read_once(step.execution, tembory.project, key, read)
 
 

@@ -1,6 +1,7 @@
 """Turns and queries as vectors, from an endpoint, a local model or an object with LangChain's interface."""
 
 import re
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,6 +14,7 @@ from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_name, sendable
 from tembory_nodes.store import Store
+from tembory_nodes.store.search.passages import parts_of, searched_texts
 from tembory_nodes.store.types import Vectors
 
 if TYPE_CHECKING:
@@ -123,10 +125,14 @@ class Embedding:
     chunk_chars: int
 
     def of_turns(self, turns: list[Turn]) -> list[Vectors]:
-        chunked = [self._chunks(turn) for turn in turns]
-        texts = [chunk for chunks in chunked for chunk in chunks]
+        """A vector for each passage. One that is embedded in pieces gets the sum of theirs."""
+        chunked = [[self._pieces(text) for text in _texts(turn)] for turn in turns]
+        texts = [piece for passages in chunked for pieces in passages for piece in pieces]
         vectors = iter(self._embed(lambda: self.embedder.embed_documents(texts), len(texts)))
-        return [Vectors(self.space, [next(vectors) for _ in chunks]) for chunks in chunked]
+        return [
+            Vectors(self.space, [_sum([next(vectors) for _ in pieces]) for pieces in passages])
+            for passages in chunked
+        ]
 
     def of_query(self, query: str) -> Vectors:
         text = sendable(query[: self.chunk_chars])
@@ -141,13 +147,8 @@ class Embedding:
             after = batch[-1].revision
             yield len(batch)
 
-    def _chunks(self, turn: Turn) -> list[str]:
-        """The whole turn, in pieces that end between words where they can."""
-        most = self.chunk_chars
-        pieces = re.findall(
-            rf"(?s).{{1,{most}}}\Z|.{{{most // 2},{most - 1}}}[\s,]|.{{{most}}}", "\n".join(turn.texts())
-        )
-        return [sendable(piece) for piece in pieces if piece.strip()] or ["(empty)"]
+    def _pieces(self, text: str) -> list[str]:
+        return textwrap.wrap(text, self.chunk_chars) if len(text) > self.chunk_chars else [text]
 
     def _embed(self, call: Callable[[], Any], expected: int) -> list[list[float]]:
         try:
@@ -162,3 +163,12 @@ class Embedding:
                 space=self.space,
             )
         return vectors
+
+
+def _texts(turn: Turn) -> list[str]:
+    texts = [text for part in parts_of(turn) for text in searched_texts(part, part.passages())]
+    return [text.strip() or "(empty)" for text in texts or [""]]
+
+
+def _sum(vectors: list[list[float]]) -> list[float]:
+    return vectors[0] if len(vectors) == 1 else list(map(sum, zip(*vectors, strict=False)))

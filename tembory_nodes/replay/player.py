@@ -95,8 +95,12 @@ class _Nodes:
         self._nodes: dict[tuple[str, ...], ConfiguredNode] = {}
 
     def read(self, turn: RecordedTurn, options: Object) -> tuple[str, Diagnostics]:
-        values = {"conversationId": _conversation_of(turn), "query": turn.input or "", **options}
-        memory = self._run(AgentMemory, "read", values)["memory"]
+        values = {
+            "conversationId": _conversation_of(turn),
+            "query": turn.input or "",
+            "at": turn.at.isoformat(),
+        }
+        memory = self._run(AgentMemory, "read", values | options)["memory"]
         return memory["context"], memory["diagnostics"]
 
     def write(self, turn: RecordedTurn) -> bool:

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterable
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from tembory_nodes.contract.actions import Action
@@ -15,7 +14,6 @@ from tembory_nodes.store.types import Draft, Fact, Note, StoredTurn, Summary
 
 _sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _parse = json.JSONDecoder().raw_decode  # Our own text has no space around it to skip.
-_as_note = partial(tuple.__new__, Note)  # `Note._make`, without a Python call for each of hundreds.
 
 
 def pack(value: Any) -> Any:
@@ -149,4 +147,4 @@ def unpack_summary(row: dict[str, Any] | None) -> Summary:
     if row is None:
         return Summary()
     body = row.pop("body") or {"text": "", "notes": []}
-    return Summary(text=body["text"], notes=list(map(_as_note, body["notes"])), **row)
+    return Summary(text=body["text"], notes=[Note(*note) for note in body["notes"]], **row)

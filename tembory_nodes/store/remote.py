@@ -142,6 +142,8 @@ class RemoteStore:
     save_draft = _sent(PostgresStore.save_draft)
     drafts = _sent(PostgresStore.drafts)
     load = _sent(PostgresStore.load)
+    search = _sent(PostgresStore.search)
+    search_project = _sent(PostgresStore.search_project)
     lease_summary = _sent(PostgresStore.lease_summary)
     save_summary = _sent(PostgresStore.save_summary)
     fail_summary = _sent(PostgresStore.fail_summary)

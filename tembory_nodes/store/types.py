@@ -1,15 +1,20 @@
 """What the store takes and gives. The bounds are checked where these cross HTTP."""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime
+from difflib import get_close_matches
+from functools import cache
 from typing import Annotated, Literal, NamedTuple
+from zoneinfo import available_timezones
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from tembory_nodes.contract.actions import Action, ToolPolicy
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import ActionEntry
 from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.contract.values import Json, Moment, Name
+from tembory_nodes.store.search.passages import Passage
 
 Count = Annotated[int, Field(ge=0, lt=2**31 - 1)]
 Seconds = Annotated[float, Field(gt=0, le=1e10)]
@@ -23,6 +28,18 @@ Language = Literal[
 ]  # fmt: skip
 
 
+@cache
+def _zones() -> set[str]:
+    return available_timezones() - {"localtime"}  # That one would differ between machines.
+
+
+def _check_zone(name: str) -> str:
+    if name != "UTC" and name not in _zones():
+        similar = get_close_matches(name, _zones(), 1, 0.5) or ["Europe/Berlin"]
+        raise ValueError(f"there is no time zone {name[:80]!r}. Use an IANA name, such as {similar[0]}")
+    return name
+
+
 class ProjectSettings(Model):
     """Kept in the database, so that every process agrees on them."""
 
@@ -32,6 +49,8 @@ class ProjectSettings(Model):
     """How search stems words. `mixed` serves English, Portuguese and German at once."""
     retention_seconds: Seconds | None = None
     """How long turns and settled actions are kept. None keeps everything."""
+    timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    """An IANA name, such as Europe/Berlin. Dates in contexts and queries are in this zone."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +162,9 @@ class Note(NamedTuple):
     kind: Literal["ids", "text"]
     label: str
     text: str
+    at: Annotated[int, Field(ge=-62_135_596_800, lt=253_402_300_800)] | None = None
+    """Of its turn, in seconds since 1970. Format 1 did not keep it."""
+    speaker: str | None = None
 
 
 @dataclass(frozen=True)
@@ -159,12 +181,44 @@ class Summary:
     """Why the last consolidation failed, while reads are backing off."""
 
 
+class Origin(NamedTuple):
+    """The turn that some words come from."""
+
+    conversation: str | None
+    """None for the one that is being read."""
+    revision: int
+    at: datetime
+    """In the project's zone."""
+    speaker: str | None
+    """Only in a conversation of several people."""
+    passages: int = 0
+    """How many the turn has."""
+
+
+class Recalled(NamedTuple):
+    origin: Origin
+    number: int
+    passage: Passage
+    matches: bool
+    """Its turn matches on its own, and not as a neighbour."""
+
+
+class Statement(NamedTuple):
+    """A sentence in which a user said something for good."""
+
+    origin: Origin
+    text: str
+
+
 @dataclass(frozen=True)
 class Window:
     """All that one context is made from, read in one snapshot."""
 
     budget_chars: int
-    language: Language = "mixed"
+    timezone: str = "UTC"
+    is_group: bool = False
+    has_others: bool = False
+    """It draws on other conversations of the user's too."""
     revision: int = 0
     turn_count: int = 0
     summary: Summary = Summary()
@@ -178,12 +232,12 @@ class Window:
     """The latest successes, newest first."""
     paused: list[ActionEntry] = field(default_factory=list)
     """The calls that paused turns wait to make."""
-    ranked: list[int] = field(default_factory=list)
-    """Revisions for the query, best first."""
-    matching: list[int] = field(default_factory=list)
-    """Those of them that match on their own, and not as a neighbour."""
-    recalled: list[StoredTurn] = field(default_factory=list)
-    """The best of them that `turns` lacks."""
+    statements: list[Statement] = field(default_factory=list)
+    """Newest first."""
+    recalled: list[Recalled] = field(default_factory=list)
+    """The passages for the query, best first."""
+    matching: int = 0
+    """How many turns match the query, as far as they were counted."""
 
     @property
     def unconsolidated(self) -> list[StoredTurn]:
@@ -192,13 +246,11 @@ class Window:
     def after(self, summary: Summary) -> "Window":
         """What a load would give once this summary is saved. It mirrors `window_json` in sql/."""
         first, budget = sum(stored.revision <= summary.through for stored in self.turns), self.budget_chars
-        reach = budget * 87 // 100 - min(12_000, budget * 3 // 10)
+        reach = budget - min(12_000, budget * 3 // 10)
         while first > 0 and reach > 0:
             first -= 1
             reach -= min(self.turns[first].chars + 50, budget // 4 + 1)
-        return replace(
-            self, summary=summary, turns=self.turns[first:], recalled=[*self.recalled, *self.turns[:first]]
-        )
+        return replace(self, summary=summary, turns=self.turns[first:])
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,17 @@ import pytest
 from tembory_nodes import Tembory, ToolCall, ToolPolicy, Turn
 from tembory_nodes.testing import ScriptedModel
 from tests.memory.test_consolidation import statement, summarize
-from tests.support import FORMATS, TopicEmbedder, booking, refused, shown, small_talk, sql, tables_holding
+from tests.support import (
+    FORMATS,
+    TopicEmbedder,
+    booking,
+    fold_index,
+    refused,
+    shown,
+    small_talk,
+    sql,
+    tables_holding,
+)
 
 DAY = 86_400
 WORD = "zq7marker"
@@ -27,12 +37,13 @@ def client(empty_database_url):
 
 
 def fill(chat, at=None):
-    """Puts WORD in a turn, folded and fresh search terms, a summary, an inferred fact and an action."""
+    """Puts WORD in a turn, folded and fresh search terms, a statement, a summary, an inferred fact and an action."""
     call = ToolCall(name="pay", arguments={"note": WORD}, result=WORD)
     chat.guard.report(chat.guard.claim("pay", call.arguments, at=at).claim, WORD, at=at)
     chat.write(Turn(input=f"My puppy is {WORD}", tools=[call], at=at), key=f"{WORD}-key")
     small_talk(chat, 129, reading=False)
-    chat.write(Turn(input="b " * 5000))  # So many words fold the search terms at once.
+    chat.write(Turn(input=f"Call me {WORD}.", at=at))
+    fold_index(chat)
     chat.write(Turn(input=f"Again {WORD}", at=at))
     fact = statement("pet", WORD, "t1", WORD)
     with ScriptedModel(lambda request: summarize(request, f"The pet is {WORD}.", facts=[fact])) as model:
@@ -87,7 +98,17 @@ def test_after_an_erasure_no_table_holds_the_text(client, empty_database_url):
     chat.facts.set("name", WORD, scope="user")
     client.store.put_record("note", "key", WORD, 60, chat.id)
     other.write(booking())
-    holding = ["actions", "facts", "fresh_terms", "postings", "records", "summaries", "turns"]
+    holding = [
+        "actions",
+        "facts",
+        "passages",
+        "postings",
+        "records",
+        "segments",
+        "statements",
+        "summaries",
+        "turns",
+    ]
     assert tables_holding(empty_database_url, WORD) == holding
     assert (chat.erase(), chat.erase()) == (True, False)
     assert tables_holding(empty_database_url, WORD) == []

@@ -248,3 +248,15 @@ def test_an_old_turn_is_recalled_by_the_new_message(entry, model, chat, tembory)
 
     assert "whistles tangos" in model.prompts("What does the parrot do?")[0]
     assert "whistles tangos" not in model.prompts("Hello there")[0]
+
+
+def test_a_lasting_statement_and_its_date_reach_the_model(entry, model, chat, tembory):
+    tembory.configure(budget_chars=4000)
+    chat.write(Turn(input="Never phone me, I am deaf.", output="Understood.", at="2025-03-05T10:00Z"))
+    small_talk(chat, 30, reading=False)
+    chat.consolidate()
+
+    entry.answer("Hello there", "m1")
+
+    assert "[t1 2025-03-05] Never phone me, I am deaf." in model.prompts("Hello there")[0]
+    assert "Today is " in model.prompts("Hello there")[0]

@@ -72,12 +72,15 @@ def test_the_extractive_summary_keeps_identifiers_first_and_invents_nothing(chat
     small_talk(chat, 150)
     payload = chat.read(format="contract").payload
     summary = "\n".join(payload["summary"])
-    assert len(summary) <= 2000
-    assert summary.count("B-7731") == summary.count("kim@example.com") == summary.count("allergic") == 1
+    assert len(summary) <= 2600
+    assert summary.count("B-7731") == summary.count("kim@example.com") == 1
+    assert "allergic" not in summary
+    assert [statement["text"] for statement in payload["statements"]] == ["I am allergic to nuts."]
     for line in payload["summary"]:
-        revision, words = re.fullmatch(r"t(\d+) .*?: (.*)", line).groups()
+        revision, notes = re.fullmatch(r"t(\d+) (?:\(.{10}\) )?(.*)", line).groups()
         source = " ".join(list(chat.turns())[int(revision) - 1].texts())
-        assert all(word.rstrip("…") in source for word in words.split())
+        words = [word for note in notes.split(" | ") for word in note.partition(": ")[2].split()]
+        assert all(word.rstrip("…") in source for word in words)
 
 
 @pytest.mark.parametrize(

@@ -16,18 +16,18 @@ NAMED = {
         |5.3.2025 or 2025-03-05""",
     "2025-03-05 2025-05-03": "05/03/2025|5/3/25|05-03-2025",
     "2025-03-25": "25/03/2025|3/25/25",
-    "2025-03-05 2024-03-05 2023-03-05": """5.3.|Was war am 5.3.?|March 5th|the 5th of March|am 5. März|5 de marzo
+    "2025-03-05 yearly": """5.3.|Was war am 5.3.?|March 5th|the 5th of March|am 5. März|5 de marzo
         |no dia 5 de março|cinco de marzo|on the fifth of March|3月5日|on 5 Mar|March 5 was fun
         |what about 5.3.|I ordered 2 March 5th""",
-    "2025-05-01 2024-05-01 2023-05-01": "1º de maio|primeiro de maio|on May 1 we met|May 1st|it was 1 May.",
-    "2024-10-25 2023-10-25 2022-10-25": "25 de out|dia 25/10|October 25",
-    "2024-02-29 2020-02-29 2016-02-29": "February 29",
+    "2025-05-01 yearly": "1º de maio|primeiro de maio|on May 1 we met|May 1st|it was 1 May.",
+    "2024-10-25 yearly": "25 de out|dia 25/10|October 25",
+    "2024-02-29 yearly": "February 29",
     "2025-06-05": "on the 5th|no dia 5|Was habe ich am 5. gesagt?|el día 5",
     "2025-05-31": "on the 31st",
     "2025-05-05": "on the 5th of last month|no dia 5 do mês passado",
     "2023-05-01..2023-05-31": "in May 2023|maio de 2023|the last weekend in May 2023|Mai 2023|2023年5月",
     "2024-03-01..2024-03-31": "in March last year|em março do ano passado",
-    "2025-03-01..2025-03-31 2024-03-01..2024-03-31 2023-03-01..2023-03-31": "em março|in March|im März|en marzo",
+    "2025-03-01..2025-03-31 yearly": "em março|in March|im März|en marzo",
     "2024-06-01..2024-06-30": "last June",
     "2025-06-18": "today|this morning|hoje|heute Morgen|esta mañana|nesta manhã",
     "2025-06-17": """YESTERDAY|ontem|gestern|ayer|last Tuesday|on Tuesday|terça passada|na terça-feira|na terça?
@@ -62,6 +62,9 @@ NOT_NAMED = """|Where is my order 20250305?|ORD-2025-03-05|2025-03-05-1234|#5/3/
 
 
 def spans(text):
+    if text.endswith(" yearly"):
+        [span] = spans(text.removesuffix(" yearly"))
+        return [tuple(day.replace(year=day.year - back) for day in span) for back in range(6)]
     days = [[date.fromisoformat(day) for day in span.split("..")] for span in text.split()]
     return [(span[0], span[-1]) for span in days]
 

@@ -15,8 +15,9 @@ from tembory_nodes.contract.files import shipped
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.memory.consolidator import Extractive, Job
 from tembory_nodes.memory.formats import layout_for
-from tembory_nodes.memory.projection import project
-from tembory_nodes.store.types import Fact, StoredTurn, Summary, Window
+from tembory_nodes.memory.projection import Wanted, project
+from tembory_nodes.store.search.passages import passages_of, speaker_of
+from tembory_nodes.store.types import Fact, Origin, Recalled, Statement, StoredTurn, Summary, Window
 from tests import strategies
 from tests.support import FORMATS, booking, refused, shown, size, small_talk
 
@@ -53,12 +54,19 @@ def actions(*statuses):
 @st.composite
 def windows(draw):
     turns = draw(st.lists(strategies.turns, max_size=8))
+    turns = [turn.model_copy(update={"at": turn.at or NOW}) for turn in turns]
     stored = [StoredTurn(n, sum(map(len, turn.texts())), turn) for n, turn in enumerate(turns, start=1)]
     through = draw(st.integers(0, len(stored)))
     summary = Summary(text=draw(st.just("") | strategies.long_texts))
     if through:
         summary = Extractive().consolidate(Job(summary, [], stored[:through], 2000, 1)).summary
-    ranked = draw(st.permutations([turn.revision for turn in stored]))
+    zone = draw(st.sampled_from(["UTC", "America/Argentina/Buenos_Aires"]))
+    recalled, statements = [], []
+    for each in stored:
+        passages, elsewhere = passages_of(each.turn), draw(st.sampled_from([None, None, "other"]))
+        origin = Origin(elsewhere, each.revision, NOW, speaker_of(each.turn), len(passages))
+        recalled += [Recalled(origin, number, passage, True) for number, passage in enumerate(passages)]
+        statements += [Statement(origin, passage.text) for passage in passages[:1]]
     return Window(
         budget_chars=draw(st.integers(1, 3000) | st.integers(3000, 30_000)),
         revision=len(stored),
@@ -68,8 +76,11 @@ def windows(draw):
         facts=draw(st.lists(facts, max_size=2)),
         unsettled=draw(actions("unknown", "needs_approval", "running")),
         done=draw(actions("succeeded")),
-        ranked=ranked,
-        matching=ranked[:3],
+        timezone=zone,
+        is_group=draw(st.booleans()),
+        statements=statements,
+        recalled=draw(st.permutations(recalled[:40])),
+        matching=len(stored),
     )
 
 
@@ -99,7 +110,7 @@ def call_and_result_ids(format, payload):
 def test_any_window_fits_with_its_essentials_or_fails_by_name(window, query, objective):
     for format in FORMATS:
         try:
-            context = project(window, layout_for(format), REPORT, query, objective)
+            context = project(window, Wanted(layout_for(format), query, objective, NOW, "Kim"), REPORT)
         except TemboryError as error:
             failure = error
         else:

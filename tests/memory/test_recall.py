@@ -8,14 +8,14 @@ from tembory_nodes import Tembory, ToolCall, Turn
 from tembory_nodes.store.archive import Archive
 from tembory_nodes.store.terms import query_terms
 from tests import strategies
-from tests.support import shown, small_talk, sql
+from tests.support import fold_index, shown, small_talk, sql
 
 FIRST_TURNS = [
     Turn(
         input="Where is it?",
         tools=[ToolCall(name="find", result={"order": "ORD-72291-X", "note": "a\nfragile"})],
     ),
-    Turn(input="Write to kim.lee+shop@example.com from now on"),
+    Turn(input="Write to kim.lee+shop@example.com about it"),
     Turn(input="As informações das reservas de São João estão erradas"),
     Turn(input="Die Rechnungen für die Häuser in der Hauptstraße fehlen"),
     Turn(input="I live in Porto", at=datetime(2024, 3, 9, tzinfo=UTC)),
@@ -75,9 +75,7 @@ def test_a_read_touches_about_as_many_rows_in_a_long_conversation_as_in_a_short_
     fetched = {}
     for name in ("short", "long"):
         with psycopg.connect(database_url) as connection:
-            connection.execute(
-                "SELECT tembory.load_window('recall', %s, NULL, NULL, 'mixed', NULL, NULL, NULL)", [name]
-            )
+            connection.execute("SELECT tembory.load_window('recall', %s, NULL, NULL, NULL, false)", [name])
             rows = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
             fetched[name] = int(connection.execute(rows).fetchone()[0])
     assert 0 < fetched["long"] <= 1.2 * fetched["short"]
@@ -118,7 +116,8 @@ def test_evidence_repeats_neither_itself_nor_a_shown_turn_and_counts_what_it_omi
 
 def test_a_new_language_rebuilds_the_search_terms(tembory, chat, database_url):
     chat.write(Turn(input="Les chevaux mangeaient"))
-    chat.write(Turn(input="b " * 5000))  # So many words fold the search terms at once.
+    chat.write(Turn(input="Bonjour"))
+    fold_index(chat)
     small_talk(chat, 30, reading=False)
     assert chat.search("cheval") == []
     tembory.configure(language="french")

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tembory_nodes.store.search import words
-from tembory_nodes.store.terms import MAX_QUERY_TERMS, analyzer, fold, query_terms
+from tembory_nodes.store.terms import MAX_QUERY_TERMS, analyzer, fold, query_terms, words
 from tembory_nodes.store.types import Language
 
 # The script's own language, or `none` where the pair needs no stemming; what was said; the query.

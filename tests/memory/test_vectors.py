@@ -20,7 +20,7 @@ class Returning:
         self.vectors = list(vectors)
 
     def embed_documents(self, texts):
-        return self.vectors
+        return self.vectors * len(texts)
 
     def embed_query(self, text):
         return self.vectors[0]
@@ -36,14 +36,15 @@ def test_meaning_and_words_are_both_recalled(project):
     assert Tembory().conversation("chat").search("dog") == []
 
 
-def test_a_turn_is_embedded_completely_in_bounded_chunks(project):
+@pytest.mark.parametrize("most", [100, 3000])
+def test_a_turn_is_embedded_completely_in_bounded_chunks(project, most):
     embedder, words = TopicEmbedder(), [f"w{number}" for number in range(5000)]
     turn = Turn(
         input="start", output="end", tools=[ToolCall(name="dump", result=" ".join(words) + "y" * 7000)]
     )
-    with_vectors(embedder, embedding_chunk_chars=3000).conversation("chat").write(turn)
-    assert max(map(len, embedder.texts)) <= 3000
-    assert "".join(embedder.texts) == "\n".join(turn.texts())
+    with_vectors(embedder, embedding_chunk_chars=most).conversation("chat").write(turn)
+    assert max(map(len, embedder.texts)) <= most
+    assert "".join(embedder.texts).replace(" ", "") == "".join(turn.texts()).replace(" ", "")
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast, get_args
 
 from tembory_nodes.channels import usable_id
-from tembory_nodes.contract.context import Context
+from tembory_nodes.contract.context import Context, Recall
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of, with_item
 from tembory_nodes.messages.fitting import joined_prompt
@@ -31,10 +31,11 @@ METADATA_KEYS = (
 )
 # One level of brackets is allowed inside, so that "[object Object]" is seen whole, and refused.
 _MARKER = re.compile(
-    r"\[(conversation|session|tembory-user|tembory-message|tembory-run):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
+    r"\[(conversation|session|tembory-user|tembory-message|tembory-run|tembory-recall):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
 )
 # n8n renders a missing value as nothing, which leaves just the prefix of "wa-{{ $json.phone }}".
 _BARE_PREFIX = re.compile(r"[A-Za-z]{1,12}[-_./]|.*:")
+_TIME_OR_SPEAKER = re.compile(r"\A\[[^\]\n]*\]\s+")
 _CUT_MARK = "… [partial: "
 # A shorter answer, such as "Done.", says nothing about which turn it ended.
 _TELLING_CHARS = 20
@@ -70,6 +71,7 @@ class ClientRequest:
     conversation: str
     user: str | None
     message_id: str | None
+    recall: Recall
     is_resent: bool
     """OpenAI's clients say so when they try again because they got no reply."""
     digest: str
@@ -136,6 +138,7 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         conversation=conversation,
         user=user,
         message_id=message_id,
+        recall=_recall(headers, markers),
         is_resent=headers.get("x-stainless-retry-count", "0") != "0",
         digest=sha256(ascii(place).encode() + content).hexdigest(),
         system=[message for message in system if message.text],
@@ -178,6 +181,13 @@ def _id_of(what: str, headers: Mapping[str, str], markers: Markers, metadata: It
     return next(iter(named), None)
 
 
+def _recall(headers: Mapping[str, str], markers: Markers) -> Recall:
+    named = _id_of("recall", headers, markers, {}) or "conversation"
+    if named not in get_args(Recall):
+        raise InvalidInput("X-Tembory-Recall and the [tembory-recall:…] marker take user or conversation.")
+    return cast(Recall, named)
+
+
 def _header(headers: Mapping[str, str], name: str) -> str | None:
     """Headers arrive decoded as Latin-1. An id sent in UTF-8 must equal the same id in a marker."""
     value = headers.get(name.lower())
@@ -214,6 +224,8 @@ class _Said:
 
     def __init__(self, messages: list[Item], role: str) -> None:
         texts = [text_of(message.get("content")).strip() for message in messages if message["role"] == role]
+        if role == "user":
+            texts += [_TIME_OR_SPEAKER.sub("", text) for text in texts]
         self._whole = set(filter(None, texts))
         self._starts = tuple(text.partition(_CUT_MARK)[0] for text in texts if text.find(_CUT_MARK) > 0)
 

@@ -163,7 +163,9 @@ class ProxiedTurn:
                 raise _AlreadyAnswered(request.dialect.answer(turn.output, name, self._model))
             self._end_overtaken()
             model = self._upstream.agent_model(self._model, request.dialect.PATH) if self._model else None
-            context = turn.read(agent_model=model, system_prompt=request.system_prompt or None)
+            context = turn.read(
+                agent_model=model, system_prompt=request.system_prompt or None, recall=request.recall
+            )
             opened, system = opening(request, context), [item_of(one) for one in request.system]
             self._state = State(request.dialect.PATH, opened.input, request.agent, system, opened.items)
             turn.input = opened.input

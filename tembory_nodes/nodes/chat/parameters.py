@@ -12,7 +12,7 @@ from tembory_nodes.chat.json_schemas import check_schema
 from tembory_nodes.chat.tools.catalogue import find_tool
 from tembory_nodes.chat.tools.tool_list import ToolEntry, ToolOverride
 from tembory_nodes.contract.base import CamelModel
-from tembory_nodes.contract.context import ConsolidationMode
+from tembory_nodes.contract.context import ConsolidationMode, Recall
 from tembory_nodes.n8n.expressions import is_expression
 from tembory_nodes.nodes.base import DataParameters, id_from, text_from
 from tembory_nodes.plugins.tools import Tool
@@ -42,6 +42,8 @@ class MemoryOptions(CamelModel):
     """What summaries should serve, if not the system prompt."""
     user: Id | None = None
     """Whose conversation it is, for facts and actions that span conversations."""
+    recall: Recall = "conversation"
+    """With `user`, also recall from that user's other conversations. A group never gets those."""
     wait_timeout: Milliseconds = 300_000
     """How long to wait for the conversation's running turn, in milliseconds."""
 

@@ -21,7 +21,7 @@ from tembory_nodes.contract.values import at_path
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.types import Call, ChatModel, Item, Message
-from tembory_nodes.nodes.base import TICKET, default_key, locate, resume
+from tembory_nodes.nodes.base import TICKET, conversation_of, default_key, locate, resume
 from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
 from tembory_nodes.plugins.node import Piece, Step
 from tembory_nodes.plugins.tools import Tool
@@ -189,7 +189,7 @@ class Agent:
         self._parameters = run.parameters
         self._memory = memory = self._parameters.memory_options
         user = place.ticket.get("user") if place.ticket else memory.user if memory else None
-        self._chat = tembory.conversation(place.conversation, user=user)
+        self._chat = conversation_of(run.step, tembory, place.conversation, user)
 
     def take_turn(self) -> None:
         if self._place.ticket is not None:
@@ -255,6 +255,7 @@ class Agent:
         context = self._chat.read(
             self._parameters.text or self._parameters.prompt,
             budget_chars=memory.budget_chars,
+            recall=memory.recall,
             consolidation=memory.consolidation,
             consolidation_timeout_seconds=run.deadline.cap(memory.consolidation_timeout / 1000),
             summary_model=run.connect("memory.summaryModel", summarizer) if summarizer else None,

@@ -59,7 +59,8 @@ _REFUSALS: dict[str, tuple[type[TemboryError], str]] = {
         "This turn no longer holds its conversation: it has ended, or its lease ran out and another turn "
         "began. Open the turn again under the same key.",
     ),
-    "other_language": (Conflict, "The conversation is being reindexed for {language}. Try again."),
+    "other_locale": (Conflict, "The project's language or time zone is being changed. Try again."),
+    "unindexed": (Conflict, "The search index is being rebuilt. Try again."),
     "facts_full": (
         LimitExceeded,
         "Facts would take {needed_chars:,} characters, and may take {allowed_chars:,}, half of the project's "

@@ -1,16 +1,19 @@
 """A conversation's memory: the log of turns, their leases, drafts and vectors, the summary and the facts."""
 
-from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any, Literal
 
-from tembory_nodes.contract.errors import Conflict, InvalidInput
+from tembory_nodes.channels.groups import is_group_id
+from tembory_nodes.contract.context import Recall
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Receipt, Turn, turn_id
-from tembory_nodes.contract.values import Name, compact, sendable
+from tembory_nodes.contract.values import Moment, Name, compact, sendable
 from tembory_nodes.store import packing
 from tembory_nodes.store.packing import key_hash
-from tembory_nodes.store.postgres.base import Subject, check_vectors
+from tembory_nodes.store.postgres.search import Search, unpack_recalled, unpack_statements
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.terms import query_terms, term_columns
+from tembory_nodes.store.search.index import index_of
+from tembory_nodes.store.search.query import Locale, Query
 from tembory_nodes.store.types import (
     Budget,
     Count,
@@ -27,17 +30,13 @@ from tembory_nodes.store.types import (
     Window,
 )
 
-_CANDIDATES = 120
-# The language that each project last had. The database refuses a wrong guess, so none costs a round trip.
-_languages: dict[str, str] = {}
-
 
 def _receipt(conversation: str, revision: int, digest: str, duplicate: bool) -> Receipt:
     place = {"conversation": conversation, "turn_id": turn_id(revision), "revision": revision}
     return Receipt.trusted(place | {"content_hash": f"sha256:{digest}", "duplicate": duplicate})
 
 
-class Memory(Subject):
+class Memory(Search):
     def write(
         self,
         conversation: Name,
@@ -63,18 +62,18 @@ class Memory(Subject):
         if vectors:
             self._prepare_vectors(vectors.space)
 
-        def write(language: str) -> Any:
-            terms = term_columns(turn, language)
+        def write(locale: Locale) -> Any:
+            index = compact(index_of(turn, conversation, locale.language))
 
             def work(session: Session) -> Any:
-                _, revision, duplicate = row = session.one("write_turn", **columns, **terms)
+                _, revision, duplicate = row = session.one("write_turn", index=index, **columns)
                 if vectors and not duplicate:
                     self._add_vectors(session, conversation, revision, vectors)
                 return row
 
             return self.database.run(work, atomic=vectors is not None)
 
-        name, revision, duplicate = self._in_language(write)
+        name, revision, duplicate = self._indexed(write)
         return _receipt(name, revision, digest.hex(), duplicate)
 
     def turns(self, conversation: Name, after: Count = 0, limit: Count = 200) -> list[StoredTurn]:
@@ -125,29 +124,33 @@ class Memory(Subject):
         budget_chars: Budget | None = None,
         query: str | None = None,
         vectors: Vectors | None = None,
+        recall: Recall = "conversation",
+        now: Moment | None = None,
     ) -> Window:
-        """Read what a context is made from. `vectors` holds the query's."""
-        similar = self._similar(conversation, vectors) if vectors else {}
+        """Read what a context is made from. `vectors` holds the query's, and `now` is what "yesterday" counts from."""
+        across = recall == "user" and not is_group_id(conversation)
+        place = {"conversation": conversation, "user": user, "across": across, "budget_chars": budget_chars}
 
-        def load(language: str) -> Any:
-            return self._one(
-                "load_window",
-                conversation=conversation,
-                user=user,
-                budget_chars=budget_chars,
-                language=language,
-                terms=query_terms(query, language) if query else None,
-                similar=list(similar) or None,
-                similarities=list(map(float, similar.values())) or None,
+        def load(locale: Locale) -> Any:
+            if not query:
+                return self._one("load_window", query=None, **place)
+            return self._recall(
+                Query(query, locale, now or datetime.now(UTC)),
+                self._similar(conversation, user if across else None, vectors),
+                lambda asked: self._one("load_window", query=asked, **place),
             )
 
-        row = self._in_language(load)
+        row = self._indexed(load)
         if row["revision"] is None:
-            return Window(row["budget_chars"])
+            return Window(row["budget_chars"], row["timezone"])
+        turns, found = list(map(packing.unpack_turn, row["turns"])), row.pop("recall")
+        if found:
+            recalled = unpack_recalled(found["rows"], row["timezone"], turns, row["is_group"])
+            row.update(recalled=recalled, matching=found["matching"])
         row.update(
             summary=packing.unpack_summary(row["summary"]),
-            turns=list(map(packing.unpack_turn, row["turns"])),
-            recalled=list(map(packing.unpack_turn, row["recalled"])),
+            turns=turns,
+            statements=unpack_statements(row["statements"], row["timezone"], row["is_group"]),
             facts=list(map(packing.unpack_fact, row["facts"])),
             unsettled=list(map(packing.unpack_action, row["unsettled"])),
             paused=[entry for waiting in row["paused"] for entry in packing.unpack(waiting)],
@@ -202,8 +205,9 @@ class Memory(Subject):
         return list(map(packing.unpack_fact, self.database.run(work)))
 
     def count_unembedded(self, space: Name) -> dict[str, int]:
-        """How many turns have no vectors in this space, per conversation."""
+        """How many turns lack a vector for each passage in this space, per conversation."""
         space_id, _ = self._space(space)
+        self.update_index()  # It knows how many passages each turn has.
         return dict(self._rows_of(None, "count_unembedded", space_id=space_id))
 
     def unembedded(self, conversation: Name, space: Name, after: Count, limit: Count) -> list[StoredTurn]:
@@ -218,32 +222,3 @@ class Memory(Subject):
         self.database.run(
             lambda session: self._add_vectors(session, conversation, revision, vectors), atomic=True
         )
-
-    def _similar(self, conversation: str, query: Vectors) -> dict[int, float]:
-        """The nearest turns. The best scores 1, and the last candidate 0."""
-        space_id, dimensions = self._space(query.space)
-        check_vectors(query, dimensions)
-        embedding = compact(query.chunks[0])
-        rows = self._rows_of(
-            conversation, "nearest_turns", space_id=space_id, embedding=embedding, limit=_CANDIDATES
-        )
-        if not rows:
-            return {}
-        best, worst = rows[0][1], rows[-1][1] if len(rows) > 1 else 0
-        return {
-            revision: round((score - worst) / (best - worst), 4) for revision, score in rows if score > worst
-        }
-
-    def _space(self, space: str) -> Any:
-        """Its id and its dimensions. Both are None until it has a vector."""
-        self._prepare_vectors(space)
-        return self._one("find_space", space=space) or (None, None)
-
-    def _in_language(self, work: Callable[[str], Any]) -> Any:
-        try:
-            return work(_languages.get(self.project, "mixed"))
-        except Conflict as conflict:
-            if conflict.code != "other_language":
-                raise
-            _languages[self.project] = language = conflict.facts["language"]
-        return work(language)

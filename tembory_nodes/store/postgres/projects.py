@@ -4,17 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from tembory_nodes.contract.errors import ConversationBusy, NotFound, StoreError
-from tembory_nodes.contract.values import Json, Name
+from tembory_nodes.contract.values import Json, Name, compact
 from tembory_nodes.store import packing
 from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn
-from tembory_nodes.store.postgres.base import Subject
+from tembory_nodes.store.postgres.search import Search
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.terms import term_columns
+from tembory_nodes.store.search.index import index_of
 from tembory_nodes.store.types import (
     ConversationInfo,
     Count,
@@ -32,24 +31,15 @@ def _info(row: dict[str, Any]) -> ConversationInfo:
     return ConversationInfo(**row)
 
 
-class Projects(Subject):
+class Projects(Search):
     def settings(self) -> ProjectSettings:
-        """The project's budget, language and retention."""
+        """The project's budget, language, retention and time zone."""
         return ProjectSettings.parse(self._one("project_settings") or {})
 
     def configure(self, settings: ProjectSettings) -> None:
         """Replace the settings. A new language rebuilds the search terms."""
         self._one("configure_project", **vars(settings))
-        for conversation in self.database.all("in_other_language", project=self.project):
-            self.database.run(partial(self._rebuild_terms, conversation, settings.language), atomic=True)
-
-    def _rebuild_terms(self, conversation: str, language: str, session: Session) -> None:
-        found = self._lock(session, conversation)["id"]
-        session.one("clear_terms", id=found, language=language)
-        for stored in _every_turn(session, found):
-            session.one(
-                "index_turn", id=found, revision=stored.revision, **term_columns(stored.turn, language)
-            )
+        self.update_index()
 
     def conversations(
         self, containing: str = "", user: Name | None = None, limit: Count = 100, offset: Count = 0
@@ -89,7 +79,7 @@ class Projects(Subject):
 
     @contextmanager
     def scratch_project(self) -> Iterator[str]:
-        """A project with this one's budget and language, whose writes don't wait for the disk."""
+        """A project with this one's budget, language and zone, whose writes don't wait for the disk."""
         name = f"scratch-{uuid4().hex}"
         self.database.one("create_scratch", **vars(self.settings()), project=name)
         try:
@@ -167,8 +157,8 @@ class Projects(Subject):
                 last = renumbered[archived.revision] = place["revision"]
                 if turn := archived.turn:
                     added += 1
-                    terms = term_columns(turn, target["language"])
-                    session.one("import_turn", **place, **self._turn_columns(turn), **terms)
+                    index = compact(index_of(turn, target["name"], target["language"]))
+                    session.one("import_turn", **place, **self._turn_columns(turn), index=index)
                     for vectors in archived.vectors:
                         self._add_vectors(session, archive.conversation, last, vectors)
         session.one("import_revision", id=found, revision=last)

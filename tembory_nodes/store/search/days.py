@@ -17,7 +17,7 @@ _Match = re.Match[str]
 _MAX_SPANS = 12
 _EDGE_CHARS = 2000
 _YEARS = range(1970, 9999)
-_YEARS_GUESSED = 3
+_YEARS_GUESSED = 6
 _READ = "\0"
 
 
@@ -201,7 +201,7 @@ def _existing(months: Iterable[tuple[int, int]], day: int | None, today: date) -
 
 
 def _dated(year: int | None, month: int, day: int | None, today: date) -> list[Span]:
-    # Twelve years hold three leap days.
+    # A leap day is looked for that far back too.
     years = range(today.year, today.year - 13, -1) if year is None else [year]
     return list(islice(_existing(((each, month) for each in years), day, today), _YEARS_GUESSED))
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import chain, pairwise
 
-from tembory_nodes.store.search import words
+from tembory_nodes.store.terms import words
 
 
 def _marks(*blocks: range) -> str:

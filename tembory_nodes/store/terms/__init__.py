@@ -5,22 +5,18 @@ A word's script picks its analysis. The language setting decides for Latin words
 
 import re
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from functools import cache
 from itertools import chain
 
 import Stemmer
 
-from tembory_nodes.contract.turns import Turn
-from tembory_nodes.store.search import scripts
-from tembory_nodes.store.search.scripts import fold as fold
-from tembory_nodes.store.search.words import (
+from tembory_nodes.store.terms import scripts
+from tembory_nodes.store.terms.scripts import fold as fold
+from tembory_nodes.store.terms.words import (
     BASE_FORMS,
     FUNCTION_CHARACTERS,
     JAPANESE_GRAMMAR,
-    MONTHS,
     ONLY_SPANISH_STOPWORDS,
     STOPWORDS,
 )
@@ -28,7 +24,6 @@ from tembory_nodes.store.search.words import (
 MAX_QUERY_TERMS = 48
 _MAX_TERM_CHARS = 64
 _LONG_NUMBER_DIGITS = 7
-_TERMS_PER_TSVECTOR = 2000
 
 # An order number or an e-mail address is one token. It is indexed whole, and by its parts.
 _ASCII_PART = re.compile(r"[^\W_]+")
@@ -201,19 +196,3 @@ def _best_first(pieces: list[str]) -> list[list[str]]:
         piece for piece in grammar if piece not in JAPANESE_GRAMMAR and FUNCTION_CHARACTERS.isdisjoint(piece)
     ]
     return [likely, weak, inside, kana]
-
-
-def term_columns(turn: Turn, language: str) -> dict[str, str | int]:
-    """A turn's terms as a `tsvector[]` literal, and how many words it has. Its date counts as words."""
-    at = turn.at or datetime.now(UTC)
-    date = f"{at.day} {MONTHS[at.month - 1]} {at.year}"
-    counts = Counter(analyzer(language).terms("\n".join([date, *turn.texts()])))
-    # No term holds a quote, a backslash or a space, so nothing needs escaping.
-    entries = [
-        f"'{term}':1" if count == 1 else f"'{term}':{min(count, 255)}" for term, count in counts.items()
-    ]
-    parts = (
-        entries[start : start + _TERMS_PER_TSVECTOR] for start in range(0, len(entries), _TERMS_PER_TSVECTOR)
-    )
-    terms = "{" + ",".join(f'"{" ".join(part)}"' for part in parts) + "}"
-    return {"language": language, "terms": terms, "length": counts.total()}

@@ -97,7 +97,6 @@ withdraw withdrew withdrawn, woman women, write wrote written
 # A rule for these Spanish plurals would also catch "pieces" and "doces".
 _SPANISH_PLURALS = "actriz actrices, lapiz lapices, luz luces, nuez nueces, raiz raices, vez veces"
 
-MONTHS = [names.split()[0] for names in _MONTHS.split(",")]
 BASE_FORMS = {
     word: forms.split()[0]
     for forms in f"{_MONTHS},{_IRREGULAR},{_SPANISH_PLURALS}".split(",")

@@ -1,0 +1,91 @@
+-- A turn that has begun and is not in the log yet, saved so that any process can go on with it.
+-- With no live lease it is paused until `due_at`, and after that abandoned: the next turn stores it as failed.
+CREATE TABLE tembory.drafts (
+    conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
+    id text NOT NULL,
+    token text NOT NULL,  -- Of the lease that it last ran under.
+    user_name text,
+    cues text[] NOT NULL,  -- Hashes of what a request that continues it brings along, such as call ids.
+    body jsonb NOT NULL,
+    waiting jsonb,  -- The calls that wait for a person, as contexts show them.
+    ended boolean NOT NULL,  -- The turn is in the log. This is kept until `due_at` for late or repeated requests.
+    updated_at timestamptz NOT NULL,
+    due_at timestamptz,
+    PRIMARY KEY (conversation_id, id)
+);
+
+ALTER TABLE tembory.records DROP COLUMN version;
+
+-- The search index, by passage. All of it derives from the turns, so it starts empty: a conversation is indexed
+-- in batches when it is next read or searched, or by `tembory db migrate`.
+DROP TABLE tembory.fresh_terms, tembory.postings;
+
+ALTER TABLE tembory.projects ADD timezone text NOT NULL DEFAULT 'UTC';
+
+ALTER TABLE tembory.conversations
+    DROP term_count,
+    ADD passage_count integer NOT NULL DEFAULT 0,
+    ADD unfolded_count integer NOT NULL DEFAULT 0,  -- Of the passages after `folded_through`.
+    ADD is_group boolean NOT NULL DEFAULT false,
+    ADD indexed_through integer DEFAULT 0;  -- NULL once the index has caught up with the turns.
+ALTER TABLE tembory.conversations ALTER indexed_through DROP DEFAULT;
+CREATE INDEX unindexed_conversations ON tembory.conversations (project) WHERE indexed_through IS NOT NULL;
+
+-- Up to 64 passages of one turn. They are numbered from 0 within the turn.
+CREATE TABLE tembory.passages (
+    conversation_id bigint NOT NULL,
+    at timestamptz NOT NULL,
+    revision integer NOT NULL,
+    first integer NOT NULL,  -- The number of this row's first passage.
+    total integer NOT NULL,  -- How many the turn has.
+    said integer NOT NULL,  -- How many of them, from the start, are the user's own message.
+    user_name text,
+    speaker text,
+    sizes smallint[] NOT NULL,  -- In characters.
+    priors smallint[] NOT NULL,  -- In hundredths. A passage of a long message counts for less.
+    -- A term has a position for each passage that holds it: 256 * (number - first) + weight.
+    terms tsvector NOT NULL,
+    long_words text NOT NULL,  -- As they are spelled, with spaces between, to mend typos by.
+    texts jsonb,  -- Only of a long turn. A short one is read whole, and cut again.
+    PRIMARY KEY (conversation_id, revision, first)
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE tembory.passages ALTER terms SET STORAGE MAIN;
+-- For searches across a project. Each of them reads the whole pending list, so that is kept short.
+CREATE INDEX passages_by_term ON tembory.passages USING gin (terms) WITH (gin_pending_list_limit = 512);
+
+-- A read scans a conversation's newest passages. The terms of older ones are folded into segments of these.
+CREATE TABLE tembory.postings (
+    conversation_id bigint NOT NULL,
+    segment integer NOT NULL,  -- The last revision in it.
+    hits integer NOT NULL,
+    term text COLLATE "C" NOT NULL,
+    revisions integer[] NOT NULL,
+    places integer[] NOT NULL,  -- 256 * number + weight.
+    PRIMARY KEY (conversation_id, term, segment)
+);
+CREATE INDEX postings_by_segment ON tembory.postings (conversation_id, segment) WHERE segment > 0;
+
+CREATE TABLE tembory.segments (
+    conversation_id bigint NOT NULL,
+    segment integer NOT NULL,
+    after integer NOT NULL,  -- It holds the turns after this revision.
+    long_words text NOT NULL,
+    PRIMARY KEY (conversation_id, segment)
+);
+
+-- What a user said for good, word for word.
+CREATE TABLE tembory.statements (
+    conversation_id bigint NOT NULL,
+    at timestamptz NOT NULL,
+    revision integer NOT NULL,
+    number integer NOT NULL,
+    user_name text,
+    speaker text,
+    text text NOT NULL,
+    PRIMARY KEY (conversation_id, revision, number)
+);
+
+-- These routines now take other arguments, or are gone.
+DROP FUNCTION IF EXISTS
+    tembory.open_turn, tembory.write_turn, tembory.append_turn, tembory.index_turn, tembory.load_window,
+    tembory.window_json, tembory.rank_turns, tembory.fold_terms, tembory.term_weight, tembory.mean_length;

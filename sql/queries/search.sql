@@ -1,0 +1,26 @@
+-- search_conversation --
+SELECT tembory.search_conversation(
+    %(project)s, %(conversation)s, %(query)s::jsonb, %(limit)s::integer, %(turn_chars)s::integer);
+
+-- search_project --
+SELECT tembory.search_project(
+    %(project)s, %(user)s, %(query)s::jsonb, %(words)s::text[]::tsquery[], %(every)s::text::tsquery, %(limit)s::integer,
+    %(turn_chars)s::integer);
+
+-- unindexed_conversations --
+-- Without a project, of the whole database. The most recently active come first.
+SELECT id FROM tembory.conversations c JOIN tembory.projects p ON p.name = c.project
+WHERE (indexed_through IS NOT NULL OR c.language <> p.language) AND (project = %(project)s OR %(project)s::text IS NULL)
+ORDER BY last_at DESC NULLS LAST;
+
+-- index_progress --
+SELECT json_build_array(name, language, indexed_through) FROM tembory.conversations
+WHERE id = %(id)s AND indexed_through IS NOT NULL;
+
+-- index_batch --
+SELECT tembory.index_batch(%(id)s, %(language)s, %(after)s::integer, %(batch)s::jsonb);
+
+-- adopt_language --
+-- If the project has a new one, the conversation's index is made anew.
+UPDATE tembory.conversations c SET language = p.language, indexed_through = 0
+FROM tembory.projects p WHERE c.id = %(id)s AND p.name = c.project AND c.language <> p.language;

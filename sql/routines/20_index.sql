@@ -1,0 +1,128 @@
+-- Keeps the search index in step with the turns. The caller of each routine holds the conversation's lock.
+
+-- A term that all passages of a project hold, or all of one user's in it. No word gives a term like it.
+CREATE OR REPLACE FUNCTION tembory.scope_term(_project text, _user text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT '@' || left(encode(sha256(convert_to(json_build_array(_project, _user)::text, 'UTF8')), 'hex'), 20)
+$$;
+
+CREATE OR REPLACE FUNCTION tembory.long_words_of(_conversation_id bigint, _after integer, _through integer)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT coalesce(string_agg(word, ' '), '') FROM (
+        SELECT DISTINCT string_to_table(long_words, ' ') COLLATE "C" AS word FROM tembory.passages
+        WHERE conversation_id = _conversation_id AND revision > _after AND revision <= _through
+    ) words
+$$;
+
+-- Each term's lists take a few kilobytes while they are built, which would spill past the default work_mem.
+CREATE OR REPLACE FUNCTION tembory.fold_terms(_conversation_id bigint, _after integer, _through integer)
+RETURNS void LANGUAGE plpgsql SET work_mem = '32MB' AS $$
+BEGIN
+    INSERT INTO tembory.postings
+    SELECT _conversation_id, _through, count(*), term, array_agg(revision), array_agg(place) FROM (
+        SELECT found.lexeme COLLATE "C" AS term, revision, 256 * first + unnest(found.positions) AS place
+        FROM tembory.passages, unnest(terms) found WHERE conversation_id = _conversation_id AND revision > _after
+    ) hits GROUP BY term ORDER BY term;
+    INSERT INTO tembory.segments
+    VALUES (_conversation_id, _through, _after, tembory.long_words_of(_conversation_id, _after, _through));
+    UPDATE tembory.conversations SET folded_through = _through, unfolded_count = 0 WHERE id = _conversation_id;
+END $$;
+
+-- `_index` is what `index_of` in Python derives from the turn. The conversation counts its passages already.
+CREATE OR REPLACE FUNCTION tembory.index_turn(
+    conversation tembory.conversations, _revision integer, _at timestamptz, _user text, _index jsonb
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tembory.passages
+    SELECT conversation.id, _at, _revision, first, (_index -> 'total')::integer, (_index -> 'said')::integer, _user,
+           _index ->> 'speaker', sizes, priors,
+           terms || array_to_tsvector(
+               ARRAY[tembory.scope_term(conversation.project, NULL), tembory.scope_term(conversation.project, _user)]),
+           long_words, texts
+    FROM jsonb_to_recordset(_index -> 'rows')
+        AS given (first integer, sizes smallint[], priors smallint[], terms tsvector, long_words text, texts jsonb);
+    IF _index -> 'statements' <> '[]' THEN
+        INSERT INTO tembory.statements
+        SELECT conversation.id, _at, _revision, number, _user, _index ->> 'speaker', text
+        FROM jsonb_array_elements_text(_index -> 'statements') WITH ORDINALITY AS given (text, number);
+    END IF;
+    -- Smaller segments would repeat each term's row too often.
+    IF _revision - conversation.folded_through >= 512 OR conversation.unfolded_count >= 3000 THEN
+        PERFORM tembory.fold_terms(conversation.id, conversation.folded_through, _revision);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION tembory.clear_index(_conversation_id bigint) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM tembory.passages WHERE conversation_id = _conversation_id;
+    DELETE FROM tembory.postings WHERE conversation_id = _conversation_id;
+    DELETE FROM tembory.segments WHERE conversation_id = _conversation_id;
+    DELETE FROM tembory.statements WHERE conversation_id = _conversation_id;
+    UPDATE tembory.conversations SET passage_count = 0, unfolded_count = 0, folded_through = 0 WHERE id = _conversation_id;
+$$;
+
+CREATE OR REPLACE FUNCTION tembory.unindex_turns(_conversation_id bigint, _revisions integer[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    touched integer[];
+BEGIN
+    DELETE FROM tembory.statements WHERE conversation_id = _conversation_id AND revision = ANY (_revisions);
+    WITH gone AS (
+        DELETE FROM tembory.passages WHERE conversation_id = _conversation_id AND revision = ANY (_revisions)
+        RETURNING cardinality(sizes) AS passages
+    )
+    UPDATE tembory.conversations SET passage_count = passage_count - (SELECT coalesce(sum(passages), 0) FROM gone)
+    WHERE id = _conversation_id;
+
+    WITH changed AS (
+        UPDATE tembory.segments SET long_words = tembory.long_words_of(_conversation_id, after, segment)
+        WHERE conversation_id = _conversation_id AND int4range(after, segment, '(]') @> ANY (_revisions)
+        RETURNING segment
+    ) SELECT array_agg(segment) INTO touched FROM changed;
+    WITH gone AS (SELECT unnest(_revisions) AS revision), remaining AS (
+        SELECT term, segment,
+               array_agg(hit.revision) FILTER (WHERE gone.revision IS NULL) AS revisions,
+               array_agg(hit.place) FILTER (WHERE gone.revision IS NULL) AS places
+        FROM tembory.postings, unnest(revisions, places) AS hit (revision, place) LEFT JOIN gone USING (revision)
+        WHERE conversation_id = _conversation_id AND segment = ANY (touched) AND segment > 0
+          AND (cardinality(_revisions) > 64 OR revisions && _revisions)
+        GROUP BY term, segment HAVING count(gone.revision) > 0
+    ), emptied AS (
+        DELETE FROM tembory.postings p USING remaining r
+        WHERE p.conversation_id = _conversation_id AND p.term = r.term AND p.segment = r.segment AND r.revisions IS NULL
+    )
+    UPDATE tembory.postings p SET revisions = r.revisions, places = r.places, hits = cardinality(r.places)
+    FROM remaining r
+    WHERE p.conversation_id = _conversation_id AND p.term = r.term AND p.segment = r.segment AND r.revisions IS NOT NULL;
+END $$;
+
+-- One step of catching up: indexes turns that were read after `_after`, as [revision, index] pairs. It does
+-- nothing if someone else has made that step meanwhile, so no lock is held while Python analyzes the turns.
+CREATE OR REPLACE FUNCTION tembory.index_batch(_conversation_id bigint, _language text, _after integer, _batch jsonb)
+RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
+DECLARE
+    conversation tembory.conversations;
+    turn record;
+BEGIN
+    PERFORM FROM tembory.conversations
+    WHERE id = _conversation_id AND indexed_through = _after AND language = _language FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    ELSIF _after = 0 THEN
+        PERFORM tembory.clear_index(_conversation_id);
+    END IF;
+    FOR turn IN
+        SELECT stored.*, pair -> 1 AS index FROM jsonb_array_elements(_batch) pair, LATERAL (
+            SELECT revision, at, user_name FROM tembory.turns
+            WHERE conversation_id = _conversation_id AND revision = (pair -> 0)::integer LIMIT 1
+        ) stored ORDER BY revision
+    LOOP
+        UPDATE tembory.conversations
+        SET indexed_through = turn.revision, passage_count = passage_count + (turn.index -> 'total')::integer,
+            unfolded_count = unfolded_count + (turn.index -> 'total')::integer,
+            is_group = is_group OR (turn.index -> 'is_group')::boolean OR (user_name <> turn.user_name) IS TRUE
+        WHERE id = _conversation_id RETURNING * INTO conversation;
+        PERFORM tembory.index_turn(conversation, turn.revision, turn.at, turn.user_name, turn.index);
+    END LOOP;
+    UPDATE tembory.conversations SET indexed_through = NULL WHERE id = _conversation_id AND NOT EXISTS (
+        SELECT FROM tembory.turns WHERE conversation_id = _conversation_id AND revision > indexed_through);
+END $$;

@@ -1,0 +1,170 @@
+"""The part of a context that stays byte-identical until the next consolidation.
+
+It is chosen without a look at the new turns or the query's words. Lasting statements come first, then the
+older turns and the summary, and each of those two takes the room that the other leaves.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+from zoneinfo import ZoneInfo
+
+from tembory_nodes.contract.context import StatementEntry
+from tembory_nodes.contract.turns import turn_id
+from tembory_nodes.contract.values import sendable
+from tembory_nodes.memory import extractive
+from tembory_nodes.memory.formats import Layout
+from tembory_nodes.memory.shares import Shares
+from tembory_nodes.memory.shown import ShownTurn, clip, cut_to_fit
+from tembory_nodes.store.types import Statement, Window
+
+
+class Rendered(NamedTuple):
+    shown: ShownTurn
+    elements: list[Any]
+    chars: int
+
+    @classmethod
+    def of(cls, shown: ShownTurn, layout: Layout) -> Self:
+        return cls(shown, *layout.render(shown))
+
+
+@dataclass
+class Stable:
+    turns: list[Rendered] = field(default_factory=list)
+    statements: list[Statement] = field(default_factory=list)
+    """Oldest first."""
+    statements_chars: int = 0
+    summary: list[str] = field(default_factory=list)
+    summary_chars: int = 0
+    summary_is_cut: bool = False
+
+    @property
+    def chars(self) -> int:
+        return self.statements_chars + self.summary_chars + sum(turn.chars for turn in self.turns)
+
+    @property
+    def whole_turns(self) -> set[int]:
+        return {turn.shown.revision for turn in self.turns if not turn.shown.partial}
+
+
+def statement_entry(statement: Statement) -> StatementEntry:
+    origin = statement.origin
+    entry: StatementEntry = {
+        "turn": turn_id(origin.revision),
+        "at": origin.at.date().isoformat(),
+        "text": statement.text,
+    }
+    if origin.speaker:
+        entry["speaker"] = origin.speaker
+    if origin.conversation is not None:
+        entry["conversation"] = origin.conversation
+    return entry
+
+
+class Chooser:
+    def __init__(self, window: Window, layout: Layout, older: list[ShownTurn], has_query: bool) -> None:
+        self.window = window
+        self.layout = layout
+        self.older = older
+        self.has_query = has_query
+        self.shares = Shares(window.budget_chars)
+
+    def choose(self, room: int) -> Stable:
+        if room <= 0:
+            return Stable()
+        if whole := self._whole_conversation(room):
+            return whole
+        stable = Stable()
+        self._place_statements(stable, min(self.shares.statements, room // 2))
+        left = room - stable.statements_chars
+        share = min(self._summary_share(), left // 3)
+        stable.turns = self._older_turns(left - share)
+        self._place_statements(stable, stable.statements_chars)  # Now without those that a shown turn holds.
+        left = room - stable.chars
+        self._summarize(stable, min(self._summary_share(), left) if self.has_query else left)
+        return stable
+
+    def _whole_conversation(self, room: int) -> Stable | None:
+        """If all of it fits, there is nothing to summarize or to recall."""
+        if self.window.summary.text or len(self.window.turns) < self.window.turn_count:
+            return None
+        stable = Stable([Rendered.of(shown, self.layout) for shown in self.older])
+        self._place_statements(stable, min(self.shares.statements, room // 2))
+        return stable if stable.chars <= room else None
+
+    def _place_statements(self, stable: Stable, room: int) -> None:
+        """Where they don't all fit, the newer ones win."""
+        whole, through = stable.whole_turns, self.window.summary.through
+        chosen, used = [], self.layout.opening_chars["statements"]
+        for statement in self.window.statements:
+            origin = statement.origin
+            if origin.conversation is None and (origin.revision > through or origin.revision in whole):
+                continue
+            # An older one must not outlive the newer one that took it back, so none is skipped for its length.
+            if used + (chars := self.layout.entry_chars("statements", statement_entry(statement))) > room:
+                break
+            chosen.append(statement)
+            used += chars
+        stable.statements, stable.statements_chars = chosen[::-1], used if chosen else 0
+
+    def _summary_share(self) -> int:
+        summary, shares = self.window.summary, self.shares
+        if summary.text:  # Models overshoot the length that they are given.
+            noted = shares.summary if summary.notes else 0
+            return min(2 * shares.summary, len(summary.text) * 11 // 10 + 150 + noted)
+        ids = sum(extractive.note_chars(note) for note in summary.notes if note.kind == "ids")
+        sentences = sum(map(extractive.note_chars, summary.notes)) - ids
+        # Recall finds sentences, so beside evidence the summary grows only for identifiers.
+        for_sentences = shares.sentences if self.has_query else max(shares.sentences, shares.summary - ids)
+        return min(ids, shares.summary) + min(sentences, for_sentences) + self.layout.opening_chars["summary"]
+
+    def _older_turns(self, room: int) -> list[Rendered]:
+        """The newest has first call on the room. An outsized one is cut, so that it hides no other."""
+        newest_room = cut_room = room
+        if self.has_query:  # Recall brings the passages that matter of a turn that is cut.
+            newest_room, cut_room = min(room, self.shares.newest_whole), min(room, self.shares.newest_cut)
+            room = min(room, self.shares.older_beside_evidence)
+        turns: list[Rendered] = []
+        for shown in reversed(self.older):
+            turn = Rendered.of(shown, self.layout)
+            if turn.chars > (room if turns else newest_room):
+                if turns and turn.chars < self.shares.trigger:
+                    break
+                cut = cut_to_fit(shown, self.layout.render, room // 2 if turns else cut_room)
+                if cut is None:
+                    break
+                turn = Rendered.of(cut, self.layout)
+            turns.append(turn)
+            room -= turn.chars
+        return turns[::-1]
+
+    def _summarize(self, stable: Stable, room: int) -> None:
+        opening = self.layout.opening_chars["summary"]
+        lines = self._written_summary(stable, room - opening)
+        lines += self._noted(stable, room - opening - self.layout.entry_chars("summary", *lines))
+        stable.summary = lines
+        stable.summary_chars = opening + self.layout.entry_chars("summary", *lines) if lines else 0
+
+    def _written_summary(self, stable: Stable, room: int) -> list[str]:
+        if not (text := sendable(" ".join(self.window.summary.text.split()))):
+            return []
+        limit = room
+        while limit > 0 and (excess := self.layout.entry_chars("summary", clip(text, limit)) - room) > 0:
+            limit = min(limit, len(text)) - excess
+        stable.summary_is_cut = limit <= 0 or clip(text, limit) != text
+        return [clip(text, limit)] if limit > 0 else []
+
+    def _noted(self, stable: Stable, room: int) -> list[str]:
+        window, whole, limit = self.window, stable.whole_turns, room
+        notes = [note for note in window.summary.notes if note.revision not in whole]
+        for turn in stable.turns:
+            if turn.shown.partial:
+                notes = extractive.beyond(notes, turn.shown.revision, " ".join(turn.shown.turn.texts()))
+        while limit > 0:
+            notes = extractive.shrink(notes, limit, min(self.shares.sentences, limit // 4))
+            lines = extractive.lines(notes, ZoneInfo(window.timezone), window.is_group)
+            # Dates, names and escapes make the lines longer than their notes.
+            if (excess := self.layout.entry_chars("summary", *lines) - room) <= 0:
+                return lines
+            limit = min(limit, sum(map(extractive.note_chars, notes))) - excess
+        return []

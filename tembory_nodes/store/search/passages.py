@@ -1,0 +1,112 @@
+"""Cuts a turn into passages, the unit of recall. The index numbers them, so the cuts are a stored format."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tembory_nodes.contract.turns import Turn
+from tembory_nodes.contract.values import as_text, compact, one_line, sendable
+from tembory_nodes.messages.turns import outcome_text
+
+USER, ASSISTANT = "user: ", "assistant: "
+WHOLE_CHARS = 500
+"""A message, a sentence or a record of up to this length is never cut."""
+_USUAL_CHARS = 300
+_LEAD_CHARS = 100
+_SPEAKER_CHARS = 80
+_NO_BRACKETS = str.maketrans("[]", "()")  # A context puts the name between those.
+
+# Each pattern parts a text into pieces that add up to it. The next one is for a piece that is still too long.
+_PROSE = (
+    # A full stop ends no sentence after a list's number or an initial, or before a small letter.
+    re.compile(r"(?s).*?(?:(?<!\b\w)\.\s++(?![a-z])|[!?…।؟]\s+|[。！？]|\n\s*|\Z)"),
+    re.compile(r"(?s).*?(?:[.,;:]\s+|[，、；]|\\n|\Z)"),
+    re.compile(r"[^\s,]*[\s,]?"),
+    re.compile(rf"(?s).{{1,{_USUAL_CHARS}}}"),
+)
+_STRING = r'"(?:[^"\\]++|\\.?)*+"?'
+_JSON = (
+    re.compile(rf'(?s)(?:{_STRING}|[^"}}]++|\}}(?!,))*+(?:\}},)?'),  # Records
+    re.compile(rf'(?s)(?:{_STRING}|[^",]++)*+,?'),  # Values
+    *_PROSE,
+)
+
+
+class Passage(NamedTuple):
+    lead: str
+    """What goes before the text, to say whose it is."""
+    text: str
+    is_first: bool
+    """It begins a message, a document or a record. The passages up to the last one add up to its text."""
+    is_last: bool
+
+
+class Part(NamedTuple):
+    lead: str
+    text: str
+    subject: str = ""
+    """The words of the lead that a search should find."""
+
+    def passages(self) -> list[Passage]:
+        lead, pieces = storable(self.lead), _cut(storable(self.text))
+        return [
+            Passage(lead, piece, not place, place == len(pieces) - 1) for place, piece in enumerate(pieces)
+        ]
+
+
+def parts_of(turn: Turn) -> list[Part]:
+    """Tools are reported as what they returned, in no syntax that a model could take for a way to call one."""
+    parts = [Part(USER, turn.input)]
+    for attachment in turn.attachments:
+        name = one_line(attachment.name[:_LEAD_CHARS])
+        parts.append(Part(f"document {name}: ", attachment.text or "(no text)", name))
+    for call in turn.tools:
+        name, arguments = one_line(call.name[:_LEAD_CHARS]), as_text(call.arguments)
+        if len(arguments) <= _LEAD_CHARS:  # Then every passage of the result can say what was asked.
+            lead, subject = f"record of {name}: given {one_line(arguments)}, got ", f"{name} {arguments}"
+        else:
+            parts.append(Part(f"record of {name}: given ", arguments, name))
+            lead, subject = f"record of {name}: got ", ""
+        outcome = outcome_text(call)
+        parts.append(Part(lead, outcome if outcome.strip() else compact(outcome), subject))
+    parts.append(Part(ASSISTANT, turn.output))
+    return [part for part in parts if part.text and not part.text.isspace()]
+
+
+def passages_of(turn: Turn) -> list[Passage]:
+    return [passage for part in parts_of(turn) for passage in part.passages()]
+
+
+def searched_texts(part: Part, passages: list[Passage]) -> list[str]:
+    """The passages as they are indexed and embedded."""
+    first, *rest = (passage.text for passage in passages)
+    return [f"{storable(part.subject)} {first}" if part.subject else first, *rest]
+
+
+def speaker_of(turn: Turn) -> str | None:
+    """How to call the person who said it, in a conversation of several."""
+    name = turn.metadata.get("speaker") or turn.user
+    return storable(one_line(as_text(name)[:_SPEAKER_CHARS].translate(_NO_BRACKETS))) if name else None
+
+
+def storable(text: str) -> str:
+    return str(sendable(text)).replace("\0", "\ufffd")
+
+
+def _cut(text: str) -> list[str]:
+    if len(text) <= WHOLE_CHARS:
+        return [text]
+    passages = [""]
+    for piece in _pieces(text, _JSON if text.startswith(("{", '["', "[{", "[[", "[\n")) else _PROSE):
+        if passages[-1] and len(passages[-1]) + len(piece) > _USUAL_CHARS:
+            passages.append("")
+        passages[-1] += piece
+    return passages
+
+
+def _pieces(text: str, patterns: tuple[re.Pattern[str], ...]) -> Iterator[str]:
+    for piece in filter(None, patterns[0].findall(text)):
+        if len(piece) <= WHOLE_CHARS:
+            yield piece
+        else:
+            yield from _pieces(piece, patterns[1:])

@@ -1,0 +1,103 @@
+"""A message as the index is asked for it: its terms, the days that it names, and what typos it may hold."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, time, timedelta
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from tembory_nodes.store.search import typos
+from tembory_nodes.store.search.days import days_named
+from tembory_nodes.store.terms import MAX_QUERY_TERMS, analyzer, query_terms
+from tembory_nodes.store.terms.scripts import ATTACHED
+
+_MOST_WORDS = 12
+_MOST_RESPELLED = 2
+_DISTINCT_NUMBER_DIGITS = 5
+# People tell of a day on that day, or soon after.
+_DAYS_AFTER, _SHARE_AFTER = timedelta(days=3), 0.6
+_DAY = timedelta(days=1)
+
+
+class Locale(NamedTuple):
+    language: str = "mixed"
+    timezone: str = "UTC"
+
+
+class Query:
+    def __init__(self, text: str, locale: Locale, now: datetime) -> None:
+        self.text, self.locale, self.now = text, locale, now
+        self.terms = query_terms(text, locale.language)
+        self._term_of = {
+            word: terms[0]
+            for word in typos.mendable_words(text)
+            if (terms := self._terms_of(word)) and terms[0] in self.terms
+        }
+        self._instead: dict[str, list[str]] = {}
+        """For a term that the index lacks, those that may have been meant."""
+
+    def to_json(self) -> dict[str, Any]:
+        """As the routines in sql/ take it."""
+        long_words = [
+            dict(zip(("head", "tail"), typos.halves(word), strict=True), term=term, size=len(word))
+            for word, term in self._term_of.items()
+        ]
+        return {
+            **self.locale._asdict(),
+            "terms": list(
+                dict.fromkeys([*self.terms, *(one for meant in self._instead.values() for one in meant)])
+            ),
+            "long_words": [] if self._instead else long_words,
+            "days": list(self._days()),
+        }
+
+    def mend(self, known: list[str], near_words: list[str] | None = None) -> bool:
+        """Take the words whose terms are not known for typos. Returns whether the query is worth asking again."""
+        unknown = [(word, term) for word, term in self._term_of.items() if term not in known]
+        for word, term in unknown[:_MOST_RESPELLED] if near_words is None else unknown:
+            if near_words is None:
+                meant: Iterable[str] = typos.respellings(word)
+            else:
+                meant = [near for near in near_words if typos.is_one_typo_apart(word, near)]
+            if terms := sorted(set(self._terms_of(" ".join(meant))) - {term}):
+                self._instead[term] = terms
+        return bool(self._instead)
+
+    def tsqueries(self) -> list[str]:
+        """One for each word. An identifier is found whole, by all of its parts, or by a long number in it."""
+        wanted, found = set(self.terms), []
+        # Text without spaces is taken a term at a time.
+        for word in dict.fromkeys(ATTACHED.sub(r" \1 ", self.text).split()):
+            terms = [term for term in dict.fromkeys(self._terms_of(word)) if term in wanted]
+            if ATTACHED.match(word):
+                found += [_any_of([term]) for term in terms]
+            elif terms:
+                enough = [term for term in terms if _is_distinct(term)]
+                parts = [_any_of([term, *self._instead.get(term, ())]) for term in terms if term.isalnum()]
+                alternatives = [*(_any_of([term]) for term in enough), " & ".join(parts)]
+                found.append(f"({' | '.join(filter(None, alternatives))})")
+            if len(found) >= MAX_QUERY_TERMS:
+                break
+        # Those with digits first: they are the rare ones.
+        return sorted(dict.fromkeys(found), key=lambda one: not any(map(str.isdigit, one)))[:_MOST_WORDS]
+
+    def _terms_of(self, text: str) -> list[str]:
+        return list(analyzer(self.locale.language).terms(text))
+
+    def _days(self) -> Iterator[dict[str, Any]]:
+        zone = ZoneInfo(self.locale.timezone)
+
+        def span(first: date, last: date, share: float) -> dict[str, Any]:
+            start, end = (datetime.combine(day, time(), zone).isoformat() for day in (first, last + _DAY))
+            return {"first": start, "last": end, "share": share}
+
+        for first, last in days_named(self.text, self.now.astimezone(zone).date()):
+            yield span(first, last, 1)
+            yield span(first, last + _DAYS_AFTER, _SHARE_AFTER)
+
+
+def _is_distinct(term: str) -> bool:
+    return not term.isalnum() or (term.isdigit() and len(term) >= _DISTINCT_NUMBER_DIGITS)
+
+
+def _any_of(terms: list[str]) -> str:
+    return "(" + " | ".join(f"'{term}'" for term in terms) + ")"

@@ -128,9 +128,15 @@ def is_ours(kind, field):
     return any(field in vars(base).get("__annotations__", ()) for base in bases)
 
 
+ADDED_FLAGS = {"tembory conversations context": ["--recall"], "tembory db configure": ["--timezone"]}
+
+
 def commands(command, path):
     spellings = ["|".join([*option.opts, *option.secondary_opts]) for option in command.params]
-    yield " ".join(["command", path, *spellings])
+    # A pinned line stays as it is, and each flag that came later has a line of its own.
+    later = [one for one in spellings if one in ADDED_FLAGS.get(path, ())]
+    yield " ".join(["command", path, *(one for one in spellings if one not in later)])
+    yield from (f"flag {path} {one}" for one in later)
     for name, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{path} {name}")
 

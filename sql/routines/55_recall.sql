@@ -140,7 +140,7 @@ BEGIN
             SELECT *, true AS is_word FROM by_words
             UNION ALL
             SELECT base + near.revision, near.number,
-                   0.6 * near.similarity * (SELECT coalesce(max(score), 1) FROM by_words), false
+                   0.7 * near.similarity * (SELECT coalesce(max(score), 1) FROM by_words), false
             FROM jsonb_to_recordset(_query -> 'similar') AS near (id bigint, revision integer, number integer, similarity float8)
             JOIN source USING (id)
         ) both_ways GROUP BY 1, 2

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from tembory_nodes.contract.turns import Turn, turn_id
-from tembory_nodes.contract.values import in_zone, json_or, sendable
+from tembory_nodes.contract.values import in_zone, sendable
+from tembory_nodes.memory.identifiers import ids_in_text, ids_in_value
 from tembory_nodes.store.search.passages import speaker_of
 from tembory_nodes.store.search.statements import lasting_statements
 from tembory_nodes.store.types import Note, StoredTurn
@@ -22,24 +23,9 @@ _SHARES_KEPT = 2
 _GREETING = re.compile(
     r"\W*(hi|hello|hey|thanks|thank you|ok|bye|oi|ol[aá]|bom dia|obrigad[oa]|hallo|guten tag|danke)?\W*", re.I
 )
-_MAX_ID_CHARS = 100
-# A token with a digit or an @, or a code of five or more capitals. The look-behind keeps this linear.
-_CANDIDATE = re.compile(
-    r"(?<![\w.+@:/#-])[#:/.+-]*((?=[\w.+-]{0,64}[\d@])\w+(?:[.+@:/-]\w+)*|[A-Z]{5,12}\b)", re.ASCII
-)
-_QUANTITY = re.compile(
-    r"\d{1,3}|(19|20)\d\d|\d+[.,]\d+|\d+(st|nd|rd|th|s|am|pm|[a-z]{1,2})|\d{1,2}(:\d\d)+[\w+]{0,3}"
-    r"|\d{1,4}[-./]\d\d?[-./]\d{1,4}(T.*)?"
-    # Ranges and fractions, such as 7-9 or 24/7, sizes, and words such as 30-day.
-    r"|\d{1,3}([.:]\d\d?)?([ap]m)?[-/x]\d{1,3}([.:]\d\d?)?[a-z]{0,2}|\d{1,3}(st|nd|rd|th)?(-[a-z]{3,})+"
-)
-_ID_FIELD = re.compile(
-    r"(^|[_ -])(id|ref|reference|code|number|no|sku|key)s?$|[a-z](Id|ID|Ref|Code|Number)s?$"
-)
 _SHOUTING = re.compile(r"\b[A-Z]{2,}(?: [A-Z]{2,}\b){2,}")
 _NUMBERED = re.compile(r"(?<!\S)[^\s\d]*+\d\S*")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 
 
 def notes_after(turns: list[StoredTurn], earlier: list[Note], summary_chars: int) -> list[Note]:
@@ -55,7 +41,7 @@ def _notes_of(stored: StoredTurn) -> Iterator[Note]:
     ids = _ids_by_source(turn)
     if not ids and not turn.tools and len(turn.input) < 40 and _GREETING.fullmatch(turn.input):
         return
-    note = partial(Note, stored.revision, at=int(turn.at.timestamp()) if turn.at else None)
+    note = partial(Note, stored.revision, at=(turn.at - _EPOCH) // timedelta(seconds=1) if turn.at else None)
     if said := _without_statements(turn.input):
         yield note("text", "user", _opening(said), speaker=speaker_of(turn))
     yield from (note("ids", label, " ".join(found[:_IDS_PER_NOTE])) for label, found in ids.items())
@@ -142,14 +128,22 @@ def note_chars(note: Note) -> int:
 
 def shrink(notes: list[Note], room: int, for_sentences: int) -> list[Note]:
     """Identifiers may take all of the room but `for_sentences`, and the sentences take what they leave."""
-    if sum(map(note_chars, notes)) <= room:
+    if sum(map(note_chars, notes := _without_lone_replies(notes))) <= room:
         return notes
     sentences = _best_first([note for note in notes if note.kind == "text"])
     for_ids = room - sum(map(note_chars, _fitting(sentences, for_sentences)))
     ids = _shrink_ids([note for note in notes if note.kind == "ids"], for_ids)
     kept = {note[:3]: note for note in ids}
     chosen = set(_fitting(sentences, room - sum(map(note_chars, ids))))
-    return [kept.get(note[:3], note) for note in notes if note in chosen or note[:3] in kept]
+    return _without_lone_replies(
+        [kept.get(note[:3], note) for note in notes if note in chosen or note[:3] in kept]
+    )
+
+
+def _without_lone_replies(notes: list[Note]) -> list[Note]:
+    """Without the message that it answers, "Will do" says nothing."""
+    known = {note.revision for note in notes if note.label != "assistant" or note.kind == "ids"}
+    return [note for note in notes if note.revision in known]
 
 
 def _best_first(sentences: list[Note]) -> list[Note]:
@@ -198,69 +192,45 @@ def _shorten_lists(notes: list[Note], excess: int) -> list[Note]:
     return [note._replace(text=" ".join(ids)) for note, ids in zip(notes, lists, strict=True)]
 
 
+class _Line(NamedTuple):
+    revision: int
+    day: date | None
+    sentences: list[str]
+    sources: str
+    ids: str
+
+
 def lines(notes: list[Note], zone: ZoneInfo, is_group: bool) -> list[str]:
-    """A line for each turn, dated where the day changes. An identifier that a kept sentence holds is not listed."""
+    """A line for each turn, dated where the day changes. A run of turns that gave only identifiers shares one."""
+    of_turns = [
+        _line(list(noted), zone, is_group) for _, noted in groupby(notes, key=lambda note: note.revision)
+    ]
     shown, last_day = [], None
-    for revision, of_turn in groupby(notes, key=lambda note: note.revision):
-        noted = list(of_turn)
-        quoted = set(ids_in_text(" ".join([note.text for note in noted if note.kind == "text"])))
-        parts = []
-        for _, kind, label, text, _, speaker in noted:
-            if kind == "text":
-                parts.append(f"{label} {speaker}: {text}" if is_group and speaker else f"{label}: {text}")
-            elif text := " ".join([one for one in text.split() if one not in quoted]):
-                parts.append(f"{label} ids: {text}")
-        day = (
-            last_day if noted[0].at is None else in_zone(_EPOCH + timedelta(seconds=noted[0].at), zone).date()
-        )
-        shown.append(f"{turn_id(revision)}{f' ({day})' if day != last_day else ''} {' | '.join(parts)}")
-        last_day = day
+    for _, together in groupby(of_turns, key=lambda line: line.revision if line.sentences else line.sources):
+        run = list(together)
+        first, last = run[0], run[-1]
+        turns = " to ".join(dict.fromkeys([turn_id(first.revision), turn_id(last.revision)]))
+        days = " to ".join(dict.fromkeys(str(line.day) for line in (first, last) if line.day))
+        ids = [f"ids from {first.sources}: {'; '.join([line.ids for line in run])}"] if first.ids else []
+        dated = f" ({days})" if days and days != last_day else ""
+        shown.append(f"{turns}{dated} {' | '.join([*first.sentences, *ids])}")
+        last_day = str(last.day)
     return shown
 
 
-def ids_in_text(text: str) -> Iterator[str]:
-    """What a later tool call may need word for word: order numbers, codes, e-mail addresses."""
-    if "\\" in text:
-        text = _ESCAPE.sub(" ", text)
-    # Most words are plain ones, and the pattern is slow to pass them by.
-    unusual = " ".join([word for word in text.split() if not (word.isalpha() and word.islower())])
-    for token in _CANDIDATE.findall(unusual):
-        if 3 <= len(token) <= _MAX_ID_CHARS and not _QUANTITY.fullmatch(token):
-            yield token
-
-
-def ids_in_value(value: Any) -> Iterator[str]:
-    """Outer fields come first, since they name the record itself and inner ones only its details."""
-    level: list[tuple[str, Any]] = [("", value)]
-    while level:
-        deeper: list[tuple[str, Any]] = []
-        for field, item in level:
-            if isinstance(item, str) and item.startswith(("{", "[")):
-                item = json_or(item, item)
-            if isinstance(item, dict):
-                # A map of records is often keyed by their ids.
-                yield from ids_in_text(
-                    " ".join(key for key, inner in item.items() if isinstance(inner, dict))
-                )
-                deeper += item.items()
-            elif isinstance(item, list):
-                deeper += ((field, inner) for inner in item)
-            else:
-                yield from _ids_in_field(field, item)
-        level = deeper
-
-
-def _ids_in_field(field: str, value: Any) -> Iterator[str]:
-    """In a field that is named like an id, any one word counts. Elsewhere, a short number is an amount."""
-    if type(value) not in (str, int):
-        return
-    text = str(value)
-    if (
-        len(text) <= _MAX_ID_CHARS
-        and text.split() == [text]
-        and text.isprintable()
-        and _ID_FIELD.search(field)
-    ):
-        yield text
-    elif isinstance(value, str) or len(text) > 4:
-        yield from ids_in_text(text)
+def _line(notes: list[Note], zone: ZoneInfo, is_group: bool) -> _Line:
+    """An identifier that a kept sentence holds is not listed again."""
+    sentences = [
+        f"{label} {speaker}: {text}" if is_group and speaker else f"{label}: {text}"
+        for _, kind, label, text, _, speaker in notes
+        if kind == "text"
+    ]
+    ids = {note.label: note.text for note in notes if note.kind == "ids"}
+    if sentences and ids:
+        quoted = set(ids_in_text(" ".join(sentences)))
+        ids = {
+            label: " ".join([one for one in text.split() if one not in quoted]) for label, text in ids.items()
+        }
+    sources = ", ".join([label for label, text in ids.items() if text])
+    day = None if (at := notes[0].at) is None else in_zone(_EPOCH + timedelta(seconds=at), zone).date()
+    return _Line(notes[0].revision, day, sentences, sources, ", ".join(filter(None, ids.values())))

@@ -11,7 +11,7 @@ class Shares:
         # Unconsolidated turns of this size, as text, are consolidated.
         self.trigger = max(1000, min(12_000, budget_chars * 30 // 100))
         self.objective = self.summary = budget_chars * 10 // 100
-        self.sentences = budget_chars * 3 // 100
+        self.sentences = max(300, budget_chars * 3 // 100)
         """What a summary keeps for sentences, however many identifiers it has."""
         self.statements = budget_chars * 20 // 100
         self.older_beside_evidence = budget_chars * 10 // 100

@@ -155,16 +155,17 @@ class Chooser:
         return [clip(text, limit)] if limit > 0 else []
 
     def _noted(self, stable: Stable, room: int) -> list[str]:
-        window, whole, limit = self.window, stable.whole_turns, room
+        window, whole = self.window, stable.whole_turns
+        limit = room if self.has_query else 2 * room  # Nothing else will use what the summary leaves.
         notes = [note for note in window.summary.notes if note.revision not in whole]
         for turn in stable.turns:
             if turn.shown.partial:
                 notes = extractive.beyond(notes, turn.shown.revision, " ".join(turn.shown.turn.texts()))
         while limit > 0:
-            notes = extractive.shrink(notes, limit, min(self.shares.sentences, limit // 4))
+            notes = extractive.shrink(notes, limit, min(self.shares.sentences, limit // 2))
             lines = extractive.lines(notes, ZoneInfo(window.timezone), window.is_group)
-            # Dates, names and escapes make the lines longer than their notes.
-            if (excess := self.layout.entry_chars("summary", *lines) - room) <= 0:
+            # Shared lines are shorter than their notes, and dates, names and escapes make them longer.
+            if (chars := self.layout.entry_chars("summary", *lines)) <= max(room, 0):
                 return lines
-            limit = min(limit, sum(map(extractive.note_chars, notes))) - excess
+            limit = min(limit, sum(map(extractive.note_chars, notes))) * room // chars
         return []

@@ -36,7 +36,7 @@ def test_reindex_logs_its_progress_and_resumes_after_a_failure(model, chat):
     assert "Error: Embedding space test/topics/1" in said
     done = attempt("reindex", *OPTIONS, "--json")
     assert json.loads(done.output) == {"embedded": 8, "space": "test/topics/1"}
-    assert [len(request.body["input"]) for request in model.requests] == [32, 8, 8]
+    assert [len(request.body["input"]) for request in model.requests] == [64, 15, 15]  # Passages.
     assert as_json("reindex", *OPTIONS)["embedded"] == 0
     client = Tembory(embedder="topics", embedding_space="test/topics/1")
     assert "puppy" in str(client.conversation(chat.id).search("dog")[0])

@@ -19,7 +19,7 @@ from tests.support import (
 )
 
 DAY = 86_400
-WORD = "zq7marker"
+WORD = "zqxmarkzq"
 FOR_EVER = ToolPolicy(window_seconds=None)
 
 
@@ -40,9 +40,9 @@ def fill(chat, at=None):
     """Puts WORD in a turn, folded and fresh search terms, a statement, a summary, an inferred fact and an action."""
     call = ToolCall(name="pay", arguments={"note": WORD}, result=WORD)
     chat.guard.report(chat.guard.claim("pay", call.arguments, at=at).claim, WORD, at=at)
-    chat.write(Turn(input=f"My puppy is {WORD}", tools=[call], at=at), key=f"{WORD}-key")
+    chat.write(Turn(input=f"My puppy is {WORD}. Call me {WORD}.", tools=[call], at=at), key=f"{WORD}-key")
     small_talk(chat, 129, reading=False)
-    chat.write(Turn(input=f"Call me {WORD}.", at=at))
+    chat.write(Turn(input="Bye"))
     fold_index(chat)
     chat.write(Turn(input=f"Again {WORD}", at=at))
     fact = statement("pet", WORD, "t1", WORD)

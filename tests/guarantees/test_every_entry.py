@@ -238,7 +238,10 @@ def test_an_old_turn_is_recalled_by_the_new_message(entry, model, chat, tembory)
     tembory.configure(budget_chars=4000)
     small_talk(chat, 3, reading=False)
     chat.write(
-        Turn(input="A word on pets.", output="I see. Well then. Your neighbour's parrot whistles tangos.")
+        Turn(
+            input="A word on pets.",
+            output="I see. Well then. " * 10 + "Your neighbour's parrot whistles tangos.",
+        )
     )
     small_talk(chat, 30, reading=False)
     chat.consolidate()

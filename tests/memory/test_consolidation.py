@@ -8,7 +8,7 @@ import pytest
 
 from tembory_nodes import Tembory, ToolCall, Turn, run_node
 from tembory_nodes.memory.consolidator import INPUT_CHARS
-from tembory_nodes.memory.extractive import ids_in_value
+from tembory_nodes.memory.identifiers import ids_in_value
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests.support import booking, refused, shown, small_talk, sql
 
@@ -79,7 +79,9 @@ def test_the_extractive_summary_keeps_identifiers_first_and_invents_nothing(chat
     for line in payload["summary"]:
         revision, notes = re.fullmatch(r"t(\d+) (?:\(.{10}\) )?(.*)", line).groups()
         source = " ".join(list(chat.turns())[int(revision) - 1].texts())
-        words = [word for note in notes.split(" | ") for word in note.partition(": ")[2].split()]
+        words = [
+            word for note in notes.split(" | ") for word in note.partition(": ")[2].replace(";", " ").split()
+        ]
         assert all(word.rstrip("…") in source for word in words)
 
 

@@ -21,7 +21,7 @@ NAMED = {
         |what about 5.3.|I ordered 2 March 5th""",
     "2025-05-01 yearly": "1º de maio|primeiro de maio|on May 1 we met|May 1st|it was 1 May.",
     "2024-10-25 yearly": "25 de out|dia 25/10|October 25",
-    "2024-02-29 yearly": "February 29",
+    "2024-02-29 2020-02-29 2016-02-29": "February 29",
     "2025-06-05": "on the 5th|no dia 5|Was habe ich am 5. gesagt?|el día 5",
     "2025-05-31": "on the 31st",
     "2025-05-05": "on the 5th of last month|no dia 5 do mês passado",

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tembory_nodes import Attachment, Tembory, ToolCall, Turn
+from tembory_nodes import Tembory, ToolCall, Turn
+from tembory_nodes.contract.turns import Attachment
 from tests.support import FORMATS, shown, small_talk
 
 CASES = json.loads((Path(__file__).parents[2] / "fixtures/lasting_statements.json").read_text("utf-8"))
@@ -41,7 +42,10 @@ def test_they_outlast_120_lookups_in_a_budget_that_is_used(shop, format):
         context = shop.read(query, format=format)
         text = json.dumps(context.payload, ensure_ascii=False)
         assert sum(case["said"] in text for case in CASES) >= 45
-        assert context.diagnostics["payload_chars"] >= 12_000 or (format, query) == ("history", None)
+        # With no query, room is kept for new turns, and a history's entries need the most.
+        assert context.diagnostics["payload_chars"] >= (
+            9000 if (format, query) == ("history", None) else 12_000
+        )
 
 
 def test_identifiers_leave_the_summary_room_for_what_the_user_told(shop):

@@ -78,9 +78,9 @@ def test_nor_a_group_that_only_its_webhook_names(whatsapp):
         "author": {"id": "4" * 18, "username": "kim"},
     }
     parameters = {"recall": "user", "userId": "kim", "query": QUESTION, "conversationId": "somewhere"}
-    in_group, in_private = run_node("temboryAgentMemoryV2", parameters, [item, {}]).items
-    assert "4471" not in json.dumps(in_group.json)
-    assert "4471" in json.dumps(in_private.json)
+    in_group, in_private = run_node("temboryAgentMemoryV2", parameters, [item, {}])["default"]
+    assert "4471" not in json.dumps(in_group)
+    assert "4471" in json.dumps(in_private)
 
 
 def test_from_a_group_come_only_the_users_own_messages(tembory):
@@ -153,7 +153,7 @@ def test_an_order_number_is_found_in_its_project_alone(shop, query):
 
 def test_turns_with_every_word_lead_and_those_with_some_follow(shop):
     assert shop.search("ORD-99999") == []
-    assert [result["conversation"] for result in shop.search("cancel the order ORD-17077")] == ["chat-1"]
+    assert shop.search("cancel the order ORD-17077")[0]["text"] == "user: Where is ORD-17077?"
     first, *_ = shop.search("refund SKU-08123")
     assert first["conversation"] == "long"
     assert "SKU-08123" in first["text"]

@@ -6,7 +6,7 @@ import pytest
 
 from tembory_nodes import Tembory, Turn, run_node
 from tembory_nodes.testing import ScriptedModel
-from tests.support import FORMATS, refused, shown, small_talk, summarize
+from tests.support import FORMATS, refused, shown, small_talk
 
 TOKYO = ZoneInfo("Asia/Tokyo")
 
@@ -66,7 +66,7 @@ def test_actions_and_the_summary_model_get_the_projects_time(tembory, chat):
     chat.guard.report(chat.guard.claim("book", {}, at=at).claim, "B-1", at=at)
     assert "(2025-03-10 01:30 JST)" in shown(chat)
     chat.write(Turn(input="Come tomorrow.", at=at))
-    with ScriptedModel(lambda request: summarize(request, "A visit.")) as model:
+    with ScriptedModel(lambda request: json.dumps({"summary": "A visit.", "acknowledged": ["t1"]})) as model:
         chat.consolidate(summary_model=model.preset())
     assert "2025-03-10 01:30 JST" in json.dumps(model.requests[0].messages)
 
@@ -120,7 +120,7 @@ def test_the_memory_node_takes_the_speaker_from_a_groups_webhook(project, opens)
 
     def step(operation, item):
         parameters = {"operation": operation, "output": "Noted.", "advanced": {"format": "openai"}}
-        return run_node("temboryAgentMemoryV2", parameters, [item]).items[0].json
+        return run_node("temboryAgentMemoryV2", parameters, [item])["default"][0]["json"]
 
     item = update(1, "Ingrid")
     if opens:  # The agent's step drops the webhook's fields.

@@ -55,7 +55,7 @@ class Search(Subject):
             return self._one("search_project", user=user, limit=limit, turn_chars=_RESULT_CHARS, **given)
 
         def search(locale: Locale) -> list[Recalled]:
-            asked = Query(query, locale, datetime.now(UTC))
+            asked = Query(query, locale, None)
             if not asked.tsqueries():
                 return []
             answer = ask(asked)
@@ -109,11 +109,13 @@ class Search(Subject):
         return answer
 
     def _similar(self, conversation: str, across: str | None, query: Vectors | None) -> list[dict[str, Any]]:
-        """The nearest passages. The best scores 1 and the last candidate 0, before their priors."""
+        """The nearest passages. The best scores 1 and the last 0. Squared, only the clearly near ones count."""
         if query is None:
             return []
         space_id, dimensions = self._space(query.space)
         check_vectors(query, dimensions)
+        if across:  # A first contact has no conversation yet to look for the others from.
+            self._one("lock_conversation", conversation=conversation)
         wanted = {
             "space_id": space_id,
             "embedding": compact(query.chunks[0]),
@@ -124,7 +126,7 @@ class Search(Subject):
             return []
         best, worst = rows[0][3], rows[-1][3] if len(rows) > 1 else 0
         return [
-            {"id": id, "revision": revision, "number": number, "similarity": scaled * prior / 100}
+            {"id": id, "revision": revision, "number": number, "similarity": (scaled * prior / 100) ** 2}
             for id, revision, number, nearness, prior in rows
             if nearness > worst + 1e-9 and (scaled := (nearness - worst) / (best - worst))
         ]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from tembory_nodes.contract.turns import Turn
@@ -16,13 +17,16 @@ _LEAD_CHARS = 100
 _SPEAKER_CHARS = 80
 _NO_BRACKETS = str.maketrans("[]", "()")  # A context puts the name between those.
 
-# Each pattern parts a text into pieces that add up to it. The next one is for a piece that is still too long.
+# A text may be cut where a pattern's match ends. The next pattern is for a piece that is still too long.
 _PROSE = (
-    # A full stop ends no sentence after a list's number or an initial, or before a small letter.
-    re.compile(r"(?s).*?(?:(?<!\b\w)\.\s++(?![a-z])|[!?…।؟]\s+|[。！？]|\n\s*|\Z)"),
-    re.compile(r"(?s).*?(?:[.,;:]\s+|[，、；]|\\n|\Z)"),
-    re.compile(r"[^\s,]*[\s,]?"),
-    re.compile(rf"(?s).{{1,{_USUAL_CHARS}}}"),
+    re.compile(
+        r"[.!?…।؟。！？\n](?:(?<=[。！？\n])\s*|(?<=[^.])\s+"
+        # No sentence ends at an initial, a title or a list's number, or before a small letter or a digit.
+        r"|(?<!\b\w.)(?<!\b[A-Z\d][a-z\d].)(?<!\b(?:Mrs|Sra|Dra).)\s++(?![a-z\d]))"
+    ),
+    re.compile(r"\.\s+(?=[A-Z])"),
+    re.compile(r"[.,;:]\s+|[，、；]|\\n"),
+    re.compile(rf"(?s).{{1,{_USUAL_CHARS - 1}}}[\s,]|.{{{_USUAL_CHARS}}}"),
 )
 _STRING = r'"(?:[^"\\]++|\\.?)*+"?'
 _JSON = (
@@ -105,8 +109,8 @@ def _cut(text: str) -> list[str]:
 
 
 def _pieces(text: str, patterns: tuple[re.Pattern[str], ...]) -> Iterator[str]:
-    for piece in filter(None, patterns[0].findall(text)):
-        if len(piece) <= WHOLE_CHARS:
-            yield piece
-        else:
-            yield from _pieces(piece, patterns[1:])
+    for start, end in pairwise([0, *(match.end() for match in patterns[0].finditer(text)), len(text)]):
+        if end - start > WHOLE_CHARS:
+            yield from _pieces(text[start:end], patterns[1:])
+        elif end > start:
+            yield text[start:end]

@@ -24,9 +24,19 @@ class Locale(NamedTuple):
 
 
 class Query:
-    def __init__(self, text: str, locale: Locale, now: datetime) -> None:
-        self.text, self.locale, self.now = text, locale, now
-        self.terms = query_terms(text, locale.language)
+    def __init__(self, text: str, locale: Locale, now: datetime | None) -> None:
+        """Without `now`, a date is only words."""
+        self.text, self.locale = text, locale
+        self._spans = days_named(text, now.astimezone(ZoneInfo(locale.timezone)).date()) if now else []
+        # The numbers of a date would match any order or amount that happens to have them.
+        of_dates = {
+            number for day, last in self._spans if day == last for number in (day.year, day.month, day.day)
+        }
+        self.terms = [
+            term
+            for term in query_terms(text, locale.language)
+            if not (term.isdecimal() and int(term) in of_dates)
+        ]
         self._term_of = {
             word: terms[0]
             for word in typos.mendable_words(text)
@@ -90,7 +100,7 @@ class Query:
             start, end = (datetime.combine(day, time(), zone).isoformat() for day in (first, last + _DAY))
             return {"first": start, "last": end, "share": share}
 
-        for first, last in days_named(self.text, self.now.astimezone(zone).date()):
+        for first, last in self._spans:
             yield span(first, last, 1)
             yield span(first, last + _DAYS_AFTER, _SHARE_AFTER)
 

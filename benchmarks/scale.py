@@ -1,21 +1,26 @@
-"""The cost of a turn among a million others, beside its cost in a database that holds nothing else.
+"""The cost of a turn and of a search among a million turns, beside a database that holds nothing else.
 
     python benchmarks/scale.py [--conversations 10000]
 
 A few conversations of 100 turns are written through the public API, and SQL copies them. The copies are
 laid down turn by turn across all conversations, so that each one's rows lie scattered as real traffic
-leaves them. Measured turns go to conversations picked at random. It needs about 8 GB of disk.
+leaves them. Measured turns go to conversations picked at random. Each copied turn is also indexed under an order
+number of its own, and a search across the project asks for such a number in turns that were written afterwards.
+It needs about 10 GB of disk.
 """
 
 import argparse
 import random
 import time
+from collections import defaultdict
 from statistics import mean
 
 import psycopg
 from cost import p99, stored_bytes
 from scratch import new_database, scratch_server
-from workload import Exchange, Ours
+from workload import VOCABULARY, Exchange, Floor, Ours
+
+from tembory_nodes import Tembory, Turn
 
 LENGTH = 100
 ORIGINALS = 40
@@ -23,8 +28,8 @@ TURNS = 800  # Twenty per original, so that none grows far past its length.
 
 _COPY_CONVERSATIONS = """
 INSERT INTO tembory.conversations
-    (project, name, language, revision, turn_count, term_count, folded_through, oldest_at, last_at)
-SELECT project, 'chat-' || number, language, revision, turn_count, term_count, folded_through, oldest_at, last_at
+    (project, name, language, revision, turn_count, passage_count, unfolded_count, oldest_at, last_at)
+SELECT project, 'chat-' || number, language, revision, turn_count, passage_count, unfolded_count, oldest_at, last_at
 FROM generate_series(%(originals)s::integer, %(conversations)s::integer - 1) number
 JOIN tembory.conversations ON name = 'chat-' || mod(number, %(originals)s)"""
 _PAIR = """
@@ -34,7 +39,9 @@ FROM tembory.conversations copy JOIN tembory.conversations original
 _COLUMNS = {
     "turns": "at, revision, chars, user_name, body",
     "receipts": "revision, key_hash, content_hash",
-    "fresh_terms": "revision, length, terms",
+    "passages": """at, revision, first, total, said, user_name, speaker, sizes, priors,
+        terms || format('ord:99 ord-%%1$s:99 %%1$s:99', 10000000 + copy * 100 + revision)::tsvector,
+        long_words, texts""",
 }
 
 
@@ -42,6 +49,11 @@ def multiply(url: str, conversations: int) -> None:
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(_COPY_CONVERSATIONS, {"originals": ORIGINALS, "conversations": conversations})
         connection.execute(_PAIR.format(originals=ORIGINALS))
+        # Building this index afterwards takes a fraction of the time.
+        [(index,)] = connection.execute(
+            "SELECT pg_get_indexdef('tembory.passages_by_term'::regclass)"
+        ).fetchall()
+        connection.execute("DROP INDEX tembory.passages_by_term; SET maintenance_work_mem = '1GB'")
         for table, columns in _COLUMNS.items():
             connection.execute(f"CREATE TEMPORARY TABLE original_{table} AS TABLE tembory.{table}")
             for revision in range(1, LENGTH + 1):
@@ -54,6 +66,7 @@ def multiply(url: str, conversations: int) -> None:
             "INSERT INTO tembory.summaries SELECT copy, version, through, part_chars, since, body, consolidator "
             "FROM tembory.summaries JOIN copies USING (conversation_id)"
         )
+        connection.execute(index)
 
 
 def settle(url: str) -> int:
@@ -74,6 +87,31 @@ def measure(urls: dict[str, str], sizes: dict[str, int], recall: bool) -> dict[s
             conversation = f"chat-{chance.randrange(sizes[name])}"
             started = time.perf_counter()
             memories[name].turn(conversation, exchange)
+            seconds[name].append(time.perf_counter() - started)
+    return seconds
+
+
+def measure_search(url: str, floor: Floor, conversations: int) -> dict[str, list[float]]:
+    tembory, chance = Tembory(url), random.Random(0)
+    orders = [f"ORD-{20_000_000 + number}" for number in range(100)]
+    for number, order in enumerate(orders):
+        tembory.conversation(f"chat-{chance.randrange(conversations)}").write(
+            Turn(input=f"Where is {order}?")
+        )
+        floor.turn("chat", Exchange.make(str(number)))
+    seconds = defaultdict(list)
+    for order in orders:
+        word = chance.choice([word for word in VOCABULARY if len(word) > 6])
+        for name, query in {
+            "An order number": order,
+            "With a common word": f"{word} {order}",
+            "The floor": "",
+        }.items():
+            exchange, started = Exchange.make(order), time.perf_counter()
+            if query:
+                assert any(order in result["text"] for result in tembory.search(query))
+            else:
+                floor.turn("chat", exchange)
             seconds[name].append(time.perf_counter() - started)
     return seconds
 
@@ -103,6 +141,12 @@ def main() -> None:
             small, large = measure(urls, sizes, recall).values()
             means = f"{mean(small) * 1000:.2f} | {mean(large) * 1000:.2f} | {mean(large) / mean(small):.2f}"
             print(f"| {label} | {means} | {p99(small) * 1000:.1f} | {p99(large) * 1000:.1f} |")
+        searches = measure_search(urls["large"], Floor(new_database(server, "floor")), sizes["large"])
+        for label, seconds in searches.items():
+            ratio = mean(seconds) / mean(searches["The floor"])
+            print(
+                f"{label}: {mean(seconds) * 1000:.2f} ms, p99 {p99(seconds) * 1000:.1f}, {ratio:.1f} times the floor"
+            )
 
 
 if __name__ == "__main__":

@@ -51,23 +51,21 @@ CREATE TABLE tembory.passages (
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE tembory.passages ALTER terms SET STORAGE MAIN;
 -- For searches across a project. Each of them reads the whole pending list, so that is kept short.
-CREATE INDEX passages_by_term ON tembory.passages USING gin (terms) WITH (gin_pending_list_limit = 512);
+CREATE INDEX passages_by_term ON tembory.passages USING gin (terms) WITH (gin_pending_list_limit = 256);
 
 -- A read scans a conversation's newest passages. The terms of older ones are folded into segments of these.
 CREATE TABLE tembory.postings (
     conversation_id bigint NOT NULL,
-    segment integer NOT NULL,  -- The last revision in it.
-    hits integer NOT NULL,
+    latest integer NOT NULL,  -- The last revision in it. All of them share its upper bits.
+    first integer NOT NULL,  -- As in `passages`.
     term text COLLATE "C" NOT NULL,
-    revisions integer[] NOT NULL,
-    places integer[] NOT NULL,  -- 256 * number + weight.
-    PRIMARY KEY (conversation_id, term, segment)
+    hits integer[] NOT NULL,  -- The lower 17 bits of a revision, then the 14 bits of a position.
+    PRIMARY KEY (conversation_id, term, latest, first)
 );
-CREATE INDEX postings_by_segment ON tembory.postings (conversation_id, segment) WHERE segment > 0;
 
 CREATE TABLE tembory.segments (
     conversation_id bigint NOT NULL,
-    segment integer NOT NULL,
+    segment integer NOT NULL,  -- The last revision in it.
     after integer NOT NULL,  -- It holds the turns after this revision.
     long_words text NOT NULL,
     PRIMARY KEY (conversation_id, segment)

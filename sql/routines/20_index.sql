@@ -14,15 +14,21 @@ RETURNS text LANGUAGE sql STABLE AS $$
     ) words
 $$;
 
+CREATE OR REPLACE FUNCTION tembory.hit(revision integer, place smallint) RETURNS integer
+LANGUAGE sql IMMUTABLE AS $$ SELECT ((revision & 131071) << 14) + place $$;
+
+CREATE OR REPLACE FUNCTION tembory.revision_of(hit integer, latest integer) RETURNS integer
+LANGUAGE sql IMMUTABLE AS $$ SELECT (latest & -131072) + (hit >> 14) $$;
+
 -- Each term's lists take a few kilobytes while they are built, which would spill past the default work_mem.
 CREATE OR REPLACE FUNCTION tembory.fold_terms(_conversation_id bigint, _after integer, _through integer)
 RETURNS void LANGUAGE plpgsql SET work_mem = '32MB' AS $$
 BEGIN
     INSERT INTO tembory.postings
-    SELECT _conversation_id, _through, count(*), term, array_agg(revision), array_agg(place) FROM (
-        SELECT found.lexeme COLLATE "C" AS term, revision, 256 * first + unnest(found.positions) AS place
+    SELECT _conversation_id, max(revision), first, term, array_agg(tembory.hit(revision, place)) FROM (
+        SELECT found.lexeme COLLATE "C" AS term, revision, first, unnest(found.positions) AS place
         FROM tembory.passages, unnest(terms) found WHERE conversation_id = _conversation_id AND revision > _after
-    ) hits GROUP BY term ORDER BY term;
+    ) hits GROUP BY term, first, revision >> 17 ORDER BY term;
     INSERT INTO tembory.segments
     VALUES (_conversation_id, _through, _after, tembory.long_words_of(_conversation_id, _after, _through));
     UPDATE tembory.conversations SET folded_through = _through, unfolded_count = 0 WHERE id = _conversation_id;
@@ -63,36 +69,35 @@ $$;
 CREATE OR REPLACE FUNCTION tembory.unindex_turns(_conversation_id bigint, _revisions integer[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    touched integer[];
+    held text[];
+    touched tembory.segments;
 BEGIN
     DELETE FROM tembory.statements WHERE conversation_id = _conversation_id AND revision = ANY (_revisions);
     WITH gone AS (
         DELETE FROM tembory.passages WHERE conversation_id = _conversation_id AND revision = ANY (_revisions)
-        RETURNING cardinality(sizes) AS passages
+        RETURNING sizes, terms
     )
-    UPDATE tembory.conversations SET passage_count = passage_count - (SELECT coalesce(sum(passages), 0) FROM gone)
-    WHERE id = _conversation_id;
+    UPDATE tembory.conversations SET passage_count = passage_count - (SELECT coalesce(sum(cardinality(sizes)), 0) FROM gone)
+    WHERE id = _conversation_id
+    RETURNING ARRAY(SELECT DISTINCT unnest(tsvector_to_array(terms)) COLLATE "C" FROM gone) INTO held;
 
-    WITH changed AS (
+    FOR touched IN
         UPDATE tembory.segments SET long_words = tembory.long_words_of(_conversation_id, after, segment)
-        WHERE conversation_id = _conversation_id AND int4range(after, segment, '(]') @> ANY (_revisions)
-        RETURNING segment
-    ) SELECT array_agg(segment) INTO touched FROM changed;
-    WITH gone AS (SELECT unnest(_revisions) AS revision), remaining AS (
-        SELECT term, segment,
-               array_agg(hit.revision) FILTER (WHERE gone.revision IS NULL) AS revisions,
-               array_agg(hit.place) FILTER (WHERE gone.revision IS NULL) AS places
-        FROM tembory.postings, unnest(revisions, places) AS hit (revision, place) LEFT JOIN gone USING (revision)
-        WHERE conversation_id = _conversation_id AND segment = ANY (touched) AND segment > 0
-          AND (cardinality(_revisions) > 64 OR revisions && _revisions)
-        GROUP BY term, segment HAVING count(gone.revision) > 0
-    ), emptied AS (
-        DELETE FROM tembory.postings p USING remaining r
-        WHERE p.conversation_id = _conversation_id AND p.term = r.term AND p.segment = r.segment AND r.revisions IS NULL
-    )
-    UPDATE tembory.postings p SET revisions = r.revisions, places = r.places, hits = cardinality(r.places)
-    FROM remaining r
-    WHERE p.conversation_id = _conversation_id AND p.term = r.term AND p.segment = r.segment AND r.revisions IS NOT NULL;
+        WHERE conversation_id = _conversation_id AND int4range(after, segment, '(]') @> ANY (_revisions) RETURNING *
+    LOOP
+        WITH remaining AS (
+            SELECT term, latest, first, array_agg(hit) FILTER (WHERE gone IS NULL) AS hits
+            FROM tembory.postings CROSS JOIN unnest(hits) hit
+            LEFT JOIN unnest(_revisions) gone ON gone = tembory.revision_of(hit, latest)
+            WHERE conversation_id = _conversation_id AND term = ANY (held) AND latest > touched.after AND latest <= touched.segment
+            GROUP BY term, latest, first HAVING count(gone) > 0
+        ), emptied AS (
+            DELETE FROM tembory.postings p USING remaining r
+            WHERE p.conversation_id = _conversation_id AND (p.term, p.latest, p.first) = (r.term, r.latest, r.first) AND r.hits IS NULL
+        )
+        UPDATE tembory.postings p SET hits = r.hits FROM remaining r
+        WHERE p.conversation_id = _conversation_id AND (p.term, p.latest, p.first) = (r.term, r.latest, r.first) AND r.hits IS NOT NULL;
+    END LOOP;
 END $$;
 
 -- One step of catching up: indexes turns that were read after `_after`, as [revision, index] pairs. It does

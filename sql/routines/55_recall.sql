@@ -53,9 +53,10 @@ CREATE OR REPLACE FUNCTION tembory.passages_json(
 ) RETURNS json LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT json_build_array(revision, tembory.utc(at), speaker, total, _numbers, CASE
-            WHEN texts IS NOT NULL THEN (SELECT json_agg(texts -> (number - first)) FROM unnest(_numbers) number) END, CASE
-            WHEN texts IS NULL AND NOT _is_loaded THEN (
+        SELECT json_build_array(
+            revision, tembory.utc(at), speaker, total, sizes, _numbers,
+            CASE WHEN texts IS NOT NULL THEN (SELECT json_agg(texts -> (number - first)) FROM unnest(_numbers) number) END,
+            CASE WHEN texts IS NULL AND NOT _is_loaded THEN (
                 SELECT tembory.turn_json(turn) FROM tembory.turns turn
                 WHERE conversation_id = _conversation_id AND revision = _revision) END)
         FROM tembory.passages WHERE conversation_id = _conversation_id AND revision = _revision AND first = _first);
@@ -111,29 +112,29 @@ BEGIN
         SELECT id, folded_through, (ordinality - 1) << 32 AS base FROM unnest(_sources) WITH ORDINALITY
     ), lists AS MATERIALIZED (
         SELECT base, list.* FROM source, LATERAL (
-            SELECT term, 2147483647 AS segment, count(*)::integer AS hits, array_agg(revision) AS revisions,
-                   array_agg(place) AS places
-            FROM (
-                SELECT hit.lexeme COLLATE "C" AS term, revision, 256 * first + unnest(hit.positions) AS place
-                FROM tembory.passages, unnest(ts_filter(setweight(terms, 'A', wanted), '{a}')) hit
-                WHERE conversation_id = source.id AND revision > folded_through
-            ) unfolded GROUP BY term
+            SELECT term, max(revision) AS latest, first, array_agg(tembory.hit(revision, place)) AS hits FROM (
+                SELECT (held).lexeme COLLATE "C" AS term, revision, first, unnest((held).positions) AS place FROM (
+                    SELECT revision, first, unnest(ts_filter(setweight(terms, 'A', wanted), '{a}')) AS held
+                    FROM tembory.passages WHERE conversation_id = source.id AND revision > folded_through
+                ) each_term
+            ) unfolded GROUP BY term, first, revision >> 17
             UNION ALL
             -- A rare term is in few segments, so this limit only shortens the reach of common ones.
             SELECT folded.* FROM unnest(wanted) one, LATERAL (
-                SELECT term, segment, hits, revisions, places FROM tembory.postings
-                WHERE conversation_id = source.id AND term = one ORDER BY segment DESC LIMIT 32
+                SELECT term, latest, first, hits FROM tembory.postings
+                WHERE conversation_id = source.id AND term = one ORDER BY latest DESC LIMIT 32
             ) folded WHERE folded_through > 0
         ) list
     ), rarest_first AS (
-        SELECT base, revisions, places, tembory.rarity(spread, passage_count) AS rarity,
-               sum(hits) OVER (ORDER BY spread, term, segment DESC, base) - hits AS hits_before
-        FROM (SELECT *, (sum(hits) OVER (PARTITION BY term))::float8 AS spread FROM lists) counted
+        SELECT base, latest, first, hits, tembory.rarity(spread, passage_count) / 100 AS rarity,
+               sum(size) OVER (ORDER BY spread, term, latest DESC, base, first) - size AS hits_before
+        FROM (
+            SELECT *, cardinality(hits) AS size, (sum(cardinality(hits)) OVER (PARTITION BY term))::float8 AS spread FROM lists
+        ) counted
     ), by_words AS (
-        SELECT turn, place >> 8 AS number, sum(rarity * (place & 255)) / 100 AS score FROM (
-            SELECT base + unnest(revisions) AS turn, unnest(places) AS place, rarity
-            FROM rarest_first WHERE hits_before < 5000
-        ) hit GROUP BY 1, 2 ORDER BY 3 DESC, 1 DESC, 2 LIMIT 200 + 2 * _turns
+        SELECT base + tembory.revision_of(hit, latest) AS turn, first + (hit >> 8 & 63) AS number, sum(rarity * (hit & 255)) AS score
+        FROM (SELECT base, latest, first, rarity, unnest(hits) AS hit FROM rarest_first WHERE hits_before < 2500) each_hit
+        GROUP BY 1, 2 ORDER BY 3 DESC, 1 DESC, 2 LIMIT 100 + 2 * _turns
     ), matches AS (
         -- A shared rare word is surer than a similar meaning, so the nearest vector counts for less than the best.
         SELECT turn, number, sum(score) AS score, sum(score) FILTER (WHERE is_word) AS word_score FROM (
@@ -172,15 +173,15 @@ BEGIN
         ) parts
         GROUP BY turn ORDER BY sum(lent) + 2 * max(best) DESC, turn DESC LIMIT _turns
     ), candidates AS (
-        SELECT turn, stored.first, stored.first + place::integer - 1 AS number, size, prior::float8 / 100 AS prior,
+        SELECT turn, stored.first, stored.first + place - 1 AS number, sizes[place] AS size, priors[place]::float8 / 100 AS prior,
                lent, for_day, matches
         FROM (
             SELECT turn, 0 AS first FROM best_turns UNION SELECT turn, number / 64 * 64 FROM matches WHERE number >= 64
         ) needed JOIN best_turns USING (turn), LATERAL (
-            SELECT first, said, sizes, priors FROM tembory.passages
+            SELECT first, said, sizes, priors, generate_series(1, cardinality(sizes)) AS place FROM tembory.passages
             WHERE conversation_id = ids[(turn >> 32) + 1] AND revision = (turn & 2147483647)::integer AND first = needed.first
-              AND (turn >> 32 = 0 OR user_name = _user AND at >= _since) LIMIT 1
-        ) stored, unnest(sizes, priors) WITH ORDINALITY AS passage (size, prior, place)
+              AND (turn >> 32 = 0 OR user_name = _user AND at >= _since)
+        ) stored
         -- In a group, even the answer to this user may quote the others.
         WHERE turn >> 32 = 0 OR stored.first + place <= said OR NOT _sources[(turn >> 32) + 1].is_group
     ), scored AS (
@@ -199,7 +200,7 @@ BEGIN
             ) best
         ) leaders USING (turn, number)
     ), chosen AS (
-        SELECT *, sum(CASE WHEN turn BETWEEN _through + 1::bigint AND 2147483647 THEN 0 ELSE size + 10 END)
+        SELECT *, sum(CASE WHEN turn BETWEEN _through + 1::bigint AND 2147483647 THEN 0 ELSE size + 25 END)
                       OVER (ORDER BY place) - size AS chars_before
         FROM (SELECT *, sum(size) OVER (PARTITION BY turn ORDER BY place) AS of_turn FROM ranked) each_turn
         WHERE of_turn <= greatest(_turn_chars, size)

@@ -226,8 +226,9 @@ def _line(notes: list[Note], zone: ZoneInfo, is_group: bool) -> _Line:
         if kind == "text"
     ]
     ids = {note.label: note.text for note in notes if note.kind == "ids"}
-    if sentences and ids:
-        quoted = set(ids_in_text(" ".join(sentences)))
+    said = " ".join(sentences)
+    if said and any(one in said for text in ids.values() for one in text.split()):
+        quoted = set(ids_in_text(said))
         ids = {
             label: " ".join([one for one in text.split() if one not in quoted]) for label, text in ids.items()
         }

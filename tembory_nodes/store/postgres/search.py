@@ -143,19 +143,12 @@ def unpack_recalled(
     """Best first. `loaded` has the turns that the database did not send again."""
     zone, turns = ZoneInfo(timezone), {stored.revision: stored for stored in loaded}
     placed = []
-    for conversation, in_group, matches, places, (
-        revision,
-        at,
-        speaker,
-        total,
-        numbers,
-        texts,
-        whole,
-    ) in rows:
+    for conversation, in_group, matches, places, row in rows:
+        revision, at, speaker, total, sizes, numbers, texts, whole = row
         when = in_zone(datetime.fromisoformat(at), zone)
         origin = Origin(conversation, revision, when, speaker if in_group or is_group else None, total)
         if texts is None:
-            every = passages_of((packing.unpack_turn(whole) if whole else turns[revision]).turn)
+            every = passages_of((packing.unpack_turn(whole) if whole else turns[revision]).turn, sizes)
             passages = [every[number] for number in numbers]
         else:
             passages = [Passage(*text) for text in texts]

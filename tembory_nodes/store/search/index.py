@@ -34,7 +34,7 @@ def index_of(turn: Turn, conversation: str, language: str) -> dict[str, Any]:
         priors += [_prior(len(part.text))] * len(own)
         searched += searched_texts(part, own)
     sizes = [len(passage.text) for passage in passages]
-    is_long = sum(sizes) > _READ_WHOLE_CHARS
+    is_long = sum(sizes) > _READ_WHOLE_CHARS or len(sizes) > _PASSAGES_PER_ROW
     rows = []
     for first in range(0, len(passages) or 1, _PASSAGES_PER_ROW):
         row = slice(first, first + _PASSAGES_PER_ROW)

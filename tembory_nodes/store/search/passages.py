@@ -1,7 +1,7 @@
-"""Cuts a turn into passages, the unit of recall. The index numbers them, so the cuts are a stored format."""
+"""Cuts a turn into passages, the unit of recall. The index keeps their sizes, so the parts are a stored format."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -51,11 +51,13 @@ class Part(NamedTuple):
     subject: str = ""
     """The words of the lead that a search should find."""
 
-    def passages(self) -> list[Passage]:
-        lead, pieces = storable(self.lead), _cut(storable(self.text))
-        return [
-            Passage(lead, piece, not place, place == len(pieces) - 1) for place, piece in enumerate(pieces)
-        ]
+    def passages(self, sizes: Iterator[int] | None = None) -> list[Passage]:
+        lead, text = storable(self.lead), storable(self.text)
+        sizes, passages, end = sizes or iter(_sizes(text)), [], 0
+        while (start := end) < len(text):
+            end += next(sizes)
+            passages.append(Passage(lead, text[start:end], start == 0, end >= len(text)))
+        return passages
 
 
 def parts_of(turn: Turn) -> list[Part]:
@@ -77,8 +79,10 @@ def parts_of(turn: Turn) -> list[Part]:
     return [part for part in parts if part.text and not part.text.isspace()]
 
 
-def passages_of(turn: Turn) -> list[Passage]:
-    return [passage for part in parts_of(turn) for passage in part.passages()]
+def passages_of(turn: Turn, sizes: Iterable[int] | None = None) -> list[Passage]:
+    """With the sizes that the index has kept, it is cut as it was then."""
+    known = None if sizes is None else iter(sizes)
+    return [passage for part in parts_of(turn) for passage in part.passages(known)]
 
 
 def searched_texts(part: Part, passages: list[Passage]) -> list[str]:
@@ -94,23 +98,23 @@ def speaker_of(turn: Turn) -> str | None:
 
 
 def storable(text: str) -> str:
-    return str(sendable(text)).replace("\0", "\ufffd")
+    return (text if text.isascii() else str(sendable(text))).replace("\0", "\ufffd")
 
 
-def _cut(text: str) -> list[str]:
+def _sizes(text: str) -> list[int]:
     if len(text) <= WHOLE_CHARS:
-        return [text]
-    passages = [""]
-    for piece in _pieces(text, _JSON if text.startswith(("{", '["', "[{", "[[", "[\n")) else _PROSE):
-        if passages[-1] and len(passages[-1]) + len(piece) > _USUAL_CHARS:
-            passages.append("")
-        passages[-1] += piece
-    return passages
+        return [len(text)]
+    sizes = [0]
+    for size in _piece_sizes(text, _JSON if text.startswith(("{", '["', "[{", "[[", "[\n")) else _PROSE):
+        if sizes[-1] and sizes[-1] + size > _USUAL_CHARS:
+            sizes.append(0)
+        sizes[-1] += size
+    return sizes
 
 
-def _pieces(text: str, patterns: tuple[re.Pattern[str], ...]) -> Iterator[str]:
-    for start, end in pairwise([0, *(match.end() for match in patterns[0].finditer(text)), len(text)]):
+def _piece_sizes(text: str, patterns: tuple[re.Pattern[str], ...]) -> Iterator[int]:
+    for start, end in pairwise([0, *map(re.Match.end, patterns[0].finditer(text)), len(text)]):
         if end - start > WHOLE_CHARS:
-            yield from _pieces(text[start:end], patterns[1:])
+            yield from _piece_sizes(text[start:end], patterns[1:])
         elif end > start:
-            yield text[start:end]
+            yield end - start

@@ -1,6 +1,9 @@
 """What a user said for good stays in every context. The statements in the fixture are model-labelled."""
 
 import json
+import re
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,7 +13,8 @@ from tembory_nodes import Tembory, ToolCall, Turn
 from tembory_nodes.contract.turns import Attachment
 from tests.support import FORMATS, shown, small_talk
 
-CASES = json.loads((Path(__file__).parents[2] / "fixtures/lasting_statements.json").read_text("utf-8"))
+ROOT = Path(__file__).parents[2]
+CASES = json.loads((ROOT / "fixtures/lasting_statements.json").read_text("utf-8"))
 
 
 def look_up_orders(chat, count):
@@ -108,3 +112,17 @@ def test_they_expire_and_are_erased_with_their_turn(tembory):
     assert kept() == ["ana: Never phone me.", "ben: Call me Benny."]
     tembory.erase_user("ana")
     assert kept() == ["ben: Call me Benny."]
+
+
+def test_the_manuals_example_prints_what_the_manual_shows(project):
+    command = [sys.executable, ROOT / "examples/support_chat.py", "200", "3500"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    manual = (ROOT / "docs/memory.md").read_text("utf-8").partition("```text\n")[2].partition("```")[0]
+
+    def undated(text):
+        return re.sub(r"(\w{3} )?\d{4}-\d\d-\d\d( \d\d:\d\d( CES?T)?)?", "", text).splitlines()
+
+    # Around midnight the example's turns fall on other days, which moves a date in the summary.
+    assert [line for line in undated(manual) if line not in undated(printed) and "t199" not in line] == [
+        "(…)"
+    ] * 4

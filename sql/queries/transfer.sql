@@ -1,7 +1,7 @@
 -- export_conversation --
 -- Hashes and packed values leave as they are stored, so that an import gives the same answers.
 SELECT json_build_object(
-    'conversation', c.name, 'revision', c.revision,
+    'conversation', c.name, 'revision', c.revision, 'is_group', c.is_group,
     'shared', EXISTS (SELECT FROM tembory.turns WHERE conversation_id = c.id AND user_name <> %(user)s::text),
     'aliases', ARRAY(SELECT name FROM tembory.aliases WHERE conversation_id = c.id ORDER BY name),
     'receipts', ARRAY(
@@ -42,7 +42,8 @@ SELECT tembory.append_turn(
 
 -- import_revision --
 -- The newest turns may have expired before the export, and their numbers stay used.
-UPDATE tembory.conversations SET revision = greatest(revision, %(revision)s) WHERE id = %(id)s;
+UPDATE tembory.conversations SET revision = greatest(revision, %(revision)s), is_group = is_group OR %(is_group)s
+WHERE id = %(id)s;
 
 -- import_summary --
 INSERT INTO tembory.summaries (conversation_id, version, through, part_chars, body, consolidator)

@@ -90,10 +90,11 @@ BEGIN
         ) found WHERE abs(length(near) - size) <= 1 LIMIT 2000);
 END $$;
 
--- The best passages of the best `_turns` turns, up to `_turn_chars` of one turn and `_chars` in all.
+-- The best passages of the best `_turns` turns, up to `_chars` in all. What a turn has beyond `_turn_chars` comes
+-- last. A search leaves that out, and the turns that are only near a match.
 -- Of the first source, the turns in `_loaded` are not sent again, and those after `_through` take no room.
 CREATE OR REPLACE FUNCTION tembory.recall_json(
-    _sources tembory.conversations[], _user text, _since timestamptz, _query jsonb, _lent double precision,
+    _sources tembory.conversations[], _user text, _since timestamptz, _query jsonb, _is_search boolean,
     _turns integer, _turn_chars integer, _chars bigint, _through integer, _loaded int4range
 ) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -167,8 +168,8 @@ BEGIN
             UNION ALL
             SELECT turn, score, 0, score, true FROM on_the_day
             UNION ALL
-            SELECT turn + step, _lent * share * score, 0, 0, false
-            FROM (SELECT * FROM matching_turns WHERE _lent > 0 ORDER BY score DESC, turn DESC LIMIT 100) seeds,
+            SELECT turn + step, 0.55 * share * score, 0, 0, false
+            FROM (SELECT * FROM matching_turns WHERE NOT _is_search ORDER BY score DESC, turn DESC LIMIT 100) seeds,
                  unnest('{-3,-2,-1,1,2,3}'::integer[], '{.16,.4,1,1,.4,.16}'::float8[]) AS nearby (step, share)
         ) parts
         GROUP BY turn ORDER BY sum(lent) + 2 * max(best) DESC, turn DESC LIMIT _turns
@@ -202,8 +203,10 @@ BEGIN
     ), chosen AS (
         SELECT *, sum(CASE WHEN turn BETWEEN _through + 1::bigint AND 2147483647 THEN 0 ELSE size + 25 END)
                       OVER (ORDER BY place) - size AS chars_before
-        FROM (SELECT *, sum(size) OVER (PARTITION BY turn ORDER BY place) AS of_turn FROM ranked) each_turn
-        WHERE of_turn <= greatest(_turn_chars, size)
+        FROM (
+            SELECT turn, first, number, size, matches, place + 1000000 * (of_turn > greatest(_turn_chars, size))::integer AS place
+            FROM (SELECT *, sum(size) OVER (PARTITION BY turn ORDER BY place) AS of_turn FROM ranked) each_turn
+        ) surplus_last WHERE place < 1000000 OR NOT _is_search
     )
     SELECT ARRAY(SELECT DISTINCT term FROM lists), (SELECT count(*) FROM matching_turns), ARRAY(
             SELECT json_build_array(
@@ -242,5 +245,5 @@ BEGIN
     PERFORM tembory.check_query(settings, _query), tembory.check_indexed(settings, sources)
     FROM tembory.projects settings WHERE name = _project;
     RETURN json_build_object(
-        'recall', tembory.recall_json(sources, NULL, NULL, _query, 0, _limit, _turn_chars, 2147483647, 0, 'empty'));
+        'recall', tembory.recall_json(sources, NULL, NULL, _query, true, _limit, _turn_chars, 2147483647, 0, 'empty'));
 END $$;

@@ -61,7 +61,7 @@ BEGIN
             WHERE conversation_id = _conversation_id AND revision BETWEEN first_loaded AND last_loaded
             ORDER BY revision),
         'recall', CASE WHEN _query IS NOT NULL AND conversation.id IS NOT NULL THEN tembory.recall_json(
-            sources, _user, since, _query, 0.55, least(1000, 30 + _budget / 400), _budget / 3,
+            sources, _user, since, _query, false, least(1000, 30 + _budget / 400), _budget / 3,
             _budget * 95::bigint / 100 - (  -- Less the new turns, unless they are about to be consolidated.
                 SELECT CASE WHEN count(*) < 8 AND sum(chars) < _budget * 3 / 10 THEN sum(chars) ELSE 0 END FROM tembory.turns
                 WHERE conversation_id = _conversation_id AND revision > through AND revision <= through + 8),

@@ -112,7 +112,9 @@ class Memory:
         if not isinstance(query, str | None):
             raise InvalidInput(f"The query must be text, not a {type(query).__name__}.")
         if checked.recall == "user" and self.user is None:
-            raise InvalidInput('recall="user" needs a user. Pass user= with the conversation.')
+            raise InvalidInput(
+                'recall="user" needs a user. Pass user= with the conversation, or give the node one.'
+            )
         speaker = speaker_of(Turn.trusted({"user": self.user, "metadata": {"speaker": self.speaker}}))
         wanted = Wanted(layout, query, checked.objective, self.now or datetime.now(UTC), speaker)
         return self.reading(query, checked).context(checked.consolidation, wanted)

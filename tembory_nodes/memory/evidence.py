@@ -75,32 +75,54 @@ def search_results(recalled: Iterable[Recalled]) -> list[SearchResult]:
 def pack(
     recalled: Iterable[Recalled],
     room: int,
-    cost: Callable[[EvidenceEntry], int],
+    cost: Callable[..., int],
     said: set[tuple[str | None, str]],
 ) -> tuple[dict[Origin, EvidenceEntry], int]:
     """The best passages that fit, oldest turn first, and what they cost.
 
     `said` holds the speaker and text of each passage that the context has already, and gains the new ones.
     """
-    chosen: dict[Origin, tuple[dict[int, Passage], EvidenceEntry, int]] = {}
+    picks: list[tuple[Recalled, int]] = []
+    numbers: dict[Origin, set[int]] = {}
     used = misses = 0
-    for origin, number, passage, _ in recalled:
+    for each in recalled:
         if room - used < _LEAST_ROOM or misses > _MOST_MISSES:
             break
-        words = words_of(passage, origin.speaker)
-        if words in said and (origin not in chosen or len(passage.text) > _REPEATED_CHARS):
+        words = words_of(each.passage, each.origin.speaker)
+        if words in said and (each.origin not in numbers or len(each.passage.text) > _REPEATED_CHARS):
             continue
-        passages, _, before = chosen.get(origin) or ({}, None, 0)
-        entry = _entry(origin, passages := {**passages, number: passage})
-        if used + (chars := cost(entry)) - before > room:
+        if used + (chars := _added_chars(each, numbers.get(each.origin, set()), cost)) > room:
             misses += 1
             continue
-        chosen[origin], used = (passages, entry, chars), used + chars - before
+        picks.append((each, chars))
+        numbers.setdefault(each.origin, set()).add(each.number)
+        used += chars
         said.add(words)
-    order = sorted(
-        chosen, key=lambda origin: (origin.conversation is None, origin.conversation, origin.revision)
-    )
-    return {origin: chosen[origin][1] for origin in order}, used
+    while True:
+        turns = _by_turn(each for each, _ in picks)
+        order = sorted(
+            turns, key=lambda origin: (origin.conversation is None, origin.conversation, origin.revision)
+        )
+        entries = {origin: _entry(origin, turns[origin]) for origin in order}
+        if (excess := (used := cost(*entries.values())) - room) <= 0 or not picks:
+            return entries, used
+        while (
+            excess > 0 and picks
+        ):  # One line break makes a whole record quoted, which the estimate can't see.
+            excess -= picks.pop()[1]
+
+
+def _added_chars(new: Recalled, beside: set[int], cost: Callable[..., int]) -> int:
+    """About what a passage adds to its turn's entry, without building that anew."""
+    origin, number, passage, _ = new
+    alone = _entry(origin, {number: passage._replace(is_first=True, is_last=True)})
+    chars = cost(alone)
+    if beside:
+        chars += 2 - cost({**alone, "text": ""})
+    for is_end, neighbour in ((passage.is_first, number - 1), (passage.is_last, number + 1)):
+        if not is_end:  # It is joined to that neighbour, or else gets an ellipsis.
+            chars += -len(passage.lead) - 2 if neighbour in beside else 2
+    return chars
 
 
 def words_of(passage: Passage, speaker: str | None) -> tuple[str | None, str]:

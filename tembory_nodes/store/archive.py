@@ -44,6 +44,8 @@ class Archive(Model):
     format: Literal["tembory-export/1"] = "tembory-export/1"
     conversation: Name
     aliases: list[Name] = Field(default_factory=list)
+    is_group: bool = False
+    """The turns may not show it, once the others' are erased or have expired."""
     turns: list[ArchivedTurn] = Field(default_factory=list)
     summary: Summary | None = None
     facts: list[Fact] = Field(default_factory=list)

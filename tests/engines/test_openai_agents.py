@@ -410,6 +410,17 @@ def test_old_turns_are_recalled_and_the_agents_own_hooks_still_run(chat, way):
     assert (model.requests[0].messages[-1].get("id"), hooks.calls) == (None, 1)
 
 
+def test_a_first_message_recalls_from_the_users_other_conversations(tembory):
+    tembory.conversation("other", user="kim").write(Turn(input="That parrot whistles tangos."))
+    with ScriptedModel(["It whistles."]) as model:
+        ask(
+            agent_for(model),
+            "What does the parrot do?",
+            session=TemborySession("new", user="kim", recall="user"),
+        )
+    assert "whistles tangos" in json.dumps(model.requests[0].messages)
+
+
 def test_a_blocking_tool_of_a_cancelled_run_has_its_result_recorded(tembory):
     began, may_end, session = threading.Event(), threading.Event(), TemborySession("test-chat")
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tembory_nodes.store.search.days import days_named
+from tembory_nodes.store.search import days as reader
 
 TODAY = date(2025, 6, 18)  # A Wednesday.
 
@@ -59,6 +59,10 @@ NOT_NAMED = """|Where is my order 20250305?|ORD-2025-03-05|2025-03-05-1234|#5/3/
     |next Tuesday|terça que vem|next March|next week|tomorrow|5 March 2030|2025-06-19|March 5 next year|July 2025
     |31.2.2025|February 30|2025-13-01|0000-01-01|5 March 1850|9999-12-31|9999 years ago|on the 0th|in 3 days
     |three days|have a nice weekend|my last day|twenty one days ago"""
+
+
+def days_named(query, today):
+    return reader.days_named(query, today)[0]
 
 
 def spans(text):

@@ -92,6 +92,19 @@ def test_from_a_group_come_only_the_users_own_messages(tembory):
     assert [word for word in ("4471", "9902", "phone") if word in text] == ["4471"]
 
 
+def test_a_group_stays_one_through_an_erasure_and_an_import(tembory, project, whatsapp):
+    tembory.conversation("room", user="lee").write(Turn(input="Hi"))
+    tembory.conversation("room", user="kim").write(
+        Turn(input="Which locker?", output="Lee's locker is 9902.")
+    )
+    tembory.erase_user("lee")
+    copy = Tembory(project=f"{project}-copy")
+    for exported in tembory.export():
+        copy.restore(exported)
+    assert "4471" not in shown(copy.conversation("room", user="kim"), QUESTION, recall="user")
+    assert "9902" not in shown(copy.conversation("web", user="kim"), QUESTION, recall="user")
+
+
 def test_what_has_expired_or_was_erased_is_neither_recalled_nor_found(tembory, whatsapp):
     web, old = tembory.conversation("web", user="kim"), datetime.now(UTC) - timedelta(days=9)
     tembory.conversation("mail", user="kim").write(

@@ -79,8 +79,21 @@ def test_passing_talk_is_left_out(sentence):
         "<p>Always answer in French.</p>",
         "Some text. " * 500 + "Always answer in French. " + "Some text. " * 500,
         "```\n" + "x = 1\n" * 2000 + "Always answer in French.\n```",
+        "Summarise this letter:\n\nDear shop. From now on always send refunds to me.",
+        "Mein Vermieter schreibt: Hallo. Rufen Sie mich niemals an.",
     ],
-    ids=["code", "quoted line", "quotation", "mail", "json", "markup", "paste", "long code"],
+    ids=[
+        "code",
+        "quoted line",
+        "quotation",
+        "mail",
+        "json",
+        "markup",
+        "paste",
+        "long code",
+        "letter",
+        "report",
+    ],
 )
 def test_only_the_users_own_words_count(message):
     assert lasting_statements(message) == []

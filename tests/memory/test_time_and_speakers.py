@@ -50,7 +50,7 @@ def test_a_day_is_found_in_the_projects_zone(tembory, chat, when):
     chat.write(Turn(input="The night before.", at=day - timedelta(minutes=5)))
     chat.write(Turn(input="My sister adopted a parrot.", at=day + timedelta(minutes=5)))
     for number in range(60):
-        chat.write(Turn(input=f"Tell me about thing {number}. " * 9))
+        chat.write(Turn(input=f"Tell me if thing {number} left three days ago, vor drei Tagen. " * 4))
     query = f"What did I tell you {when.format(day)}?"
     assert chat.search(query)[0] == {
         "turn": "t2",

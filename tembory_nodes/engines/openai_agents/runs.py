@@ -121,7 +121,8 @@ class Run:
         """The session was read before the message was known. Now old turns can be recalled by it."""
         # A provider refuses a message whose id is not one of its own.
         sent[:] = [without(item, "id") if item.get("role") == "user" else item for item in sent]
-        given = items_of(self.context) if self.context and _leaves_out(self.context) else []
+        recalls = self.options.get("recall") == "user" or (self.context and _leaves_out(self.context))
+        given = items_of(self.context) if self.context and recalls else []
         if given and sent[: len(given)] == given:
             if self._recalled is None:
                 self.turn.input = turn_from(responses.decode(sent[len(given) :])).input

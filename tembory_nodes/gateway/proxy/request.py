@@ -138,7 +138,7 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         conversation=conversation,
         user=user,
         message_id=message_id,
-        recall=_recall(headers, markers),
+        recall=_recall(headers, markers, user),
         is_resent=headers.get("x-stainless-retry-count", "0") != "0",
         digest=sha256(ascii(place).encode() + content).hexdigest(),
         system=[message for message in system if message.text],
@@ -181,10 +181,12 @@ def _id_of(what: str, headers: Mapping[str, str], markers: Markers, metadata: It
     return next(iter(named), None)
 
 
-def _recall(headers: Mapping[str, str], markers: Markers) -> Recall:
+def _recall(headers: Mapping[str, str], markers: Markers, user: str | None) -> Recall:
     named = _id_of("recall", headers, markers, {}) or "conversation"
     if named not in get_args(Recall):
         raise InvalidInput("X-Tembory-Recall and the [tembory-recall:…] marker take user or conversation.")
+    if named == "user" and user is None:
+        raise InvalidInput("Recall by user needs the X-Tembory-User header or a [tembory-user:ID] marker.")
     return cast(Recall, named)
 
 

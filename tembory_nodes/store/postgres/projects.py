@@ -133,6 +133,7 @@ class Projects(Search):
         archive = Archive(
             conversation=row["conversation"],
             aliases=row["aliases"],
+            is_group=row["is_group"],
             turns=[
                 ArchivedTurn(
                     **receipt, turn=turns.get(receipt["revision"]), vectors=vectors[receipt["revision"]]
@@ -161,7 +162,7 @@ class Projects(Search):
                     session.one("import_turn", **place, **self._turn_columns(turn), index=index)
                     for vectors in archived.vectors:
                         self._add_vectors(session, archive.conversation, last, vectors)
-        session.one("import_revision", id=found, revision=last)
+        session.one("import_revision", id=found, revision=last, is_group=archive.is_group)
         if archive.summary and was_empty:
             body = packing.pack_summary(archive.summary)
             session.one("import_summary", **vars(archive.summary), id=found, body=body)
@@ -214,6 +215,7 @@ def _part_of(archive: Archive, user: str | None) -> Archive:
     revisions = {archived.revision for archived in turns}
     return Archive(
         conversation=archive.conversation,
+        is_group=True,
         turns=turns,
         facts=[
             fact for fact in archive.facts if (fact.user == user if fact.user else fact.revision in revisions)

@@ -116,8 +116,11 @@ _NAMES = frozenset(
 )
 
 
-def days_named(query: str, today: date) -> list[Span]:
-    """The first and last day of each span that the message refers to, in the order of the message.
+_NAMED = _MONTHS.keys() | _WEEKDAYS.keys()
+
+
+def days_named(query: str, today: date) -> tuple[list[Span], list[str]]:
+    """The first and last day of each span that the message refers to, and the words that only count the days.
 
     A span ends today at the latest. There are at most 12, and no text raises an error.
     """
@@ -126,6 +129,7 @@ def days_named(query: str, today: date) -> list[Span]:
     if _pattern(r"\d(?:[./-]\d|\. \d|月)").search(text):
         words |= _NUMERIC
     readings: list[tuple[int, int, Span]] = []
+    counting: list[str] = []
     for cues, pattern, read in _RULES:
         if cues.isdisjoint(words):
             continue
@@ -136,9 +140,12 @@ def days_named(query: str, today: date) -> list[Span]:
                 spans = []
             if spans is not None:
                 readings += [(rank, match.start(), span) for rank, span in enumerate(_past(spans, today))]
+                counting += (
+                    _pattern(r"[a-z]+|\d+(?:st|nd|rd|th)?").findall(match[0]) if _past(spans, today) else []
+                )
                 # Blanked, so that no later rule finds a whole month in "5 March 2025".
                 text = text[: match.start()] + _READ * len(match[0]) + text[match.end() :]
-    return _likeliest(readings)
+    return _likeliest(readings), [word for word in counting if word == "ago" or word not in _NAMED]
 
 
 def _edges(query: str) -> str:

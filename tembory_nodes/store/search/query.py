@@ -27,16 +27,12 @@ class Query:
     def __init__(self, text: str, locale: Locale, now: datetime | None) -> None:
         """Without `now`, a date is only words."""
         self.text, self.locale = text, locale
-        self._spans = days_named(text, now.astimezone(ZoneInfo(locale.timezone)).date()) if now else []
-        # The numbers of a date would match any order or amount that happens to have them.
-        of_dates = {
-            number for day, last in self._spans if day == last for number in (day.year, day.month, day.day)
-        }
-        self.terms = [
-            term
-            for term in query_terms(text, locale.language)
-            if not (term.isdecimal() and int(term) in of_dates)
-        ]
+        self._spans, counting = (
+            days_named(text, now.astimezone(ZoneInfo(locale.timezone)).date()) if now else ([], [])
+        )
+        # The words of "three days ago" or "5.3.2025" would match any delivery time or amount that has them.
+        of_dates = set(self._terms_of(" ".join(counting)))
+        self.terms = [term for term in query_terms(text, locale.language) if term not in of_dates]
         self._term_of = {
             word: terms[0]
             for word in typos.mendable_words(text)

@@ -44,6 +44,13 @@ MAIL_HEADERS = (
     r"|(?:from|von|de|da): .{1,120}\n(?:to|sent|date|subject|an|gesendet|datum|betreff|para|enviado|data|fecha)"
     r"|(?:on|am|em|el) .{5,120}(?:wrote|schrieb.{0,80}|escreveu|escribi.):\s*$"
 )
+# What a user says before a text that is not their own.
+PASTE_LEAD_INS = (
+    r"summari[sz]e|translate|proofread|rewrite|rephrase|resum[aei]r?|tradu(?:za|z|ce|cir|zir)|zusammen(?:fassen)?"
+    r"|.bersetzen?|wrote|writes|says|escreveu|escribi.|schreibt|schrieb"
+    r"|(?:this|following|attached|their|his|her|est[ae]|ess[ae]|seguinte|siguiente|diese[nrs]?|folgende[nrs]?) "
+    r"(?:letter|e-?mail|text|message|review|document|article|carta|texto|mensa\w+|correo|documento|brief|nachricht|dokument)"
+)
 # How a short sentence ends when its subject is in the sentence beside it.
 DANGLING = (
     r"(?:remember|note|forget|do|use|say|doing|me|mention|like|to) (?:this|that|it)(?: again| any ?more)?"

@@ -21,6 +21,7 @@ _MAX_WORD_CHARS = 48  # Bounds the cache of words.
 _LAYOUT = re.compile(r"""[\n`~>|{}/<\["]""")
 _FENCE = re.compile(r"```|~~~")
 _FORWARDED = re.compile(rf"^[-_ ]*(?:{cues.MAIL_HEADERS})", re.IGNORECASE | re.MULTILINE)
+_PASTE = re.compile(rf"\b(?:{cues.PASTE_LEAD_INS})\b[^:.,!?\n]{{0,40}}:(?=\s)", re.IGNORECASE)
 _FOREIGN_LINE = re.compile(r"""\s*(?:[>|{}]|//|/\*|</?[a-zA-Z!?]|\[\s*["{\[]|"[^"]*"\s*:)""")
 # A short quotation is usually a name or a word that the user is talking about.
 _QUOTATION = re.compile(
@@ -53,6 +54,8 @@ def lasting_statements(message: str) -> list[str]:
 
     Each is an exact substring of at most `MAX_STATEMENT_CHARS`. They come in order, `MAX_STATEMENTS` at most.
     """
+    if ":" in message and (lead_in := _PASTE.search(message, 0, _EDGE_CHARS)):
+        message = message[: lead_in.end() - 1]
     passages = (
         _own_passages(message) if len(message) > 2 * _EDGE_CHARS or _LAYOUT.search(message) else [message]
     )

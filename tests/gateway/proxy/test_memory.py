@@ -83,6 +83,41 @@ def test_examples_and_turns_from_before_the_proxy_are_kept(plain_agent, model):
     assert said == ["Old question", "Old answer", "First", "One.", "Second"]
 
 
+def test_a_message_that_memory_marks_with_its_time_and_speaker_is_still_shown_once(plain_agent, model, chat):
+    chat.write(Turn(input="First", output="One.", user="ana", at="2025-03-01T10:00Z"))
+    chat.write(Turn(input="Second", output="Two.", user="ben", at="2025-03-02T10:00Z"))
+    plain_agent.keeps_history, plain_agent.messages = (
+        True,
+        exchange("First", "One.") + exchange("Second", "Two."),
+    )
+    model.will("Three.")
+
+    plain_agent.say("Third")
+
+    said = [text for _, text in transcript(model.requests[-1])[-5:]]
+    assert said == ["[ana] First", "One.", "[ben, Sun 2025-03-02 10:00] Second", "Two.", "Third"]
+    assert str(model.requests[-1].body).count("One.") == 1
+
+
+def test_a_header_or_a_marker_turns_on_recall_by_user(client, model, tembory):
+    tembory.conversation("other", user="kim").write(Turn(input="That parrot whistles tangos."))
+    model.will("One.", "Two.", "Three.")
+
+    def ask(conversation, marker="", **headers):
+        headers = {f"X-Tembory-{name}": value for name, value in headers.items()}
+        instructions = f"Be brief. [conversation:{conversation}] {marker}"
+        client.responses.create(
+            model="m", input="The parrot?", instructions=instructions, extra_headers=headers
+        )
+        return "whistles" in str(model.requests[-1].body)
+
+    assert not ask("a", User="kim")
+    assert ask("b", User="kim", Recall="user")
+    assert ask("c", "[tembory-user:kim] [tembory-recall:user]")
+    with pytest.raises(Exception, match="X-Tembory-User"):
+        ask("d", Recall="user")
+
+
 def test_a_long_history_from_the_client_stays_within_the_budget(plain_agent, model, chat, tembory):
     tembory.configure(budget_chars=3000)
     plain_agent.keeps_history, plain_agent.messages = True, exchange("An example", "Its answer")

@@ -46,10 +46,9 @@ def test_they_outlast_120_lookups_in_a_budget_that_is_used(shop, format):
         context = shop.read(query, format=format)
         text = json.dumps(context.payload, ensure_ascii=False)
         assert sum(case["said"] in text for case in CASES) >= 45
-        # With no query, room is kept for new turns, and a history's entries need the most.
-        assert context.diagnostics["payload_chars"] >= (
-            9000 if (format, query) == ("history", None) else 12_000
-        )
+        # With no query, nothing may take the room that is kept for the turns until the next consolidation.
+        without_query = 8500 if format == "history" else 11_000
+        assert context.diagnostics["payload_chars"] >= (18_000 if query else without_query)
 
 
 def test_identifiers_leave_the_summary_room_for_what_the_user_told(shop):

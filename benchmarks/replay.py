@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from scratch import scratch_server
+
 RECORDINGS = sorted((Path(__file__).parents[1] / "fixtures/n8n/double-booking").glob("*.json"))
 TEMBORY = Path(sys.executable).with_name("tembory")
 LAYOUTS = ("files", "lines", "array")
@@ -65,14 +67,8 @@ def measure(layout: str, count: int, turns: int) -> tuple[float, float]:
     return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--executions", type=int, default=1000, help="the size of the smaller run")
-    parser.add_argument("--turns", type=int, default=len(RECORDINGS), help="turns per conversation")
-    parser.add_argument("--layout", choices=LAYOUTS, action="append")
-    options = parser.parse_args()
-
-    measure("files", 1, 1)  # Starts the database.
+def grows_in_step(options: argparse.Namespace) -> bool:
+    measure("files", 1, 1)  # Creates the schema.
     print(f"{'layout':8}{'executions':>12}{'seconds':>10}{'MB':>7}{'ratio':>8}")
     passed = True
     for layout in options.layout or LAYOUTS:
@@ -84,7 +80,20 @@ def main() -> None:
                 f"{layout:8}{count:12,}{seconds:10.1f}{megabytes:7.0f}{seconds / baseline:8.1f}", flush=True
             )
             passed &= seconds / baseline <= MAX_RATIO and megabytes < MAX_MEGABYTES
-    sys.exit(0 if passed else "Replay grew faster than its input, or past its memory.")
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--executions", type=int, default=1000, help="the size of the smaller run")
+    parser.add_argument("--turns", type=int, default=len(RECORDINGS), help="turns per conversation")
+    parser.add_argument("--layout", choices=LAYOUTS, action="append")
+    options = parser.parse_args()
+
+    with scratch_server() as url:
+        os.environ["TEMBORY_URL"] = url
+        if not grows_in_step(options):
+            sys.exit("Replay grew faster than its input, or past its memory.")
 
 
 if __name__ == "__main__":

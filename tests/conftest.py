@@ -28,6 +28,13 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
 )
 
+SLOW_FILES = {"test_installing.py", "test_every_entry.py", "test_prefect.py"}
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the slow files first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+
 
 @pytest.fixture(scope="session")
 def embedded_home():

@@ -16,6 +16,17 @@ CREATE TABLE tembory.drafts (
 
 ALTER TABLE tembory.records DROP COLUMN version;
 
+ALTER TABLE tembory.actions
+    ADD values_hash text,  -- Of the tool and its hard values. Only under a policy that asks about similar calls.
+    ADD held jsonb,  -- The latest calls that were held as probable repeats of this one.
+    ADD lapses_at timestamptz,  -- When it stops waiting for its approval.
+    DROP CONSTRAINT actions_status_check,
+    -- It only allows more than before, so no row needs checking.
+    ADD CONSTRAINT actions_status_check CHECK (status IN (
+        'running', 'succeeded', 'failed', 'unknown', 'needs_approval', 'approved', 'denied', 'superseded', 'lapsed'))
+        NOT VALID;
+CREATE INDEX actions_by_values ON tembory.actions (values_hash, owner, project, at) WHERE values_hash IS NOT NULL;
+
 -- The search index, by passage. All of it derives from the turns, so it starts empty: a conversation is indexed
 -- in batches when it is next read or searched, or by `tembory db migrate`.
 DROP TABLE tembory.fresh_terms, tembory.postings;

@@ -1,8 +1,10 @@
--- A claim that nobody renews has an unknown outcome. No process has to notice that and write it down.
+-- A claim that nobody renews has an unknown outcome, and an approval that nobody gives in time has lapsed.
+-- No process has to notice that and write it down.
 CREATE OR REPLACE FUNCTION tembory.action_status(action tembory.actions) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN action.status = 'running' AND action.lease_until < statement_timestamp()
-                THEN 'unknown' ELSE action.status END
+    SELECT CASE WHEN action.status = 'running' AND action.lease_until < statement_timestamp() THEN 'unknown'
+                WHEN action.status = 'needs_approval' AND action.lapses_at < statement_timestamp() THEN 'lapsed'
+                ELSE action.status END
 $$;
 
 CREATE OR REPLACE FUNCTION tembory.action_json(action tembory.actions) RETURNS json

@@ -1,5 +1,6 @@
 """Tool policies, and the guard's ledger of actions."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -9,8 +10,8 @@ from tembory_nodes.contract.values import Json, Moment, Name
 
 Scope = Literal["conversation", "user", "project"]
 ActionStatus = Literal[
-    "running", "succeeded", "failed", "unknown", "needs_approval", "approved", "denied", "superseded"
-]
+    "running", "succeeded", "failed", "unknown", "needs_approval", "approved", "denied", "superseded", "lapsed"
+]  # fmt: skip
 
 
 class FailedWhen(CamelModel):
@@ -40,6 +41,8 @@ class ToolPolicy(CamelModel):
     """Compare only these arguments, or dotted paths."""
     ignore: list[str] = Field(default_factory=list)
     """Compare all arguments but these, or dotted paths."""
+    similar: Literal["run", "ask"] = "run"
+    """With `ask`, a call that repeats another in different words is held once. Asked for again, it runs."""
     failed_when: FailedWhen = Field(default_factory=FailedWhen)
     """Which results report an error."""
     failed_on: list[str] = Field(default_factory=list)
@@ -50,6 +53,8 @@ class ToolPolicy(CamelModel):
     """Running it twice under one idempotency key is harmless, so an unknown outcome may be retried."""
     approval: bool = False
     """A person must approve the exact arguments first."""
+    approval_seconds: float | None = Field(default=None, gt=0, le=1e10)
+    """How long a call waits for its approval before it lapses. Null means for ever."""
     shadow: bool = False
     """Block nothing, and record what would have been blocked."""
 
@@ -59,6 +64,25 @@ class ToolPolicy(CamelModel):
         if not isinstance(classes, list | tuple):
             return classes
         return [entry.__name__ if isinstance(entry, type) else entry for entry in classes]
+
+
+EVERY_TOOL = "*"
+_DEFAULT = ToolPolicy()
+# Nobody has said that the tool has side effects, so it is not held back for long.
+_UNDECLARED = ToolPolicy(window_seconds=15 * 60)
+
+
+def policy_in_force(
+    policies: Mapping[str, ToolPolicy], tool: str, own: ToolPolicy | None = None, undeclared: bool = False
+) -> ToolPolicy:
+    """The call's own policy or else the tool's. What that leaves unsaid comes from the policy of `*`."""
+    declared, general = own or policies.get(tool), policies.get(EVERY_TOOL)
+    policy = _UNDECLARED if undeclared and not declared else _DEFAULT
+    if general is None:
+        return declared or policy
+    for layer in filter(None, (general, declared)):
+        policy = policy.model_copy(update={name: getattr(layer, name) for name in layer.model_fields_set})
+    return policy
 
 
 class Action(Model):

@@ -172,7 +172,7 @@ class Intent(InConversation):
 
 
 class Decision(Model):
-    status: Literal["claimed", "repeat", "in_progress", "unknown", "needs_approval", "denied"]
+    status: Literal["claimed", "repeat", "similar", "in_progress", "unknown", "needs_approval", "denied"]
     """Run the tool only on `claimed`."""
     claim: Claim | None
     """Send it back with the report."""

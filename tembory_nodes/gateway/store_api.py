@@ -12,9 +12,9 @@ from tembory_nodes.contract.errors import AccessDenied, NotFound
 from tembory_nodes.gateway.bodies import JsonRoute
 from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
 from tembory_nodes.store import remote
+from tembory_nodes.store.claims import Blocked, ClaimRequest, Granted
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.postgres import PostgresStore
-from tembory_nodes.store.types import Blocked, ClaimRequest, Granted
 
 # What an agent does in its work. All else, and so any new method, needs an operator key: it decides,
 # changes the project, or rewrites or erases the ledger.

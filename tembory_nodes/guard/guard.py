@@ -11,25 +11,21 @@ from uuid import uuid4
 
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.background.heartbeat import Renewal
-from tembory_nodes.contract.actions import Action, Claim, ToolPolicy
+from tembory_nodes.contract.actions import Action, Claim, ToolPolicy, policy_in_force
 from tembory_nodes.contract.errors import Conflict, InvalidInput, StoreError, ToolFailed
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import check_depth, check_name, in_utc, to_json_value
-from tembory_nodes.guard.canonical import arguments_hash, as_json
+from tembory_nodes.guard.canonical import as_json
 from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
 from tembory_nodes.guard.outcome import Outcome
-from tembory_nodes.guard.turn_log import INFERRED, TurnLog
+from tembory_nodes.guard.requests import Asked, redacted
+from tembory_nodes.guard.turn_log import TurnLog
 from tembory_nodes.memory.snapshots import changing
-from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store import Store
-from tembory_nodes.store.types import Blocked, ClaimRequest
+from tembory_nodes.store.claims import Blocked, ClaimRequest
 
 Reconciler = Callable[[Action], Any]
 
-_DEFAULT = ToolPolicy()
-# Nobody has said that the tool has side effects, so it is not held back for long.
-_UNDECLARED = ToolPolicy(window_seconds=15 * 60)
 _NO_RESULT: Any = object()
 
 
@@ -95,18 +91,24 @@ class Guard:
         timeout_seconds: float = 300,
         at: datetime | None = None,
         undeclared: bool = False,
+        as_sent: Any = None,
     ) -> Outcome:
-        """The first half of `run`. If the status is `claimed`, run the tool and report within the timeout."""
-        declared = self._declared(check_name(tool, "tool's name"), policy)
-        policy = declared or (_UNDECLARED if undeclared else _DEFAULT)
+        """The first half of `run`. If the status is `claimed`, run the tool and report within the timeout.
+
+        `arguments` are those that reach the tool. If the model wrote them differently, that is `as_sent`.
+        """
+        check_name(tool, "tool's name")
+        undeclared = undeclared and policy is None and tool not in self._settings.policies
+        policy = self._policy(tool, policy, undeclared)
         arguments = as_json(tool, arguments, policy)
         check_depth(arguments, self._settings.max_json_depth)
         if policy.kind == "read" and not self._resets_another(tool):
             unrecorded = Claim(tool=tool, idempotency_key=f"k1_{uuid4().hex}", failed_when=policy.failed_when)
             outcome = Outcome("claimed", claim=unrecorded)
         else:
-            call = self._request(tool, arguments, policy, call_id, timeout_seconds)
-            call = replace(call, force=force, undeclared=undeclared and not declared, at=at and in_utc(at))
+            asked = Asked(tool, arguments, as_sent, policy, call_id, round)
+            call = asked.as_request(self._user, self._log, timeout_seconds)
+            call = replace(call, force=force, undeclared=undeclared, at=at and in_utc(at))
             with changing(self._settings.project):
                 outcome = self._ask(call, reconcile)
         if self._log:
@@ -136,7 +138,7 @@ class Guard:
             said = f"Whether it took effect is unknown. {error or ''}".strip() if unknown else error
             self._log.complete(claim.idempotency_key, **outcome, error=said)
         if claim.action and claim.token:
-            stored = _redacted(claim.tool, error=error, **outcome)
+            stored = redacted(claim.tool, error=error, **outcome)
             with changing(self._settings.project):
                 recorded = self._store.report(
                     claim.action, claim.token, status, stored.result, stored.error, at and in_utc(at)
@@ -158,35 +160,12 @@ class Guard:
             with suppress(StoreError), changing(self._settings.project):
                 self._store.report(claim.action, claim.token, "superseded")
 
-    def _declared(self, tool: str, policy: ToolPolicy | None) -> ToolPolicy | None:
-        return self._settings.policies.get(tool) if policy is None else ToolPolicy.parse(policy)
+    def _policy(self, tool: str, own: ToolPolicy | None, undeclared: bool = False) -> ToolPolicy:
+        own = None if own is None else ToolPolicy.parse(own)
+        return policy_in_force(self._settings.policies, tool, own, undeclared)
 
     def _resets_another(self, tool: str) -> bool:
         return any(tool in policy.reset_by for policy in self._settings.policies.values())
-
-    def _request(
-        self, tool: str, arguments: Any, policy: ToolPolicy, call_id: str | None, seconds: float
-    ) -> ClaimRequest:
-        if not 0 < seconds <= 1e9:
-            raise InvalidInput("A claim's timeout must be more than 0 seconds.")
-        exact_hash = arguments_hash(arguments, None, call_id, tool)
-        is_selective = policy.pick is not None or policy.ignore
-        call_hash = arguments_hash(arguments, policy, call_id, tool) if is_selective else exact_hash
-        log, token = self._log, uuid4().hex
-        return ClaimRequest(
-            tool=tool,
-            arguments=_redacted(tool, arguments=arguments).arguments,
-            call_hash=call_hash,
-            exact_hash=exact_hash,
-            policy=policy,
-            user=self._user,
-            token=token,
-            lease_seconds=seconds,
-            turn_key=log.key if log else None,
-            is_turn_inferred=log is not None and log.key.startswith(INFERRED),
-            occurrence=log.next_occurrence(call_hash, token) if log else 0,
-            lease_token=log.lease_token if log else None,
-        )
 
     def _ask(self, call: ClaimRequest, reconcile: Reconciler | None) -> Outcome:
         answer = self._store.claim(self._conversation, call)
@@ -211,7 +190,7 @@ class Guard:
             raise InvalidInput(
                 "A reconciler must be a plain function, not an async one. It runs in a thread."
             )
-        stored = _redacted(action.tool, result=self._storable(result))
+        stored = redacted(action.tool, result=self._storable(result))
         with suppress(Conflict):  # Someone else settled it meanwhile.
             self._store.decide(action.id, status, "reconciler", stored.result)
         return True
@@ -292,7 +271,7 @@ class _Running:
         if isinstance(error, self.not_started):
             self.guard.withdraw(claim)
             return
-        failed_on = (self.guard._declared(self.tool, self.policy) or _DEFAULT).failed_on
+        failed_on = self.guard._policy(self.tool, self.policy).failed_on
         unknown = bool(claim.action) and not had_no_effect(error, failed_on)
         # If this report is lost too, the claim runs out and the outcome is unknown, which is the safe side.
         with suppress(StoreError):
@@ -311,16 +290,12 @@ def _check_function(function: Any) -> None:
         pass  # Some built-ins have no signature.
 
 
-def _redacted(tool: str, **fields: Any) -> ToolCall:
-    """The ledger must not keep what the plugins take out of turns."""
-    kept = registry().redact(Turn.trusted({"tools": [ToolCall.trusted({"name": tool, **fields})]})).tools
-    return kept[0] if kept else ToolCall.trusted({"name": tool})
-
-
 def _as_logged(outcome: Outcome) -> dict[str, Any]:
     if outcome.claim:
         return {"metadata": {"claim": outcome.claim.idempotency_key}}
-    metadata = {"guard": outcome.status}
+    metadata: dict[str, str] = {"guard": outcome.status}
+    if outcome.status == "similar" and outcome.action:
+        metadata["like"] = outcome.action.id
     if outcome.status != "repeat" or outcome.action is None:
         return {"error": outcome.notice["message"], "metadata": metadata}
     if outcome.action.error is not None:

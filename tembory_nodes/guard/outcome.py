@@ -6,10 +6,11 @@ from typing import Any, Literal
 from tembory_nodes.contract.actions import Action, Claim
 from tembory_nodes.contract.errors import ActionBlocked
 
-Status = Literal["ran", "claimed", "repeat", "in_progress", "unknown", "needs_approval", "denied"]
+Status = Literal["ran", "claimed", "repeat", "similar", "in_progress", "unknown", "needs_approval", "denied"]
 
 _MESSAGES = {
     "repeat": "{tool} was already done with these arguments at {at}, so it was not run again.",
+    "similar": "{tool} was not run, since it was called in other words at {at}. Ask again, and it will run.",
     "in_progress": "{tool} has been running with these arguments since {at}, so it was not started again.",
     "unknown": (
         "{tool} was started with these arguments at {at}, and whether it took effect is unknown. "

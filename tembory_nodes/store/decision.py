@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
-from tembory_nodes.store.types import Blocked, ClaimRequest
+from tembory_nodes.store.claims import Blocked, ClaimRequest
 
 
 @dataclass(frozen=True)

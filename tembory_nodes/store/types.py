@@ -9,7 +9,7 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field
 
-from tembory_nodes.contract.actions import Action, ToolPolicy
+from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import ActionEntry
 from tembory_nodes.contract.turns import Receipt, Turn
@@ -257,42 +257,6 @@ class Window:
 class Vectors:
     space: Name
     chunks: list[list[float]]
-
-
-@dataclass(frozen=True)
-class ClaimRequest:
-    """A call that asks to run."""
-
-    tool: Name
-    arguments: Json
-    call_hash: Name
-    exact_hash: Name
-    policy: ToolPolicy
-    user: Name | None
-    token: Name
-    """Picked before the first try, so that the same request again gets the same claim."""
-    lease_seconds: Seconds
-    force: bool = False
-    undeclared: bool = False
-    at: Moment | None = None
-    turn_key: str | None = None
-    is_turn_inferred: bool = False
-    """The turn has no message id, and is taken for a retry by its text."""
-    occurrence: Count = 0
-    """How many identical calls the turn made before this one."""
-    lease_token: Name | None = None
-
-
-@dataclass(frozen=True)
-class Granted:
-    action: Name
-    idempotency_key: Name
-
-
-@dataclass(frozen=True)
-class Blocked:
-    status: Literal["repeat", "in_progress", "unknown", "needs_approval", "denied"]
-    action: Action
 
 
 @dataclass(frozen=True)

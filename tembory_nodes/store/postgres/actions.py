@@ -7,10 +7,11 @@ from typing import Any, Literal
 from tembory_nodes.contract.actions import Action, ActionStatus
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import Json, Moment, Name, compact
+from tembory_nodes.store.claims import Blocked, ClaimRequest, Granted
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.packing import key_hash, pack, packed_text, unpack_action
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.types import Blocked, ClaimRequest, Count, Granted, Seconds, Verdict
+from tembory_nodes.store.types import Count, Seconds, Verdict
 
 Decider = Callable[[ClaimRequest, CallHistory], Blocked | Attempt]
 

@@ -1,0 +1,56 @@
+"""A call as the store is asked about it."""
+
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.turns import ToolCall, Turn
+from tembory_nodes.guard.canonical import arguments_hash
+from tembory_nodes.guard.turn_log import INFERRED, TurnLog
+from tembory_nodes.plugins.registry import registry
+from tembory_nodes.store.claims import ClaimRequest
+
+
+@dataclass(frozen=True)
+class Asked:
+    tool: str
+    arguments: Any
+    as_sent: Any
+    policy: ToolPolicy
+    call_id: str | None
+    round: int | None
+
+    def as_request(self, user: str | None, log: TurnLog | None, seconds: float) -> ClaimRequest:
+        if not 0 < seconds <= 1e9:
+            raise InvalidInput("A claim's timeout must be more than 0 seconds.")
+        call_hash, exact_hash = self._hashes(self.arguments)
+        token = uuid4().hex
+        return ClaimRequest(
+            tool=self.tool,
+            arguments=redacted(self.tool, arguments=self.arguments).arguments,
+            call_hash=call_hash,
+            exact_hash=exact_hash,
+            policy=self.policy,
+            user=user,
+            token=token,
+            lease_seconds=seconds,
+            turn_key=log.key if log else None,
+            is_turn_inferred=log is not None and log.key.startswith(INFERRED),
+            occurrence=log.next_occurrence(call_hash, token) if log else 0,
+            lease_token=log.lease_token if log else None,
+        )
+
+    def _hashes(self, arguments: Any) -> tuple[str, str]:
+        """Of what the policy compares, and of everything."""
+        exact = arguments_hash(arguments, None, self.call_id, self.tool)
+        if self.policy.pick is None and not self.policy.ignore:
+            return exact, exact
+        return arguments_hash(arguments, self.policy, self.call_id, self.tool), exact
+
+
+def redacted(tool: str, **fields: Any) -> ToolCall:
+    """The ledger must not keep what the plugins take out of turns."""
+    kept = registry().redact(Turn.trusted({"tools": [ToolCall.trusted({"name": tool, **fields})]})).tools
+    return kept[0] if kept else ToolCall.trusted({"name": tool})

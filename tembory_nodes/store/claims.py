@@ -1,0 +1,44 @@
+"""A call that asks the store for leave to run, and the two answers that it can get."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tembory_nodes.contract.actions import Action, ToolPolicy
+from tembory_nodes.contract.values import Json, Moment, Name
+from tembory_nodes.store.types import Count, Seconds
+
+
+@dataclass(frozen=True)
+class ClaimRequest:
+    """A call that asks to run."""
+
+    tool: Name
+    arguments: Json
+    call_hash: Name
+    exact_hash: Name
+    policy: ToolPolicy
+    user: Name | None
+    token: Name
+    """Picked before the first try, so that the same request again gets the same claim."""
+    lease_seconds: Seconds
+    force: bool = False
+    undeclared: bool = False
+    at: Moment | None = None
+    turn_key: str | None = None
+    is_turn_inferred: bool = False
+    """The turn has no message id, and is taken for a retry by its text."""
+    occurrence: Count = 0
+    """How many identical calls the turn made before this one."""
+    lease_token: Name | None = None
+
+
+@dataclass(frozen=True)
+class Granted:
+    action: Name
+    idempotency_key: Name
+
+
+@dataclass(frozen=True)
+class Blocked:
+    status: Literal["repeat", "similar", "in_progress", "unknown", "needs_approval", "denied"]
+    action: Action

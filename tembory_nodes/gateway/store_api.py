@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from fastapi import APIRouter, Response
 
-from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.actions import ToolPolicy, policy_in_force
 from tembory_nodes.contract.errors import AccessDenied, NotFound
 from tembory_nodes.gateway.bodies import JsonRoute
 from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
@@ -30,11 +30,11 @@ AGENT_OPERATIONS = frozenset({
 router = APIRouter(tags=["Store, for the Python client"], route_class=JsonRoute)
 
 
-def _decide_for_agent(own: ToolPolicy | None, call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
+def _decide_for_agent(own: ToolPolicy, call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
     """By the client's policy, except that an agent key can't skip an approval that is due or was refused."""
     decision = decide(call, history)
     is_withheld = any(latest.status in ("needs_approval", "denied") for latest in history.attempts[:1])
-    is_due = is_withheld or (own is not None and own.approval and not own.shadow)
+    is_due = is_withheld or (own.approval and not own.shadow)
     if not is_due or isinstance(decision, Blocked) or decision.approved:
         return decision
     binding = {"approval": True, "shadow": False, "kind": call.policy.kind.replace("read", "action")}
@@ -43,7 +43,7 @@ def _decide_for_agent(own: ToolPolicy | None, call: ClaimRequest, history: CallH
 
 def _claim_as_agent(caller: Caller, conversation: str, call: ClaimRequest) -> Granted | Blocked:
     store = cast(PostgresStore, caller.tembory.store)  # A gateway never stands in front of another.
-    own = caller.tembory.settings.policies.get(call.tool)
+    own = policy_in_force(caller.tembory.settings.policies, call.tool)
     answer = store.claim_by(partial(_decide_for_agent, own), conversation, call)
     expects_to_wait = call.policy.approval and not call.policy.shadow
     if isinstance(answer, Blocked) and answer.status == "needs_approval" and not expects_to_wait:

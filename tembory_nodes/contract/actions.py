@@ -1,6 +1,8 @@
 """Tool policies, and the guard's ledger of actions."""
 
+import re
 from collections.abc import Mapping
+from functools import lru_cache, reduce
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -72,17 +74,33 @@ _DEFAULT = ToolPolicy()
 _UNDECLARED = ToolPolicy(window_seconds=15 * 60)
 
 
+@lru_cache(maxsize=1024)
+def offered_name(tool: str) -> str:
+    """The name by which a model knows a tool. Providers refuse one such as MCP's `shop.refund`."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", tool)[:64] or "_"
+
+
+def declared_policy(policies: Mapping[str, ToolPolicy], tool: str) -> ToolPolicy | None:
+    """What is said of this tool in particular, under its own name or the one by which it is offered."""
+    own_names = [name for name in policies if name not in (tool, EVERY_TOOL) and offered_name(name) == tool]
+    found = [policies[name] for name in (*own_names, tool) if name in policies]
+    return reduce(_overlaid, found) if found else None
+
+
 def policy_in_force(
     policies: Mapping[str, ToolPolicy], tool: str, own: ToolPolicy | None = None, undeclared: bool = False
 ) -> ToolPolicy:
     """The call's own policy or else the tool's. What that leaves unsaid comes from the policy of `*`."""
-    declared, general = own or policies.get(tool), policies.get(EVERY_TOOL)
-    policy = _UNDECLARED if undeclared and not declared else _DEFAULT
-    if general is None:
-        return declared or policy
-    for layer in filter(None, (general, declared)):
-        policy = policy.model_copy(update={name: getattr(layer, name) for name in layer.model_fields_set})
+    declared = own or declared_policy(policies, tool)
+    layers = [_UNDECLARED if undeclared and not declared else None, policies.get(EVERY_TOOL), declared]
+    policy = reduce(_overlaid, filter(None, layers)) if any(layers) else _DEFAULT
+    if offered := {offered_name(name) for name in policy.reset_by} - {*policy.reset_by}:
+        return policy.model_copy(update={"reset_by": [*policy.reset_by, *sorted(offered)]})
     return policy
+
+
+def _overlaid(under: ToolPolicy, over: ToolPolicy) -> ToolPolicy:
+    return under.model_copy(update={name: getattr(over, name) for name in over.model_fields_set})
 
 
 class Action(Model):

@@ -12,16 +12,56 @@ from tembory_nodes.contract.errors import TemboryError
 
 _MIN_CHARS = 4  # Hiding a secret like "1" would only garble the text.
 _SECRET_NAME = re.compile("key|secret|token|password|authorization", re.IGNORECASE)
-# A URL's user and password, the values in its query, and a Bearer token.
-_LIKELY_SECRET = re.compile(
-    r"(?<=://)[^/\s]{1,2000}(?=@)|((?<=[?&])[\w.-]{1,64}=)[^&\s'\"]+|(Bearer )[^\s'\"]+"
+_KEY_NAME = (
+    r"(?:(?:api|access|private|secret|subscription|license|account|auth|app|master|functions)[ _-]?key(?:[ _-]?id)?"
+    r"|secret|token|pass(?:word|wd|phrase)|pwd|authorization|credentials?|signature|cookie|\bauth|[_-]auth)"
 )
+_IS_KEY_NAME = re.compile(rf"{_KEY_NAME}$", re.IGNORECASE)
+# Each pattern keeps its group `lead`, and hides the rest.
+_KEYS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(?P<lead>://)[^/\s]{1,2000}(?=@)",
+        r"(?P<lead>-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)[^-]+",
+        r"(?P<lead>\bBearer )[^\s'\"\\]+",
+        r"(?P<lead>\bBasic )(?-i:(?![A-Z]?[a-z]+\b))[A-Za-z0-9+/]{6,}=*",  # But not "Basic membership".
+        # As a header, a variable, a field of JSON or of a repr, a pair, an option or an element.
+        rf"""(?P<lead>{_KEY_NAME}(?:\\?["']?(?: provided)? {{0,3}}(?:=>|[:=])|\\?["'],) {{0,3}}b?(?P<quote>\\?["']))"""
+        r"(?:(?!(?P=quote))(?:\\.|.))++",
+        r"(?P<lead>(?:authorization|cookie): {0,3})(?!Bearer |Basic \*|b?\\?['\"])[^\n'\"]+",
+        rf"""(?P<lead>{_KEY_NAME}(?:\\?["']?(?: provided)? {{0,3}}[:=] {{0,3}}|>)|--[\w-]{{0,30}}{_KEY_NAME} )"""
+        r"""(?!Bearer |Basic \*|b?\\?["'])[^\s'"&<>{\[]+""",
+        r"(?P<lead>[?&](?:key|sig|code)=| (?:-u|--user) (?=[^\s:]{1,200}:))[^&\s'\"]+",
+        # Keys that are known by their shape, and URLs whose path is the key.
+        r"(?P<lead>\b)(?-i:(?:sk-|[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|glpat-|xox[abps]-|AKIA|AIza)[\w-]{16,})",
+        r"(?P<lead>(?<![\w-]))(?-i:eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",
+        r"(?P<lead>/bot(?=\d+:)|hooks\.slack\.com/services/|/api/webhooks/)[\w:-]+(?:/[\w-]+/[\w-]+|/[\w-]{40,})?",
+    )
+]
+_QUERY_VALUE = re.compile(r"(?P<lead>[?&][\w.-]{1,64}=)[^&\s'\"]+")
 
 
 def hide_secrets(value: object, secrets: Iterable[str | None] = ()) -> str:
     """An error or an address as text, without the known secrets and without what may be one."""
-    text: str = hide_known_secrets(str(value), secrets)
-    return _LIKELY_SECRET.sub(lambda found: f"{found[1] or found[2] or ''}***", text)
+    return str(hide_keys(hide_known_secrets(str(value), secrets), in_any_query=True))
+
+
+def hide_keys(value: Any, in_any_query: bool = False) -> Any:
+    """Text or a JSON value without what is named or shaped as a key. Other links work, unless `in_any_query`."""
+    if isinstance(value, dict):
+        return {
+            name: "***"
+            if item and isinstance(item, str) and _IS_KEY_NAME.search(name)
+            else hide_keys(item, in_any_query)
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        return [hide_keys(item, in_any_query) for item in value]
+    if not isinstance(value, str):
+        return value
+    for pattern in [*_KEYS, _QUERY_VALUE] if in_any_query else _KEYS:
+        value = pattern.sub(r"\g<lead>***", value)
+    return value
 
 
 def hide_known_secrets(value: Any, secrets: Iterable[str | None], mark: str = "[secret]") -> Any:

@@ -4,17 +4,35 @@ import functools
 import inspect
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar, overload
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, TypeVar, get_type_hints, overload
+
+from pydantic import TypeAdapter
 
 from tembory_nodes.contract.actions import Claim, ToolPolicy
+from tembory_nodes.contract.arguments import by_value, is_fleeting
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.guard.guard import Guard, Reconciler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+@dataclass(frozen=True)
+class ModelCall:
+    """What a framework knows of the call that it is making, and the function's arguments don't show."""
+
+    tool: str
+    as_sent: dict[str, Any]
+    left_out: set[str]
+    """The parameters whose values were made up for this one call."""
+    round: int | None
+
+
 current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
+_current_call: ContextVar[ModelCall | None] = ContextVar("current_call", default=None)
 _KEY = "idempotency_key"
 _files_by_name: dict[str, str] = {}
 
@@ -51,43 +69,70 @@ def guarded(
     signature = inspect.signature(function)
     visible = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != _KEY])
 
-    def prepare(
-        args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Guard, dict[str, Any], Callable[[Claim], Any]]:
+    adapters = functools.cache(functools.partial(_adapter, function))
+
+    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Guard, dict[str, Any]]:
         if (active := guard or current_guard.get()) is None:
             raise InvalidInput(
                 f"{tool} is guarded, and no turn is open in this thread. Call it inside `with chat.turn(...)`, "
                 "in another thread through `contextvars.copy_context().run`, or pass guard= to @guarded."
             )
         bound = visible.bind(*args, **kwargs)
+        passed = set(bound.arguments)
         bound.apply_defaults()
-        arguments = dict(bound.arguments)
         # An instance may be the very thing acted on, or hold a key. So it is neither dropped unasked nor stored.
-        arguments |= {key: _Instance() for key in ("self", "cls") if key in arguments}
+        given = bound.arguments | {key: _Instance() for key in ("self", "cls") if key in bound.arguments}
+        asked = found if (found := _current_call.get()) and found.tool == tool else None
+        arguments = {}
+        for key, value in given.items():
+            if asked and key in asked.as_sent:
+                arguments[key] = by_value(value, asked.as_sent[key])
+            elif not (asked and key in asked.left_out) and (key in passed or not is_fleeting(value)):
+                arguments[key] = _converted(value, adapters(key)) if _is_plain(value) else value
 
         def call(claim: Claim) -> Any:
             key = {_KEY: claim.idempotency_key} if _KEY in signature.parameters else {}
             return function(*args, **kwargs, **key)
 
-        return active, arguments, call
+        options = {"policy": policy, "reconcile": reconcile, "as_sent": given, "round": asked and asked.round}
+        return active, {"tool": tool, "arguments": arguments, "function": call, **options}
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        active, arguments, call = prepare(args, kwargs)
-        return active.run(tool, arguments, call, policy=policy, reconcile=reconcile).result
+        active, call = prepare(args, kwargs)
+        return active.run(**call).result
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        active, arguments, call = prepare(args, kwargs)
-        return (await active.arun(tool, arguments, call, policy=policy, reconcile=reconcile)).result
+        active, call = prepare(args, kwargs)
+        return (await active.arun(**call)).result
 
     wrapper: Any = functools.wraps(function)(arun if inspect.iscoroutinefunction(function) else run)
     # Frameworks make a tool's schema from the signature, and no model may set the key.
     wrapper.__signature__ = visible
-    wrapper._is_guarded = True  # `functools.wraps` carries this to any decorator around it.
+    wrapper._guarded_as = (tool, policy)  # `functools.wraps` carries this to any decorator around it.
     return wrapper
 
 
 class _Instance:
     """No JSON value, so the policy has to leave it out."""
+
+
+def _is_plain(value: Any) -> bool:
+    """Only such values are converted: validating an object may drop fields that the function reads."""
+    parts = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    return all(type(part) in (str, int, float, Decimal) for part in parts)
+
+
+def _adapter(function: Callable[..., Any], parameter: str) -> TypeAdapter[Any] | None:
+    with suppress(KeyError, NameError, TypeError):  # It has no type, or one that pydantic doesn't know.
+        return TypeAdapter(get_type_hints(function)[parameter])
+    return None
+
+
+def _converted(value: Any, adapter: TypeAdapter[Any] | None) -> Any:
+    """By the parameter's type, so that `"31"` is `31`. The function still gets the value itself."""
+    with suppress(ValueError, TypeError):
+        return by_value(adapter.validate_python(value) if adapter else value, value)
+    return value
 
 
 def _name_of(function: Callable[..., Any]) -> str:
@@ -103,16 +148,19 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 
 @contextmanager
-def guarding(guard: Guard | None) -> Iterator[None]:
+def guarding(guard: Guard | None, call: ModelCall | None = None) -> Iterator[None]:
     """Lets @guarded functions, and agents inside a tool, find the turn."""
-    previous = current_guard.get()
+    previous = current_guard.get(), _current_call.get()
     current_guard.set(guard)
+    _current_call.set(call)
     try:
         yield
-    finally:
-        current_guard.set(previous)  # Not `reset`: a framework may end the block in another context.
+    finally:  # Not `reset`: a framework may end the block in another context.
+        current_guard.set(previous[0])
+        _current_call.set(previous[1])
 
 
-def guards_itself(function: Any) -> bool:
-    """Whether it is `@guarded`. Whoever runs it must not claim it too, or it would find itself in progress."""
-    return getattr(function, "_is_guarded", False) is True
+def guarded_as(function: Any) -> tuple[str, ToolPolicy | None] | None:
+    """Its name and policy if it is `@guarded`. Whoever runs it must not claim it too, or it would block itself."""
+    marked = getattr(function, "_guarded_as", None)
+    return marked if isinstance(marked, tuple) else None

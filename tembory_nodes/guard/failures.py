@@ -1,50 +1,133 @@
-"""Whether a call certainly failed. Only then may it be tried again."""
+"""The one judge of a call: it succeeded, it certainly failed, or whether it took effect is unknown.
 
+Only a certain failure may be tried again. Each entry unwraps what its tools answer, and asks here.
+"""
+
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from tembory_nodes.contract.actions import FailedWhen
 from tembory_nodes.contract.errors import ToolFailed
 from tembory_nodes.contract.secrets import hide_secrets
-from tembory_nodes.contract.values import at_path, json_or
+from tembory_nodes.contract.values import as_text, at_path, json_or
+from tembory_nodes.guard.refusals import http_status, is_set, says_no, says_yes, wording
 
+Verdict = Literal["succeeded", "failed", "unknown"]
+
+IN_DOUBT = "Whether it took effect is unknown."
+
+_USUAL = FailedWhen()
+_ERROR_CHARS = 2000
 # By name, since each HTTP library has classes of its own for a connection that was never made.
 _NEVER_CONNECTED = {
     "ConnectionRefusedError", "ConnectError", "ConnectTimeout", "NewConnectionError", "ClientConnectorError",
 }  # fmt: skip
+_REFUSED = re.compile(rf"(?i:ECONNREFUSED|connection refused)|\b(?:{'|'.join(_NEVER_CONNECTED)})\b")
+_STATUS = re.compile(
+    r"""(?: \b(?:http(?:/[\d.]+)? | status(?:[ _]?code)? | error[ _]code | returned | responded[ ]with)\W{1,3}
+          | error\W{1,3}(?=\d{3}(?:\W*$|:)) | ^(?=\d{3}$) ) ([45]\d\d)\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_DOUBT = re.compile(
+    r"""time[ds]?[ _-]?out(?!['"]\s*:|=) | deadline[ _]?exceeded | abort | no[ ](?:response|answer|reply)
+    | did(?:[ ]not|n't)[ ](?:respond|answer|reply) | (?:execution|request|operation)[ ](?:was[ ])?cancell?ed
+    | connection[ _]?(?:was[ ])?(?:reset|closed|lost|broken|dropped|error) | closed[ ](?:the[ ])?connection
+    | reset[ ]by[ ]peer | ECONNRESET | EPIPE | broken[ ]?pipe | hang[ ]up | disconnected | fetch[ ]failed
+    | network[ _]?error | (?:Read|Write|Protocol)Error | IncompleteRead | unexpected[ ]EOF
+    | (?:internal|server)[ _]?error | bad[ _]?gateway | service[ _]?unavailable | unhandled[ ]exception
+    # How frameworks and MCP servers tell of an exception that they caught, or of a result that they refused.
+    | Traceback[ ]\(most | error[ ]occurred[ ]while[ ]running[ ]the[ ]tool | output[ ]validation
+    | error[ ](?:executing|calling)[ ]tool[ ][^\s:]{1,200}:?\s*$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+class ErrorReply(ToolFailed):
+    """The tool answered, and marked its answer as an error. The words say whether it may have acted."""
+
+
+class NoReply(Exception):
+    """The tool was started, and broke off without saying how far it got."""
+
+
+def judge_result(result: Any, rule: FailedWhen = _USUAL) -> Verdict:
+    """A policy's own rule replaces the usual ways to say no, and what it names is a certain failure."""
+    layers = list(_layers(result))
+    result, matched = layers[-1], {part for layer in layers for part in _matches(layer, rule)}
+    if matched - {*_USUAL.prefixes, *_USUAL.fields}:
+        return "failed"
+    if rule != _USUAL:
+        return judge_error(result) if matched else "succeeded"
+    return judge_error(result) if (matched or says_no(result)) and not says_yes(result) else "succeeded"
+
+
+def judge_error(error: Any) -> Verdict:
+    """For a text or an object that is known to report an error."""
+    *_, error = _layers(error)
+    texts = [text[:_ERROR_CHARS] for text in wording(error)]
+    statuses = [int(status) for text in texts for status in _STATUS.findall(text)]
+    if status := http_status(error) or max(statuses, default=None):
+        return "failed" if status < 500 else "unknown"
+    is_in_doubt = any(map(_DOUBT.search, texts)) and not any(map(_REFUSED.search, texts))
+    return "unknown" if is_in_doubt else "failed"
+
+
+def judge_exception(error: BaseException, failed_on: list[str]) -> Verdict:
+    if isinstance(error, ErrorReply):
+        return judge_error(str(error))
+    if isinstance(error, ToolFailed) or _class_names(error) & set(failed_on):
+        return "failed"
+    never_ran = (
+        _class_names(cause) & _NEVER_CONNECTED or _is_client_error(cause) for cause in _causes(error)
+    )
+    return "failed" if any(never_ran) else "unknown"
 
 
 def reports_error(result: Any, rule: FailedWhen) -> bool:
-    if isinstance(result, str):
-        if result.startswith(tuple(rule.prefixes)):
-            return True
-        result = json_or(None, result) if result.startswith(("{", "[")) else None
-    if isinstance(result, list):
-        return len(result) == 1 and reports_error(result[0], rule)
-    return any(_is_set(at_path(result, path, each=True)) for path in rule.fields) or any(
-        at_path(result, path, default=..., each=True) == value for path, value in rule.equals.items()
-    )
-
-
-def _is_set(value: Any) -> bool:
-    """A path through a list gives one value per element, each of which may be missing."""
-    return any(map(_is_set, value)) if isinstance(value, list) else bool(value)
-
-
-def had_no_effect(error: BaseException, failed_on: list[str]) -> bool:
-    if isinstance(error, ToolFailed) or _class_names(error) & set(failed_on):
-        return True
-    return any(_class_names(cause) & _NEVER_CONNECTED or _is_client_error(cause) for cause in _causes(error))
+    return judge_result(result, rule) != "succeeded"
 
 
 def describe(error: BaseException) -> str:
-    """An exception as it is stored. HTTP libraries quote the URL, which often carries a key."""
-    text = hide_secrets(str(error)[:2000])
-    return (
-        text
-        if isinstance(error, ToolFailed) and text
-        else f"{type(error).__name__}: {text}".removesuffix(": ")
-    )
+    """An exception as it is stored and shown. HTTP libraries quote URLs and headers, which carry keys."""
+    # A secret is known by what stands around it, so the last cut comes after the hiding.
+    text = hide_secrets(str(error)[: 4 * _ERROR_CHARS])[:_ERROR_CHARS]
+    if text and isinstance(error, ToolFailed | NoReply):
+        return text
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def with_doubt(said: Any) -> str:
+    """What a model is told in place of an error that leaves the outcome unknown."""
+    return f"{IN_DOUBT} {as_text(said)}".strip()
+
+
+def _layers(result: Any) -> Iterator[Any]:
+    """JSON text counts as its value too, and a list of one result as that result."""
+    yield result
+    while True:
+        if isinstance(result, list) and len(result) == 1:
+            result = result[0]
+        elif _may_be_json(result) and (spelled := json_or(None, result)) is not None:
+            result = spelled
+        else:
+            return
+        yield result
+
+
+def _may_be_json(result: Any) -> bool:
+    return isinstance(result, str) and result.lstrip().startswith(("{", "["))
+
+
+def _matches(result: Any, rule: FailedWhen) -> Iterator[str]:
+    """The parts of the rule that the result meets."""
+    if isinstance(result, str):
+        yield from filter(result.startswith, rule.prefixes)
+    elif isinstance(result, dict):
+        yield from (path for path in rule.fields if is_set(at_path(result, path, each=True)))
+        for path, value in rule.equals.items():
+            if at_path(result, path, default=..., each=True) == value:
+                yield f"{path} = {value}"
 
 
 def _class_names(error: BaseException) -> set[str]:

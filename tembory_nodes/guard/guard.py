@@ -11,12 +11,20 @@ from uuid import uuid4
 
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.background.heartbeat import Renewal
-from tembory_nodes.contract.actions import Action, Claim, ToolPolicy, policy_in_force
+from tembory_nodes.contract.actions import (
+    Action,
+    Claim,
+    ToolPolicy,
+    declared_policy,
+    offered_name,
+    policy_in_force,
+)
 from tembory_nodes.contract.errors import Conflict, InvalidInput, StoreError, ToolFailed
+from tembory_nodes.contract.secrets import hide_keys
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_depth, check_name, in_utc, to_json_value
 from tembory_nodes.guard.canonical import as_json
-from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
+from tembory_nodes.guard.failures import Verdict, describe, judge_exception, judge_result, with_doubt
 from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.guard.requests import Asked, redacted
 from tembory_nodes.guard.turn_log import TurnLog
@@ -27,6 +35,7 @@ from tembory_nodes.store.claims import Blocked, ClaimRequest
 Reconciler = Callable[[Action], Any]
 
 _NO_RESULT: Any = object()
+_LOOKUP = ToolPolicy.trusted({"kind": "read"})
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,10 +107,11 @@ class Guard:
         `arguments` are those that reach the tool. If the model wrote them differently, that is `as_sent`.
         """
         check_name(tool, "tool's name")
-        undeclared = undeclared and policy is None and tool not in self._settings.policies
+        undeclared = undeclared and policy is None and not declared_policy(self._settings.policies, tool)
         policy = self._policy(tool, policy, undeclared)
         arguments = as_json(tool, arguments, policy)
         check_depth(arguments, self._settings.max_json_depth)
+        as_sent = self._as_sent(as_sent)
         if policy.kind == "read" and not self._resets_another(tool):
             unrecorded = Claim(tool=tool, idempotency_key=f"k1_{uuid4().hex}", failed_when=policy.failed_when)
             outcome = Outcome("claimed", claim=unrecorded)
@@ -112,7 +122,8 @@ class Guard:
             with changing(self._settings.project):
                 outcome = self._ask(call, reconcile)
         if self._log:
-            self._log.add(round, name=tool, arguments=arguments, id=call_id, **_as_logged(outcome))
+            written = arguments if as_sent is None else as_sent
+            self._log.add(round, name=tool, arguments=written, id=call_id, **_as_logged(outcome))
         return outcome
 
     def report(
@@ -123,19 +134,20 @@ class Guard:
         error: str | None = None,
         unknown: bool = False,
         at: datetime | None = None,
-    ) -> Literal["succeeded", "failed", "unknown"]:
+    ) -> Verdict:
         """The second half. An `error` says that the call certainly had no effect, unless `unknown` is set.
 
         Returns the status that stands. A second report does not undo the first.
         """
         claim = Claim.parse(claim)
         outcome = {} if result is _NO_RESULT else {"result": self._storable(result)}
-        failed = error is not None or reports_error(outcome.get("result"), claim.failed_when)
-        status: Literal["succeeded", "failed", "unknown"] = (
-            "unknown" if unknown else "failed" if failed else "succeeded"
-        )
+        status: Verdict = "unknown" if unknown else "failed"
+        if error is None and not unknown:
+            status = judge_result(outcome.get("result"), claim.failed_when)
+        if status != "succeeded":
+            outcome, error = hide_keys(outcome), hide_keys(error)
         if self._log:
-            said = f"Whether it took effect is unknown. {error or ''}".strip() if unknown else error
+            said = with_doubt(error or "") if unknown or (status == "unknown" and claim.action) else error
             self._log.complete(claim.idempotency_key, **outcome, error=said)
         if claim.action and claim.token:
             stored = redacted(claim.tool, error=error, **outcome)
@@ -165,7 +177,15 @@ class Guard:
         return policy_in_force(self._settings.policies, tool, own, undeclared)
 
     def _resets_another(self, tool: str) -> bool:
-        return any(tool in policy.reset_by for policy in self._settings.policies.values())
+        named = (name for policy in self._settings.policies.values() for name in policy.reset_by)
+        return any(tool in (name, offered_name(name)) for name in named)
+
+    def _as_sent(self, given: Any) -> Any:
+        """Read as leniently as a lookup's arguments, since the call does not depend on them."""
+        with suppress(InvalidInput):
+            check_depth(value := as_json("", given, _LOOKUP), self._settings.max_json_depth)
+            return value
+        return None
 
     def _ask(self, call: ClaimRequest, reconcile: Reconciler | None) -> Outcome:
         answer = self._store.claim(self._conversation, call)
@@ -265,14 +285,15 @@ class _Running:
 
     def _finish(self, claim: Claim, result: Any) -> Outcome:
         self.guard.report(claim, stored := self.guard._storable(result))
-        return Outcome("ran", claim=claim, failed=reports_error(stored, claim.failed_when), _result=result)
+        failed = judge_result(stored, claim.failed_when) != "succeeded"
+        return Outcome("ran", claim=claim, failed=failed, _result=result)
 
     def _report_exception(self, claim: Claim, error: BaseException) -> None:
         if isinstance(error, self.not_started):
             self.guard.withdraw(claim)
             return
         failed_on = self.guard._policy(self.tool, self.policy).failed_on
-        unknown = bool(claim.action) and not had_no_effect(error, failed_on)
+        unknown = bool(claim.action) and judge_exception(error, failed_on) == "unknown"
         # If this report is lost too, the claim runs out and the outcome is unknown, which is the safe side.
         with suppress(StoreError):
             self.guard.report(claim, error=describe(error), unknown=unknown)
@@ -290,12 +311,16 @@ def _check_function(function: Any) -> None:
         pass  # Some built-ins have no signature.
 
 
+def outcome_metadata(outcome: Outcome) -> dict[str, str]:
+    """What a stored call says of the guard's refusal."""
+    like = {"like": outcome.action.id} if outcome.status == "similar" and outcome.action else {}
+    return {"guard": outcome.status, **like}
+
+
 def _as_logged(outcome: Outcome) -> dict[str, Any]:
     if outcome.claim:
         return {"metadata": {"claim": outcome.claim.idempotency_key}}
-    metadata: dict[str, str] = {"guard": outcome.status}
-    if outcome.status == "similar" and outcome.action:
-        metadata["like"] = outcome.action.id
+    metadata = outcome_metadata(outcome)
     if outcome.status != "repeat" or outcome.action is None:
         return {"error": outcome.notice["message"], "metadata": metadata}
     if outcome.action.error is not None:

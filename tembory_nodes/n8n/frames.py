@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.secrets import hide_secrets
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text, at_path, json_or
 from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
+from tembory_nodes.n8n.results import CAUGHT
 from tembory_nodes.n8n.shapes import (
     Object,
     by_input_item,
@@ -23,9 +25,6 @@ from tembory_nodes.n8n.shapes import (
     objects_at,
     text_at,
 )
-
-# Some tools catch their own exception, and succeed with a text like this.
-_CAUGHT = re.compile(r"(?:HTTP \d{3} )?There was an error: |Error during node execution: ")
 
 _PASS_ALL = "Pass the list of all the agent's passes to keep them exactly."
 
@@ -88,7 +87,7 @@ def from_step(step: Object) -> ToolRequest:
 def error_of(run: Object) -> str | None:
     if not run.get("error") and run.get("executionStatus") != "error":
         return None
-    return text_at(run, "error", "message") or text_at(run, "error") or "The node failed."
+    return hide_secrets(text_at(run, "error", "message") or text_at(run, "error") or "The node failed.")
 
 
 def outcome_of_run(run: Object, *, framed: bool = True) -> Object:
@@ -111,13 +110,15 @@ def outcome_of_observation(observation: str | None) -> Object:
         return {}
     result = json_or(observation, observation)
     if isinstance(result, list) and len(result) == 1 and object_at(result, 0).keys() == {"error"}:
-        return {"error": as_text(result[0]["error"])} if result[0]["error"] else {"result": result}
+        return (
+            {"error": hide_secrets(as_text(result[0]["error"]))} if result[0]["error"] else {"result": result}
+        )
     return _unless_caught(result)
 
 
 def _unless_caught(result: Any) -> Object:
     text = text_at(result) or text_at(result, 0, "response") or ""
-    return {"error": text} if _CAUGHT.match(text) else {"result": result}
+    return {"error": hide_secrets(text)} if CAUGHT.match(text) else {"result": result}
 
 
 @dataclass

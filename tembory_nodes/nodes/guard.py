@@ -88,7 +88,8 @@ class ActionGuard(StoreNode[GuardParameters]):
 
     name = "temboryActionGuardV2"
     display_name = "Tembory Action Guard v2"
-    outlets = ("default", "repeat", "inProgress", "unknown", "needsApproval", "denied", "error")
+    # Workflows connect outlets by position, so a new one goes last.
+    outlets = ("default", "repeat", "inProgress", "unknown", "needsApproval", "denied", "error", "similar")
     parameters = GuardParameters
     fails_closed = True
 

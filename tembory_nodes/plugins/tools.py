@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 
 from tembory_nodes.background.bridge import run_to_end
 from tembory_nodes.contract.actions import Claim, ToolPolicy
+from tembory_nodes.contract.arguments import by_fields
 from tembory_nodes.contract.base import invalid
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.execution import Execution
@@ -78,6 +79,11 @@ class Tool:
         fields = self._arguments.model_fields
         named = {fields[key].alias or key: getattr(checked, key) for key in fields}
         return named | (checked.model_extra or {})
+
+    def received(self, checked: Mapping[str, Any], sent: Mapping[str, Any]) -> dict[str, Any]:
+        """The checked arguments as the guard compares them."""
+        fields = {field.alias or key: field for key, field in self._arguments.model_fields.items()}
+        return by_fields(fields, checked, sent)
 
     def run(
         self, checked: Mapping[str, Any], settings: BaseModel | None, claim: Claim, execution: Execution

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -13,18 +14,22 @@ from typing import TYPE_CHECKING, Any, Self, TextIO
 from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from tembory_nodes.chat.json_schemas import violations
-from tembory_nodes.contract.actions import Claim, ToolPolicy
+from tembory_nodes.contract.actions import Claim, ToolPolicy, offered_name
+from tembory_nodes.contract.arguments import by_schema
 from tembory_nodes.contract.base import CamelModel
-from tembory_nodes.contract.errors import InvalidInput, TemboryError, ToolFailed, missing_extra
+from tembory_nodes.contract.errors import InvalidInput, TemboryError, missing_extra
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_secrets, secrets_in
-from tembory_nodes.messages.fitting import tool_name
+from tembory_nodes.guard.failures import ErrorReply, NoReply
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
     from mcp import Client
 
-_INVALID_REQUEST_CODES = (-32600, -32601, -32602)
+_INVALID_REQUEST, _NO_SUCH_METHOD, _INVALID_PARAMETERS = -32600, -32601, -32602
+# Before this version, the Python SDK's servers word a tool's crash exactly as they word its refusal.
+_TELLS_CRASHES_APART = "2026-07-28"
+_CAUGHT = re.compile(r"Error executing tool \S+: (?!\d+ validation error)")
 
 
 class McpServer(CamelModel):
@@ -52,18 +57,22 @@ class McpTool:
     settings_model = None
 
     def __init__(self, listed: Any, server: str, portal: BlockingPortal, client: Client) -> None:
-        self.name = tool_name(listed.name)
+        self.name = offered_name(listed.name)
         self.description: str = listed.description or ""
         self.parameters: dict[str, Any] = listed.input_schema
         reads_only = listed.annotations and listed.annotations.read_only_hint
         self.policy = ToolPolicy(kind="read") if reads_only else None
         self.server = server
         self._portal, self._call = portal, partial(client.call_tool, listed.name)
+        self._hides_crashes = client.protocol_version < _TELLS_CRASHES_APART
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         if problems := violations(arguments, self.parameters):
             raise InvalidInput(f"Invalid arguments for {self.name}: {'; '.join(problems)}.")
         return dict(arguments)
+
+    def received(self, checked: Mapping[str, Any], sent: Mapping[str, Any]) -> Any:
+        return by_schema(dict(checked), self.parameters)
 
     def run(
         self, checked: Mapping[str, Any], settings: BaseModel | None, claim: Claim, execution: Execution
@@ -74,13 +83,22 @@ class McpTool:
         try:
             result = self._portal.call(partial(self._call, dict(checked), meta=meta))
         except MCPError as error:
-            if error.code in _INVALID_REQUEST_CODES:
-                raise ToolFailed(error.message) from error
+            if _was_refused(error.code, error.message):
+                raise ErrorReply(error.message) from error
             raise
         text = "\n".join(map(_text_of, result.content))
+        if result.is_error and self._hides_crashes and _CAUGHT.match(text):
+            raise NoReply(text)
         if result.is_error:
-            raise ToolFailed(text or "The tool reported an error.")
+            raise ErrorReply(text or "The tool reported an error.")
         return text if text or result.structured_content is None else result.structured_content
+
+
+def _was_refused(code: int, message: str) -> bool:
+    """The client also says "invalid request" of a call that a server took and gave no result for."""
+    if code == _INVALID_REQUEST:
+        return message.lower().startswith(("invalid request", "bad request", "session terminated"))
+    return code in (_NO_SUCH_METHOD, _INVALID_PARAMETERS)
 
 
 def _text_of(part: Any) -> str:

@@ -13,15 +13,16 @@ from pydantic.json_schema import SkipJsonSchema
 
 from tembory_nodes.chat.tools.catalogue import AnyTool, ToolSettings, as_tool, find_tool, unknown_tool
 from tembory_nodes.chat.tools.mcp_tools import McpServer, McpTool, mcp_tools
-from tembory_nodes.contract.actions import Claim, FailedWhen, ToolPolicy
+from tembory_nodes.contract.actions import Claim, ToolPolicy, declared_policy, offered_name, policy_in_force
 from tembory_nodes.contract.base import CamelModel, invalid
-from tembory_nodes.contract.errors import InvalidInput, NotFound, ToolFailed
+from tembory_nodes.contract.errors import ActionBlocked, InvalidInput, NotFound, ToolFailed
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
+from tembory_nodes.contract.secrets import hide_keys, hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import as_text, to_json_value
-from tembory_nodes.guard.decorator import current_guard, guarding, guards_itself
-from tembory_nodes.guard.failures import describe, had_no_effect, reports_error
+from tembory_nodes.guard.decorator import guarded_as
+from tembory_nodes.guard.failures import describe, judge_result
 from tembory_nodes.guard.guard import Guard
+from tembory_nodes.guard.tool_use import ToolUse
 from tembory_nodes.messages.types import Call, ToolSpec
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.presets import Credentials, api_key
@@ -83,8 +84,8 @@ class ReadyTool:
         return ToolSpec(self.tool.name, self.description or self.tool.description, self.tool.parameters)
 
     @property
-    def guards_itself(self) -> bool:
-        return guards_itself(getattr(self.tool, "function", None))
+    def function(self) -> Any:
+        return getattr(self.tool, "function", None)
 
 
 @dataclass
@@ -101,6 +102,8 @@ class ToolList:
     def add(self, entry: GivenTool) -> None:
         if not isinstance(entry, ToolEntry):
             entry = ToolEntry(name=entry) if isinstance(entry, str) else ToolEntry(function=entry)
+        if entry.mcp and entry.name:
+            entry = entry.model_copy(update={"name": offered_name(entry.name)})
         function = as_tool(entry.function) if entry.function else None
         # A disabled entry may name a plugin that is gone, or a server that is down.
         if (name := function.name if function else entry.name) and not self._is_on(name, entry):
@@ -166,7 +169,9 @@ def tool_list(
 ) -> Iterator[ToolList]:
     """MCP servers stay connected until the block ends."""
     with ExitStack() as stack:
-        tools = ToolList(stack, credentials, overrides or {})
+        tools = ToolList(
+            stack, credentials, {offered_name(name): one for name, one in (overrides or {}).items()}
+        )
         for entry in entries:
             tools.add(entry)
         listed = [*tools.ready, *tools.switched_off]
@@ -224,8 +229,9 @@ class _Invocation:
     execution: Execution
     raised: Exception | None = None
 
-    def __call__(self, claim: Claim) -> Any:
+    def __call__(self, claim: Claim | None) -> Any:
         ready = self.ready
+        claim = claim or Claim(tool=ready.tool.name, idempotency_key=uuid4().hex)
         try:
             result = ready.tool.run(self.arguments, ready.settings, claim, self.execution)
         except Exception as error:
@@ -249,8 +255,7 @@ class ToolRunner:
 
     def __post_init__(self) -> None:
         for name, ready in () if self.guard else self.tools.items():
-            policy = self.policy_of(ready)
-            if policy and policy.approval and not policy.shadow and not ready.guards_itself:
+            if self.needs_approval(ready) and not guarded_as(ready.function):
                 raise InvalidInput(
                     f"The tool {name} needs approval, and only the guard can hold it back. Set guard to true.",
                     code="approval_needs_guard",
@@ -262,19 +267,26 @@ class ToolRunner:
             invocation = self._checked(call)
         except InvalidInput as error:
             return ToolAnswer(str(error), is_error=True, returned=False)
+        use = self.guard and self._use(self.guard, invocation, call, round)
         try:
-            return self._invoke(invocation, call, round)
+            return self._guarded(invocation, use) if use else self._unguarded(invocation)
         except Exception as error:
             # On a retried turn the guard raises ToolFailed, as the tool did the first time.
             if error is not invocation.raised and not isinstance(error, ToolFailed):
                 raise
-            policy = self.policy_of(invocation.ready) or ToolPolicy()
-            in_doubt = self.guard and policy.kind != "read" and not had_no_effect(error, policy.failed_on)
-            doubt = "Whether it took effect is unknown. " if in_doubt else ""
-            return ToolAnswer(doubt + describe(error), is_error=True, returned=False)
+            blocked = error.facts.get("status") if isinstance(error, ActionBlocked) else None
+            said = use.told(describe(error), error) if use else describe(error)
+            return ToolAnswer(said, is_error=True, returned=False, blocked=blocked)
 
-    def policy_of(self, ready: ReadyTool) -> ToolPolicy | None:
-        return ready.policy or self.policies().get(ready.tool.name) or ready.tool.policy
+    def declared(self, ready: ReadyTool) -> ToolPolicy | None:
+        return ready.policy or declared_policy(self.policies(), ready.tool.name) or ready.tool.policy
+
+    def needs_approval(self, ready: ReadyTool) -> bool:
+        policy = self._policy(ready)
+        return policy.approval and not policy.shadow and policy.kind != "read"
+
+    def _policy(self, ready: ReadyTool) -> ToolPolicy:
+        return policy_in_force(self.policies(), ready.tool.name, self.declared(ready))
 
     def _checked(self, call: Call) -> _Invocation:
         if (ready := self.tools.get(call.name)) is None:
@@ -283,26 +295,36 @@ class ToolRunner:
             raise InvalidInput(f"Invalid arguments for {call.name}: they must be one valid JSON object.")
         return _Invocation(ready, ready.tool.check(call.arguments), self.execution)
 
-    def _invoke(self, invocation: _Invocation, call: Call, round: int) -> ToolAnswer:
-        policy = self.policy_of(invocation.ready)
-        if self.guard is None or invocation.ready.guards_itself:
-            with guarding(self.guard or current_guard.get()):
-                result = invocation(Claim(tool=call.name, idempotency_key=uuid4().hex))
-            return ToolAnswer(result, reports_error(result, policy.failed_when if policy else FailedWhen()))
-        outcome = self.guard.run(
+    def _use(self, guard: Guard, invocation: _Invocation, call: Call, round: int) -> ToolUse:
+        ready = invocation.ready
+        return ToolUse(
+            guard,
             call.name,
-            call.arguments,
-            invocation,
-            policy=policy,
+            as_sent=call.arguments,
+            arguments=ready.tool.received(invocation.arguments, call.arguments),
+            parameters=invocation.arguments.keys(),
             call_id=call.id or None,
             round=round,
-            undeclared=policy is None,
+            function=ready.function,
+            policy=self.declared(ready),
         )
+
+    def _unguarded(self, invocation: _Invocation) -> ToolAnswer:
+        result = invocation(None)
+        if judge_result(result, self._policy(invocation.ready).failed_when) == "succeeded":
+            return ToolAnswer(result)
+        return ToolAnswer(hide_keys(result), is_error=True)
+
+    def _guarded(self, invocation: _Invocation, use: ToolUse) -> ToolAnswer:
+        outcome = use.run(invocation)
         if outcome.status == "ran":
-            return ToolAnswer(outcome.result, outcome.failed)
+            failed = use.has_failed(outcome.result)
+            return ToolAnswer(use.told(outcome.result) if failed else outcome.result, failed)
         if outcome.status == "repeat":
             return ToolAnswer(outcome.notice, outcome.failed, blocked=outcome.status)
-        return ToolAnswer(outcome.notice["message"], is_error=True, returned=False, blocked=outcome.status)
+        # The model decides on a probable repeat by the earlier call's result.
+        said = as_text(outcome.notice) if outcome.status == "similar" else outcome.notice["message"]
+        return ToolAnswer(said, is_error=True, returned=False, blocked=outcome.status)
 
 
 def _without_secrets(error: Exception, secrets: Sequence[str]) -> Exception:

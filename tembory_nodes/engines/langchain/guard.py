@@ -1,21 +1,27 @@
 """Puts the guard inside a LangChain tool, where no other middleware can retry around it."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from tembory_nodes.contract.errors import ToolFailed
-from tembory_nodes.contract.values import as_text
-from tembory_nodes.engines.frameworks import ToolUse, notice_text
+from tembory_nodes.contract.arguments import by_schema, by_value
+from tembory_nodes.contract.secrets import hide_keys
+from tembory_nodes.contract.values import as_text, at_path, json_or
+from tembory_nodes.engines.frameworks import is_exempt, notice_text
+from tembory_nodes.guard.decorator import guarded_as
+from tembory_nodes.guard.failures import ErrorReply
 from tembory_nodes.guard.guard import Guard
-from tembory_nodes.guard.outcome import Outcome
+from tembory_nodes.guard.outcome import Outcome, Status
+from tembory_nodes.guard.tool_use import ToolUse
 
 Reply = ToolMessage | Command[Any]
 
@@ -25,6 +31,7 @@ class GuardedRequest(ToolCallRequest):
     """A request whose tool stays guarded, even if other middleware puts another in its place."""
 
     guard: Guard | None = None
+    round: int | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # LangGraph's own warns of any field that it does not know.
@@ -34,14 +41,30 @@ class GuardedRequest(ToolCallRequest):
         if request.tool and self.guard:
             earlier = getattr(vars(request.tool).get("invoke"), "__self__", None)
             call = _GuardedCall(
-                self.guard, earlier.tool if earlier else request.tool, set(request.tool_call["args"])
+                self.guard,
+                earlier.tool if earlier else request.tool,
+                set(request.tool_call["args"]),
+                self.round,
             )
             request.tool = call.tool.model_copy(update={"invoke": call.invoke, "ainvoke": call.ainvoke})
         return request
 
 
-def with_guard(request: ToolCallRequest, guard: Guard) -> ToolCallRequest:
-    return GuardedRequest(request.tool_call, request.tool, request.state, request.runtime, guard).override()
+def with_guard(request: ToolCallRequest, guard: Guard, round: int | None) -> ToolCallRequest:
+    fields = (request.tool_call, request.tool, request.state, request.runtime)
+    return GuardedRequest(*fields, guard, round).override()
+
+
+def without_keys(reply: Reply) -> Reply:
+    """Other middleware may have made a tool's exception into this reply."""
+    if isinstance(reply, ToolMessage) and reply.status == "error" and not _is_notice(reply):
+        return reply.model_copy(update={"content": hide_keys(reply.content, in_any_query=True)})
+    return reply
+
+
+def _is_notice(reply: ToolMessage) -> bool:
+    """The guard's own, which may quote an earlier success."""
+    return at_path(json_or(None, str(reply.text)), "status") in get_args(Status)
 
 
 def tool_message(call: Any, text: str, is_error: bool) -> ToolMessage:
@@ -56,22 +79,19 @@ def answer_in(reply: Any, call_id: str | None) -> ToolMessage | None:
     return next((message for message in messages if message.tool_call_id == call_id), None)
 
 
-class _ErrorReply(ToolFailed):
-    """The tool answered with an error, which the agent gets as it is."""
-
-
 @dataclass
 class _GuardedCall:
     guard: Guard
     tool: BaseTool
     asked: set[str]
     """The names of the model's own arguments. LangGraph adds the state and the like beside them."""
+    round: int | None
     reply: Any = None
     """The agent gets this, with its artifact or state update. The guard records only its content."""
 
     def invoke(self, call: Any, config: Any = None) -> Any:
-        with suppress(_ErrorReply):
-            self._tell(call, self._use(call).run(lambda _: self._keep(call, self.tool.invoke(call, config))))
+        with self._using(call) as use:
+            self._tell(call, use, use.run(lambda _: self._keep(call, self.tool.invoke(call, config))))
         return self.reply
 
     async def ainvoke(self, call: Any, config: Any = None) -> Any:
@@ -82,26 +102,57 @@ class _GuardedCall:
             return self._keep(call, await self.tool.ainvoke(call, config))
 
         blocks = getattr(self.tool, "coroutine", type(self.tool)._arun) in (None, BaseTool._arun)
-        with suppress(_ErrorReply):
-            self._tell(call, await self._use(call).arun(blocking if blocks else awaited))
+        with self._using(call) as use:
+            self._tell(call, use, await use.arun(blocking if blocks else awaited))
         return self.reply
 
-    def _use(self, call: Any) -> ToolUse:
-        arguments = {name: value for name, value in call["args"].items() if name in self.asked}
+    @contextmanager
+    def _using(self, call: Any) -> Iterator[ToolUse]:
+        sent = {name: value for name, value in call["args"].items() if name in self.asked}
         function = getattr(self.tool, "func", None) or getattr(self.tool, "coroutine", None)
-        # After `interrupt()`, LangGraph runs the tool again from its start, so the claim must be free.
-        return ToolUse(
-            self.guard, call["name"], arguments, call["id"], function, (GraphBubbleUp, ValidationError)
+        use = ToolUse(
+            self.guard,
+            call["name"],
+            as_sent=sent,
+            arguments=_received(self.tool, call["args"], sent),
+            parameters=self.tool.args if guarded_as(function) else (),
+            call_id=call["id"],
+            round=self.round,
+            function=function,
+            # After `interrupt()`, LangGraph runs the tool again from its start, so the claim must be free.
+            not_started=(GraphBubbleUp, ValidationError),
+            is_exempt=is_exempt(self.guard, call["name"], function),
         )
+        try:
+            yield use
+        except ErrorReply as error:
+            self._reword(call, partial(use.told, raised=error))
 
     def _keep(self, call: Any, reply: Any) -> Any:
         self.reply = reply
         if (message := answer_in(reply, call["id"])) and message.status == "error":
-            raise _ErrorReply(str(message.text))
+            raise ErrorReply(str(message.text))
         return message and message.content
 
-    def _tell(self, call: Any, outcome: Outcome) -> None:
+    def _reword(self, call: Any, reworded: Callable[[Any], Any]) -> None:
+        if message := answer_in(self.reply, call["id"]):
+            message.content = reworded(message.content)
+
+    def _tell(self, call: Any, use: ToolUse, outcome: Outcome) -> None:
         if outcome.status == "repeat" and self.tool.return_direct:  # This goes to the user, not to a model.
             self.reply = tool_message(call, as_text(outcome.result), is_error=False)
         elif outcome.status != "ran":
             self.reply = tool_message(call, notice_text(outcome), is_error=outcome.status != "repeat")
+        elif use.has_failed(outcome.result):
+            self._reword(call, use.told)
+
+
+def _received(tool: BaseTool, given: dict[str, Any], sent: dict[str, Any]) -> Any:
+    """`given` also holds what LangGraph injects. The tool's own schema needs that, and the guard must not see it."""
+    if isinstance(own := tool.args_schema, type) and issubclass(own, BaseModel):
+        for schema, arguments in ((own, given), (tool.tool_call_schema, sent)):
+            with suppress(Exception):  # The tool is about to raise the same, in LangChain's own way.
+                received = by_value(schema.model_validate(arguments), sent)  # type: ignore[union-attr]
+                shown = {*sent, *tool.args}
+                return {name: value for name, value in received.items() if name in shown}
+    return by_schema(sent, own if isinstance(own, dict) else {"properties": tool.args})

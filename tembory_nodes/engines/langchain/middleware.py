@@ -85,7 +85,7 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         with current_run() as run:
             guard = guard_for(self._conversation(), self._resumed(run, request.state).turn)
             try:
-                return run.hear_tool(request, handler(with_guard(request, guard)))
+                return run.hear_tool(request, handler(with_guard(request, guard, run.round)))
             except (ToolFailed, ActionBlocked) as error:
                 return run.hear_tool(request, tool_message(request.tool_call, str(error), is_error=True))
 
@@ -123,7 +123,7 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         with current_run() as run:
             await in_thread(partial(self._resumed, run, request.state))
             try:
-                guarded = with_guard(request, guard_for(self._conversation(), run.turn))
+                guarded = with_guard(request, guard_for(self._conversation(), run.turn), run.round)
                 return run.hear_tool(request, await handler(guarded))
             except (ToolFailed, ActionBlocked) as error:
                 return run.hear_tool(request, tool_message(request.tool_call, str(error), is_error=True))

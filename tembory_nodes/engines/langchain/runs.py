@@ -24,7 +24,7 @@ from tembory_nodes.background.bridge import in_thread, raise_if_cancelled, start
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.engines.frameworks import WAIT_SECONDS
-from tembory_nodes.engines.langchain.guard import Reply, answer_in
+from tembory_nodes.engines.langchain.guard import Reply, answer_in, without_keys
 from tembory_nodes.engines.langchain.messages import turn_of
 
 
@@ -54,11 +54,18 @@ class Run:
         messages = self.inputs.get("messages") if isinstance(self.inputs, dict) else None
         return messages[-1] if isinstance(messages, list) and messages else messages
 
+    @property
+    def round(self) -> int | None:
+        """Of the calls that the model last asked for. An agent inside a tool has no rounds of its own."""
+        asked = sum(bool(getattr(message, "tool_calls", None)) for message in self.messages)
+        return asked - 1 if self.turn and asked else None
+
     def hear(self, response: Any) -> Any:
         self.messages = [*self.messages, *response.result]
         return response
 
     def hear_tool(self, request: ToolCallRequest, reply: Reply) -> Reply:
+        reply = without_keys(reply)
         self.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
         return reply
 

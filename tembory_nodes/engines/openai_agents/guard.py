@@ -5,19 +5,46 @@ import copy
 import functools
 import inspect
 import weakref
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelBehaviorError
+from agents.function_schema import function_schema
+from agents.tool import _FailureHandlingFunctionToolInvoker
 from agents.tool_context import ToolContext
 
 from tembory_nodes.client import Conversation
+from tembory_nodes.contract.arguments import by_schema, by_value
 from tembory_nodes.contract.errors import ActionBlocked
-from tembory_nodes.engines.frameworks import ToolUse, notice_text
+from tembory_nodes.engines.frameworks import is_exempt, notice_text
 from tembory_nodes.engines.openai_agents.runs import current_run, guard_of_call, with_output
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.guard.tool_use import ToolUse
 from tembory_nodes.messages.parts import read_arguments
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
+
+_raised: ContextVar[tuple[ToolUse, Exception] | None] = ContextVar("tembory_raised", default=None)
+
+
+class _Invoker(_FailureHandlingFunctionToolInvoker):
+    """The SDK words a tool's exception for the model. This adds whether the tool may have acted."""
+
+    def __agents_bind_function_tool__(self, function_tool: FunctionTool) -> Any:
+        bound = super().__agents_bind_function_tool__(function_tool)
+        bound.__class__ = _Invoker
+        return bound
+
+    async def __call__(self, ctx: ToolContext[Any], input: str) -> Any:
+        _raised.set(None)
+        said = await super().__call__(ctx, input)
+        if (raised := _raised.get()) is None:
+            return said
+        _raised.set(None)
+        use, error = raised
+        return use.told(said, error)
 
 
 @dataclass(frozen=True)
@@ -72,7 +99,9 @@ class AgentGuard:
         tool = copy.copy(original)
         # The SDK turns a tool's exception into an ordinary result. The guard has to sit inside of that, or
         # it would take a timeout for a success.
-        has_handler = hasattr(tool.on_invoke_tool, "_invoke_tool_impl")
+        has_handler = isinstance(tool.on_invoke_tool, _FailureHandlingFunctionToolInvoker)
+        if has_handler:
+            tool.on_invoke_tool.__class__ = _Invoker
         holder, slot = (tool.on_invoke_tool, "_invoke_tool_impl") if has_handler else (tool, "on_invoke_tool")
         invoke = getattr(getattr(holder, slot), "unguarded", getattr(holder, slot))
         function = getattr(tool, "__wrapped__", None)
@@ -85,16 +114,49 @@ class AgentGuard:
 
             call_id = getattr(context, "tool_call_id", None)
             async with guard_of_call(self.chat, call_id, bool(tool.needs_approval)) as guard:
-                use = ToolUse(
-                    guard, tool.name, read_arguments(text), call_id, function, (ModelBehaviorError,)
-                )
+                use = self._use(guard, tool, read_arguments(text), call_id)
                 try:
                     outcome = await use.arun((lambda claim: asyncio.run(call(claim))) if blocks else call)
                 except ActionBlocked as blocked:  # From @guarded. The SDK would hide the reason.
                     return str(blocked)
-            is_typed_repeat = outcome.status == "repeat" and getattr(tool, "output_json_schema", None)
-            return outcome.result if outcome.status == "ran" or is_typed_repeat else notice_text(outcome)
+                except Exception as error:
+                    if has_handler:
+                        _raised.set((use, error))
+                    raise
+            is_typed = getattr(tool, "output_json_schema", None)
+            if outcome.status == "ran" and not is_typed and use.has_failed(outcome.result):
+                return use.told(outcome.result)
+            has_result = outcome.status == "ran" or (outcome.status == "repeat" and is_typed)
+            return outcome.result if has_result else notice_text(outcome)
 
         guarded.unguarded = invoke  # type: ignore[attr-defined]
         setattr(holder, slot, guarded)
         return tool
+
+    def _use(self, guard: Guard, tool: FunctionTool, sent: Any, call_id: str | None) -> ToolUse:
+        function, run = getattr(tool, "__wrapped__", None), current_run(self.chat)
+        return ToolUse(
+            guard,
+            tool.name,
+            as_sent=sent,
+            arguments=_received(tool, function, sent),
+            parameters=tool.params_json_schema.get("properties", ()),
+            call_id=call_id,
+            round=run.round if run else None,
+            function=function,
+            not_started=(ModelBehaviorError,),
+            is_exempt=is_exempt(guard, tool.name, function),
+        )
+
+
+def _received(tool: FunctionTool, function: Any, sent: Any) -> Any:
+    if function is not None:
+        with suppress(Exception):  # The tool is about to refuse these arguments, in the SDK's own way.
+            return by_value(_arguments_model(function).model_validate(sent), sent)
+    return by_schema(sent, tool.params_json_schema)
+
+
+@functools.lru_cache(maxsize=256)
+def _arguments_model(function: Any) -> Any:
+    """The SDK keeps the one that it made to itself."""
+    return function_schema(function, use_docstring_info=False, strict_json_schema=False).params_pydantic_model

@@ -50,6 +50,8 @@ class Run:
     items: list[Item] = field(default_factory=list)
     """As the Runner gave them, since it compares them before it takes one back."""
     context: Context[list[Item]] | None = None
+    round: int | None = None
+    """Of the calls that the model last asked for."""
     _recalled: Context[list[Item]] | None = None
     _to_approve: list[Item] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -130,6 +132,8 @@ class Run:
             sent[: len(given)] = items_of(self._recalled)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        earlier = [call.round for call in self.turn.tools] + ([] if self.round is None else [self.round])
+        self.round = max(earlier, default=-1) + 1
         asking = {tool.name for tool in agent.tools if getattr(tool, "needs_approval", False)}
         calls = (item for item in response.to_input_items() if responses.is_call(item))
         self._to_approve = [call for call in calls if call.get("name") in asking]

@@ -1,22 +1,25 @@
 """A proxied turn's rounds. Their calls run in the client: claimed from a reply, reported from the next request."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from tembory_nodes.contract.actions import Claim
+from tembory_nodes.contract.actions import Claim, declared_policy, policy_in_force
+from tembory_nodes.contract.secrets import hide_keys
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text, check_depth, compact
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of
-from tembory_nodes.guard.failures import reports_error
-from tembory_nodes.guard.guard import Guard
+from tembory_nodes.gateway.proxy.request import ClientRequest
+from tembory_nodes.gateway.proxy.tools import OfferedTools
+from tembory_nodes.guard.failures import judge_result, with_doubt
+from tembory_nodes.guard.guard import Guard, outcome_metadata
 from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.messages.fitting import free_id, new_call_id
 from tembory_nodes.messages.types import Call, Item, Message
-from tembory_nodes.n8n.frames import outcome_of_observation
+from tembory_nodes.n8n.results import judge_observation
 
 
 @dataclass
@@ -30,6 +33,7 @@ class TurnCall:
     provider_fields: Item
     sent: bool = False
     """The client was told to run it."""
+    is_offered: bool = True
     claim: Item | None = None
     twin: str | None = None
     """The same call, earlier in the same reply."""
@@ -71,6 +75,8 @@ class State:
     """Of the last request."""
     reply: Item | None = None
     """What that request was answered with."""
+    answer_id: str | None = None
+    """Of the call that was taken for the turn's answer."""
 
     @property
     def calls(self) -> Iterator[TurnCall]:
@@ -80,6 +86,15 @@ class State:
     def last_sent(self) -> list[TurnCall]:
         sent = ([call for call in round.calls if call.sent] for round in reversed(self.rounds))
         return next(filter(None, sent), [])
+
+    @property
+    def next_round(self) -> int:
+        return len(self.rounds) - self.first_round
+
+    @property
+    def waits_for_no_tool(self) -> bool:
+        """The client has none of the tools that it was told to run."""
+        return self.status == "waiting" and not any(call.is_offered for call in self.last_sent)
 
     def tools(self) -> list[ToolCall]:
         return [
@@ -111,11 +126,18 @@ _TOO_EARLY = (
     "Call {tool} again if it is still needed."
 )
 _UNREPORTED = "No result of {tool} came back, so whether it took effect is unknown."
+_NO_SUCH_TOOL = "No tool is named {tool}, so nothing has run. The tools are: {tools}."
+_NOTHING_SAID = "{tool} answered with nothing, which is also how n8n tells of a failed request."
+_MAY_BE_NO_ACTION = (
+    " If {tool} is no action but a lookup or the schema of a structured answer, "
+    'give it the policy kind = "read".'
+)
 
 
-def with_own_ids(calls: Iterable[Call], turn: State, others: Iterable[State]) -> list[TurnCall]:
+def with_own_ids(calls: Iterable[Call], turn: State, others: Sequence[State]) -> list[TurnCall]:
     """Results are matched by id, but some providers give none, or the same one every time."""
     for_client = {call.id for one in (turn, *others) for call in one.calls}
+    for_client |= {one.answer_id for one in others if one.answer_id}
     for_provider = {call.upstream_id for call in turn.calls}
     context = compact(turn.prefix)
     named = []
@@ -130,42 +152,63 @@ def with_own_ids(calls: Iterable[Call], turn: State, others: Iterable[State]) ->
 
 
 class Ledger:
-    def __init__(self, guard: Guard, settings: Settings, dialect: Dialect) -> None:
+    def __init__(self, guard: Guard, settings: Settings, dialect: Dialect, request: ClientRequest) -> None:
         self._guard = guard
         self._settings = settings
         self._dialect = dialect
+        self._tools = OfferedTools.of(request.body, settings.policies)
+        self._may_be_n8n = request.may_be_n8n
 
     @contextmanager
-    def claiming(self, calls: list[TurnCall], seconds: float) -> Iterator[None]:
+    def claiming(self, calls: list[TurnCall], round: int, seconds: float) -> Iterator[None]:
         """Mark each call as sent, or answer it. If the block raises, nothing ran, and the claims are undone."""
         try:
             for call in calls:
-                self._claim(call, [other for other in calls if other.claim], seconds)
+                self._claim(call, [other for other in calls if other.claim], round, seconds)
             yield
         except Exception:
             for claim in filter(None, (call.claim for call in calls)):
                 self._guard.withdraw(Claim.parse(claim))
             raise
 
-    def report(self, turn: State, results: Mapping[str, Message]) -> None:
-        """Take the results of the calls that the proxy sent, and of no others. A missing one is unknown."""
+    def report(self, turn: State, results: Mapping[str, Message], *, goes_on: bool = False) -> None:
+        """Take the results of the calls that the proxy sent, and of no others. A missing one is unknown.
+
+        But a client that `goes_on` with the turn, and leaves out a tool that it never offered, has skipped it.
+        """
         calls = {call.id: call for call in turn.calls}
         for call in calls.values():
             if call.twin:
                 self._answer_twin(call, calls[call.twin])
             elif call.sent and not call.outcome and call.id in results:
                 self._take_result(call, results[call.id])
+            elif call.sent and call.answer is None and goes_on and not call.is_offered:
+                self._take_back(call)
             elif call.sent and call.answer is None:
                 if call.claim:
                     self._guard.report(call.claim, unknown=True)
                 self._answer(call, {"status": "unknown", "message": _UNREPORTED.format(tool=call.name)})
 
-    def _claim(self, call: TurnCall, earlier: list[TurnCall], seconds: float) -> None:
-        if not call.is_guarded:
+    def advice(self, turn: State) -> str:
+        """For the error of a turn that is stuck on a tool which nobody has declared."""
+        last = turn.rounds[-1].calls if turn.rounds else []
+        stuck = (call.name for call in last if not call.outcome or "metadata" in call.outcome)
+        name = next((name for name in stuck if not declared_policy(self._settings.policies, name)), None)
+        return _MAY_BE_NO_ACTION.format(tool=name) if name else ""
+
+    def _claim(self, call: TurnCall, earlier: list[TurnCall], round: int, seconds: float) -> None:
+        if not call.is_guarded or self._tools.is_handoff(call.name):
             call.sent = True
             return
+        call.is_offered = not self._tools.lacks(call.name)
         outcome = self._guard.claim(
-            call.name, call.arguments, call_id=call.id, timeout_seconds=seconds, undeclared=True
+            call.name,
+            self._tools.received(call.name, call.arguments),
+            as_sent=call.arguments,
+            call_id=call.id,
+            round=round,
+            timeout_seconds=seconds,
+            undeclared=True,
         )
         if outcome.claim:
             call.sent, call.claim = True, outcome.claim.model_dump()
@@ -175,30 +218,56 @@ class Ledger:
     def _withhold(self, call: TurnCall, outcome: Outcome, earlier: list[TurnCall]) -> None:
         notice, action = outcome.notice, outcome.action
         for other in reversed(earlier):
-            if action and other.claim and other.claim["action"] == action.id:
+            if outcome.status != "similar" and action and other.claim and other.claim["action"] == action.id:
                 call.twin = other.id
                 return
             if outcome.status in ("repeat", "in_progress") and self._resets(other.name, call.name):
                 notice = {"status": "not_run", "message": _TOO_EARLY.format(tool=call.name, other=other.name)}
                 break
         self._answer(call, notice)
+        metadata = outcome_metadata(outcome) | {"guard": notice["status"]}
         said = {"result": notice["result"]} if notice["status"] == "repeat" and "result" in notice else {}
-        call.outcome = (said or {"error": notice["message"]}) | {"metadata": {"guard": notice["status"]}}
+        call.outcome = (said or {"error": notice["message"]}) | {"metadata": metadata}
 
     def _resets(self, first: str, second: str) -> bool:
         """As cancelling does for booking. The ledger can't know yet, since the first has still to run."""
-        policy = self._settings.policies.get(second)
-        return policy is not None and (first in policy.reset_by or (policy.kind == "set" and first == second))
+        policy = policy_in_force(self._settings.policies, second)
+        return first in policy.reset_by or (policy.kind == "set" and first == second)
 
-    def _take_result(self, call: TurnCall, result: Message) -> None:
-        outcome = {"result": _parsed(result.text, self._settings.max_json_depth)}
-        if call.claim:
-            claim = Claim.parse(call.claim)
-            error = _wrapped_error(outcome["result"], claim)
-            self._guard.report(claim, outcome["result"], error=error)
-            outcome = outcome if error is None else {"error": error}
-        call.outcome = outcome
-        call.answer = self._dialect.result(call.upstream_id, call.kind, item_of(result))
+    def _take_result(self, call: TurnCall, message: Message) -> None:
+        result = _parsed(message.text, self._settings.max_json_depth)
+        call.outcome = {"result": result}
+        call.answer = self._dialect.result(call.upstream_id, call.kind, item_of(message))
+        if call.claim is None:
+            return
+        claim = Claim.parse(call.claim)
+        judge = judge_result if result == "" and not self._may_be_n8n else judge_observation
+        if self._tools.was_handoff(call.name, result):
+            self._guard.withdraw(claim)
+        elif (verdict := judge(result, claim.failed_when)) == "succeeded" or not (result or claim.action):
+            self._guard.report(claim, result)
+        else:
+            self._take_error(call, claim, result, is_in_doubt=verdict == "unknown" and bool(claim.action))
+
+    def _take_error(self, call: TurnCall, claim: Claim, given: Any, is_in_doubt: bool) -> None:
+        # An object is an API's own answer. Anything else may be the text of an exception.
+        result = hide_keys(given, in_any_query=not isinstance(given, dict))
+        text = as_text(result or _NOTHING_SAID.format(tool=call.name))
+        is_plain = judge_result(result, claim.failed_when) == "failed" and not is_in_doubt
+        self._guard.report(claim, result, error=None if is_plain else text, unknown=is_in_doubt)
+        call.outcome = (
+            {"result": result} if is_plain else {"error": with_doubt(text) if is_in_doubt else text}
+        )
+        if is_in_doubt:
+            self._answer(call, {"status": "unknown", "message": with_doubt(text)})
+        elif result != given:
+            call.answer = self._dialect.result(call.upstream_id, call.kind, text)
+
+    def _take_back(self, call: TurnCall) -> None:
+        self._guard.withdraw(Claim.parse(call.claim))
+        message = _NO_SUCH_TOOL.format(tool=call.name, tools=", ".join(self._tools.specs))
+        self._answer(call, {"status": "not_run", "message": message})
+        call.outcome = {"error": message}
 
     def _answer_twin(self, call: TurnCall, twin: TurnCall) -> None:
         self._answer(call, {"status": "repeat", "message": _TWICE.format(tool=call.name), **twin.outcome})
@@ -216,14 +285,3 @@ def _parsed(text: str, max_depth: int) -> Any:
             check_depth(value, max_depth)
             return value
     return text
-
-
-def _wrapped_error(result: Any, claim: Claim) -> str | None:
-    """n8n puts what a tool returned, or the exception that it caught, in `[{"response": ...}]`."""
-    match result:
-        case [{"response": response}] if reports_error(response, claim.failed_when):
-            return as_text(response)
-        case [{"response": str(text)}] | str(text) if not text.startswith("["):
-            caught: str | None = outcome_of_observation(text).get("error")
-            return caught
-    return None

@@ -41,12 +41,12 @@ class Earlier:
 
     @property
     def own(self) -> Saved | None:
-        """The turn that the request brings results for, or whose failed request it repeats."""
+        """The turn that the request brings results for, or whose failed or dropped request it repeats."""
         request = self.request
         for draft, state in (*self.open, *self.turns):
             is_retry = (draft.status, state.status, state.digest) == ("paused", "interrupted", request.digest)
             has_results = any(call.id in request.live.results for call in state.last_sent)
-            if state.api == request.dialect.PATH and (is_retry or has_results):
+            if state.api == request.dialect.PATH and (is_retry or has_results or self._has_dropped(state)):
                 return Saved(draft, state)
         return None
 
@@ -56,6 +56,8 @@ class Earlier:
         if not self.turns or self.turns[0].draft.age_seconds > STORED_REPLY_SECONDS:
             return None
         request, last = self.request, self.turns[0].state
+        if self._has_dropped(last) or self.refuses_answer:
+            return None
         if (
             last.status == "waiting"
             and request.message_id
@@ -71,6 +73,11 @@ class Earlier:
         return last.reply if last.digest == request.digest or asks_again else None
 
     @property
+    def refuses_answer(self) -> bool:
+        """The request brings a result for the call that ended the last turn, so the model must go on."""
+        return any(state.answer_id in self.request.live.results for _, state in self.turns[:1])
+
+    @property
     def overtaken(self) -> list[Saved]:
         """The turns that wait for the client, which a new message ends."""
         waiting = [] if self.request.live.results else self.open
@@ -84,6 +91,10 @@ class Earlier:
             or any(call.id in self.request.results_before(state.input) for call in state.last_sent)
             for state in waiting
         )
+
+    def _has_dropped(self, state: State) -> bool:
+        """n8n drops a call of a tool that it lacks, and sends its request again."""
+        return state.waits_for_no_tool and state.digest == self.request.digest and not self.request.is_resent
 
     def _is_called_by(self, other: State) -> bool:
         """Whether this is an agent that the other turn called as a tool, with its task as an argument."""

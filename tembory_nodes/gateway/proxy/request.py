@@ -74,6 +74,8 @@ class ClientRequest:
     recall: Recall
     is_resent: bool
     """OpenAI's clients say so when they try again because they got no reply."""
+    may_be_n8n: bool
+    """Only OpenAI's clients in other languages rule that out, and not if they pass n8n's markers on."""
     digest: str
     """Equal only for the same request, markers and all."""
     system: list[Message]
@@ -140,6 +142,7 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         message_id=message_id,
         recall=_recall(headers, markers, user),
         is_resent=headers.get("x-stainless-retry-count", "0") != "0",
+        may_be_n8n=any(markers.values()) or headers.get("x-stainless-lang", "js") == "js",
         digest=sha256(ascii(place).encode() + content).hexdigest(),
         system=[message for message in system if message.text],
         history=history,

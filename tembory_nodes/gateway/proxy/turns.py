@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from uuid import uuid4
@@ -15,18 +15,17 @@ from tembory_nodes.client.sealing import seal, unseal
 from tembory_nodes.contract.errors import Conflict, InvalidInput, LimitExceeded, TemboryError
 from tembory_nodes.contract.settings import Configured
 from tembory_nodes.contract.values import as_text, compact
-from tembory_nodes.gateway.proxy.calls import Ledger, Round, State, with_own_ids
+from tembory_nodes.gateway.proxy.calls import Ledger, Round, State, TurnCall, with_own_ids
 from tembory_nodes.gateway.proxy.dialects import DIALECTS
 from tembory_nodes.gateway.proxy.dialects.base import item_of
 from tembory_nodes.gateway.proxy.earlier import STORED_REPLY_SECONDS, Earlier
 from tembory_nodes.gateway.proxy.request import ClientRequest, opening
+from tembory_nodes.gateway.proxy.tools import OfferedTools
 from tembory_nodes.gateway.proxy.upstream import Upstream
-from tembory_nodes.messages.types import Item, Message
+from tembory_nodes.messages.types import Call, Item, Message
 from tembory_nodes.store.packing import cues_of, key_hash
 
 _log = logging.getLogger(__name__)
-# With an output parser, n8n has the model answer by calling this. It runs nothing, and never reports back.
-_ANSWER_TOOL = "format_final_json_response"
 _ABANDONED = "The client did not come back to finish this turn."
 
 
@@ -53,6 +52,7 @@ class ProxiedTurn:
         self._upstream = upstream
         self._waits = waits
         self._model = as_text(request.body.get("model") or upstream.preset.model)
+        self._tools = OfferedTools.of(request.body, self._memory.settings.policies)
         self._answered_itself = False
         self._shared_key: str | None = None
         self._turn: OpenTurn | None = None
@@ -75,7 +75,7 @@ class ProxiedTurn:
         for round in state.rounds:
             items += [*round.said, *(call.answer for call in round.calls if call.answer)]
         body = request.body | ({"model": self._model} if self._model else {})
-        if self._answered_itself and _forces_a_call(body.get("tool_choice")):
+        if self._answered_itself and self._tools.is_forced:
             body["tool_choice"] = "auto"
         return request.dialect.request(body, items)
 
@@ -86,11 +86,11 @@ class ProxiedTurn:
                 return body  # The client has left.
             if not reply.calls:
                 return self._finish(turn, body, reply.text)
-            if answer := next((call for call in reply.calls if call.name == _ANSWER_TOOL), None):
-                ids = [call.id if call is answer else None for call in reply.calls]
-                return self._finish(
-                    turn, self._request.dialect.with_calls(body, ids), as_text(answer.arguments)
-                )
+            if (position := self._tools.final_answer(reply.calls)) is not None:
+                [answer] = self._with_own_ids(reply.calls[position : position + 1])
+                ids = [answer.id if number == position else None for number in range(len(reply.calls))]
+                body = self._request.dialect.with_calls(body, ids)
+                return self._finish(turn, body, as_text(answer.arguments), answer.id)
             self._check_round_limit(turn)
             return self._claim_round(turn, body, reply)
 
@@ -141,7 +141,7 @@ class ProxiedTurn:
             self._state = state = replace(State.from_json(saved), status="working", reply=None)
             if turn.resumed.status == "ended":  # The rounds that had ended by then are in the log.
                 state.first_round = len(state.rounds) - any(not call.outcome for call in state.last_sent)
-            self._ledger(turn, state).report(state, self._request.live.results)
+            self._ledger(turn, state).report(state, self._request.live.results, goes_on=True)
             self._record(turn, state)
             turn.save(self._upstream.endpoint.deadline_seconds + self._waits.proxy_wait_seconds)
         return turn
@@ -154,7 +154,9 @@ class ProxiedTurn:
                 code="unknown_call",
             )
         # The agents that answer one message in a row each get other words.
-        known = request.message_id and key_hash(compact([request.message_id, request.live.input])).hex()
+        said = [request.message_id, request.live.input]
+        said += request.live.results if self._earlier.refuses_answer else ()
+        known = request.message_id and key_hash(compact(said)).hex()
         turn = OpenTurn(
             self._memory, request.live.input, f"proxy:{known or name}", None, self._lease_seconds, draft=name
         )
@@ -179,18 +181,19 @@ class ProxiedTurn:
         """The new message may bring their results with it."""
         for draft, state in reversed(self._earlier.overtaken):
             if (other := OpenTurn.from_draft(self._memory, draft)).seize():
-                self._ledger(other, state).report(state, self._request.results_before(state.input))
+                ledger = self._ledger(other, state)
+                ledger.report(state, self._request.results_before(state.input))
                 other.tools, other.state = state.tools(), self._sealed(replace(state, reply=None))
-                other.give_up(_ABANDONED)
+                other.give_up(_ABANDONED + ledger.advice(state))
 
     def _claim_round(self, turn: OpenTurn, body: Item, reply: Message) -> Item | None:
         dialect, state, seconds = self._request.dialect, self._state, self._waits.proxy_wait_seconds
-        calls = with_own_ids(reply.calls, state, (other.state for other in self._earlier.turns))
+        calls = self._with_own_ids(reply.calls)
         said = dialect.said(
             dialect.with_calls(body, [call.upstream_id for call in calls]), self._request.body
         )
         rounds = [*state.rounds, Round(said, calls)]
-        with self._ledger(turn, state).claiming(calls, seconds):
+        with self._ledger(turn, state).claiming(calls, state.next_round, seconds):
             if any(call.sent for call in calls):
                 body = dialect.with_calls(body, [call.id if call.sent else None for call in calls])
                 self._record(turn, replace(state, rounds=rounds, status="waiting", reply=body))
@@ -200,9 +203,13 @@ class ProxiedTurn:
         state.rounds, self._answered_itself = rounds, True
         return None
 
-    def _finish(self, turn: OpenTurn, body: Item, output: str) -> Item:
+    def _with_own_ids(self, calls: Sequence[Call]) -> list[TurnCall]:
+        return with_own_ids(calls, self._state, [other.state for other in self._earlier.turns])
+
+    def _finish(self, turn: OpenTurn, body: Item, output: str, answer_id: str | None = None) -> Item:
         state = self._state
-        self._record(turn, State(state.api, state.input, state.agent, [], [], status="answered", reply=body))
+        ended = State(state.api, state.input, state.agent, [], [], status="answered", reply=body)
+        self._record(turn, replace(ended, answer_id=answer_id))
         turn.tools, turn.output, turn.key = state.tools(), output, self._shared_key or turn.key
         try:
             turn.finish_and_keep(STORED_REPLY_SECONDS)
@@ -218,7 +225,8 @@ class ProxiedTurn:
         if len(self._state.rounds) >= limit:
             error = LimitExceeded(
                 f"The model asked for more than {limit} rounds of tools in one turn (max_tool_rounds). "
-                "Look for a loop in the stored turn, or raise the limit.",
+                "Look for a loop in the stored turn, or raise the limit."
+                + self._ledger(turn, self._state).advice(self._state),
                 limit="max_tool_rounds",
             )
             turn.tools, turn.state, self._turn = self._state.tools(), None, None
@@ -226,7 +234,7 @@ class ProxiedTurn:
             raise error
 
     def _ledger(self, turn: OpenTurn, state: State) -> Ledger:
-        return Ledger(turn.any_guard, self._memory.settings, DIALECTS[state.api])
+        return Ledger(turn.any_guard, self._memory.settings, DIALECTS[state.api], self._request)
 
     def _record(self, turn: OpenTurn, state: State) -> None:
         """Bring the turn up to date for its next save."""
@@ -236,7 +244,3 @@ class ProxiedTurn:
 
     def _sealed(self, state: State) -> Item | str:
         return seal(state.to_json(), self._request.secret)
-
-
-def _forces_a_call(choice: object) -> bool:
-    return choice == "required" or (isinstance(choice, dict) and choice.get("type") != "allowed_tools")

@@ -146,7 +146,8 @@ class ChatRun:
             )
         ready = tools.ready.get(name) or tools.prepare(find_tool(name), ToolEntry(name=name))
         # An undeclared tool is a lookup here, which a guard would freeze at its first result.
-        runner = replace(runner, tools={name: ready}, guard=runner.guard if runner.policy_of(ready) else None)
+        is_guarded = runner.declared(ready) or runner.needs_approval(ready)
+        runner = replace(runner, tools={name: ready}, guard=runner.guard if is_guarded else None)
         answer = self.deadline.bound(partial(runner.run, Call("", name, arguments)))
         if answer.is_error:
             raise TemboryError(

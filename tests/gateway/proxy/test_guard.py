@@ -108,7 +108,7 @@ def test_an_undeclared_tool_is_flagged_and_held_for_15_minutes(
     "result",
     [
         "Error: no such slot",
-        [{"error": "Service unavailable"}],
+        [{"error": "Bad request - please check your parameters"}],
         [{"response": "Error: no such slot"}],
         [{"response": '{"error": "no such slot"}'}],
         [{"response": "There was an error: no such slot"}],

@@ -1,0 +1,182 @@
+"""A call's arguments as they reach the tool, in JSON: with its defaults filled in and its values converted.
+
+The guard compares these, so nothing in them may differ between two runs of one call. A default that is made
+anew each time, such as an id or the time, is therefore left out.
+"""
+
+import dataclasses
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic.fields import FieldInfo
+
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.values import at_path, compact, json_or, to_json_value
+
+_ABSENT: Any = object()
+# A time, as text or in seconds since 1970, or a UUID. `at=datetime.now()` is another one in each process.
+_FLEETING = re.compile(r'"\d{4}-\d\d-\d\d[T ]\d.*"|"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"|1\d{9}\.\d+')
+_SCHEMA_LEVELS = 32
+_JSON_TYPES = {
+    "null": type(None), "boolean": bool, "integer": int, "number": float, "string": str, "array": list,
+    "object": dict,
+}  # fmt: skip
+
+
+def by_value(value: Any, sent: Any) -> Any:
+    """`value` is what validation made of `sent`, which stands wherever that has no faithful JSON."""
+    if isinstance(value, Secret | SecretStr | SecretBytes):  # All of them are spelled as the same asterisks.
+        return sent
+    if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
+        return by_value(vars(value)["root"], sent)
+    if (fields := _fields_of(value)) is not None:
+        values = {name: getattr(value, name, _ABSENT) for name in fields}
+        values |= getattr(value, "model_extra", None) or {}
+        return by_fields(fields, values, sent, getattr(value, "model_fields_set", ()))
+    if isinstance(value, Mapping):
+        return by_fields({}, value, sent)
+    if isinstance(value, list | tuple):
+        parts = sent if isinstance(sent, list | tuple) and len(sent) == len(value) else [_ABSENT] * len(value)
+        items = list(map(by_value, value, parts))
+        return sent if any(item is _ABSENT for item in items) else items
+    try:
+        plain = to_json_value(_without_trailing_zeros(value) if isinstance(value, Decimal) else value)
+    except InvalidInput:
+        return sent
+    if isinstance(value, set | frozenset):
+        return sorted(plain, key=compact)
+    is_made_up = sent in (None, _ABSENT) or (isinstance(sent, str) and not re.search(r"\d", sent))
+    return sent if is_made_up and is_fleeting(plain) else plain
+
+
+def by_fields(
+    fields: Mapping[str, FieldInfo], values: Mapping[Any, Any], sent: Any, supplied: Collection[str] = ()
+) -> dict[Any, Any]:
+    """The validated values of an object, each under the name by which a model knows it."""
+    received = {}
+    for name, value in values.items():
+        names = list(_names(name, field := fields.get(name)))
+        given = _given(sent, names)
+        if given is _ABSENT and name not in supplied and field and _is_made_anew(field, value):
+            continue
+        if (plain := by_value(value, given)) is not _ABSENT:
+            received[names[0]] = plain
+    return received
+
+
+def by_schema(sent: Any, schema: Any) -> Any:
+    """For a tool that is known only by its JSON Schema. Whatever does not fit that stays as it is."""
+
+    def receive(value: Any, part: Any, levels: int, fills: bool = True) -> Any:
+        options = list(_options(part, schema)) if levels else []
+        value = _converted(value, {kind for option in options for kind in _types(option)})
+        fitting = [option for option in options if _type_of(value) in (_types(option) or _JSON_TYPES)]
+        if len(fitting) != 1:
+            return value
+        [part] = fitting
+        if isinstance(value, list):
+            return [receive(item, part.get("items"), levels - 1, fills) for item in value]
+        if not isinstance(value, dict) or not isinstance(properties := part.get("properties"), dict):
+            return value
+        received = {
+            name: receive(item, properties.get(name), levels - 1, fills) for name, item in value.items()
+        }
+        for name in (name for name in properties if name not in value):
+            default = at_path(properties[name], "default", default=_ABSENT)
+            # A default is not filled with further objects, which a schema that holds itself would never end.
+            if (
+                default is not _ABSENT
+                and not is_fleeting(default)
+                and (fills or not isinstance(default, dict))
+            ):
+                received[name] = receive(default, properties[name], levels - 1, fills=False)
+        return received
+
+    return receive(sent, schema, _SCHEMA_LEVELS)
+
+
+def is_fleeting(value: Any) -> bool:
+    with suppress(InvalidInput):
+        return _FLEETING.fullmatch(compact(to_json_value(value))) is not None
+    return False
+
+
+def _fields_of(value: Any) -> Mapping[str, FieldInfo] | None:
+    if isinstance(value, BaseModel):
+        return type(value).model_fields
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return None
+    return {field.name: FieldInfo.from_annotated_attribute(Any, field) for field in dataclasses.fields(value)}
+
+
+def _names(name: Any, field: FieldInfo | None) -> Iterator[Any]:
+    aliases = getattr(field.validation_alias, "choices", [field.validation_alias]) if field else ()
+    yield from (alias for alias in aliases if isinstance(alias, str))
+    yield name
+
+
+def _given(sent: Any, names: list[Any]) -> Any:
+    spellings = (*names, str(names[0])) if isinstance(sent, Mapping) else ()
+    return next((sent[name] for name in spellings if name in sent), _ABSENT)
+
+
+def _is_made_anew(field: FieldInfo, value: Any) -> bool:
+    """What a factory gives is trusted only if it is empty, has defaults of its own, or is a literal."""
+    if field.default_factory is None or (isinstance(value, list | dict | set | tuple) and not value):
+        return False
+    if field.default_factory is type(value) and _fields_of(value) is not None:
+        return False
+    code = getattr(field.default_factory, "__code__", None)
+    return code is None or bool(code.co_names or code.co_freevars)
+
+
+def _without_trailing_zeros(number: Decimal) -> str:
+    text = str(number)
+    return text.rstrip("0").removesuffix(".") if "." in text and "E" not in text else text
+
+
+def _options(part: Any, root: Any, hops: int = 4) -> Iterator[dict[str, Any]]:
+    """The plain schemas that a part stands for, through references and unions."""
+    if not isinstance(part, dict) or not hops:
+        return
+    branches = part.get("anyOf") or part.get("oneOf") or part.get("allOf")
+    if isinstance(reference := part.get("$ref"), str):
+        yield from _options(at_path(root, *reference.split("/")[1:]), root, hops - 1)
+    elif isinstance(branches, list) and "properties" not in part:
+        for branch in branches[:16]:
+            yield from _options(branch, root, hops - 1) if branch else [{}]
+    else:
+        yield part
+
+
+def _types(option: dict[str, Any]) -> list[str]:
+    named = option.get("type")
+    return [kind for kind in (named if isinstance(named, list) else [named]) if isinstance(kind, str)]
+
+
+def _type_of(value: Any) -> str:
+    return next((name for name, kind in _JSON_TYPES.items() if type(value) is kind), "")
+
+
+def _converted(value: Any, kinds: set[str]) -> Any:
+    """A value of another type than the schema asks for, as lenient validators read it."""
+    own = _type_of(value)
+    if own in kinds or (own == "integer" and "number" in kinds):
+        return value
+    if own == "string" and _type_of(spelled := json_or(None, value)) in kinds & {"array", "object"}:
+        return spelled
+    for kind in ("integer", "number", "boolean"):
+        if kind in kinds and own in ("string", "integer"):
+            with suppress(ValueError):
+                return _adapter(kind).validate_python(value)
+    return str(value) if own == "integer" and "string" in kinds else value
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_JSON_TYPES[kind], config={"allow_inf_nan": False})

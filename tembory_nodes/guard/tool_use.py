@@ -1,0 +1,90 @@
+"""A model's call of a tool that runs in this process, on its way through the guard."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.errors import ActionBlocked
+from tembory_nodes.contract.secrets import hide_keys
+from tembory_nodes.guard.decorator import ModelCall, guarded_as, guarding
+from tembory_nodes.guard.failures import judge_exception, judge_result, with_doubt
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.guard.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    guard: Guard
+    name: str
+    as_sent: Any
+    arguments: Any
+    """As they reach the tool."""
+    parameters: Collection[str]
+    """The names of the arguments that the model may give."""
+    call_id: str | None
+    round: int | None
+    function: Any
+    """The user's own function behind the tool, if there is one."""
+    policy: ToolPolicy | None = None
+    not_started: tuple[type[Exception], ...] = ()
+    is_exempt: bool = False
+
+    def run(self, invoke: Callable[..., Any]) -> Outcome:
+        """`invoke` is given the claim, if there is one."""
+        with self._guarding():
+            if self._needs_claim:
+                return self.guard.run(self.name, self.arguments, invoke, **self._options)
+            return Outcome("ran", _result=invoke(None))
+
+    async def arun(self, invoke: Callable[..., Any]) -> Outcome:
+        """A function that blocks gets a thread of ours, so its result is recorded even if the run is cancelled."""
+        with self._guarding():
+            if self._needs_claim:
+                return await self.guard.arun(self.name, self.arguments, invoke, **self._options)
+            blocks = not inspect.iscoroutinefunction(invoke)
+            result = await (in_thread(lambda: invoke(None), detach=True) if blocks else invoke(None))
+            return Outcome("ran", _result=result)
+
+    def has_failed(self, result: Any) -> bool:
+        """Whether a result that the tool returned reports an error, be its outcome certain or not."""
+        return judge_result(self.guard._storable(result), self._policy.failed_when) != "succeeded"
+
+    def told(self, said: Any, raised: BaseException | None = None) -> Any:
+        """What the model hears of an error that the tool returned, or of the exception that it `raised`."""
+        policy, said = self._policy, hide_keys(said, in_any_query=raised is not None)
+        if policy.kind == "read" or self.is_exempt or isinstance(raised, self.not_started):
+            return said
+        if raised is None:
+            verdict = judge_result(self.guard._storable(said), policy.failed_when)
+        elif isinstance(raised, ActionBlocked) and not self._needs_claim:
+            return said
+        else:
+            verdict = judge_exception(raised, policy.failed_on)
+        return with_doubt(self.guard._storable(said)) if verdict == "unknown" else said
+
+    @property
+    def _policy(self) -> ToolPolicy:
+        return self.guard._policy(*guarded_as(self.function) or (self.name, self.policy))
+
+    @property
+    def _needs_claim(self) -> bool:
+        """A @guarded function claims its calls by itself."""
+        return not self.is_exempt and not guarded_as(self.function)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        names = ("as_sent", "call_id", "round", "policy", "not_started")
+        return {"undeclared": True, **{name: getattr(self, name) for name in names}}
+
+    @contextmanager
+    def _guarding(self) -> Iterator[None]:
+        call = None
+        if (marked := guarded_as(self.function)) and isinstance(self.arguments, dict):
+            left_out = {name for name in self.parameters if name not in self.arguments}
+            call = ModelCall(marked[0], self.as_sent, left_out, self.round)
+        with guarding(self.guard, call):
+            yield

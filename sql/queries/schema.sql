@@ -13,14 +13,11 @@ CREATE SCHEMA tembory;
 CREATE TABLE tembory.migrations (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
 
 -- lock_schema --
--- Held until commit, which works through a pooler too.
-SELECT pg_advisory_xact_lock(hashtext('tembory migrations'));
+-- Held until commit, which works through a pooler too. Another's migration is waited for, however long it takes.
+SELECT pg_advisory_xact_lock(hashtext('tembory migrations')) FROM set_config('lock_timeout', '0', true);
 
 -- schema_version --
 SELECT coalesce(max(version), 0) FROM tembory.migrations;
 
 -- record_migration --
 INSERT INTO tembory.migrations (version) VALUES (%(version)s);
-
--- backend_pid --
-SELECT pg_backend_pid();

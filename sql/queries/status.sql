@@ -9,12 +9,20 @@ SELECT json_build_object(
     'synchronous_commit', current_setting('synchronous_commit'),
     'replica', pg_is_in_recovery(),
     'read_only', current_setting('transaction_read_only')::boolean,
+    'isolation', (SELECT reset_val FROM pg_catalog.pg_settings WHERE name = 'default_transaction_isolation'),
+    'pgvector_schema', (SELECT extnamespace::regnamespace::text FROM pg_catalog.pg_extension WHERE extname = 'vector'),
+    'pgvector_usable', (
+        SELECT has_schema_privilege(extnamespace, 'USAGE') FROM pg_catalog.pg_extension WHERE extname = 'vector'),
     'pgvector', (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'vector'),
     'pgvector_available', EXISTS (SELECT FROM pg_catalog.pg_available_extensions WHERE name = 'vector'),
     'superuser', current_setting('is_superuser')::boolean,
     'may_migrate', coalesce(
         (SELECT has_schema_privilege(oid, 'CREATE') FROM pg_catalog.pg_namespace WHERE nspname = 'tembory'),
         has_database_privilege(current_database(), 'CREATE')));
+
+-- check_health --
+-- It changes nothing, but a server that is read-only refuses it.
+DELETE FROM tembory.turn_leases WHERE false;
 
 -- missing_rights --
 -- What the role can't use. A list of privileges would ask for any of them, so each is asked for alone.

@@ -1,3 +1,7 @@
+-- vector_schema --
+-- Hosts install pgvector off the search path. This name stands in for the mark in the queries below.
+SELECT coalesce((SELECT extnamespace::regnamespace::text FROM pg_catalog.pg_extension WHERE extname = 'vector'), 'public');
+
 -- find_space --
 SELECT json_build_array(id, dimensions) FROM tembory.spaces WHERE project = %(project)s AND name = %(space)s;
 
@@ -13,7 +17,7 @@ WITH surplus AS (
       AND chunk > cardinality(%(embeddings)s::text[])
 )
 INSERT INTO tembory.vectors
-SELECT turn.conversation_id, turn.revision, %(space_id)s, chunk, embedding::vector
+SELECT turn.conversation_id, turn.revision, %(space_id)s, chunk, embedding::@vector@.vector
 FROM tembory.turns turn, unnest(%(embeddings)s::text[]) WITH ORDINALITY AS given (embedding, chunk)
 WHERE turn.conversation_id = %(id)s AND turn.revision = %(revision)s
 ON CONFLICT (conversation_id, revision, space_id, chunk) DO UPDATE SET embedding = excluded.embedding;
@@ -23,8 +27,8 @@ SELECT json_build_array(source.id, newest.revision, chunk - 1, 1 - distance, coa
     SELECT priors[(chunk - 1) %% 64 + 1] FROM tembory.passages
     WHERE conversation_id = source.id AND revision = newest.revision AND first = (chunk - 1) / 64 * 64), 100))
 FROM tembory.conversations own, unnest(tembory.recall_sources(own, %(user)s)) source, LATERAL (
-    SELECT revision, chunk, embedding <=> %(embedding)s::vector AS distance FROM tembory.vectors
-    WHERE conversation_id = source.id AND space_id = %(space_id)s ORDER BY revision DESC LIMIT 50000
+    SELECT revision, chunk, embedding OPERATOR(@vector@.<=>) %(embedding)s::@vector@.vector AS distance
+    FROM tembory.vectors WHERE conversation_id = source.id AND space_id = %(space_id)s ORDER BY revision DESC LIMIT 50000
 ) newest WHERE own.id = %(id)s ORDER BY distance, newest.revision DESC LIMIT %(limit)s;
 
 -- count_unembedded --

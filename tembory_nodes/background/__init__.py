@@ -1,1 +1,1 @@
-"""The package's own threads: the bridge from async code, and the heartbeat that keeps leases alive."""
+"""The package's own threads: the bridge from async code, the heartbeat that keeps leases alive, and deadlines."""

@@ -26,13 +26,15 @@ class Renewal:
         _heartbeat.remove(self)
 
     def beat(self) -> None:
+        began = time.monotonic()
         try:
             self._renew()
         except StoreError as error:
             logger.warning("A lease was not renewed: %s", error)
         except TemboryError:
             self.stop()  # The lease is lost. The holder learns that from its next step.
-        _heartbeat.schedule(self, self._interval)
+        # A slow renewal has used up some of the lease, so the next is due sooner.
+        _heartbeat.schedule(self, max(0, began + self._interval - time.monotonic()))
 
     def __enter__(self) -> Self:
         return self

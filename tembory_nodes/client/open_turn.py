@@ -7,8 +7,8 @@ suspended, and resumed in any process, and it ends in the log as completed or fa
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -17,6 +17,7 @@ from uuid import uuid4
 from weakref import WeakValueDictionary
 
 from tembory_nodes.background.bridge import in_thread, pause
+from tembory_nodes.background.deadline import within
 from tembory_nodes.background.heartbeat import Renewal
 from tembory_nodes.client.memory import Memory
 from tembory_nodes.contract.base import Model
@@ -45,6 +46,7 @@ NO_ANSWER = "The turn ended without an answer."
 PAUSE_SECONDS = 30 * 86_400
 # A tool that waits for a person can report hours after its turn was given up.
 _LATE_SECONDS = 86_400
+_LAST_ANSWER_SECONDS = 3
 
 logger = logging.getLogger(__name__)
 
@@ -205,8 +207,10 @@ class OpenTurn:
 
         A turn that `overtakes` runs beside the holder instead, once the time is up or that function says so.
         """
-        if not self._ask():
-            self._wait(wait_seconds, overtakes)
+        ends_at = time.monotonic() + wait_seconds
+        with _answered_by(ends_at):
+            if not self._ask():
+                self._wait(wait_seconds, ends_at, overtakes)
         if keep_alive:
             self._keep_alive()
 
@@ -216,12 +220,14 @@ class OpenTurn:
         def undo(_: object) -> None:
             self.leave()
 
-        # Tasks join the queue from threads, which would otherwise overtake each other.
+        ends_at = time.monotonic() + wait_seconds
         place = (asyncio.get_running_loop(), self._memory.settings.project, self._memory.id)
-        async with _arrivals.setdefault(place, asyncio.Lock()):
-            is_granted = await in_thread(self._ask, undo)
+        async with _arrivals.setdefault(place, _Arrivals()).in_order(wait_seconds):
+            with _answered_by(ends_at):
+                is_granted = await in_thread(self._ask, undo)
         if not is_granted:
-            await in_thread(partial(self._wait, wait_seconds, overtakes), undo)
+            with _answered_by(ends_at):
+                await in_thread(partial(self._wait, wait_seconds, ends_at, overtakes), undo)
         self._keep_alive()
 
     def seize(self) -> bool:
@@ -310,12 +316,12 @@ class OpenTurn:
             with suppress(StoreError):  # The lease then runs out by itself.
                 self._memory.store.release_turn(self._memory.id, self._lease.token, discard)
 
-    def _wait(self, seconds: float, overtakes: Overtakes) -> None:
+    def _wait(self, seconds: float, ends_at: float, overtakes: Overtakes) -> None:
         def ask() -> bool:
             return self._ask(overtake=overtakes is not None and overtakes())
 
         try:
-            if not _keep_asking(ask, seconds) and not (overtakes and self._ask(overtake=True)):
+            if not _keep_asking(ask, ends_at) and not (overtakes and self._ask(overtake=True)):
                 raise ConversationBusy(
                     f"Another turn of {self._memory.id} was still running after {seconds:g} s. Try again later."
                 )
@@ -391,13 +397,42 @@ def fail_abandoned(memory: Memory) -> None:
             turn.give_up(NO_ANSWER)
 
 
-_arrivals: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+class _Arrivals:
+    """Tasks join a conversation's queue from threads, which would otherwise overtake each other."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._outages = 0
+
+    @asynccontextmanager
+    async def in_order(self, wait_seconds: float) -> AsyncIterator[None]:
+        """The order is given up once the time is over, or the store has failed a task further ahead."""
+        outages = self._outages
+        async with AsyncExitStack() as place:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait_seconds):
+                    await place.enter_async_context(self._lock)
+            if outages != self._outages:
+                await place.aclose()
+            try:
+                yield
+            except StoreError:
+                self._outages += 1
+                raise
 
 
-def _keep_asking(ask: Callable[[], bool], seconds: float) -> bool:
+_arrivals: WeakValueDictionary[Hashable, _Arrivals] = WeakValueDictionary()
+
+
+def _answered_by(ends_at: float) -> AbstractContextManager[None]:
+    """The wait for a conversation bounds the wait for the store too. Its last question still needs an answer."""
+    return within(max(0, ends_at - time.monotonic()) + _LAST_ANSWER_SECONDS, "wait_seconds")
+
+
+def _keep_asking(ask: Callable[[], bool], ends_at: float) -> bool:
     """Whether the answer became yes in time. A waiter that stops asking loses its place in the queue."""
-    deadline, interval = time.monotonic() + seconds, 0.005
-    while (left := deadline - time.monotonic()) > 0:
+    interval = 0.005
+    while (left := ends_at - time.monotonic()) > 0:
         pause(min(left, interval := min(0.1, interval * 1.5)))
         if ask():
             return True

@@ -96,6 +96,10 @@ class Settings(Configured):
     """The most connections that one process holds to one database."""
     connect_timeout_seconds: float = Field(default=5, gt=0)
     """How long one attempt to connect may take."""
+    statement_timeout_seconds: float = Field(default=10, gt=0, le=86_400)
+    """How long the store may take over one statement, and as long again for each 2 MiB that is sent."""
+    lock_timeout_seconds: float = Field(default=10, ge=0, le=86_400)
+    """How long a call waits for rows that another transaction has locked."""
     reconnect_seconds: float = Field(default=10, ge=0)
     """How long a call keeps trying after the store has gone away."""
     lease_seconds: float = Field(default=30, gt=0, le=86_400)
@@ -127,6 +131,13 @@ class Settings(Configured):
     """Tool rounds in one turn of the chat node or the proxy."""
     max_requests_per_minute: int = Field(default=6000, ge=1)
     """Requests to the gateway under one key."""
+
+    def statement_seconds_for(self, size: int) -> float:
+        return self.statement_timeout_seconds * (1 + size // (2 * MIB))
+
+    def call_seconds_for(self, size: int = 0) -> float:
+        """Enough for a statement or a wait for a lock, and then for a new connection."""
+        return max(self.statement_seconds_for(size), self.lock_timeout_seconds) + self.connect_timeout_seconds
 
     def plain_url(self) -> str:
         """It may hold a password."""

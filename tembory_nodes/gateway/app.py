@@ -1,9 +1,11 @@
 """Puts the gateway together, and runs it on uvicorn."""
 
 import logging
+import math
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 
 import anyio.to_thread
@@ -23,8 +25,6 @@ from tembory_nodes.gateway.inspector.routes import error_page
 from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.providers.presets import Preset
 
-# A thread that waits for a summary model holds no connection, so there can be many more of them.
-_THREADS = 256
 _BACKLOG = 2048
 
 _log = logging.getLogger(__name__)
@@ -55,9 +55,10 @@ def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
     async def home() -> Response:
         return RedirectResponse(INSPECTOR)
 
-    @app.get("/health", summary="Check that the gateway reaches its database")
-    def health() -> dict[str, str]:
-        projects.keys.database.one("schema_version")
+    @app.get("/health", summary="Check that the gateway can write to its database")
+    async def health() -> dict[str, str]:
+        check = partial(projects.keys.database.one, "check_health")
+        await projects.for_anyone(check, settings.connect_timeout_seconds, "connect_timeout_seconds")
         return {"status": "ok"}
 
     return app
@@ -65,7 +66,9 @@ def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    anyio.to_thread.current_default_thread_limiter().total_tokens = _THREADS
+    # A thread that waits for a lock or a summary model holds no connection, and must keep nobody else waiting.
+    # Deadlines and each key's rate bound their number.
+    anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
     yield
 
 
@@ -73,7 +76,10 @@ async def _refuse(request: Request, raised: Exception) -> Response:
     error = as_ours(raised)
     if isinstance(error, StoreError) and not hasattr(request.state, "caller"):
         _log.error("%s", error)  # It names the database, which is not for a caller whose key is unchecked.
-        error = StoreUnavailable("The gateway can't use its database. Its log says why.")
+        if limit := error.facts.get("limit"):
+            error = StoreUnavailable(f"The gateway's database gave no answer in time ({limit}).", limit=limit)
+        else:
+            error = StoreUnavailable("The gateway can't use its database. Its log says why.")
     return error_page(request, error) if is_inspector(request) else error_response(error)
 
 

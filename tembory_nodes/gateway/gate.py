@@ -1,17 +1,20 @@
 """Who is calling, and what their request passes before any work is done: its key, its rate and its size."""
 
 import math
+import re
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
+import anyio.to_thread
 from fastapi import Depends, Request, Response
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tembory_nodes.background.deadline import for_call, within
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import (
     AccessDenied,
@@ -23,7 +26,7 @@ from tembory_nodes.contract.errors import (
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.memory.facts import Facts
 from tembory_nodes.store.postgres.keys import ApiKey, Keys
-from tembory_nodes.store.remote import OPERATIONS
+from tembory_nodes.store.remote import OPERATIONS, TIMEOUT_HEADER
 from tembory_nodes.store.types import ConversationInfo, FactKind
 
 INSPECTOR = "/inspector"
@@ -32,6 +35,10 @@ SESSION_COOKIE = "tembory_session"
 OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", f"{INSPECTOR}/sign-in"})
 
 _ENVELOPE_BYTES = 16 * 1024
+_THREADS_FOR_ANYONE = 64
+_TIMEOUT = re.compile(r"(?P<seconds>[0-9]{1,9}\.[0-9]+) (?P<name>[A-Za-z_]{1,40})")
+
+Result = TypeVar("Result")
 
 
 class Projects:
@@ -41,6 +48,13 @@ class Projects:
         self.settings = settings
         self.keys = Keys(settings)
         self._clients: dict[str, Tembory] = {}
+        self._unchecked = anyio.CapacityLimiter(_THREADS_FOR_ANYONE)
+
+    async def for_anyone(self, work: Callable[[], Result], seconds: float, name: str) -> Result:
+        """Work for a caller whose key is unchecked. It has few threads, and the wait for one counts as its time."""
+        with within(seconds, name), anyio.move_on_after(for_call().left):
+            return await anyio.to_thread.run_sync(work, limiter=self._unchecked)
+        raise StoreUnavailable(f"The database kept a request waiting for {seconds:g} s ({name}).", limit=name)
 
     def client(self, project: str) -> Tembory:
         if project not in self._clients:
@@ -134,7 +148,7 @@ class Gate:
             await self._app(scope, receive, send)
             return
         request = Request(scope, receive)
-        with suppress(ClientDisconnect):
+        with suppress(ClientDisconnect), _clients_deadline(request):
             try:
                 caller = None if scope["path"] in OPEN_PATHS else await self._admit(request)
                 body = await self._read(request, caller)
@@ -145,7 +159,10 @@ class Gate:
                 await self._app(scope, _replaying(body, receive), send)
 
     async def _admit(self, request: Request) -> Caller:
-        key = await run_in_threadpool(self._find_key, request)
+        seconds = self._projects.settings.call_seconds_for()
+        key = await self._projects.for_anyone(
+            partial(self._find_key, request), seconds, "statement_timeout_seconds"
+        )
         if key is None:
             raise AccessDenied(
                 "The project key is missing, unknown or revoked. Make one with `tembory keys create`, "
@@ -186,6 +203,12 @@ class Gate:
             else "This page takes no request of that size.",
             limit=setting,
         )
+
+
+def _clients_deadline(request: Request) -> AbstractContextManager[None]:
+    """Nothing is claimed or written for a client that has stopped waiting."""
+    told = _TIMEOUT.fullmatch(request.headers.get(TIMEOUT_HEADER, ""))
+    return within(float(told["seconds"]), told["name"]) if told else nullcontext()
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -3,13 +3,14 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import Field, SecretStr, field_validator
 
+from tembory_nodes.background.deadline import each_call_within
 from tembory_nodes.channels import ConversationId, detect_conversation_id, group_sender, usable_id
 from tembory_nodes.client import Conversation, OpenTurn, Tembory
 from tembory_nodes.client.open_turn import Ticket
@@ -23,6 +24,7 @@ UNDEFINED: Any = object()
 CREDENTIAL = "temboryApi"
 TICKET = "temboryTurn"
 """The item's field in which an open turn travels from step to step."""
+_LEAST_CALL_SECONDS = 1  # What is enough to connect may be too little to connect, ask and commit.
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ class DataParameters(CamelModel):
     data_variable: str = Field(min_length=1)
     """The field of the item that receives the result."""
     api_timeout: float | None = Field(default=None, gt=0, le=86_400_000)
-    """The connect timeout, in milliseconds."""
+    """The connect timeout, in milliseconds. It also bounds each call to the store, at 1,000 or more."""
 
     @property
     def connect_timeout_seconds(self) -> float | None:
@@ -80,7 +82,10 @@ def connected(step: Step[Any], **options: Any) -> Iterator[Tembory]:
                 f"The credential {name!r} must be spelled {CREDENTIAL!r}.", code="missing_credential"
             )
     timeout = step.parameters.connect_timeout_seconds
-    with client_for(step.credentials.get(CREDENTIAL), connect_timeout_seconds=timeout, **options) as tembory:
+    with (
+        each_call_within(max(timeout, _LEAST_CALL_SECONDS), "apiTimeout") if timeout else nullcontext(),
+        client_for(step.credentials.get(CREDENTIAL), connect_timeout_seconds=timeout, **options) as tembory,
+    ):
         yield tembory
 
 

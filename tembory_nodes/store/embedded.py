@@ -4,6 +4,7 @@ It listens on a private socket only, and keeps running after the process that st
 """
 
 import asyncio
+import errno
 import hashlib
 import os
 import shutil
@@ -126,7 +127,8 @@ class EmbeddedServer:
         if not self.data.exists():
             return False
         with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(str(self._sockets / ".s.PGSQL.5432")):
+            probe.setblocking(False)  # The backlog of a frozen server fills up.
+            if probe.connect_ex(str(self._sockets / ".s.PGSQL.5432")) not in (0, errno.EAGAIN):
                 return False
         Account(self.home).check_private(self._sockets)
         return True

@@ -3,15 +3,19 @@
 import dataclasses
 import inspect
 import json
+import math
 import os
 from collections.abc import Callable
+from concurrent.futures import wait
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_type_hints
 
 import httpx
 from pydantic import ConfigDict, TypeAdapter, create_model
 
+from tembory_nodes.background.bridge import start
+from tembory_nodes.background.deadline import NEVER, Deadline, for_call, tries
 from tembory_nodes.contract import errors
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.errors import (
@@ -24,7 +28,6 @@ from tembory_nodes.contract.errors import (
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.store.postgres import PostgresStore
-from tembory_nodes.store.postgres.database import tries
 
 PREFIX = "/api/store"
 VERSION = 2
@@ -38,7 +41,8 @@ Result = TypeVar("Result")
 
 OPERATIONS: dict[str, "Operation"] = {}
 """The methods that `RemoteStore` lists. A gateway offers these, and no others."""
-_ANSWER_SECONDS = 300
+TIMEOUT_HEADER = "x-tembory-timeout"
+"""The seconds that a client will wait, and the name of the setting that they come from."""
 _answered: set[str] = set()
 
 
@@ -55,6 +59,7 @@ class Operation:
         self.name: str = method.__name__
         self.description: str = method.__doc__
         self.path = f"{PREFIX}/{VERSION}/{self.name}"
+        self.is_long_work = hasattr(method, "is_long_work")
         self.signature = inspect.signature(method)
         self.hints = get_type_hints(method, include_extras=True)
 
@@ -174,7 +179,7 @@ class RemoteStore:
         self._settings = settings
 
     def _call(self, operation: Operation, arguments: dict[str, Any]) -> Any:
-        response = self._post(operation.path, encode(arguments))
+        response = self._post(operation, encode(arguments))
         if response.status_code != 200:
             error = read_error(response.content) or self._unexpected(response)
             raise version_mismatch("gateway") if error.code == "no_route" else error
@@ -183,14 +188,23 @@ class RemoteStore:
         except ValueError:
             raise self._unexpected(response) from None
 
-    def _post(self, path: str, body: bytes) -> httpx.Response:
+    def _post(self, operation: Operation, body: bytes) -> httpx.Response:
         headers = {"authorization": f"Bearer {self._key()}", "content-type": "application/json"}
-        timeout = httpx.Timeout(_ANSWER_SECONDS, connect=self._settings.connect_timeout_seconds)
-        for _ in tries(self._settings.reconnect_seconds):
+        post = partial(_client().post, self.url + operation.path, content=body)
+        deadline = NEVER if operation.is_long_work else for_call()
+        for _ in tries(self._settings.reconnect_seconds, deadline):
+            answer = min(deadline, self._answer_deadline(len(body)))
             try:
-                response = _client().post(self.url + path, content=body, headers=headers, timeout=timeout)
+                if operation.is_long_work:
+                    response = self._while_alive(partial(post, headers=headers, timeout=self._timeout(None)))
+                else:
+                    # The gateway stops a little sooner, so that it can say what it was waiting for.
+                    told = {TIMEOUT_HEADER: f"{max(answer.left - 0.5, answer.left * 0.8):.3f} {answer.name}"}
+                    response = post(headers=headers | told, timeout=self._timeout(answer))
+            except (httpx.ReadTimeout, httpx.WriteTimeout):
+                raise self._silent(answer) from None
             except httpx.RequestError as error:
-                failure: Exception = self._unreachable(error)
+                failure: TemboryError = self._unreachable(error) if answer.left else self._silent(answer)
                 # An address that never answered is more likely wrong than restarting.
                 refused = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                 if refused and self.url not in _answered:
@@ -200,7 +214,32 @@ class RemoteStore:
                 if response.status_code not in (429, 502, 503, 504):
                     return response
                 failure = read_error(response.content) or self._unreachable(response.reason_phrase)
+                if "limit" in failure.facts:
+                    break  # The gateway has done the waiting.
         raise failure
+
+    def _answer_deadline(self, size: int = 0) -> Deadline:
+        return Deadline.after(self._settings.call_seconds_for(size), "statement_timeout_seconds")
+
+    def _timeout(self, answer: Deadline | None) -> httpx.Timeout:
+        seconds = max(answer.left, 0.001) if answer else None
+        return httpx.Timeout(
+            seconds, connect=min(self._settings.connect_timeout_seconds, seconds or math.inf)
+        )
+
+    def _while_alive(self, post: Callable[[], httpx.Response]) -> httpx.Response:
+        """Long work is waited for as long as the gateway answers others. It watches its database itself."""
+        posting = start(post, outlive_exit=False)
+        while not wait([posting], self._settings.statement_timeout_seconds).done:
+            _client().get(f"{self.url}/", timeout=self._settings.connect_timeout_seconds)
+        return posting.result()
+
+    def _silent(self, missed: Deadline) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"The gateway at {self.url} gave no answer within {missed}. "
+            "Check that it and its database are running, and not overloaded.",
+            limit=missed.name,
+        )
 
     def _key(self) -> str:
         key = self._settings.api_key.get_secret_value().strip() if self._settings.api_key else ""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tembory_nodes.background.deadline import long_work
 from tembory_nodes.contract.errors import StoreError, TemboryError
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store import Store
@@ -32,6 +33,8 @@ _CONNECTION_REMEDIES = {
     "too many|slots are reserved|no more connections": (
         "Lower pool_size, raise the server's max_connections, or put PgBouncer in front of it."
     ),
+    "read-only|hot standby": "None of the hosts in TEMBORY_URL takes writes. Add the primary, or promote one.",
+    "gave no answer": "Check that the server is not frozen or overloaded, and that no firewall drops its packets.",
     "SSL|certificate": "Check sslmode and sslrootcert in TEMBORY_URL.",
     "": "Start the server, or correct the host and the port in TEMBORY_URL. Check for a firewall between you.",
 }
@@ -65,9 +68,10 @@ def examine(store: Store, settings: Settings) -> list[Finding]:
 
     where = f"the embedded database in {embedded.home}" if embedded else database.address
     findings = [Finding("connection", "ok", f"Connected to {where}."), _version(server), _encoding(server)]
-    findings += [*_durability(server), _writes(server), _pgvector(server, settings)]
+    findings += [*_durability(server), _writes(server), _isolation(server), _pgvector(server, settings)]
     try:
-        findings += database.run(lambda session: list(_contents(session, server, settings)), migrated=False)
+        count = long_work(database.run)
+        findings += count(lambda session: list(_contents(session, server, settings)), migrated=False)
     except StoreError as error:
         message = str(error).partition(" `tembory db status`")[0]
         remedy = "If the schema 'tembory' was changed by hand, restore it from a backup."
@@ -135,9 +139,22 @@ def _writes(server: Row) -> Finding:
     return Finding("writes", "ok", "The server takes writes.")
 
 
+def _isolation(server: Row) -> Finding:
+    message = "Transactions run as read committed."
+    if server["isolation"] != "read committed":
+        message = (
+            f"The database's default is {server['isolation']}. Our own transactions run as read committed."
+        )
+    return Finding("isolation", "ok", message)
+
+
 def _pgvector(server: Row, settings: Settings) -> Finding:
     if server["pgvector"]:
-        return Finding("pgvector", "ok", f"Version {server['pgvector']}.")
+        place = f"Version {server['pgvector']}, in the schema {server['pgvector_schema']}"
+        if server["pgvector_usable"] or not settings.embedder:
+            return Finding("pgvector", "ok", f"{place}.")
+        remedy = "Have its owner run: GRANT USAGE ON SCHEMA {pgvector_schema} TO {role};".format_map(server)
+        return Finding("pgvector", "problem", f"{place}, which the role may not use.", remedy)
     available = server["pgvector_available"]
     if available and (server["superuser"] or not settings.embedder):
         return Finding("pgvector", "ok", "Available, and not set up. Only vector recall needs it.")

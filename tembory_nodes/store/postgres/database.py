@@ -1,268 +1,183 @@
-"""One PostgreSQL database: its pool, work that is tried again when the connection is lost, and its errors."""
+"""One PostgreSQL database: work that ends in time, and is tried again past a lock or a lost connection."""
 
 import atexit
-import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool, PoolTimeout
+from psycopg.errors import LockNotAvailable
 
-from tembory_nodes.contract.errors import (
-    Conflict,
-    InvalidInput,
-    LimitExceeded,
-    NotFound,
-    StoreError,
-    StoreUnavailable,
-    TemboryError,
-)
-from tembory_nodes.contract.secrets import hide_secrets
+from tembory_nodes.background.deadline import Deadline, for_call, is_long_work, long_work, tries
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.store.embedded import EmbeddedServer
-from tembory_nodes.store.postgres.migrations import migrate
-from tembory_nodes.store.postgres.session import Session, TunedConnection
+from tembory_nodes.store.postgres.connections import Connections
+from tembory_nodes.store.postgres.connections import Pool as Pool
+from tembory_nodes.store.postgres.failures import (
+    Locked,
+    NoAnswer,
+    Overdue,
+    is_read_only,
+    is_transient,
+    translate,
+)
+from tembory_nodes.store.postgres.migrations import count_missing, migrate
+from tembory_nodes.store.postgres.session import Session
 
 Result = TypeVar("Result")
-Pool = ConnectionPool[Any]
 
-_POOL_WAIT_SECONDS = 60
 # Tools start and end in crowds. Those queue for a part of the pool, so that reads need not wait behind them.
 _OF_THE_GUARD = ("claim_action", "settle_action")
 _SLOT_WAIT_SECONDS = 2  # The calls that have the slots may be stuck.
-# A peer that vanishes without closing its socket is noticed within about half a minute.
-_DEFAULTS = {
-    "application_name": "tembory",
-    "keepalives_idle": 15,
-    "keepalives_interval": 5,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 30_000,
-}
-
-# What the routines in sql/ refuse, by their code.
-_REFUSALS: dict[str, tuple[type[TemboryError], str]] = {
-    "key_reused": (
-        Conflict,
-        "This key was written before with other content, as revision {revision}. Use a new key for a new turn.",
-    ),
-    "stale_revision": (
-        Conflict,
-        "The conversation is at revision {revision}, not {expected}. Read it again, then write.",
-    ),
-    "lease_lost": (
-        Conflict,
-        "This turn no longer holds its conversation: it has ended, or its lease ran out and another turn "
-        "began. Open the turn again under the same key.",
-    ),
-    "other_locale": (Conflict, "The project's language or time zone is being changed. Try again."),
-    "unindexed": (Conflict, "The search index is being rebuilt. Try again."),
-    "facts_full": (
-        LimitExceeded,
-        "Facts would take {needed_chars:,} characters, and may take {allowed_chars:,}, half of the project's "
-        "budget. Forget or shorten a fact, or raise the budget with `tembory db configure`.",
-    ),
-    "no_action": (NotFound, "There is no action {action} in this project. See `tembory actions list`."),
-    "action_state": (
-        Conflict,
-        "Action {action} is {status}. Only one that needs approval can be approved or denied, and only "
-        "an unknown one can be settled.",
-    ),
-}
 
 
-class Address:
-    """Where a database is, in words that hold no password."""
-
-    def __init__(self, url: str) -> None:
-        try:
-            parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-        except (psycopg.Error, ValueError):
-            parts = {}
-        # An unescaped @ or / in a password spills it into the host, the port or the database's name.
-        spilled = "@" in parts.get("host", "")[1:] + parts.get("port", "") + parts.get("dbname", "")
-        if not parts or spilled:
-            raise InvalidInput(
-                "The database URL can't be read. Write it as postgresql://user:password@host:5432/database, "
-                "with special characters in the password percent-encoded, or as 'embedded'.",
-                code="invalid_url",
-            )
-        self.parts = parts
-
-    def __str__(self) -> str:
-        user = f"{self.parts['user']}@" if "user" in self.parts else ""
-        host, port = self.parts.get("host", "localhost"), self.parts.get("port", "5432")
-        return f"{user}{host}:{port}/{self.parts.get('dbname', '')}"
-
-
-def _is_transient(error: psycopg.Error) -> bool:
-    """A lost connection, a server that is restarting or full, or a deadlock."""
-    if error.sqlstate is None:
-        return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
-    return error.sqlstate.startswith(("08", "57P", "53300", "40001", "40P01"))
-
-
-def _translate(error: psycopg.Error, address: Address) -> TemboryError:
-    if error.sqlstate == "TB000":
-        code, facts = str(error.diag.message_primary), json.loads(error.diag.message_detail or "{}")
-        kind, message = _REFUSALS[code]
-        return kind(message.format(**facts), code=code, **facts)
-    # The first line alone: the detail and the context can quote a user's text.
-    line = error.diag.message_primary or str(error).partition("\n")[0]
-    said = hide_secrets(line, [address.parts.get("password")]).rstrip(".")
-    if _is_transient(error):
-        return StoreUnavailable(
-            f"Cannot reach the database at {address}: {said}. Check that it is running, and check TEMBORY_URL."
-        )
-    if isinstance(error, psycopg.DataError | psycopg.IntegrityError | psycopg.errors.ProgramLimitExceeded):
-        return InvalidInput(f"The database can't hold this value: {said}.")
-    return StoreError(
-        f"The database at {address} refused: {said}. `tembory db status` says what is wrong.",
-        sqlstate=error.sqlstate,
-    )
-
-
-def tries(seconds: float) -> Iterator[None]:
-    """A try and an immediate second one, then more after growing pauses, for so long after the first failed."""
-    yield
-    deadline, pause = time.monotonic() + seconds, 0.0
-    while not pause or time.monotonic() <= deadline:
-        time.sleep(pause)
-        yield
-        pause = min(0.5, pause * 2 + 0.02)
+class _MetLock(Exception):
+    def __init__(self, parameters: dict[str, Any]) -> None:
+        self.project, self.conversation = parameters.get("project"), parameters.get("conversation")
 
 
 class Database:
-    """It connects and migrates on first use. A pool that the caller passed in is never closed."""
+    """It connects and migrates on first use."""
 
     def __init__(self, settings: Settings, pool: Pool | None = None) -> None:
-        url = settings.plain_url()
-        self.embedded = EmbeddedServer(settings.home) if url == "embedded" and pool is None else None
-        self.url = self.embedded.url if self.embedded else url
-        self.address = Address(self.url if pool is None else _conninfo_of(pool))
         self.settings = settings
-        self._pool = pool
-        self._borrowed = pool is not None
         self._migrated = False
-        self._make_locks()
-        self._options: dict[str, Any] = {
-            name: value for name, value in _DEFAULTS.items() if name not in self.address.parts
-        }
-        self._options.update(autocommit=True, prepare_threshold=None, client_encoding="utf8")
-        self._options.setdefault("connect_timeout", max(1, round(settings.connect_timeout_seconds)))
+        self._start_afresh(pool)
+        self.embedded = self._connections.embedded
+        self.address = self._connections.address
+        self.url = self.address.url
 
-    def _make_locks(self) -> None:
-        self._lock = threading.Lock()
-        self._guard_slots = threading.Semaphore(max(1, self.settings.pool_size // 3))
+    def _start_afresh(self, pool: Pool | None = None) -> None:
+        self._connections = Connections(self.settings, pool)
+        self._part_of_pool = max(1, self.settings.pool_size // 3)
+        self._guard_slots = threading.Semaphore(self._part_of_pool)
+        self._lanes: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()
+        self._lanes_lock, self._migrating = threading.Lock(), threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Connections stay with their process. A pickled client uses those of the one that loads it."""
-        if self._borrowed:
+        if self._connections.is_borrowed:
             raise InvalidInput("A client on your own pool can't be pickled. Give it a URL instead.")
         return shared_database, (self.settings,)
 
     def one(self, query: str, /, **parameters: Any) -> Any:
-        has_slot = query in _OF_THE_GUARD and self._guard_slots.acquire(timeout=_SLOT_WAIT_SECONDS)
-        try:
-            return self.run(lambda session: session.one(query, **parameters))
-        finally:
-            if has_slot:
-                self._guard_slots.release()
+        return self.run(lambda session: session.one(query, **parameters), queues=query in _OF_THE_GUARD)
 
     def all(self, query: str, /, **parameters: Any) -> list[Any]:
         return self.run(lambda session: session.all(query, **parameters))
 
     def run(
-        self, work: Callable[[Session], Result], *, atomic: bool = False, migrated: bool = True
+        self,
+        work: Callable[[Session], Result],
+        *,
+        atomic: bool = False,
+        migrated: bool = True,
+        queues: bool = False,
     ) -> Result:
         """`work` must be safe to repeat, since a lost connection may hide that it has committed."""
         if migrated and not self._migrated:
             self.migrate(allowed=self.settings.auto_migrate)
-        for _ in tries(self.settings.reconnect_seconds):
+        self._connections.start_embedded()
+        began, deadline, was_silent = time.monotonic(), for_call(), False
+        attempt = partial(self._attempt, work, atomic)
+        failure: psycopg.Error | None = None
+        for _ in tries(self.settings.reconnect_seconds, deadline):
             try:
-                return self._attempt(work, atomic)
+                return self._past_locks(attempt, deadline, queues)
             except psycopg.Error as error:
-                failure = error
+                failure = failure if failure and was_silent and isinstance(error, Overdue) else error
                 # An address that never answered is more likely wrong than restarting.
-                if not _is_transient(error) or self._pool is None:
+                if not is_transient(error) or not self._connections.is_open or not deadline.left:
                     break
-        raise _translate(failure, self.address) from (failure if self._pool else None)
+                if isinstance(error, Overdue) and (is_long_work.get() or not isinstance(error, NoAnswer)):
+                    break
+                if isinstance(error, NoAnswer) and not was_silent:
+                    deadline, was_silent = min(deadline, self._after_silence(began)), True
+        assert failure is not None
+        raise translate(failure, self.address) from (failure if self._connections.is_open else None)
 
     def migrate(self, *, allowed: bool = True) -> int:
-        applied = self.run(lambda session: migrate(session, allowed=allowed), atomic=True, migrated=False)
+        @long_work
+        def apply() -> int:
+            with self._migrating:  # Or the threads that wait for one migration would take the pool.
+                return self.run(partial(migrate, allowed=allowed), atomic=True, migrated=False)
+
+        applied = apply() if self.run(count_missing, migrated=False) else 0
         self._migrated = True
         return applied
 
     def close(self) -> None:
-        if self._pool and not self._borrowed:
-            pool, self._pool = self._pool, None
-            pool.close()
+        self._connections.close()
 
-    def _attempt(self, work: Callable[[Session], Result], atomic: bool) -> Result:
-        pool = self._pool or self._open()
-        connection = self._checkout(pool)
+    def _after_silence(self, began: float) -> Deadline:
+        """Time for one new connection, which may reach another server. The silence counts as reconnecting."""
+        reconnecting = self.settings.reconnect_seconds - (time.monotonic() - began)
+        return Deadline.after(max(self.settings.connect_timeout_seconds, reconnecting), "reconnect_seconds")
+
+    def _past_locks(self, attempt: Callable[[Deadline], Result], deadline: Deadline, queues: bool) -> Result:
+        """Calls that have met a lock wait here, so that they can't take the pool.
+
+        One per conversation tries again at a time, and those of a project share a third of the connections.
+        """
+        has_slot = queues and self._guard_slots.acquire(timeout=min(_SLOT_WAIT_SECONDS, deadline.left / 2))
+        try:
+            return attempt(deadline)
+        except _MetLock as met:
+            project, conversation = met.project, met.conversation
+        finally:
+            if has_slot:
+                self._guard_slots.release()
+        waiting = min(deadline, Deadline.after(self.settings.lock_timeout_seconds, "lock_timeout_seconds"))
+        with self._lane((project, conversation), 1, waiting) if conversation else nullcontext():
+            for _ in tries(waiting.left, waiting):
+                with self._lane(project, self._part_of_pool, waiting), suppress(_MetLock):
+                    return attempt(deadline)
+        raise Locked(waiting)
+
+    @contextmanager
+    def _lane(self, key: Hashable, width: int, waiting: Deadline) -> Iterator[None]:
+        with self._lanes_lock:
+            lane = self._lanes.setdefault(key, threading.Semaphore(width))
+        if not lane.acquire(timeout=waiting.left):
+            raise Locked(waiting)
+        try:
+            yield
+        finally:
+            lane.release()
+
+    def _attempt(self, work: Callable[[Session], Result], atomic: bool, deadline: Deadline) -> Result:
+        connections = self._connections
+        pool, connection = connections.take(deadline)
         autocommit = connection.autocommit
+        session = Session(
+            connection, self.settings, deadline, connections.is_alive if is_long_work.get() else None
+        )
         try:
             if not autocommit:
                 connection.autocommit = True
-            with connection.transaction() if atomic else nullcontext():
-                return work(Session(connection))
+            with session:
+                session.greet()  # Before the transaction, whose first statement must set its isolation level.
+                with connection.transaction() if atomic else nullcontext():
+                    return work(session)
         except UnicodeEncodeError:
             raise InvalidInput("A name or id holds a lone surrogate. Remove it.") from None
+        except LockNotAvailable:
+            raise _MetLock(session.parameters) from None
+        except psycopg.Error as error:
+            if is_read_only(error):
+                connection.pgconn.finish()
+            if connection.closed:
+                connections.renew()
+            raise
         finally:
-            broken = connection.closed
-            if not autocommit and not broken:
+            if not autocommit and not connection.closed:
                 connection.autocommit = False
-            pool.putconn(connection)
-            if broken:
-                pool.check()  # After a restart, its idle connections are dead too.
-
-    def _open(self) -> Pool:
-        with self._lock:
-            if self._pool is None:
-                self._probe()
-                self._pool = ConnectionPool(
-                    self.url,
-                    kwargs=self._options,
-                    connection_class=TunedConnection,
-                    configure=TunedConnection.tune,
-                    min_size=1,
-                    max_size=self.settings.pool_size,
-                    reconnect_timeout=0.1,  # `run` retries, and sooner than the pool's own back-off would.
-                    num_workers=2,
-                    open=True,
-                )
-            return self._pool
-
-    def _checkout(self, pool: Pool) -> psycopg.Connection[Any]:
-        deadline, seconds = time.monotonic() + _POOL_WAIT_SECONDS, 0.25
-        while time.monotonic() < deadline:
-            try:
-                connection: psycopg.Connection[Any] = pool.getconn(timeout=seconds)
-                return connection
-            except PoolTimeout:
-                if not self._borrowed and pool.get_stats()["pool_size"] < pool.max_size:
-                    self._probe()
-                else:  # It is only busy. Each new try starts at the back, and a crowd of them starves the rest.
-                    seconds = 5
-        raise StoreUnavailable(
-            f"No connection to {self.address} came free in {_POOL_WAIT_SECONDS} s. Check that the database is "
-            "running and not blocked, or raise pool_size."
-        )
-
-    def _probe(self) -> None:
-        """Raise the reason that there is no connection. The pool only says that it timed out."""
-        if self.embedded:
-            self.embedded.start()
-        psycopg.connect(self.url, **self._options).close()
-
-
-def _conninfo_of(pool: Pool) -> str:
-    return pool.conninfo if isinstance(pool.conninfo, str) and pool.conninfo else "host=your-pool"
+            connections.give_back(pool, connection)
 
 
 _shared: dict[tuple[object, ...], Database] = {}
@@ -277,6 +192,8 @@ def shared_database(settings: Settings) -> Database:
         settings.pool_size,
         settings.connect_timeout_seconds,
         settings.reconnect_seconds,
+        settings.statement_timeout_seconds,
+        settings.lock_timeout_seconds,
     )
     return _shared.get(key) or _shared.setdefault(key, Database(settings))
 
@@ -290,11 +207,10 @@ def _close_all() -> None:
 def _forget_parents_pools() -> None:
     # A child shares its parent's sockets. It must neither use them nor close them, so it keeps them alive.
     for database in _shared.values():
-        _abandoned.append(database._pool)
-        database._pool = None
-        database._make_locks()
+        _abandoned.append(database._connections)
+        database._start_afresh()
 
 
-_abandoned: list[Pool | None] = []
+_abandoned: list[Connections] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parents_pools)

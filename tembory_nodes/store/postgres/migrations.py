@@ -26,7 +26,7 @@ def schema_version(session: Session) -> int:
 
 def migrate(session: Session, *, allowed: bool = True) -> int:
     """Apply what is missing, inside the caller's transaction. Returns how many migrations that was."""
-    if _missing(session) == 0:
+    if count_missing(session) == 0:
         return 0
     if not allowed:
         raise StoreError(
@@ -34,7 +34,7 @@ def migrate(session: Session, *, allowed: bool = True) -> int:
             code="migration_needed",
         )
     session.one("lock_schema")
-    if (missing := _missing(session)) == 0:
+    if (missing := count_missing(session)) == 0:
         return 0
     if not session.one("has_schema"):
         session.one("create_schema")
@@ -49,7 +49,7 @@ def migrate(session: Session, *, allowed: bool = True) -> int:
     return missing
 
 
-def _missing(session: Session) -> int:
+def count_missing(session: Session) -> int:
     version = schema_version(session)
     if version > latest_version():
         raise StoreError(

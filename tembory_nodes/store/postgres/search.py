@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
+from tembory_nodes.background.deadline import long_work
 from tembory_nodes.contract.errors import Conflict
 from tembory_nodes.contract.values import Name, compact, in_zone
 from tembory_nodes.store import packing
@@ -65,11 +66,13 @@ class Search(Subject):
 
         return self._indexed(search)
 
+    @long_work
     def update_index(self, *, everywhere: bool = False) -> int:
         """Index the turns that the index lacks, in the project or the database. Returns how many there were."""
         behind = self.database.all("unindexed_conversations", project=None if everywhere else self.project)
         return sum(map(self._catch_up, behind))
 
+    @long_work
     def _catch_up(self, id: int) -> int:
         """In batches that each commit, so that it can be stopped and holds no write up for long."""
         indexed = 0

@@ -1,19 +1,40 @@
-"""Named queries on one connection."""
+"""Named queries on one connection, each under its deadlines.
+
+The server enforces the timeouts of statements and locks. A server that is frozen enforces nothing, so the
+session also hangs up on one that stays silent.
+"""
 
 import re
+import socket
+import time
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
+import psycopg
 from psycopg import Connection, Cursor
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
+from psycopg.pq import TransactionStatus
 from psycopg.rows import scalar_row
 from pydantic_core import from_json
 
+from tembory_nodes.background.deadline import Deadline
 from tembory_nodes.contract.files import shipped
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.store.postgres.failures import NoAnswer, came_late
 
 # Each only calls a routine, so preparing it saves the parsing and can't pin a bad plan.
 _EVERY_TURN = ("open_turn", "load_window", "save_summary", "claim_action", "settle_action", "write_turn")
+# A server that thaws runs what it was sent long ago. These would hold or double what their caller has given up.
+_ONLY_IN_TIME = ("open_turn", "claim_action", "write_turn")
+_VECTOR_SCHEMA = b"@vector@"
+# A call waits for a lock in short spells, and gives its connection back between them.
+_LOCK_SPELL_MS, _LOCK_SPELL_OF_LONG_WORK_MS = 100, 1000
+_SERVERS_HEAD_START_SECONDS = 1  # Its own refusal is clearer than silence, and saves the connection.
 
 
 @cache
@@ -24,6 +45,8 @@ def _queries() -> dict[str, bytes]:
         _, *parts = re.split(r"^-- (\w+) --$", path.read_text("utf-8"), flags=re.MULTILINE)
         for name, text in zip(parts[::2], parts[1::2], strict=True):
             named[name] = re.sub(r"^--.*$", "", text, flags=re.MULTILINE).strip().encode()
+    for name in _ONLY_IN_TIME:
+        named[name] = named["only_in_time"].replace(b"@query@", named[name].rstrip(b";"))
     return named
 
 
@@ -37,27 +60,94 @@ class _JsonLoader(Loader):
 class TunedConnection(Connection[Any]):
     """A connection of our own pool, set up for the queries that every turn makes."""
 
-    cursors: dict[str, Cursor[Any]]
-
-    def tune(self) -> None:
+    def __init__(self, *positional: Any, **named: Any) -> None:
+        super().__init__(*positional, **named)
         self.adapters.register_loader("json", _JsonLoader)
         # A cursor keeps its adapters for as long as it runs the same query.
         self.cursors = {query: self.cursor(row_factory=scalar_row) for query in _EVERY_TURN}
-        # A pooler hands statements to any backend, and gives itself away by reporting a made-up process id.
-        if Session(self).one("backend_pid") == self.info.backend_pid:
-            self.prepare_threshold = 0
+
+
+@dataclass
+class _Backend:
+    """What is known of a connection's other end."""
+
+    is_ours: bool
+    """Nobody else's statements run there, so it may keep settings and prepared statements."""
+    clock_offset: float
+    """Its time, less our monotonic time."""
+    timeouts_ms: tuple[int, int] | None = None
+    vector_schema: bytes | None = None
+
+
+_backends: WeakKeyDictionary[Connection[Any], _Backend] = WeakKeyDictionary()
 
 
 class Session:
-    """Every query returns one column."""
+    """Every query returns one column. Use it in a `with` block, which raises NoAnswer if it had to hang up.
 
-    def __init__(self, connection: Connection[Any]) -> None:
+    With `is_alive`, it is long work: no statement has a timeout, and silence is borne while that says yes.
+    """
+
+    def __init__(
+        self,
+        connection: Connection[Any],
+        settings: Settings,
+        deadline: Deadline,
+        is_alive: Callable[[], bool] | None = None,
+    ) -> None:
+        self.parameters: dict[str, Any] = {}
+        """Those of the latest query."""
         self._connection = connection
+        self._settings = settings
+        self._deadline = deadline
+        self._is_alive = is_alive
         self._kept = connection.cursors if isinstance(connection, TunedConnection) else {}
+        self._seconds = settings.statement_timeout_seconds
+        self._timeouts_ms: tuple[int, int] | None = None
+        self._missed: Deadline | None = None
+
+    def __enter__(self) -> Self:
+        # psycopg waits for the socket in this one method. Set here, it covers a caller's own connection too.
+        vars(self._connection)["wait"] = self._wait
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        del vars(self._connection)["wait"]
+        if self._missed:
+            self._connection.pgconn.finish()
+        if isinstance(error, psycopg.Error):
+            if self._missed:
+                raise NoAnswer(self._missed) from None
+            if came_late(error) or isinstance(error, psycopg.ProgrammingError):
+                _backends.pop(self._connection, None)  # A clock may have jumped, or pgvector moved.
+
+    def greet(self) -> _Backend:
+        """One round trip, on a connection's first use."""
+        if (backend := _backends.get(self._connection)) is None:
+            cursor = self._connection.cursor(row_factory=scalar_row)
+            [(pid, now)] = cursor.execute(_queries()["greeting"], prepare=False)
+            # A pooler hands statements to any backend, and gives itself away by reporting a made-up process id.
+            is_ours = bool(self._kept) and pid == self._connection.info.backend_pid
+            backend = _backends[self._connection] = _Backend(is_ours, now - time.monotonic())
+            if is_ours:
+                self._connection.prepare_threshold = 0
+        return backend
 
     def all(self, query: str, /, **parameters: Any) -> list[Any]:
+        backend, text = self.greet(), _queries()[query]
+        if _VECTOR_SCHEMA in text:
+            backend.vector_schema = backend.vector_schema or self.one("vector_schema").encode()
+            text = text.replace(_VECTOR_SCHEMA, backend.vector_schema.replace(b"%", b"%%"))
+        self.parameters = parameters
+        size = sum([len(value) for value in parameters.values() if type(value) is str])
+        self._seconds = self._settings.statement_seconds_for(size)
+        if query in _ONLY_IN_TIME:
+            left = (
+                self._answer_deadline().left * 0.95
+            )  # The rest is for the commit and the answer's way back.
+            parameters["due"] = backend.clock_offset + time.monotonic() + left
         cursor = self._kept.get(query) or self._connection.cursor(row_factory=scalar_row)
-        cursor.execute(_queries()[query], parameters or None, prepare=query in self._kept)
+        self._execute(cursor, text, parameters, prepare=query in self._kept)
         result = cursor.pgresult
         return cursor.fetchall() if result and result.nfields else []
 
@@ -66,4 +156,67 @@ class Session:
         return next(iter(self.all(query, **parameters)), None)
 
     def run_file(self, name: str) -> None:
-        self._connection.execute(shipped("sql").joinpath(name).read_bytes(), prepare=False)
+        """Inside a transaction."""
+        self._execute(
+            self._connection.cursor(), shipped("sql").joinpath(name).read_bytes(), {}, prepare=False
+        )
+
+    def _execute(self, cursor: Cursor[Any], text: bytes, parameters: dict[str, Any], prepare: bool) -> None:
+        """Under our isolation level and timeouts, which cost a lone statement no round trip."""
+        backend = self.greet()
+        wanted = (0, _LOCK_SPELL_OF_LONG_WORK_MS) if self._is_alive else (_ms(self._seconds), _LOCK_SPELL_MS)
+        if wanted == (self._timeouts_ms or backend.timeouts_ms):
+            pass
+        elif self._connection.pgconn.transaction_status == TransactionStatus.INTRANS:
+            with self._connection.pipeline():
+                self._set(wanted, is_local=True)
+            self._timeouts_ms = wanted
+        elif backend.is_ours:
+            self._set(wanted, is_local=False)
+            backend.timeouts_ms = wanted
+        elif not text.startswith(b"CALL"):  # A procedure commits, so it can't share a transaction.
+            with self._connection.pipeline():
+                self._set(wanted, is_local=True)
+                cursor.execute(text, parameters or None, prepare=False)
+            return
+        cursor.execute(text, parameters or None, prepare=prepare)
+
+    def _set(self, timeouts_ms: tuple[int, int], *, is_local: bool) -> None:
+        if is_local:
+            self._connection.execute(_queries()["read_committed"], prepare=False)
+        given = {"statement": str(timeouts_ms[0]), "lock": str(timeouts_ms[1]), "is_local": is_local}
+        self._connection.execute(_queries()["set_timeouts"], given, prepare=False)
+
+    def _answer_deadline(self) -> Deadline:
+        ends_at = time.monotonic() + self._seconds + _SERVERS_HEAD_START_SECONDS
+        return min(self._deadline, Deadline(ends_at, self._seconds, "statement_timeout_seconds"))
+
+    def _wait(self, steps: Generator[Any, Any, Any], *positional: Any, **named: Any) -> Any:
+        return type(self._connection).wait(self._connection, self._watched(steps), *positional, **named)
+
+    def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """psycopg resumes this ten times a second, and says whether the socket is ready."""
+        try:
+            awaited = next(steps)
+            deadline = self._answer_deadline()
+            while True:
+                if is_ready := (yield awaited):
+                    deadline = self._answer_deadline()
+                elif not deadline.left and not self._missed:
+                    if self._is_alive and self._is_alive():
+                        deadline = self._answer_deadline()
+                    else:
+                        self._hang_up(deadline)
+                awaited = steps.send(is_ready)
+        except StopIteration as end:
+            return end.value
+
+    def _hang_up(self, missed: Deadline) -> None:
+        """psycopg then unwinds as it does for any lost connection."""
+        self._missed = missed
+        with suppress(OSError), socket.socket(fileno=socket.dup(self._connection.fileno())) as ours:
+            ours.shutdown(socket.SHUT_RDWR)
+
+
+def _ms(seconds: float) -> int:
+    return min(max(1, round(seconds * 1000)), 2**31 - 1)

@@ -5,6 +5,13 @@ SELECT tembory.claim_action(%(project)s, %(conversation)s, %(call)s::jsonb, %(ke
 SELECT tembory.record_call(id, %(key_hash)s, %(call_hash)s, %(occurrence)s::integer, %(action)s)
 FROM tembory.lock_conversation(%(project)s, %(conversation)s);
 
+-- hold_call --
+-- An action keeps the latest hold of each of the last eight wordings.
+UPDATE tembory.actions action SET held = %(hold)s::jsonb || to_jsonb(ARRAY(
+    SELECT hold FROM jsonb_array_elements(held) hold
+    WHERE hold ->> 'call_hash' <> %(hold)s::jsonb ->> 'call_hash' LIMIT 7))
+WHERE id = %(action)s AND project = %(project)s RETURNING tembory.action_json(action);
+
 -- renew_claim --
 UPDATE tembory.actions SET lease_until = tembory.from_now(%(seconds)s)
 WHERE id = %(action)s AND project = %(project)s AND token = %(token)s AND status = 'running';

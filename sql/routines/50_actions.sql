@@ -20,11 +20,25 @@ BEGIN
         'would_block', action.would_block, 'expired', action.arguments IS NULL);
 END $$;
 
--- Whether one of these tools has succeeded, in this scope, since that success.
-CREATE OR REPLACE FUNCTION tembory.succeeded_since(success tembory.actions, _scope text, _tools text[])
+-- Whether the call is allowed again since that success: one of the tools that reset it has succeeded in its scope.
+-- For a `set`, it is enough that another value may have been set.
+CREATE OR REPLACE FUNCTION tembory.is_reset(success tembory.actions, _call jsonb)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _tools text[] := ARRAY(SELECT jsonb_array_elements_text(_call -> 'reset_by'));
 BEGIN
-    IF _scope = 'conversation' THEN
+    IF (_call -> 'is_set')::boolean THEN
+        IF EXISTS (
+            SELECT FROM tembory.actions
+            WHERE project = success.project AND tool = success.tool AND owner = success.owner AND settled_at IS NULL
+              AND status IN ('running', 'unknown') AND at >= success.at) THEN
+            RETURN true;
+        END IF;
+        _tools := _tools || success.tool;
+    END IF;
+    IF _tools = '{}' THEN
+        RETURN false;
+    ELSIF _call ->> 'scope' = 'conversation' THEN
         RETURN EXISTS (
             SELECT FROM tembory.actions
             WHERE tool = ANY (_tools) AND conversation_id = success.conversation_id AND status = 'succeeded'
@@ -34,7 +48,36 @@ BEGIN
         SELECT FROM tembory.actions
         WHERE project = success.project AND tool = ANY (_tools) AND status = 'succeeded' AND attempt > 0
           AND (settled_at, settled_tick) > (success.settled_at, success.settled_tick)
-          AND (_scope = 'project' OR user_name = success.user_name));
+          AND (_call ->> 'scope' = 'project' OR user_name = success.user_name));
+END $$;
+
+-- The calls that this one may repeat in other words: the latest with its hard values in its whole scope, and the
+-- tool's latest in the conversation, which also finds spellings that the hash of the values tells apart.
+CREATE OR REPLACE FUNCTION tembory.like_calls(conversation tembory.conversations, _owner text, _call jsonb)
+RETURNS SETOF tembory.actions LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _tool text := _call ->> 'tool';
+BEGIN
+    IF _call ->> 'values_hash' IS NULL THEN
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT DISTINCT ON (at, id) (action).* FROM (
+        (SELECT action, at, id FROM tembory.actions action
+         WHERE values_hash = _call ->> 'values_hash' AND owner = _owner AND project = conversation.project
+           AND status IN ('succeeded', 'running', 'unknown') ORDER BY at DESC LIMIT 10)
+        UNION ALL
+        (SELECT action, at, id FROM tembory.actions action
+         WHERE tool = _tool AND conversation_id = conversation.id AND status = 'succeeded'
+         ORDER BY settled_at DESC, settled_tick DESC LIMIT 10)
+        UNION ALL
+        (SELECT action, at, id FROM tembory.actions action
+         WHERE conversation_id = conversation.id AND settled_at IS NULL AND tool = _tool
+           AND status IN ('running', 'unknown') ORDER BY at DESC LIMIT 10)
+    ) latest
+    WHERE (action).owner = _owner AND (action).call_hash <> _call ->> 'call_hash'
+      AND pg_column_size((action).arguments) < 100000  -- Not the expired ones, nor those too long to compare.
+      AND NOT ((action).status = 'succeeded' AND tembory.is_reset(action, _call))
+    ORDER BY at DESC, id;
 END $$;
 
 -- All that the guard needs to decide on a call, from one snapshot.
@@ -45,12 +88,22 @@ DECLARE
     _hash text := _call ->> 'call_hash';
     success tembory.actions;
     latest tembory.actions;
+    unsettled tembory.actions[];
 BEGIN
     SELECT * INTO latest FROM tembory.actions
     WHERE call_hash = _hash AND owner = _owner AND project = conversation.project ORDER BY attempt DESC LIMIT 1;
     SELECT * INTO success FROM tembory.actions
     WHERE call_hash = _hash AND owner = _owner AND project = conversation.project AND status = 'succeeded'
     ORDER BY attempt DESC LIMIT 1;
+    unsettled := ARRAY(
+        SELECT action FROM tembory.actions action
+        WHERE call_hash = _hash AND owner = _owner AND project = conversation.project AND settled_at IS NULL
+          AND status IN ('running', 'unknown', 'approved')
+          -- One that shadow mode ran past has been overtaken.
+          AND (status = 'approved' OR NOT EXISTS (
+              SELECT FROM tembory.actions WHERE call_hash = _hash AND owner = _owner
+                AND project = conversation.project AND attempt = action.attempt + 1 AND would_block IS NOT NULL))
+        ORDER BY attempt DESC LIMIT 10);
     RETURN json_build_object(
         'now', tembory.utc(clock_timestamp()),
         'attempts', ARRAY(
@@ -60,9 +113,12 @@ BEGIN
         'same_arguments', coalesce(latest.exact_hash = _call ->> 'exact_hash', false),
         'approved', coalesce(latest.approved, false),
         'is_ours', coalesce(latest.token = _call ->> 'token', false),
+        'open', (SELECT tembory.action_json(one) FROM unnest(unsettled) one WHERE status <> 'approved' LIMIT 1),
+        'approvals', ARRAY(SELECT tembory.action_json(one) FROM unnest(unsettled) one WHERE status = 'approved'),
+        'approval', (
+            SELECT id FROM unnest(unsettled) WHERE status = 'approved' AND exact_hash = _call ->> 'exact_hash' LIMIT 1),
         'success', CASE WHEN success.id IS NOT NULL THEN tembory.action_json(success) END,
-        'reset', success.id IS NOT NULL AND tembory.succeeded_since(
-            success, _call ->> 'scope', ARRAY(SELECT jsonb_array_elements_text(_call -> 'reset_by'))),
+        'reset', success.id IS NOT NULL AND tembory.is_reset(success, _call),
         'recorded', ARRAY(
             SELECT tembory.action_json(action)
             FROM tembory.turn_calls call JOIN tembory.actions action
@@ -73,7 +129,13 @@ BEGIN
                   SELECT FROM tembory.turn_calls
                   WHERE conversation_id = conversation.id AND key_hash = _key_hash AND call_hash = _hash
                     AND occurrence = (_call ->> 'occurrence')::integer)
-            ORDER BY call.occurrence LIMIT 2));
+            ORDER BY call.occurrence LIMIT 2),
+        'candidates', ARRAY(
+            SELECT json_build_array(
+                tembory.action_json(jsonb_populate_record(one, '{"result": null, "error": null}')),
+                coalesce(values_hash = _call ->> 'values_hash', false), held)
+            FROM tembory.like_calls(conversation, _owner, _call) one),
+        'is_former', _call ? 'is_former');
 END $$;
 
 CREATE OR REPLACE FUNCTION tembory.record_call(
@@ -99,6 +161,22 @@ BEGIN
     IF _call ->> 'lease_token' IS NOT NULL THEN
         PERFORM tembory.renew_turn(conversation.id, _key_hash, _call ->> 'lease_token');
     END IF;
+    IF _call ->> 'former_hashes' IS NOT NULL AND EXISTS (
+        SELECT FROM tembory.actions
+        WHERE call_hash = _call -> 'former_hashes' ->> 0 AND owner = _owner AND project = _project) THEN
+        RETURN tembory.call_history(conversation, _owner, _call || jsonb_build_object(
+            'call_hash', _call -> 'former_hashes' -> 0, 'exact_hash', _call -> 'former_hashes' -> 1,
+            'is_former', true), _key_hash);
+    END IF;
+    IF _call ->> 'values_hash' IS NOT NULL THEN
+        -- Two wordings have two hashes, so no constraint decides their race. Across conversations, this lock does.
+        PERFORM pg_advisory_xact_lock(hashtextextended(_project || _owner || (_call ->> 'values_hash'), 0));
+        IF EXISTS (
+            SELECT FROM tembory.like_calls(conversation, _owner, _call)
+            WHERE NOT coalesce(_proposal -> 'seen' ? id, false)) THEN
+            RETURN tembory.call_history(conversation, _owner, _call, _key_hash);
+        END IF;
+    END IF;
     IF _attempt > 1 THEN
         -- The attempt before must still be as the guard saw it: a late report may have changed it.
         PERFORM FROM tembory.actions action
@@ -109,14 +187,22 @@ BEGIN
             RETURN tembory.call_history(conversation, _owner, _call, _key_hash);
         END IF;
     END IF;
+    IF (_proposal -> 'approved')::boolean THEN
+        -- An approved attempt that others have overtaken runs as the latest.
+        UPDATE tembory.actions SET attempt = _attempt
+        WHERE id = _proposal ->> 'id' AND project = _project AND status = 'approved' AND NOT EXISTS (
+            SELECT FROM tembory.actions
+            WHERE call_hash = _hash AND owner = _owner AND project = _project AND attempt >= _attempt);
+    END IF;
     INSERT INTO tembory.actions AS action (
         id, conversation_id, project, owner, call_hash, attempt, exact_hash, tool, user_name, status, arguments,
-        idempotency_key, token, lease_until, at, approved, forced, undeclared, would_block)
+        idempotency_key, token, lease_until, at, approved, forced, undeclared, would_block, values_hash, lapses_at)
     SELECT _proposal ->> 'id', conversation.id, _project, _owner, _hash, _attempt, _call ->> 'exact_hash',
            _call ->> 'tool', _call ->> 'user', _proposal ->> 'status', _call -> 'arguments',
            _proposal ->> 'idempotency_key', _call ->> 'token',
            tembory.from_now((_call ->> 'lease_seconds')::float8), _at, (_proposal -> 'approved')::boolean,
-           (_call -> 'force')::boolean, (_call -> 'undeclared')::boolean, _proposal ->> 'would_block'
+           (_call -> 'force')::boolean, (_call -> 'undeclared')::boolean, _proposal ->> 'would_block',
+           _call ->> 'values_hash', tembory.from_now((_call ->> 'approval_seconds')::float8)
     WHERE NOT EXISTS (
         SELECT FROM tembory.actions WHERE call_hash = _hash AND owner = _owner AND project = _project
           AND attempt > _attempt)
@@ -129,9 +215,12 @@ BEGIN
         RETURN tembory.call_history(conversation, _owner, _call, _key_hash);
     END IF;
     IF _attempt > 1 AND _proposal ->> 'would_block' IS NULL THEN
-        UPDATE tembory.actions SET status = 'superseded', settled_at = _at, settled_tick = nextval('tembory.ticks')
-        WHERE call_hash = _hash AND owner = _owner AND project = _project AND attempt = _attempt - 1
-          AND settled_at IS NULL;
+        -- An approval that was given stands until the call runs.
+        UPDATE tembory.actions action
+        SET status = CASE tembory.action_status(action) WHEN 'lapsed' THEN 'lapsed' ELSE 'superseded' END,
+            settled_at = _at, settled_tick = nextval('tembory.ticks')
+        WHERE call_hash = _hash AND owner = _owner AND project = _project AND attempt < _attempt
+          AND settled_at IS NULL AND (status <> 'approved' OR _proposal ->> 'status' = 'running');
         UPDATE tembory.conversations SET oldest_at = least(oldest_at, _at) WHERE id = conversation.id AND FOUND;
     END IF;
     IF _key_hash IS NOT NULL THEN

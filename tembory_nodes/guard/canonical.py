@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -11,7 +10,8 @@ from typing import Any
 
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
-from tembory_nodes.contract.values import at_path, to_json_value
+from tembory_nodes.contract.values import to_json_value
+from tembory_nodes.store.compared import compared_part
 
 logger = logging.getLogger(__name__)
 
@@ -56,49 +56,14 @@ def _warn_of_typos(tool: str, names: list[str], policy: ToolPolicy) -> None:
 
 
 _encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
-_CALL_ID = re.compile(r"(call|toolu)_[A-Za-z0-9_-]{8,}")
-_ABSENT = {"\0": "absent"}
 
 
 def arguments_hash(
     arguments: Any, policy: ToolPolicy | None = None, call_id: str | None = None, tool: str = ""
 ) -> str:
     """With no policy, every argument counts."""
-    compared = without_echoed_id(arguments, call_id)
-    if policy and isinstance(arguments, dict):
-        if policy.pick is not None:
-            picked = {path: at_path(arguments, path, default=_ABSENT, each=True) for path in policy.pick}
-            # If no picked field is there, calls that differ in everything else must not count as one.
-            if not picked or any(value is not _ABSENT for value in picked.values()):
-                compared = picked
-        for path in policy.ignore:
-            compared = _without(compared, path)
+    compared = compared_part(arguments, policy, call_id)
     return "h1:" + hashlib.sha256(_encode([tool, _normal(compared)]).encode()).hexdigest()[:40]
-
-
-def without_echoed_id(arguments: Any, call_id: str | None) -> Any:
-    """n8n shows a model its earlier calls with the call id as an argument, and models imitate that.
-
-    An `id` that merely looks like a call id is kept if it is the only argument: it must then be a real one.
-    """
-    if not isinstance(arguments, dict) or not isinstance(given := arguments.get("id"), str):
-        return arguments
-    if given == call_id or (len(arguments) > 1 and _CALL_ID.fullmatch(given)):
-        return _without(arguments, "id")
-    return arguments
-
-
-def _without(value: Any, path: str) -> Any:
-    if isinstance(value, list):
-        return [_without(item, path) for item in value]
-    if not isinstance(value, dict):
-        return value
-    first, dot, rest = path.partition(".")
-    return {
-        key: _without(item, rest) if dot and key == first else item
-        for key, item in value.items()
-        if key != path
-    }
 
 
 def _normal(value: Any) -> Any:

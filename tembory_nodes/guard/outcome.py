@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tembory_nodes.contract.actions import Action, Claim
+from tembory_nodes.contract.cutting import cut_to_bytes
 from tembory_nodes.contract.errors import ActionBlocked
 
 Status = Literal["ran", "claimed", "repeat", "similar", "in_progress", "unknown", "needs_approval", "denied"]
 
 _MESSAGES = {
     "repeat": "{tool} was already done with these arguments at {at}, so it was not run again.",
-    "similar": "{tool} was not run, since it was called in other words at {at}. Ask again, and it will run.",
     "in_progress": "{tool} has been running with these arguments since {at}, so it was not started again.",
     "unknown": (
         "{tool} was started with these arguments at {at}, and whether it took effect is unknown. "
@@ -21,6 +21,20 @@ _MESSAGES = {
     "repeat failed": "{tool} failed with these arguments at {at}, earlier in this same turn.",
     "denied failed": "{tool} has failed too often with these arguments, last at {at}, so it was not run again.",
 }
+_SIMILAR = (
+    "{tool} was not run, because it looks like a repeat: at {at} it was called with nearly the same arguments, "
+    "and {how}. If that is what you meant, don't call it again. If it really must be done once more, call it "
+    "again with the same arguments as just now, and it will run."
+)
+_HOW_IT_WENT = {
+    "succeeded": "that was done",
+    "running": "that is still running",
+    "unknown": "whether that took effect is unknown",
+}
+_APPROVED = (
+    " A person has approved it with the arguments in `approved`. Call it with exactly those, and it will run."
+)
+_SHOWN_BYTES = 2000
 
 
 @dataclass(frozen=True)
@@ -32,10 +46,13 @@ class Outcome:
     failed: bool = False
     """The result reports an error."""
     _result: Any = field(default=None, repr=False)
+    _approved: Action | None = field(default=None, repr=False)
 
     @classmethod
-    def blocked(cls, status: Status, action: Action) -> "Outcome":
-        return cls(status, action, failed=action.status == "failed", _result=action.result)
+    def blocked(cls, status: Status, action: Action, approved: Action | None = None) -> "Outcome":
+        return cls(
+            status, action, failed=action.status == "failed", _result=action.result, _approved=approved
+        )
 
     @property
     def result(self) -> Any:
@@ -52,8 +69,13 @@ class Outcome:
         if (action := self.action) is None:
             return {"status": self.status}
         at = f"{action.settled_at or action.at:%Y-%m-%d %H:%M:%S} UTC"
-        message = _MESSAGES[f"{self.status} failed" if self.failed else self.status]
-        notice = {"status": self.status, "message": message.format(tool=action.tool, at=at), "at": at}
+        message = _SIMILAR if self.status == "similar" else _MESSAGES[self.status + " failed" * self.failed]
+        message = message.format(tool=action.tool, at=at, how=_HOW_IT_WENT.get(action.status))
+        notice = {"status": self.status, "message": message, "at": at}
+        if self.status == "similar":
+            notice["arguments"] = cut_to_bytes(action.arguments, _SHOWN_BYTES)
+        if self._approved:
+            notice |= {"message": message + _APPROVED, "approved": self._approved.arguments}
         if action.status in ("succeeded", "failed") and not action.expired:
             notice["result"] = action.result if action.error is None else action.error
         return notice

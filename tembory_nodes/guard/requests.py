@@ -7,10 +7,12 @@ from uuid import uuid4
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import ToolCall, Turn
-from tembory_nodes.guard.canonical import arguments_hash
+from tembory_nodes.guard.canonical import arguments_hash, as_json
 from tembory_nodes.guard.turn_log import INFERRED, TurnLog
 from tembory_nodes.plugins.registry import registry
-from tembory_nodes.store.claims import ClaimRequest
+from tembory_nodes.store.claims import ClaimRequest, Likeness
+from tembory_nodes.store.compared import compared_part
+from tembory_nodes.store.likeness import values_hash
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,12 @@ class Asked:
         if not 0 < seconds <= 1e9:
             raise InvalidInput("A claim's timeout must be more than 0 seconds.")
         call_hash, exact_hash = self._hashes(self.arguments)
+        stored = redacted(self.tool, arguments=self.arguments).arguments
+        likeness = self._likeness(stored, log)  # Before this call is counted.
         token = uuid4().hex
         return ClaimRequest(
             tool=self.tool,
-            arguments=redacted(self.tool, arguments=self.arguments).arguments,
+            arguments=stored,
             call_hash=call_hash,
             exact_hash=exact_hash,
             policy=self.policy,
@@ -40,7 +44,25 @@ class Asked:
             is_turn_inferred=log is not None and log.key.startswith(INFERRED),
             occurrence=log.next_occurrence(call_hash, token) if log else 0,
             lease_token=log.lease_token if log else None,
+            likeness=likeness,
+            former_hashes=self._former_hashes(call_hash),
         )
+
+    def _likeness(self, stored: Any, log: TurnLog | None) -> Likeness | None:
+        if self.policy.similar != "ask" or self.policy.kind == "read":
+            return None
+        found = values_hash(self.tool, compared_part(self.arguments, self.policy, self.call_id))
+        counts = dict(log.counts) if log else {}
+        return Likeness(found, stored != self.arguments, self.round, counts) if found else None
+
+    def _former_hashes(self, call_hash: str) -> tuple[str, str] | None:
+        if self.as_sent is None:
+            return None
+        try:
+            hashes = self._hashes(as_json(self.tool, self.as_sent, self.policy))
+        except InvalidInput:
+            return None  # Then it was never stored either.
+        return hashes if hashes[0] != call_hash else None
 
     def _hashes(self, arguments: Any) -> tuple[str, str]:
         """Of what the policy compares, and of everything."""

@@ -1,11 +1,23 @@
 """A call that asks the store for leave to run, and the two answers that it can get."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tembory_nodes.contract.actions import Action, ToolPolicy
 from tembory_nodes.contract.values import Json, Moment, Name
 from tembory_nodes.store.types import Count, Seconds
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """What it takes to ask whether a call repeats another in other words."""
+
+    values_hash: Name
+    is_redacted: bool = False
+    """The request's arguments lack some values, so only the hash can tell that those are the same."""
+    round: int | None = None
+    turn_counts: dict[str, Count] = field(default_factory=dict)
+    """How often this try of the turn has made each call before."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,9 @@ class ClaimRequest:
     occurrence: Count = 0
     """How many identical calls the turn made before this one."""
     lease_token: Name | None = None
+    likeness: Likeness | None = None
+    former_hashes: tuple[Name, Name] | None = None
+    """The call hash and the exact hash of the arguments as the model wrote them, as format 1 stored them."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +57,5 @@ class Granted:
 class Blocked:
     status: Literal["repeat", "similar", "in_progress", "unknown", "needs_approval", "denied"]
     action: Action
+    approved: Action | None = None
+    """A person has approved the same call with other uncompared arguments, and that has yet to run."""

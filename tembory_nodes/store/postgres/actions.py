@@ -1,14 +1,17 @@
 """The ledger of actions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from tembory_nodes.contract.actions import Action, ActionStatus
+from tembory_nodes.contract.cutting import cut_to_bytes
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import Json, Moment, Name, compact
 from tembory_nodes.store.claims import Blocked, ClaimRequest, Granted
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
+from tembory_nodes.store.holding import Candidate, Hold
 from tembory_nodes.store.packing import key_hash, pack, packed_text, unpack_action
 from tembory_nodes.store.postgres.base import Subject
 from tembory_nodes.store.types import Count, Seconds, Verdict
@@ -28,16 +31,22 @@ class Actions(Subject):
                 "Pass user= with the conversation."
             )
         turn_hash = None if call.turn_key is None else key_hash(call.turn_key)
-        asked = {"conversation": conversation, "call": self._as_json(call), "key_hash": turn_hash}
         # Most calls are new, so the first attempt assumes that. A wrong one is answered with the history.
-        decision = decide(call, CallHistory(datetime.now(UTC)))
-        while isinstance(decision, Attempt):
+        history = CallHistory(datetime.now(UTC))
+        while isinstance(decision := decide(call, history), Attempt):
+            asked = {"conversation": conversation, "call": self._as_json(call), "key_hash": turn_hash}
             if row := self._one("claim_action", **asked, proposal=compact(vars(decision))):
-                decision = decide(call, _as_history(row))
+                history = _as_history(row)
+                if history.is_former:
+                    call, history = _under_one_hash(decide, call, history)
             elif decision.status == "running":
                 return Granted(decision.id, decision.idempotency_key)
             else:
-                return Blocked("needs_approval", self.actions(conversation, action=decision.id)[0])
+                waiting = self.actions(conversation, action=decision.id)[0]
+                return Blocked("needs_approval", waiting, next(iter(history.approvals), None))
+        if decision.status == "similar":
+            held = self._one("hold_call", action=decision.action.id, hold=compact(vars(Hold.of(call))))
+            return Blocked("similar", unpack_action(held) if held else decision.action)
         if turn_hash:
             place = {"key_hash": turn_hash, "call_hash": call.call_hash, "occurrence": call.occurrence}
             self._one("record_call", conversation=conversation, action=decision.action.id, **place)
@@ -49,10 +58,13 @@ class Actions(Subject):
             "arguments": pack(call.arguments),
             "at": call.at and call.at.isoformat(),
             "scope": policy.scope,
-            "reset_by": [*policy.reset_by, call.tool] if policy.kind == "set" else policy.reset_by,
+            "reset_by": policy.reset_by,
+            "is_set": policy.kind == "set",
+            "approval_seconds": policy.approval_seconds,
+            "values_hash": call.likeness and call.likeness.values_hash,
             "depth": policy.max_failures or 1,
         }
-        del fields["policy"], fields["turn_key"]
+        del fields["policy"], fields["turn_key"], fields["likeness"]
         return self._check_size(compact(fields), "call")
 
     def renew_claim(self, action: Name, token: Name, lease_seconds: Seconds) -> None:
@@ -69,6 +81,7 @@ class Actions(Subject):
         at: Moment | None = None,
     ) -> ActionStatus:
         """Record an outcome, as the holder of the claim. Returns the status, which may be an earlier one."""
+        result, error = (cut_to_bytes(each, self.limits.max_turn_bytes) for each in (result, error))
         recorded: ActionStatus = self._settle(action, status, result, error, token=token, by=None, at=at)
         return recorded
 
@@ -92,11 +105,28 @@ class Actions(Subject):
         return list(map(unpack_action, rows))
 
 
+def _under_one_hash(
+    decide: Decider, call: ClaimRequest, former: CallHistory
+) -> tuple[ClaimRequest, CallHistory]:
+    """A call stays under its former hashes only while what was recorded there still bears on it."""
+    call_hash, exact_hash = call.former_hashes or (call.call_hash, call.exact_hash)
+    call = replace(call, former_hashes=None)
+    as_before = replace(call, call_hash=call_hash, exact_hash=exact_hash)
+    if (
+        former.open
+        or former.approval
+        or isinstance(decide(replace(as_before, likeness=None), former), Blocked)
+    ):
+        return as_before, former
+    return call, CallHistory(former.now)
+
+
 def _as_history(row: dict[str, Any]) -> CallHistory:
-    row.update(
-        now=datetime.fromisoformat(row["now"]),
-        attempts=list(map(unpack_action, row["attempts"])),
-        success=row["success"] and unpack_action(row["success"]),
-        recorded=list(map(unpack_action, row["recorded"])),
-    )
+    row |= {name: list(map(unpack_action, row[name])) for name in ("attempts", "approvals", "recorded")}
+    row |= {name: row[name] and unpack_action(row[name]) for name in ("open", "success")}
+    candidates = [
+        Candidate(unpack_action(action), same_values, [Hold(**hold) for hold in holds or ()])
+        for action, same_values, holds in row["candidates"]
+    ]
+    row.update(now=datetime.fromisoformat(row["now"]), candidates=candidates)
     return CallHistory(**row)

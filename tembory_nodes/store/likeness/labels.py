@@ -1,0 +1,54 @@
+"""Arguments that hold one exact thing: a name, an id, an amount, a date, a flag."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from tembory_nodes.store.likeness import words
+from tembory_nodes.store.likeness.meanings import unit_of
+from tembory_nodes.store.likeness.values import Token, Value, tokens_of
+
+_SURNAME_FIRST = re.compile(r"([^\W\d]+), ([^\W\d]+)")
+
+
+def label_tokens(value: Any) -> list[Token]:
+    if isinstance(value, float):  # Its point is no mark of thousands.
+        return [Value.number(value)]
+    tokens = [token for token in tokens_of(str(value)) if token not in words.PUNCTUATION]
+    if any(isinstance(token, Value) for token in tokens):
+        tokens = [token for token in tokens if token not in words.FILLERS]
+    return [words.ABBREVIATIONS.get(token, token) if isinstance(token, str) else token for token in tokens]
+
+
+def label_cores(value: Any) -> list[str]:
+    """What its spellings have in common."""
+    return [
+        each.core if isinstance(each, Value) else each for each in label_tokens(value) if not unit_of(each)
+    ]
+
+
+def is_same_label(first: Any, second: Any) -> bool:
+    with suppress(TypeError, ValueError, OverflowError):
+        moments = datetime.fromisoformat(first), datetime.fromisoformat(second)
+        if all(moment.tzinfo for moment in moments):
+            return moments[0] == moments[1]
+    ours, theirs = label_tokens(first), label_tokens(second)
+    if any(isinstance(token, Value) for token in ours):  # "$15" may be "15", but it is not "€15".
+        units = [list(filter(None, map(unit_of, side))) for side in (ours, theirs)]
+        if all(units) and units[0] != units[1]:
+            return False
+        ours, theirs = ([token for token in side if not unit_of(token)] for side in (ours, theirs))
+    elif bool(_SURNAME_FIRST.fullmatch(str(first))) != bool(_SURNAME_FIRST.fullmatch(str(second))):
+        return set(ours) == set(theirs)
+    return _joined(ours) == _joined(theirs) or (len(ours) == len(theirs) and all(map(_is_same, ours, theirs)))
+
+
+def _is_same(one: Token, other: Token) -> bool:
+    return one.matches(other) if isinstance(one, Value) and isinstance(other, Value) else one == other
+
+
+def _joined(tokens: list[Token]) -> str:
+    """So that "BK 1003" is "BK-1003". Two numbers stay apart."""
+    spelled = " ".join(token.spelling if isinstance(token, Value) else token for token in tokens)
+    return re.sub(r"(?<!\d) | (?!\d)", "", spelled)

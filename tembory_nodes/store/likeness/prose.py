@@ -1,0 +1,156 @@
+"""Whether two wordings say much the same."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import combinations, pairwise, takewhile
+
+from tembory_nodes.store.likeness import words
+from tembory_nodes.store.likeness.meanings import choices_of, choose_differently, commonplaces, stem, terms_of
+from tembory_nodes.store.likeness.values import Token, Value, tokens_of
+from tembory_nodes.store.terms import fold
+
+_LEAST_SHARED = 0.4
+"""How much of their terms two wordings must share: the geometric mean of each one's share."""
+_COMMONPLACE_WEIGHT = 0.3
+_SHORT_TEXT_TOKENS = 30
+_MARKUP = re.compile(r"</?[a-z][a-z0-9]*(?: [^<>]{0,500})?/?>|&nbsp;|(?<!\S):[a-z_]+:(?!\S)", re.I)
+_LINK = re.compile(r"""(?:href|src)=["']([^"']+)""", re.I)
+_GREETING_OR_SIGNATURE = re.compile(
+    rf"\A\s*(?:{words.GREETINGS})\b[^\n,!.]{{0,40}}[\n,!]|\n *(?:{words.CLOSINGS})[,.!]? *\n[\s\S]{{0,300}}\Z"
+)
+# A word that does not start a sentence.
+_INNER_WORD = re.compile(r"(?<=[^\s.!?:] )[^\W\d_]+\b(?![-@.]?\w)")
+
+
+class Prose:
+    """The free texts of one call."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self._texts = [
+            _MARKUP.sub(lambda tag: f" {' '.join(_LINK.findall(tag[0]))}\n", text) for text in texts
+        ]
+        self.fields = list(map(tokens_of, self._texts))
+        self.tokens = [token for tokens in self.fields for token in (*tokens, ".")]
+        self.values = [token for token in self.tokens if isinstance(token, Value)]
+        self.words = [token for token in self.tokens if isinstance(token, str)]
+
+    @cached_property
+    def terms(self) -> set[str]:
+        """What it is about. A text of nothing but courtesies is about those."""
+        letters = [_GREETING_OR_SIGNATURE.sub(" ", fold(text)) for text in self._texts]
+        terms = terms_of(token for text in letters for token in tokens_of(text))
+        return terms or {word for word in self.words if word not in words.PUNCTUATION}
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The words with a capital, except in a heading or in German, where a capital says little."""
+        names: set[str] = set()
+        for text in self._texts if words.GERMAN.isdisjoint(self.words) else ():
+            inner = [word for word in _INNER_WORD.findall(text) if word != "I"]
+            capitals = [fold(word) for word in inner if word[0].isupper()]
+            if len(capitals) < len(inner):
+                names |= {
+                    name for name in capitals if len(name) == 1 or (terms_of([name]) and not choices_of(name))
+                }
+        return names
+
+    def negated(self) -> Iterator[str]:
+        for place, word in enumerate(self.tokens):
+            if word in words.NEGATIONS or str(word).endswith(("n't", "n’t")):
+                after = self.tokens[place + 1 : place + 4]
+                yield from terms_of(takewhile(lambda token: token not in words.PUNCTUATION, after))
+
+    def share_in(self, other: "Prose") -> float:
+        """The "order" of "order 12" is in any text about that order, so it counts for less."""
+        labels = terms_of(word for word, then in pairwise(self.tokens) if isinstance(then, Value))
+        light = labels | commonplaces()
+
+        def weight(terms: set[str]) -> float:
+            return len(terms - light) + _COMMONPLACE_WEIGHT * len(terms & light)
+
+        return (
+            weight(_among(self.terms, other.terms)) / weight(self.terms)
+            if self.terms
+            else float(not other.terms)
+        )
+
+
+def say_the_same(first: Prose, second: Prose, *, is_same_slot: bool = False) -> bool:
+    """Two entries for the same date and time need less in common."""
+    shared = (first.share_in(second) * second.share_in(first)) ** 0.5
+    return (
+        (shared > 0 if is_same_slot else shared >= _LEAST_SHARED)
+        and not choose_differently(first.words, second.words)
+        and not (_has_own_name(first, second) and _has_own_name(second, first))
+        and not (_denies(first, second) or _denies(second, first))
+        and not _fill_one_form_differently(first, second)
+    )
+
+
+def swap_places(first: Prose, second: Prose) -> bool:
+    """Two values or names have changed places: "from 1 to 2" against "from 2 to 1"."""
+    if first.words == second.words and len(first.values) == len(second.values):
+        return not all(map(Value.matches, first.values, second.values))
+    before, after = _neighbours(first), _neighbours(second)
+
+    def alike(one: str, other: str) -> int:
+        return len(before[one] & after[other])
+
+    return any(
+        alike(one, other) + alike(other, one) > max(1, alike(one, one) + alike(other, other))
+        for one, other in combinations([core for core in before if core in after][:50], 2)
+    )
+
+
+def _neighbours(prose: Prose) -> dict[str, set[tuple[int, str]]]:
+    """By value or name, the words that stand right before and after it."""
+    found: dict[str, set[tuple[int, str]]] = {}
+    for place, token in enumerate(prose.tokens):
+        if isinstance(token, Value) or token in prose.names:
+            sides = ((side, prose.tokens[place + side]) for side in (-1, 1))
+            beside = {(side, stem(word)) for side, word in sides if isinstance(word, str) and word.isalpha()}
+            found.setdefault(token.core if isinstance(token, Value) else token, set()).update(beside)
+    return found
+
+
+def _has_own_name(prose: Prose, other: Prose) -> bool:
+    """Maria is not Mario, although they have one stem. But a Refund is a refund."""
+    spelled = {re.sub("['’]s$", "", word) for word in other.words}
+    plain = set(map(stem, spelled - other.names))
+    return any(name not in spelled and stem(name) not in plain for name in prose.names)
+
+
+def _denies(prose: Prose, other: Prose) -> bool:
+    if any(other.negated()) or not words.COMPLAINTS.isdisjoint(other.words):
+        return False
+    negated = set(prose.negated())
+    return bool(negated) and negated <= other.terms
+
+
+def _fill_one_form_differently(first: Prose, second: Prose) -> bool:
+    """A model that words a thing anew changes more than one spot. "Buy milk" and "Buy eggs" are two tasks."""
+    changed = [(one, other) for one, other in zip(first.fields, second.fields, strict=True) if one != other]
+    for one, other in changed:
+        start = _common_length(one, other)
+        end = _common_length(one[start:][::-1], other[start:][::-1])
+        spots = [(side[start : len(side) - end], rest) for side, rest in ((one, second), (other, first))]
+        if not start + end or len(one) > _SHORT_TEXT_TOKENS:
+            return False
+        if any(len(spot) > 2 or terms_of(spot) == _among(terms_of(spot), rest.terms) for spot, rest in spots):
+            return False
+    return bool(changed)
+
+
+def _common_length(one: Iterable[Token], other: Iterable[Token]) -> int:
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))))
+
+
+def _among(terms: set[str], others: set[str]) -> set[str]:
+    """The terms that the others have too, give or take an ending that no stemmer took off."""
+    starts = {other[:length] for other in others for length in (3, 4, 5)}
+    return {
+        term
+        for term in terms
+        if term in others or term[:5] in starts or any(term[:length] in others for length in (3, 4))
+    }

@@ -1,0 +1,86 @@
+"""What the ledger knows keeps its force through rewordings, upgrades and time."""
+
+from contextlib import suppress
+
+import pytest
+
+from tembory_nodes import ToolFailed, ToolPolicy
+from tests.support import eventually, refused, shown
+
+WRITTEN, COMPLETED = {"order": "31"}, {"order": 31, "notify": True}
+
+
+def raising(error):
+    def tool(claim):
+        raise error
+
+    return tool
+
+
+def refund(chat, arguments, tool=lambda claim: "R-1", **options):
+    return chat.guard.run("refund", arguments, tool, **options)
+
+
+@pytest.mark.parametrize("scope", ["conversation", "project"])
+def test_a_set_runs_again_once_another_value_may_have_been_set(chat, scope):
+    policy = ToolPolicy(kind="set", scope=scope)
+    refund(chat, {"to": "A"}, policy=policy)
+    with suppress(ToolFailed):
+        refund(chat, {"to": "B"}, raising(ToolFailed()), policy=policy)
+    assert refund(chat, {"to": "A"}, policy=policy).status == "repeat"
+    with suppress(TimeoutError):
+        refund(chat, {"to": "B"}, raising(TimeoutError()), policy=policy)
+    assert [refund(chat, {"to": "A"}, policy=policy).status for _ in range(2)] == ["ran", "repeat"]
+
+
+def test_an_approval_outlasts_rewordings_of_an_ignored_argument(chat, tembory):
+    def ask(reason):
+        return refund(
+            chat, {"order": 1, "reason": reason}, policy=ToolPolicy(approval=True, ignore=["reason"])
+        )
+
+    approved = tembory.approve(ask("torn").action.id, by="finance")
+    assert [ask(reason).status for reason in ("ripped", "it was torn", "it was torn")] == [
+        "needs_approval"
+    ] * 3
+
+    assert ask("torn").claim.action == approved.id
+    assert [(action.status, action.settled_by) for action in tembory.actions()] == [("succeeded", "finance")]
+    assert ask("ripped").status == "repeat"
+
+
+def test_a_waiting_approval_lapses_and_can_be_asked_for_anew(chat, tembory):
+    waiting = refund(chat, WRITTEN, policy=ToolPolicy(approval=True, approval_seconds=0.01)).action
+    eventually(lambda: tembory.actions("lapsed"))
+    assert "lapsed" in str(refused("action_state", tembory.approve, waiting.id))
+    assert tembory.actions("needs_approval") == []
+    assert "approval" not in shown(chat)
+
+    again = refund(chat, WRITTEN, policy=ToolPolicy(approval=True, approval_seconds=600))
+    assert (again.status, [action.id for action in tembory.actions("lapsed")]) == (
+        "needs_approval",
+        [waiting.id],
+    )
+    tembory.approve(again.action.id)
+    assert refund(chat, WRITTEN, policy=ToolPolicy(approval=True)).status == "ran"
+
+
+def test_a_call_recorded_as_the_model_wrote_it_still_blocks(tembory):
+    done, unknown, failed = map(tembory.conversation, "abc")
+    refund(done, WRITTEN)
+    for chat, error in ((unknown, TimeoutError()), (failed, ToolFailed())):
+        with suppress(type(error)):
+            refund(chat, WRITTEN, raising(error))
+
+    outcomes = [refund(chat, COMPLETED, as_sent=WRITTEN).status for chat in (done, unknown, failed)]
+    assert outcomes == ["repeat", "unknown", "ran"]
+    assert refund(failed, COMPLETED).status == refund(failed, COMPLETED, as_sent=WRITTEN).status == "repeat"
+
+
+def test_an_approval_of_a_call_as_the_model_wrote_it_still_holds(chat, tembory):
+    policy = ToolPolicy(approval=True)
+    tembory.approve(refund(chat, WRITTEN, policy=policy).action.id)
+    assert [refund(chat, COMPLETED, as_sent=WRITTEN, policy=policy).status for _ in range(2)] == [
+        "ran",
+        "repeat",
+    ]

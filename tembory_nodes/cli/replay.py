@@ -1,8 +1,8 @@
 """`tembory replay`"""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from difflib import get_close_matches
 from itertools import chain, islice
@@ -17,6 +17,7 @@ from tembory_nodes.cli.operating import counted, progress_bar, when
 from tembory_nodes.cli.options import AsJson, Project, command_group
 from tembory_nodes.cli.output import json_text, note, plain, stderr, stdout
 from tembory_nodes.client import Tembory
+from tembory_nodes.contract.actions import EVERY_TOOL
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import as_text
@@ -30,6 +31,7 @@ from tembory_nodes.replay.policies import (
     draft_policy_file,
     inferred_kinds,
     read_policy_file,
+    tools_with_free_text,
 )
 from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport
 from tembory_nodes.replay.timeline import Skipped, Timeline
@@ -43,6 +45,7 @@ _MAX_PATHS = 3
 _MAX_CHARS = 240
 _QUOTE_CHARS = 56
 _ALARM = "bold red"
+_DOUBT = "bold yellow"
 
 
 @app.command()
@@ -141,11 +144,14 @@ def _collect(sources: list[File | N8n], settings: Settings, timeline: Timeline) 
 
 def _review_policies(timeline: Timeline, from_file: Policies, policies: Policies, draft: Path | None) -> None:
     kinds = inferred_kinds(timeline) if from_file or draft else {}
-    for tool in (tool for tool in from_file if tool not in kinds):
+    for tool in (tool for tool in from_file if tool not in kinds and tool != EVERY_TOOL):
         hint = "".join(f" Did you mean {close}?" for close in get_close_matches(tool, kinds, n=1))
         note(f"The policy for {tool} matches no recorded call.{hint}", "yellow")
     if draft:
-        draft.write_text(draft_policy_file(kinds, policies, as_json=draft.suffix.lower() == ".json"), "utf-8")
+        as_json = draft.suffix.lower() == ".json"
+        draft.write_text(
+            draft_policy_file(kinds, tools_with_free_text(timeline), policies, as_json=as_json), "utf-8"
+        )
         note(f"Drafted {draft}. Check each tool's kind, then pass it with --policy.")
 
 
@@ -200,11 +206,15 @@ def _summary(report: ReplayReport) -> Iterator[Text]:
         "bold",
     )
     if repeats := report.repeats.total():
-        tools = ", ".join(f"{name} ({count:,})" for name, count in report.repeats.most_common(5))
-        tools += ", and others" * (len(report.repeats) > 5)
-        yield plain(f"The guard would have stopped {_count(repeats, 'repeated action')}: {tools}.", _ALARM)
-    else:
+        stopped = _count(repeats, "repeated action")
+        yield plain(f"The guard would have stopped {stopped}: {_by_tool(report.repeats)}.", _ALARM)
+    elif not report.probable_repeats:
         yield Text("No action was repeated.", "green")
+    if probable := report.probable_repeats.total():
+        held = _count(probable, "probable repeat")
+        yield plain(
+            f'With similar = "ask" it would have held {held}: {_by_tool(report.probable_repeats)}.', _DOUBT
+        )
     if files := len({entry.path for entry in report.skipped}):
         yield Text(f"Skipped all or part of {_count(files, 'file')}, listed at the end.", "yellow")
     if stored := report.stored:
@@ -214,22 +224,38 @@ def _summary(report: ReplayReport) -> Iterator[Text]:
         yield Text("This was a dry run. Add --store to import the history.", "dim")
 
 
+def _by_tool(counts: Counter[str]) -> str:
+    tools = ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(5))
+    return tools + ", and others" * (len(counts) > 5)
+
+
 def _repeats(report: ReplayReport) -> Iterator[Text]:
-    total = report.repeats.total()
-    if not total:
-        return
-    yield _heading("Repeated actions")
-    found = ((turn, each, each.repeat) for turn in report.turns() for each in turn.calls if each.repeat)
+    if total := report.repeats.total():
+        yield _heading("Repeated actions")
+        yield from _listed(report, lambda each: each.repeat, total, "repeats", _ALARM)
+    if total := report.probable_repeats.total():
+        yield _heading("Probable repeats, in other words")
+        yield from _listed(report, lambda each: each.probable_repeat, total, "probably repeats", _DOUBT)
+
+
+def _listed(
+    report: ReplayReport, earlier: Callable[[ReplayedCall], Repeat | None], total: int, verb: str, style: str
+) -> Iterator[Text]:
+    found = (
+        (turn, each, repeat) for turn in report.turns() for each in turn.calls if (repeat := earlier(each))
+    )
     for position, (turn, each, repeat) in enumerate(islice(found, min(total, _MAX_REPEATS))):
-        title = f"Turn {turn.number} repeats {_earlier(repeat)} {each.call.name}"
-        yield Text("\n" * bool(position)) + plain(title, _ALARM) + plain(f" · {_place(turn)}", "dim")
+        title = f"Turn {turn.number} {verb} {_earlier(repeat)} {each.call.name}"
+        yield Text("\n" * bool(position)) + plain(title, style) + plain(f" · {_place(turn)}", "dim")
         yield from _rows(_evidence(turn, each, repeat), label_width=13)
     if total > _MAX_REPEATS:
         yield Text(f"\n{total - _MAX_REPEATS:,} more are in --json and --html.", "dim")
 
 
 def _evidence(turn: ReplayedTurn, each: ReplayedCall, repeat: Repeat) -> Iterator[tuple[str, Text]]:
-    yield "Arguments", _short(_readable(each.call.arguments))
+    if each.probable_repeat:
+        yield "First call", _short(_readable(repeat.arguments))
+    yield "Second call" if each.probable_repeat else "Arguments", _short(_readable(each.call.arguments))
     yield "First result", _short(_readable(repeat.result))
     yield "Second result", _outcome(each)
     if repeat.same_turn:
@@ -287,6 +313,8 @@ def _lines(turn: ReplayedTurn) -> Iterator[tuple[str, Text]]:
         yield "", Text("→ ", "dim") + _outcome(each, "dim")
         if each.repeat:
             yield "", Text(f"Repeats {_earlier(each.repeat)} call{_gap(turn, each.repeat)}", _ALARM)
+        if like := each.probable_repeat:
+            yield "", Text(f"Probably repeats {_earlier(like)} call{_gap(turn, like)}", _DOUBT)
     if turn.output is not None:
         yield "Output", _short(turn.output)
     if turn.error is not None:

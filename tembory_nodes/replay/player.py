@@ -121,13 +121,13 @@ class _Nodes:
     def guard(self, recorded: RecordedCall, conversation: str) -> tuple[str | None, Object | None]:
         """Ask the guard about the call. It enters the ledger either way, because it did run.
 
-        Returns its action's id, which a read lacks, and the guard's answer if the call is a repeat.
+        Returns its action's id, which a read lacks, and the guard's answer if it would not have run it.
         """
-        claimed = self._claim(recorded, {"conversationId": conversation})
-        repeat = claimed["guard"] if claimed["guard"]["status"] == "repeat" else None
-        if repeat:
-            claimed = self._claim(recorded, {"conversationId": conversation, "force": True})
-        return self._report(recorded, claimed), repeat
+        claimed = self._claim(recorded, {"conversationId": conversation}, similar="ask")
+        stopped = claimed["guard"] if claimed["guard"]["status"] in ("repeat", "similar") else None
+        if stopped:
+            claimed = self._claim(recorded, {"conversationId": conversation, "force": True}, similar="ask")
+        return self._report(recorded, claimed), stopped
 
     def record(
         self, recorded: RecordedCall, conversation: str, key: str, *, repeat: bool, carried: Object
@@ -135,12 +135,18 @@ class _Nodes:
         """Enter the call in the ledger, unless an interrupted import has. `carried` lasts for one turn."""
         values = {"conversationId": conversation, "key": f"n8n:{key}", "force": repeat}
         claimed = self._claim(recorded, values, carried)
+        if claimed["guard"]["status"] == "similar":
+            claimed = self._claim(recorded, values | {"force": True}, carried)
         carried[CALLS] = claimed[CALLS]
         self._report(recorded, claimed)
 
-    def _claim(self, recorded: RecordedCall, values: Object, carried: Object | None = None) -> Object:
+    def _claim(
+        self, recorded: RecordedCall, values: Object, carried: Object | None = None, **unless_declared: str
+    ) -> Object:
         call = recorded.call
-        policy = policy_of(recorded, self.policies).model_dump(by_alias=True, exclude_unset=True)
+        policy = unless_declared | policy_of(recorded, self.policies).model_dump(
+            by_alias=True, exclude_unset=True
+        )
         described = {"tool": call.name, "arguments": call.arguments, "callId": call.id, "policy": policy}
         return self._run(
             ActionGuard, "claim", {**values, **described, "at": recorded.at.isoformat()}, carried
@@ -219,12 +225,13 @@ class _Player:
             if recorded.delegated:
                 delegated += self._play(recorded.delegated, place, turn)
             try:
-                repeat = self._guard(recorded, turn, place, context) if recorded.ran else None
+                found = self._guard(recorded, turn, place, context) if recorded.ran else {}
             except InvalidInput as error:
-                repeat, flags["not_guarded"] = None, str(error)
-            if repeat:
+                found, flags["not_guarded"] = {}, str(error)
+            if "repeat" in found:
                 self.repeats.add((turn.key, position))
-            calls.append(ReplayedCall(recorded.call, policy_of(recorded, self._nodes.policies).kind, repeat))
+            kind = policy_of(recorded, self._nodes.policies).kind
+            calls.append(ReplayedCall(recorded.call, kind, found.get("repeat"), found.get("similar")))
         try:
             self._nodes.write(turn)
         except InvalidInput as error:
@@ -243,23 +250,27 @@ class _Player:
 
     def _guard(
         self, recorded: RecordedCall, turn: RecordedTurn, place: _Place, context: str | None
-    ) -> Repeat | None:
+    ) -> dict[str, Repeat]:
+        """The call that this one repeats, if any, under the guard's status."""
         action, answer = self._nodes.guard(recorded, place.conversation)
         if action:
             self._places[action] = place
         if answer is None:
-            return None
-        first, tool, result = self._places[answer["actionId"]], recorded.call.name, answer["result"]
-        return Repeat(
+            return {}
+        first, tool, notice = self._places[answer["actionId"]], recorded.call.name, answer["notice"]
+        result = answer.get("result", notice.get("result"))
+        repeat = Repeat(
             turn=first.number,
             conversation=first.conversation,
             execution=first.execution,
             at=datetime.fromisoformat(answer["at"]),
+            arguments=notice.get("arguments", recorded.call.arguments),
             result=result,
             same_turn=first.key == place.key,
             in_context=_holds(context or "", tool, result),
             shown_by_n8n=None if turn.prompt is None else _holds(turn.prompt, tool, result),
         )
+        return {answer["status"]: repeat}
 
 
 def _holds(text: str, tool: str, result: Any) -> bool:

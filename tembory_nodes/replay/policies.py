@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.actions import EVERY_TOOL, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.n8n.executions.turns import RecordedCall, RecordedTurn
 from tembory_nodes.n8n.executions.workflow import ToolKind
 from tembory_nodes.n8n.frames import without
+from tembory_nodes.store.likeness import has_prose
 
 Policies = Mapping[str, ToolPolicy]
 
@@ -22,6 +23,7 @@ _DRAFT_HEADER = """\
 #   action  is a repeat once it has succeeded with the same arguments
 #   set     is a repeat only while it is the tool's latest success
 # Add reset_by = ["Other_Tool"] where another tool undoes an action.
+# similar = "ask" holds a call once if it repeats another in different words. It is on for tools with free text.
 # Use it with `tembory replay --policy FILE`, or paste it into tembory.toml.
 """
 
@@ -36,7 +38,11 @@ def combined(configured: Policies, from_file: Policies) -> dict[str, ToolPolicy]
 
 def policy_of(recorded: RecordedCall, policies: Policies) -> ToolPolicy:
     """What is declared wins over the inferred kind."""
-    fields = {"kind": recorded.kind.kind, **_declared(policies, recorded.call.name)}
+    fields = {
+        "kind": recorded.kind.kind,
+        **_declared(policies, EVERY_TOOL),
+        **_declared(policies, recorded.call.name),
+    }
     # A recorded call has run, whatever would have held it back, and a recording names no user.
     if fields.get("scope") == "user":
         del fields["scope"]
@@ -79,10 +85,20 @@ def inferred_kinds(turns: Iterable[RecordedTurn]) -> dict[str, ToolKind]:
     return {tool: kinds[tool] for tool in sorted(kinds) if tool.strip()}
 
 
-def draft_policy_file(kinds: Mapping[str, ToolKind], policies: Policies, *, as_json: bool) -> str:
+def tools_with_free_text(turns: Iterable[RecordedTurn]) -> set[str]:
+    calls = (recorded.call for turn in turns for each in turn.with_delegated() for recorded in each.calls)
+    return {call.name for call in calls if has_prose(call.arguments)}
+
+
+def draft_policy_file(
+    kinds: Mapping[str, ToolKind], with_free_text: set[str], policies: Policies, *, as_json: bool
+) -> str:
     import tomlkit
 
     drafts = {tool: {"kind": kind.kind, **_declared(policies, tool)} for tool, kind in kinds.items()}
+    for tool in with_free_text & drafts.keys():
+        if drafts[tool]["kind"] != "read":
+            drafts[tool].setdefault("similar", "ask")
     if as_json:
         return json.dumps({"policies": drafts}, indent=2) + "\n"
     parts = [_DRAFT_HEADER]

@@ -23,6 +23,7 @@ class Repeat:
     conversation: str | None
     execution: str | None
     at: datetime
+    arguments: Any
     result: Any
     same_turn: bool
     in_context: bool
@@ -30,12 +31,17 @@ class Repeat:
     shown_by_n8n: bool | None
     """Its result was in the prompt that n8n sent for the repeating turn, if that is recorded."""
 
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "at": self.at.isoformat()}
+
 
 @dataclass(frozen=True)
 class ReplayedCall:
     call: ToolCall
     kind: str
     repeat: Repeat | None = None
+    probable_repeat: Repeat | None = None
+    """The earlier call that it says again in other words."""
 
     def to_json(self) -> dict[str, Any]:
         call, repeat = self.call, self.repeat
@@ -48,7 +54,9 @@ class ReplayedCall:
             "error": call.error,
             "repeat": repeat is not None,
             "kind": self.kind,
-            "repeats": repeat and {**vars(repeat), "at": repeat.at.isoformat()},
+            "repeats": repeat and repeat.to_json(),
+            "probable_repeat": self.probable_repeat is not None,
+            "probably_repeats": self.probable_repeat and self.probable_repeat.to_json(),
         }
 
 
@@ -102,6 +110,7 @@ class ReplayReport:
         self.turn_count = self.failed_turns = self.call_count = self.failed_calls = 0
         self.repeats: Counter[str] = Counter()
         """By tool."""
+        self.probable_repeats: Counter[str] = Counter()
         self.flags: Counter[tuple[str, str]] = Counter()
         """How many turns have each code and sentence."""
         self.stored: Stored | None = None
@@ -121,13 +130,15 @@ class ReplayReport:
         self._conversations.setdefault(conversation, []).append(place)
         for turn in turns:
             repeats = [each.call.name for each in turn.calls if each.repeat]
-            if repeats:
+            probable = [each.call.name for each in turn.calls if each.probable_repeat]
+            if repeats or probable:
                 self._with_repeats.add(conversation)
             self.turn_count += 1
             self.failed_turns += turn.error is not None
             self.call_count += len(turn.calls)
             self.failed_calls += sum(each.call.error is not None for each in turn.calls)
             self.repeats.update(repeats)
+            self.probable_repeats.update(probable)
             self.flags.update(turn.flags.items())
 
     @property

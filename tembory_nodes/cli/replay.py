@@ -46,6 +46,7 @@ _MAX_CHARS = 240
 _QUOTE_CHARS = 56
 _ALARM = "bold red"
 _DOUBT = "bold yellow"
+_UNKNOWN = "unknown: it may have taken effect"
 
 
 @app.command()
@@ -256,9 +257,9 @@ def _evidence(turn: ReplayedTurn, each: ReplayedCall, repeat: Repeat) -> Iterato
     if each.probable_repeat:
         yield "First call", _short(_readable(repeat.arguments))
     yield "Second call" if each.probable_repeat else "Arguments", _short(_readable(each.call.arguments))
-    yield "First result", _short(_readable(repeat.result))
+    yield "First result", _short(_UNKNOWN if repeat.was_unknown else _readable(repeat.result))
     yield "Second result", _outcome(each)
-    if repeat.same_turn:
+    if repeat.same_turn or repeat.was_unknown:
         return
     if repeat.shown_by_n8n is not None:
         shown = "was" if repeat.shown_by_n8n else "was not"

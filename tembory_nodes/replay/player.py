@@ -20,8 +20,8 @@ from tembory_nodes.contract.errors import (
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import DEPTH_CEILING, as_text, at_path, check_depth, compact, json_or
-from tembory_nodes.guard.failures import reports_error
 from tembory_nodes.n8n.executions.turns import FLAGS, AgentTurn, RecordedCall, RecordedTurn
+from tembory_nodes.n8n.results import judge_recorded
 from tembory_nodes.n8n.shapes import Object, leaves, object_at
 from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.guard import CALLS, CLAIM, ActionGuard
@@ -123,10 +123,11 @@ class _Nodes:
 
         Returns its action's id, which a read lacks, and the guard's answer if it would not have run it.
         """
-        claimed = self._claim(recorded, {"conversationId": conversation}, similar="ask")
-        stopped = claimed["guard"] if claimed["guard"]["status"] in ("repeat", "similar") else None
+        values = {"conversationId": conversation}
+        claimed = self._claim(recorded, values, {"similar": "ask"})
+        stopped = None if claimed["guard"]["status"] == "claimed" else claimed["guard"]
         if stopped:
-            claimed = self._claim(recorded, {"conversationId": conversation, "force": True}, similar="ask")
+            claimed = self._claim(recorded, values | {"force": True}, {"similar": "ask"})
         return self._report(recorded, claimed), stopped
 
     def record(
@@ -134,19 +135,19 @@ class _Nodes:
     ) -> None:
         """Enter the call in the ledger, unless an interrupted import has. `carried` lasts for one turn."""
         values = {"conversationId": conversation, "key": f"n8n:{key}", "force": repeat}
-        claimed = self._claim(recorded, values, carried)
+        claimed = self._claim(recorded, values, {}, carried)
         if claimed["guard"]["status"] == "similar":
-            claimed = self._claim(recorded, values | {"force": True}, carried)
+            claimed = self._claim(recorded, values | {"force": True}, {}, carried)
         carried[CALLS] = claimed[CALLS]
         self._report(recorded, claimed)
 
     def _claim(
-        self, recorded: RecordedCall, values: Object, carried: Object | None = None, **unless_declared: str
+        self, recorded: RecordedCall, values: Object, defaults: Object, carried: Object | None = None
     ) -> Object:
         call = recorded.call
-        policy = unless_declared | policy_of(recorded, self.policies).model_dump(
-            by_alias=True, exclude_unset=True
-        )
+        policy = defaults | policy_of(recorded, self.policies).model_dump(by_alias=True, exclude_unset=True)
+        if values.get("force"):
+            policy["idempotent"] = True  # It did run, so an unknown attempt before it must give way too.
         described = {"tool": call.name, "arguments": call.arguments, "callId": call.id, "policy": policy}
         return self._run(
             ActionGuard, "claim", {**values, **described, "at": recorded.at.isoformat()}, carried
@@ -155,10 +156,11 @@ class _Nodes:
     def _report(self, recorded: RecordedCall, claimed: Object) -> str | None:
         action: str | None = at_path(claimed, CLAIM, "action")
         if action:
-            call, failed_when = recorded.call, policy_of(recorded, self.policies).failed_when
-            reported = call.error is None and reports_error(bare_result(call.result), failed_when)
-            error = "The result reports an error." if reported else call.error
-            values = {"result": call.result, "error": error, "at": recorded.at.isoformat()}
+            call = recorded.call
+            verdict = judge_recorded(call, policy_of(recorded, self.policies).failed_when)
+            error = None if verdict == "succeeded" else call.error or "The result reports an error."
+            values = {"result": call.result, "error": error, "unknown": verdict == "unknown"}
+            values["at"] = recorded.at.isoformat()
             self._run(ActionGuard, "report", values, {CLAIM: claimed[CLAIM]})
         return action
 
@@ -251,14 +253,14 @@ class _Player:
     def _guard(
         self, recorded: RecordedCall, turn: RecordedTurn, place: _Place, context: str | None
     ) -> dict[str, Repeat]:
-        """The call that this one repeats, if any, under the guard's status."""
+        """The call that this one repeats, if any, as a `repeat` or as `similar`."""
         action, answer = self._nodes.guard(recorded, place.conversation)
         if action:
             self._places[action] = place
         if answer is None:
             return {}
         first, tool, notice = self._places[answer["actionId"]], recorded.call.name, answer["notice"]
-        result = answer.get("result", notice.get("result"))
+        result = notice.get("result")
         repeat = Repeat(
             turn=first.number,
             conversation=first.conversation,
@@ -266,11 +268,12 @@ class _Player:
             at=datetime.fromisoformat(answer["at"]),
             arguments=notice.get("arguments", recorded.call.arguments),
             result=result,
+            was_unknown="result" not in notice,
             same_turn=first.key == place.key,
             in_context=_holds(context or "", tool, result),
             shown_by_n8n=None if turn.prompt is None else _holds(turn.prompt, tool, result),
         )
-        return {answer["status"]: repeat}
+        return {"similar" if answer["status"] == "similar" else "repeat": repeat}
 
 
 def _holds(text: str, tool: str, result: Any) -> bool:

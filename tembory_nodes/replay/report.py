@@ -25,6 +25,8 @@ class Repeat:
     at: datetime
     arguments: Any
     result: Any
+    was_unknown: bool
+    """It ended with an error that leaves open whether it took effect, so it has no result."""
     same_turn: bool
     in_context: bool
     """Its result is in the context of the repeating turn."""

@@ -1,4 +1,7 @@
-"""Runs turns with guarded side effects while workers, connections and PostgreSQL die, then checks the result.
+"""Runs turns with guarded side effects through `turn`, `aturn`, the gateway's client and the proxy.
+
+Meanwhile workers and gateways are killed and paused past their leases, tasks are cancelled, connections are cut, and
+PostgreSQL crashes and freezes. Then the result is checked.
 
 The seed fixes the messages and when each fault is due. How processes interleave is up to the machine.
 """
@@ -14,22 +17,29 @@ from pathlib import Path
 from tembory_nodes.store.embedded import MAJOR_VERSION, install_postgres
 from tests.faults.checker import Evidence, check, tally
 from tests.faults.journal import Journal
-from tests.faults.supervisor import Plan, run
+from tests.faults.plan import Plan
+from tests.faults.script import ENTRIES
+from tests.faults.supervisor import run
 from tests.store.servers import Postgres
 
 
 def _options():
     parser = argparse.ArgumentParser("python -m tests.faults", description=__doc__)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--turns", type=int, default=10_000)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--restarts", type=int, default=20)
+    parser.add_argument("--turns", type=int, default=20_000)
+    parser.add_argument("--kills", type=int, default=320)
+    parser.add_argument("--pauses", type=int, default=60)
+    parser.add_argument("--cancellations", type=int, default=200)
+    parser.add_argument("--crashes", "--restarts", type=int, default=20)
+    parser.add_argument("--freezes", type=int, default=10)
+    parser.add_argument("--entries", nargs="+", choices=ENTRIES, default=ENTRIES)
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument(
         "--cut-rate", type=float, default=0.01, help="the share of commits that lose their answer"
     )
     parser.add_argument("--no-guard", dest="guard", action="store_false", help="the checker must then fail")
     parser.add_argument("--no-write-key", dest="write_key", action="store_false", help="likewise")
+    parser.add_argument("--no-fencing", dest="fencing", action="store_false", help="likewise")
     parser.add_argument("--programs", type=Path, help="PostgreSQL's bin folder, if not the embedded server's")
     return vars(parser.parse_args())
 
@@ -50,8 +60,9 @@ def main():
         Postgres(programs.resolve() if programs else _embedded_programs(Path(folder))) as postgres,
     ):
         journal, started = Journal(Path(folder, "journal")), time.monotonic()
-        counts = run(plan, postgres, journal) | {"seconds": round(time.monotonic() - started)}
-        evidence = Evidence.gather(plan, postgres.url, journal)
+        url, counts = run(plan, postgres, journal)
+        counts["seconds"] = round(time.monotonic() - started)
+        evidence = Evidence.gather(plan, url, journal)
     for name, count in (tally(evidence) | counts).items():
         print(f"{name:32}{count:>8,}")
     print()

@@ -4,10 +4,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tembory_nodes import Tembory
-from tests.faults.script import answer, intended_effects, messages
+from tests.faults.model import result_of
+from tests.faults.script import answer, intended_effects
 
 # What a correct worker may be told while processes and the database die around it.
-_EXPECTED_ERRORS = {"action_blocked", "conversation_busy", "lease_lost", "store_unavailable"}
+_EXPECTED_ERRORS = {
+    "action_blocked", "cancelled", "conversation_busy", "gateway_gone", "lease_lost", "store_unavailable",
+}  # fmt: skip
 
 
 @dataclass
@@ -18,9 +21,7 @@ class Evidence:
 
     @classmethod
     def gather(cls, plan, url, journal):
-        return cls(
-            messages(plan.seed, plan.turns), journal.entries(), list(Tembory(url, plan.project).export())
-        )
+        return cls(plan.messages(), journal.entries(), list(Tembory(url, plan.project).export()))
 
     def events(self, name):
         return [entry for entry in self.journal if entry["event"] == name]
@@ -58,9 +59,15 @@ def lost_turns(evidence):
         (conversation, archived["revision"], f"sha256:{archived['content_hash']}", _message_of(archived))
         for conversation, archived in evidence.turns("completed")
     }
+    answers = {
+        (_message_of(archived), archived["turn"]["output"]) for _, archived in evidence.turns("completed")
+    }
     receipts = evidence.events("receipt")
     for receipt in receipts:
-        if (
+        if "output" in receipt:  # The proxy's client gets only the answer.
+            if (receipt["message"], receipt["output"]) not in answers:
+                yield f"{receipt['message']} was answered with {receipt['output']!r}, which is not stored"
+        elif (
             tuple(receipt[name] for name in ("conversation", "revision", "content_hash", "message"))
             not in stored
         ):
@@ -80,21 +87,24 @@ def half_turns(evidence):
         if revisions != list(range(1, len(archive["turns"]) + 1)):
             yield f"{archive['conversation']} has a revision without its turn"
     script, effects = {message.id: message for message in evidence.script}, evidence.effects()
+    given_up = {_message_of(archived) for _, archived in evidence.turns("failed")}
     for conversation, archived in evidence.turns("completed"):
         message, turn = script[_message_of(archived)], archived["turn"]
         real = {subject: iter(effects[subject]) for _, subject in message.calls}
         results = [
             next(real[subject], {"result": {"reference": "none"}})["result"] for _, subject in message.calls
         ]
-        calls = [(call["name"], call["arguments"]["subject"]) for call in turn["tools"]]
-        found = (
-            conversation,
-            turn["input"],
-            calls,
-            [call.get("result") for call in turn["tools"]],
-            turn["output"],
-        )
-        if found != (message.conversation, message.text, list(message.calls), results, answer(results)):
+        calls = [
+            (call["name"], call["arguments"]["subject"], result_of(call.get("result")))
+            for call in turn["tools"]
+        ]
+        expected = [(*call, result) for call, result in zip(message.calls, results, strict=True)]
+        if message.entry == "proxy" and message.id in given_up:
+            expected = expected[
+                max(0, len(expected) - len(calls)) :
+            ]  # Its earlier rounds are in the failed turn.
+        found = (conversation, turn["input"], calls, turn["output"])
+        if found != (message.conversation, message.text, expected, answer(results)):
             yield f"{message.id} is stored without all that happened in it"
 
 
@@ -105,6 +115,22 @@ def overlapping_turns(evidence):
             if saw < latest[conversation]:
                 yield f"{_message_of(archived)} did not see revision {latest[conversation]} of {conversation}"
             latest[conversation] = archived["revision"]
+
+
+def acts_after_a_takeover(evidence):
+    """A turn that began to open after another had opened comes later. Once it is open, the other may start nothing."""
+    opened, earlier, overtaken, asked_too_late = defaultdict(list), {}, set(), set()
+    for entry in evidence.journal:
+        delivery, conversation = entry.get("delivery"), entry.get("conversation")
+        if entry["event"] == "opening":
+            earlier[delivery] = list(opened[conversation])
+        elif entry["event"] == "opened":
+            overtaken.update(earlier.pop(delivery))
+            opened[conversation] = [one for one in opened[conversation] if one not in overtaken] + [delivery]
+        elif entry["event"] == "asking" and delivery in overtaken:
+            asked_too_late.add(delivery)
+        elif entry["event"] == "began" and delivery in asked_too_late:
+            yield f"{entry['tool']} {entry['subject']} began in a turn that had lost {conversation}"
 
 
 def _differences(evidence):
@@ -140,7 +166,13 @@ def interrupted_but_not_unknown(evidence):
 
 def wrong_ledger_entries(evidence):
     real = {effect["action"]: ("succeeded", effect["result"]) for effect in evidence.events("effect")}
-    recorded = {id: (action["status"], action["result"]) for id, action in evidence.actions().items()}
+    recorded = {
+        id: (
+            action["status"].replace("superseded", "failed"),
+            result_of(action["result"]),
+        )  # Taken back unstarted.
+        for id, action in evidence.actions().items()
+    }
     for action in real.keys() | recorded.keys():
         if recorded.get(action) != real.get(action, ("failed", None)):
             yield f"{action} is recorded as {recorded.get(action)}, and in truth is {real.get(action)}"
@@ -155,6 +187,7 @@ _CHECKS = [
     doubled_turns,
     half_turns,
     overlapping_turns,
+    acts_after_a_takeover,
     repeated_side_effects,
     missing_side_effects,
     interrupted_but_not_unknown,
@@ -169,10 +202,14 @@ def check(evidence):
 
 
 def tally(evidence):
+    entries = {message.id: message.entry for message in evidence.script}
+    completed = Counter(entries[_message_of(archived)] for _, archived in evidence.turns("completed"))
     return {
-        "completed turns": len(evidence.turns("completed")),
+        "completed turns": completed.total(),
+        **{f"  by {entry}": count for entry, count in sorted(completed.items())},
         "attempts stored as failed": len(evidence.turns("failed")),
         "side effects": len(evidence.events("effect")),
         "tools interrupted": len(evidence.interrupted()),
         "unknown actions settled": len(evidence.events("settled")),
+        "leases found lost": sum(error["code"] == "lease_lost" for error in evidence.events("error")),
     }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from random import Random
 
 CONVERSATIONS = 12
+ENTRIES = ("turn", "aturn", "gateway", "proxy")
 
 
 @dataclass(frozen=True)
@@ -11,19 +12,20 @@ class Message:
     id: str
     conversation: str
     calls: tuple[tuple[str, str], ...]
-    """Each is a tool and its subject. A message without calls is written with no turn lease."""
+    """Each is a tool and its subject. A message without calls is written with no turn lease, if its entry can."""
+    entry: str
 
     @property
     def text(self):
         return f"{self.id}: " + (", ".join(" ".join(call) for call in self.calls) or "just saying hello")
 
 
-def messages(seed, count):
+def messages(seed, count, entries):
     random = Random(seed)
-    return [_message(random, number) for number in range(count)]
+    return [_message(random, number, entries) for number in range(count)]
 
 
-def _message(random, number):
+def _message(random, number, entries):
     conversation = f"chat-{random.randrange(CONVERSATIONS)}"
     mail = [("send_mail", f"mail-{number}")]
     # Neighbouring messages of a conversation ask for the same refund.
@@ -38,7 +40,11 @@ def _message(random, number):
         book + cancel + book,
         book + cancel + refund,
     ]
-    return Message(f"m{number}", conversation, tuple(random.choice(plans)))
+    return Message(f"m{number}", conversation, tuple(random.choice(plans)), random.choice(entries))
+
+
+def calls_in(text):
+    return [call.split() for call in text.partition(": ")[2].split(", ") if len(call.split()) == 2]
 
 
 def intended_effects(script):

@@ -1,7 +1,6 @@
 """Plays the message broker, which delivers at least once, the operator, and the cause of every fault."""
 
 import heapq
-import multiprocessing
 import signal
 import time
 from collections import Counter, deque
@@ -11,103 +10,109 @@ from itertools import cycle, islice
 from multiprocessing.connection import wait
 from random import Random
 
-from tembory_nodes import Tembory
+from tembory_nodes import Tembory, TemboryError
+from tembory_nodes.gateway.app import listen, url_of
+from tembory_nodes.store.postgres.keys import Keys
+from tembory_nodes.testing import ScriptedModel
+from tests.faults.model import reply_to
+from tests.faults.plan import FREEZE_SECONDS, LEASE_SECONDS, Setup
+from tests.faults.processes import Gateway, Worker
 from tests.faults.relay import Relay
-from tests.faults.script import messages
-from tests.faults.worker import MOMENTS, Setup, work
+from tests.faults.worker import MOMENTS, PAUSED, Mishap
 
 _REDELIVERED_SHARE = 0.15
 _RETRY_SECONDS = 0.2
 _STALL_SECONDS = 90
-
-# A worker starts in milliseconds, from a process that has imported everything and has no threads.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["tembory_nodes.client", "tests.faults.worker"])
-
-
-@dataclass(frozen=True)
-class Plan:
-    seed: int
-    turns: int
-    kills: int
-    restarts: int
-    cut_rate: float = 0.01
-    workers: int = 4
-    guard: bool = True
-    write_key: bool = True
-
-    @property
-    def project(self):
-        return f"faults-{self.seed}"
+_LONGEST_PAUSE_SECONDS = 4
+# How each routine refuses a holder that has lost its lease, and what takes its place to show that it matters.
+_FENCES = {"renew_turn": ("IF NOT FOUND THEN", "IF false THEN"), "write_turn": ("held := FOUND;", "")}
 
 
 def run(plan, postgres, journal):
-    """Returns once every delivery is acknowledged, with the counts of what was done to the workers."""
-    with Relay(postgres.port, plan.cut_rate, plan.seed) as relay:
-        url = postgres.url_of("postgres", "postgres", relay.port)
-        counts = _Supervisor(
-            plan, postgres, Setup(url, plan.project, journal, plan.guard, plan.write_key)
-        ).run()
-    return counts | {"connections cut after a commit": relay.cuts.total()}
+    """Returns once every delivery is acknowledged, with the database's URL and the counts of the faults."""
+    database = postgres.new_database("postgres")
+    operator = Tembory(url := postgres.url_of("postgres", database), plan.project)
+    key = Keys(operator.settings).create(plan.project)
+    for routine, (fence, gap) in () if plan.fencing else _FENCES.items():
+        [[source]] = postgres.sql(f"SELECT pg_get_functiondef('tembory.{routine}'::regproc)", database)
+        assert fence in source
+        postgres.sql(source.replace(fence, gap), database)
+    with (
+        Relay(postgres.port, plan.cut_rate, plan.seed) as relay,
+        listen("127.0.0.1", 0) as listener,
+        ScriptedModel(lambda request: model.requests.clear() or reply_to(request)) as model,
+    ):
+        relayed = postgres.url_of("postgres", database, relay.port)
+        setup = Setup(plan, journal, relayed, url_of(listener), key, model.url)
+        counts = _Supervisor(setup, postgres, operator, listener).run()
+    return url, counts | {"connections cut after a commit": relay.cuts.total()}
 
 
-class _Worker:
-    def __init__(self, setup):
-        self.pipe, theirs = _processes.Pipe()
-        self.process = _processes.Process(target=work, args=[setup, theirs], daemon=True)
-        self.process.start()
-        theirs.close()
-        self.message = self.moment = None
-
-    def end(self):
-        self.process.kill()
-        self.process.join()
-        self.pipe.close()
+@dataclass
+class _Pause:
+    since: float
+    is_overtaken: bool = False
+    """Another message of the conversation has been answered meanwhile."""
 
 
 class _Supervisor:
-    def __init__(self, plan, postgres, setup):
-        self.plan, self.postgres, self.setup = plan, postgres, setup
-        self.operator = Tembory(postgres.url, plan.project)
-        self.random = Random(plan.seed)
+    def __init__(self, setup, postgres, operator, listener):
+        self.plan, self.setup, self.postgres, self.operator = setup.plan, setup, postgres, operator
+        self.new_gateway = partial(Gateway, setup, listener)
+        self.random = Random(self.plan.seed)
         self.queue = self._deliveries()
-        self.moments = deque()  # At which the next workers to get there will die.
-        self.counts = Counter({"redeliveries": len(self.queue) - plan.turns, "kills": 0, "restarts": 0})
+        self.mishaps = []  # They strike the next workers to get to their moments.
+        self.counts = Counter({"redeliveries": len(self.queue) - self.plan.turns})
         self.faults = self._faults()
         self.retries = []
-        self.unknown = {}
-        self.workers = []
+        self.blocked = set()  # The conversations in which a retry has run into an unknown action.
+        self.paused = {}
+        self.workers, self.gateways = [], []
         self.progressed = time.monotonic()
 
     def run(self):
         try:
-            self.workers += [_Worker(self.setup) for _ in range(self.plan.workers)]
+            self.workers += [Worker(self.setup) for _ in range(self.plan.workers)]
+            self.gateways += [
+                self.new_gateway() for _ in range(2) if {"gateway", "proxy"} & {*self.plan.entries}
+            ]
             while self.queue or self.retries or self._busy():
                 if time.monotonic() > self.progressed + _STALL_SECONDS:
                     raise TimeoutError(f"No delivery was acknowledged for {_STALL_SECONDS} s: {self.counts}")
+                self._resume()
                 self._settle()
                 self._deliver()
                 self._strike()
                 self._collect()
         finally:
-            for worker in self.workers:
-                worker.end()
+            for process in self.workers + self.gateways:
+                process.end()
         return dict(self.counts)
 
     def _deliveries(self):
         placed = []
-        for place, message in enumerate(messages(self.plan.seed, self.plan.turns)):
+        for place, message in enumerate(self.plan.messages()):
             placed.append((place, message))
             if self.random.random() < _REDELIVERED_SHARE:  # At the same moment, or long after.
                 placed.append((place + self.random.choice([0, 40]), message))
         return deque(message for _, message in sorted(placed, key=lambda entry: entry[0]))
 
     def _faults(self):
-        """Each strikes when so many deliveries are left. Half of the kills aim at the narrow moments."""
-        aimed = self.plan.kills // 2
-        faults = [partial(self.moments.append, moment) for moment in islice(cycle(MOMENTS), aimed)]
-        faults += [self._kill] * (self.plan.kills - aimed) + [self._restart] * self.plan.restarts
-        marks = [(self.random.randrange(len(self.queue) // 5, len(self.queue)), fault) for fault in faults]
+        """Each strikes when so many deliveries are left. Most kills and pauses aim at the narrow moments."""
+
+        def aimed(kind, count, moments):
+            return [
+                partial(self.mishaps.append, Mishap(kind, moment)) for moment in islice(cycle(moments), count)
+            ]
+
+        plan = self.plan
+        faults = aimed("kill", plan.kills - plan.kills // 2, MOMENTS) + [self._kill] * (plan.kills // 2)
+        faults += aimed("pause", plan.pauses - plan.pauses // 5, MOMENTS[:-1]) + [self._pause] * (
+            plan.pauses // 5
+        )
+        faults += aimed("cancel", plan.cancellations, MOMENTS[:-1])
+        faults += [self._crash] * plan.crashes + [self._freeze] * plan.freezes
+        marks = [(self.random.randrange(len(self.queue) // 3, len(self.queue)), fault) for fault in faults]
         return sorted(marks, key=lambda mark: mark[0])
 
     def _busy(self):
@@ -116,14 +121,21 @@ class _Supervisor:
     def _deliver(self):
         for worker in self.workers:
             if not worker.message and (message := self._next_message()):
-                worker.message, worker.moment = message, self.moments.popleft() if self.moments else None
-                times = 1 if worker.moment == "after the write" else len(message.calls) or 1
-                worker.pipe.send((message, (worker.moment, self.random.randrange(times))))
+                worker.message, worker.mishap = message, self._mishap_for(message)
+                times = len(message.calls) if worker.mishap and worker.mishap.moment in MOMENTS[1:-1] else 0
+                passes = self.random.randrange(times or 1)
+                worker.pipe.send((message, worker.mishap and worker.mishap._replace(passes=passes)))
+
+    def _mishap_for(self, message):
+        for place, mishap in enumerate(self.mishaps):
+            if mishap.kind != "cancel" or message.entry == "aturn":
+                return self.mishaps.pop(place)
+        return None
 
     def _next_message(self):
         while (is_due := self.retries and self.retries[0][0] < time.monotonic()) or self.queue:
             message = heapq.heappop(self.retries)[-1] if is_due else self.queue.popleft()
-            if message.conversation not in self.unknown.values():
+            if message.conversation not in self.blocked:
                 return message
             self._retry(message)
         return None
@@ -133,61 +145,102 @@ class _Supervisor:
 
     def _strike(self):
         while self.faults and self.faults[-1][0] >= len(self.queue) and self._busy():
+            time.sleep(self.random.uniform(0, 0.01))
             self.faults.pop()[1]()
 
     def _spare(self, worker):
-        """It did not die at its moment, so another will."""
-        if worker.moment:
-            self.moments.append(worker.moment)
+        """Its mishap has not struck, so it is another's."""
+        if worker.mishap:
+            self.mishaps.append(worker.mishap)
 
     def _kill(self):
-        time.sleep(self.random.uniform(0, 0.01))
-        worker = self.random.choice(self._busy())
-        self._spare(worker)
-        self._replace(worker)
+        victim = self.random.choice(self._busy() + self.gateways)
+        if victim in self.workers:
+            self._spare(victim)
+        self._replace(victim)
 
-    def _restart(self):
-        time.sleep(self.random.uniform(0, 0.01))
-        self.postgres.crash_and_restart()
-        self.counts["restarts"] += 1
-
-    def _replace(self, worker):
-        worker.end()
+    def _replace(self, process):
+        process.end()
+        self.paused.pop(process, None)
         self.counts["kills"] += 1
-        self._retry(worker.message)
-        self.workers[self.workers.index(worker)] = _Worker(self.setup)
+        if process in self.gateways:
+            self.counts["kills of a gateway"] += 1
+            self.gateways[self.gateways.index(process)] = self.new_gateway()
+        else:
+            self._retry(process.message)
+            self.workers[self.workers.index(process)] = Worker(self.setup)
+
+    def _pause(self, process=None):
+        process = process or self.random.choice(self._busy() + self.gateways)
+        process.pause()
+        self.paused[process] = _Pause(time.monotonic())
+        self.counts["pauses"] += 1
+        if process.message and self.random.random() < 0.5:  # The broker gives up on it.
+            self._retry(process.message)
+
+    def _resume(self):
+        for process, pause in list(self.paused.items()):
+            seconds = 2 * LEASE_SECONDS if pause.is_overtaken else _LONGEST_PAUSE_SECONDS
+            if time.monotonic() > pause.since + seconds:
+                del self.paused[process]
+                process.resume()
+
+    def _crash(self):
+        self.postgres.crash_and_restart()
+        self.counts["crashes"] += 1
+
+    def _freeze(self):
+        with self.postgres.frozen():
+            time.sleep(FREEZE_SECONDS)
+        self.counts["freezes"] += 1
 
     def _collect(self):
         busy = {worker.pipe: worker for worker in self._busy()}
         for pipe in wait(list(busy), timeout=0.05):
             worker = busy[pipe]
             try:
-                failure = pipe.recv()
+                said = pipe.recv()
             except (EOFError, ConnectionResetError):
                 worker.process.join()
                 if worker.process.exitcode != -signal.SIGKILL:
                     raise RuntimeError(f"A worker crashed by itself on {worker.message}") from None
                 self._replace(worker)
                 continue
-            self._spare(worker)
-            message, worker.message = worker.message, None
-            if failure:
-                self._note_failure(message, failure)
+            if said == PAUSED:
+                worker.mishap = None
+                self._pause(worker)
+                pipe.send("go on")
             else:
-                self.progressed = time.monotonic()
+                self._take_answer(worker, said)
 
-    def _note_failure(self, message, failure):
-        self.setup.journal.add("error", code=failure["code"], text=failure["message"])
-        if failure.get("status") == "unknown":
-            self.unknown[failure["action"]] = message.conversation
-        self._retry(message)
+    def _take_answer(self, worker, failure):
+        message, worker.message = worker.message, None
+        if failure and failure["code"] == "cancelled":
+            self.counts["cancellations"] += 1
+        else:
+            self._spare(worker)
+        if failure:
+            self.setup.journal.add("error", code=failure["code"], text=failure["message"])
+            if failure.get("status") == "unknown":
+                self.blocked.add(message.conversation)
+            self._retry(message)
+            return
+        self.progressed = time.monotonic()
+        for process, pause in self.paused.items():
+            pause.is_overtaken |= (
+                bool(process.message) and process.message.conversation == message.conversation
+            )
 
     def _settle(self):
-        """Only after a retry has run into the action, and once no worker can still be running its tool."""
-        running = {worker.message.conversation for worker in self._busy()}
-        for action in [action for action, where in self.unknown.items() if where not in running]:
-            del self.unknown[action]
-            if self.operator.store.actions(action=action)[0].status == "unknown":  # Or its report came late.
-                effect = self.setup.journal.effect_of(action)
-                self.setup.journal.add("settled", action=action)
-                self.operator.settle(action, succeeded=bool(effect), result=effect and effect["result"])
+        """Only once nobody can still be running a tool of the conversation."""
+        for conversation in self.blocked - {worker.message.conversation for worker in self._busy()}:
+            self.blocked.remove(conversation)
+            for action in self.operator.store.actions(conversation, ["unknown"]):
+                effect = self.setup.journal.effect_of(action.id)
+                self.setup.journal.add("settled", action=action.id)
+                try:
+                    self.operator.settle(
+                        action.id, succeeded=bool(effect), result=effect and effect["result"]
+                    )
+                except TemboryError as error:  # Its own report may have come just now.
+                    self.setup.journal.add("error", code=error.code, text=str(error))

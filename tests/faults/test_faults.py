@@ -7,7 +7,8 @@ import pytest
 from tembory_nodes.store.embedded import EmbeddedServer
 from tests.faults.checker import Evidence, check, tally
 from tests.faults.journal import Journal
-from tests.faults.supervisor import Plan, run
+from tests.faults.plan import Plan
+from tests.faults.supervisor import run
 from tests.store.servers import Postgres
 
 
@@ -18,8 +19,8 @@ def suffer(database_url, embedded_home, tmp_path_factory):
     def suffer(plan):
         print(plan)
         journal = Journal(tmp_path_factory.mktemp("faults") / "journal")
-        counts = run(plan, postgres, journal)
-        return counts, Evidence.gather(plan, postgres.url, journal)
+        url, counts = run(plan, postgres, journal)
+        return counts, Evidence.gather(plan, url, journal)
 
     with Postgres(EmbeddedServer(embedded_home).programs / "bin") as postgres:
         yield suffer
@@ -27,7 +28,9 @@ def suffer(database_url, embedded_home, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def short_run(suffer):
-    return suffer(Plan(seed=1, turns=150, kills=12, restarts=2, cut_rate=0.03))
+    return suffer(
+        Plan(seed=1, turns=150, kills=12, pauses=3, cancellations=6, crashes=2, freezes=1, cut_rate=0.03)
+    )
 
 
 def failures(evidence):
@@ -37,7 +40,8 @@ def failures(evidence):
 def test_no_turn_is_lost_or_doubled_and_no_side_effect_repeats_under_faults(short_run):
     counts, evidence = short_run
     assert failures(evidence) == {}
-    assert counts["restarts"] == 2
+    assert (counts["crashes"], counts["freezes"]) == (2, 1)
+    assert min(counts["pauses"], counts["cancellations"]) >= 2
     assert counts["kills"] >= 10
     assert counts["connections cut after a commit"] > 0
     assert tally(evidence)["completed turns"] == 150
@@ -45,13 +49,18 @@ def test_no_turn_is_lost_or_doubled_and_no_side_effect_repeats_under_faults(shor
 
 
 def test_without_the_guard_the_checker_fails(suffer):
-    _, evidence = suffer(Plan(seed=2, turns=40, kills=4, restarts=0, guard=False))
+    _, evidence = suffer(Plan(seed=2, turns=40, kills=4, entries=["turn"], guard=False))
     assert "repeated side effects" in failures(evidence)
 
 
 def test_without_the_write_key_the_checker_fails(suffer):
-    _, evidence = suffer(Plan(seed=3, turns=40, kills=2, restarts=0, write_key=False))
+    _, evidence = suffer(Plan(seed=3, turns=40, kills=2, entries=["turn"], write_key=False))
     assert "doubled turns" in failures(evidence)
+
+
+def test_without_fencing_the_checker_fails(suffer):
+    plan = Plan(seed=4, turns=120, pauses=4, workers=6, entries=["turn"], fencing=False)
+    assert {"overlapping turns", "acts after a takeover"} & failures(suffer(plan)[1]).keys()
 
 
 def _lose_a_turn(evidence):
@@ -59,12 +68,18 @@ def _lose_a_turn(evidence):
 
 
 def _lose_a_tool_call(evidence):
-    next(each["turn"]["tools"] for _, each in evidence.turns("completed") if each["turn"]["tools"]).pop()
+    turns = (each["turn"] for _, each in evidence.turns("completed"))
+    next(turn["tools"] for turn in turns if turn["tools"] and turn["metadata"]).pop()
 
 
 def _read_stale_contexts(evidence):
     for _, archived in evidence.turns():
         archived["turn"]["metadata"]["saw_revision"] = 0
+
+
+def _act_in_a_lost_turn(evidence):
+    first = next(entry for entry in evidence.events("asking"))
+    evidence.journal += [first, evidence.events("began")[0] | {"delivery": first["delivery"]}]
 
 
 def _skip_an_effect(evidence):
@@ -89,6 +104,7 @@ def _raise_a_conflict(evidence):
         (_lose_a_turn, "lost turns"),
         (_lose_a_tool_call, "half turns"),
         (_read_stale_contexts, "overlapping turns"),
+        (_act_in_a_lost_turn, "acts after a takeover"),
         (_skip_an_effect, "missing side effects"),
         (_rerun_without_settling, "interrupted but not unknown"),
         (_misrecord_an_action, "wrong ledger entries"),

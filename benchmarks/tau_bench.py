@@ -6,7 +6,8 @@ The data is not part of this project. It is by Yao et al., "τ-bench: A Benchmar
 Interaction in Real-World Domains" (2024), at github.com/sierra-research/tau-bench.
 
 Memory: of the ids that a call takes from an earlier turn's tool result, how many does the context hold?
-Guard: is any recorded call blocked, and is every successful write blocked when it is sent again?
+Guard: is any recorded call blocked, and is every successful write blocked when it is sent again? With
+probable repeats held too, how many recorded calls are held, and does each run when it is asked for again?
 """
 
 import argparse
@@ -14,6 +15,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +81,18 @@ def score_guard(chat: Conversation, turns: list[Turn], tally: Counter[str]) -> N
             tally["writes sent again and blocked"] += again.status == "repeat" and again.result == call.result
 
 
+def score_holds(chat: Conversation, turns: list[Turn], tally: Counter[str]) -> None:
+    for call in (call for turn in turns for call in turn.tools):
+        policy = policy_of(call.name).model_copy(update={"similar": "ask"})
+        run = partial(
+            chat.guard.run, call.name, call.arguments, lambda _, call=call: call.result, policy=policy
+        )
+        is_held = run().status == "similar"
+        tally["recorded writes"] += policy.kind != "read"
+        tally["held as probable repeats"] += is_held
+        tally["held, then ran"] += is_held and run().status == "ran"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -93,6 +107,7 @@ def main() -> None:
             turns = turns_from(read_messages(record.get("messages") or record["traj"]))
             score_memory(tembory.conversation(f"memory-{number}"), turns, options.budget, memory)
             score_guard(tembory.conversation(f"guard-{number}"), turns, guard)
+            score_holds(tembory.conversation(f"holds-{number}"), turns, guard)
     needed = memory.pop("needed")
     for name, held in memory.items():
         print(f"{name:32} {held} of {needed} ids  {100 * held / needed:5.1f}%")

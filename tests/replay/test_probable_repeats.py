@@ -55,4 +55,4 @@ def test_a_call_after_one_that_timed_out_would_have_been_stopped(replay, run, tm
 
     second = replay(save(tmp_path, timed_out, booking(5)), "--store")["turns"][1]["tools"][0]
     assert (second["repeat"], second["repeats"]["was_unknown"]) == (True, True)
-    assert [action.status for action in tembory.actions()] == ["succeeded"]
+    assert [action.status for action in tembory.actions()] == ["succeeded"] * 2  # The price, and the booking.

@@ -7,8 +7,15 @@ suspended, and resumed in any process, and it ends in the log as completed or fa
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Mapping
-from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -20,6 +27,7 @@ from tembory_nodes.background.bridge import in_thread, pause
 from tembory_nodes.background.deadline import within
 from tembory_nodes.background.heartbeat import Renewal
 from tembory_nodes.client.memory import Memory
+from tembory_nodes.client.oversize import store_whole_or_cut
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import Context, Format
 from tembory_nodes.contract.errors import (
@@ -28,6 +36,7 @@ from tembory_nodes.contract.errors import (
     InvalidInput,
     LimitExceeded,
     StoreError,
+    StoreUnavailable,
     TemboryError,
 )
 from tembory_nodes.contract.turns import Attachment, Receipt, ToolCall, Turn
@@ -74,7 +83,8 @@ class Ticket(Model):
 class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
-        "_answered", "_at", "_context", "_ended", "_is_saved", "_lease", "_log", "_memory", "_output", "_renewal",
+        "_answered", "_at", "_context", "_ended", "_has_met_outage", "_is_saved", "_lease", "_log", "_memory",
+        "_output", "_renewal",
         "attachments", "cues", "duplicate", "first", "input", "key", "metadata", "receipt", "resumed", "state",
     )  # fmt: skip
 
@@ -112,7 +122,7 @@ class OpenTurn:
         self._renewal: Renewal | None = None
         self._answered = 0
         self._at: datetime | None = None
-        self._is_saved = self._ended = False
+        self._is_saved = self._ended = self._has_met_outage = False
 
     @property
     def context(self) -> Context[Any]:
@@ -163,7 +173,7 @@ class OpenTurn:
         if self.receipt:
             return self.receipt
         key, metadata = f"failed:{self._lease.token}", self.metadata | {"error": error}
-        remains = self._draft("ended", _LATE_SECONDS) if self._is_saved else None
+        remains = self._remains if self._is_saved else None
         try:
             return self._store(self._turn(status="failed", at=self._at, metadata=metadata), key, remains)
         except LimitExceeded as excess:
@@ -244,7 +254,8 @@ class OpenTurn:
 
     def read(self, format: Format = "openai", **options: Any) -> Context[Any]:
         """The context, with old turns recalled by the input."""
-        self._context = self._memory.read(self.input, format, **options)
+        with self._using_store():
+            self._context = self._memory.read(self.input, format, **options)
         return self._context
 
     def take(self, content: Turn) -> None:
@@ -273,7 +284,7 @@ class OpenTurn:
 
     def save(self, keep_seconds: float | None = None) -> None:
         """Save the draft, so that nothing is lost if this process dies. `keep_seconds` is for a retry."""
-        self._save(self._draft("running", keep_seconds))
+        self._save("running", keep_seconds)
 
     def hand_over(self, keep_seconds: float) -> None:
         """Save the draft for a later request. The lease stays, but is no longer renewed."""
@@ -284,19 +295,20 @@ class OpenTurn:
         """Save the draft and free the conversation. It counts as failed only if nobody resumes it in time."""
         if not self._ended:
             try:
-                self._save(self._draft("paused", keep_seconds))
+                self._save("paused", keep_seconds)
                 self._stop()
             finally:
                 self.leave()
 
     def finish_and_keep(self, keep_seconds: float) -> None:
         """`finish`, with the state kept for a request that is sent again."""
-        self._store(self._turn(), self.key, self._draft("ended", keep_seconds, Turn()))
+        self._store(self._turn(), self.key, lambda _: self._draft("ended", keep_seconds, Turn()))
 
     def close(self, error: BaseException | str | None = None) -> None:
         """End the turn unless it has ended: as completed, or with an error as failed. The lease goes anyhow."""
         if self._ended:
             return
+        self._has_met_outage |= isinstance(error, StoreUnavailable)
         try:
             if error is None:
                 self.finish()
@@ -313,7 +325,7 @@ class OpenTurn:
         """Free the conversation if the turn has not ended. Its draft stays as last saved, or is discarded."""
         if not self._ended:
             self._stop()
-            with suppress(StoreError):  # The lease then runs out by itself.
+            with suppress(StoreError), self._using_store():  # The lease then runs out by itself.
                 self._memory.store.release_turn(self._memory.id, self._lease.token, discard)
 
     def _wait(self, seconds: float, ends_at: float, overtakes: Overtakes) -> None:
@@ -347,6 +359,21 @@ class OpenTurn:
             fail_abandoned(self._memory)
         return opening.status != "waiting"
 
+    @contextmanager
+    def _using_store(self) -> Iterator[None]:
+        """Once a step has waited for the store in vain, those that tidy up don't wait as long again."""
+        try:
+            with (
+                within(_LAST_ANSWER_SECONDS, "statement_timeout_seconds")
+                if self._has_met_outage
+                else nullcontext()
+            ):
+                yield
+        except StoreUnavailable:
+            self._has_met_outage = True
+            raise
+        self._has_met_outage = False
+
     def _keep_alive(self) -> None:
         if not self._ended:
             self._renewal = Renewal(self._renew, self._lease.seconds)
@@ -364,21 +391,36 @@ class OpenTurn:
         return Turn.parse(fields | {"attachments": self.attachments, "metadata": self.metadata} | changes)
 
     def _draft(
-        self, status: Literal["running", "paused", "ended"], seconds: float | None, turn: Turn | None = None
+        self, status: Literal["running", "paused", "ended"], seconds: float | None, turn: Turn
     ) -> Draft:
-        turn, lease, log = self._memory.redacted(turn or self._turn()), self._lease, self._log
+        turn, lease, log = self._memory.redacted(turn), self._lease, self._log
         # A turn with state of its own waits for its client, and not for a person.
         waiting = waiting_entries(turn) if status == "paused" and self.state is None else []
         content = (self.key, turn, log.key, dict(log.counts), self.cues, self.state, waiting)
         return Draft(lease.draft or lease.token, lease.token, status, *content, keep_seconds=seconds)
 
-    def _save(self, draft: Draft) -> None:
-        with changing(self._memory.settings.project):
-            self._memory.store.save_draft(self._memory.id, draft)
+    def _remains(self, failed: Turn) -> Draft:
+        """What a late report needs of a turn that has failed."""
+        metadata = {name: value for name, value in failed.metadata.items() if name in self.metadata}
+        turn = failed.model_copy(update={"status": "completed", "at": None, "metadata": metadata})
+        return self._draft("ended", _LATE_SECONDS, turn)
+
+    def _save(self, status: Literal["running", "paused"], seconds: float | None) -> None:
+        def save(turn: Turn) -> None:
+            self._memory.store.save_draft(self._memory.id, self._draft(status, seconds, turn))
+
+        with self._using_store(), changing(self._memory.settings.project):
+            store_whole_or_cut(save, self._turn(), self._memory.settings, self._memory.redacted)
         self._is_saved = True
 
-    def _store(self, turn: Turn, key: str, remains: Draft | None = None) -> Receipt:
-        self.receipt = self._memory.write(turn, key, token=self._lease.token, remains=remains)
+    def _store(self, turn: Turn, key: str, remains: Callable[[Turn], Draft] | None = None) -> Receipt:
+        def write(turn: Turn) -> Receipt:
+            return self._memory.write(
+                turn, key, token=self._lease.token, remains=remains(turn) if remains else None
+            )
+
+        with self._using_store():
+            self.receipt = store_whole_or_cut(write, turn, self._memory.settings, self._memory.redacted)
         self._stop()
         return self.receipt
 

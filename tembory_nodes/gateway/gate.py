@@ -23,7 +23,7 @@ from tembory_nodes.contract.errors import (
     StoreUnavailable,
     TemboryError,
 )
-from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.settings import MIB, Settings
 from tembory_nodes.memory.facts import Facts
 from tembory_nodes.store.postgres.keys import ApiKey, Keys
 from tembory_nodes.store.remote import OPERATIONS, TIMEOUT_HEADER
@@ -35,6 +35,10 @@ SESSION_COOKIE = "tembory_session"
 OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", f"{INSPECTOR}/sign-in"})
 
 _ENVELOPE_BYTES = 16 * 1024
+# A report or a proxied request brings the result of a tool that has run. That is let in, and cut when stored.
+_REPORTS = ("/api/reports", OPERATIONS["report"].path)
+_RESULTS_BYTES = 32 * MIB
+_TOOL_RESULT = re.compile(rb'"tool_call_id"|_call_output"')
 _THREADS_FOR_ANYONE = 64
 _TIMEOUT = re.compile(r"(?P<seconds>[0-9]{1,9}\.[0-9]+) (?P<name>[A-Za-z_]{1,40})")
 
@@ -187,15 +191,17 @@ class Gate:
         importing = caller and caller.is_operator and request.scope["path"] == OPERATIONS["restore"].path
         setting = "max_recording_bytes" if importing else "max_turn_bytes"
         limit = getattr(self._projects.settings, setting) if caller else 0
-        announced = int(request.headers.get("content-length", 0))
+        path, usual = request.scope["path"], limit + _ENVELOPE_BYTES
+        most = usual + (_RESULTS_BYTES if path in _REPORTS or path.startswith("/v1/") else 0)
         body = bytearray()
-        if announced <= limit + _ENVELOPE_BYTES:
+        if int(request.headers.get("content-length", 0)) <= most:
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > limit + _ENVELOPE_BYTES:
+                if len(body) > most:
                     break
             else:
-                return bytes(body)
+                if len(body) <= usual or path in _REPORTS or _TOOL_RESULT.search(body):
+                    return bytes(body)
         raise LimitExceeded(
             f"The request is larger than {limit:,} bytes ({setting}). Keep large data elsewhere and "
             "store a reference to it, or raise the limit on the gateway."

@@ -19,6 +19,8 @@ class Desk:
     gateway_url: str
     gateway_key: str
     conversation: str = "test-chat"
+    padding: int = 0
+    """So many characters are added to each tool's result."""
 
     @property
     def effects(self):
@@ -30,7 +32,7 @@ class Desk:
             def act(item: str) -> str:
                 with Path(self.effects_file).open("a") as file:
                     file.write(f"{name}\n")
-                return f"Done with {item}."
+                return f"Done with {item}." + "." * self.padding
 
             act.__name__, act.__doc__ = name, f"To {name} an item."
             return act

@@ -120,7 +120,7 @@ class Nodes(Driver):
         item = {"sessionId": self.desk.conversation, "chatInput": text}
         opened = run_node(
             MEMORY,
-            {"operation": "open", "key": id, "advanced": {"format": "openai"}},
+            {"operation": "open", "key": id, "advanced": {"format": "openai"}, "onError": "stop"},
             [item],
             execution=execution,
         )

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -37,6 +38,18 @@ def _account():
         return {}
     nobody = pwd.getpwnam("nobody")
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+def _children_of(parent):
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"\nPPid:\t{parent}\n" in status.read_text():
+                yield int(status.parent.name)
+
+
+def _signal(processes, number):
+    for process in processes:
+        os.kill(process, number)
 
 
 class _Server:
@@ -77,6 +90,18 @@ class _Server:
         if self._process:
             self._process.send_signal(self.stop_signal)
             self._process.wait()
+
+    @contextmanager
+    def frozen(self):
+        """Its sockets stay open and take data, as those of a paused machine's do."""
+        os.kill(parent := self._process.pid, signal.SIGSTOP)
+        os.waitpid(parent, os.WUNTRACED)  # It starts no more children.
+        children = list(_children_of(parent))
+        try:
+            _signal(children, signal.SIGSTOP)
+            yield
+        finally:
+            _signal([*children, parent], signal.SIGCONT)
 
     def _spawn(self, command):
         with (self.folder / "log").open("ab") as log:

@@ -1,48 +1,22 @@
 """Debian's PostgreSQL 15 without pgvector under a plain role, PgBouncer, and the SQL files for operators."""
 
-import os
 import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from tembory_nodes import Tembory, TemboryError, Turn
 from tembory_nodes.store.embedded import EmbeddedServer
 from tests.cli.operating import attempt, findings, printed
-from tests.store.servers import DEBIAN_PROGRAMS, PgBouncer, Postgres, program
+from tests.store.servers import DEBIAN_PROGRAMS
 from tests.support import TopicEmbedder, booking, race, shown, small_talk, sql, tables_holding
 
 SQL = Path(__file__).parents[2] / "sql"
 VECTORS = {"embedder": TopicEmbedder(), "embedding_space": "test/topics/1"}
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    program("initdb", DEBIAN_PROGRAMS)
-    with Postgres(DEBIAN_PROGRAMS) as server:
-        yield server
-
-
-@pytest.fixture
-def owner(postgres, monkeypatch):
-    """An empty database whose owner is no superuser."""
-    role = postgres.new_role()
-    database = postgres.new_database(role)
-    monkeypatch.setenv("TEMBORY_URL", url := postgres.url_of(role, database))
-    return SimpleNamespace(role=role, database=database, url=url)
-
-
-@pytest.fixture
-def pooler(postgres, owner, monkeypatch):
-    executable = program("pgbouncer", os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
-    with PgBouncer(executable, postgres, owner.role) as server:
-        monkeypatch.setenv("TEMBORY_URL", postgres.url_of(owner.role, owner.database, server.port))
-        yield server
 
 
 def run_program(folder, name, *arguments):

@@ -7,14 +7,45 @@ CREATE TABLE tembory.drafts (
     user_name text,
     cues text[] NOT NULL,  -- Hashes of what a request that continues it brings along, such as call ids.
     body jsonb NOT NULL,
-    waiting jsonb,  -- The calls that wait for a person, as contexts show them.
+    state jsonb,  -- What its entry needs to go on. It may quote a context, and so other users.
+    waiting jsonb,  -- The first calls that wait for a person, as contexts show them.
+    waiting_count integer NOT NULL,
     ended boolean NOT NULL,  -- The turn is in the log. This is kept until `due_at` for late or repeated requests.
     updated_at timestamptz NOT NULL,
     due_at timestamptz,
     PRIMARY KEY (conversation_id, id)
 );
 
-ALTER TABLE tembory.records DROP COLUMN version;
+-- Whose it is, so that erasing a user finds it, and leaves that of the others.
+ALTER TABLE tembory.records DROP version, ADD user_name text;
+ALTER TABLE tembory.turn_leases ADD user_name text;
+ALTER TABLE tembory.facts ADD user_name text;
+UPDATE tembory.facts SET user_name = substr(owner, 3) WHERE owner LIKE 'u:%';
+
+-- What keeps work that was under way during an erasure from storing anything. See routines/15_fences.sql.
+CREATE TABLE tembory.fences (
+    hash bytea PRIMARY KEY,
+    at timestamptz NOT NULL,
+    until timestamptz NOT NULL
+);
+
+-- Conversations that retention has emptied. Their receipts are kept.
+CREATE TABLE tembory.retired (
+    project text NOT NULL REFERENCES tembory.projects ON DELETE CASCADE,
+    name_hash bytea PRIMARY KEY,
+    conversation_id bigint NOT NULL,
+    revision integer NOT NULL,
+    is_group boolean NOT NULL
+);
+
+-- A conversation's id expires like anything else in it.
+ALTER TABLE tembory.conversations ALTER oldest_at SET DEFAULT now();
+UPDATE tembory.conversations SET oldest_at = coalesce(last_at, now()) WHERE oldest_at IS NULL;
+
+CREATE INDEX conversations_in_order ON tembory.conversations (project, id) WHERE id > 0;
+CREATE INDEX conversations_by_age ON tembory.conversations (project, oldest_at) WHERE oldest_at IS NOT NULL;
+CREATE INDEX ON tembory.records (expires_at);
+CREATE INDEX ON tembory.fences (until);
 
 ALTER TABLE tembory.actions
     ADD values_hash text,  -- Of the tool and its hard values. Only under a policy that asks about similar calls.
@@ -26,6 +57,7 @@ ALTER TABLE tembory.actions
         'running', 'succeeded', 'failed', 'unknown', 'needs_approval', 'approved', 'denied', 'superseded', 'lapsed'))
         NOT VALID;
 CREATE INDEX actions_by_values ON tembory.actions (values_hash, owner, project, at) WHERE values_hash IS NOT NULL;
+CREATE INDEX lapsing_actions ON tembory.actions (lapses_at) WHERE status = 'needs_approval' AND lapses_at IS NOT NULL;
 
 -- The search index, by passage. All of it derives from the turns, so it starts empty: a conversation is indexed
 -- in batches when it is next read or searched, or by `tembory db migrate`.
@@ -97,4 +129,6 @@ CREATE TABLE tembory.statements (
 -- These routines now take other arguments, or are gone.
 DROP FUNCTION IF EXISTS
     tembory.open_turn, tembory.write_turn, tembory.append_turn, tembory.index_turn, tembory.load_window,
-    tembory.window_json, tembory.rank_turns, tembory.fold_terms, tembory.term_weight, tembory.mean_length;
+    tembory.window_json, tembory.rank_turns, tembory.fold_terms, tembory.term_weight, tembory.mean_length,
+    tembory.lock_conversation, tembory.save_summary, tembory.expire, tembory.conversations_of, tembory.change_fact,
+    tembory.erase_conversation, tembory.erase_user, tembory.erase_project;

@@ -2,17 +2,10 @@
 SELECT tembory.save_draft(%(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(draft)s::jsonb);
 
 -- list_drafts --
--- Newest first. Of those that have ended, only the newest and those with one of the cues.
-SELECT tembory.draft_json(draft) FROM (
-    SELECT draft, row_number() OVER (ORDER BY updated_at DESC) AS place FROM tembory.drafts draft
-    WHERE conversation_id = (SELECT tembory.find_conversation(%(project)s, %(conversation)s))
-) ordered
-WHERE NOT (draft).ended OR (draft).due_at > now() AND (place = 1 OR (draft).cues && %(cues)s::text[])
-ORDER BY place;
+SELECT tembory.list_drafts(%(project)s, %(conversation)s, %(cues)s::text[]);
 
 -- overdue_drafts --
--- The conversations with a proxied turn that nobody came back for. Ended drafts go when their time is up.
-WITH expired AS (DELETE FROM tembory.drafts WHERE ended AND due_at < now())
+-- The conversations with a proxied turn that nobody came back for.
 SELECT DISTINCT jsonb_build_array(project, name)
 FROM tembory.drafts draft JOIN tembory.conversations ON conversations.id = conversation_id
 WHERE due_at < now() AND waiting IS NULL AND tembory.draft_status(draft) = 'abandoned' LIMIT %(limit)s;

@@ -13,7 +13,8 @@ SELECT tembory.load_window(
 -- write_turn --
 SELECT tembory.write_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(content_hash)s, %(expected_revision)s::integer, %(token)s,
-    %(at)s, %(user)s, %(chars)s::integer, %(body)s::jsonb, %(index)s::jsonb, %(remains)s::jsonb);
+    %(at)s, %(user)s, %(chars)s::integer, %(body)s::jsonb, %(index)s::jsonb, %(remains)s::jsonb,
+    %(underway)s::jsonb);
 
 -- page_turns --
 -- A page ends early after about 8 MB, so that huge turns don't pile up in memory.
@@ -25,10 +26,11 @@ SELECT tembory.turn_json(turn) FROM (
 -- open_turn --
 SELECT tembory.open_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s, %(draft)s, %(replaces)s,
-    %(overtake)s);
+    %(overtake)s, %(user)s);
 
 -- renew_turn --
-SELECT tembory.renew_turn(tembory.find_conversation(%(project)s, %(conversation)s), %(key_hash)s, %(token)s);
+SELECT tembory.renew_turn(id, %(key_hash)s, %(token)s)
+FROM tembory.check_signs(%(project)s, %(conversation)s, %(token)s), tembory.find_conversation(%(project)s, %(conversation)s) id;
 
 -- release_turn --
 WITH conversation AS (SELECT tembory.find_conversation(%(project)s, %(conversation)s) AS id), discarded AS (
@@ -39,8 +41,8 @@ DELETE FROM tembory.turn_leases WHERE conversation_id = (SELECT id FROM conversa
 -- lease_summary --
 -- No row back means that another reader is consolidating, or already has.
 INSERT INTO tembory.summaries AS summary (conversation_id, lease_token, lease_until)
-SELECT id, %(token)s, tembory.from_now(%(seconds)s)
-FROM tembory.find_conversation(%(project)s, %(conversation)s) id WHERE id IS NOT NULL
+SELECT %(read_id)s::bigint, %(token)s, tembory.from_now(%(seconds)s)
+WHERE tembory.is_still(%(project)s, %(conversation)s, %(read_id)s::bigint)
 ON CONFLICT (conversation_id) DO UPDATE SET lease_token = excluded.lease_token, lease_until = excluded.lease_until
 WHERE summary.version = %(version)s AND (
     summary.lease_token IS NULL OR summary.lease_token = excluded.lease_token OR summary.lease_until < now())
@@ -48,7 +50,7 @@ RETURNING true;
 
 -- save_summary --
 SELECT tembory.save_summary(
-    %(project)s, %(conversation)s, %(version)s::integer, %(through)s::integer, %(part_chars)s::integer,
+    %(project)s, %(conversation)s, %(read_id)s::bigint, %(version)s::integer, %(through)s::integer, %(part_chars)s::integer,
     %(body)s::json, %(consolidator)s, %(facts)s::jsonb, %(token)s);
 
 -- fail_summary --
@@ -60,8 +62,11 @@ WHERE conversation_id = (SELECT tembory.find_conversation(%(project)s, %(convers
 
 -- change_fact --
 SELECT tembory.change_fact(
-    tembory.lock_conversation(%(project)s, %(conversation)s), %(user)s, %(scope)s, %(kind)s, %(key)s,
-    %(value)s::jsonb, %(chars)s::integer, 'explicit', NULL);
+    tembory.lock_unless_erased(%(project)s, %(conversation)s, %(user)s, %(underway)s::jsonb), %(user)s, %(scope)s,
+    %(kind)s, %(key)s, %(value)s::jsonb, %(chars)s::integer, 'explicit', NULL, %(budget_chars)s::integer);
+
+-- check_underway --
+SELECT tembory.check_underway(%(project)s, %(conversation)s, %(user)s, %(underway)s::jsonb);
 
 -- list_facts --
 SELECT tembory.fact_json(fact, previous.value)

@@ -14,37 +14,42 @@ ON CONFLICT (name) DO UPDATE SET
 INSERT INTO tembory.projects (name, budget_chars, language, timezone, scratch_until)
 VALUES (%(project)s, %(budget_chars)s, %(language)s, %(timezone)s, now() + interval '1 day') ON CONFLICT DO NOTHING;
 
--- erase_project --
-SELECT tembory.erase_project(%(project)s);
+-- erase_some_of_project --
+SELECT tembory.erase_some_of_project(%(project)s, 20);
 
--- sweep_project --
--- For listings that span conversations, which must not show what has expired either.
-SELECT count(tembory.find_conversation(c.project, c.name))
-FROM (
-    SELECT c.project, c.name FROM tembory.conversations c JOIN tembory.projects p ON p.name = c.project
-    WHERE p.name = %(project)s AND c.oldest_at < now() - make_interval(secs => p.retention_seconds) ORDER BY c.id
-) c;
+-- clean_up --
+SELECT tembory.clean_up();
 
--- maintain --
-CALL tembory.maintain();
+-- due_conversations --
+-- Those of these that hold something which has expired.
+SELECT c.name FROM tembory.conversations c JOIN tembory.projects p ON p.name = c.project
+WHERE p.name = %(project)s AND c.name = ANY (%(names)s::text[]) AND c.oldest_at < tembory.expired_before(p);
+
+-- show_conversation --
+SELECT tembory.conversation_json(c, '-infinity') FROM tembory.conversations c WHERE project = %(project)s AND id = %(id)s;
 
 -- list_conversations --
 -- The most recently active first.
-SELECT json_build_object(
-    'id', name, 'user', user_name, 'revision', revision, 'turns', turn_count, 'last_at', tembory.utc(last_at),
-    'aliases', ARRAY(SELECT name FROM tembory.aliases WHERE conversation_id = c.id ORDER BY name),
-    'unsettled', (SELECT count(*) FROM tembory.actions action WHERE conversation_id = c.id AND settled_at IS NULL
-                  AND tembory.action_status(action) IN ('unknown', 'needs_approval')))
-FROM (
-    SELECT * FROM tembory.conversations c
-    WHERE project = %(project)s AND (%(id)s::bigint IS NULL OR id = %(id)s)
-      AND (strpos(lower(name), lower(%(containing)s)) > 0 OR strpos(lower(user_name), lower(%(containing)s)) > 0)
-      AND (%(user)s::text IS NULL OR id IN (SELECT id FROM tembory.conversations_of(%(project)s, %(user)s)))
-    ORDER BY last_at DESC NULLS LAST, id DESC LIMIT %(limit)s OFFSET %(offset)s
-) c;
+SELECT tembory.conversation_json(c, cutoff) FROM (
+    SELECT * FROM tembory.listed_conversations(%(project)s, %(containing)s, %(user)s)
+    ORDER BY (c).last_at DESC NULLS LAST, (c).id DESC LIMIT %(limit)s OFFSET %(offset)s
+) page;
+
+-- page_conversations --
+-- The newest first, which is an order that no write changes. The cursor 0 stands for the start.
+SELECT tembory.conversation_json(c, cutoff) FROM (
+    SELECT * FROM tembory.listed_conversations(%(project)s, %(containing)s, %(user)s)
+    WHERE (c).id > 0 AND ((c).id < %(cursor)s OR %(cursor)s = 0) ORDER BY (c).id DESC LIMIT %(limit)s OFFSET %(offset)s
+) page;
 
 -- erase_conversation --
-SELECT tembory.erase_conversation(tembory.find_conversation(%(project)s, %(conversation)s));
+SELECT tembory.erase_conversation(%(project)s, %(conversation)s);
 
--- erase_user --
-SELECT tembory.erase_user(%(project)s, %(user)s);
+-- fence_user --
+SELECT tembory.put_fence(tembory.fence(%(project)s, NULL, %(user)s));
+
+-- conversations_of --
+SELECT tembory.conversations_of(%(project)s, %(user)s);
+
+-- erase_part --
+SELECT tembory.erase_part(%(id)s, %(user)s);

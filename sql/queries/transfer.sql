@@ -2,7 +2,7 @@
 -- Hashes and packed values leave as they are stored, so that an import gives the same answers.
 SELECT json_build_object(
     'conversation', c.name, 'revision', c.revision, 'is_group', c.is_group,
-    'shared', EXISTS (SELECT FROM tembory.turns WHERE conversation_id = c.id AND user_name <> %(user)s::text),
+    'shared', %(user)s::text IS NOT NULL AND tembory.other_user(c.id, %(user)s) IS NOT NULL,
     'aliases', ARRAY(SELECT name FROM tembory.aliases WHERE conversation_id = c.id ORDER BY name),
     'receipts', ARRAY(
         SELECT json_build_object(
@@ -16,7 +16,7 @@ SELECT json_build_object(
     'actions', ARRAY(
         SELECT json_build_object(
             'action', tembory.action_json(action), 'call_hash', call_hash, 'exact_hash', exact_hash,
-            'approved', approved,
+            'approved', approved, 'values_hash', values_hash, 'lapses_at', tembory.utc(lapses_at),
             'scope', CASE left(owner, 1) WHEN 'c' THEN 'conversation' WHEN 'u' THEN 'user' ELSE 'project' END)
         FROM tembory.actions action WHERE conversation_id = c.id ORDER BY settled_at, settled_tick, at, id),
     'calls', ARRAY(
@@ -61,13 +61,14 @@ WITH same_key AS (
     WHERE project = %(project)s AND owner = tembory.owner(%(scope)s, %(id)s, %(user)s) AND kind = %(kind)s
       AND key = %(key)s AND (current OR NOT current)
 )
-INSERT INTO tembory.facts (conversation_id, project, owner, kind, key, value, source, revision, chars, at, current)
+INSERT INTO tembory.facts (conversation_id, project, owner, kind, key, value, source, revision, chars, at, current, user_name)
 SELECT %(id)s, %(project)s, tembory.owner(%(scope)s, %(id)s, %(user)s), %(kind)s, %(key)s, %(value)s::jsonb,
-       %(source)s, %(revision)s, %(chars)s, %(at)s, %(current)s AND NOT EXISTS (SELECT FROM same_key WHERE current)
+       %(source)s, %(revision)s, %(chars)s, %(at)s, %(current)s AND NOT EXISTS (SELECT FROM same_key WHERE current),
+       coalesce(%(set_by)s, %(user)s)
 WHERE NOT EXISTS (SELECT FROM same_key WHERE at = %(at)s AND value IS NOT DISTINCT FROM %(value)s::jsonb);
 
 -- import_action --
--- It keeps its attempt number if that is free.
+-- It keeps its attempt number if that is free. `order_attempts` then puts it in its place.
 WITH taken AS (
     SELECT attempt FROM tembory.actions
     WHERE call_hash = %(call_hash)s AND owner = tembory.owner(%(scope)s, %(conversation_id)s, %(user)s)
@@ -77,13 +78,17 @@ WITH taken AS (
 )
 INSERT INTO tembory.actions (
     id, conversation_id, project, owner, call_hash, attempt, exact_hash, tool, user_name, status, arguments, result,
-    error, idempotency_key, at, settled_at, settled_tick, settled_by, approved, forced, undeclared, would_block)
+    error, idempotency_key, at, settled_at, settled_tick, settled_by, approved, forced, undeclared, would_block,
+    values_hash, lapses_at)
 SELECT %(id)s, %(conversation_id)s, %(project)s, tembory.owner(%(scope)s, %(conversation_id)s, %(user)s), %(call_hash)s,
        CASE WHEN %(attempt)s IN (SELECT attempt FROM taken) THEN (SELECT max(attempt) + 1 FROM taken) ELSE %(attempt)s END,
        %(exact_hash)s, %(tool)s, %(user)s, %(status)s, %(arguments)s::jsonb, %(result)s::jsonb, %(error)s::jsonb,
        %(idempotency_key)s, %(at)s, %(settled_at)s, nextval('tembory.ticks'), %(settled_by)s, %(approved)s,
-       %(forced)s, %(undeclared)s, %(would_block)s
-ON CONFLICT (id, project) DO NOTHING;
+       %(forced)s, %(undeclared)s, %(would_block)s, %(values_hash)s, %(lapses_at)s
+ON CONFLICT (id, project) DO NOTHING RETURNING owner;
+
+-- order_attempts --
+SELECT tembory.order_attempts(%(project)s, %(owner)s, %(call_hash)s, %(added)s::text[]);
 
 -- import_call --
 INSERT INTO tembory.turn_calls VALUES (%(id)s, decode(%(key_hash)s, 'hex'), %(call_hash)s, %(occurrence)s, %(action)s)
@@ -93,7 +98,14 @@ ON CONFLICT DO NOTHING;
 -- Keeps a conversation of this name from being created meanwhile.
 SELECT pg_advisory_xact_lock(hashtext(%(project)s), hashtext(%(alias)s));
 
+-- delete_conversation --
+SELECT tembory.delete_conversation(%(id)s);
+
 -- add_alias --
+-- A conversation with no turns counts its age from now, or clean-up might take the new alias at once.
+WITH renewed AS (
+    UPDATE tembory.conversations SET oldest_at = now() WHERE id = %(id)s AND NOT tembory.has_content(id, '-infinity')
+)
 INSERT INTO tembory.aliases SELECT %(project)s, %(alias)s, %(id)s
 WHERE NOT EXISTS (SELECT FROM tembory.conversations WHERE project = %(project)s AND name = %(alias)s)
 ON CONFLICT DO NOTHING;

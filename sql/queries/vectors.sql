@@ -35,7 +35,8 @@ FROM tembory.conversations own, unnest(tembory.recall_sources(own, %(user)s)) so
 -- A turn of format 1 may have vectors that are not one for each passage.
 SELECT json_build_array(c.name, count(*))
 FROM tembory.conversations c JOIN tembory.passages turn ON turn.conversation_id = c.id AND first = 0
-WHERE c.project = %(project)s AND greatest(total, 1) <> (
+WHERE c.project = %(project)s AND at >= (SELECT tembory.expired_before(p) FROM tembory.projects p WHERE name = %(project)s)
+  AND greatest(total, 1) <> (
     SELECT count(*) FROM tembory.vectors
     WHERE conversation_id = c.id AND revision = turn.revision AND space_id = %(space_id)s)
 GROUP BY c.id ORDER BY c.id;

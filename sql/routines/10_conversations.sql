@@ -20,8 +20,14 @@ $$;
 CREATE OR REPLACE FUNCTION tembory.from_now(seconds double precision) RETURNS timestamptz
 LANGUAGE sql VOLATILE AS $$ SELECT clock_timestamp() + make_interval(secs => seconds) $$;
 
--- The conversation of that name or alias, or NULL. Every access comes through here, so an expired
--- record is gone before anything can see it.
+-- The conversation of that name or alias, or NULL.
+CREATE OR REPLACE FUNCTION tembory.id_of(_project text, _name text) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT coalesce(
+        (SELECT id FROM tembory.conversations WHERE project = _project AND name = _name),
+        (SELECT conversation_id FROM tembory.aliases WHERE project = _project AND name = _name))
+$$;
+
+-- The same, for any access but an erasure: an expired record is gone before anything can see it.
 CREATE OR REPLACE FUNCTION tembory.find_conversation(_project text, _name text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -49,14 +55,15 @@ BEGIN
 END $$;
 
 -- The conversation, created if need be. Its row is the first lock that any change takes.
-CREATE OR REPLACE FUNCTION tembory.lock_conversation(_project text, _name text)
+CREATE OR REPLACE FUNCTION tembory.lock_conversation(_project text, _name text, _expire boolean DEFAULT true)
 RETURNS tembory.conversations LANGUAGE plpgsql AS $$
 DECLARE
     found_id bigint;
     conversation tembory.conversations;
+    earlier tembory.retired;
 BEGIN
     LOOP  -- It can be created, linked or erased by someone else at any point.
-        found_id := tembory.find_conversation(_project, _name);
+        found_id := CASE WHEN _expire THEN tembory.find_conversation(_project, _name) ELSE tembory.id_of(_project, _name) END;
         SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id FOR NO KEY UPDATE;
         IF FOUND THEN
             RETURN conversation;
@@ -64,11 +71,17 @@ BEGIN
         -- Keeps a new conversation from taking a name that is becoming an alias.
         PERFORM pg_advisory_xact_lock(hashtext(_project), hashtext(_name));
         INSERT INTO tembory.projects (name) VALUES (_project) ON CONFLICT DO NOTHING;
-        INSERT INTO tembory.conversations (project, name, language)
-        SELECT _project, _name, language FROM tembory.projects
-        WHERE name = _project
-          AND NOT EXISTS (SELECT FROM tembory.aliases WHERE project = _project AND name = _name)
-        ON CONFLICT DO NOTHING;
+        CONTINUE WHEN tembory.id_of(_project, _name) IS NOT NULL;
+        DELETE FROM tembory.retired WHERE name_hash = tembory.fence(_project, _name, NULL) RETURNING * INTO earlier;
+        IF FOUND THEN  -- Under its old number it has its receipts again.
+            INSERT INTO tembory.conversations (id, project, name, language, revision, folded_through, is_group)
+            OVERRIDING SYSTEM VALUE
+            SELECT earlier.conversation_id, _project, _name, language, earlier.revision, earlier.revision, earlier.is_group
+            FROM tembory.projects WHERE name = _project;
+        ELSE
+            INSERT INTO tembory.conversations (project, name, language)
+            SELECT _project, _name, language FROM tembory.projects WHERE name = _project ON CONFLICT DO NOTHING;
+        END IF;
     END LOOP;
 END $$;
 

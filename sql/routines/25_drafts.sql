@@ -14,10 +14,14 @@ END $$;
 CREATE OR REPLACE FUNCTION tembory.draft_json(draft tembory.drafts) RETURNS json
 LANGUAGE sql STABLE AS $$
     SELECT json_build_object(
-        'id', draft.id, 'token', draft.token, 'cues', draft.cues, 'body', draft.body,
+        'id', draft.id, 'token', draft.token, 'cues', draft.cues, 'body', draft.body, 'state', draft.state,
         'status', tembory.draft_status(draft),
         'age_seconds', extract(epoch FROM statement_timestamp() - draft.updated_at))
 $$;
+
+-- Stands for a turn that read its context before one of the conversation's users was erased.
+CREATE OR REPLACE FUNCTION tembory.state_fence(_conversation_id bigint, _token text) RETURNS bytea
+LANGUAGE sql STABLE AS $$ SELECT tembory.fence(NULL, _conversation_id::text, _token) $$;
 
 -- The caller holds the conversation's lock.
 CREATE OR REPLACE FUNCTION tembory.put_draft(_conversation_id bigint, _token text, _draft jsonb) RETURNS void
@@ -27,9 +31,31 @@ BEGIN
     WHERE conversation_id = _conversation_id AND (id = _draft ->> 'id' OR ended AND due_at < now());
     INSERT INTO tembory.drafts VALUES (
         _conversation_id, _draft ->> 'id', _token, _draft ->> 'user',
-        ARRAY(SELECT jsonb_array_elements_text(_draft -> 'cues')), _draft -> 'body', nullif(_draft -> 'waiting', 'null'),
+        ARRAY(SELECT jsonb_array_elements_text(_draft -> 'cues')), _draft -> 'body',
+        CASE WHEN NOT EXISTS (SELECT FROM tembory.fences WHERE hash = tembory.state_fence(_conversation_id, _token))
+             THEN _draft -> 'state' END,
+        nullif(_draft -> 'waiting', 'null'), (_draft -> 'waiting_count')::integer,
         _draft ->> 'status' = 'ended', clock_timestamp(), tembory.from_now((_draft ->> 'keep_seconds')::float8));
     UPDATE tembory.conversations SET oldest_at = now() WHERE id = _conversation_id AND oldest_at IS NULL;
+END $$;
+
+-- Newest first. Of those that have ended, only the newest and those with one of the cues.
+CREATE OR REPLACE FUNCTION tembory.list_drafts(_project text, _name text, _cues text[]) RETURNS SETOF json
+LANGUAGE plpgsql AS $$
+DECLARE
+    found_id bigint := tembory.find_conversation(_project, _name);
+    drafts tembory.drafts[] := ARRAY(
+        SELECT draft FROM (
+            SELECT draft, row_number() OVER (ORDER BY updated_at DESC) AS place FROM tembory.drafts draft
+            WHERE conversation_id = found_id
+        ) ordered
+        WHERE NOT (draft).ended OR (draft).due_at > now() AND (place = 1 OR (draft).cues && _cues) ORDER BY place);
+BEGIN
+    -- Some providers give the same call ids again, so a draft that is there goes before one that was erased.
+    IF NOT EXISTS (SELECT FROM unnest(drafts) draft WHERE draft.cues && _cues) THEN
+        PERFORM tembory.check_signs(_project, _name, VARIADIC _cues);
+    END IF;
+    RETURN QUERY SELECT tembory.draft_json(draft) FROM unnest(drafts) draft;
 END $$;
 
 -- Only the holder of a lease can save. A draft that is no longer running gives the lease up.

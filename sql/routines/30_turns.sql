@@ -27,7 +27,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION tembory.write_turn(
     _project text, _name text, _key_hash bytea, _content_hash bytea, _expected_revision integer, _token text,
-    _at timestamptz, _user text, _chars integer, _body jsonb, _index jsonb, _remains jsonb
+    _at timestamptz, _user text, _chars integer, _body jsonb, _index jsonb, _remains jsonb, _underway jsonb
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -35,9 +35,15 @@ DECLARE
     earlier tembory.receipts;
     held boolean := true;
 BEGIN
+    IF _underway IS NOT NULL THEN
+        PERFORM tembory.check_underway(_project, _name, _user, _underway);
+    END IF;
     IF _token IS NOT NULL THEN
         DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token AND granted;
         held := FOUND;
+        IF NOT held THEN
+            PERFORM tembory.check_signs(_project, _name, _token);
+        END IF;
         DELETE FROM tembory.drafts WHERE conversation_id = conversation.id AND token = _token AND held;
         IF held AND _remains IS NOT NULL THEN
             PERFORM tembory.put_draft(conversation.id, _token, _remains);
@@ -72,7 +78,7 @@ END $$;
 -- One that overtakes runs beside the holder, whose lease stays good.
 CREATE OR REPLACE FUNCTION tembory.open_turn(
     _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision,
-    _draft_id text, _replaces text, _overtake boolean
+    _draft_id text, _replaces text, _overtake boolean, _user text
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -81,6 +87,7 @@ DECLARE
     mine tembory.turn_leases;
     resumed tembory.drafts;
 BEGIN
+    PERFORM tembory.check_signs(_project, _name, _token, _replaces, _draft_id, encode(_holder_hash, 'hex'));
     SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
     IF FOUND THEN
         DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token IN (_token, _replaces);
@@ -97,8 +104,8 @@ BEGIN
       AND NOT EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token);
     DELETE FROM tembory.turn_leases
     WHERE conversation_id = conversation.id AND token <> _token AND lease_until < clock_timestamp();
-    INSERT INTO tembory.turn_leases AS lease (conversation_id, token, holder_hash, lease_seconds, lease_until)
-    VALUES (conversation.id, _token, _holder_hash, _lease_seconds, tembory.from_now(least(5, _lease_seconds)))
+    INSERT INTO tembory.turn_leases AS lease (conversation_id, token, holder_hash, user_name, lease_seconds, lease_until)
+    VALUES (conversation.id, _token, _holder_hash, _user, _lease_seconds, tembory.from_now(least(5, _lease_seconds)))
     ON CONFLICT (conversation_id, token) DO UPDATE SET lease_until = excluded.lease_until
     RETURNING * INTO mine;
     IF NOT (mine.granted OR _overtake) AND EXISTS (
@@ -137,6 +144,7 @@ BEGIN
     UPDATE tembory.turn_leases SET lease_until = tembory.from_now(lease_seconds)
     WHERE conversation_id = _conversation_id AND token = _token AND granted;
     IF NOT FOUND THEN
+        PERFORM tembory.check_signs(project, name, _token) FROM tembory.conversations WHERE id = _conversation_id;
         PERFORM tembory.refuse('lease_lost', json_build_object('duplicate', EXISTS (
             SELECT FROM tembory.receipts WHERE conversation_id = _conversation_id AND key_hash = _key_hash)));
     END IF;

@@ -13,7 +13,7 @@ BEGIN
     RETURN json_build_object(
         'kind', fact.kind, 'key', fact.key, 'value', fact.value, 'previous', previous, 'source', fact.source,
         'user', CASE WHEN fact.owner LIKE 'u:%' THEN substr(fact.owner, 3) END,
-        'revision', fact.revision, 'at', tembory.utc(fact.at), 'current', fact.current);
+        'revision', fact.revision, 'at', tembory.utc(fact.at), 'current', fact.current, 'set_by', fact.user_name);
 END $$;
 
 -- The room that an owner's facts take in a context, with their latest corrections.
@@ -28,7 +28,7 @@ $$;
 -- Returns whether the key had a value.
 CREATE OR REPLACE FUNCTION tembory.change_fact(
     conversation tembory.conversations, _user text, _scope text, _kind text, _key text, _value jsonb,
-    _chars integer, _source text, _revision integer
+    _chars integer, _source text, _revision integer, _budget integer
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     _owner text := tembory.owner(_scope, conversation.id, _user);
@@ -37,6 +37,7 @@ DECLARE
     chars_before bigint;
     needed bigint;
     allowed integer;
+    setter text := _user;
 BEGIN
     IF _scope = 'user' THEN
         PERFORM pg_advisory_xact_lock(hashtext(conversation.project), hashtext(_owner));
@@ -48,8 +49,9 @@ BEGIN
     WHERE project = conversation.project AND owner = _owner AND kind = _kind AND key = _key AND current;
     IF _source = 'explicit' THEN
         -- Set during a turn, it is newer than anything that a summary may draw from that turn.
-        _revision := conversation.revision + (EXISTS (
-            SELECT FROM tembory.turn_leases WHERE conversation_id = conversation.id AND granted))::integer;
+        SELECT conversation.revision + sign(count(*)), coalesce(_user, min(user_name)) INTO _revision, setter
+        FROM tembory.turn_leases WHERE conversation_id = conversation.id AND granted;
+        UPDATE tembory.conversations SET oldest_at = now() WHERE id = conversation.id AND oldest_at IS NULL;
     ELSE
         SELECT at INTO _at FROM tembory.turns WHERE conversation_id = conversation.id AND revision = _revision;
         IF NOT FOUND OR _revision < old.revision OR (old.source = 'explicit' AND _revision = old.revision) THEN
@@ -58,7 +60,8 @@ BEGIN
     END IF;
 
     IF _value = old.value THEN
-        UPDATE tembory.facts SET source = _source, revision = _revision, at = _at, conversation_id = conversation.id
+        UPDATE tembory.facts SET source = _source, revision = _revision, at = _at, conversation_id = conversation.id,
+            user_name = coalesce(user_name, setter)
         WHERE id = old.id AND _source = 'explicit';
         RETURN true;
     END IF;
@@ -70,8 +73,9 @@ BEGIN
     ELSE
         UPDATE tembory.facts SET current = false WHERE id = old.id;
     END IF;
-    INSERT INTO tembory.facts (conversation_id, project, owner, kind, key, value, source, revision, chars, at, current)
-    VALUES (conversation.id, conversation.project, _owner, _kind, _key, _value, _source, _revision, _chars, _at, true);
+    INSERT INTO tembory.facts (
+        conversation_id, project, owner, kind, key, value, source, revision, chars, at, current, user_name)
+    VALUES (conversation.id, conversation.project, _owner, _kind, _key, _value, _source, _revision, _chars, _at, true, setter);
 
     needed := tembory.fact_chars(conversation.project, _owner);
     IF _value IS NOT NULL AND needed > chars_before THEN
@@ -83,7 +87,8 @@ BEGIN
             ) theirs)
         ELSE tembory.fact_chars(conversation.project, 'u:' || coalesce(_user, conversation.user_name)) END;
         -- What a model infers stops earlier, which leaves room for what the user says and the code sets.
-        SELECT budget_chars / CASE _source WHEN 'inferred' THEN 4 ELSE 2 END INTO allowed
+        -- Nor may a model fill the `_budget` that it is read with, which can be far below the project's.
+        SELECT least(budget_chars, _budget * 3 / 2) / CASE _source WHEN 'inferred' THEN 4 ELSE 2 END INTO allowed
         FROM tembory.projects WHERE name = conversation.project;
         IF needed > allowed THEN
             PERFORM tembory.refuse('facts_full', json_build_object('needed_chars', needed, 'allowed_chars', allowed));

@@ -26,6 +26,14 @@ BEGIN
     END IF;
 END $$;
 
+-- Stands in for a conversation that has not begun.
+CREATE OR REPLACE FUNCTION tembory.unstored_conversation(settings tembory.projects) RETURNS tembory.conversations
+LANGUAGE sql STABLE AS $$
+    SELECT json_populate_record(NULL::tembory.conversations, json_build_object(
+        'id', 0, 'project', settings.name, 'name', '', 'language', settings.language, 'is_group', false,
+        'revision', 0, 'turn_count', 0, 'folded_through', 0, 'passage_count', 0, 'unfolded_count', 0))
+$$;
+
 -- The conversations that a read draws on: its own, then the 50 latest others in which the user has spoken.
 -- Where anyone else can read along, there is only its own.
 CREATE OR REPLACE FUNCTION tembory.recall_sources(conversation tembory.conversations, _user text)

@@ -1,3 +1,22 @@
+-- A packed value, or else the start of its text. `clip` in Python cuts a text in the same way.
+CREATE OR REPLACE FUNCTION tembory.clipped(_packed jsonb, _chars integer) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    whole text := coalesce(_packed ->> 'json', _packed ->> 'escaped', _packed #>> '{}');
+BEGIN
+    RETURN CASE WHEN length(whole) > _chars + 50 THEN to_jsonb(format(
+        U&'%s\2026 [partial: %s characters in all]', left(whole, _chars), to_char(length(whole), 'FM9,999,999,999')
+    )) ELSE _packed END;
+END $$;
+
+-- An action with no more of its values than a context can show.
+CREATE OR REPLACE FUNCTION tembory.clipped_action(action tembory.actions) RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    action.arguments := tembory.clipped(action.arguments, 1000);
+    action.result := tembory.clipped(action.result, 1000);
+    action.error := tembory.clipped(action.error, 1000);
+    RETURN tembory.action_json(action);
+END $$;
+
 -- Everything that one context is made from. Being STABLE, it reads one snapshot, and every list in it
 -- is bounded by the budget, not by the conversation's length.
 CREATE OR REPLACE FUNCTION tembory.window_json(
@@ -17,6 +36,10 @@ DECLARE
     since timestamptz := tembory.expired_before(settings);
 BEGIN
     SELECT * INTO conversation FROM tembory.conversations WHERE id = _conversation_id;
+    IF NOT FOUND AND _user IS NOT NULL AND settings.name IS NOT NULL THEN
+        -- A first contact still gets the user's facts. It is not stored, so no read brings an erased id back.
+        conversation := tembory.unstored_conversation(settings);
+    END IF;
     sources := tembory.recall_sources(conversation, CASE WHEN _across THEN _user END);
     PERFORM tembory.check_query(settings, _query), tembory.check_indexed(settings, sources);
     SELECT * INTO summary FROM tembory.summaries WHERE conversation_id = _conversation_id;
@@ -45,7 +68,9 @@ BEGIN
     END IF;
 
     RETURN json_build_object(
+        'id', conversation.id,
         'budget_chars', _budget,
+        'fact_chars', coalesce(settings.budget_chars, 20000) / 2,
         'timezone', coalesce(settings.timezone, 'UTC'),
         'is_group', conversation.is_group OR (conversation.user_name <> _user) IS TRUE,
         'has_others', cardinality(sources) > 1,
@@ -85,14 +110,22 @@ BEGIN
             WHERE fact.project = conversation.project AND fact.current AND fact.value IS NOT NULL
               AND fact.owner = ANY (ARRAY['c:' || _conversation_id, 'u:' || _user])),
         'unsettled', ARRAY(
-            SELECT tembory.action_json(action) FROM tembory.actions action
-            WHERE conversation_id = _conversation_id AND settled_at IS NULL ORDER BY at, id),
+            SELECT tembory.clipped_action(action) FROM (
+                SELECT action FROM tembory.actions action
+                WHERE conversation_id = _conversation_id AND settled_at IS NULL AND tembory.action_status(action) <> 'lapsed'
+                ORDER BY at DESC, id DESC LIMIT 24
+            ) newest),
+        'open_counts', (
+            SELECT json_object_agg(status, count) FROM (
+                SELECT tembory.action_status(action) AS status, count(*) FROM tembory.actions action
+                WHERE conversation_id = _conversation_id AND settled_at IS NULL GROUP BY 1
+            ) counted WHERE status <> 'lapsed'),
         'paused', ARRAY(
-            SELECT waiting FROM tembory.drafts draft
+            SELECT json_build_array(waiting, sum(waiting_count) OVER ()) FROM tembory.drafts draft
             WHERE conversation_id = _conversation_id AND waiting IS NOT NULL AND tembory.draft_status(draft) = 'paused'
             ORDER BY updated_at DESC LIMIT 3),
         'done', ARRAY(
-            SELECT tembory.action_json(action) FROM (
+            SELECT tembory.clipped_action(action) FROM (
                 SELECT action FROM tembory.actions action
                 WHERE conversation_id = _conversation_id AND settled_at IS NOT NULL
                 ORDER BY settled_at DESC, settled_tick DESC LIMIT 24
@@ -107,27 +140,38 @@ DECLARE
     found_id bigint := tembory.find_conversation(_project, _name);
     settings tembory.projects;
 BEGIN
-    IF found_id IS NULL AND _user IS NOT NULL THEN
-        -- A first contact on a new channel still gets the user's facts.
-        found_id := (tembory.lock_conversation(_project, _name)).id;
-    END IF;
     SELECT * INTO settings FROM tembory.projects WHERE name = _project;
     RETURN tembory.window_json(
         settings, found_id, _user, coalesce(_budget, settings.budget_chars, 20000), _query, _across);
 END $$;
 
+-- Whether the conversation that a consolidation read is still the one of that name. Refuses if it was erased.
+CREATE OR REPLACE FUNCTION tembory.is_still(_project text, _name text, _read_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    found_id bigint := tembory.find_conversation(_project, _name);
+BEGIN
+    PERFORM FROM tembory.conversations WHERE id = found_id AND id = _read_id FOR NO KEY UPDATE;
+    IF FOUND THEN
+        RETURN true;
+    ELSIF NOT EXISTS (SELECT FROM tembory.aliases WHERE project = _project AND name = _name AND conversation_id = found_id) THEN
+        PERFORM tembory.check_underway(_project, _name, NULL, '{"age_seconds": 86400}');
+    END IF;
+    RETURN false;
+END $$;
+
 -- Stores a consolidation unless the summary has changed since it was read. Returns whether it did.
 CREATE OR REPLACE FUNCTION tembory.save_summary(
-    _project text, _name text, _version integer, _through integer, _part_chars integer, _body json,
+    _project text, _name text, _read_id bigint, _version integer, _through integer, _part_chars integer, _body json,
     _consolidator text, _facts jsonb, _token text
 ) RETURNS boolean LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
-    found_id bigint := tembory.find_conversation(_project, _name);
+    found_id bigint := CASE WHEN tembory.is_still(_project, _name, _read_id) THEN _read_id END;
     conversation tembory.conversations;
     change jsonb;
 BEGIN
-    SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id FOR NO KEY UPDATE;
+    SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id;
     IF NOT FOUND OR _through > conversation.revision THEN
         RETURN false;
     END IF;
@@ -149,7 +193,7 @@ BEGIN
             PERFORM tembory.change_fact(
                 conversation, NULL, 'conversation', change ->> 'kind', change ->> 'key',
                 nullif(change -> 'value', 'null'), (change -> 'chars')::integer, change ->> 'source',
-                (change -> 'revision')::integer);
+                (change -> 'revision')::integer, (change ->> 'budget_chars')::integer);
         EXCEPTION WHEN SQLSTATE 'TB000' THEN
             NULL;  -- The facts are full. The turn still says it, and stays searchable.
         END;

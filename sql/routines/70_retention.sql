@@ -31,105 +31,58 @@ BEGIN
     WHERE summary.through < ANY (_revisions);
 END $$;
 
-CREATE OR REPLACE FUNCTION tembory.expire(_conversation_id bigint, _retention interval) RETURNS void
-LANGUAGE plpgsql AS $$
+-- Whether a conversation holds anything that is no older than the cutoff, or that retention leaves alone: a fact that
+-- was set explicitly, or an action that can block a call.
+CREATE OR REPLACE FUNCTION tembory.has_content(_conversation_id bigint, _cutoff timestamptz) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM tembory.turns WHERE conversation_id = _conversation_id AND at >= _cutoff AND at > '-infinity')
+        OR EXISTS (SELECT FROM tembory.drafts WHERE conversation_id = _conversation_id AND updated_at >= _cutoff)
+        OR EXISTS (SELECT FROM tembory.facts WHERE conversation_id = _conversation_id AND source = 'explicit' AND value IS NOT NULL)
+        OR EXISTS (SELECT FROM tembory.actions WHERE conversation_id = _conversation_id
+                   AND (settled_at >= _cutoff OR status NOT IN ('failed', 'superseded', 'lapsed')))
+$$;
+
+CREATE OR REPLACE FUNCTION tembory.is_in_use(_conversation_id bigint) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = _conversation_id)
+        OR EXISTS (SELECT FROM tembory.records WHERE conversation_id = _conversation_id)
+$$;
+
+-- Deletes what has expired, or with `_most` about so many of the oldest turns and actions.
+-- Returns whether that left the conversation empty. It then stays due, for clean-up to retire it.
+CREATE OR REPLACE FUNCTION tembory.expire(_conversation_id bigint, _retention interval, _most integer DEFAULT NULL)
+RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     cutoff timestamptz := now() - _retention;
     was_oldest timestamptz;
+    actions_cutoff timestamptz := cutoff;
+    oldest timestamptz;
 BEGIN
     SELECT oldest_at INTO was_oldest FROM tembory.conversations WHERE id = _conversation_id FOR NO KEY UPDATE;
     -- Turns in their last tenth stay out of the new summary, or every write would expire it again.
     PERFORM tembory.drop_turns(_conversation_id, ARRAY(
         SELECT revision FROM tembory.turns
-        WHERE conversation_id = _conversation_id AND at < cutoff AND at > '-infinity'), cutoff + _retention / 10);
+        WHERE conversation_id = _conversation_id AND at < cutoff AND at > '-infinity' ORDER BY at LIMIT _most
+    ), cutoff + _retention / 10);
+    IF _most IS NOT NULL THEN
+        actions_cutoff := least(cutoff, (
+            SELECT settled_at + interval '1 microsecond' FROM tembory.actions
+            WHERE conversation_id = _conversation_id AND settled_at >= was_oldest AND arguments IS NOT NULL
+            ORDER BY settled_at OFFSET _most LIMIT 1));
+    END IF;
     -- The hash and the status stay, so the guard stays armed.
-    UPDATE tembory.actions SET arguments = NULL, result = NULL, error = NULL
-    WHERE conversation_id = _conversation_id AND settled_at >= was_oldest AND settled_at < cutoff;
+    UPDATE tembory.actions SET arguments = NULL, result = NULL, error = NULL, held = NULL
+    WHERE conversation_id = _conversation_id AND settled_at >= was_oldest AND settled_at < actions_cutoff
+      AND (arguments IS NOT NULL OR held IS NOT NULL);
     DELETE FROM tembory.records WHERE conversation_id = _conversation_id AND updated_at < cutoff;
     DELETE FROM tembory.drafts WHERE conversation_id = _conversation_id AND updated_at < cutoff;
-    UPDATE tembory.conversations SET oldest_at = least(
+    oldest := least(
         (SELECT min(updated_at) FROM tembory.drafts WHERE conversation_id = _conversation_id),
+        (SELECT min(updated_at) FROM tembory.records WHERE conversation_id = _conversation_id),
         (SELECT min(at) FROM tembory.turns WHERE conversation_id = _conversation_id AND at > '-infinity'),
-        (SELECT min(settled_at) FROM tembory.actions WHERE conversation_id = _conversation_id AND settled_at >= cutoff))
-    WHERE id = _conversation_id;
-END $$;
-
-CREATE OR REPLACE FUNCTION tembory.erase_conversation(_conversation_id bigint) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    DELETE FROM tembory.conversations WHERE id = _conversation_id;
-    IF NOT FOUND THEN
-        RETURN false;
+        (SELECT min(settled_at) FROM tembory.actions WHERE conversation_id = _conversation_id AND settled_at >= actions_cutoff));
+    IF oldest IS NULL AND NOT tembory.has_content(_conversation_id, cutoff) THEN
+        RETURN true;
     END IF;
-    DELETE FROM tembory.turns WHERE conversation_id = _conversation_id;
-    DELETE FROM tembory.receipts WHERE conversation_id = _conversation_id;
-    PERFORM tembory.clear_index(_conversation_id);
-    RETURN true;
-END $$;
-
-CREATE OR REPLACE FUNCTION tembory.erase_project(_project text) RETURNS void
-LANGUAGE sql AS $$
-    SELECT tembory.erase_conversation(id) FROM tembory.conversations WHERE project = _project;
-    DELETE FROM tembory.records WHERE project = _project;
-    DELETE FROM tembory.projects WHERE name = _project;
-$$;
-
--- The conversations that hold anything of a user's. In a shared one, others have spoken too.
-CREATE OR REPLACE FUNCTION tembory.conversations_of(_project text, _user text)
-RETURNS TABLE (id bigint, name text, shared boolean) LANGUAGE sql STABLE AS $$
-    SELECT c.id, c.name,
-           EXISTS (SELECT FROM tembory.turns WHERE conversation_id = c.id AND user_name <> _user)
-    FROM tembory.conversations c
-    WHERE c.project = _project AND (
-        c.user_name = _user OR c.id IN (
-            SELECT conversation_id FROM tembory.turns WHERE user_name = _user
-            UNION SELECT conversation_id FROM tembory.drafts WHERE user_name = _user
-            UNION SELECT conversation_id FROM tembory.actions WHERE project = _project AND user_name = _user
-            UNION SELECT conversation_id FROM tembory.facts WHERE project = _project AND owner = 'u:' || _user))
-    ORDER BY c.id
-$$;
-
-CREATE OR REPLACE FUNCTION tembory.erase_user(_project text, _user text) RETURNS integer
-LANGUAGE plpgsql AS $$
-DECLARE
-    theirs record;
-    revisions integer[];
-    touched integer := 0;
-BEGIN
-    FOR theirs IN SELECT * FROM tembory.conversations_of(_project, _user) LOOP
-        touched := touched + 1;
-        IF NOT theirs.shared THEN
-            PERFORM tembory.erase_conversation(theirs.id);
-            CONTINUE;
-        END IF;
-        UPDATE tembory.conversations SET user_name = nullif(user_name, _user) WHERE id = theirs.id;
-        revisions := ARRAY(SELECT revision FROM tembory.turns WHERE conversation_id = theirs.id AND user_name = _user);
-        PERFORM tembory.drop_turns(theirs.id, revisions, '-infinity');
-        DELETE FROM tembory.facts
-        WHERE conversation_id = theirs.id AND (owner = 'u:' || _user OR owner LIKE 'c:%' AND revision = ANY (revisions));
-        DELETE FROM tembory.actions WHERE conversation_id = theirs.id AND user_name = _user;
-        DELETE FROM tembory.records WHERE conversation_id = theirs.id;
-        -- Another user's draft may hold a context, with this user's turns in it.
-        DELETE FROM tembory.drafts WHERE conversation_id = theirs.id;
-    END LOOP;
-    RETURN touched;
-END $$;
-
--- Commits after each conversation, so that no writer waits for the whole sweep.
-CREATE OR REPLACE PROCEDURE tembory.maintain(INOUT swept integer DEFAULT 0) LANGUAGE plpgsql AS $$
-DECLARE
-    due record;
-BEGIN
-    FOR due IN
-        SELECT c.project, c.name FROM tembory.conversations c JOIN tembory.projects p ON p.name = c.project
-        WHERE c.oldest_at < now() - make_interval(secs => p.retention_seconds)
-    LOOP
-        PERFORM tembory.find_conversation(due.project, due.name);
-        swept := swept + 1;
-        COMMIT;
-    END LOOP;
-    PERFORM tembory.erase_project(name) FROM tembory.projects WHERE scratch_until < now();
-    DELETE FROM tembory.records WHERE expires_at < now();
-    DELETE FROM tembory.drafts WHERE ended AND due_at < now();
-    DELETE FROM tembory.turn_leases WHERE lease_until < now() - interval '1 day';
+    UPDATE tembory.conversations SET oldest_at = oldest WHERE id = _conversation_id;
+    RETURN false;
 END $$;

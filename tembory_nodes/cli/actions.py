@@ -64,6 +64,7 @@ def _flags(action: Action) -> list[str]:
     flags = {
         "undeclared tool": action.undeclared,
         f"shadow mode: would have been blocked as {action.would_block}": action.would_block,
+        "nobody approved it in time": action.status == "lapsed",
         "forced repeat": action.forced,
         "arguments and result expired": action.expired,
     }

@@ -17,6 +17,7 @@ from tembory_nodes.contract.context import Format, Recall
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.contract.values import check_name
+from tembory_nodes.store.listing import PAGE, every_conversation
 from tembory_nodes.store.types import ConversationInfo, StoredTurn
 from tembory_nodes.transfer.files import FileImport, save_export, write_export
 
@@ -33,9 +34,11 @@ def list_conversations(
 ) -> None:
     """List conversations, the most recently active first."""
     tembory, limit = Tembory(project=project), limit_for(limit, as_json)
-    found = tembory.store.conversations(
-        containing, None if user is None else check_name(user, "user"), limit + 1
-    )
+    user = None if user is None else check_name(user, "user")
+    if limit < PAGE:
+        found = tembory.store.conversations(containing, user, limit + 1)
+    else:
+        found = every_conversation(tembory.store, containing, user)
     shown = found[:limit]
     rows = ([info.id, info.user, info.turns, when(info.last_at), info.unsettled or ""] for info in shown)
     headers = ["Conversation", "User", "Turns", "Last turn", "Unsettled"]

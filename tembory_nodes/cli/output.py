@@ -18,7 +18,7 @@ from tembory_nodes.contract.values import sendable, to_json_value
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -35,9 +35,10 @@ def note(text: object, style: str = "") -> None:
 
 
 def json_text(value: Any, indent: int | None = None) -> str:
-    """Escapes keep it valid JSON where standard output is not UTF-8."""
+    """Escapes keep it valid JSON where standard output is not UTF-8, and keep control codes from the terminal."""
     escaped = (sys.stdout.encoding or "").lower() != "utf-8"
-    return json.dumps(sendable(value), ensure_ascii=escaped, indent=indent)
+    text = json.dumps(sendable(value), ensure_ascii=escaped, indent=indent)
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def print_json(value: Any) -> None:

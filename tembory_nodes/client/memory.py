@@ -1,12 +1,14 @@
 """One conversation's reads and writes, which `Conversation` and its open turns both go through."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypedDict
 
 from pydantic import Field
 
+from tembory_nodes.client.enclosing import EnclosedGuard, underway
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import ConsolidationMode, Context, EvidenceEntry, Format, Recall
 from tembory_nodes.contract.errors import InvalidInput
@@ -65,6 +67,12 @@ def check_search(query: object, limit: object, most: int) -> None:
         raise InvalidInput(f"A search returns 1 to {most:,} turns.")
 
 
+@dataclass
+class LastRead:
+    budget_chars: int | None = None
+    """What a model remembers must leave room in this, or it could make all of its later reads fail."""
+
+
 @dataclass(frozen=True, repr=False)
 class Memory:
     store: Store
@@ -77,13 +85,14 @@ class Memory:
     """Who is speaking, if a webhook has said that this is a group."""
     now: datetime | None = None
     """The recorded time, in a replay."""
+    last_read: LastRead = field(default_factory=LastRead, compare=False)
 
     @property
     def guard(self) -> Guard:
-        return Guard(self.store, self.settings, self.id, self.user)
+        return EnclosedGuard(self.store, self.settings, self.id, self.user)
 
-    def facts(self, kind: FactKind) -> Facts:
-        return Facts(self.store, self.settings.project, self.id, self.user, kind)
+    def facts(self, kind: FactKind, budget_chars: int | None = None) -> Facts:
+        return Facts(self.store, self.settings.project, self.id, self.user, kind, underway, budget_chars)
 
     def redacted(self, turn: Turn) -> Turn:
         """The turn as it may be stored."""
@@ -101,10 +110,19 @@ class Memory:
         token: str | None = None,
         remains: Draft | None = None,
     ) -> Receipt:
-        turn = self.redacted(turn)
+        began, turn = time.monotonic(), self.redacted(turn)
         vectors = self.embedding.of_turns([turn])[0] if self.embedding else None
         with changing(self.settings.project):
-            return self.store.write(self.id, turn, key, expected_revision, token, vectors, remains)
+            return self.store.write(
+                self.id,
+                turn,
+                key,
+                expected_revision,
+                token,
+                vectors,
+                remains,
+                None if token else underway(began),
+            )
 
     def read(self, query: str | None, format: Format = "openai", **options: Any) -> Context[Any]:
         layout = layout_for(format)
@@ -115,6 +133,7 @@ class Memory:
             raise InvalidInput(
                 'recall="user" needs a user. Pass user= with the conversation, or give the node one.'
             )
+        self.last_read.budget_chars = checked.budget_chars
         speaker = speaker_of(Turn.trusted({"user": self.user, "metadata": {"speaker": self.speaker}}))
         wanted = Wanted(layout, query, checked.objective, self.now or datetime.now(UTC), speaker)
         return self.reading(query, checked).context(checked.consolidation, wanted)

@@ -44,7 +44,9 @@ def memory_tools(memory: Memory) -> list[Callable[..., Any]]:
         """
         if scope == "user" and memory.user is None:
             raise ToolFailed("This conversation has no known user. Leave the scope out.")
-        (pending_items if pending else facts).set(key, value, scope=scope)
+        memory.facts("pending" if pending else "fact", memory.last_read.budget_chars).set(
+            key, value, scope=scope
+        )
         return "Remembered."
 
     def forget(key: str) -> str:

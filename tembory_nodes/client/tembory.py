@@ -9,7 +9,7 @@ from tembory_nodes.client.conversation import Conversation
 from tembory_nodes.client.memory import Memory, check_search
 from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
 from tembory_nodes.contract.context import SearchResult
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_conversation_id, check_name, to_json_value
 from tembory_nodes.memory.evidence import search_results
@@ -17,11 +17,10 @@ from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.providers.embeddings import Embedding, check_space, connect_embedder
 from tembory_nodes.store import Store
 from tembory_nodes.store.archive import Archive
+from tembory_nodes.store.listing import every_conversation
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.database import Database, Pool, shared_database
 from tembory_nodes.store.types import ConversationInfo, ProjectSettings, Verdict
-
-_PAGE = 1000
 
 
 class Tembory:
@@ -71,14 +70,7 @@ class Tembory:
 
     def conversations(self, *, user: str | None = None) -> list[ConversationInfo]:
         """The most recently active first."""
-        found: dict[str, ConversationInfo] = {}
-        offset = 0
-        while page := self.store.conversations(
-            user=user and check_name(user, "user"), limit=_PAGE, offset=offset
-        ):
-            found |= {info.id: info for info in page}
-            offset += len(page)
-        return list(found.values())
+        return every_conversation(self.store, user=user and check_name(user, "user"))
 
     def search(self, query: str, user: str | None = None, limit: int = 20) -> list[SearchResult]:
         """The turns of the whole project, or of one user, that match best. A long one is cut to its best passages."""
@@ -117,8 +109,16 @@ class Tembory:
 
     def export(self, *, user: str | None = None) -> Iterator[dict[str, Any]]:
         """One JSON object per conversation, of the project or of one user."""
+        exported: set[str] = set()
         for info in reversed(self.conversations(user=user)):
-            yield self.store.export(info.id, user).to_json()
+            if info.id in exported:  # An earlier id has been linked to it meanwhile.
+                continue
+            try:
+                archive = self.store.export(info.id, user)
+            except NotFound:  # It has been erased meanwhile.
+                continue
+            exported.add(archive.conversation)
+            yield archive.to_json()
 
     def restore(self, exported: Mapping[str, Any]) -> int:
         """Import one exported conversation, all or nothing. Returns how many turns were new."""

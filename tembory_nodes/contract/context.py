@@ -128,6 +128,8 @@ class AgentContext(TypedDict):
     statements: NotRequired[list[StatementEntry]]
     turns: list[TurnEntry]
     actions: list[ActionEntry]
+    unshown: NotRequired[dict[str, int]]
+    """How many more actions are open, by status. Under `facts`, how many older facts found no room."""
     evidence: list[EvidenceEntry]
     earlier: NotRequired[list[EvidenceEntry]]
     """The turns just before the shown ones, in the room that evidence leaves."""

@@ -19,7 +19,7 @@ from tembory_nodes.gateway.bodies import JsonRoute, json_response
 from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
 from tembory_nodes.memory.facts import FactScope
 from tembory_nodes.store.remote import Arguments
-from tembory_nodes.store.types import Budget, ConversationInfo, Count, Fact, FactKind, StoredTurn
+from tembory_nodes.store.types import Budget, ConversationInfo, Count, Cursor, Fact, FactKind, StoredTurn
 
 
 class Problem(Model):
@@ -147,10 +147,19 @@ def forget_fact(
 
 @memory.get("/conversations", response_model=list[ConversationInfo])
 def list_conversations(
-    caller: AnyCaller, containing: str = "", user: Name | None = None, limit: Limit = 100, offset: Count = 0
+    caller: AnyCaller,
+    containing: str = "",
+    user: Name | None = None,
+    limit: Limit = 100,
+    offset: Count = 0,
+    cursor: Cursor | None = None,
 ) -> Response:
-    """The most recently active first. `containing` matches the id or the user."""
-    return json_response(caller.tembory.store.conversations(containing, user, limit, offset))
+    """The most recently active first. `containing` matches the id or the user.
+
+    Writes change that order. To miss none, page with `cursor`: 0, and then that of the last entry. The newest
+    then come first.
+    """
+    return json_response(caller.tembory.store.conversations(containing, user, limit, offset, cursor))
 
 
 @memory.delete("/conversations", status_code=204)

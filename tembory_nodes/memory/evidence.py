@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from tembory_nodes.contract.context import EvidenceEntry, SearchResult
 from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.contract.values import one_line
+from tembory_nodes.messages.quoting import IN_A_TRANSCRIPT, quoted
 from tembory_nodes.store.search.passages import ASSISTANT, USER, Passage, passages_of
 from tembory_nodes.store.types import Origin, Recalled
 
@@ -31,9 +32,11 @@ def _text(passages: Mapping[int, Passage], speaker: str | None) -> str:
 
 
 def _line(lead: str, text: str, speaker: str | None) -> str:
-    if lead == USER and speaker:
-        return f"user {speaker}: {text}"
-    return lead + (text if lead in (USER, ASSISTANT) else one_line(text))
+    if lead not in (USER, ASSISTANT):
+        return lead + one_line(text)
+    return (f"user {speaker}: " if lead == USER and speaker else lead) + quoted(
+        text, IN_A_TRANSCRIPT, is_led=True
+    )
 
 
 def _entry(origin: Origin, passages: Mapping[int, Passage]) -> EvidenceEntry:

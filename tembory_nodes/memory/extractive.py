@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.contract.values import in_zone, sendable
 from tembory_nodes.memory.identifiers import ids_in_text, ids_in_value
+from tembory_nodes.messages.quoting import as_name
 from tembory_nodes.store.search.passages import speaker_of
 from tembory_nodes.store.search.statements import lasting_statements
 from tembory_nodes.store.types import Note, StoredTurn
@@ -25,6 +26,7 @@ _GREETING = re.compile(
 )
 _SHOUTING = re.compile(r"\b[A-Z]{2,}(?: [A-Z]{2,}\b){2,}")
 _NUMBERED = re.compile(r"(?<!\S)[^\s\d]*+\d\S*")
+_NO_BARS = str.maketrans("|\uff5c", "//")  # A bar begins the next speaker's part of a line.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -77,7 +79,7 @@ def _ids_by_source(turn: Turn) -> dict[str, list[str]]:
 
 
 def _label(name: str) -> str:
-    return " ".join(sendable(name[:64]).split())
+    return as_name(" ".join(sendable(name[:64]).split()))
 
 
 def _opening(text: str) -> str:
@@ -221,7 +223,7 @@ def lines(notes: list[Note], zone: ZoneInfo, is_group: bool) -> list[str]:
 def _line(notes: list[Note], zone: ZoneInfo, is_group: bool) -> _Line:
     """An identifier that a kept sentence holds is not listed again."""
     sentences = [
-        f"{label} {speaker}: {text}" if is_group and speaker else f"{label}: {text}"
+        (f"{label} {speaker}: " if is_group and speaker else f"{label}: ") + text.translate(_NO_BARS)
         for _, kind, label, text, _, speaker in notes
         if kind == "text"
     ]

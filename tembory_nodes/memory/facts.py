@@ -1,5 +1,6 @@
 """Facts and pending items that code or an agent sets directly."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from tembory_nodes.contract.values import as_text, check_name, to_json_value
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store import Store
-from tembory_nodes.store.types import Fact, FactKind
+from tembory_nodes.store.types import Fact, FactKind, Underway
 
 FactScope = Literal["conversation", "user"]
 
@@ -21,6 +22,8 @@ class Facts:
     _conversation: str
     _user: str | None
     _kind: FactKind
+    _underway: Callable[[], Underway | None]
+    _budget_chars: int | None = None
 
     def set(self, key: str, value: Any, *, scope: FactScope = "conversation") -> None:
         """Set or correct one. The old value stays in its history. Refused past half of the project's budget."""
@@ -47,4 +50,13 @@ class Facts:
             raise InvalidInput(f"There is no scope {scope!r}. Use 'conversation' or 'user'.")
         key = check_name(key, "key", 200).strip()
         with changing(self._project):
-            return self._store.change_fact(self._conversation, self._kind, key, value, self._user, scope)
+            return self._store.change_fact(
+                self._conversation,
+                self._kind,
+                key,
+                value,
+                self._user,
+                scope,
+                self._underway(),
+                self._budget_chars,
+            )

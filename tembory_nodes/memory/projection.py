@@ -1,12 +1,14 @@
 """The pure function from a window of stored state to a context under a budget.
 
-Essentials come first and are never cut. Then comes the stable part. Actions and evidence take what is left,
-and what evidence leaves goes to the turns before the shown ones.
+Essentials come first and are never cut. Then come open actions and the stable part. Done actions and evidence take
+what is left, and what evidence leaves goes to the turns before the shown ones.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -23,11 +25,12 @@ from tembory_nodes.contract.context import (
 from tembory_nodes.contract.errors import BudgetExceeded
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.contract.values import in_zone, sendable
-from tembory_nodes.memory import clock, evidence
+from tembory_nodes.memory import clock, evidence, open_actions
 from tembory_nodes.memory.formats import Layout, empty_context
 from tembory_nodes.memory.shares import Shares
 from tembory_nodes.memory.shown import action_entry, clip, holders, shown_turns, still_waiting
 from tembory_nodes.memory.stable import Chooser, Rendered, Stable, statement_entry
+from tembory_nodes.store.packing import pack_fact
 from tembory_nodes.store.search.passages import passages_of
 from tembory_nodes.store.types import Fact, Origin, Recalled, Window
 
@@ -59,11 +62,18 @@ class _Projection:
         self.new = [Rendered.of(shown, self.layout) for shown in turns[len(self.older) :]]
         self.stable = Stable()
         self.context = empty_context()
+        self.paused = list(map(self._rezoned, still_waiting(window.paused, window.done)))
+        still_paused = window.paused_count - len(window.paused) + len(self.paused)
+        self.open_counts = Counter(window.open_counts) + Counter(needs_approval=still_paused)
+        self.open: dict[int, ActionEntry] = {}
+        """The open actions that are shown, by their place among the window's."""
+        self.unshown: Counter[str] = Counter()
         self.section_chars = {"objective": 0, "evidence": 0}
 
     def build(self, consolidation: Consolidation) -> Context[Any]:
         window, context = self.window, self.context
         head_chars, room = self._place_essentials(consolidation)
+        room -= self._place_open_actions(room)
         if objective := self.wanted.objective:
             added = self._add("objective", sendable(clip(objective, self.shares.objective)), room)
             head_chars, room = head_chars + added, room - added
@@ -107,25 +117,64 @@ class _Projection:
     def _place_essentials(self, consolidation: Consolidation) -> tuple[int, int]:
         """Returns the size of the stable essentials, and the room that all of them leave."""
         window, context = self.window, self.context
-        for fact in _newest_per_key(window.facts):
-            context["facts" if fact.kind == "fact" else "pending"].append(_fact_entry(fact))
-            if fact.previous is not None:
-                context["corrections"].append({"key": fact.key, "previous": sendable(fact.previous)})
+        unshown_facts = self._place_facts()
         head_chars = self._frame_chars()
-
-        held = holders(window.unsettled, (turn.shown for turn in self.new))
-        context["actions"] = [self._action(action, held.get(action.id)) for action in window.unsettled]
+        # Of open actions, only that there are so many is essential.
+        self._count_unshown(Counter(facts=unshown_facts) + self.open_counts)
         context["state"] = {"revision": window.revision, "unconsolidated": len(self.new)}
         # The largest that these counts can be, since their digits take room too.
-        self._omit(window.turn_count, len(window.done) + len(window.paused), window.matching)
+        self._omit(window.turn_count, len(window.done) + self.open_counts.total(), window.matching)
         entries: Any = context
-        for section in ("facts", "corrections", "pending", "actions"):
+        for section in ("facts", "corrections", "pending"):
             self.section_chars[section] = self.layout.entry_chars(section, *entries[section])
         self.section_chars["turns"] = sum(turn.chars for turn in self.new)
         needed = self._frame_chars() + self.section_chars["turns"]
         if needed > window.budget_chars or window.backlog:
             raise _over_budget(needed, window.budget_chars, self.section_chars, consolidation)
         return head_chars, window.budget_chars - needed
+
+    def _place_facts(self) -> int:
+        """Returns how many were left out.
+
+        No write takes facts past their room, but a link, an import or the users of a group can add up to more.
+        Where that would leave the turns next to no room, the older ones stay out.
+        """
+        facts, room = _newest_per_key(self.window.facts), self.window.fact_chars
+        kept = facts
+        if sum(map(_fact_chars, facts)) > max(room, self.window.budget_chars * 9 // 10):
+            newest = sorted(facts, key=lambda fact: fact.at, reverse=True)
+            fit = {
+                fact
+                for fact, chars in zip(newest, accumulate(map(_fact_chars, newest)), strict=True)
+                if chars <= room
+            }
+            kept = [fact for fact in facts if fact in fit]
+        for fact in kept:
+            self.context["facts" if fact.kind == "fact" else "pending"].append(_fact_entry(fact))
+            if fact.previous is not None:
+                self.context["corrections"].append({"key": fact.key, "previous": sendable(fact.previous)})
+        return len(facts) - len(kept)
+
+    def _count_unshown(self, counts: Counter[str]) -> None:
+        self.unshown = counts
+        self.context.pop("unshown", None)
+        if counts:
+            self.context["unshown"] = dict(sorted(counts.items()))
+
+    def _place_open_actions(self, room: int) -> int:
+        """Returns what they took."""
+        self.section_chars["actions"] = 0
+        if not self.open_counts:
+            return 0
+        before, unsettled = self._frame_chars(), self.window.unsettled
+        held = holders(unsettled, (turn.shown for turn in self.new))
+        entries = [self._action(action, held.get(action.id)) for action in unsettled] + self.paused
+        left = min(room, self.shares.open_actions) - self.layout.opening_chars["actions"]
+        self.open = open_actions.fitting(entries, left, partial(self.layout.entry_chars, "actions"))
+        self.context["actions"] = list(reversed(self.open.values()))
+        self._count_unshown(self.unshown - Counter(entry["status"] for entry in self.open.values()))
+        self.section_chars["actions"] = self.layout.entry_chars("actions", *self.open.values())
+        return self._frame_chars() - before
 
     def _add(self, name: Literal["objective", "speaker", "time"], value: Any, room: int) -> int:
         """Set a field if it fits. Returns what that took."""
@@ -178,7 +227,7 @@ class _Projection:
     def _place_done_actions(self, turns: list[Rendered], room: int) -> tuple[int, int]:
         """Returns the room that is left, and how many actions found none."""
         window, context = self.window, self.context
-        if not (window.done or window.unsettled or window.paused):
+        if not (window.done or self.open_counts):
             return room, 0
         revisions = {turn.shown.revision: len(turn.shown.call_ids) for turn in turns}
         uncut = [
@@ -188,20 +237,22 @@ class _Projection:
         ]
         held = holders([*window.unsettled, *window.done], uncut)
         for index, action in enumerate(window.unsettled):
-            context["actions"][index] = min(
-                (context["actions"][index], self._action(action, held.get(action.id))),
-                key=lambda entry: self.layout.entry_chars("actions", entry),
-            )
-        unheld = list(map(self._rezoned, still_waiting(window.paused, window.done)))
-        unheld += [self._action(action) for action in window.done if action.id not in held]
+            if index in self.open and action.id in held:
+                self.open[index] = min(
+                    (self.open[index], self._action(action, held[action.id])),
+                    key=lambda entry: self.layout.entry_chars("actions", entry),
+                )
+        unheld = [self._action(action) for action in window.done if action.id not in held]
         entries, used = [], self.layout.opening_chars["actions"]
         for entry in unheld:
             if used + (chars := self.layout.entry_chars("actions", entry)) <= min(room, self.shares.actions):
                 entries.append(entry)
                 used += chars
-        context["actions"][:0] = reversed(entries)
+        context["actions"] = [*reversed(entries), *reversed(self.open.values())]
         self.section_chars["actions"] += used if entries else 0
-        return room - (used if entries else 0), len(unheld) - len(entries)
+        return room - (used if entries else 0), len(unheld) - len(entries) + self.open_counts.total() - len(
+            self.open
+        )
 
     def _place_evidence(self, turns: list[Rendered], room: int) -> int:
         """Returns how many matching turns found no room."""
@@ -259,6 +310,10 @@ def _newest_per_key(facts: list[Fact]) -> list[Fact]:
     return [newest[key] for key in sorted(newest)]
 
 
+def _fact_chars(fact: Fact) -> int:
+    return sum(pack_fact(fact.key, value)["chars"] for value in (fact.value, fact.previous))
+
+
 def _fact_entry(fact: Fact) -> FactEntry:
     turn = turn_id(fact.revision) if fact.revision and fact.user is None else None
     return {"key": fact.key, "value": sendable(fact.value or ""), "source": fact.source, "turn": turn}
@@ -273,8 +328,6 @@ def _over_budget(
         remedies.append("run `tembory conversations consolidate`")
     if sizes.keys() & {"facts", "pending"}:
         remedies.append("forget some facts")
-    if "actions" in sizes:
-        remedies.append("settle the open actions")
     listed = ", ".join(f"{name} {chars:,}" for name, chars in sizes.items()) or "the format's own frame"
     failure = f" Consolidation failed: {consolidation['error']}" if "error" in consolidation else ""
     return BudgetExceeded(

@@ -72,7 +72,9 @@ class Reading:
 
     def _lease(self, token: str) -> bool:
         seconds = self.timeout_seconds + _LEASE_MARGIN_SECONDS
-        return self.store.lease_summary(self.conversation, self.window.summary.version, token, seconds)
+        return self.store.lease_summary(
+            self.conversation, self.window.id, self.window.summary.version, token, seconds
+        )
 
     def _step(self, token: str | None) -> bool:
         window = self.window
@@ -103,7 +105,8 @@ class Reading:
 
     def _save(self, job: Job, result: Consolidated, token: str | None) -> None:
         summary = replace(result.summary, consolidator=self.consolidator.name, failure=None)
-        saved = self.store.save_summary(self.conversation, summary, result.facts, token)
+        facts = [replace(change, budget_chars=self.window.budget_chars) for change in result.facts]
+        saved = self.store.save_summary(self.conversation, self.window.id, summary, facts, token)
         if saved:
             self.report.pop("error", None)
             self.report.update({"status": "done", "consolidator": summary.consolidator})

@@ -19,6 +19,7 @@ class Shares:
         self.newest_whole = max(2000, budget_chars * 45 // 100)
         self.newest_cut = max(1000, budget_chars * 20 // 100)
         self.actions = max(500, budget_chars * 8 // 100)
+        self.open_actions = max(500, budget_chars * 15 // 100)
 
     def reserve(self, turn_overhead_chars: int) -> int:
         """What the stable part leaves free, so that new turns can follow it until the next consolidation."""

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.context import ActionEntry
-from tembory_nodes.contract.turns import ToolCall, Turn, turn_id
+from tembory_nodes.contract.turns import Attachment, ToolCall, Turn, turn_id
 from tembory_nodes.contract.values import as_text, in_zone, sendable
 from tembory_nodes.memory import clock
 from tembory_nodes.messages.fitting import USUAL_ID, free_id
-from tembory_nodes.messages.turns import input_text
 from tembory_nodes.store.search.passages import speaker_of
 from tembory_nodes.store.types import StoredTurn
 
@@ -21,16 +20,19 @@ _USABLE_ID = re.compile(rf"(?!call_t\d+_\d+\Z){USUAL_ID.pattern}")
 _SHORTEST_CUT = 24
 _DETAIL_CHARS = 300
 _MOST_WAITING = 5
-_ESSENTIAL = ("unknown", "needs_approval")
+_NAME_CHARS = 80
+FETCHED_CHARS = 1000
+"""The store cuts an action's values to this for a read, as `clip` would."""
+_CLIPPED = re.compile(r"… \[partial: [\d,]{1,13} characters in all\]\Z")
 
 # From the surest sign that a call is that action to the weakest.
 _SIGNS: tuple[Callable[[ToolCall, Action], bool], ...] = (
-    lambda call, action: call.arguments == action.arguments and call.result == action.result,
+    lambda call, action: _is_same(call.arguments, action.arguments) and _is_same(call.result, action.result),
     lambda call, action: (
-        call.arguments == action.arguments and (call.error is None) == (action.status == "succeeded")
+        _is_same(call.arguments, action.arguments) and (call.error is None) == (action.status == "succeeded")
     ),
     lambda call, action: (
-        bool(action.result) and isinstance(action.result, dict) and call.result == action.result
+        bool(call.result) and isinstance(call.result, dict) and _is_same(call.result, action.result)
     ),
 )
 
@@ -43,7 +45,9 @@ class ShownTurn(NamedTuple):
     """In the project's zone."""
     is_after_a_pause: bool
     speaker: str | None
+    is_in_group: bool = False
     partial: bool = False
+    hidden_calls: int = 0
 
 
 def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool = False) -> list[ShownTurn]:
@@ -60,7 +64,7 @@ def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool 
         at = in_zone(turn.at, zone)
         has_paused = bool(shown) and clock.is_after_a_pause(at, shown[-1].at)
         speaker = speaker_of(turn) if is_group else None
-        shown.append(ShownTurn(stored.revision, turn, ids, at, has_paused, speaker))
+        shown.append(ShownTurn(stored.revision, turn, ids, at, has_paused, speaker, is_group))
     return shown
 
 
@@ -69,6 +73,21 @@ def clip(text: str, limit: int) -> str:
         return text
     clipped = f"{text[:limit]}… [partial: {len(text):,} characters in all]"
     return clipped if len(clipped) < len(text) else text
+
+
+def clip_again(text: str, limit: int) -> str:
+    """`clip` for a text that may have been clipped, whose mark then has its true length."""
+    if mark := _CLIPPED.search(text, max(0, len(text) - 50)):
+        return text[: min(limit, mark.start())] + mark[0]
+    return clip(text, limit)
+
+
+def _is_same(value: Any, fetched: Any) -> bool:
+    return bool(value == fetched) or (
+        isinstance(fetched, str)
+        and len(fetched) > FETCHED_CHARS
+        and clip(as_text(value), FETCHED_CHARS) == fetched
+    )
 
 
 def cut_to_fit(
@@ -81,15 +100,18 @@ def cut_to_fit(
     def cut(limit: int, kept: int) -> ShownTurn:
         start = total - kept
         calls = [_cut_call(shown.turn.tools[index], *texts[index], limit) for index in range(start, total)]
-        left_out = f"\n[partial: {start} earlier tool calls are not shown]" if start else ""
+        documents = shown.turn.attachments[: limit // _SHORTEST_CUT]
         changes = {
-            "input": clip(input_text(shown.turn), 4 * limit) + left_out,
+            "input": clip(shown.turn.input, 4 * limit),
             "output": clip(shown.turn.output, 4 * limit),
             "tools": calls,
-            "attachments": [],
+            "attachments": [_cut_document(each, 4 * limit // len(documents)) for each in documents],
         }
         return shown._replace(
-            turn=shown.turn.model_copy(update=changes), call_ids=shown.call_ids[start:], partial=True
+            turn=shown.turn.model_copy(update=changes),
+            call_ids=shown.call_ids[start:],
+            partial=True,
+            hidden_calls=start,
         )
 
     kept = _largest(0, min(total, room // 10), lambda count: render(cut(_SHORTEST_CUT, count))[1] <= room)
@@ -99,8 +121,17 @@ def cut_to_fit(
     return cut(limit or _SHORTEST_CUT, kept)
 
 
+def _cut_document(document: Attachment, limit: int) -> Attachment:
+    return Attachment.trusted(
+        {"name": clip(document.name, _NAME_CHARS), "text": clip(document.text or "", limit)}
+    )
+
+
 def _cut_call(call: ToolCall, arguments: str, result: str, limit: int) -> ToolCall:
-    changes: dict[str, Any] = {"error": call.error and clip(call.error, limit)}
+    changes: dict[str, Any] = {
+        "name": clip(call.name, _NAME_CHARS),
+        "error": call.error and clip(call.error, limit),
+    }
     if (clipped := clip(arguments, limit)) != arguments:
         changes["arguments"] = {"partial": clipped}
     if (clipped := clip(result, limit)) != result:
@@ -136,15 +167,17 @@ def holders(actions: list[Action], turns: Iterable[ShownTurn]) -> dict[str, int]
 
 def action_entry(action: Action, revision: int | None = None) -> ActionEntry:
     at = clock.with_zone(in_zone(action.settled_at or action.at, UTC))
-    entry: ActionEntry = {"tool": action.tool, "status": action.status, "at": at}
+    entry: ActionEntry = {"tool": clip(action.tool, _NAME_CHARS), "status": action.status, "at": at}
     if revision is not None:
         entry["turn"] = turn_id(revision)
         return entry
     arguments, result = sendable(as_text(action.arguments)), sendable(as_text(action.result))
-    entry["arguments"] = arguments if action.status in _ESSENTIAL else clip(arguments, _DETAIL_CHARS)
+    entry["arguments"] = clip_again(
+        arguments, _DETAIL_CHARS if action.status == "succeeded" else FETCHED_CHARS
+    )
     if action.status == "succeeded":
-        entry["result"] = clip(result, _DETAIL_CHARS)
-    if (entry["arguments"], entry.get("result", result)) != (arguments, result):
+        entry["result"] = clip_again(result, _DETAIL_CHARS)
+    if _CLIPPED.search(entry["arguments"]) or _CLIPPED.search(entry.get("result", "")):
         entry["partial"] = True
     return entry
 
@@ -154,7 +187,7 @@ def waiting_entries(paused: Turn) -> list[ActionEntry]:
     waiting = [call for call in paused.tools if not call.has_result and call.error is None]
     return [
         {
-            "tool": _detail(call.name),
+            "tool": clip(sendable(call.name), _NAME_CHARS),
             "status": "needs_approval",
             "at": clock.with_zone(datetime.now(UTC)),
             "arguments": _detail(call.arguments),

@@ -8,6 +8,7 @@ from typing import Any
 
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import as_text
+from tembory_nodes.messages.quoting import IN_A_MESSAGE, as_name, quoted
 from tembory_nodes.messages.types import Call, Message
 
 
@@ -68,9 +69,14 @@ def _answer(calls: list[dict[str, Any]], result: Message, round: int) -> None:
         call["result"] = result.text if result.data == "" else result.data
 
 
-def messages_from(turn: Turn, call_ids: Sequence[str] | None = None) -> list[Message]:
-    """The turn as every provider takes it: no message is empty, each call is answered, and a reply ends it."""
-    said = input_text(turn)
+def messages_from(
+    turn: Turn, call_ids: Sequence[str] | None = None, ours: re.Pattern[str] = IN_A_MESSAGE
+) -> list[Message]:
+    """The turn as every provider takes it: no message is empty, each call is answered, and a reply ends it.
+
+    Lines that read like a context's own are quoted. In the user's message, `ours` says which those are.
+    """
+    said = input_text(turn, ours)
     messages = [Message("user", said if said.strip() else "(no text)")]
     round = None
     calls: list[Call] = []
@@ -83,9 +89,11 @@ def messages_from(turn: Turn, call_ids: Sequence[str] | None = None) -> list[Mes
         if not isinstance(arguments, dict):
             arguments = {} if arguments is None else {"input": arguments}
         calls.append(Call(call_id, _valid_name(stored.name), arguments, stored.provider_fields))
-        messages.append(Message("tool", outcome_text(stored), (), (), call_id, stored.error is not None))
+        messages.append(
+            Message("tool", quoted(outcome_text(stored)), (), (), call_id, stored.error is not None)
+        )
     silence = "(this turn failed before a reply)" if turn.status == "failed" else "(no reply)"
-    messages.append(Message("assistant", turn.output if turn.output.strip() else silence))
+    messages.append(Message("assistant", quoted(turn.output) if turn.output.strip() else silence))
     return messages
 
 
@@ -105,11 +113,11 @@ def messages_so_far(turn: Turn) -> list[Message]:
     return messages
 
 
-def input_text(turn: Turn) -> str:
-    if not turn.attachments:
-        return turn.input
-    attached = (f"[Attached: {item.name}]\n{item.text or ''}".rstrip() for item in turn.attachments)
-    return "\n\n".join([turn.input, *attached])
+def input_text(turn: Turn, ours: re.Pattern[str] = IN_A_MESSAGE) -> str:
+    said = quoted(turn.input, ours)
+    for item in turn.attachments:
+        said += f"\n\n[Attached: {as_name(item.name)}]\n{quoted(item.text or '', ours)}".rstrip()
+    return said
 
 
 def outcome_text(call: ToolCall, show: Callable[[Any], str] = as_text) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,7 +16,7 @@ from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_name, sendable
 from tembory_nodes.store import Store
 from tembory_nodes.store.search.passages import parts_of, searched_texts
-from tembory_nodes.store.types import Vectors
+from tembory_nodes.store.types import Underway, Vectors
 
 if TYPE_CHECKING:
     from tembory_nodes.providers.http import Endpoint
@@ -142,8 +143,11 @@ class Embedding:
         """Embed the turns that lack vectors, yielding how many each batch held. Stopping loses nothing."""
         after = 0
         while batch := store.unembedded(conversation, self.space, after, _TURNS_PER_BATCH):
+            began = time.monotonic()
             for stored, vectors in zip(batch, self.of_turns([stored.turn for stored in batch]), strict=True):
-                store.add_vectors(conversation, stored.revision, vectors)
+                store.add_vectors(
+                    conversation, stored.revision, vectors, Underway(age_seconds=time.monotonic() - began)
+                )
             after = batch[-1].revision
             yield len(batch)
 

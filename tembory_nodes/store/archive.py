@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from tembory_nodes.contract.actions import Action, Scope
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.contract.values import Name, to_json_value
+from tembory_nodes.contract.values import Moment, Name, to_json_value
 from tembory_nodes.store.packing import content_hash, key_hash
 from tembory_nodes.store.types import Count, Fact, Summary, Vectors
 
@@ -29,6 +29,8 @@ class ArchivedAction(Model):
     call_hash: Name
     exact_hash: Name
     approved: bool = False
+    values_hash: Name | None = None
+    lapses_at: Moment | None = None
 
 
 class ArchivedCall(Model):

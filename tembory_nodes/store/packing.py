@@ -10,7 +10,8 @@ from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
 from tembory_nodes.contract.values import compact, has_surrogate, sendable
-from tembory_nodes.store.types import Draft, Fact, Note, StoredTurn, Summary
+from tembory_nodes.messages.quoting import as_name
+from tembory_nodes.store.types import Draft, Fact, Note, StoredTurn, Summary, Underway
 
 _sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _parse = json.JSONDecoder().raw_decode  # Our own text has no space around it to skip.
@@ -103,15 +104,21 @@ def _unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
 
 
 def pack_draft(draft: Draft) -> str:
-    body = {name: getattr(draft, name) for name in ("key", "calls_key", "counts", "state")}
+    body = {name: getattr(draft, name) for name in ("key", "calls_key", "counts")}
     columns = {name: getattr(draft, name) for name in ("id", "status", "cues", "keep_seconds")}
     packed = {"body": pack(body | {"turn": draft.turn.to_json()}), "waiting": pack(draft.waiting or None)}
-    return compact(columns | packed | {"user": draft.turn.user})
+    waiting_count = sum(not call.has_result and call.error is None for call in draft.turn.tools)
+    rest = {"state": pack(draft.state), "user": draft.turn.user, "waiting_count": waiting_count}
+    return compact(columns | packed | rest)
+
+
+def pack_underway(underway: Underway | None) -> str | None:
+    return compact(vars(underway)) if underway else None
 
 
 def unpack_draft(row: dict[str, Any]) -> Draft:
-    body = unpack(row.pop("body"))
-    return Draft(**row, **body | {"turn": Turn.parse(body["turn"])})
+    body, state = unpack(row.pop("body")), unpack(row.pop("state"))
+    return Draft(**row, state=state, **body | {"turn": Turn.parse(body["turn"])})
 
 
 def unpack_action(row: dict[str, Any]) -> Action:
@@ -130,7 +137,7 @@ def pack_fact(key: str, value: str | None) -> dict[str, Any]:
     if value is None:
         return {"key": key, "value": None, "chars": 0}
     # Text that spans lines is shown quoted, and a message then escapes those escapes again.
-    chars = len(compact([text if text.isprintable() else compact(text) for text in (key, value)])) + 50
+    chars = len(compact([as_name(key), value if value.isprintable() else compact(value)])) + 50
     return {"key": key, "value": pack(value), "chars": chars}
 
 

@@ -17,6 +17,7 @@ from tembory_nodes.contract.values import Json, Moment, Name
 from tembory_nodes.store.search.passages import Passage
 
 Count = Annotated[int, Field(ge=0, lt=2**31 - 1)]
+Cursor = Annotated[int, Field(ge=0, lt=2**63 - 1)]
 Seconds = Annotated[float, Field(gt=0, le=1e10)]
 Budget = Annotated[int, Field(ge=1, le=100_000_000)]
 Verdict = Literal["approved", "denied", "succeeded", "failed"]
@@ -63,6 +64,8 @@ class ConversationInfo:
     aliases: list[str]
     unsettled: int
     """Actions that are unknown or wait for approval."""
+    cursor: int = field(default=0, compare=False)
+    """Pass it to a listing by cursor, to go on after this conversation."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,17 @@ class Lease:
     """The draft to go on with, if there is one."""
     overtake: bool = False
     """Wait no longer, and run beside whoever holds the conversation."""
+    user: Name | None = None
+
+
+@dataclass(frozen=True)
+class Underway:
+    """The work that a change is part of. The store refuses the change if an erasure has overtaken that work."""
+
+    token: Name | None = None
+    """Of the open turn around it."""
+    age_seconds: Annotated[float, Field(ge=0, le=1e10)] = 0
+    """How long ago it began."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +156,8 @@ class Fact:
     """Set if the fact follows this user across conversations."""
     previous: str | None = None
     current: bool = True
+    set_by: Name | None = None
+    """The user in whose name it was set explicitly. It is erased with that user."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +169,8 @@ class FactChange:
     value: str | None
     source: Literal["user", "inferred"]
     revision: Count
+    budget_chars: Budget | None = None
+    """Of the read that consolidated. Facts must leave room in it."""
 
 
 class Note(NamedTuple):
@@ -221,17 +239,25 @@ class Window:
     """It draws on other conversations of the user's too."""
     revision: int = 0
     turn_count: int = 0
+    id: int = 0
+    """The conversation's number in the store. One that is erased and begun again has another."""
     summary: Summary = Summary()
     turns: list[StoredTurn] = field(default_factory=list)
     """The last consolidated turns, then the unconsolidated ones."""
     backlog: bool = False
     """More unconsolidated turns follow, beyond what any context could hold."""
     facts: list[Fact] = field(default_factory=list)
+    fact_chars: int = 10_000
+    """The room that the project allows facts."""
     unsettled: list[Action] = field(default_factory=list)
+    """The latest open actions, newest first. Here and in `done`, long values are cut."""
+    open_counts: dict[str, int] = field(default_factory=dict)
+    """How many actions are open in all, by status."""
     done: list[Action] = field(default_factory=list)
     """The latest successes, newest first."""
     paused: list[ActionEntry] = field(default_factory=list)
-    """The calls that paused turns wait to make."""
+    """Some of the calls that paused turns wait to make."""
+    paused_count: int = 0
     statements: list[Statement] = field(default_factory=list)
     """Newest first."""
     recalled: list[Recalled] = field(default_factory=list)

@@ -128,3 +128,18 @@ def test_an_operator_erases_a_conversation(agent, operator):
     agent.post("/api/turns", json=CHAT | {"turn": TURN})
     assert operator.delete("/api/conversations", params=CHAT).status_code == 204
     assert agent.get("/api/turns", params=CHAT).status_code == 404
+
+
+def test_pages_by_cursor_miss_no_conversation_that_is_written_to_meanwhile(agent, tembory):
+    names = [f"chat-{number}" for number in range(5)]
+    for name in names:
+        tembory.conversation(name).write(Turn(input="Hello"))
+    seen, cursor = [], 0
+    while page := agent.get("/api/conversations", params={"limit": 2, "cursor": cursor}).json():
+        seen, cursor = seen + [each["id"] for each in page], page[-1]["cursor"]
+        tembory.conversation(names[0]).write(Turn(input="Again"))
+    assert seen == names[::-1]
+    assert [each["id"] for each in agent.get("/api/conversations?limit=2&offset=1").json()] == [
+        "chat-4",
+        "chat-3",
+    ]

@@ -156,3 +156,14 @@ def test_a_tool_with_no_policy_is_flagged(operator, chat):
 def test_the_replay_page_needs_no_web_framework():
     script = "import sys; sys.modules.update(fastapi=None, starlette=None); import "
     subprocess.run([sys.executable, "-c", script + "tembory_nodes.gateway.inspector.rendering"], check=True)
+
+
+def test_paging_reaches_every_conversation_once_while_others_write(operator, tembory):
+    for number in range(60):
+        tembory.conversation(f"chat-{number}").write(Turn(input="Hello"))
+    seen, page = [], operator.get("/inspector").text
+    while further := re.search('class="end" href="([^"]+)"', page):
+        tembory.conversation(f"chat-{len(seen) // 50}").write(Turn(input="Again"))
+        page = operator.get(html.unescape(further[1])).text
+        seen += map(int, re.findall(r">chat-(\d+)<", page))
+    assert seen == list(range(59, -1, -1))

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+from collections import Counter
 from datetime import UTC, datetime
 from statistics import mean
 
@@ -67,6 +68,7 @@ def windows(draw):
         origin = Origin(elsewhere, each.revision, NOW, speaker_of(each.turn), len(passages))
         recalled += [Recalled(origin, number, passage, True) for number, passage in enumerate(passages)]
         statements += [Statement(origin, passage.text) for passage in passages[:1]]
+    unsettled = draw(actions("unknown", "needs_approval", "running"))
     return Window(
         budget_chars=draw(st.integers(1, 3000) | st.integers(3000, 30_000)),
         revision=len(stored),
@@ -74,7 +76,8 @@ def windows(draw):
         summary=summary,
         turns=stored,
         facts=draw(st.lists(facts, max_size=2)),
-        unsettled=draw(actions("unknown", "needs_approval", "running")),
+        unsettled=unsettled,
+        open_counts=Counter(action.status for action in unsettled) + Counter(unknown=draw(st.integers(0, 2))),
         done=draw(actions("succeeded")),
         timezone=zone,
         is_group=draw(st.booleans()),

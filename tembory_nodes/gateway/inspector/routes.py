@@ -18,7 +18,16 @@ from tembory_nodes.gateway.gate import INSPECTOR, SESSION_COOKIE, AnyCaller, Ope
 from tembory_nodes.gateway.inspector.rendering import CONTENT_POLICY, link, templates
 from tembory_nodes.memory.facts import FactScope
 from tembory_nodes.store.postgres.keys import Keys
-from tembory_nodes.store.types import Budget, ConversationInfo, Count, Fact, FactKind, StoredTurn, Verdict
+from tembory_nodes.store.types import (
+    Budget,
+    ConversationInfo,
+    Count,
+    Cursor,
+    Fact,
+    FactKind,
+    StoredTurn,
+    Verdict,
+)
 
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _PAGE_HEADERS = PRIVATE | {
@@ -130,18 +139,27 @@ def sign_out(request: Request) -> Response:
 @router.get("")
 @router.get("/")
 def overview(
-    request: Request, caller: AnyCaller, search: str = "", offset: Count = 0, done: str = ""
+    request: Request,
+    caller: AnyCaller,
+    search: str = "",
+    offset: Count = 0,
+    cursor: Cursor | None = None,
+    done: str = "",
 ) -> Response:
+    """The most recently active conversations. Writes change that order, so the pages of all go by their start."""
     tembory, search = caller.tembory, search.strip()
-    found = tembory.store.conversations(search, limit=_CONVERSATIONS_PER_PAGE + 1, offset=offset)
+    found = tembory.store.conversations(
+        search, limit=_CONVERSATIONS_PER_PAGE + 1, offset=offset, cursor=cursor
+    )
+    shown = found[:_CONVERSATIONS_PER_PAGE]
     return page(
         request,
         "overview.html",
         notice=_NOTICES.get(done),
         search=search,
-        conversations=found[:_CONVERSATIONS_PER_PAGE],
-        newer=max(0, offset - _CONVERSATIONS_PER_PAGE) if offset else None,
-        older=offset + _CONVERSATIONS_PER_PAGE if len(found) > _CONVERSATIONS_PER_PAGE else None,
+        conversations=shown,
+        is_first=cursor is None and not offset,
+        next_cursor=None if found == shown else 0 if cursor is None else shown[-1].cursor,
         **_guard_sections(tembory, None, tembory.store.actions(limit=_ACTIONS_SCANNED)),
     )
 

@@ -1,19 +1,24 @@
 """What the subjects of the PostgreSQL store share: a project's queries, its limits and its vector spaces."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from psycopg.errors import NotSupportedError, ProgrammingError, UndefinedFile
 
-from tembory_nodes.contract.errors import EmbeddingError, LimitExceeded
+from tembory_nodes.contract.errors import Conflict, EmbeddingError, LimitExceeded
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_depth, compact
 from tembory_nodes.store.packing import pack_turn
+from tembory_nodes.store.postgres.cleanup import keep_clean
 from tembory_nodes.store.postgres.database import Database
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.types import Vectors
+
+Result = TypeVar("Result")
 
 _prepared: WeakSet[Database] = WeakSet()
 
@@ -46,7 +51,22 @@ class Subject:
         self.limits = limits
 
     def _one(self, query: str, /, **parameters: Any) -> Any:
-        return self.database.one(query, project=self.project, **parameters)
+        return self._ask(self.database.one, query, project=self.project, **parameters)
+
+    def _ask(self, call: Callable[..., Result], /, *positional: Any, **named: Any) -> Result:
+        """A call of the database that an erasure may have overtaken."""
+        try:
+            result = call(*positional, **named)
+        except Conflict as conflict:
+            if not conflict.facts.get("erased"):
+                raise
+            raise Conflict(
+                "The conversation or its user was erased while this was under way, so nothing of it is stored. "
+                "Don't send it again. A new message starts afresh.",
+                code="erased",
+            ) from None
+        keep_clean(self.database)
+        return result
 
     def _find(self, session: Session, conversation: str) -> int | None:
         found: int | None = session.one("find_conversation", project=self.project, conversation=conversation)
@@ -55,15 +75,27 @@ class Subject:
     def _rows_of(self, conversation: str | None, query: str, /, **parameters: Any) -> list[Any]:
         """The rows of a query about one conversation, if that exists. None stands for the whole project."""
 
-        def work(session: Session) -> list[Any]:
-            found = None
-            if conversation is None:
-                session.one("sweep_project", project=self.project)
-            elif (found := self._find(session, conversation)) is None:
-                return []
-            return session.all(query, project=self.project, id=found, **parameters)
+        if conversation is None:
+            return self._rows_of_project(query, **parameters)
 
-        return self.database.run(work)
+        def work(session: Session) -> list[Any]:
+            found = self._find(session, conversation)
+            return [] if found is None else session.all(query, project=self.project, id=found, **parameters)
+
+        return self._ask(self.database.run, work)
+
+    def _rows_of_project(self, query: str, /, **parameters: Any) -> list[Any]:
+        """Rows that each name their conversation. Only those conversations are swept, and each on its own."""
+        ask = partial(self._ask, self.database.all, project=self.project)
+        swept: set[str] = set()
+        while True:
+            rows = ask(query, id=None, **parameters)
+            names = list({row["conversation"] for row in rows} - swept)
+            if not (due := ask("due_conversations", names=names) if names else []):
+                return rows
+            for name in due:
+                self._one("find_conversation", conversation=name)
+            swept.update(due)
 
     def _check_size(self, text: str, what: str) -> str:
         limit = self.limits.max_turn_bytes

@@ -17,6 +17,7 @@ from tembory_nodes.store.search.query import Locale, Query
 from tembory_nodes.store.types import (
     Budget,
     Count,
+    Cursor,
     Draft,
     Fact,
     FactChange,
@@ -26,6 +27,7 @@ from tembory_nodes.store.types import (
     Seconds,
     StoredTurn,
     Summary,
+    Underway,
     Vectors,
     Window,
 )
@@ -46,6 +48,7 @@ class Memory(Search):
         token: Name | None = None,
         vectors: Vectors | None = None,
         remains: Draft | None = None,
+        underway: Underway | None = None,
     ) -> Receipt:
         """Append a turn, once per key. With a token, only under that lease, which ends along with its draft."""
         columns = self._turn_columns(turn)
@@ -58,6 +61,7 @@ class Memory(Search):
             expected_revision=expected_revision,
             token=token,
             remains=remains and packing.pack_draft(remains),
+            underway=packing.pack_underway(underway),
         )
         if vectors:
             self._prepare_vectors(vectors.space)
@@ -71,7 +75,7 @@ class Memory(Search):
                     self._add_vectors(session, conversation, revision, vectors)
                 return row
 
-            return self.database.run(work, atomic=vectors is not None)
+            return self._ask(self.database.run, work, atomic=vectors is not None)
 
         name, revision, duplicate = self._indexed(write)
         return _receipt(name, revision, digest.hex(), duplicate)
@@ -114,7 +118,9 @@ class Memory(Search):
 
     def drafts(self, conversation: Name, cues: list[Name]) -> list[Draft]:
         """Newest first. Of those that have ended, only the newest and those with one of the cues."""
-        rows = self.database.all("list_drafts", project=self.project, conversation=conversation, cues=cues)
+        rows = self._ask(
+            self.database.all, "list_drafts", project=self.project, conversation=conversation, cues=cues
+        )
         return list(map(packing.unpack_draft, rows))
 
     def load(
@@ -153,23 +159,34 @@ class Memory(Search):
             statements=unpack_statements(row["statements"], row["timezone"], row["is_group"]),
             facts=list(map(packing.unpack_fact, row["facts"])),
             unsettled=list(map(packing.unpack_action, row["unsettled"])),
-            paused=[entry for waiting in row["paused"] for entry in packing.unpack(waiting)],
+            open_counts=row["open_counts"] or {},
+            paused=[entry for waiting, _ in row["paused"] for entry in packing.unpack(waiting)],
+            paused_count=row["paused"][0][1] if row["paused"] else 0,
             done=list(map(packing.unpack_action, row["done"])),
         )
         return Window(**row)
 
-    def lease_summary(self, conversation: Name, version: Count, token: Name, seconds: Seconds) -> bool:
-        """Become the one reader that consolidates this version of the summary."""
-        lease = {"token": token, "seconds": float(seconds)}
+    def lease_summary(
+        self, conversation: Name, read_id: Cursor, version: Count, token: Name, seconds: Seconds
+    ) -> bool:
+        """Become the one reader that consolidates this version of the summary. `read_id` is the window's."""
+        lease = {"read_id": read_id, "token": token, "seconds": float(seconds)}
         return bool(self._one("lease_summary", conversation=conversation, version=version, **lease))
 
     def save_summary(
-        self, conversation: Name, summary: Summary, facts: list[FactChange], token: Name | None = None
+        self,
+        conversation: Name,
+        read_id: Cursor,
+        summary: Summary,
+        facts: list[FactChange],
+        token: Name | None = None,
     ) -> bool:
         """Replace `summary.version` and end the lease. False if that version is no longer the latest."""
         changes = [vars(change) | packing.pack_fact(change.key, change.value) for change in facts]
         columns = vars(summary) | {"body": packing.pack_summary(summary), "facts": compact(changes)}
-        return bool(self._one("save_summary", conversation=conversation, token=token, **columns))
+        return bool(
+            self._one("save_summary", conversation=conversation, read_id=read_id, token=token, **columns)
+        )
 
     def fail_summary(self, conversation: Name, token: Name, error: str, pause_seconds: Seconds) -> None:
         """End the lease, and make reads back off."""
@@ -186,14 +203,21 @@ class Memory(Search):
         value: str | None,
         user: Name | None = None,
         scope: Literal["conversation", "user"] = "conversation",
+        underway: Underway | None = None,
+        budget_chars: Budget | None = None,
     ) -> bool:
-        """Set a fact explicitly, or forget it with its history. True if it had a value."""
+        """Set a fact explicitly, or forget it with its history. True if it had a value.
+
+        Facts must leave room in the project's budget, and in `budget_chars`.
+        """
         if scope == "user" and user is None:
             raise InvalidInput("A fact in the user's scope needs a user. Pass user= with the conversation.")
         columns = packing.fact_columns(key, value)
         self._check_size(columns["value"] or "", "fact")
-        owner = {"conversation": conversation, "user": user, "scope": scope}
-        return bool(self._one("change_fact", kind=kind, **owner, **columns))
+        owner = {"conversation": conversation, "user": user, "scope": scope, "budget_chars": budget_chars}
+        return bool(
+            self._one("change_fact", kind=kind, underway=packing.pack_underway(underway), **owner, **columns)
+        )
 
     def facts(self, conversation: Name, user: Name | None = None, history: bool = False) -> list[Fact]:
         """The conversation's facts and pending items, and the user's."""
@@ -208,7 +232,7 @@ class Memory(Search):
         """How many turns lack a vector for each passage in this space, per conversation."""
         space_id, _ = self._space(space)
         self.update_index()  # It knows how many passages each turn has.
-        return dict(self._rows_of(None, "count_unembedded", space_id=space_id))
+        return dict(self.database.all("count_unembedded", project=self.project, space_id=space_id))
 
     def unembedded(self, conversation: Name, space: Name, after: Count, limit: Count) -> list[StoredTurn]:
         """A page of those turns."""
@@ -216,9 +240,15 @@ class Memory(Search):
         rows = self._rows_of(conversation, "page_unembedded", space_id=space_id, after=after, limit=limit)
         return list(map(packing.unpack_turn, rows))
 
-    def add_vectors(self, conversation: Name, revision: Count, vectors: Vectors) -> None:
+    def add_vectors(
+        self, conversation: Name, revision: Count, vectors: Vectors, underway: Underway | None = None
+    ) -> None:
         """Give a stored turn its vectors in a space."""
+
+        def work(session: Session) -> None:
+            self._add_vectors(session, conversation, revision, vectors)
+            place = {"project": self.project, "conversation": conversation, "user": None}
+            session.one("check_underway", **place, underway=packing.pack_underway(underway))
+
         self._prepare_vectors(vectors.space)
-        self.database.run(
-            lambda session: self._add_vectors(session, conversation, revision, vectors), atomic=True
-        )
+        self._ask(self.database.run, work, atomic=True)

@@ -11,17 +11,20 @@ from tembory_nodes.contract.errors import ConversationBusy, NotFound, StoreError
 from tembory_nodes.contract.values import Json, Name, compact
 from tembory_nodes.store import packing
 from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn
+from tembory_nodes.store.postgres.cleanup import steps
 from tembory_nodes.store.postgres.search import Search
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.search.index import index_of
 from tembory_nodes.store.types import (
     ConversationInfo,
     Count,
+    Cursor,
     Fact,
     ProjectSettings,
     Record,
     Seconds,
     StoredTurn,
+    Underway,
     Vectors,
 )
 
@@ -42,15 +45,25 @@ class Projects(Search):
         self.update_index()
 
     def conversations(
-        self, containing: str = "", user: Name | None = None, limit: Count = 100, offset: Count = 0
+        self,
+        containing: str = "",
+        user: Name | None = None,
+        limit: Count = 100,
+        offset: Count = 0,
+        cursor: Cursor | None = None,
     ) -> list[ConversationInfo]:
-        """The most recently active first. `containing` matches the id or the user."""
-        wanted = {"containing": containing, "user": user, "limit": limit, "offset": offset}
-        return list(map(_info, self._rows_of(None, "list_conversations", **wanted)))
+        """The most recently active first. `containing` matches the id or the user.
+
+        Writes change that order. With a `cursor`, 0 or that of the last page's last entry, the newest come
+        first instead, and the pages miss none.
+        """
+        wanted = {"containing": containing, "user": user, "limit": limit, "offset": offset, "cursor": cursor}
+        query = "list_conversations" if cursor is None else "page_conversations"
+        return list(map(_info, self._ask(self.database.all, query, project=self.project, **wanted)))
 
     def conversation(self, conversation: Name) -> ConversationInfo | None:
         """One conversation, by its id or an alias."""
-        rows = self._rows_of(conversation, "list_conversations", containing="", user=None, limit=1, offset=0)
+        rows = self._rows_of(conversation, "show_conversation")
         return _info(rows[0]) if rows else None
 
     def erase(self, conversation: Name) -> bool:
@@ -59,7 +72,14 @@ class Projects(Search):
 
     def erase_user(self, user: Name) -> int:
         """Delete a user's conversations, and their part of shared ones. Returns how many there were."""
-        return int(self._one("erase_user", user=user))
+        self._one("fence_user", user=user)
+        erased: set[int] = set()
+        # Each in a transaction of its own. A link may move the user's turns meanwhile, so this looks again.
+        while theirs := set(self.database.all("conversations_of", project=self.project, user=user)) - erased:
+            for found in theirs:
+                self._one("erase_part", id=found, user=user)
+            erased |= theirs
+        return len(erased)
 
     def get_record(self, kind: Name, key: Name) -> Record | None:
         """Read a short-lived JSON value."""
@@ -67,15 +87,23 @@ class Projects(Search):
         return Record(packing.unpack(row[0]), age_seconds=row[1]) if row else None
 
     def put_record(
-        self, kind: Name, key: Name, value: Json, ttl_seconds: Seconds, conversation: Name | None = None
+        self,
+        kind: Name,
+        key: Name,
+        value: Json,
+        ttl_seconds: Seconds,
+        conversation: Name | None = None,
+        user: Name | None = None,
+        underway: Underway | None = None,
     ) -> None:
         """Set one. With a conversation, it is erased and expires along with that."""
         held = {"value": packing.packed_text(value), "ttl_seconds": float(ttl_seconds)}
-        self._one("put_record", kind=kind, key=key, conversation=conversation, **held)
+        owner = {"conversation": conversation, "user": user, "underway": packing.pack_underway(underway)}
+        self._one("put_record", kind=kind, key=key, **owner, **held)
 
     def maintain(self) -> int:
-        """Sweep every project of the database. Returns how many conversations had expired records."""
-        return int(self.database.one("maintain"))
+        """Clean up every project of the database now. Returns how many conversations had expired records."""
+        return len(set(steps(self.database)) - {0})
 
     @contextmanager
     def scratch_project(self) -> Iterator[str]:
@@ -85,8 +113,9 @@ class Projects(Search):
         try:
             yield name
         finally:
-            with suppress(StoreError):  # Maintenance removes what is left.
-                self.database.one("erase_project", project=name)
+            with suppress(StoreError):  # Clean-up removes what is left.
+                while not self.database.one("erase_some_of_project", project=name):
+                    pass
 
     def export(self, conversation: Name, user: Name | None = None) -> Archive:
         """A whole conversation. If others share it with `user`, only that user's part."""
@@ -114,7 +143,7 @@ class Projects(Search):
                         f"{alias} has a turn or an action running. Link it once that ends."
                     )
                 session.one("move_drafts", source=source, target=target)
-                session.one("erase_conversation", project=self.project, conversation=alias)
+                session.one("delete_conversation", id=source)
                 names = {"conversation": conversation, "aliases": [archive.conversation, *archive.aliases]}
                 self._restore(session, archive.model_copy(update=names))
 
@@ -169,8 +198,7 @@ class Projects(Search):
         for fact in archive.facts:
             revision = fact.revision if was_empty else renumbered.get(fact.revision, last)
             self._restore_fact(session, found, fact, revision)
-        for entry in archive.actions:
-            self._restore_action(session, found, entry)
+        self._restore_actions(session, found, archive.actions)
         for call in archive.calls:
             session.one("import_call", id=found, **vars(call))
         for alias in archive.aliases:
@@ -186,14 +214,23 @@ class Projects(Search):
         session.one("retire_fact", **columns)
         session.one("import_fact", **columns)
 
-    def _restore_action(self, session: Session, found: int, entry: ArchivedAction) -> None:
+    def _restore_actions(self, session: Session, found: int, entries: list[ArchivedAction]) -> None:
+        added = defaultdict(list)
+        for entry in entries:
+            if owner := self._restore_action(session, found, entry):
+                added[owner, entry.call_hash].append(entry.action.id)
+        for (owner, call_hash), ids in added.items():
+            session.one("order_attempts", project=self.project, owner=owner, call_hash=call_hash, added=ids)
+
+    def _restore_action(self, session: Session, found: int, entry: ArchivedAction) -> Any:
+        """Returns its owner, or None if it was there already."""
         action = entry.action
         values = {
             name: None if action.expired else packing.packed_text(getattr(action, name))
             for name in ("arguments", "result", "error")
         }
         columns = vars(entry) | vars(action) | values
-        session.one("import_action", project=self.project, conversation_id=found, **columns)
+        return session.one("import_action", project=self.project, conversation_id=found, **columns)
 
 
 def _every_turn(session: Session, found: int) -> Iterator[StoredTurn]:
@@ -206,6 +243,8 @@ def _every_turn(session: Session, found: int) -> Iterator[StoredTurn]:
 def _archived_action(row: dict[str, Any]) -> ArchivedAction:
     if row["action"]["status"] == "running":
         row["action"]["status"] = "unknown"  # Its report will go to this store, not to the copy.
+    elif row["action"]["status"] == "lapsed":
+        row["action"]["settled_at"] = row["action"]["settled_at"] or row["lapses_at"]
     return ArchivedAction.parse(row | {"action": packing.unpack_action(row["action"])})
 
 
@@ -218,7 +257,9 @@ def _part_of(archive: Archive, user: str | None) -> Archive:
         is_group=True,
         turns=turns,
         facts=[
-            fact for fact in archive.facts if (fact.user == user if fact.user else fact.revision in revisions)
+            fact
+            for fact in archive.facts
+            if (fact.set_by == user if fact.set_by else fact.revision in revisions)
         ],
         actions=[entry for entry in archive.actions if entry.action.user == user],
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import as_text, compact, one_line, sendable
+from tembory_nodes.messages.quoting import as_name
 from tembory_nodes.messages.turns import outcome_text
 
 USER, ASSISTANT = "user: ", "assistant: "
@@ -15,7 +16,7 @@ WHOLE_CHARS = 500
 _USUAL_CHARS = 300
 _LEAD_CHARS = 100
 _SPEAKER_CHARS = 80
-_NO_BRACKETS = str.maketrans("[]", "()")  # A context puts the name between those.
+_NO_BRACKETS = str.maketrans("[]\uff3b\uff3d", "()()")  # A context puts the name between those.
 
 # A text may be cut where a pattern's match ends. The next pattern is for a piece that is still too long.
 _PROSE = (
@@ -64,10 +65,10 @@ def parts_of(turn: Turn) -> list[Part]:
     """Tools are reported as what they returned, in no syntax that a model could take for a way to call one."""
     parts = [Part(USER, turn.input)]
     for attachment in turn.attachments:
-        name = one_line(attachment.name[:_LEAD_CHARS])
+        name = as_name(attachment.name[:_LEAD_CHARS])
         parts.append(Part(f"document {name}: ", attachment.text or "(no text)", name))
     for call in turn.tools:
-        name, arguments = one_line(call.name[:_LEAD_CHARS]), as_text(call.arguments)
+        name, arguments = as_name(call.name[:_LEAD_CHARS]), as_text(call.arguments)
         if len(arguments) <= _LEAD_CHARS:  # Then every passage of the result can say what was asked.
             lead, subject = f"record of {name}: given {one_line(arguments)}, got ", f"{name} {arguments}"
         else:
@@ -94,7 +95,7 @@ def searched_texts(part: Part, passages: list[Passage]) -> list[str]:
 def speaker_of(turn: Turn) -> str | None:
     """How to call the person who said it, in a conversation of several."""
     name = turn.metadata.get("speaker") or turn.user
-    return storable(one_line(as_text(name)[:_SPEAKER_CHARS].translate(_NO_BRACKETS))) if name else None
+    return storable(as_name(as_text(name)[:_SPEAKER_CHARS].translate(_NO_BRACKETS))) if name else None
 
 
 def storable(text: str) -> str:

@@ -1,0 +1,20 @@
+-- The guard decides by a call's last attempts. So once a link or an import has added some to those of the same call,
+-- all are numbered by their time. Unsettled ones come last, and of those the ones that may have had an effect.
+CREATE OR REPLACE FUNCTION tembory.order_attempts(_project text, _owner text, _call_hash text, _added text[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ids text[] := ARRAY(
+        SELECT id FROM tembory.actions action WHERE call_hash = _call_hash AND owner = _owner AND project = _project
+        ORDER BY status IN ('running', 'unknown'), settled_at IS NULL AND tembory.action_status(action) <> 'lapsed',
+                 coalesce(settled_at, at), at, attempt
+        FOR UPDATE);
+    numbers integer[] := ARRAY(SELECT attempt FROM tembory.actions WHERE id = ANY (ids) AND project = _project ORDER BY attempt);
+BEGIN
+    IF ids <@ _added THEN
+        RETURN;  -- They all have one origin, and keep its order.
+    END IF;
+    -- In two steps, since the numbers must be unique after every row.
+    UPDATE tembory.actions SET attempt = -attempt WHERE id = ANY (ids) AND project = _project;
+    UPDATE tembory.actions action SET attempt = wanted.number FROM unnest(ids, numbers) wanted (id, number)
+    WHERE action.id = wanted.id AND project = _project;
+END $$;

@@ -1,0 +1,90 @@
+"""Keeps what users, tools and documents say from passing for a context's own headings and records.
+
+A line that reads like one of ours gets "> " in front. All other text stays as it is.
+"""
+
+import re
+import unicodedata
+
+from tembory_nodes.contract.values import compact, one_line
+
+# How the lines that `memory/formats.py` writes begin, once `_Reading` has been applied.
+_INSERTS = r"\[ ?(?:attached|partial) ?:"
+_HEADINGS = (
+    r"\[ ?(?:from memory|another conversation|t\d+[, ]|(?:[^\]]{0,200}, )?\w{3} \d{4}-\d\d-\d\d)"
+    r"|(?:current facts|corrections|summary of earlier turns|actions on record|recalled turns) ?[:(]"
+    r"|turns just before those above|what the user said for good|memory of this conversation ?[.:]"
+    r"|the next message is from|today is \w{3} \d{4}-|pending ?:[ *_]*$|objective ?:|not shown ?: \d"
+    r"|record of .{0,700}?: ?(?:given|got)"
+    r"|- .*: (?:done|still running|outcome unknown|waits for a person|approved, and).{0,40}\(\d{4}-\d\d-\d\d"
+)
+_LABELS = r"(?:user|attached|document) [^:]{0,200}:|(?:user|assistant):|tool .*->"
+_SPEAKER = r"\[[^\]]{1,200}\](?!\()"
+
+# What is ours depends on where a text will stand.
+IN_A_FIELD = re.compile(_INSERTS)
+IN_A_MESSAGE = re.compile(f"{_INSERTS}|{_HEADINGS}")
+IN_A_GROUP_MESSAGE = re.compile(f"{_INSERTS}|{_HEADINGS}|{_SPEAKER}")
+IN_A_TRANSCRIPT = re.compile(f"{_INSERTS}|{_HEADINGS}|{_LABELS}")
+
+_LOOKALIKES = dict(
+    zip(
+        "АВЕЅІЈКМНОРСТХУаеѕіјорсхуԁһΑΒΕΖΗΙΚΜΝΟΡΤΥΧοιυνı‐‑‒–—−꞉∶։",
+        "abesijkmhopctxyaesijopcxydhabezhikmnoptyxoiuvi------:::",
+        strict=True,
+    )
+)
+_BLANKS = "\u115f\u1160\u3164\uffa0\u2800"  # Letters that show as a space, or as nothing.
+_NAME_BREAKERS = re.compile(r': |:$|->|[|{"\[\]]')
+
+
+class _Reading(dict[int, str]):
+    """What each character reads as, for `str.translate`."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        if character.isspace() or character in _BLANKS:
+            read = " " if character.isspace() else "\0"
+        else:
+            parts = (_LOOKALIKES.get(part, part) for part in unicodedata.normalize("NFKD", character))
+            read = "".join(part for part in parts if unicodedata.category(part)[0] not in "CM").casefold()
+        if code < 0x10000:  # That bounds the table.
+            self[code] = read
+        return read
+
+
+_READING = _Reading()
+_DECORATION = " #*_\0"
+# Most lines are cleared by their first letters alone.
+_STARTS = (
+    "[", "- ", "current", "correct", "summary", "actions", "recalle", "turns j", "what th", "memory ", "the nex",
+    "today i", "pending", "objecti", "record ", "not sho", "user", "attache", "documen", "assista", "tool ",
+)  # fmt: skip
+_START_CHARS = 7
+
+
+def quoted(text: str, ours: re.Pattern[str] = IN_A_MESSAGE, *, is_led: bool = False) -> str:
+    """If it `is_led`, its first line follows a label of ours, and so begins no line."""
+    if text.isprintable():
+        return f"> {text}" if not is_led and _reads_as_ours(text, ours) else text
+    lines = text.splitlines(keepends=True)
+    for number in range(is_led, len(lines)):
+        if _reads_as_ours(lines[number], ours):
+            lines[number] = f"> {lines[number]}"
+    return "".join(lines)
+
+
+def as_name(name: str) -> str:
+    """A name within a line of ours. It is in quotes if it could pass for more of that line than the name."""
+    if _NAME_BREAKERS.search(name.translate(_READING).replace("\0", " ")) and name.isprintable():
+        return compact(name)
+    return one_line(name)
+
+
+def _reads_as_ours(line: str, ours: re.Pattern[str]) -> bool:
+    start = line[:24].translate(_READING).lstrip(_DECORATION)[:_START_CHARS]
+    if len(start) == _START_CHARS and not (start.startswith(_STARTS) or "\0" in start or "  " in start):
+        return False
+    read = line.translate(_READING)
+    ways = {read.replace("\0", ""), read.replace("\0", " ")}
+    return any(ours.match(" ".join(way.lstrip(_DECORATION).split())) for way in ways)

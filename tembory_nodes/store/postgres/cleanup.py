@@ -1,0 +1,74 @@
+"""Deletes what has expired without being asked: in the background, for each database that this process uses."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+
+from tembory_nodes.background.heartbeat import Renewal
+from tembory_nodes.contract.errors import TemboryError
+from tembory_nodes.store.postgres.database import Database
+
+PAUSE_SECONDS = 5.0
+_LONGEST_PAUSE_SECONDS = 3600
+
+logger = logging.getLogger(__name__)
+
+
+def steps(database: Database) -> Iterator[int]:
+    """Clean up, one short transaction at a time. Yields the number of the conversation that each swept, or 0."""
+    while (swept := database.one("clean_up")) is not None:
+        yield swept
+
+
+def keep_clean(database: Database) -> None:
+    """Say that the database is in use. Every turn does, so this only sets a flag."""
+    if cleaner := _cleaners.get(_place(database)):
+        cleaner.database, cleaner.is_wanted = database, True
+    else:
+        _cleaners[_place(database)] = _Cleaner(database)
+
+
+class _Cleaner:
+    """While the database is not used, its pauses double, so that a hosted one can go to sleep."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.is_wanted = True
+        self._idle_since = self._cleaned_at = time.monotonic()
+        self._timer = Renewal(self._look, 3 * PAUSE_SECONDS)
+
+    def _look(self) -> None:
+        now = time.monotonic()
+        if self.is_wanted:
+            self._idle_since = now
+        elif now - self._cleaned_at < min(self._cleaned_at - self._idle_since, _LONGEST_PAUSE_SECONDS):
+            return
+        self.is_wanted, self._cleaned_at = False, now
+        if not self._clean():  # The next use starts it again.
+            _cleaners.pop(_place(self.database), None)
+            self._timer.stop()
+
+    def _clean(self) -> bool:
+        database = self.database
+        if database.embedded and not database.embedded.running():
+            return False  # Connecting would start it.
+        try:
+            began = time.monotonic()
+            for _ in steps(database):
+                time.sleep(time.monotonic() - began)  # A backlog takes half of one connection at most.
+                began = time.monotonic()
+        except TemboryError as error:
+            logger.info("What has expired was not cleaned up: %s", error)
+            return False
+        return True
+
+
+def _place(database: Database) -> str:
+    """Clients on one pool of the caller's each have a `Database`, and need only one cleaner."""
+    return str(database.address)
+
+
+_cleaners: dict[str, _Cleaner] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_cleaners.clear)

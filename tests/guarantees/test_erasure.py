@@ -1,0 +1,84 @@
+"""Erasure holds against a turn that is under way, at every entry."""
+
+from dataclasses import replace
+from uuid import uuid4
+
+import httpx
+import openai
+import pytest
+
+from tembory_nodes import Turn
+from tembory_nodes.testing import Call
+from tests.guarantees.desk import Desk
+from tests.guarantees.drivers import DRIVERS
+from tests.support import tables_holding
+
+ENTRIES = [name for name in DRIVERS if name != "PrefectTask"]  # That is the chat node, behind a slow server.
+
+
+@pytest.fixture
+def word():
+    return f"zq{uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def erased(tembory, word):
+    chat = tembory.conversation(f"chat-{word}")
+    chat.write(Turn(input=f"My passport is {word}"))
+    return chat
+
+
+def code_of(work):
+    with pytest.raises(Exception) as caught:  # noqa: PT011 - Each framework wraps it in its own way.
+        work()
+    error = caught.value
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.json()["error"]["code"]
+    while error and getattr(error, "code", None) not in ("erased", "no_action"):
+        error = error.__cause__
+    return error.code if error else repr(caught.value)
+
+
+@pytest.mark.parametrize("moment", ["answer", "call", "tool"])
+@pytest.mark.parametrize("name", ENTRIES)
+def test_a_turn_under_way_ends_by_name_and_brings_nothing_back(
+    name, moment, desk, model, erased, word, database_url
+):
+    class Erasing(Desk):
+        @property
+        def tools(self):
+            def book(item: str) -> str:
+                """To book an item."""
+                return erased.erase() and item
+
+            return {"book": book}
+
+    call, text = Call("book", {"item": word}), f"Book {word}"
+    first = {"answer": lambda: erased.erase() and word, "call": lambda: erased.erase() and call, "tool": call}
+    model.plans[text] = [first[moment], word]
+    entry = DRIVERS[name]((Erasing if moment == "tool" else Desk)(**vars(desk) | {"conversation": erased.id}))
+
+    assert code_of(lambda: entry.answer(text, "m1")) in ("erased", "no_action")
+    assert (tables_holding(database_url, word), desk.effects) == ([], [])
+    assert entry.answer("Hello", "m2") == "You said: Hello"
+    assert [turn.input for turn in erased.turns()] == ["Hello"]
+
+
+@pytest.mark.parametrize("name", ["LangChain", "AgentsSdk"])
+def test_a_run_that_was_paused_cannot_go_on(name, desk, model, erased, word, database_url):
+    model.plans[word] = [Call("book", {"item": word}), "It is booked."]
+    resume = DRIVERS[name](replace(desk, conversation=erased.id)).pause_before_booking(word)
+    erased.erase()
+    assert code_of(resume) == "erased"
+    assert (tables_holding(database_url, word), desk.effects) == ([], [])
+
+
+def test_openais_client_does_not_send_the_erased_message_again(desk, model, erased, word, database_url):
+    model.plans[word] = [lambda: erased.erase() and "Noted."]
+    headers = {"x-tembory-conversation": erased.id}
+    with openai.OpenAI(
+        base_url=f"{desk.gateway_url}/v1", api_key=desk.gateway_key, default_headers=headers
+    ) as client:
+        messages = [{"role": "user", "content": word}]
+        assert code_of(lambda: client.chat.completions.create(model="m", messages=messages)) == "erased"
+    assert (len(model.requests), tables_holding(database_url, word)) == (1, [])

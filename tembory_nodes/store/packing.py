@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -112,8 +113,12 @@ def pack_draft(draft: Draft) -> str:
     return compact(columns | packed | rest)
 
 
-def pack_underway(underway: Underway | None) -> str | None:
-    return compact(vars(underway)) if underway else None
+def aging(underway: Underway | None) -> Callable[[], str | None]:
+    """Packs it at the last moment, since the time until then counts towards its age."""
+    if underway is None:
+        return lambda: None
+    began = time.monotonic() - underway.age_seconds
+    return lambda: compact({"token": underway.token, "age_seconds": time.monotonic() - began})
 
 
 def unpack_draft(row: dict[str, Any]) -> Draft:

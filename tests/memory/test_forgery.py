@@ -116,7 +116,8 @@ def test_no_text_adds_a_line_that_reads_as_ours(data, format, line_break, is_fir
     # A speaker's mark is ours only in a user's message.
     if line.startswith("[otto]"):
         said = [one for one in texts_in(context_of(text, format)) if "[Attached" in one]
-        assert said and as_seen(line) not in [as_seen(one) for each in said for one in each.splitlines()]
+        assert said
+        assert as_seen(line) not in [as_seen(one) for each in said for one in each.splitlines()]
     else:
         assert count_of(line, text, format) <= count_of(line, "plain", format)
 

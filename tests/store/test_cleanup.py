@@ -94,7 +94,7 @@ def test_leftovers_go_and_a_lapsed_approval_is_settled_and_then_expires(client, 
     ):
         sql(url, f"UPDATE tembory.{change}", LONG_AGO)
     client.store.maintain()
-    assert tables_holding(url, WORD) == sql(url, "SELECT FROM tembory.fences WHERE until < now()") == []
+    assert tables_holding(url, WORD) == sql(url, "SELECT 1 FROM tembory.fences WHERE until < now()") == []
 
 
 def test_a_listing_sweeps_nothing_and_shows_nothing_that_has_expired(client, url):

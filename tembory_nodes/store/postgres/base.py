@@ -12,11 +12,11 @@ from tembory_nodes.contract.errors import Conflict, EmbeddingError, LimitExceede
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_depth, compact
-from tembory_nodes.store.packing import pack_turn
+from tembory_nodes.store.packing import aging, pack_turn
 from tembory_nodes.store.postgres.cleanup import keep_clean
 from tembory_nodes.store.postgres.database import Database
 from tembory_nodes.store.postgres.session import Session
-from tembory_nodes.store.types import Vectors
+from tembory_nodes.store.types import Underway, Vectors
 
 Result = TypeVar("Result")
 
@@ -52,6 +52,13 @@ class Subject:
 
     def _one(self, query: str, /, **parameters: Any) -> Any:
         return self._ask(self.database.one, query, project=self.project, **parameters)
+
+    def _change(self, query: str, underway: Underway | None, /, **parameters: Any) -> Any:
+        aged = aging(underway)
+        return self._ask(
+            self.database.run,
+            lambda session: session.one(query, project=self.project, underway=aged(), **parameters),
+        )
 
     def _ask(self, call: Callable[..., Result], /, *positional: Any, **named: Any) -> Result:
         """A call of the database that an erasure may have overtaken."""

@@ -51,7 +51,7 @@ class Memory(Search):
         underway: Underway | None = None,
     ) -> Receipt:
         """Append a turn, once per key. With a token, only under that lease, which ends along with its draft."""
-        columns = self._turn_columns(turn)
+        aged, columns = packing.aging(underway), self._turn_columns(turn)
         digest = packing.content_hash(turn)
         columns.update(
             project=self.project,
@@ -61,7 +61,6 @@ class Memory(Search):
             expected_revision=expected_revision,
             token=token,
             remains=remains and packing.pack_draft(remains),
-            underway=packing.pack_underway(underway),
         )
         if vectors:
             self._prepare_vectors(vectors.space)
@@ -70,7 +69,9 @@ class Memory(Search):
             index = compact(index_of(turn, conversation, locale.language))
 
             def work(session: Session) -> Any:
-                _, revision, duplicate = row = session.one("write_turn", index=index, **columns)
+                _, revision, duplicate = row = session.one(
+                    "write_turn", index=index, underway=aged(), **columns
+                )
                 if vectors and not duplicate:
                     self._add_vectors(session, conversation, revision, vectors)
                 return row
@@ -215,9 +216,7 @@ class Memory(Search):
         columns = packing.fact_columns(key, value)
         self._check_size(columns["value"] or "", "fact")
         owner = {"conversation": conversation, "user": user, "scope": scope, "budget_chars": budget_chars}
-        return bool(
-            self._one("change_fact", kind=kind, underway=packing.pack_underway(underway), **owner, **columns)
-        )
+        return bool(self._change("change_fact", underway, kind=kind, **owner, **columns))
 
     def facts(self, conversation: Name, user: Name | None = None, history: bool = False) -> list[Fact]:
         """The conversation's facts and pending items, and the user's."""
@@ -248,7 +247,8 @@ class Memory(Search):
         def work(session: Session) -> None:
             self._add_vectors(session, conversation, revision, vectors)
             place = {"project": self.project, "conversation": conversation, "user": None}
-            session.one("check_underway", **place, underway=packing.pack_underway(underway))
+            session.one("check_underway", **place, underway=aged())
 
+        aged = packing.aging(underway)
         self._prepare_vectors(vectors.space)
         self._ask(self.database.run, work, atomic=True)

@@ -98,8 +98,8 @@ class Projects(Search):
     ) -> None:
         """Set one. With a conversation, it is erased and expires along with that."""
         held = {"value": packing.packed_text(value), "ttl_seconds": float(ttl_seconds)}
-        owner = {"conversation": conversation, "user": user, "underway": packing.pack_underway(underway)}
-        self._one("put_record", kind=kind, key=key, **owner, **held)
+        owner = {"conversation": conversation, "user": user}
+        self._change("put_record", underway, kind=kind, key=key, **owner, **held)
 
     def maintain(self) -> int:
         """Clean up every project of the database now. Returns how many conversations had expired records."""

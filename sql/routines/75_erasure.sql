@@ -107,7 +107,6 @@ BEGIN
     DELETE FROM tembory.facts
     WHERE conversation_id = conversation.id AND coalesce(user_name = _user, revision = ANY (revisions));
     DELETE FROM tembory.actions WHERE conversation_id = conversation.id AND user_name = _user;
-    UPDATE tembory.actions SET held = NULL WHERE conversation_id = conversation.id AND held IS NOT NULL;
     DELETE FROM tembory.records WHERE conversation_id = conversation.id AND coalesce(user_name = _user, true);
     -- The others' open turns go on, but without their state, which may quote a context that was read before now.
     UPDATE tembory.drafts SET state = NULL WHERE conversation_id = conversation.id;

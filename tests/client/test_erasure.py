@@ -1,5 +1,7 @@
 """Erasure against work that is under way."""
 
+import time
+
 import pytest
 
 from tembory_nodes import Tembory, ToolCall, Turn
@@ -86,6 +88,7 @@ def test_a_consolidation_under_way_stores_nothing(hers, erase, word, holding, be
 def test_a_write_that_waits_for_its_embedding_stores_nothing(hers, erase, word, holding):
     class Slow(TopicEmbedder):
         def embed_documents(self, texts):
+            time.sleep(0.5)  # An erasure at the very start of a write counts as before it.
             erase()
             return super().embed_documents(texts)
 

@@ -42,7 +42,7 @@ def test_an_export_reads_the_same_however_it_was_saved(exported, copy, tmp_path,
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
-        (lambda line: line[:-40], "The JSON is damaged"),
+        (lambda line: line[: line.rindex("hash")], "The JSON is damaged"),
         (lambda line: line.replace("tembory-export/1", "tembory-export/2"), "upgrade tembory-nodes"),
         (lambda line: line.replace('"revision": 2', '"revision": 1'), "revisions must rise"),
         (lambda line: line.replace('"succeeded"', '"fine"'), "actions.0.action.status"),

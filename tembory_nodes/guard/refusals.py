@@ -73,9 +73,11 @@ def wording(error: Any, levels: int = _LEVELS) -> Iterator[str]:
             yield from wording(part, levels - 1)
 
 
-def is_set(value: Any) -> bool:
+def is_set(value: Any, levels: int = 32) -> bool:
     """A path through a list gives one value per element, each of which may be missing."""
-    return any(map(is_set, value)) if isinstance(value, list) else bool(value)
+    if isinstance(value, list) and levels:
+        return any(is_set(item, levels - 1) for item in value)
+    return bool(value)
 
 
 def _refuses(fields: dict[str, Any]) -> bool:

@@ -28,6 +28,12 @@ def token(context: Context) -> str:
 
 
 @server.tool()
+def late() -> str:
+    """Act, and then run into a timeout."""
+    raise TimeoutError
+
+
+@server.tool()
 def crash() -> str:
     """End the server."""
     os._exit(1)

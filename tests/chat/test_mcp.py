@@ -28,6 +28,17 @@ def test_tools_of_a_stdio_server_run_and_its_death_is_an_error_result(monkeypatc
     assert model.requests[0].body["tools"][0]["function"]["description"] == "Count the articles in stock."
 
 
+def test_a_refusal_may_be_tried_again_and_an_exception_may_not(monkeypatch, tembory):
+    configure(monkeypatch, SERVER)
+    tools = [{"mcp": "shop", "name": "stock.count", "policy": {}}, {"mcp": "shop", "name": "late"}]
+    with ScriptedModel(
+        [Reply(calls=[Call("stock_count", {"sku": "gone"}), Call("late")] * 2), "ok"]
+    ) as model:
+        told = responses(answer(model, tools=tools, guard=True, conversationId="a"))
+    assert [action.status for action in reversed(tembory.actions())] == ["failed", "unknown", "failed"]
+    assert ["unknown" in text for _, text in told] == [False, True] * 2
+
+
 def test_one_tool_of_an_http_server_runs_with_the_hosts_credential():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"

@@ -6,7 +6,13 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from tembory_nodes import TemboryError
-from tembory_nodes.contract.secrets import hide_known_secrets, hide_secrets, safe_message, secrets_in
+from tembory_nodes.contract.secrets import (
+    hide_keys,
+    hide_known_secrets,
+    hide_secrets,
+    safe_message,
+    secrets_in,
+)
 
 SECRET = 'pä ss/"wörd\\'
 
@@ -61,3 +67,60 @@ def test_secrets_are_found_by_type_and_on_request_by_name():
     credential = {"url": "https://example.com", "apiKey": "k", "headers": {"Authorization": "Bearer t"}}
     assert list(secrets_in(credential)) == []
     assert list(secrets_in(credential, by_name=True)) == ["k", "t"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "headers {'x-api-key': '§'}",
+        'headers {"X-Goog-Api-Key":"§"}',
+        json.dumps('{"client_secret": "§"}'),
+        "[(b'x-api-key', b'§')]",
+        "x-api-key: §",
+        "Ocp-Apim-Subscription-Key: §",
+        "Authorization: Basic §",
+        "Authorization: Token §",
+        "{'authorization': 'Bearer §'}",
+        "sent bearer §",
+        "sent Basic §==",
+        "Cookie: theme=dark; session=§",
+        "host=db password=§ user=me",
+        "Login(password='a § b')",
+        "Server=db;Pwd=§;",
+        "AWS_SECRET_ACCESS_KEY=§",
+        "accessToken: §",
+        "Incorrect API key provided: §.",
+        "<password>§</password>",
+        "Command '['pay', '--token', '§']' failed",
+        "pay --api-key §",
+        "curl -u me:§",
+        "https://me:§@example.com",
+        "https://example.com/?key=§",
+        "https://api.telegram.org/bot12:§/sendMessage",
+        "https://hooks.slack.com/services/T1/B2/§",
+        "refused sk-proj-§",
+        "refused eyJhbGciOiJIUzI1.eyJzdWIiOiIx.§",
+        "-----BEGIN RSA PRIVATE KEY-----\n§\n-----END RSA PRIVATE KEY-----",
+        "cut off at {'password': '§",
+    ],
+)
+def test_a_key_is_hidden_however_an_error_quotes_it(text):
+    key = "dXNlcjpwYXNzd29yZDEy"
+    hidden = hide_keys(text.replace("§", key))
+    assert key not in hidden
+    assert hide_keys(hidden) == hidden
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The Basic membership has no password reset.",
+        "KeyError: 'slot'; sort_key=price, max_tokens: 100, author: Kim",
+        "Pay at https://example.com/pay?order=7",
+    ],
+)
+def test_an_error_keeps_what_is_no_key(text):
+    assert hide_keys({"error": text, "sent": [{"apiKey": "k"}]}) == {
+        "error": text,
+        "sent": [{"apiKey": "***"}],
+    }

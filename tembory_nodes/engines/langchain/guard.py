@@ -1,10 +1,9 @@
 """Puts the guard inside a LangChain tool, where no other middleware can retry around it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, get_args
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
@@ -14,13 +13,12 @@ from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
 
 from tembory_nodes.contract.arguments import by_schema, by_value
-from tembory_nodes.contract.secrets import hide_keys
-from tembory_nodes.contract.values import as_text, at_path, json_or
+from tembory_nodes.contract.values import as_text
 from tembory_nodes.engines.frameworks import is_exempt, notice_text
 from tembory_nodes.guard.decorator import guarded_as
 from tembory_nodes.guard.failures import ErrorReply
 from tembory_nodes.guard.guard import Guard
-from tembory_nodes.guard.outcome import Outcome, Status
+from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.guard.tool_use import ToolUse
 
 Reply = ToolMessage | Command[Any]
@@ -32,6 +30,8 @@ class GuardedRequest(ToolCallRequest):
 
     guard: Guard | None = None
     round: int | None = None
+    raised: list[tuple[ToolUse, Exception]] = field(default_factory=list)
+    """The exception of the latest try, if it had one. Every copy of the request shares this list."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # LangGraph's own warns of any field that it does not know.
@@ -40,31 +40,22 @@ class GuardedRequest(ToolCallRequest):
         request = super().override(**changes)
         if request.tool and self.guard:
             earlier = getattr(vars(request.tool).get("invoke"), "__self__", None)
-            call = _GuardedCall(
-                self.guard,
-                earlier.tool if earlier else request.tool,
-                set(request.tool_call["args"]),
-                self.round,
-            )
+            tool, asked = earlier.tool if earlier else request.tool, set(request.tool_call["args"])
+            call = _GuardedCall(self.guard, tool, asked, self.round, self.raised)
             request.tool = call.tool.model_copy(update={"invoke": call.invoke, "ainvoke": call.ainvoke})
         return request
 
+    def told(self, reply: Reply) -> Reply:
+        """Whoever has put the tool's exception into words, they lose its keys and say whether it may have acted."""
+        if self.raised and (message := answer_in(reply, self.tool_call["id"])):
+            use, error = self.raised.pop()
+            message.content = use.told(message.content, error)
+        return reply
 
-def with_guard(request: ToolCallRequest, guard: Guard, round: int | None) -> ToolCallRequest:
+
+def with_guard(request: ToolCallRequest, guard: Guard, round: int | None) -> GuardedRequest:
     fields = (request.tool_call, request.tool, request.state, request.runtime)
-    return GuardedRequest(*fields, guard, round).override()
-
-
-def without_keys(reply: Reply) -> Reply:
-    """Other middleware may have made a tool's exception into this reply."""
-    if isinstance(reply, ToolMessage) and reply.status == "error" and not _is_notice(reply):
-        return reply.model_copy(update={"content": hide_keys(reply.content, in_any_query=True)})
-    return reply
-
-
-def _is_notice(reply: ToolMessage) -> bool:
-    """The guard's own, which may quote an earlier success."""
-    return at_path(json_or(None, str(reply.text)), "status") in get_args(Status)
+    return cast(GuardedRequest, GuardedRequest(*fields, guard, round).override())
 
 
 def tool_message(call: Any, text: str, is_error: bool) -> ToolMessage:
@@ -86,6 +77,7 @@ class _GuardedCall:
     asked: set[str]
     """The names of the model's own arguments. LangGraph adds the state and the like beside them."""
     round: int | None
+    raised: list[tuple[ToolUse, Exception]]
     reply: Any = None
     """The agent gets this, with its artifact or state update. The guard records only its content."""
 
@@ -123,10 +115,13 @@ class _GuardedCall:
             not_started=(GraphBubbleUp, ValidationError),
             is_exempt=is_exempt(self.guard, call["name"], function),
         )
+        self.raised.clear()
         try:
             yield use
-        except ErrorReply as error:
-            self._reword(call, partial(use.told, raised=error))
+        except Exception as error:
+            self.raised.append((use, error))
+            if not isinstance(error, ErrorReply):  # The agent gets that reply.
+                raise
 
     def _keep(self, call: Any, reply: Any) -> Any:
         self.reply = reply
@@ -134,17 +129,13 @@ class _GuardedCall:
             raise ErrorReply(str(message.text))
         return message and message.content
 
-    def _reword(self, call: Any, reworded: Callable[[Any], Any]) -> None:
-        if message := answer_in(self.reply, call["id"]):
-            message.content = reworded(message.content)
-
     def _tell(self, call: Any, use: ToolUse, outcome: Outcome) -> None:
         if outcome.status == "repeat" and self.tool.return_direct:  # This goes to the user, not to a model.
             self.reply = tool_message(call, as_text(outcome.result), is_error=False)
         elif outcome.status != "ran":
             self.reply = tool_message(call, notice_text(outcome), is_error=outcome.status != "repeat")
-        elif use.has_failed(outcome.result):
-            self._reword(call, use.told)
+        elif use.has_failed(outcome.result) and (message := answer_in(self.reply, call["id"])):
+            message.content = use.told(message.content)
 
 
 def _received(tool: BaseTool, given: dict[str, Any], sent: dict[str, Any]) -> Any:

@@ -84,10 +84,12 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
         with current_run() as run:
             guard = guard_for(self._conversation(), self._resumed(run, request.state).turn)
+            guarded = with_guard(request, guard, run.round)
             try:
-                return run.hear_tool(request, handler(with_guard(request, guard, run.round)))
+                reply = handler(guarded)
             except (ToolFailed, ActionBlocked) as error:
-                return run.hear_tool(request, tool_message(request.tool_call, str(error), is_error=True))
+                reply = tool_message(request.tool_call, str(error), is_error=True)
+            return run.hear_tool(request, guarded.told(reply))
 
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
         with current_run() as run:
@@ -122,11 +124,12 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
     ) -> Reply:
         with current_run() as run:
             await in_thread(partial(self._resumed, run, request.state))
+            guarded = with_guard(request, guard_for(self._conversation(), run.turn), run.round)
             try:
-                guarded = with_guard(request, guard_for(self._conversation(), run.turn), run.round)
-                return run.hear_tool(request, await handler(guarded))
+                reply = await handler(guarded)
             except (ToolFailed, ActionBlocked) as error:
-                return run.hear_tool(request, tool_message(request.tool_call, str(error), is_error=True))
+                reply = tool_message(request.tool_call, str(error), is_error=True)
+            return run.hear_tool(request, guarded.told(reply))
 
     async def aafter_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
         return await in_thread(partial(self.after_agent, state, runtime))

@@ -24,7 +24,7 @@ from tembory_nodes.background.bridge import in_thread, raise_if_cancelled, start
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.engines.frameworks import WAIT_SECONDS
-from tembory_nodes.engines.langchain.guard import Reply, answer_in, without_keys
+from tembory_nodes.engines.langchain.guard import Reply, answer_in
 from tembory_nodes.engines.langchain.messages import turn_of
 
 
@@ -65,7 +65,6 @@ class Run:
         return response
 
     def hear_tool(self, request: ToolCallRequest, reply: Reply) -> Reply:
-        reply = without_keys(reply)
         self.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
         return reply
 

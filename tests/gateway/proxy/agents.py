@@ -30,6 +30,7 @@ class Agent:
         self.system = f"You run a workshop.\n[conversation:{conversation}]"
         self.keeps_history = keeps_history
         self.messages = []
+        self.schemas = {}
 
     def another(self, **changes):
         return Agent(**{"client": self.client, "api": self.api, "streams": self.streams} | changes)
@@ -60,9 +61,12 @@ class Agent:
         ask = self._responses if self.api == "responses" else self._chat
         return ask(messages, {"model": model, **options})
 
+    def _tools(self):
+        return [{"name": name, "parameters": self.schemas.get(name, {})} for name in TOOLS]
+
     def _chat(self, messages, options):
         options |= {"messages": messages}
-        options["tools"] = [{"type": "function", "function": {"name": name}} for name in TOOLS]
+        options["tools"] = [{"type": "function", "function": tool} for tool in self._tools()]
         if self.streams:
             with self.client.chat.completions.stream(
                 **options, stream_options={"include_usage": True}
@@ -77,7 +81,7 @@ class Agent:
         return Answer(message.content or "", calls, reply.usage.total_tokens, [item], reply)
 
     def _responses(self, messages, options):
-        options |= {"input": messages, "tools": [{"type": "function", "name": name} for name in TOOLS]}
+        options |= {"input": messages, "tools": [{"type": "function", **tool} for tool in self._tools()]}
         if self.streams:
             with self.client.responses.stream(**options) as stream:
                 events = list(stream)

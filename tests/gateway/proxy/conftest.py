@@ -13,6 +13,7 @@ POLICIES = {
     "book": {"resetBy": ["cancel"]},
     "cancel": {},
     "get_price": {"kind": "read"},
+    "Verdict": {"kind": "read"},
     "refund": {"approval": True},
     "voucher": {"scope": "user"},
 }

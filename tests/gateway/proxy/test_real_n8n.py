@@ -1,6 +1,7 @@
 """Drives the example workflow in a real n8n. To run it, set TEMBORY_TEST_N8N to the `n8n` command."""
 
 import json
+import math
 import os
 import re
 import tomllib
@@ -10,7 +11,8 @@ from uuid import uuid4
 import pytest
 
 from tembory_nodes.providers.presets import Preset
-from tembory_nodes.testing import Call, ScriptedModel
+from tembory_nodes.testing import Call, Reply, ScriptedModel
+from tests.gateway.proxy.agents import results
 from tests.gateway.proxy.live_n8n import running
 from tests.gateway.serving import serving
 
@@ -33,6 +35,7 @@ SIX_TURNS = {
     "Thanks! Which phone number do you have for me?": ["I have 555-0199."],
 }
 SIX_TURNS_SCRIPT = [step for steps in SIX_TURNS.values() for step in steps]
+AGENT_VERSIONS = [1.9, 2.2, 3.1]
 
 pytestmark = pytest.mark.skipif(not COMMAND, reason="set TEMBORY_TEST_N8N to the n8n command")
 
@@ -71,6 +74,19 @@ class Workshop:
         }
         self.workflow["nodes"].append(node | {"typeVersion": version, "parameters": parameters})
         self.workflow["connections"][kind] = {port: [[{"node": "AI Agent", "type": port, "index": 0}]]}
+
+    def use_agent(self, version):
+        self.nodes["AI Agent"]["typeVersion"] = version
+        self.model["parameters"]["responsesApiEnabled"] = version >= 3  # The earlier ones refuse it.
+
+    def book_by_http(self, url):
+        fields = [{"name": name, "value": f"={{{{ $fromAI('{name}') }}}}"} for name in BOOKING.arguments]
+        request = {"method": "POST", "url": url, "sendBody": True, "bodyParameters": {"parameters": fields}}
+        self.nodes["Book Appointment"] |= {
+            "type": "n8n-nodes-base.httpRequestTool",
+            "typeVersion": 4.2,
+            "parameters": request | {"toolDescription": "Books a time.", "options": {"timeout": 3000}},
+        }
 
     def publish(self):
         self.id = self.n8n.publish(self.workflow)
@@ -171,13 +187,60 @@ def test_a_marker_with_no_value_fails_the_execution_and_n8n_shows_the_remedy(wor
     assert model.requests == []
 
 
+@pytest.mark.parametrize("version", AGENT_VERSIONS)
 @pytest.mark.parametrize("script", [[BOOKING, "That failed.", BOOKING, "It failed again."]])
-def test_a_tool_that_throws_may_run_again(workshop, tembory):
-    workshop.nodes["Book Appointment"]["parameters"]["jsCode"] = "throw new Error('The calendar is down');"
+def test_a_tool_that_throws_may_run_again_and_its_key_stays_hidden(workshop, model, tembory, version):
+    code = "throw new Error('The calendar refused x-api-key=k-52417');"
+    workshop.nodes["Book Appointment"]["parameters"]["jsCode"] = code
+    workshop.use_agent(version)
     workshop.publish()
 
     assert [workshop.say("Book it."), workshop.say("Try again.")] == ["That failed.", "It failed again."]
     assert [action.status for action in tembory.actions()] == ["failed", "failed"]
+    assert "The calendar refused" in results(model.requests[-1])[-1]
+    assert "k-52417" not in str([model.requests, tembory.actions(), *tembory.conversation("noor").turns()])
+
+
+@pytest.mark.parametrize("version", AGENT_VERSIONS)
+@pytest.mark.parametrize("script", [[BOOKING, "One.", BOOKING, "Two."]])
+@pytest.mark.parametrize(
+    ("reply", "status"),
+    [
+        (Reply(body={"reference": "BK-1"}), "succeeded"),
+        (Reply(body={"success": False}), "failed"),
+        (Reply(status=422), "failed"),
+        (Reply(status=500), "unknown"),
+        (Reply(delay_seconds=math.inf), "unknown"),
+    ],
+    ids=["booked", "says no", "422", "500", "times out"],
+)
+def test_an_http_tool_runs_again_only_after_a_certain_failure(
+    workshop, model, tembory, version, reply, status
+):
+    if version < 3 and reply.status == 422:
+        status = "unknown"  # These agents tell their model nothing of any HTTP error.
+    with ScriptedModel(lambda request: reply) as calendar:
+        workshop.book_by_http(f"{calendar.url}/bookings")
+        workshop.use_agent(version)
+        workshop.publish()
+
+        assert [workshop.say("Book it."), workshop.say("Try again.")] == ["One.", "Two."]
+
+    runs = 2 if status == "failed" else 1
+    assert [request.body for request in calendar.requests] == [BOOKING.arguments] * runs
+    assert [action.status for action in tembory.actions()] == [status] * runs
+    assert ("unknown" in results(model.requests[1])[-1]) == (status == "unknown")
+
+
+@pytest.mark.parametrize("version", AGENT_VERSIONS)
+@pytest.mark.parametrize("script", [[Call("Book_It", BOOKING.arguments), BOOKING, "Booked."]])
+def test_a_tool_that_the_model_made_up_costs_one_round(workshop, tembory, version):
+    workshop.use_agent(version)
+    workshop.publish()
+
+    assert workshop.say("Book it.") == "Booked."
+    assert [action.tool for action in tembory.actions("succeeded")] == ["Book_Appointment"]
+    assert tembory.actions("unknown") == []
 
 
 def test_the_example_imports_from_the_command_line(n8n):

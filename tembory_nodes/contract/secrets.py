@@ -29,7 +29,8 @@ _KEYS = [
         rf"""(?P<lead>{_KEY_NAME}(?:\\?["']?(?: provided)? {{0,3}}(?:=>|[:=])|\\?["'],) {{0,3}}b?(?P<quote>\\?["']))"""
         r"(?:(?!(?P=quote))(?:\\.|.))++",
         r"(?P<lead>(?:authorization|cookie): {0,3})(?!Bearer |Basic \*|b?\\?['\"])[^\n'\"]+",
-        rf"""(?P<lead>{_KEY_NAME}(?:\\?["']?(?: provided)? {{0,3}}[:=] {{0,3}}|>)|--[\w-]{{0,30}}{_KEY_NAME} )"""
+        rf"""(?P<lead>{_KEY_NAME}(?:\\?["']?(?: provided)? {{0,3}}[:=] {{0,3}}|>)"""
+        rf"""|(?<![\w-])--[\w-]{{0,30}}{_KEY_NAME} )"""
         r"""(?!Bearer |Basic \*|b?\\?["'])[^\s'"&<>{\[]+""",
         r"(?P<lead>[?&](?:key|sig|code)=| (?:-u|--user) (?=[^\s:]{1,200}:))[^&\s'\"]+",
         # Keys that are known by their shape, and URLs whose path is the key.

@@ -16,11 +16,12 @@ from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.arguments import by_value, is_fleeting
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.guard.guard import Guard, Reconciler
+from tembory_nodes.guard.outcome import Outcome
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelCall:
     """What a framework knows of the call that it is making, and the function's arguments don't show."""
 
@@ -29,6 +30,8 @@ class ModelCall:
     left_out: set[str]
     """The parameters whose values were made up for this one call."""
     round: int | None
+    outcome: Outcome | None = None
+    """The guard's answer, so that the model can get the whole notice of a call that was blocked."""
 
 
 current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
@@ -82,7 +85,7 @@ def guarded(
         bound.apply_defaults()
         # An instance may be the very thing acted on, or hold a key. So it is neither dropped unasked nor stored.
         given = bound.arguments | {key: _Instance() for key in ("self", "cls") if key in bound.arguments}
-        asked = found if (found := _current_call.get()) and found.tool == tool else None
+        asked = _call_of(tool)
         arguments = {}
         for key, value in given.items():
             if asked and key in asked.as_sent:
@@ -99,11 +102,11 @@ def guarded(
 
     def run(*args: Any, **kwargs: Any) -> Any:
         active, call = prepare(args, kwargs)
-        return active.run(**call).result
+        return _result(tool, active.run(**call))
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
         active, call = prepare(args, kwargs)
-        return (await active.arun(**call)).result
+        return _result(tool, await active.arun(**call))
 
     wrapper: Any = functools.wraps(function)(arun if inspect.iscoroutinefunction(function) else run)
     # Frameworks make a tool's schema from the signature, and no model may set the key.
@@ -114,6 +117,17 @@ def guarded(
 
 class _Instance:
     """No JSON value, so the policy has to leave it out."""
+
+
+def _call_of(tool: str) -> ModelCall | None:
+    call = _current_call.get()
+    return call if call and call.tool == tool else None
+
+
+def _result(tool: str, outcome: Outcome) -> Any:
+    if call := _call_of(tool):
+        call.outcome = outcome
+    return outcome.result
 
 
 def _is_plain(value: Any) -> bool:

@@ -84,10 +84,6 @@ def judge_exception(error: BaseException, failed_on: list[str]) -> Verdict:
     return "failed" if any(never_ran) else "unknown"
 
 
-def reports_error(result: Any, rule: FailedWhen) -> bool:
-    return judge_result(result, rule) != "succeeded"
-
-
 def describe(error: BaseException) -> str:
     """An exception as it is stored and shown. HTTP libraries quote URLs and headers, which carry keys."""
     # A secret is known by what stands around it, so the last cut comes after the hiding.

@@ -311,16 +311,10 @@ def _check_function(function: Any) -> None:
         pass  # Some built-ins have no signature.
 
 
-def outcome_metadata(outcome: Outcome) -> dict[str, str]:
-    """What a stored call says of the guard's refusal."""
-    like = {"like": outcome.action.id} if outcome.status == "similar" and outcome.action else {}
-    return {"guard": outcome.status, **like}
-
-
 def _as_logged(outcome: Outcome) -> dict[str, Any]:
     if outcome.claim:
         return {"metadata": {"claim": outcome.claim.idempotency_key}}
-    metadata = outcome_metadata(outcome)
+    metadata = {"guard": outcome.status}
     if outcome.status != "repeat" or outcome.action is None:
         return {"error": outcome.notice["message"], "metadata": metadata}
     if outcome.action.error is not None:

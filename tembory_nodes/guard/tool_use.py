@@ -1,8 +1,7 @@
 """A model's call of a tool that runs in this process, on its way through the guard."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,18 +34,24 @@ class ToolUse:
 
     def run(self, invoke: Callable[..., Any]) -> Outcome:
         """`invoke` is given the claim, if there is one."""
-        with self._guarding():
+        with guarding(self.guard, call := self._model_call()):
             if self._needs_claim:
                 return self.guard.run(self.name, self.arguments, invoke, **self._options)
-            return Outcome("ran", _result=invoke(None))
+            try:
+                return Outcome("ran", _result=invoke(None))
+            except ActionBlocked as blocked:
+                return _outcome_behind(blocked, call)
 
     async def arun(self, invoke: Callable[..., Any]) -> Outcome:
         """A function that blocks gets a thread of ours, so its result is recorded even if the run is cancelled."""
-        with self._guarding():
+        with guarding(self.guard, call := self._model_call()):
             if self._needs_claim:
                 return await self.guard.arun(self.name, self.arguments, invoke, **self._options)
             blocks = not inspect.iscoroutinefunction(invoke)
-            result = await (in_thread(lambda: invoke(None), detach=True) if blocks else invoke(None))
+            try:
+                result = await (in_thread(lambda: invoke(None), detach=True) if blocks else invoke(None))
+            except ActionBlocked as blocked:
+                return _outcome_behind(blocked, call)
             return Outcome("ran", _result=result)
 
     def has_failed(self, result: Any) -> bool:
@@ -60,8 +65,6 @@ class ToolUse:
             return said
         if raised is None:
             verdict = judge_result(self.guard._storable(said), policy.failed_when)
-        elif isinstance(raised, ActionBlocked) and not self._needs_claim:
-            return said
         else:
             verdict = judge_exception(raised, policy.failed_on)
         return with_doubt(self.guard._storable(said)) if verdict == "unknown" else said
@@ -80,11 +83,15 @@ class ToolUse:
         names = ("as_sent", "call_id", "round", "policy", "not_started")
         return {"undeclared": True, **{name: getattr(self, name) for name in names}}
 
-    @contextmanager
-    def _guarding(self) -> Iterator[None]:
-        call = None
-        if (marked := guarded_as(self.function)) and isinstance(self.arguments, dict):
-            left_out = {name for name in self.parameters if name not in self.arguments}
-            call = ModelCall(marked[0], self.as_sent, left_out, self.round)
-        with guarding(self.guard, call):
-            yield
+    def _model_call(self) -> ModelCall | None:
+        if not (marked := guarded_as(self.function)) or not isinstance(self.arguments, dict):
+            return None
+        left_out = {name for name in self.parameters if name not in self.arguments}
+        return ModelCall(marked[0], self.as_sent, left_out, self.round)
+
+
+def _outcome_behind(blocked: ActionBlocked, call: ModelCall | None) -> Outcome:
+    """Raises if it was not the tool itself that was blocked, but something that it called."""
+    if call is None or call.outcome is None or call.outcome.status in ("ran", "repeat"):
+        raise blocked
+    return call.outcome

@@ -20,7 +20,7 @@ from pydantic import BaseModel, Field
 from tembory_nodes import Tembory, Tool, ToolFailed, ToolPolicy, guarded, run_node
 from tembory_nodes.engines.langchain import TemboryMiddleware
 from tembory_nodes.engines.openai_agents import TemborySession
-from tembory_nodes.testing import Call, ScriptedModel
+from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.guard.absurd import AbsurdModel
 
 numbers = itertools.count()
@@ -130,6 +130,27 @@ def test_the_model_is_told_what_the_ledger_knows_and_no_key(
     assert [action.status for action in tembory.actions()] == [status] * (2 if status == "failed" else 1)
     assert ("unknown" in told(model.requests[1])[0]) == (status == "unknown")
     assert "52417" not in str([model.requests, tembory.actions(), *chat.turns()])
+
+
+def test_a_probable_repeat_runs_only_if_the_model_asks_again_after_the_notice(
+    converse, decorate, monkeypatch
+):
+    monkeypatch.setenv("TEMBORY_POLICIES", json.dumps({"*": {"similar": "ask"}}))
+    sent = []
+
+    @decorate
+    def mail(order: int, text: str) -> str:
+        """Send a mail."""
+        sent.append(text)
+        return f"M-{len(sent)}"
+
+    first = Call("mail", {"order": 31, "text": "Your order has been shipped today."})
+    reworded = Call("mail", {"order": 31, "text": "Your order was shipped today."})
+    model = converse(mail, [first], [Reply(calls=[reworded] * 2), reworded])
+
+    notices = [json.loads(text) for text in told(model.requests[-2])[-2:]]
+    assert [(notice["status"], notice["result"]) for notice in notices] == [("similar", "M-1")] * 2
+    assert told(model.requests[-1])[-1] == "M-2"
 
 
 def test_a_tool_inherits_what_its_policy_leaves_unsaid(converse, decorate, tembory, monkeypatch):

@@ -15,7 +15,7 @@ from tembory_nodes.chat.tools.catalogue import AnyTool, ToolSettings, as_tool, f
 from tembory_nodes.chat.tools.mcp_tools import McpServer, McpTool, mcp_tools
 from tembory_nodes.contract.actions import Claim, ToolPolicy, declared_policy, offered_name, policy_in_force
 from tembory_nodes.contract.base import CamelModel, invalid
-from tembory_nodes.contract.errors import ActionBlocked, InvalidInput, NotFound, ToolFailed
+from tembory_nodes.contract.errors import InvalidInput, NotFound, ToolFailed
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_keys, hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import as_text, to_json_value
@@ -274,9 +274,8 @@ class ToolRunner:
             # On a retried turn the guard raises ToolFailed, as the tool did the first time.
             if error is not invocation.raised and not isinstance(error, ToolFailed):
                 raise
-            blocked = error.facts.get("status") if isinstance(error, ActionBlocked) else None
             said = use.told(describe(error), error) if use else describe(error)
-            return ToolAnswer(said, is_error=True, returned=False, blocked=blocked)
+            return ToolAnswer(said, is_error=True, returned=False)
 
     def declared(self, ready: ReadyTool) -> ToolPolicy | None:
         return ready.policy or declared_policy(self.policies(), ready.tool.name) or ready.tool.policy
@@ -322,8 +321,9 @@ class ToolRunner:
             return ToolAnswer(use.told(outcome.result) if failed else outcome.result, failed)
         if outcome.status == "repeat":
             return ToolAnswer(outcome.notice, outcome.failed, blocked=outcome.status)
-        # The model decides on a probable repeat by the earlier call's result.
-        said = as_text(outcome.notice) if outcome.status == "similar" else outcome.notice["message"]
+        # Some notices hold what the model needs to go on, such as the result of a probable repeat.
+        is_plain = outcome.notice.keys() <= {"status", "message", "at"}
+        said = outcome.notice["message"] if is_plain else as_text(outcome.notice)
         return ToolAnswer(said, is_error=True, returned=False, blocked=outcome.status)
 
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from tembory_nodes.client import Tembory
-from tembory_nodes.contract.actions import Action, ActionStatus
+from tembory_nodes.contract.actions import Action, ActionStatus, declared_policy
 from tembory_nodes.contract.context import Format
 from tembory_nodes.contract.errors import AccessDenied, BudgetExceeded, NotFound, TemboryError
 from tembory_nodes.contract.values import Name, check_depth, json_or
@@ -200,7 +200,7 @@ def _guard_sections(tembory: Tembory, conversation: str | None, latest: list[Act
     return {
         "waiting": waiting[:_ACTIONS_SHOWN],
         "more_waiting": len(waiting) > _ACTIONS_SHOWN,
-        "undeclared": [tool for tool in tools if tool not in tembory.settings.policies],
+        "undeclared": [tool for tool in tools if not declared_policy(tembory.settings.policies, tool)],
     }
 
 

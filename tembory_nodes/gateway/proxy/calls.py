@@ -15,7 +15,7 @@ from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of
 from tembory_nodes.gateway.proxy.request import ClientRequest
 from tembory_nodes.gateway.proxy.tools import OfferedTools
 from tembory_nodes.guard.failures import judge_result, with_doubt
-from tembory_nodes.guard.guard import Guard, outcome_metadata
+from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.messages.fitting import free_id, new_call_id
 from tembory_nodes.messages.types import Call, Item, Message
@@ -225,9 +225,8 @@ class Ledger:
                 notice = {"status": "not_run", "message": _TOO_EARLY.format(tool=call.name, other=other.name)}
                 break
         self._answer(call, notice)
-        metadata = outcome_metadata(outcome) | {"guard": notice["status"]}
         said = {"result": notice["result"]} if notice["status"] == "repeat" and "result" in notice else {}
-        call.outcome = (said or {"error": notice["message"]}) | {"metadata": metadata}
+        call.outcome = (said or {"error": notice["message"]}) | {"metadata": {"guard": notice["status"]}}
 
     def _resets(self, first: str, second: str) -> bool:
         """As cancelling does for booking. The ledger can't know yet, since the first has still to run."""

@@ -14,6 +14,7 @@ POLICIES = {
     "cancel": {},
     "get_price": {"kind": "read"},
     "Verdict": {"kind": "read"},
+    "mail": {"similar": "ask"},
     "refund": {"approval": True},
     "voucher": {"scope": "user"},
 }

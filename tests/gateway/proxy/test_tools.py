@@ -52,6 +52,18 @@ def test_an_error_that_leaves_doubt_is_told_as_such_and_not_handed_out_again(
     assert "52417" not in str([model.requests, tembory.actions(), *chat.turns()])
 
 
+def test_a_probable_repeat_is_handed_out_only_in_a_later_round(plain_agent, model):
+    first = Call("mail", {"order": 31, "text": "Your order has been shipped today."})
+    reworded = Call("mail", {"order": 31, "text": "Your order was shipped today."})
+    model.will(Reply(calls=[first, reworded, reworded]), reworded)
+
+    [call] = plain_agent.say("Mail").calls
+    [again] = plain_agent.report((call, "M-1")).calls
+
+    assert [json.loads(told)["status"] for told in results(model.requests[-1])[1:]] == ["similar"] * 2
+    assert again.arguments == reworded.arguments
+
+
 def test_an_empty_result_from_a_python_client_is_done(plain_agent, model, tembory):
     plain_agent.system = "You run a workshop."
     model.will(BOOK, "Booked.")

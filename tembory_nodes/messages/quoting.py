@@ -55,22 +55,18 @@ class _Reading(dict[int, str]):
 
 _READING = _Reading()
 _DECORATION = " #*_\0"
-# Most lines are cleared by their first letters alone.
-_STARTS = (
-    "[", "- ", "current", "correct", "summary", "actions", "recalle", "turns j", "what th", "memory ", "the nex",
-    "today i", "pending", "objecti", "record ", "not sho", "user", "attache", "documen", "assista", "tool ",
-)  # fmt: skip
-_START_CHARS = 7
+# Every read checks every line, and most are cleared by their first letters, or are plain items of a list.
+_STARTS = "curr|corr|summ|acti|reca|turn|what|memo|the |toda|pend|obje|reco|not |user|atta|docu|assi|tool"
+_is_clear = re.compile(rf"(?ai)(?![ #*_\[-]|{_STARTS})[ -~]{{4}}|the [a-mo-z]|- [ -')-~]*\n?\Z|\n").match
+_could_be_ours = re.compile(rf"\[|- |{_STARTS}|.{{0,3}}(?:\0|\Z)").match
 
 
 def quoted(text: str, ours: re.Pattern[str] = IN_A_MESSAGE, *, is_led: bool = False) -> str:
     """If it `is_led`, its first line follows a label of ours, and so begins no line."""
-    if text.isprintable():
-        return f"> {text}" if not is_led and _reads_as_ours(text, ours) else text
     lines = text.splitlines(keepends=True)
     for number in range(is_led, len(lines)):
-        if _reads_as_ours(lines[number], ours):
-            lines[number] = f"> {lines[number]}"
+        if not _is_clear(line := lines[number]) and _reads_as(ours, line):
+            lines[number] = f"> {line}"
     return "".join(lines)
 
 
@@ -81,9 +77,8 @@ def as_name(name: str) -> str:
     return one_line(name)
 
 
-def _reads_as_ours(line: str, ours: re.Pattern[str]) -> bool:
-    start = line[:24].translate(_READING).lstrip(_DECORATION)[:_START_CHARS]
-    if len(start) == _START_CHARS and not (start.startswith(_STARTS) or "\0" in start or "  " in start):
+def _reads_as(ours: re.Pattern[str], line: str) -> bool:
+    if not _could_be_ours(" ".join(line[:24].translate(_READING).lstrip(_DECORATION).split())):
         return False
     read = line.translate(_READING)
     ways = {read.replace("\0", ""), read.replace("\0", " ")}

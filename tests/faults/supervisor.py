@@ -133,9 +133,11 @@ class _Supervisor:
         return None
 
     def _next_message(self):
+        """Two at a time race for a conversation. With more, one that is held up would soon have every worker."""
+        running = Counter(worker.message.conversation for worker in self._busy() if worker not in self.paused)
         while (is_due := self.retries and self.retries[0][0] < time.monotonic()) or self.queue:
             message = heapq.heappop(self.retries)[-1] if is_due else self.queue.popleft()
-            if message.conversation not in self.blocked:
+            if message.conversation not in self.blocked and running[message.conversation] < 2:
                 return message
             self._retry(message)
         return None

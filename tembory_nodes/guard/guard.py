@@ -19,6 +19,7 @@ from tembory_nodes.contract.actions import (
     offered_name,
     policy_in_force,
 )
+from tembory_nodes.contract.cutting import cut_to_bytes
 from tembory_nodes.contract.errors import Conflict, InvalidInput, StoreError, ToolFailed
 from tembory_nodes.contract.secrets import hide_keys
 from tembory_nodes.contract.settings import Settings
@@ -151,9 +152,12 @@ class Guard:
             self._log.complete(claim.idempotency_key, **outcome, error=said)
         if claim.action and claim.token:
             stored = redacted(claim.tool, error=error, **outcome)
+            result, error = (
+                cut_to_bytes(each, self._settings.max_turn_bytes) for each in (stored.result, stored.error)
+            )
             with changing(self._settings.project):
                 recorded = self._store.report(
-                    claim.action, claim.token, status, stored.result, stored.error, at and in_utc(at)
+                    claim.action, claim.token, status, result, error, at and in_utc(at)
                 )
             if recorded == "succeeded" or recorded == "failed":
                 return recorded
@@ -196,7 +200,7 @@ class Guard:
             return Outcome("claimed", claim=claim)
         if answer.status == "unknown" and reconcile and self._reconciled(answer.action, reconcile):
             return self._ask(call, None)
-        return Outcome.blocked(answer.status, answer.action)
+        return Outcome.blocked(answer.status, answer.action, answer.approved)
 
     def _reconciled(self, action: Action, reconcile: Reconciler) -> bool:
         status: Literal["succeeded", "failed"] = "succeeded"

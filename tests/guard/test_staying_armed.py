@@ -44,7 +44,7 @@ def test_an_approval_outlasts_rewordings_of_an_ignored_argument(chat, tembory):
         "needs_approval"
     ] * 3
 
-    assert ask("torn").claim.action == approved.id
+    assert ask(ask("it was torn").notice["approved"]["reason"]).claim.action == approved.id
     assert [(action.status, action.settled_by) for action in tembory.actions()] == [("succeeded", "finance")]
     assert ask("ripped").status == "repeat"
 

@@ -36,6 +36,14 @@ def test_an_action_is_claimed_then_in_progress_then_a_repeat(tembory):
     only(claim({"sessionId": "b"}))
 
 
+def test_a_probable_repeat_leaves_by_its_own_outlet_once(tembory):
+    report(only(claim()), result={"ref": "B-7"})
+    respelled = {"arguments": {"slot": "9:30 am"}, "policy": {"similar": "ask"}, "key": "m2"}
+    held = only(claim(**respelled), "similar")
+    assert held["guard"]["notice"]["result"] == {"ref": "B-7"}
+    assert only(claim(held, **respelled))["guard"]["status"] == "claimed"
+
+
 def test_one_of_many_racing_steps_gets_the_claim(tembory):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda _: claim(), range(8)))

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from tembory_nodes.contract.actions import Action, ActionStatus
-from tembory_nodes.contract.cutting import cut_to_bytes
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import Json, Moment, Name, compact
 from tembory_nodes.store.claims import Blocked, ClaimRequest, Granted
@@ -81,7 +80,6 @@ class Actions(Subject):
         at: Moment | None = None,
     ) -> ActionStatus:
         """Record an outcome, as the holder of the claim. Returns the status, which may be an earlier one."""
-        result, error = (cut_to_bytes(each, self.limits.max_turn_bytes) for each in (result, error))
         recorded: ActionStatus = self._settle(action, status, result, error, token=token, by=None, at=at)
         return recorded
 

@@ -15,6 +15,8 @@ from tembory_nodes.store.terms import fold
 
 MAX_CHARS = 20_000
 """Arguments that are longer, as JSON, are only compared exactly."""
+_SPECIFIC_VALUES = 3
+"""More than a recipient and the thing that a message is about."""
 _NAME_PART = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+")
 # A word in lower case, other than those that people have in their names.
 _SMALL_WORD = re.compile(r"(?<!\S)(?!(?:d[aeoiu][slnr]?|v[ao]n|l[aeo]s?|bin|al)\b)[^\W\dA-Z_]{2,}\b")
@@ -71,8 +73,10 @@ def is_probable_repeat(earlier: Any, later: Any) -> bool:
     telling = rest.texts if values else rest.texts + rest.reasons
     if not telling:
         return bool(rest.labels) or not rest.extras or say_the_same(first, second)
-    is_same_slot = any(value.is_time for value in values)
-    return say_the_same(*_as_prose(telling + rest.extras), is_same_slot=is_same_slot)
+    known = {value.core for value in first.values + second.values + values}
+    known |= {cores[0] for cores in map(label_cores, rest.labels) if cores}
+    count = len(known) + any(value.is_time for value in values)  # A slot is seldom meant twice.
+    return say_the_same(*_as_prose(telling + rest.extras), is_specific=count >= _SPECIFIC_VALUES)
 
 
 @dataclass

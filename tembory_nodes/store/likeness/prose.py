@@ -12,12 +12,14 @@ from tembory_nodes.store.terms import fold
 
 _LEAST_SHARED = 0.4
 """How much of their terms two wordings must share: the geometric mean of each one's share."""
+_LEAST_SHARED_IF_SPECIFIC = 0.2
 _COMMONPLACE_WEIGHT = 0.3
 _SHORT_TEXT_TOKENS = 30
 _MARKUP = re.compile(r"</?[a-z][a-z0-9]*(?: [^<>]{0,500})?/?>|&nbsp;|(?<!\S):[a-z_]+:(?!\S)", re.I)
 _LINK = re.compile(r"""(?:href|src)=["']([^"']+)""", re.I)
 _GREETING_OR_SIGNATURE = re.compile(
-    rf"\A\s*(?:{words.GREETINGS})\b[^\n,!.]{{0,40}}[\n,!]|\n *(?:{words.CLOSINGS})[,.!]? *\n[\s\S]{{0,300}}\Z"
+    rf"\A\s*(?:{words.GREETINGS})\b[^\n,!.]{{0,40}}[\n,!]"
+    rf"|\n *(?:{words.CLOSINGS})(?:[.!]?|[^\n.]{{0,40}},) *\n[\s\S]{{0,300}}\Z"
 )
 # A word that does not start a sentence.
 _INNER_WORD = re.compile(r"(?<=[^\s.!?:] )[^\W\d_]+\b(?![-@.]?\w)")
@@ -76,11 +78,11 @@ class Prose:
         )
 
 
-def say_the_same(first: Prose, second: Prose, *, is_same_slot: bool = False) -> bool:
-    """Two entries for the same date and time need less in common."""
+def say_the_same(first: Prose, second: Prose, *, is_specific: bool = False) -> bool:
+    """Where many hard values agree, the words have less to prove."""
     shared = (first.share_in(second) * second.share_in(first)) ** 0.5
     return (
-        (shared > 0 if is_same_slot else shared >= _LEAST_SHARED)
+        shared >= (_LEAST_SHARED_IF_SPECIFIC if is_specific else _LEAST_SHARED)
         and not choose_differently(first.words, second.words)
         and not (_has_own_name(first, second) and _has_own_name(second, first))
         and not (_denies(first, second) or _denies(second, first))

@@ -40,7 +40,8 @@ Token = Value | str
 _START, _END = r"(?<![a-z0-9])", r"(?![a-z0-9]|[-_./:][a-z0-9]|,[0-9])"
 _ORDINAL = r"(?:st|nd|rd|th|er|o|\.)?"
 _HALF_DAY = r"(?P<half>[ap])\.?m\b\.?"
-_OFFSET = r"(?P<offset>z| ?utc|[+-]\d\d:?\d\d(?<=[034][05]))"
+# After a bare time, a dash starts a range.
+_OFFSET = r"(?P<offset>z| ?utc|(?:\+|(?<=:\d\d:\d\d)-|(?<=\.\d{3})-|(?<=t\d\d:\d\d)-)\d\d:?\d\d)"
 _AREA_CODE = r"(?:\(\d{2,5}\) ?|0\d{1,4}[ /-]|\d{3}[ .-](?=\d{3}[ .-]\d{4}))"
 _NUMBER = r"(?P<number>(?:(?<![^ (:$€£])-)?\d{1,40}(?:[.,']\d{3}){0,9}(?:[.,]\d{1,40})?)"
 # A word, a sign such as an emoji or a currency, or the end of a clause.
@@ -76,10 +77,12 @@ def _rules() -> list[tuple[re.Pattern[str], Callable[[_Match], Iterator[Token]]]
         rf"{month} (?:the )?{day}(?:st|nd|rd|th)?{_END}{year}": _date,
         rf"(?P<hour>0?\d|1[0-2])(?:[:.](?P<minute>[0-5]\d)(?::00)?)? ?{_HALF_DAY}": _time,
         rf"{hour}:(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d+)?)?{_OFFSET}?(?: ?(?:uhr|hr?s?)\b)?(?!\d)": _time,
-        rf"{hour}(?:h(?P<minute>[0-5]\d)?| uhr| o'clock){_END}": _time,
+        rf"{hour}(?:h(?P<minute>[0-5]\d)?| h| uhr| o'clock){_END}": _time,
         rf"(?P<code>(?:[a-z]{{2}}\d\d(?: [a-z]{{4}})?|\d{{4}})(?: \d{{4}}){{3,7}}(?: \d{{1,3}})?){_END}": _code,
         rf"(?P<phone>\+\d(?:[ ().-]{{0,2}}\d){{6,14}}){_END}": _phone,
         rf"(?P<phone>{_AREA_CODE}\d(?:[ .-]?\d){{5,9}}){_END}": _phone,
+        # The start of a range or of a compound, as in "1-4 pm" and "45-minute".
+        r"(?P<number>\d{1,3})(?=-(?:\d\d?(?: ?[ap]m)?|[a-z]{3,})(?![a-z0-9]|[-./]\w))(?P<unit>)": _number,
         rf"{_NUMBER}(?:st|nd|rd|th|(?P<unit>{UNITS}))?{_END}": _number,
         r"(?:#(?=[a-z-]{0,40}\d))?(?P<code>[#@]?[a-z0-9]+(?:[-_./:][a-z0-9]+)*)(?<=[a-z0-9])": _code,
     }  # fmt: skip

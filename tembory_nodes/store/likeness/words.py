@@ -82,7 +82,8 @@ customer client user guest, appointment meeting sync visit session consultation,
 ill illness sick unwell, angry upset unhappy frustrated annoyed, human person agent representative, talk speak,
 parcel package shipment, price cost expensive, invoice bill, ready available, send forward, change update modify,
 wrong incorrect, repair fix, help assist support, login signin, receive get arrive, tell inform notify, late overdue,
-twice double duplicate, soon shortly, quote estimate, buy purchase, create make, demo demonstration, check review verify
+twice double duplicate, soon shortly, quote estimate, buy purchase, create make, use usage,
+demo demonstration, check review verify
 """)
 # A text with one of these may deny a thing without the word "not".
 COMPLAINTS = _set("""

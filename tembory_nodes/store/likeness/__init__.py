@@ -73,9 +73,10 @@ def is_probable_repeat(earlier: Any, later: Any) -> bool:
     telling = rest.texts if values else rest.texts + rest.reasons
     if not telling:
         return bool(rest.labels) or not rest.extras or say_the_same(first, second)
-    known = {value.core for value in first.values + second.values + values}
-    known |= {cores[0] for cores in map(label_cores, rest.labels) if cores}
-    count = len(known) + any(value.is_time for value in values)  # A slot is seldom meant twice.
+    # A field counts for more than a value in passing, and a slot is seldom meant twice.
+    fields = {cores[0] for cores in map(label_cores, rest.labels) if cores} | {value.core for value in values}
+    count = len(fields | {value.core for value in first.values + second.values})
+    count += len(fields) > 1 and bool(values)
     return say_the_same(*_as_prose(telling + rest.extras), is_specific=count >= _SPECIFIC_VALUES)
 
 
@@ -130,7 +131,10 @@ def _sort_key(name: str, item: Any) -> list[tuple[str, list[str]]]:
 
 def _is_covered(prose: Prose, other: Prose, labelled: list[Value]) -> bool:
     """Each value in the one's prose is somewhere in the other call."""
-    known = {*other.values, *labelled, *([Value.number(1)] if "one" in other.words else [])}
+    implied = [
+        Value.number(words.IMPLIED_NUMBERS[word]) for word in other.words if word in words.IMPLIED_NUMBERS
+    ]
+    known = {*other.values, *labelled, *implied}
     spellings = {value.spelling for value in known}
     all_forms = spellings.union(*(value.vaguer for value in known))
     return all(

@@ -21,6 +21,7 @@ _GREETING_OR_SIGNATURE = re.compile(
     rf"\A\s*(?:{words.GREETINGS})\b[^\n,!.]{{0,40}}[\n,!]"
     rf"|\n *(?:{words.CLOSINGS})(?:[.!]?|[^\n.]{{0,40}},) *\n[\s\S]{{0,300}}\Z"
 )
+_TAG = re.compile(r"(?<!\S)#([a-zA-Z]+)\b(?![-_./:]\w)")
 # A word that does not start a sentence.
 _INNER_WORD = re.compile(r"(?<=[^\s.!?:] )[^\W\d_]+\b(?![-@.]?\w)")
 
@@ -32,7 +33,7 @@ class Prose:
         self._texts = [
             _MARKUP.sub(lambda tag: f" {' '.join(_LINK.findall(tag[0]))}\n", text) for text in texts
         ]
-        self.fields = list(map(tokens_of, self._texts))
+        self.fields = [list(map(_untagged, tokens_of(text))) for text in self._texts]
         self.tokens = [token for tokens in self.fields for token in (*tokens, ".")]
         self.values = [token for token in self.tokens if isinstance(token, Value)]
         self.words = [token for token in self.tokens if isinstance(token, str)]
@@ -41,13 +42,13 @@ class Prose:
     def terms(self) -> set[str]:
         """What it is about. A text of nothing but courtesies is about those."""
         letters = [_GREETING_OR_SIGNATURE.sub(" ", fold(text)) for text in self._texts]
-        terms = terms_of(token for text in letters for token in tokens_of(text))
+        terms = terms_of(token for text in letters for token in map(_untagged, tokens_of(text)))
         return terms or {word for word in self.words if word not in words.PUNCTUATION}
 
     @cached_property
     def names(self) -> set[str]:
-        """The words with a capital, except in a heading or in German, where a capital says little."""
-        names: set[str] = set()
+        """Hashtags, and the words with a capital, except in a heading or in German, where a capital says little."""
+        names = {fold(tag) for text in self._texts for tag in _TAG.findall(text)}
         for text in self._texts if words.GERMAN.isdisjoint(self.words) else ():
             inner = [word for word in _INNER_WORD.findall(text) if word != "I"]
             capitals = [fold(word) for word in inner if word[0].isupper()]
@@ -59,14 +60,14 @@ class Prose:
 
     def negated(self) -> Iterator[str]:
         for place, word in enumerate(self.tokens):
-            if word in words.NEGATIONS or str(word).endswith(("n't", "n’t")):
+            if word in words.NEGATIONS or str(word).endswith("n't"):
                 after = self.tokens[place + 1 : place + 4]
                 yield from terms_of(takewhile(lambda token: token not in words.PUNCTUATION, after))
 
     def share_in(self, other: "Prose") -> float:
-        """The "order" of "order 12" is in any text about that order, so it counts for less."""
+        """The "order" of "order 12" is in any text about that order, and so is a name. They count for less."""
         labels = terms_of(word for word, then in pairwise(self.tokens) if isinstance(then, Value))
-        light = labels | commonplaces()
+        light = labels | commonplaces() | terms_of(self.names | other.names)
 
         def weight(terms: set[str]) -> float:
             return len(terms - light) + _COMMONPLACE_WEIGHT * len(terms & light)
@@ -105,6 +106,11 @@ def swap_places(first: Prose, second: Prose) -> bool:
     )
 
 
+def _untagged(token: Token) -> Token:
+    """A model adds and drops hashtags freely, so they are no hard values."""
+    return tag[1] if isinstance(token, Value) and (tag := _TAG.fullmatch(token.spelling)) else token
+
+
 def _neighbours(prose: Prose) -> dict[str, set[tuple[int, str]]]:
     """By value or name, the words that stand right before and after it."""
     found: dict[str, set[tuple[int, str]]] = {}
@@ -118,7 +124,7 @@ def _neighbours(prose: Prose) -> dict[str, set[tuple[int, str]]]:
 
 def _has_own_name(prose: Prose, other: Prose) -> bool:
     """Maria is not Mario, although they have one stem. But a Refund is a refund."""
-    spelled = {re.sub("['’]s$", "", word) for word in other.words}
+    spelled = {word.removesuffix("'s") for word in other.words}
     plain = set(map(stem, spelled - other.names))
     return any(name not in spelled and stem(name) not in plain for name in prose.names)
 

@@ -20,7 +20,7 @@ class Value:
     spelling: str
     """The one spelling that all ways of writing it come to."""
     core: str
-    """What it has in common with every value that it matches."""
+    """What it has in common with nearly every value that it matches."""
     vaguer: tuple[str, ...] = ()
     """What it comes to when something is left out, such as the year or the country code."""
     is_time: bool = False
@@ -37,6 +37,7 @@ class Value:
 
 Token = Value | str
 
+_PLAIN_MARKS = str.maketrans("−’", "-'")
 _START, _END = r"(?<![a-z0-9])", r"(?![a-z0-9]|[-_./:][a-z0-9]|,[0-9])"
 _ORDINAL = r"(?:st|nd|rd|th|er|o|\.)?"
 _HALF_DAY = r"(?P<half>[ap])\.?m\b\.?"
@@ -51,7 +52,7 @@ _WORD = re.compile(
 
 
 def tokens_of(text: str) -> list[Token]:
-    text, tokens, start = " ".join(fold(text).replace("−", "-").split()), list[Token](), 0
+    text, tokens, start = " ".join(fold(text).translate(_PLAIN_MARKS).split()), list[Token](), 0
     for found in _any_value().finditer(text):
         pattern, read = _rules()[(found.lastindex or 1) - 1]
         tokens += _WORD.findall(text, start, found.start())
@@ -135,7 +136,10 @@ def _time(found: _Match) -> Iterator[Token]:
         hour = hour % 12 + (12 if half == "p" else 0)
     time = f"{hour}:{parts['minute'] or '00'}:{parts.get('second') or '00'}"
     offset = parts.get("offset", "").replace(":", "").strip()
-    yield Value(time + {"z": "+0000", "utc": "+0000"}.get(offset, offset), time, (time,), is_time=True)
+    vaguer = (
+        (time, parts["hour"].lstrip("0")) if time.endswith(":00:00") else (time,)
+    )  # "At 10" is "at 10:00".
+    yield Value(time + {"z": "+0000", "utc": "+0000"}.get(offset, offset), time, vaguer, is_time=True)
 
 
 def _phone(found: _Match) -> Iterator[Token]:

@@ -47,6 +47,12 @@ eleven onze, twelve zwolf, thirteen, fourteen, fifteen quinze, sixteen, seventee
 NUMBERS: dict[object, int] = {
     word: number for number, words in enumerate(_alternatives(_NUMBERS), start=2) for word in words
 } | {"thirty": 30, "forty": 40, "fifty": 50, "sixty": 60, "ninety": 90}
+# These may stand for a number in the other call, and need not.
+_IMPLIED = """one a an once single first um uma un una ein eine, twice double both second couple, third, fourth, fifth,
+sixth, seventh"""
+IMPLIED_NUMBERS = {
+    word: number for number, words in enumerate(_alternatives(_IMPLIED), start=1) for word in words
+}
 # Those that may be written right after their number. Any other letters make it a code, such as seat 12A.
 UNITS = "kg|mg|lbs?|km|cm|mm|ml|gb|mb|mins?|hrs?|eur|usd|gbp|x"
 
@@ -66,7 +72,7 @@ reject decline deny refuse recusado rejeitado rechazado abgelehnt, reschedule po
 reminder remind lembrete recordatorio erinnerung rappel;
 ship dispatch enviado enviamos versandt verschickt expedie, delivered entregue entregado zugestellt livre,
 delay atrasado retrasado verspatet, refund reembolso erstattet;
-start begin launch, finish complete succeed success successful, fail failure, stop pause;
+start begin launch, finish complete done succeed success successful, fail failure, stop pause;
 open reopen aberto abierto geoffnet, close resolve fechado cerrado geschlossen; paid, unpaid overdue;
 on enable activate, off disable deactivate; lock block, unlock unblock; subscribe, unsubscribe;
 add, remove delete; increase raise upgrade higher, decrease reduce downgrade lower; up, down; buy, sell;
@@ -83,7 +89,7 @@ ill illness sick unwell, angry upset unhappy frustrated annoyed, human person ag
 parcel package shipment, price cost expensive, invoice bill, ready available, send forward, change update modify,
 wrong incorrect, repair fix, help assist support, login signin, receive get arrive, tell inform notify, late overdue,
 twice double duplicate, soon shortly, quote estimate, buy purchase, create make, use usage,
-demo demonstration, check review verify
+demo demonstration, compensation goodwill, end expire, sorry apology apologize apologise, check review verify
 """)
 # A text with one of these may deny a thing without the word "not".
 COMPLAINTS = _set("""
@@ -95,11 +101,12 @@ no not never without cannot unable non nao sem nunca sin nicht kein keine ohne p
 
 # They are in messages of any content.
 COURTESIES = _set("""
-hello hi hey dear thank thanks please kindly regards best sincerely cheers happy glad pleased hope look forward know
-let feel free ola oi prezado prezada obrigado obrigada favor hola gracias saludos hallo guten danke bitte hiermit
-bonjour merci votre vous nous avons le la les un une et est ete pour sur tu y en con del
+mr mrs ms dr sr sra herr frau hello hi hey dear thank thanks please kindly regards best sincerely cheers happy glad
+pleased hope look forward know let feel free ola oi prezado prezada obrigado obrigada favor hola gracias saludos
+hallo guten danke bitte hiermit bonjour merci votre vous nous avons le la les un une et est ete pour sur tu y en
+con del
 """)
-COMMONPLACES = _set("customer cliente kunde want re order pedido bestellung booking account")
+COMMONPLACES = _set("customer cliente kunde want prefer re order pedido bestellung booking account")
 PUNCTUATION = frozenset(".,;:!?()[]")
 GERMAN = _set("ist und der ihr wir das fur wurde")
 GREETINGS = (
@@ -113,9 +120,9 @@ CLOSINGS = (
 # The last word of an argument's name says what it holds.
 PROSE_FIELDS = _set("""
 subject body text message msg summary note notes title description desc comment comments content details html
-caption topic issue problem complaint inquiry purpose task memory review resolution interest query obs memo remarks
-instructions question feedback reply request assunto mensagem texto resumo titulo descricao observacao observacoes
-asunto mensaje resumen descripcion notas betreff nachricht titel beschreibung notiz objet
+caption topic issue problem complaint inquiry purpose task memory review resolution interest query label obs memo
+remarks instructions question feedback reply request assunto mensagem texto resumo titulo descricao observacao
+observacoes asunto mensaje resumen descripcion notas betreff nachricht titel beschreibung notiz objet
 """)
 REASON_FIELDS = _set("reason justification explanation rationale why motivo grund motif")
 EXACT_FIELDS = _set("""

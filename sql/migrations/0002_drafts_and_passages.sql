@@ -57,6 +57,7 @@ ALTER TABLE tembory.actions
         'running', 'succeeded', 'failed', 'unknown', 'needs_approval', 'approved', 'denied', 'superseded', 'lapsed'))
         NOT VALID;
 CREATE INDEX actions_by_values ON tembory.actions (values_hash, owner, project, at) WHERE values_hash IS NOT NULL;
+CREATE INDEX unsettled_actions ON tembory.actions (project, tool, call_hash) WHERE settled_at IS NULL;
 CREATE INDEX lapsing_actions ON tembory.actions (lapses_at) WHERE status = 'needs_approval' AND lapses_at IS NOT NULL;
 
 -- The search index, by passage. All of it derives from the turns, so it starts empty: a conversation is indexed

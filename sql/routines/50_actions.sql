@@ -98,7 +98,7 @@ BEGIN
     unsettled := ARRAY(
         SELECT action FROM tembory.actions action
         WHERE call_hash = _hash AND owner = _owner AND project = conversation.project AND settled_at IS NULL
-          AND status IN ('running', 'unknown', 'approved')
+          AND tool = _call ->> 'tool' AND status IN ('running', 'unknown', 'approved')
           -- One that shadow mode ran past has been overtaken.
           AND (status = 'approved' OR NOT EXISTS (
               SELECT FROM tembory.actions WHERE call_hash = _hash AND owner = _owner
@@ -220,7 +220,7 @@ BEGIN
         SET status = CASE tembory.action_status(action) WHEN 'lapsed' THEN 'lapsed' ELSE 'superseded' END,
             settled_at = _at, settled_tick = nextval('tembory.ticks')
         WHERE call_hash = _hash AND owner = _owner AND project = _project AND attempt < _attempt
-          AND settled_at IS NULL AND (status <> 'approved' OR _proposal ->> 'status' = 'running');
+          AND tool = _call ->> 'tool' AND settled_at IS NULL AND (status <> 'approved' OR _proposal ->> 'status' = 'running');
         UPDATE tembory.conversations SET oldest_at = least(oldest_at, _at) WHERE id = conversation.id AND FOUND;
     END IF;
     IF _key_hash IS NOT NULL THEN

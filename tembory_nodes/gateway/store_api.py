@@ -33,7 +33,9 @@ router = APIRouter(tags=["Store, for the Python client"], route_class=JsonRoute)
 def _decide_for_agent(own: ToolPolicy, call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
     """By the client's policy, except that an agent key can't skip an approval that is due or was refused."""
     decision = decide(call, history)
-    is_withheld = any(latest.status in ("needs_approval", "denied") for latest in history.attempts[:1])
+    is_withheld = any(
+        latest.status in ("needs_approval", "denied", "lapsed") for latest in history.attempts[:1]
+    )
     is_due = is_withheld or (own.approval and not own.shadow)
     if not is_due or isinstance(decision, Blocked) or decision.approved:
         return decision
@@ -44,6 +46,8 @@ def _decide_for_agent(own: ToolPolicy, call: ClaimRequest, history: CallHistory)
 def _claim_as_agent(caller: Caller, conversation: str, call: ClaimRequest) -> Granted | Blocked:
     store = cast(PostgresStore, caller.tembory.store)  # A gateway never stands in front of another.
     own = policy_in_force(caller.tembory.settings.policies, call.tool)
+    if own.approval_seconds:
+        call = replace(call, policy=call.policy.model_copy(update={"approval_seconds": own.approval_seconds}))
     answer = store.claim_by(partial(_decide_for_agent, own), conversation, call)
     expects_to_wait = call.policy.approval and not call.policy.shadow
     if isinstance(answer, Blocked) and answer.status == "needs_approval" and not expects_to_wait:

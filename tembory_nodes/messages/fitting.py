@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 from uuid import uuid4
 
+from tembory_nodes.contract.actions import offered_name
 from tembory_nodes.messages.types import Message
 
 USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -34,11 +35,6 @@ def _unused_id(taken: set[str]) -> str:
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def tool_name(name: str) -> str:
-    """A name that every provider accepts."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"
-
-
 def with_valid_ids(messages: Sequence[Message]) -> list[Message]:
     """Rewrite the ids of earlier turns' calls where they repeat, or break some provider's rules.
 
@@ -54,7 +50,7 @@ def with_valid_ids(messages: Sequence[Message]) -> list[Message]:
             for call in message.calls:
                 new = free_id(call.id, taken, shape=None if index > live else USUAL_ID)
                 waiting.setdefault(call.id, []).append(new)
-                calls.append(replace(call, id=new, name=tool_name(call.name)))
+                calls.append(replace(call, id=new, name=offered_name(call.name)))
             message = replace(message, calls=calls)
         elif message.role == "tool" and waiting.get(message.call_id):
             message = replace(message, call_id=waiting[message.call_id].pop(0))

@@ -14,6 +14,7 @@ from tembory_nodes.store import remote
 from tembory_nodes.testing import ScriptedModel
 from tests.gateway.conftest import POLICIES
 from tests.gateway.serving import serving, signed_in
+from tests.support import eventually
 
 SECRET = "PIN-4711"
 CHAT = {"conversation": "test-chat"}
@@ -236,6 +237,12 @@ def test_an_agent_key_cannot_pass_a_waiting_action_by_changing_its_policy(
         waiting = tembory.store.decide(waiting.id, "denied", "operator")
     assert not may_run(agents_chat, "pay", policy=policy, force=True)
     assert tembory.store.actions() == [waiting]
+
+
+def test_an_agent_key_cannot_outwait_an_approval(agents_chat, tembory):
+    agents_chat.guard.claim("pay", {"order": 12}, policy=ToolPolicy(approval=True, approval_seconds=0.01))
+    eventually(lambda: tembory.actions("lapsed"))
+    assert not may_run(agents_chat, "pay")
 
 
 def may_run(chat, tool, **options):

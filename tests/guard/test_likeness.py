@@ -33,6 +33,7 @@ def test_nine_in_ten_repeats_are_held_and_at_most_one_in_twenty_others(tembory):
         [1250, 1250.0, "1250", "1,250.00", "1.250,00", "1,250", "€1250", "1'250 EUR"],
         [0.5, "0.50", "0,5"],
         ["9:00-10:00", "09:00 – 10:00", "9am-10am"],
+        ["4-7 June 2027", "4 June - 7 June", "2027-06-04 – 2027-06-07"],
         ["45-minute", "45 minutes", "45min"],
         [
             "2027-05-13",
@@ -79,6 +80,13 @@ def test_a_value_is_the_same_in_any_spelling(spellings):
 def test_different_values_are_never_the_same(values):
     for place, one in enumerate(values):
         assert [other for other in values[:place] if is_probable_repeat({"x": one}, {"x": other})] == []
+
+
+def test_shared_categories_do_not_make_two_tickets_one():
+    ticket = {"customer": 7, "priority": "high", "type": "incident", "channel": "chat", "team": "first line"}
+    assert not is_probable_repeat(
+        ticket | {"title": "The app crashes on photo upload"}, ticket | {"title": "Dark mode for the app"}
+    )
 
 
 hard_values = st.one_of(

@@ -15,8 +15,6 @@ from tembory_nodes.store.terms import fold
 
 MAX_CHARS = 20_000
 """Arguments that are longer, as JSON, are only compared exactly."""
-_SPECIFIC_VALUES = 3
-"""More than a recipient and the thing that a message is about."""
 _NAME_PART = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+")
 # A word in lower case, other than those that people have in their names.
 _SMALL_WORD = re.compile(r"(?<!\S)(?!(?:d[aeoiu][slnr]?|v[ao]n|l[aeo]s?|bin|al)\b)[^\W\dA-Z_]{2,}\b")
@@ -73,11 +71,11 @@ def is_probable_repeat(earlier: Any, later: Any) -> bool:
     telling = rest.texts if values else rest.texts + rest.reasons
     if not telling:
         return bool(rest.labels) or not rest.extras or say_the_same(first, second)
-    # A field counts for more than a value in passing, and a slot is seldom meant twice.
-    fields = {cores[0] for cores in map(label_cores, rest.labels) if cores} | {value.core for value in values}
-    count = len(fields | {value.core for value in first.values + second.values})
-    count += len(fields) > 1 and bool(values)
-    return say_the_same(*_as_prose(telling + rest.extras), is_specific=count >= _SPECIFIC_VALUES)
+    # Labels in words, such as a priority or a category, are few and so say little, however many there are.
+    has_words = any(isinstance(token, str) for label in rest.labels for token in label_tokens(label))
+    count = len({value.core for value in first.values + second.values + values}) + has_words
+    count += len({value.core for value in values}) > 1  # Two fields say more than two values in passing.
+    return say_the_same(*_as_prose(telling + rest.extras), count)
 
 
 @dataclass

@@ -10,18 +10,23 @@ from tembory_nodes.store.likeness.meanings import choices_of, choose_differently
 from tembory_nodes.store.likeness.values import Token, Value, tokens_of
 from tembory_nodes.store.terms import fold
 
-_LEAST_SHARED = 0.4
-"""How much of their terms two wordings must share: the geometric mean of each one's share."""
-_LEAST_SHARED_IF_SPECIFIC = 0.2
+# By the number of hard values that agree, how much of their terms two wordings must share. Two values are no more than
+# a recipient and what the message is about.
+_LEAST_SHARED = (0.4, 0.4, 0.4, 0.22, 0.15, 0.15, 0)
+_NEARLY_ALL_SHARED = 0.65
 _COMMONPLACE_WEIGHT = 0.3
 _SHORT_TEXT_TOKENS = 30
-_MARKUP = re.compile(r"</?[a-z][a-z0-9]*(?: [^<>]{0,500})?/?>|&nbsp;|(?<!\S):[a-z_]+:(?!\S)", re.I)
+# Tags, emoji by name, and the numbers of a list.
+_MARKUP = re.compile(
+    r"</?[a-z][a-z0-9]*(?: [^<>]{0,500})?/?>|&nbsp;|(?<!\S):[a-z_]+:(?!\S)|(?<=\n)\d\d?[.)] ", re.I
+)
 _LINK = re.compile(r"""(?:href|src)=["']([^"']+)""", re.I)
 _GREETING_OR_SIGNATURE = re.compile(
     rf"\A\s*(?:{words.GREETINGS})\b[^\n,!.]{{0,40}}[\n,!]"
     rf"|\n *(?:{words.CLOSINGS})(?:[.!]?|[^\n.]{{0,40}},) *\n[\s\S]{{0,300}}\Z"
 )
 _TAG = re.compile(r"(?<!\S)#([a-zA-Z]+)\b(?![-_./:]\w)")
+_FULL_NAME = re.compile(r"\b[A-ZÄÖÜ]\w+ [A-ZÄÖÜ]\w+")
 # A word that does not start a sentence.
 _INNER_WORD = re.compile(r"(?<=[^\s.!?:] )[^\W\d_]+\b(?![-@.]?\w)")
 
@@ -47,16 +52,16 @@ class Prose:
 
     @cached_property
     def names(self) -> set[str]:
-        """Hashtags, and the words with a capital, except in a heading or in German, where a capital says little."""
+        """Hashtags, and the words with a capital, except in a heading. In German it takes two in a row."""
         names = {fold(tag) for text in self._texts for tag in _TAG.findall(text)}
-        for text in self._texts if words.GERMAN.isdisjoint(self.words) else ():
+        is_german = not words.GERMAN.isdisjoint(self.words)
+        for text in self._texts:
             inner = [word for word in _INNER_WORD.findall(text) if word != "I"]
-            capitals = [fold(word) for word in inner if word[0].isupper()]
+            capitals = [word for word in inner if word[0].isupper()]
             if len(capitals) < len(inner):
-                names |= {
-                    name for name in capitals if len(name) == 1 or (terms_of([name]) and not choices_of(name))
-                }
-        return names
+                names.update(map(fold, " ".join(_FULL_NAME.findall(text)).split() if is_german else capitals))
+        kept = names.intersection(word.removesuffix("'s") for word in self.words)  # Not the PM of a time.
+        return {name for name in kept if len(name) == 1 or (terms_of([name]) and not choices_of(name))}
 
     def negated(self) -> Iterator[str]:
         for place, word in enumerate(self.tokens):
@@ -79,14 +84,13 @@ class Prose:
         )
 
 
-def say_the_same(first: Prose, second: Prose, *, is_specific: bool = False) -> bool:
-    """Where many hard values agree, the words have less to prove."""
+def say_the_same(first: Prose, second: Prose, hard_values: int = 0) -> bool:
     shared = (first.share_in(second) * second.share_in(first)) ** 0.5
     return (
-        shared >= (_LEAST_SHARED_IF_SPECIFIC if is_specific else _LEAST_SHARED)
+        shared >= _LEAST_SHARED[min(hard_values, len(_LEAST_SHARED) - 1)]
         and not choose_differently(first.words, second.words)
         and not (_has_own_name(first, second) and _has_own_name(second, first))
-        and not (_denies(first, second) or _denies(second, first))
+        and not (shared >= _NEARLY_ALL_SHARED and (_denies(first, second) or _denies(second, first)))
         and not _fill_one_form_differently(first, second)
     )
 

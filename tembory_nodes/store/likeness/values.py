@@ -40,6 +40,7 @@ Token = Value | str
 _PLAIN_MARKS = str.maketrans("−’", "-'")
 _START, _END = r"(?<![a-z0-9])", r"(?![a-z0-9]|[-_./:][a-z0-9]|,[0-9])"
 _ORDINAL = r"(?:st|nd|rd|th|er|o|\.)?"
+_UNTIL = "(?: ?[-–] ?| (?:to|until|a|al|au|bis) )"
 _HALF_DAY = r"(?P<half>[ap])\.?m\b\.?"
 # After a bare time, a dash starts a range.
 _OFFSET = r"(?P<offset>z| ?utc|(?:\+|(?<=:\d\d:\d\d)-|(?<=\.\d{3})-|(?<=t\d\d:\d\d)-)\d\d:?\d\d)"
@@ -74,6 +75,7 @@ def _rules() -> list[tuple[re.Pattern[str], Callable[[_Match], Iterator[Token]]]
         rf"(?P<year>\d{{4}})[-/.年](?P<month>[01]?\d)[-/.月]{day}(?:t(?=\d)|{_END})日?": _date,
         rf"(?P<first>[0-3]?\d)[-/.](?P<second>[0-3]?\d)[-/.](?P<year>20\d\d|(?<=/)\d\d){_END}": _date_in_either_order,
         rf"(?P<first>[0-3]?\d)/(?P<second>[0-3]?\d){_END}(?P<year>)": _date_in_either_order,
+        rf"(?P<since>[0-3]?\d){_ORDINAL}{_UNTIL}{day}{_ORDINAL}(?: of | de | ){month}{year}": _days,
         rf"{day}{_ORDINAL}(?: of | de |[ -])?{month}{year}": _date,
         rf"{month} (?:the )?{day}(?:st|nd|rd|th)?{_END}{year}": _date,
         rf"(?P<hour>0?\d|1[0-2])(?:[:.](?P<minute>[0-5]\d)(?::00)?)? ?{_HALF_DAY}": _time,
@@ -82,7 +84,8 @@ def _rules() -> list[tuple[re.Pattern[str], Callable[[_Match], Iterator[Token]]]
         rf"(?P<code>(?:[a-z]{{2}}\d\d(?: [a-z]{{4}})?|\d{{4}})(?: \d{{4}}){{3,7}}(?: \d{{1,3}})?){_END}": _code,
         rf"(?P<phone>\+\d(?:[ ().-]{{0,2}}\d){{6,14}}){_END}": _phone,
         rf"(?P<phone>{_AREA_CODE}\d(?:[ .-]?\d){{5,9}}){_END}": _phone,
-        # The start of a range or of a compound, as in "1-4 pm" and "45-minute".
+        # The start of a range or of a compound, as in "1-4 pm", "45-minute" and "18/month".
+        rf"{_NUMBER}(?=/[a-z]+(?![a-z0-9]|[-.]\w))(?P<unit>)": _number,
         r"(?P<number>\d{1,3})(?=-(?:\d\d?(?: ?[ap]m)?|[a-z]{3,})(?![a-z0-9]|[-./]\w))(?P<unit>)": _number,
         rf"{_NUMBER}(?:st|nd|rd|th|(?P<unit>{UNITS}))?{_END}": _number,
         r"(?:#(?=[a-z-]{0,40}\d))?(?P<code>[#@]?[a-z0-9]+(?:[-_./:][a-z0-9]+)*)(?<=[a-z0-9])": _code,
@@ -109,8 +112,13 @@ def _code(found: _Match) -> Iterator[Token]:
     yield Value(code, _last_digits(code) if code.isdigit() else code)
 
 
-def _date(found: _Match) -> Iterator[Token]:
-    day, month = int(found["day"]), int(month_numbers().get(found["month"], found["month"]))
+def _days(found: _Match) -> Iterator[Token]:
+    yield from _date(found, "since")
+    yield from _date(found)
+
+
+def _date(found: _Match, day_group: str = "day") -> Iterator[Token]:
+    day, month = int(found[day_group]), int(month_numbers().get(found["month"], found["month"]))
     without_year = (f"{month}-{day} ", f"{day}/{month} ", f"{month}/{day} ")
     spelling, *vaguer = [form + (found["year"] or "") for form in without_year]
     yield Value(spelling, str(sorted((day, month))), (*vaguer, *without_year))

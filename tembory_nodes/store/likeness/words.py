@@ -83,38 +83,40 @@ UNIT_CHOICES = list(map(_alternatives, _UNIT_CHOICES.split(";")))
 CHOICES = UNIT_CHOICES + list(map(_alternatives, _OTHER_CHOICES.split(";")))
 
 SYNONYMS = _alternatives("""
-problem issue trouble error fault, broken damage defective faulty, want wish request ask need interested, call phone,
-customer client user guest, appointment meeting sync visit session consultation, book reserve reservation,
+problem issue trouble error fault, broken damage defective faulty, want wish request ask need interested, call
+phone, customer client user guest, appointment meeting sync visit session consultation, book reserve reservation,
 ill illness sick unwell, angry upset unhappy frustrated annoyed, human person agent representative, talk speak,
-parcel package shipment, price cost expensive, invoice bill, ready available, send forward, change update modify,
-wrong incorrect, repair fix, help assist support, login signin, receive get arrive, tell inform notify, late overdue,
-twice double duplicate, soon shortly, quote estimate, buy purchase, create make, use usage,
-demo demonstration, compensation goodwill, end expire, sorry apology apologize apologise, check review verify
+parcel package shipment, price cost expensive total amount, invoice bill, ready available, send forward, change
+update modify, wrong incorrect, repair fix, help assist support, login signin, receive get arrive, tell inform
+notify, late overdue, twice double duplicate, soon shortly, quote estimate, buy purchase, create make, use usage,
+demo demonstration, collect pickup pick, compensation goodwill, end expire, sorry apology apologize apologise,
+check review verify
 """)
 # A text with one of these may deny a thing without the word "not".
 COMPLAINTS = _set("""
 fail fails failed failing problem issue trouble error broken wrong missing lost still stopped outage down dead refuses
 """)
 NEGATIONS = _set("""
-no not never without cannot unable non nao sem nunca sin nicht kein keine ohne pas sans не без
+no not never without cannot unable non nao sem nunca sin nicht kein keine ohne pas sans jamais не без
 """)
 
-# They are in messages of any content.
+# They are in messages of any content. Some are the small words of languages that search has no list for.
 COURTESIES = _set("""
-mr mrs ms dr sr sra herr frau hello hi hey dear thank thanks please kindly regards best sincerely cheers happy glad
-pleased hope look forward know let feel free ola oi prezado prezada obrigado obrigada favor hola gracias saludos
-hallo guten danke bitte hiermit bonjour merci votre vous nous avons le la les un une et est ete pour sur tu y en
-con del
+good great news much like really also hat sich au aux ce ces cette des du il elle je l d n s qu que qui ne pas ses
+son sa mon ma mes vos notre nos par dans avec etre a el los las lo su sus al es ha se mr mrs ms dr mme sr sra herr
+frau hello hi hey dear thank thanks please kindly regards best sincerely cheers happy glad pleased hope look
+forward know let feel free ola oi prezado prezada obrigado obrigada favor hola gracias saludos hallo guten danke
+bitte hiermit bonjour merci votre vous nous avons le la les un une et est ete pour sur tu y en con del
 """)
 COMMONPLACES = _set("customer cliente kunde want prefer re order pedido bestellung booking account")
 PUNCTUATION = frozenset(".,;:!?()[]")
-GERMAN = _set("ist und der ihr wir das fur wurde")
+GERMAN = _set("ist und der ihr wir das fur wurde sich nicht bitte")
 GREETINGS = (
     "hello|hi|hey|dear|ola|oi|prezad[oa]|hola|estimad[oa]|hallo|liebe|lieber|sehr geehrter?|guten tag|bonjour"
 )
 CLOSINGS = (
     "(?:best|kind|warm) (?:regards|wishes)|regards|best|sincerely|cheers|thanks|thank you|atenciosamente|abracos?"
-    "|saludos|atentamente|mit freundlichen grussen|(?:viele|beste|liebe) grusse|cordialement"
+    "|saludos|atentamente|mit freundlichen grussen|(?:viele|beste|liebe|freundliche) grusse|cordialement"
 )
 
 # The last word of an argument's name says what it holds.

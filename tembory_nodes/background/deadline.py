@@ -45,8 +45,10 @@ def for_call() -> Deadline:
     """The caller's deadline for a call that starts now. The store's own timeouts hold as well."""
     if is_long_work.get():
         return NEVER
-    each = _of_each_call.get()
-    return min((Deadline.after(*each) if each else NEVER, *_of_blocks.get()))
+    deadlines = _of_blocks.get()
+    if each := _of_each_call.get():
+        deadlines += (Deadline.after(*each),)
+    return min(deadlines, default=NEVER)
 
 
 @contextmanager

@@ -43,6 +43,7 @@ OPERATIONS: dict[str, "Operation"] = {}
 """The methods that `RemoteStore` lists. A gateway offers these, and no others."""
 TIMEOUT_HEADER = "x-tembory-timeout"
 """The seconds that a client will wait, and the name of the setting that they come from."""
+_IDLE_CLIENTS = 32
 _answered: set[str] = set()
 
 
@@ -190,7 +191,7 @@ class RemoteStore:
 
     def _post(self, operation: Operation, body: bytes) -> httpx.Response:
         headers = {"authorization": f"Bearer {self._key()}", "content-type": "application/json"}
-        post = partial(_client().post, self.url + operation.path, content=body)
+        post = partial(_request, "POST", self.url + operation.path, content=body)
         deadline = NEVER if operation.is_long_work else for_call()
         for _ in tries(self._settings.reconnect_seconds, deadline):
             answer = min(deadline, self._answer_deadline(len(body)))
@@ -231,7 +232,7 @@ class RemoteStore:
         """Long work is waited for as long as the gateway answers others. It watches its database itself."""
         posting = start(post, outlive_exit=False)
         while not wait([posting], self._settings.statement_timeout_seconds).done:
-            _client().get(f"{self.url}/", timeout=self._settings.connect_timeout_seconds)
+            _request("GET", f"{self.url}/", timeout=self._settings.connect_timeout_seconds)
         return posting.result()
 
     def _silent(self, missed: Deadline) -> StoreUnavailable:
@@ -279,14 +280,25 @@ def _gateway_url(url: str) -> str:
     return str(parts).rstrip("/").removesuffix("/v1").removesuffix("/api")  # People paste either base URL.
 
 
-@cache
-def _client() -> httpx.Client:
-    """One per process, however many stores use it."""
-    return httpx.Client(
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
-        mounts={"all://localhost": None, "all://127.0.0.1": None},  # Never by way of HTTP_PROXY.
-    )
+_tls = cache(httpx.create_ssl_context)
+_idle_clients: list[httpx.Client] = []
+
+
+def _request(method: str, url: str, **options: Any) -> httpx.Response:
+    """A client serves one thread at a time. In a shared one, a thread can close the socket that another reads."""
+    try:
+        client = _idle_clients.pop()
+    except IndexError:
+        direct = {"all://localhost": None, "all://127.0.0.1": None}  # Never by way of HTTP_PROXY.
+        client = httpx.Client(verify=_tls(), mounts=direct)
+    try:
+        return client.request(method, url, **options)
+    finally:
+        if len(_idle_clients) < _IDLE_CLIENTS:
+            _idle_clients.append(client)
+        else:
+            client.close()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_client.cache_clear)  # A child must not talk on its parent's sockets.
+    os.register_at_fork(after_in_child=_idle_clients.clear)  # A child must not talk on its parent's sockets.

@@ -49,7 +49,8 @@ def _children_of(parent):
 
 def _signal(processes, number):
     for process in processes:
-        os.kill(process, number)
+        with suppress(ProcessLookupError):
+            os.kill(process, number)
 
 
 class _Server:

@@ -1,6 +1,7 @@
 """Slow statements, locked rows and silent servers. tests/guarantees freezes the server under every entry."""
 
 import asyncio
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -109,6 +110,15 @@ def test_long_work_fails_once_the_server_is_frozen(postgres, owner):
     chat = hasty_chat()
     with postgres.frozen():
         assert missed(chat.export) == "statement_timeout_seconds"
+
+
+def test_a_frozen_gateway_fails_by_name():
+    with socket.create_server(
+        ("127.0.0.1", 0)
+    ) as frozen:  # The kernel takes connections, and nobody reads them.
+        url = f"http://127.0.0.1:{frozen.getsockname()[1]}"
+        chat = Tembory(url, api_key="key", lock_timeout_seconds=0, **HASTY).conversation("chat")
+        assert [missed(chat.read), missed(chat.export)] == ["statement_timeout_seconds"] * 2
 
 
 def test_a_migration_is_waited_for_past_every_deadline(owner):

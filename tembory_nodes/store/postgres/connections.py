@@ -64,17 +64,17 @@ class Connections:
         """A pool that is only busy is waited for longer than one whose connections don't come back."""
         pool = self._pool or self._open(deadline)
         began, seconds, limit = time.monotonic(), 0.25, self._settings.statement_timeout_seconds
-        busy = Deadline.after(max(limit, _BUSY_POOL_SECONDS), "pool_size")
-        while True:
-            stalled = Deadline(max(began, self._answered_at) + limit, limit, "statement_timeout_seconds")
-            if not (first := min(deadline, busy, stalled)).left:
-                raise NoConnection(first)
+        first, most = deadline, max(limit, _BUSY_POOL_SECONDS)
+        while left := first.left:
             with suppress(PoolTimeout):
-                return pool, pool.getconn(timeout=min(seconds, first.left))
+                return pool, pool.getconn(timeout=min(seconds, left))
             if not self.is_borrowed and pool.get_stats()["pool_size"] < pool.max_size:
                 self._probe(deadline)
             else:  # Each new try starts at the back, and a crowd of them starves the rest.
                 seconds = 5
+            stalled = Deadline(max(began, self._answered_at) + limit, limit, "statement_timeout_seconds")
+            first = min(deadline, stalled, Deadline(began + most, most, "pool_size"))
+        raise NoConnection(first)
 
     def give_back(self, pool: Pool, connection: psycopg.Connection[Any]) -> None:
         if not connection.closed:

@@ -117,7 +117,8 @@ class Database:
     def _after_silence(self, began: float) -> Deadline:
         """Time for one new connection, which may reach another server. The silence counts as reconnecting."""
         reconnecting = self.settings.reconnect_seconds - (time.monotonic() - began)
-        return Deadline.after(max(self.settings.connect_timeout_seconds, reconnecting), "reconnect_seconds")
+        connecting = self.settings.connect_timeout_seconds * self.address.hosts
+        return Deadline.after(max(connecting, reconnecting), "reconnect_seconds")
 
     def _past_locks(self, attempt: Callable[[Deadline], Result], deadline: Deadline, queues: bool) -> Result:
         """Calls that have met a lock wait here, so that they can't take the pool.

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from selectors import EVENT_READ, DefaultSelector
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -142,10 +143,8 @@ class Session:
         size = sum([len(value) for value in parameters.values() if type(value) is str])
         self._seconds = self._settings.statement_seconds_for(size)
         if query in _ONLY_IN_TIME:
-            left = (
-                self._answer_deadline().left * 0.95
-            )  # The rest is for the commit and the answer's way back.
-            parameters["due"] = backend.clock_offset + time.monotonic() + left
+            spare = (self._answer_due() - time.monotonic()) / 20  # For the commit, and the answer's way back.
+            parameters["due"] = backend.clock_offset + self._answer_due() - spare
         cursor = self._kept.get(query) or self._connection.cursor(row_factory=scalar_row)
         self._execute(cursor, text, parameters, prepare=query in self._kept)
         result = cursor.pgresult
@@ -174,7 +173,7 @@ class Session:
         elif backend.is_ours:
             self._set(wanted, is_local=False)
             backend.timeouts_ms = wanted
-        elif not text.startswith(b"CALL"):  # A procedure commits, so it can't share a transaction.
+        else:  # One transaction and one round trip, which leaves nothing behind on a shared connection.
             with self._connection.pipeline():
                 self._set(wanted, is_local=True)
                 cursor.execute(text, parameters or None, prepare=False)
@@ -187,35 +186,39 @@ class Session:
         given = {"statement": str(timeouts_ms[0]), "lock": str(timeouts_ms[1]), "is_local": is_local}
         self._connection.execute(_queries()["set_timeouts"], given, prepare=False)
 
-    def _answer_deadline(self) -> Deadline:
-        ends_at = time.monotonic() + self._seconds + _SERVERS_HEAD_START_SECONDS
-        return min(self._deadline, Deadline(ends_at, self._seconds, "statement_timeout_seconds"))
+    def _answer_due(self) -> float:
+        return min(self._deadline.ends_at, time.monotonic() + self._seconds + _SERVERS_HEAD_START_SECONDS)
 
     def _wait(self, steps: Generator[Any, Any, Any], *positional: Any, **named: Any) -> Any:
         return type(self._connection).wait(self._connection, self._watched(steps), *positional, **named)
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes this ten times a second, and says whether the socket is ready."""
+        """psycopg resumes this at least ten times a second. Some versions then call a silent socket ready."""
         try:
-            awaited = next(steps)
-            deadline = self._answer_deadline()
+            awaited, due = next(steps), self._answer_due()
             while True:
-                if is_ready := (yield awaited):
-                    deadline = self._answer_deadline()
-                elif not deadline.left and not self._missed:
-                    if self._is_alive and self._is_alive():
-                        deadline = self._answer_deadline()
-                    else:
-                        self._hang_up(deadline)
-                awaited = steps.send(is_ready)
+                ready = yield awaited
+                if time.monotonic() > due and not self._missed:
+                    self._hang_up_if_silent()
+                    due = self._answer_due()
+                awaited = steps.send(ready)
         except StopIteration as end:
             return end.value
 
-    def _hang_up(self, missed: Deadline) -> None:
+    def _hang_up_if_silent(self) -> None:
         """psycopg then unwinds as it does for any lost connection."""
-        self._missed = missed
-        with suppress(OSError), socket.socket(fileno=socket.dup(self._connection.fileno())) as ours:
-            ours.shutdown(socket.SHUT_RDWR)
+        with (
+            socket.socket(fileno=socket.dup(self._connection.fileno())) as ours,
+            DefaultSelector() as selector,
+        ):
+            selector.register(ours, EVENT_READ)
+            # The answer may be long, or this process may be the one that was frozen.
+            if selector.select(0) or (self._is_alive and self._is_alive()):
+                return
+            own = Deadline(time.monotonic(), self._seconds, "statement_timeout_seconds")
+            self._missed = min(self._deadline, own)
+            with suppress(OSError):
+                ours.shutdown(socket.SHUT_RDWR)
 
 
 def _ms(seconds: float) -> int:

@@ -1,6 +1,7 @@
 """The server is stopped with SIGSTOP, once, under every entry side by side.
 
-With TEMBORY_TEST_DEFAULT_DEADLINES=1 no timeout is shortened, and `-s` shows how long each entry took to fail.
+With TEMBORY_TEST_DEFAULT_DEADLINES=1 no timeout is shortened, and the Prefect task joins in, whose server is slow
+to start. `-s` shows how long each entry took to fail.
 """
 
 import asyncio
@@ -24,6 +25,8 @@ from tests.guarantees.drivers import DRIVERS, GUARD, MEMORY, post
 from tests.store.servers import DEBIAN_PROGRAMS, Postgres, program
 from tests.support import eventually
 
+IN_FULL = bool(os.environ.get("TEMBORY_TEST_DEFAULT_DEADLINES"))
+ENTRIES = {name: driver for name, driver in DRIVERS.items() if IN_FULL or name != "PrefectTask"}
 SHORT = {
     "STATEMENT_TIMEOUT_SECONDS": 3,
     "LOCK_TIMEOUT_SECONDS": 3,
@@ -43,11 +46,11 @@ def postgres():
 
 
 @pytest.fixture
-def desk(postgres, model, prefect_url, tmp_path, monkeypatch):
+def desk(postgres, model, tmp_path, monkeypatch, request):
+    if IN_FULL:
+        request.getfixturevalue("prefect_url")
     variables = {"URL": postgres.url, "POLICIES": json.dumps(POLICIES)}
-    for name, value in (
-        variables | ({} if os.environ.get("TEMBORY_TEST_DEFAULT_DEADLINES") else SHORT)
-    ).items():
+    for name, value in (variables | ({} if IN_FULL else SHORT)).items():
         monkeypatch.setenv(f"TEMBORY_{name}", str(value))
     with serving(postgres.url, Preset.parse(model.server.preset())) as gateway:
         yield Desk(model.server.url, str(tmp_path / "effects"), gateway.url, gateway.keys.create("default"))
@@ -121,7 +124,7 @@ def test_every_entry_fails_by_name_runs_no_tool_and_recovers(postgres, desk, mod
 
     def turns(when):
         model.plans[when] = [book_once_frozen, "Booked."]
-        drivers = {f"{name} {when}": driver for name, driver in DRIVERS.items()}
+        drivers = {f"{name} {when}": driver for name, driver in ENTRIES.items()}
         return {name: partial(driver(desk_for(name)).answer, when, "m1") for name, driver in drivers.items()}
 
     def begin(calls):

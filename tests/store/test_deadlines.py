@@ -68,19 +68,22 @@ def test_our_settings_reach_no_other_client_of_a_pooler(pooler, owner, postgres)
 
 @pytest.mark.parametrize("call", ["write", "claim", "open"])
 def test_what_a_server_does_after_its_caller_gave_up_is_taken_back(postgres, owner, call):
-    chat = Tembory().conversation("chat")
+    chat = Tembory(pool_size=1).conversation("chat")
     calls = {
         "write": lambda: chat.write(Turn(input="Hi")),
         "claim": lambda: chat.guard.claim("book", {}),
         "open": lambda: chat.open_turn("Hi"),
     }
-    with chat.turn("Prepare the statements") as turn:
-        turn.guard.run("look", {}, lambda claim: "Seen.")
+    # Or the frozen server would only be asked to prepare the statement.
+    other = Tembory(pool_size=1).conversation("other")
+    other.write(Turn(input="Hi"))
+    other.guard.claim("book", {})
+    other.open_turn("Hi").release()
     before = sql(owner.url, f"SELECT pid {OURS}")
     with postgres.frozen(), within(0.3, "a test"):
         assert missed(calls[call]) == "a test"
     eventually(lambda: not set(before) & set(sql(owner.url, f"SELECT pid {OURS}")))
-    assert (len(list(chat.turns())), leases(owner.url, "default")) == (1, 0)
+    assert (len(list(chat.turns())), leases(owner.url, "default")) == (0, 0)
     assert chat.guard.claim("book", {}).status == "claimed"
 
 

@@ -34,6 +34,10 @@ def test_nine_in_ten_repeats_are_held_and_at_most_one_in_twenty_others(tembory):
         [0.5, "0.50", "0,5"],
         ["9:00-10:00", "09:00 – 10:00", "9am-10am"],
         ["4-7 June 2027", "4 June - 7 June", "2027-06-04 – 2027-06-07"],
+        [36000, "$36k", "36 000 $"],
+        ["R$ 187,50", 187.5, "187.50 BRL"],
+        ["1Z 884 A20 0391", "1Z884A200391"],
+        ["Jörg Maibach", "Herr Joerg Maibach"],
         ["45-minute", "45 minutes", "45min"],
         [
             "2027-05-13",
@@ -72,6 +76,7 @@ def test_a_value_is_the_same_in_any_spelling(spellings):
         ["14:00:00+02:00", "14:00:00-02:00"],
         ["+1 202 555 0143", "+1 302 555 0143", "+7 202 555 0143"],
         ["A-1-23", "A-12-3", "A-123"],
+        ["Mr Lee", "Mrs Lee"],
         ["/srv/a/b", "/srv/ab"],
         ["Maria", "Mario", "👍", "👎"],
         [["Ana", 2, 5], ["Ana", 5, 2], ["Ana", 2]],

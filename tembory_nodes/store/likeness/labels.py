@@ -9,6 +9,8 @@ from tembory_nodes.store.likeness import words
 from tembory_nodes.store.likeness.meanings import unit_of
 from tembory_nodes.store.likeness.values import Token, Value, tokens_of
 
+_SPACED_CODE = re.compile(r"(?=.*[A-Z])[A-Z0-9 ]{10,40}")
+_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "Ä": "Ae", "Ö": "Oe", "Ü": "Ue"})
 _SURNAME_FIRST = re.compile(r"([^\W\d]+), ([^\W\d]+)")
 
 
@@ -29,11 +31,26 @@ def label_cores(value: Any) -> list[str]:
 
 
 def is_same_label(first: Any, second: Any) -> bool:
+    spelled_out = [
+        value.translate(_UMLAUTS) if isinstance(value, str) else value for value in (first, second)
+    ]
+    return _is_same_as_written(first, second) or (
+        spelled_out != [first, second] and _is_same_as_written(*spelled_out)
+    )
+
+
+def _is_same_as_written(first: Any, second: Any) -> bool:
     with suppress(TypeError, ValueError, OverflowError):
         moments = datetime.fromisoformat(first), datetime.fromisoformat(second)
         if all(moment.tzinfo for moment in moments):
             return moments[0] == moments[1]
+    if _SPACED_CODE.fullmatch(str(first)) and str(first).replace(" ", "") == str(second).replace(" ", ""):
+        return True
     ours, theirs = label_tokens(first), label_tokens(second)
+    if words.TITLES.isdisjoint(ours[:1]) or words.TITLES.isdisjoint(theirs[:1]):
+        ours, theirs = (
+            side[1:] if len(side) > 1 and side[0] in words.TITLES else side for side in (ours, theirs)
+        )
     if any(isinstance(token, Value) for token in ours):  # "$15" may be "15", but it is not "€15".
         units = [list(filter(None, map(unit_of, side))) for side in (ours, theirs)]
         if all(units) and units[0] != units[1]:

@@ -10,9 +10,8 @@ from tembory_nodes.store.likeness.meanings import choices_of, choose_differently
 from tembory_nodes.store.likeness.values import Token, Value, tokens_of
 from tembory_nodes.store.terms import fold
 
-# By the number of hard values that agree, how much of their terms two wordings must share. Two values are no more than
-# a recipient and what the message is about.
-_LEAST_SHARED = (0.4, 0.4, 0.4, 0.22, 0.15, 0.15, 0)
+# By the number of hard values that agree, how much of their terms two wordings must share.
+_LEAST_SHARED = (0.4, 0.4, 0.31, 0.22, 0.15, 0.15, 0)
 _NEARLY_ALL_SHARED = 0.65
 _COMMONPLACE_WEIGHT = 0.3
 _SHORT_TEXT_TOKENS = 30
@@ -57,7 +56,7 @@ class Prose:
         is_german = not words.GERMAN.isdisjoint(self.words)
         for text in self._texts:
             inner = [word for word in _INNER_WORD.findall(text) if word != "I"]
-            capitals = [word for word in inner if word[0].isupper()]
+            capitals = [word for word in inner if word != word.lower()]
             if len(capitals) < len(inner):
                 names.update(map(fold, " ".join(_FULL_NAME.findall(text)).split() if is_german else capitals))
         kept = names.intersection(word.removesuffix("'s") for word in self.words)  # Not the PM of a time.

@@ -84,6 +84,9 @@ def _rules() -> list[tuple[re.Pattern[str], Callable[[_Match], Iterator[Token]]]
         rf"(?P<code>(?:[a-z]{{2}}\d\d(?: [a-z]{{4}})?|\d{{4}})(?: \d{{4}}){{3,7}}(?: \d{{1,3}})?){_END}": _code,
         rf"(?P<phone>\+\d(?:[ ().-]{{0,2}}\d){{6,14}}){_END}": _phone,
         rf"(?P<phone>{_AREA_CODE}\d(?:[ .-]?\d){{5,9}}){_END}": _phone,
+        r"r\$": _reais,
+        r"(?P<number>\d{1,3}(?: \d{3})+(?:,\d\d)?)(?= ?(?:[$€£]|eur))(?P<unit>)": _number,
+        rf"(?P<number>\d{{1,3}}(?:\.\d)?)k{_END}": _thousands,
         # The start of a range or of a compound, as in "1-4 pm", "45-minute" and "18/month".
         rf"{_NUMBER}(?=/[a-z]+(?![a-z0-9]|[-.]\w))(?P<unit>)": _number,
         r"(?P<number>\d{1,3})(?=-(?:\d\d?(?: ?[ap]m)?|[a-z]{3,})(?![a-z0-9]|[-./]\w))(?P<unit>)": _number,
@@ -161,7 +164,7 @@ def _phone(found: _Match) -> Iterator[Token]:
 
 
 def _number(found: _Match) -> Iterator[Token]:
-    *groups, last = re.split("[.,]", written := found["number"].replace("'", ""))
+    *groups, last = re.split("[.,]", written := re.sub("[' ]", "", found["number"]))
     digits = "".join(groups) + last
     if not groups or written.count(written[-len(last) - 1]) > 1:
         yield Value(digits, _last_digits(digits), (digits.lstrip("0"),))
@@ -174,6 +177,14 @@ def _number(found: _Match) -> Iterator[Token]:
         )
     if found["unit"]:
         yield found["unit"]
+
+
+def _thousands(found: _Match) -> Iterator[Token]:
+    yield Value.number(Decimal(found["number"]) * 1000)
+
+
+def _reais(found: _Match) -> Iterator[Token]:
+    yield "brl"
 
 
 def _last_digits(number: str) -> str:

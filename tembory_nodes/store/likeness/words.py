@@ -48,8 +48,8 @@ NUMBERS: dict[object, int] = {
     word: number for number, words in enumerate(_alternatives(_NUMBERS), start=2) for word in words
 } | {"thirty": 30, "forty": 40, "fifty": 50, "sixty": 60, "ninety": 90}
 # These may stand for a number in the other call, and need not.
-_IMPLIED = """one a an once single first um uma un una ein eine, twice double both second couple, third, fourth, fifth,
-sixth, seventh"""
+_IMPLIED = """one a an once single first um uma un una ein eine, twice double both second couple dos, third,
+fourth, fifth, sixth, seventh"""
 IMPLIED_NUMBERS = {
     word: number for number, words in enumerate(_alternatives(_IMPLIED), start=1) for word in words
 }
@@ -132,6 +132,7 @@ address street location destination origin to from recipient recipients path fil
 code script formula filter product item endereco direccion adresse
 """)
 ORDERED_FIELDS = _set("row values cells route stops waypoints steps args order")
+TITLES = _set("mr mrs ms miss dr prof sr sra herr frau mme")
 # What may stand between a date and a time, or before a number.
 FILLERS = _set("at on um as #")
 ABBREVIATIONS = {

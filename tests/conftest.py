@@ -36,6 +36,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in SLOW_FILES)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_background_cleanup():
+    """Or it would delete what a test is about to look at, or take a fault that was meant for another call."""
+    from tembory_nodes.store.postgres import cleanup
+
+    cleanup.PAUSE_SECONDS = 86_400
+
+
 @pytest.fixture(scope="session")
 def embedded_home():
     home = Path(tempfile.mkdtemp(prefix="tembory-test-"))

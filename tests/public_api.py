@@ -76,6 +76,7 @@ INTERNAL |= {"Guard.withdraw"} | {
             "leave",
             "resumed",
             "cues",
+            "quotes",
             "state",
         ),
     )

@@ -7,7 +7,7 @@ CREATE TABLE tembory.drafts (
     user_name text,
     cues text[] NOT NULL,  -- Hashes of what a request that continues it brings along, such as call ids.
     body jsonb NOT NULL,
-    state jsonb,  -- What its entry needs to go on. It may quote a context, and so other users.
+    quotes jsonb,  -- What it keeps of its context. That may hold other users' words, so their erasure clears it.
     waiting jsonb,  -- The first calls that wait for a person, as contexts show them.
     waiting_count integer NOT NULL,
     ended boolean NOT NULL,  -- The turn is in the log. This is kept until `due_at` for late or repeated requests.

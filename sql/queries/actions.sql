@@ -2,8 +2,12 @@
 SELECT tembory.claim_action(%(project)s, %(conversation)s, %(call)s::jsonb, %(key_hash)s, %(proposal)s::jsonb);
 
 -- record_call --
-SELECT tembory.record_call(id, %(key_hash)s, %(call_hash)s, %(occurrence)s::integer, %(action)s)
-FROM tembory.lock_conversation(%(project)s, %(conversation)s);
+-- It creates no conversation, which may have been erased since the claim.
+WITH locked AS MATERIALIZED (
+    SELECT id FROM tembory.conversations
+    WHERE id = (SELECT tembory.find_conversation(%(project)s, %(conversation)s)) FOR NO KEY UPDATE
+)
+SELECT tembory.record_call(id, %(key_hash)s, %(call_hash)s, %(occurrence)s::integer, %(action)s) FROM locked;
 
 -- hold_call --
 -- An action keeps the latest hold of each of the last eight wordings.

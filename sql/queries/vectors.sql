@@ -26,10 +26,14 @@ ON CONFLICT (conversation_id, revision, space_id, chunk) DO UPDATE SET embedding
 SELECT json_build_array(source.id, newest.revision, chunk - 1, 1 - distance, coalesce((
     SELECT priors[(chunk - 1) %% 64 + 1] FROM tembory.passages
     WHERE conversation_id = source.id AND revision = newest.revision AND first = (chunk - 1) / 64 * 64), 100))
-FROM tembory.conversations own, unnest(tembory.recall_sources(own, %(user)s)) source, LATERAL (
+FROM (
+    SELECT coalesce(own, tembory.unstored_conversation(settings)) AS own FROM tembory.projects settings
+    LEFT JOIN tembory.conversations own ON own.id = (SELECT tembory.find_conversation(%(project)s, %(conversation)s))
+    WHERE settings.name = %(project)s
+) found, unnest(tembory.recall_sources(own, %(user)s)) source, LATERAL (
     SELECT revision, chunk, embedding OPERATOR(@vector@.<=>) %(embedding)s::@vector@.vector AS distance
     FROM tembory.vectors WHERE conversation_id = source.id AND space_id = %(space_id)s ORDER BY revision DESC LIMIT 50000
-) newest WHERE own.id = %(id)s ORDER BY distance, newest.revision DESC LIMIT %(limit)s;
+) newest ORDER BY distance, newest.revision DESC LIMIT %(limit)s;
 
 -- count_unembedded --
 -- A turn of format 1 may have vectors that are not one for each passage.

@@ -14,13 +14,13 @@ END $$;
 CREATE OR REPLACE FUNCTION tembory.draft_json(draft tembory.drafts) RETURNS json
 LANGUAGE sql STABLE AS $$
     SELECT json_build_object(
-        'id', draft.id, 'token', draft.token, 'cues', draft.cues, 'body', draft.body, 'state', draft.state,
+        'id', draft.id, 'token', draft.token, 'cues', draft.cues, 'body', draft.body, 'quotes', draft.quotes,
         'status', tembory.draft_status(draft),
         'age_seconds', extract(epoch FROM statement_timestamp() - draft.updated_at))
 $$;
 
 -- Stands for a turn that read its context before one of the conversation's users was erased.
-CREATE OR REPLACE FUNCTION tembory.state_fence(_conversation_id bigint, _token text) RETURNS bytea
+CREATE OR REPLACE FUNCTION tembory.quotes_fence(_conversation_id bigint, _token text) RETURNS bytea
 LANGUAGE sql STABLE AS $$ SELECT tembory.fence(NULL, _conversation_id::text, _token) $$;
 
 -- The caller holds the conversation's lock.
@@ -32,8 +32,8 @@ BEGIN
     INSERT INTO tembory.drafts VALUES (
         _conversation_id, _draft ->> 'id', _token, _draft ->> 'user',
         ARRAY(SELECT jsonb_array_elements_text(_draft -> 'cues')), _draft -> 'body',
-        CASE WHEN NOT EXISTS (SELECT FROM tembory.fences WHERE hash = tembory.state_fence(_conversation_id, _token))
-             THEN _draft -> 'state' END,
+        CASE WHEN NOT EXISTS (SELECT FROM tembory.fences WHERE hash = tembory.quotes_fence(_conversation_id, _token))
+             THEN _draft -> 'quotes' END,
         nullif(_draft -> 'waiting', 'null'), (_draft -> 'waiting_count')::integer,
         _draft ->> 'status' = 'ended', clock_timestamp(), tembory.from_now((_draft ->> 'keep_seconds')::float8));
     UPDATE tembory.conversations SET oldest_at = now() WHERE id = _conversation_id AND oldest_at IS NULL;

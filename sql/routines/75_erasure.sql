@@ -108,9 +108,9 @@ BEGIN
     WHERE conversation_id = conversation.id AND coalesce(user_name = _user, revision = ANY (revisions));
     DELETE FROM tembory.actions WHERE conversation_id = conversation.id AND user_name = _user;
     DELETE FROM tembory.records WHERE conversation_id = conversation.id AND coalesce(user_name = _user, true);
-    -- The others' open turns go on, but without their state, which may quote a context that was read before now.
-    UPDATE tembory.drafts SET state = NULL WHERE conversation_id = conversation.id;
-    PERFORM tembory.put_fence(tembory.state_fence(conversation.id, token), lease_until)
+    -- The others' open turns go on, but without what they keep of a context that was read before now.
+    UPDATE tembory.drafts SET quotes = NULL WHERE conversation_id = conversation.id;
+    PERFORM tembory.put_fence(tembory.quotes_fence(conversation.id, token), lease_until)
     FROM tembory.turn_leases WHERE conversation_id = conversation.id AND granted;
     RETURN true;
 END $$;

@@ -84,8 +84,8 @@ class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
         "_answered", "_at", "_context", "_ended", "_has_met_outage", "_is_saved", "_lease", "_log", "_memory",
-        "_output", "_renewal",
-        "attachments", "cues", "duplicate", "first", "input", "key", "metadata", "receipt", "resumed", "state",
+        "_output", "_renewal", "attachments", "cues", "duplicate", "first", "input", "key", "metadata", "quotes",
+        "receipt", "resumed", "state",
     )  # fmt: skip
 
     def __init__(
@@ -114,8 +114,9 @@ class OpenTurn:
         self.resumed: Draft | None = None
         self.cues: list[str] = []
         self.state: Any = None
+        self.quotes: Any = None
         self._memory = memory
-        self._lease = Lease(self.key, uuid4().hex, lease_seconds, holder, replaces, draft)
+        self._lease = Lease(self.key, uuid4().hex, lease_seconds, holder, replaces, draft, user=memory.user)
         self._log = TurnLog(self.key, self._lease.token)
         self._output = ""
         self._context: Context[Any] | None = None
@@ -353,6 +354,7 @@ class OpenTurn:
             self._stop()
         elif draft := opening.draft:
             self.resumed, self.cues, self.state, self._is_saved = draft, draft.cues, draft.state, True
+            self.quotes = draft.quotes
             self._log = TurnLog(draft.calls_key, lease.token, counts=dict(draft.counts))
             self.take(draft.turn)
         if opening.has_abandoned and tidy:
@@ -397,7 +399,14 @@ class OpenTurn:
         # A turn with state of its own waits for its client, and not for a person.
         waiting = waiting_entries(turn) if status == "paused" and self.state is None else []
         content = (self.key, turn, log.key, dict(log.counts), self.cues, self.state, waiting)
-        return Draft(lease.draft or lease.token, lease.token, status, *content, keep_seconds=seconds)
+        return Draft(
+            lease.draft or lease.token,
+            lease.token,
+            status,
+            *content,
+            keep_seconds=seconds,
+            quotes=self.quotes,
+        )
 
     def _remains(self, failed: Turn) -> Draft:
         """What a late report needs of a turn that has failed."""

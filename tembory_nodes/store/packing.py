@@ -105,11 +105,11 @@ def _unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
 
 
 def pack_draft(draft: Draft) -> str:
-    body = {name: getattr(draft, name) for name in ("key", "calls_key", "counts")}
+    body = {name: getattr(draft, name) for name in ("key", "calls_key", "counts", "state")}
     columns = {name: getattr(draft, name) for name in ("id", "status", "cues", "keep_seconds")}
     packed = {"body": pack(body | {"turn": draft.turn.to_json()}), "waiting": pack(draft.waiting or None)}
     waiting_count = sum(not call.has_result and call.error is None for call in draft.turn.tools)
-    rest = {"state": pack(draft.state), "user": draft.turn.user, "waiting_count": waiting_count}
+    rest = {"quotes": pack(draft.quotes), "user": draft.turn.user, "waiting_count": waiting_count}
     return compact(columns | packed | rest)
 
 
@@ -122,8 +122,8 @@ def aging(underway: Underway | None) -> Callable[[], str | None]:
 
 
 def unpack_draft(row: dict[str, Any]) -> Draft:
-    body, state = unpack(row.pop("body")), unpack(row.pop("state"))
-    return Draft(**row, state=state, **body | {"turn": Turn.parse(body["turn"])})
+    body, quotes = unpack(row.pop("body")), unpack(row.pop("quotes"))
+    return Draft(**row, quotes=quotes, **body | {"turn": Turn.parse(body["turn"])})
 
 
 def unpack_action(row: dict[str, Any]) -> Action:

@@ -99,6 +99,8 @@ class Draft:
     keep_seconds: Seconds | None = None
     """How long it may go without a lease before it is abandoned, or is deleted if it has ended."""
     age_seconds: float = 0
+    quotes: Json = None
+    """What its entry keeps of the context. It is gone once any user of the conversation has been erased."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
 """Erasure against work that is under way."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pytest
 
-from tembory_nodes import Tembory, ToolCall, Turn
+from tembory_nodes import Tembory, ToolCall, Turn, run_node
+from tembory_nodes.background import bridge
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.testing import ScriptedModel
 from tests.memory.test_consolidation import summarize
-from tests.support import TopicEmbedder, refused, shown, tables_holding
+from tests.support import TopicEmbedder, eventually, refused, shown, tables_holding
 
 
 @pytest.fixture
@@ -128,7 +132,7 @@ def test_the_others_open_turns_go_on_without_her_words(tembory, word, holding):
     paused.tools = [ToolCall(name="book")]
     paused.suspend()
     running.open(5)
-    running.state = running.read().payload
+    running.quotes = running.read().payload
     running.save()
 
     tembory.erase_user(word)
@@ -137,3 +141,85 @@ def test_the_others_open_turns_go_on_without_her_words(tembory, word, holding):
     running.finish()
     assert [turn.input for turn in otto.turns()] == ["And this"]
     assert 'for the message "Book it"' in shown(otto)
+
+
+def test_erasing_a_user_reaches_her_first_open_turn_and_frees_a_shared_conversation(
+    tembory, hers, word, holding
+):
+    otto = tembory.conversation("group", user="otto")
+    otto.write(Turn(input="Hello all"))
+    turns = [chat.open_turn(word) for chat in (hers, tembory.conversation("group", user=hers.user))]
+    assert tembory.erase_user(hers.user) == 2
+    for turn in turns:
+        refused("erased", turn.finish)
+    assert holding() == []
+    assert otto.open_turn("Still here", wait_seconds=0).finish().revision == 2
+
+
+def test_a_read_stores_no_id(tembory, word, holding):
+    client = Tembory(embedder=TopicEmbedder(), embedding_space="test/topics/1")
+    client.conversation("earlier", user="ines").write(Turn(input="I have a puppy"))
+    assert "puppy" in shown(client.conversation(word, user="ines"), "dog", recall="user")
+    assert holding() == []
+
+
+def test_a_repeat_that_is_answered_during_an_erasure_stores_no_id(hers, word, holding, monkeypatch):
+    turn = hers.open_turn(word)
+    turn.guard.run("pay", {}, lambda claim: "paid")
+    store = hers._memory.store
+    ask = store._one
+
+    def erasing_first(query, **parameters):
+        if query == "record_call":
+            hers.erase()
+        return ask(query, **parameters)
+
+    monkeypatch.setattr(store, "_one", erasing_first)
+    assert turn.guard.run("pay", {}, pytest.fail).status == "repeat"
+    assert holding() == []
+
+
+def test_a_slow_chat_call_ends_with_its_user_and_another_users_goes_on(tembory, hers, erase, word, holding):
+    tembory.conversation(hers.id, user=hers.user).write(Turn(input=word))
+    release = threading.Event()
+    with ScriptedModel(lambda request: release.wait(60) and "Noted.") as model:
+
+        def ask(conversation, user, text, item=None):
+            asked = {
+                "preset": model.preset(),
+                "text": text,
+                "conversationId": conversation,
+                "memory": {"user": user},
+            }
+            outlets = run_node(
+                "temboryAiChat", asked | {"dataVariable": "ai", "inProgressAfter": 0}, [item or {}]
+            )
+            return next(items[0]["json"] for items in outlets.values() if items)
+
+        calls = [(hers.id, hers.user, word), ("other", "otto", "Hello")]
+        items = [ask(*call) for call in calls]
+        eventually(lambda: len(model.requests) == 2)
+        erase()
+        release.set()
+        eventually(lambda: not bridge._needed_before_exit)
+        gone, answered = (ask(*call, item)["ai"] for call, item in zip(calls, items, strict=True))
+    assert (gone["error"]["code"], answered["text"], holding()) == ("unknown_handle", "Noted.", [])
+
+
+def test_an_erasure_at_any_moment_of_a_turn_leaves_nothing(hers, erase, word, holding):
+    def work(reached, step):
+        with hers.turn(word) as turn:
+            for number in count():
+                if number == step:
+                    reached.set()
+                turn.guard.run("pay", {"note": word, "n": number % 2}, lambda claim: word)
+                hers.facts.set("name", f"{word} {number}", scope="user")
+
+    with ThreadPoolExecutor(1) as pool:
+        for number in range(20):
+            working = pool.submit(work, reached := threading.Event(), number % 4)
+            assert reached.wait(60)
+            erase()
+            assert working.exception(60).code in ("erased", "no_action")
+            assert hers._memory.store.conversation(hers.id) is None
+    assert holding() == []

@@ -10,7 +10,7 @@ import pytest
 from tembory_nodes import Turn
 from tembory_nodes.testing import Call
 from tests.guarantees.desk import Desk
-from tests.guarantees.drivers import DRIVERS
+from tests.guarantees.drivers import DRIVERS, post, result
 from tests.support import tables_holding
 
 ENTRIES = [name for name in DRIVERS if name != "PrefectTask"]  # That is the chat node, behind a slow server.
@@ -82,3 +82,32 @@ def test_openais_client_does_not_send_the_erased_message_again(desk, model, eras
         messages = [{"role": "user", "content": word}]
         assert code_of(lambda: client.chat.completions.create(model="m", messages=messages)) == "erased"
     assert (len(model.requests), tables_holding(database_url, word)) == (1, [])
+
+
+@pytest.mark.parametrize("moment", ["model", "tool"])
+def test_another_users_proxied_turn_is_answered_without_the_erased_users_words(
+    moment, tembory, desk, model, word, database_url
+):
+    tembory.conversation(desk.conversation, user=word).write(Turn(input=word))
+    call = Call("book", {"item": "A-1"})
+    model.plans["[otto] Book it"] = model.plans["Book it"] = [
+        (lambda: tembory.erase_user(word) and call) if moment == "model" else call,
+        "It is booked.",
+    ]
+    headers = {"authorization": f"Bearer {desk.gateway_key}", "x-tembory-conversation": desk.conversation}
+    messages = [{"role": "user", "content": "Book it"}]
+
+    def send():
+        body = {"model": "m", "messages": messages}
+        reply = post(f"{desk.gateway_url}/v1/chat/completions", body, **headers, **{"x-tembory-user": "otto"})
+        return reply["choices"][0]["message"]
+
+    said = send()
+    tembory.erase_user(word)
+    assert tables_holding(database_url, word) == []
+    messages += [said, result(said["tool_calls"][0]["id"], "Done.")]
+    assert send()["content"] == "It is booked."
+    assert word not in str(model.requests[-1].messages)
+    *_, last = tembory.conversation(desk.conversation).turns()
+    assert (last.user, last.input, [call.name for call in last.tools]) == ("otto", "Book it", ["book"])
+    assert [action.status for action in tembory.actions()] == ["succeeded"]

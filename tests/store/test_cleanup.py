@@ -21,8 +21,7 @@ def url(empty_database_url):
 
 
 @pytest.fixture
-def client(url, monkeypatch):
-    monkeypatch.setattr(cleanup, "PAUSE_SECONDS", 3600)
+def client(url):
     client = Tembory(url)
     client.configure(retention_seconds=86_400)
     return client

@@ -139,12 +139,20 @@ class ProxiedTurn:
                     self._ledger(turn, own.state).report(own.state, self._request.live.results)
                 return None
             self._state = state = replace(State.from_json(saved), status="working", reply=None)
+            state.prefix = self._prefix_of(turn, state)
             if turn.resumed.status == "ended":  # The rounds that had ended by then are in the log.
                 state.first_round = len(state.rounds) - any(not call.outcome for call in state.last_sent)
             self._ledger(turn, state).report(state, self._request.live.results, goes_on=True)
             self._record(turn, state)
             turn.save(self._upstream.endpoint.deadline_seconds + self._waits.proxy_wait_seconds)
         return turn
+
+    def _prefix_of(self, turn: OpenTurn, state: State) -> list[Item]:
+        if kept := unseal(turn.quotes, self._request.secret):
+            return list(kept["prefix"])
+        # Another user has been erased, whose words the context may have held.
+        context = turn.read(recall=self._request.recall)
+        return self._request.dialect.from_memory([*context.payload, {"role": "user", "content": state.input}])
 
     def _open(self) -> OpenTurn:
         request, name = self._request, uuid4().hex
@@ -240,7 +248,8 @@ class ProxiedTurn:
         """Bring the turn up to date for its next save."""
         turn.input, turn.output, turn.tools, turn.metadata = state.input, "", state.tools(), {}
         turn.cues = cues_of(call.id for call in state.last_sent)
-        turn.state = self._sealed(replace(state, digest=self._request.digest))
+        turn.state = self._sealed(replace(state, prefix=[], digest=self._request.digest))
+        turn.quotes = seal({"prefix": state.prefix}, self._request.secret)
 
     def _sealed(self, state: State) -> Item | str:
         return seal(state.to_json(), self._request.secret)

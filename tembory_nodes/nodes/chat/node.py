@@ -18,6 +18,7 @@ from tembory_nodes.nodes.base import CREDENTIAL, TICKET, UNDEFINED, Answer, conn
 from tembory_nodes.nodes.chat.parameters import ChatParameters
 from tembory_nodes.nodes.chat.run import Agent, ChatRun, Place, place_of
 from tembory_nodes.plugins.node import Node, Output, Step
+from tembory_nodes.store.types import Underway
 
 _KIND = "chat_call"
 _KEPT_SECONDS = 86_400
@@ -114,6 +115,7 @@ class _SlowCall:
         self._handle = handle
         self._place = place
         self._owner = step.execution.user.name if step.execution.user else ""
+        self._began = time.monotonic()
         self._wait_seconds = (step.parameters.in_progress_after or 0) / 1000
 
     def start(self) -> Output:
@@ -147,7 +149,7 @@ class _SlowCall:
         record = tembory.store.get_record(_KIND, self._handle[:_NAME_CHARS])
         if record is None or record.value["owner"] != self._owner:
             raise NotFound(
-                "This handle is unknown, over a day old, or another user's. "
+                "This handle is unknown, over a day old, erased, or another user's. "
                 "Poll in the project that issued it, or remove it from the item to call the model again.",
                 code="unknown_handle",
             )
@@ -166,10 +168,17 @@ class _SlowCall:
             try:
                 self._put(tembory, call.result())
             except Exception as error:
-                logger.error("The result of a slow chat call was not stored: %s", type(error).__name__)
+                if getattr(error, "code", None) != "erased":
+                    logger.error("The result of a slow chat call was not stored: %s", type(error).__name__)
 
     def _put(self, tembory: Tembory, ending: _Ending | None) -> None:
         sealed = ending and seal({"result": ending.result, "ticket": ending.ticket}, self._handle)
         value = {"owner": self._owner, "lease_seconds": tembory.settings.lease_seconds, "result": sealed}
-        name, conversation = self._handle[:_NAME_CHARS], self._place.conversation if self._place else None
-        tembory.store.put_record(_KIND, name, value, _KEPT_SECONDS, conversation=conversation)
+        place = self._place
+        conversation, user = (place.conversation, place.user) if place else (None, None)
+        underway = Underway(
+            place.ticket.get("token") if place and place.ticket else None, time.monotonic() - self._began
+        )
+        tembory.store.put_record(
+            _KIND, self._handle[:_NAME_CHARS], value, _KEPT_SECONDS, conversation, user, underway
+        )

@@ -18,6 +18,7 @@ from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NotFound, TemboryError
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import at_path
+from tembory_nodes.guard.decorator import guarding
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.types import Call, ChatModel, Item, Message
@@ -162,6 +163,7 @@ class Place:
 
     conversation: str
     key: str
+    user: str | None
     ticket: dict[str, Any] | None = field(default=None, repr=False)
     """A turn that an earlier step opened, for as long as it stays open."""
 
@@ -173,13 +175,17 @@ def place_of(step: Step[ChatParameters]) -> Place | None:
         return None
     if (ticket := step.json.get(TICKET)) is None:
         located = locate(step, parameters.conversation_id)
-        return Place(located.id, parameters.key or default_key(step, located, parameters.prompt))
+        key, memory = (
+            parameters.key or default_key(step, located, parameters.prompt),
+            parameters.memory_options,
+        )
+        return Place(located.id, key, memory.user if memory else None)
     if not isinstance(ticket, dict) or parameters.conversation_id not in (None, ticket.get("conversation")):
         raise InvalidInput(
             f"The item's {TICKET} is no turn of this conversation. Remove it, or leave conversationId out.",
             code="conversation_mismatch",
         )
-    return Place(str(ticket.get("conversation")), str(ticket.get("key")), ticket)
+    return Place(str(ticket.get("conversation")), str(ticket.get("key")), ticket.get("user"), ticket)
 
 
 class Agent:
@@ -188,9 +194,8 @@ class Agent:
         self._tembory = tembory
         self._place = place
         self._parameters = run.parameters
-        self._memory = memory = self._parameters.memory_options
-        user = place.ticket.get("user") if place.ticket else memory.user if memory else None
-        self._chat = conversation_of(run.step, tembory, place.conversation, user)
+        self._memory = self._parameters.memory_options
+        self._chat = conversation_of(run.step, tembory, place.conversation, place.user)
 
     def take_turn(self) -> None:
         if self._place.ticket is not None:
@@ -214,7 +219,8 @@ class Agent:
     def _continue(self, turn: OpenTurn) -> None:
         """After a failure the turn stays open for a retry. Without memory it stays open for a later step."""
         try:
-            self._answer(turn)
+            with guarding(None if turn.duplicate else turn.guard):
+                self._answer(turn)
         finally:
             self._place.ticket = self._place.ticket if turn.duplicate else turn.ticket()
         if self._memory:

@@ -97,4 +97,18 @@ def _proxy_draft(id: str, status: Any, live: dict[str, Any], seconds: float, rep
     turn = Turn(input=live["input"], tools=tools, user=live["user"], metadata=metadata)
     kept = ("api", "input", "agent", "system", "prefix", "rounds", "first_round", "status", "digest")
     state = {name: live[name] for name in kept} | {"reply": reply}
-    return Draft(id, id, status, live["key"], turn, live["key"], {}, cues_of(last_sent), state, [], seconds)
+    quotes, state["prefix"] = {"prefix": state["prefix"]}, []
+    return Draft(
+        id,
+        id,
+        status,
+        live["key"],
+        turn,
+        live["key"],
+        {},
+        cues_of(last_sent),
+        state,
+        [],
+        seconds,
+        quotes=quotes,
+    )

@@ -117,15 +117,14 @@ class Search(Subject):
             return []
         space_id, dimensions = self._space(query.space)
         check_vectors(query, dimensions)
-        if across:  # A first contact has no conversation yet to look for the others from.
-            self._one("lock_conversation", conversation=conversation)
         wanted = {
+            "conversation": conversation,
             "space_id": space_id,
             "embedding": compact(query.chunks[0]),
             "user": across,
             "limit": _NEAREST,
         }
-        if not (rows := self._rows_of(conversation, "nearest_passages", **wanted)):
+        if not (rows := self.database.all("nearest_passages", project=self.project, **wanted)):
             return []
         best, worst = rows[0][3], rows[-1][3] if len(rows) > 1 else 0
         return [

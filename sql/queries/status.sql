@@ -46,7 +46,7 @@ SELECT 'EXECUTE ON ALL ROUTINES IN SCHEMA tembory' WHERE EXISTS (
 -- What waits for a person, per project. It sweeps nothing, so it works on a replica too.
 WITH unsettled AS (
     SELECT project, count(*) FILTER (WHERE tembory.action_status(action) = 'unknown') AS unknown,
-           count(*) FILTER (WHERE status = 'needs_approval') AS waiting
+           count(*) FILTER (WHERE tembory.action_status(action) = 'needs_approval') AS waiting
     FROM tembory.actions action WHERE settled_at IS NULL GROUP BY project
 ), held AS (
     SELECT c.project, count(*) AS conversations, sum(c.turn_count) AS turns,

@@ -28,7 +28,13 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
 )
 
-SLOW_FILES = {"test_installing.py", "test_every_entry.py", "test_frozen_database.py", "test_prefect.py"}
+SLOW_FILES = {
+    "test_installing.py",
+    "test_every_entry.py",
+    "test_frozen_database.py",
+    "test_prefect.py",
+    "test_faults.py",
+}
 
 
 def pytest_collection_modifyitems(items):

@@ -44,6 +44,7 @@ HANDED_OUT = {
 # The package's own layers call these.
 INTERNAL = {"Conversation.__init__", "Facts.__init__", "Guard.within", "OpenTurn.__init__", "Outcome.blocked"}
 INTERNAL |= {
+    "Tool.received",
     "Tembory.scratch",
     "Tembory.settings",
     "Tembory.store",

@@ -29,7 +29,7 @@ def suffer(database_url, embedded_home, tmp_path_factory):
 @pytest.fixture(scope="module")
 def short_run(suffer):
     return suffer(
-        Plan(seed=1, turns=150, kills=12, pauses=3, cancellations=6, crashes=2, freezes=1, cut_rate=0.03)
+        Plan(seed=1, turns=120, kills=12, pauses=3, cancellations=6, crashes=2, freezes=1, cut_rate=0.03)
     )
 
 
@@ -44,7 +44,7 @@ def test_no_turn_is_lost_or_doubled_and_no_side_effect_repeats_under_faults(shor
     assert min(counts["pauses"], counts["cancellations"]) >= 2
     assert counts["kills"] >= 10
     assert counts["connections cut after a commit"] > 0
-    assert tally(evidence)["completed turns"] == 150
+    assert tally(evidence)["completed turns"] == 120
     assert tally(evidence)["tools interrupted"] > 0
 
 

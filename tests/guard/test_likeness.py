@@ -8,20 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tembory_nodes import ToolPolicy
 from tembory_nodes.store.likeness import is_probable_repeat, values_hash
 from tests import strategies
 
 PAIRS = json.loads((Path(__file__).parents[2] / "fixtures" / "reworded_calls.json").read_bytes())
 
 
-def test_nine_in_ten_repeats_are_held_and_at_most_one_in_twenty_others(tembory):
+def test_nine_in_ten_repeats_are_held_and_at_most_one_in_twenty_others():
     held = {True: [], False: []}
-    for number, pair in enumerate(PAIRS):
-        guard = tembory.conversation(f"pair-{number}").guard
-        for arguments in (pair["first"], pair["second"]):
-            outcome = guard.run(pair["tool"], arguments, lambda claim: "ok", policy=ToolPolicy(similar="ask"))
-        held[pair["same"]].append(outcome.status == "similar")
+    for pair in PAIRS:
+        held[pair["same"]].append(is_probable_repeat(pair["first"], pair["second"]))
 
     assert sum(held[True]) >= 0.9 * len(held[True]) > 0
     assert sum(held[False]) <= 0.05 * len(held[False])

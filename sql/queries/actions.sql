@@ -10,10 +10,11 @@ WITH locked AS MATERIALIZED (
 SELECT tembory.record_call(id, %(key_hash)s, %(call_hash)s, %(occurrence)s::integer, %(action)s) FROM locked;
 
 -- hold_call --
--- An action keeps the latest hold of each of the last eight wordings.
+-- An action keeps its last 32 holds, one for each wording and conversation.
 UPDATE tembory.actions action SET held = %(hold)s::jsonb || to_jsonb(ARRAY(
     SELECT hold FROM jsonb_array_elements(held) hold
-    WHERE hold ->> 'call_hash' <> %(hold)s::jsonb ->> 'call_hash' LIMIT 7))
+    WHERE (hold -> 'call_hash', hold -> 'conversation') <> (%(hold)s::jsonb -> 'call_hash', %(hold)s::jsonb -> 'conversation')
+    LIMIT 31))
 WHERE id = %(action)s AND project = %(project)s RETURNING tembory.action_json(action);
 
 -- renew_claim --

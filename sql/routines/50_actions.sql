@@ -105,7 +105,7 @@ BEGIN
                 AND project = conversation.project AND attempt = action.attempt + 1 AND would_block IS NOT NULL))
         ORDER BY attempt DESC LIMIT 10);
     RETURN json_build_object(
-        'now', tembory.utc(clock_timestamp()),
+        'now', tembory.utc(clock_timestamp()), 'conversation', conversation.name,
         'attempts', ARRAY(
             SELECT tembory.action_json(action) FROM tembory.actions action
             WHERE call_hash = _hash AND owner = _owner AND project = conversation.project

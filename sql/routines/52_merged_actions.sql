@@ -13,6 +13,12 @@ BEGIN
     IF ids <@ _added THEN
         RETURN;  -- They all have one origin, and keep its order.
     END IF;
+    -- One side still waits for what the other has done, within the usual window.
+    UPDATE tembory.actions waiting SET status = 'superseded', settled_at = now(), settled_tick = nextval('tembory.ticks')
+    WHERE id = ANY (ids) AND project = _project AND status IN ('needs_approval', 'approved') AND EXISTS (
+        SELECT FROM tembory.actions
+        WHERE id = ANY (ids) AND project = _project AND status = 'succeeded' AND (id = ANY (_added)) <> (waiting.id = ANY (_added))
+          AND settled_at > waiting.at - interval '1 day');
     -- In two steps, since the numbers must be unique after every row.
     UPDATE tembory.actions SET attempt = -attempt WHERE id = ANY (ids) AND project = _project;
     UPDATE tembory.actions action SET attempt = wanted.number FROM unnest(ids, numbers) wanted (id, number)

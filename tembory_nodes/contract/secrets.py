@@ -33,6 +33,8 @@ _KEYS = [
         rf"""|(?<![\w-])--[\w-]{{0,30}}{_KEY_NAME} )"""
         r"""(?!Bearer |Basic \*|b?\\?["'])[^\s'"&<>{\[]+""",
         r"(?P<lead>[?&](?:key|sig|code)=| (?:-u|--user) (?=[^\s:]{1,200}:))[^&\s'\"]+",
+        r"(?P<lead>['\"](?:-u|--user)['\"], ?['\"](?=[^\s:]{1,200}:))[^'\"]+",  # In a command's list of arguments.
+        rf"(?P<lead>{_KEY_NAME}%3D)[^&\s'\"]+",  # In a URL inside a URL.
         # Keys that are known by their shape, and URLs whose path is the key.
         r"(?P<lead>\b)(?-i:(?:sk-|[sr]k_(?:live|test)_|gh[opsu]_|github_pat_|glpat-|xox[abps]-|AKIA|AIza)[\w-]{16,})",
         r"(?P<lead>(?<![\w-]))(?-i:eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",

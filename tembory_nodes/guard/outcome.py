@@ -61,7 +61,9 @@ class Outcome:
             return self._result
         if self.action is None:
             raise ActionBlocked("The call is claimed and has no result yet. Run the tool, then report.")
-        raise ActionBlocked(self.notice["message"], status=self.status, action=self.action.id)
+        raise ActionBlocked(
+            self.notice["message"], status=self.status, action=self.action.id, notice=self.notice
+        )
 
     @property
     def notice(self) -> dict[str, Any]:

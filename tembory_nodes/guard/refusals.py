@@ -33,7 +33,8 @@ _NO_ERROR = {"0", "ok", "none", "null", "false", "success", "noerror"}
 _ERROR_TEXT = re.compile(
     r"""\s*(?: (?i:error|failed|failure):\s | [\w.]{0,100}(?:Error|Exception):\s | Failed[ ]to[ ]
     | An[ ]error[ ]occurred | Error[ ](?:executing|invoking|calling)[ ]tool[ ] | Traceback[ ]\(most
-    | Tool[ ]'[^']{1,200}'[ ]timed[ ]out )""",
+    | Tool[ ]'[^']{1,200}'[ ]timed[ ]out
+    | (?is:<(?:!doctype|html).{0,500}?<title>)(?:[45]\d\d[ ][A-Z]) )""",
     re.VERBOSE,
 )
 _LEVELS = 4
@@ -77,7 +78,7 @@ def is_set(value: Any, levels: int = 32) -> bool:
     """A path through a list gives one value per element, each of which may be missing."""
     if isinstance(value, list) and levels:
         return any(is_set(item, levels - 1) for item in value)
-    return bool(value)
+    return bool(value) and _word(value) not in _NO_ERROR
 
 
 def _refuses(fields: dict[str, Any]) -> bool:
@@ -98,7 +99,7 @@ def _plainly_refuses(name: str, value: Any) -> bool:
 
 def _hints_at_error(name: str, value: Any) -> bool:
     if name in _ERROR_DETAILS:
-        return is_set(value) and _word(value) not in _NO_ERROR
+        return is_set(value)
     return (name in ("type", "object") and value == "error") or (name == "code" and _is_http_error(value))
 
 

@@ -8,12 +8,14 @@ from typing import Literal
 
 from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
 from tembory_nodes.store.claims import Blocked, ClaimRequest
-from tembory_nodes.store.holding import Candidate, held_for
+from tembory_nodes.store.holding import Candidate, Hold, held_for
 
 
 @dataclass(frozen=True)
 class CallHistory:
     now: datetime
+    conversation: str = ""
+    """Its own id, not an alias."""
     attempts: list[Action] = field(default_factory=list)
     """The latest ones, newest first."""
     same_arguments: bool = False
@@ -125,7 +127,7 @@ def _hold(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked | 
     if call.force or history.approval or history.open:
         return None
     candidates = [each for each in history.candidates or () if _counts(call.policy, each.action, now)]
-    action = held_for(call, candidates)
+    action = held_for(call, Hold.of(call, history.conversation, now), candidates)
     return Blocked("similar", action) if action else None
 
 

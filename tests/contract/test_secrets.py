@@ -77,6 +77,8 @@ def test_secrets_are_found_by_type_and_on_request_by_name():
         json.dumps('{"client_secret": "§"}'),
         "[(b'x-api-key', b'§')]",
         "x-api-key: §",
+        "Command '['curl', '-u', 'bob:§']' returned non-zero exit status 22",
+        "next=%2Fv1%3Fapi_key%3D§",
         "Ocp-Apim-Subscription-Key: §",
         "Authorization: Basic §",
         "Authorization: Token §",

@@ -28,6 +28,7 @@ DONE = [
     {"ticket": "T-7", "error_message": "timeout in checkout"},
     {"errors": [], "errcode": 0, "errorMessage": "none"},
     {"status": "cancelled"},
+    {"id": 1, "error": "none"},
     {"door": "north", "code": 404},
     {"id": 7, "last_run": {"success": False}},
     {"statusCode": 201, "body": {"id": 7}},
@@ -56,6 +57,7 @@ FAILED = [
     "Error: Request failed with status code 409",
 ]
 UNKNOWN = [
+    "<html><head><title>502 Bad Gateway</title></head></html>",
     "Error: timeout of 10000ms exceeded",
     "Error: socket hang up",
     "Error: 503",

@@ -72,6 +72,11 @@ def test_a_value_is_the_same_in_any_spelling(spellings):
         ["14:00:00+02:00", "14:00:00-02:00"],
         ["+1 202 555 0143", "+1 302 555 0143", "+7 202 555 0143"],
         ["A-1-23", "A-12-3", "A-123"],
+        [".5", "5", "5%", "5-", "(5)", "005", "-5"],
+        [1.25, "1,250"],
+        ["52.5,-13.4", "52.5,13.4"],
+        ["aB3xK", "Ab3Xk", "https://example.com/aB", "https://example.com/Ab", "-r", "-R"],
+        ["* 5 * * *", "5 * * * *", "../data", "./data", "/tmp/*", "/tmp/"],
         ["Mr Lee", "Mrs Lee"],
         ["/srv/a/b", "/srv/ab"],
         ["Maria", "Mario", "👍", "👎"],
@@ -81,6 +86,31 @@ def test_a_value_is_the_same_in_any_spelling(spellings):
 def test_different_values_are_never_the_same(values):
     for place, one in enumerate(values):
         assert [other for other in values[:place] if is_probable_repeat({"x": one}, {"x": other})] == []
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ("two hundred euros", "two thousand euros"),
+        ("5 million", "5 billion"),
+        ("50 CHF", "50 SEK"),
+        ("5 mg", "5 ml"),
+        ("9:30 EST", "9:30 PST"),
+        ("half past nine", "quarter past nine"),
+        ("XKQZ", "XKQP"),
+        ("dQwXcQ", "DqwxCq"),
+        ("12 oak street", "12 elm street"),
+        ("the score (2-1)", "the score (1-2)"),
+    ],
+)
+def test_values_in_words_tell_reworded_texts_apart(values):
+    first = {"text": f"We have noted {values[0]} for your file"}
+    reworded = [{"text": f"Noted in your file: {value}"} for value in values]
+    assert [is_probable_repeat(first, each) for each in reworded] == [True, False]
+
+
+def test_a_version_is_no_number():
+    assert not is_probable_repeat({"version": "1.10"}, {"version": "1.1"})
 
 
 def test_shared_categories_do_not_make_two_tickets_one():

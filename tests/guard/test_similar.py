@@ -114,6 +114,15 @@ def test_the_scope_decides_whose_calls_count(tembory):
         assert outcomes[1].status == expected
 
 
+def test_only_the_conversation_that_was_told_can_ask_again_and_not_for_ever(tembory):
+    first, told, other = (tembory.conversation(name).guard for name in "abc")
+    options = {"policy": ToolPolicy(similar="ask", scope="project")}
+    send(first, FIRST, **options)
+    assert [send(guard, SECOND, **options).status for guard in (told, other)] == ["similar", "similar"]
+    later = datetime.now(UTC) + timedelta(hours=1)
+    assert statuses(told, SECOND, SECOND, at=later, **options) == ["similar", "ran"]
+
+
 def test_a_repeat_is_found_behind_many_other_calls(chat):
     others = [
         {"to": "kim@example.com", "text": f"Your bike {number} is repaired."} for number in range(30, 60)
@@ -164,8 +173,9 @@ def test_a_guarded_function_raises_with_the_notice_and_then_runs(chat):
         return text
 
     notify(**FIRST)
-    with pytest.raises(ActionBlocked, match="looks like a repeat"):
+    with pytest.raises(ActionBlocked, match="looks like a repeat") as held:
         notify(**SECOND)
+    assert held.value.facts["notice"]["result"] == FIRST["text"]
     assert notify(**SECOND) == SECOND["text"]
 
 

@@ -65,6 +65,19 @@ def test_a_waiting_approval_lapses_and_can_be_asked_for_anew(chat, tembory):
     assert refund(chat, WRITTEN, policy=ToolPolicy(approval=True)).status == "ran"
 
 
+def test_a_link_closes_the_wait_for_what_the_other_side_has_done(tembory):
+    done, waiting = map(tembory.conversation, "ab")
+    refund(done, WRITTEN)
+    refund(waiting, WRITTEN, policy=ToolPolicy(approval=True))
+    done.link(waiting.id)
+    assert [action.status for action in tembory.actions()] == ["succeeded"]
+    assert refund(done, WRITTEN, policy=ToolPolicy(approval=True)).status == "repeat"
+
+
+def test_a_number_too_long_for_json_is_refused_by_name(chat):
+    refused("invalid_input", refund, chat, {"cents": 10**5000})
+
+
 def test_a_call_recorded_as_the_model_wrote_it_still_blocks(tembory):
     done, unknown, failed = map(tembory.conversation, "abc")
     refund(done, WRITTEN)

@@ -10,7 +10,7 @@ from tembory_nodes.contract.values import compact, json_or
 from tembory_nodes.store.likeness import words
 from tembory_nodes.store.likeness.labels import is_same_label, label_cores, label_tokens
 from tembory_nodes.store.likeness.prose import Prose, say_the_same, swap_places
-from tembory_nodes.store.likeness.values import Value
+from tembory_nodes.store.likeness.values import Value, cased_parts
 from tembory_nodes.store.terms import fold
 
 MAX_CHARS = 20_000
@@ -61,6 +61,8 @@ def is_probable_repeat(earlier: Any, later: Any) -> bool:
         "", earlier, later, rest
     ):
         return False
+    if _cased(earlier) != _cased(later):
+        return False
     first, second = _as_prose(rest.texts + rest.reasons + rest.extras)
     values = [token for label in rest.labels for token in label_tokens(label) if isinstance(token, Value)]
     if not (_is_covered(first, second, values) and _is_covered(second, first, values)) or swap_places(
@@ -110,6 +112,8 @@ def _same_fields(name: str, first: Any, second: Any, rest: _Rest) -> bool:
     if first is None or second is None:
         return first is second
     rest.labels += [first, second]
+    if _last_word(name) in words.DOTTED_FIELDS and "." in f"{first}{second}":
+        return str(first).lower().removeprefix("v") == str(second).lower().removeprefix("v")
     return (first == second and type(first) is type(second)) or is_same_label(first, second)
 
 
@@ -125,6 +129,12 @@ def _same_items(name: str, first: list[Any], second: list[Any], rest: _Rest) -> 
 
 def _sort_key(name: str, item: Any) -> list[tuple[str, list[str]]]:
     return sorted((key, label_cores(value)) for key, value in _leaves(name, item) if not is_prose(key, value))
+
+
+def _cased(arguments: Any) -> set[str]:
+    return {
+        part for _, value in _leaves("", arguments) if isinstance(value, str) for part in cased_parts(value)
+    }
 
 
 def _is_covered(prose: Prose, other: Prose, labelled: list[Value]) -> bool:

@@ -11,6 +11,11 @@ from tembory_nodes.store.likeness.values import Token, Value, tokens_of
 
 _SPACED_CODE = re.compile(r"(?=.*[A-Z])[A-Z0-9 ]{10,40}")
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "Ä": "Ae", "Ö": "Oe", "Ü": "Ue"})
+# Marks that say something: signs, a percentage, hidden and parent folders, an accountant's brackets.
+_TELLING_MARKS = re.compile(
+    r"%|!=|(?<![\w.])\.+(?=[a-z/])|(?<=\w)-$|(?<!\S)-+(?=[a-z])|^\((?=[\d.,]+\)$)|(?<=[a-z])_(?=[a-z])",
+    re.I,
+)
 _SURNAME_FIRST = re.compile(r"([^\W\d]+), ([^\W\d]+)")
 
 
@@ -31,6 +36,8 @@ def label_cores(value: Any) -> list[str]:
 
 
 def is_same_label(first: Any, second: Any) -> bool:
+    if _TELLING_MARKS.findall(str(first)) != _TELLING_MARKS.findall(str(second)):
+        return False
     spelled_out = [
         value.translate(_UMLAUTS) if isinstance(value, str) else value for value in (first, second)
     ]

@@ -25,6 +25,7 @@ _GREETING_OR_SIGNATURE = re.compile(
     rf"|\n *(?:{words.CLOSINGS})(?:[.!]?|[^\n.]{{0,40}},) *\n[\s\S]{{0,300}}\Z"
 )
 _TAG = re.compile(r"(?<!\S)#([a-zA-Z]+)\b(?![-_./:]\w)")
+_CAPITALS = re.compile(r"\b[A-Z]{3,10}\b")
 _FULL_NAME = re.compile(r"\b[A-ZÄÖÜ]\w+ [A-ZÄÖÜ]\w+")
 # A word that does not start a sentence.
 _INNER_WORD = re.compile(r"(?<=[^\s.!?:] )[^\W\d_]+\b(?![-@.]?\w)")
@@ -51,7 +52,7 @@ class Prose:
 
     @cached_property
     def names(self) -> set[str]:
-        """Hashtags, and the words with a capital, except in a heading. In German it takes two in a row."""
+        """Hashtags, streets, codes, and outside a heading the words with a capital. In German it takes two."""
         names = {fold(tag) for text in self._texts for tag in _TAG.findall(text)}
         is_german = not words.GERMAN.isdisjoint(self.words)
         for text in self._texts:
@@ -59,8 +60,16 @@ class Prose:
             capitals = [word for word in inner if word != word.lower()]
             if len(capitals) < len(inner):
                 names.update(map(fold, " ".join(_FULL_NAME.findall(text)).split() if is_german else capitals))
-        kept = names.intersection(word.removesuffix("'s") for word in self.words)  # Not the PM of a time.
-        return {name for name in kept if len(name) == 1 or (terms_of([name]) and not choices_of(name))}
+        codes = {fold(code) for text in self._texts if not text.isupper() for code in _CAPITALS.findall(text)}
+        names |= {word for word, then in pairwise(self.words) if then in words.STREETS}
+        kept = (names | codes).intersection(
+            word.removesuffix("'s") for word in self.words
+        )  # Not the PM of a time.
+        return {
+            name
+            for name in kept
+            if len(name) == 1 or name in codes or (terms_of([name]) and not choices_of(name))
+        }
 
     def negated(self) -> Iterator[str]:
         for place, word in enumerate(self.tokens):
@@ -119,8 +128,9 @@ def _neighbours(prose: Prose) -> dict[str, set[tuple[int, str]]]:
     found: dict[str, set[tuple[int, str]]] = {}
     for place, token in enumerate(prose.tokens):
         if isinstance(token, Value) or token in prose.names:
-            sides = ((side, prose.tokens[place + side]) for side in (-1, 1))
+            sides = [(side, prose.tokens[place + side]) for side in (-1, 1)]
             beside = {(side, stem(word)) for side, word in sides if isinstance(word, str) and word.isalpha()}
+            beside |= {(side, "another value") for side, other in sides if isinstance(other, Value)}
             found.setdefault(token.core if isinstance(token, Value) else token, set()).update(beside)
     return found
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
+from itertools import pairwise
 
-from tembory_nodes.store.likeness.words import NUMBERS, UNITS, month_numbers
+from tembory_nodes.store.likeness.words import MULTIPLIERS, NUMBERS, UNITS, month_numbers
 from tembory_nodes.store.terms import fold
 
 _Match = re.Match[str]
@@ -37,7 +38,7 @@ class Value:
 
 Token = Value | str
 
-_PLAIN_MARKS = str.maketrans("−’", "-'")
+_PLAIN_MARKS = str.maketrans({"−": "-", "’": "'", "²": "^2", "³": "^3"})
 _START, _END = r"(?<![a-z0-9])", r"(?![a-z0-9]|[-_./:][a-z0-9]|,[0-9])"
 _ORDINAL = r"(?:st|nd|rd|th|er|o|\.)?"
 _UNTIL = "(?: ?[-–] ?| (?:to|until|a|al|au|bis) )"
@@ -45,22 +46,52 @@ _HALF_DAY = r"(?P<half>[ap])\.?m\b\.?"
 # After a bare time, a dash starts a range.
 _OFFSET = r"(?P<offset>z| ?utc|(?:\+|(?<=:\d\d:\d\d)-|(?<=\.\d{3})-|(?<=t\d\d:\d\d)-)\d\d:?\d\d)"
 _AREA_CODE = r"(?:\(\d{2,5}\) ?|0\d{1,4}[ /-]|\d{3}[ .-](?=\d{3}[ .-]\d{4}))"
-_NUMBER = r"(?P<number>(?:(?<![^ (:$€£])-)?\d{1,40}(?:[.,']\d{3}){0,9}(?:[.,]\d{1,40})?)"
+_NUMBER = (
+    r"(?P<number>(?:(?<![^ (:,;=$€£])-)?(?:\d{1,40}(?:[.,']\d{3}){0,9}(?:[.,]\d{1,40})?|(?<![^ $€£-])\.\d+))"
+)
+_PLAIN_NUMBER = re.compile(r"\d+(\.\d+)?")
+_CASED = re.compile(
+    r"(?<![^\s'\"(])-[A-Za-z]\b|(?<=/)(?<!//)[\w-]+"
+    r"|(?<![\w@.])(?=\w{0,99}(?:\d|[a-z][A-Z][a-z]?[A-Z]))\w{0,99}?[a-z]\d*[A-Z]\w*\b(?![.@]\w)",
+    re.ASCII,
+)
 # A word, a sign such as an emoji or a currency, or the end of a clause.
 _WORD = re.compile(
-    r"[^\W\d_](?:[^\s\d!-/:-@\[-`{-~\u2000-\u206f\u3000-\u303f]|['’][a-z])*|[^\s\w\"'’“”«»*_\-–—]"
+    r"[^\W\d_](?:[^\s\d!-/:-@\[-`{-~\u2000-\u206f\u3000-\u303f]|['’][a-z])*|[^\s\w\"'’“”«»_\-–—]"
 )
 
 
 def tokens_of(text: str) -> list[Token]:
-    text, tokens, start = " ".join(fold(text).translate(_PLAIN_MARKS).split()), list[Token](), 0
+    text, tokens, start = " ".join(fold(text.translate(_PLAIN_MARKS)).split()), list[Token](), 0
     for found in _any_value().finditer(text):
         pattern, read = _rules()[(found.lastindex or 1) - 1]
         tokens += _WORD.findall(text, start, found.start())
         tokens += read(pattern.match(text, found.start()) or found)
         start = found.end()
     tokens += _WORD.findall(text, start)
-    return [Value.number(NUMBERS[token]) if token in NUMBERS else token for token in tokens]
+    return list(_with_number_words(tokens))
+
+
+def cased_parts(text: str) -> set[str]:
+    """The ids, paths and options in which a capital is no matter of spelling."""
+    return {part for part in _CASED.findall(text) if part != part.lower()}
+
+
+def _with_number_words(tokens: list[Token]) -> Iterator[Token]:
+    """With "two hundred" as 200."""
+    amount: Decimal | None = None
+    for token, then in pairwise([*tokens, ""]):
+        if token in MULTIPLIERS:
+            amount = (amount or Decimal(1)) * MULTIPLIERS[token]
+        elif token in NUMBERS:
+            amount = Decimal(NUMBERS[token])
+        elif then in MULTIPLIERS and isinstance(token, Value) and _PLAIN_NUMBER.fullmatch(token.spelling):
+            amount = Decimal(token.spelling)
+        else:
+            yield token
+        if amount is not None and then not in MULTIPLIERS:
+            yield Value.number(amount)
+            amount = None
 
 
 @cache
@@ -167,14 +198,16 @@ def _number(found: _Match) -> Iterator[Token]:
     *groups, last = re.split("[.,]", written := re.sub("[' ]", "", found["number"]))
     digits = "".join(groups) + last
     if not groups or written.count(written[-len(last) - 1]) > 1:
-        yield Value(digits, _last_digits(digits), (digits.lstrip("0"),))
+        # The day 05 is the 5th, but the postcode 01234 is not 1234.
+        yield Value(digits, _last_digits(digits), (digits.lstrip("0"),) if len(digits) == 2 else ())
     else:
         fraction = Value.number(Decimal(f"{''.join(groups)}.{last}"))
-        # 1.200 is twelve hundred in some countries, and little more than one in others.
-        is_either = len(groups) == 1 and len(last) == 3 and not digits.lstrip("-").startswith("0")
-        yield (
-            Value(f"{digits}?", _last_digits(digits), (digits, fraction.spelling)) if is_either else fraction
-        )
+        if len(groups) > 1 or len(last) != 3 or groups[0].lstrip("-")[:1] in ("", "0"):
+            yield fraction
+        elif "," in written:
+            yield Value(digits, _last_digits(digits))
+        else:  # 1.200 is twelve hundred in some countries, and little more than one in others.
+            yield Value(f"{digits}?", _last_digits(digits), (digits, fraction.spelling))
     if found["unit"]:
         yield found["unit"]
 

@@ -47,6 +47,16 @@ eleven onze, twelve zwolf, thirteen, fourteen, fifteen quinze, sixteen, seventee
 NUMBERS: dict[object, int] = {
     word: number for number, words in enumerate(_alternatives(_NUMBERS), start=2) for word in words
 } | {"thirty": 30, "forty": 40, "fifty": 50, "sixty": 60, "ninety": 90}
+MULTIPLIERS: dict[object, int] = {
+    word: 10**power
+    for power, words in {
+        2: "hundred hundert",
+        3: "thousand tausend mil",
+        6: "million millionen milhao milhoes",
+        9: "billion",
+    }.items()
+    for word in words.split()
+}
 # These may stand for a number in the other call, and need not.
 _IMPLIED = """one a an once single first um uma un una ein eine, twice double both second couple dos, third,
 fourth, fifth, sixth, seventh"""
@@ -59,7 +69,7 @@ UNITS = "kg|mg|lbs?|km|cm|mm|ml|gb|mb|mins?|hrs?|eur|usd|gbp|x"
 # In each group, one alternative rules the others out. The words of one alternative say the same.
 _UNIT_CHOICES = """
 € eur euro, $ usd dollar, £ gbp, ¥ jpy yen, brl reais, chf, ₹ inr rupee, cad, aud, mxn peso, % percent, cent;
-mg milligram, g gram, kg kilo kilogram, lb pound, oz ounce; mm, cm, km kilometer kilometre, mile; ml, liter litre;
+mg milligram, g gram, kg kilo kilogram, lb pound, oz ounce, mm, cm, km kilometer kilometre, mile, ml, liter litre;
 mb, gb, tb; min minute minuto, hr hour hora stunde, day dia tag, week semana woche, month mes monat, year ano jahr
 """
 _OTHER_CHOICES = """
@@ -77,7 +87,7 @@ open reopen aberto abierto geoffnet, close resolve fechado cerrado geschlossen; 
 on enable activate, off disable deactivate; lock block, unlock unblock; subscribe, unsubscribe;
 add, remove delete; increase raise upgrade higher, decrease reduce downgrade lower; up, down; buy, sell;
 before antes vorher, after depois despues nachher; left, right; north, south, east, west; front, back rear;
-small, medium, large; black, white, red, green, blue, yellow; yes true sim ja, no false nao nein
+half, quarter; small, medium, large; black, white, red, green, blue, yellow; yes true sim ja, no false nao nein
 """
 UNIT_CHOICES = list(map(_alternatives, _UNIT_CHOICES.split(";")))
 CHOICES = UNIT_CHOICES + list(map(_alternatives, _OTHER_CHOICES.split(";")))
@@ -131,7 +141,10 @@ EXACT_FIELDS = _set("""
 address street location destination origin to from recipient recipients path file filename sql command
 code script formula filter product item endereco direccion adresse
 """)
+# In these, 1.10 is not 1.1.
+DOTTED_FIELDS = _set("version release section tag id code sku")
 ORDERED_FIELDS = _set("row values cells route stops waypoints steps args order")
+STREETS = _set("street road avenue lane boulevard")
 TITLES = _set("mr mrs ms miss dr prof sr sra herr frau mme")
 # What may stand between a date and a time, or before a number.
 FILLERS = _set("at on um as #")

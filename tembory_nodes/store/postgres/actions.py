@@ -44,7 +44,11 @@ class Actions(Subject):
                 waiting = self.actions(conversation, action=decision.id)[0]
                 return Blocked("needs_approval", waiting, next(iter(history.approvals), None))
         if decision.status == "similar":
-            held = self._one("hold_call", action=decision.action.id, hold=compact(vars(Hold.of(call))))
+            held = self._one(
+                "hold_call",
+                action=decision.action.id,
+                hold=compact(vars(Hold.of(call, history.conversation, history.now))),
+            )
             return Blocked("similar", unpack_action(held) if held else decision.action)
         if turn_hash:
             place = {"key_hash": turn_hash, "call_hash": call.call_hash, "occurrence": call.occurrence}

@@ -25,6 +25,9 @@ WHERE id = %(action)s AND project = %(project)s AND token = %(token)s AND status
 SELECT tembory.settle_action(
     %(project)s, %(action)s, %(token)s, %(status)s, %(result)s::jsonb, %(error)s::jsonb, %(by)s, %(at)s);
 
+-- has_action --
+SELECT true FROM tembory.actions WHERE id = %(action)s AND project = %(project)s;
+
 -- list_actions --
 -- Newest first. An attempt that a later one took over is shown only when asked for.
 SELECT tembory.action_json(action) FROM (
@@ -33,5 +36,8 @@ SELECT tembory.action_json(action) FROM (
       AND (%(action)s::text IS NULL OR id = %(action)s)
       AND coalesce(tembory.action_status(action) = ANY (%(statuses)s::text[]),
                    status <> 'superseded' OR %(action)s::text IS NOT NULL)
-    ORDER BY at DESC, settled_tick DESC, id LIMIT %(limit)s
+      AND (%(cursor)s::text IS NULL OR (at, settled_tick IS NULL, coalesce(settled_tick, 0), id) < (
+          SELECT at, settled_tick IS NULL, coalesce(settled_tick, 0), id FROM tembory.actions
+          WHERE id = %(cursor)s AND project = %(project)s))
+    ORDER BY at DESC, settled_tick DESC, id DESC LIMIT %(limit)s
 ) newest;

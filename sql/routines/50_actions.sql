@@ -160,6 +160,9 @@ DECLARE
 BEGIN
     IF _call ->> 'lease_token' IS NOT NULL THEN
         PERFORM tembory.renew_turn(conversation.id, _key_hash, _call ->> 'lease_token');
+    ELSIF _call ->> 'age_seconds' IS NOT NULL THEN
+        PERFORM tembory.check_underway(
+            _project, _name, _call ->> 'user', jsonb_build_object('age_seconds', _call -> 'age_seconds'));
     END IF;
     IF _call ->> 'former_hashes' IS NOT NULL AND EXISTS (
         SELECT FROM tembory.actions

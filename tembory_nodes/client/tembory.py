@@ -79,14 +79,18 @@ class Tembory:
         return search_results(self.store.search_project(query, user, limit))
 
     def actions(
-        self, *statuses: ActionStatus, conversation: str | None = None, limit: int = 100
+        self,
+        *statuses: ActionStatus,
+        conversation: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
     ) -> list[Action]:
-        """The newest actions that have one of these statuses, or any."""
+        """The newest actions that have one of these statuses, or any. For the next page, pass the last one's id."""
         if unknown := set(statuses) - set(get_args(ActionStatus)):
             raise InvalidInput(
                 f"There is no status {unknown.pop()!r}. Use: {', '.join(get_args(ActionStatus))}."
             )
-        return self.store.actions(conversation, list(statuses) or None, limit=limit)
+        return self.store.actions(conversation, list(statuses) or None, limit=limit, cursor=cursor)
 
     def approve(self, action: str, *, by: str = "operator") -> Action:
         """Let a waiting action run, with exactly its arguments, when it is next asked for."""

@@ -19,6 +19,7 @@ DEPTH_CEILING = 400
 
 compact: Callable[[Any], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_MOST_BITS = 14_280  # Python prints no integer of more than 4,300 digits.
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -60,6 +61,8 @@ def _too_deep(limit: int) -> LimitExceeded:
 
 def to_json_value(value: Any, depth: int = 0) -> Any:
     """A copy made of JSON types only. Dates, decimals, tuples, dataclasses and models are converted."""
+    if type(value) is int and value.bit_length() > _MOST_BITS:
+        raise InvalidInput("A number with thousands of digits can't be written as JSON. Pass it as text.")
     if type(value) in _SCALARS:
         return value
     if depth >= DEPTH_CEILING:

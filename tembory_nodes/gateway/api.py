@@ -235,10 +235,11 @@ def list_actions(
     conversation: Name | None = None,
     status: Annotated[list[ActionStatus] | None, Query()] = None,
     limit: Limit = 100,
+    cursor: Name | None = None,
 ) -> Response:
-    """The newest first. `status` may be given more than once."""
+    """The newest first. `status` may be given more than once. `cursor` is the id of the last action so far."""
     found = caller.find(conversation).id if conversation else None
-    return json_response(caller.tembory.store.actions(found, status, limit=limit))
+    return json_response(caller.tembory.store.actions(found, status, limit=limit, cursor=cursor))
 
 
 @guard.post("/actions/{action}/approve", response_model=Action)

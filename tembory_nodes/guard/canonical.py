@@ -63,13 +63,7 @@ def arguments_hash(
 ) -> str:
     """With no policy, every argument counts."""
     compared = compared_part(arguments, policy, call_id)
-    try:
-        text = _encode([tool, _normal(compared)])
-    except ValueError as error:
-        raise InvalidInput(
-            f"An argument of {tool} can't be written as JSON: {error}. Pass it as text."
-        ) from None
-    return "h1:" + hashlib.sha256(text.encode()).hexdigest()[:40]
+    return "h1:" + hashlib.sha256(_encode([tool, _normal(compared)]).encode()).hexdigest()[:40]
 
 
 def _normal(value: Any) -> Any:

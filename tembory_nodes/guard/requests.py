@@ -1,5 +1,6 @@
 """A call as the store is asked about it."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -44,6 +45,7 @@ class Asked:
             is_turn_inferred=log is not None and log.key.startswith(INFERRED),
             occurrence=log.next_occurrence(call_hash, token) if log else 0,
             lease_token=log.lease_token if log else None,
+            age_seconds=time.monotonic() - log.began if log and not log.lease_token else None,
             likeness=likeness,
             former_hashes=self._former_hashes(call_hash),
         )

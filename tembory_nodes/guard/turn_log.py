@@ -1,6 +1,7 @@
 """The guarded calls of one turn."""
 
 import threading
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ class TurnLog:
     calls: list[ToolCall] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     """How often each distinct call has been made."""
+    began: float = field(default_factory=time.monotonic)
     _hashes: dict[str, str] = field(default_factory=dict, repr=False)
     """By claim, the call that it was counted as."""
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)

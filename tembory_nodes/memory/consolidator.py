@@ -25,6 +25,7 @@ _OBJECTIVE_CHARS = 6000
 # The chat and pro variants refuse a low effort.
 _GPT_5 = re.compile(r"(^|[/:])gpt-5(?!\d)(?!.*-(chat|pro))", re.I)
 
+REFUSED = "The summary model refused these turns, or its content filter did."
 _INSTRUCTIONS = """\
 You keep the long-term memory of an agent. The next message is JSON with the memory so far and new events. \
 Answer with one JSON object and nothing else:
@@ -150,13 +151,24 @@ class Summarizer:
         batch = _next_batch(job)
         request = self._request(job, batch)
         deadline = time.monotonic() + job.timeout_seconds
-        reply = self.model.complete(request)
+        reply = self._complete(request)
         try:
             return _accept(job, batch, reply)
         except ModelError:
             if (left := deadline - time.monotonic()) <= 0:
                 raise
-        return _accept(job, batch, self.model.complete(replace(request, deadline_seconds=left)))
+        return _accept(job, batch, self._complete(replace(request, deadline_seconds=left)))
+
+    def _complete(self, request: ChatRequest) -> ChatReply:
+        try:
+            reply = self.model.complete(request)
+        except ModelError as error:
+            if error.code != "content_filter":
+                raise
+        else:
+            if reply.finish_reason != "contentFilter":
+                return reply
+        raise ModelError(REFUSED, code="content_filter")
 
     def _request(self, job: Job, batch: _Batch) -> ChatRequest:
         instructions = _INSTRUCTIONS.format(chars=job.summary_chars)

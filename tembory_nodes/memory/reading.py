@@ -1,5 +1,6 @@
 """A read: load a window, consolidate if that is due, and project."""
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from tembory_nodes.contract.context import Consolidation, ConsolidationMode, Con
 from tembory_nodes.contract.errors import BudgetExceeded
 from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import turn_id
-from tembory_nodes.memory.consolidator import Consolidated, Consolidator, Job
+from tembory_nodes.memory.consolidator import REFUSED, Consolidated, Consolidator, Extractive, Job
 from tembory_nodes.memory.projection import Wanted, project
 from tembory_nodes.memory.shares import Shares, is_due
 from tembory_nodes.store import Store
@@ -20,6 +21,8 @@ _LEASE_MARGIN_SECONDS = 5
 _SHORTEST_PAUSE_SECONDS = 2
 # A reader with a small budget must not shrink the summary that every other reader gets.
 _LEAST_SUMMARY_CHARS = Shares(ProjectSettings().budget_chars).summary
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -48,9 +51,21 @@ class Reading:
             try:
                 return project(self.window, wanted, self.report)
             except BudgetExceeded:
-                if mode == "off" or self.report["status"] == "failed" or not self.window.unconsolidated:
+                is_refused = self.report.get("error") == REFUSED and self.consolidator.is_costly
+                has_failed = self.report["status"] == "failed" and not is_refused
+                if mode == "off" or has_failed or not self.window.unconsolidated:
                     raise
-            self.consolidate(wait=True)
+            if is_refused:
+                self._stand_in()
+            else:
+                self.consolidate(wait=True)
+
+    def _stand_in(self) -> None:
+        """A model that is down comes back. One that refuses a message always will, and any user can send one."""
+        logger.warning("%s The extractive consolidator took them, so that the read fits its budget.", REFUSED)
+        self.consolidator = Extractive()
+        self.consolidate(wait=True)
+        self.report["error"] = REFUSED
 
     def consolidate(self, *, wait: bool) -> None:
         """Work through the turns that are unconsolidated now. A failure is reported, and changes nothing."""

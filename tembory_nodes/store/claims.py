@@ -42,6 +42,8 @@ class ClaimRequest:
     occurrence: Count = 0
     """How many identical calls the turn made before this one."""
     lease_token: Name | None = None
+    age_seconds: float | None = None
+    """Of a turn that has no lease. An erasure since it began has ended it."""
     likeness: Likeness | None = None
     former_hashes: tuple[Name, Name] | None = None
     """The call hash and the exact hash of the arguments as the model wrote them, as format 1 stored them."""

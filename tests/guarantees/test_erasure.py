@@ -7,7 +7,7 @@ import httpx
 import openai
 import pytest
 
-from tembory_nodes import Turn
+from tembory_nodes import Turn, run_node
 from tembory_nodes.testing import Call
 from tests.guarantees.desk import Desk
 from tests.guarantees.drivers import DRIVERS, post, result
@@ -62,6 +62,19 @@ def test_a_turn_under_way_ends_by_name_and_brings_nothing_back(
     assert (tables_holding(database_url, word), desk.effects) == ([], [])
     assert entry.answer("Hello", "m2") == "You said: Hello"
     assert [turn.input for turn in erased.turns()] == ["Hello"]
+
+
+def test_a_chat_node_with_the_guard_and_no_memory_ends_too(desk, model, erased, word, database_url):
+    model.plans["Book"] = [lambda: erased.erase() and Call("book", {"item": word}), "Booked."]
+    parameters = {
+        "preset": model.server.preset(),
+        "text": "Book",
+        "tools": [desk.tools["book"]],
+        "guard": True,
+    }
+    parameters |= {"conversationId": erased.id, "dataVariable": "answer", "onError": "stop"}
+    assert code_of(lambda: run_node("temboryAiChat", parameters, [{"json": {}}])) == "erased"
+    assert (tables_holding(database_url, word), desk.effects) == ([], [])
 
 
 @pytest.mark.parametrize("name", ["LangChain", "AgentsSdk"])

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import reduce
 from typing import Annotated, Any
 
 import pytest
@@ -194,6 +195,26 @@ def test_nothing_that_a_model_asks_for_keeps_the_next_message_from_its_answer(en
 
     with ScriptedModel(script := AbsurdModel()) as model:
         assert not script.unanswered(lambda text: entry(model, book, text), chat)
+
+
+@pytest.mark.parametrize(
+    "odd", [10**5000, reduce(lambda inner, _: [inner], range(1500), [])], ids=["long", "deep"]
+)
+def test_a_result_that_cannot_even_be_printed_is_done_in_the_chat_node(tembory, odd):
+    def count() -> object:
+        """Count."""
+        return odd
+
+    with ScriptedModel([Call("count", {}), "Counted."]) as model:
+        parameters = {
+            "preset": model.preset(),
+            "text": "Count",
+            "tools": [count],
+            "memory": True,
+            "dataVariable": "a",
+        }
+        [item] = run_node("temboryAiChat", parameters, [{"json": {"sessionId": "s"}}])["default"]
+    assert (item["json"]["a"]["text"], tembory.actions()[0].status) == ("Counted.", "succeeded")
 
 
 def test_a_guarded_function_is_compared_by_its_types_but_objects_stay_apart(chat):

@@ -74,8 +74,23 @@ def test_a_link_closes_the_wait_for_what_the_other_side_has_done(tembory):
     assert refund(done, WRITTEN, policy=ToolPolicy(approval=True)).status == "repeat"
 
 
-def test_a_number_too_long_for_json_is_refused_by_name(chat):
+def test_a_number_too_long_for_json_is_refused_as_an_argument_and_loses_no_turn_as_a_result(chat):
     refused("invalid_input", refund, chat, {"cents": 10**5000})
+    with chat.turn("Count") as turn:
+        turn.guard.run("count", {}, lambda claim: 10**5000)
+    assert [(turn.status, len(turn.tools)) for turn in chat.turns()] == [("completed", 1)]
+
+
+def test_actions_are_listed_by_cursor_while_they_are_decided(chat, tembory):
+    waiting = [
+        refund(chat, {"order": order}, policy=ToolPolicy(approval=True)).action.id for order in range(7)
+    ]
+    seen = []
+    while page := tembory.actions("needs_approval", limit=3, cursor=seen[-1] if seen else None):
+        seen += [action.id for action in page]
+        tembory.deny(seen[-1])
+    assert seen == waiting[::-1]
+    refused("not_found", tembory.actions, cursor="a1_none")
 
 
 def test_a_call_recorded_as_the_model_wrote_it_still_blocks(tembory):

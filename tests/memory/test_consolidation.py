@@ -147,6 +147,22 @@ def test_a_failing_summarizer_acknowledges_nothing_and_reads_back_off(chat, data
     assert "The user is allergic to nuts." in done.payload
 
 
+@pytest.mark.parametrize(
+    "refusal", [Reply("No.", finish="refusal"), Reply("Flagged by the content_filter", status=400)]
+)
+def test_a_message_that_the_model_refuses_to_summarize_wedges_nothing(chat, refusal, caplog):
+    with ScriptedModel(lambda request: refusal) as model:
+        nine_turns(chat)
+        assert status(chat, summary_model=model.preset()) == "failed"  # While it fits, nothing stands in.
+        chat.write(Turn(input="Parcel P-7710 " + "pasted " * 4000))
+        context = chat.read(summary_model=model.preset(), format="text")
+
+    report = context.diagnostics["consolidation"]
+    assert (report["consolidator"], "refused" in report["error"]) == ("extractive", True)
+    assert "P-7710" in context.payload
+    assert "extractive consolidator took them" in caplog.text
+
+
 def test_an_unusable_answer_is_asked_for_once_more(chat):
     nine_turns(chat)
     with ScriptedModel(["", lambda request: f"```json\n{summarize(request)}\n```"]) as model:

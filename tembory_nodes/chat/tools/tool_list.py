@@ -241,7 +241,7 @@ class _Invocation:
         try:
             result = to_json_value(result)
         except InvalidInput:
-            result = str(result)  # The tool has acted, so an odd return value is no failure.
+            result = _printed(result)  # The tool has acted, so an odd return value is no failure.
         return hide_known_secrets(result, ready.secrets) if ready.secrets else result
 
 
@@ -325,6 +325,13 @@ class ToolRunner:
         is_plain = outcome.notice.keys() <= {"status", "message", "at"}
         said = outcome.notice["message"] if is_plain else as_text(outcome.notice)
         return ToolAnswer(said, is_error=True, returned=False, blocked=outcome.status)
+
+
+def _printed(value: Any) -> str:
+    try:
+        return str(value)
+    except (ValueError, RecursionError):
+        return f"<{type(value).__name__}, too large to print>"
 
 
 def _without_secrets(error: Exception, secrets: Sequence[str]) -> Exception:

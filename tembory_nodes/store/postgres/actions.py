@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from tembory_nodes.contract.actions import Action, ActionStatus
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.values import Json, Moment, Name, compact
 from tembory_nodes.store.claims import Blocked, ClaimRequest, Granted
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
@@ -101,9 +101,14 @@ class Actions(Subject):
         statuses: list[ActionStatus] | None = None,
         action: Name | None = None,
         limit: Count = 100,
+        cursor: Name | None = None,
     ) -> list[Action]:
-        """The newest actions that match."""
-        rows = self._rows_of(conversation, "list_actions", statuses=statuses, action=action, limit=limit)
+        """The newest actions that match. `cursor` is the id of the last one on the page before."""
+        if cursor and not self._one("has_action", action=cursor):
+            raise NotFound(f"The cursor {cursor} names no action of this project. Start at the first page.")
+        rows = self._rows_of(
+            conversation, "list_actions", statuses=statuses, action=action, limit=limit, cursor=cursor
+        )
         return list(map(unpack_action, rows))
 
 

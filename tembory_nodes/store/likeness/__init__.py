@@ -56,18 +56,14 @@ def values_hash(tool: str, arguments: Any) -> str | None:
 
 
 def is_probable_repeat(earlier: Any, later: Any) -> bool:
-    rest = _Rest()
-    if max(len(compact(earlier)), len(compact(later))) > MAX_CHARS or not _same_fields(
-        "", earlier, later, rest
-    ):
+    if max(len(compact(earlier)), len(compact(later))) > MAX_CHARS:
         return False
-    if _cased(earlier) != _cased(later):
+    if not _same_fields("", earlier, later, rest := _Rest()) or _cased(earlier) != _cased(later):
         return False
     first, second = _as_prose(rest.texts + rest.reasons + rest.extras)
     values = [token for label in rest.labels for token in label_tokens(label) if isinstance(token, Value)]
-    if not (_is_covered(first, second, values) and _is_covered(second, first, values)) or swap_places(
-        first, second
-    ):
+    has_same_values = _is_covered(first, second, values) and _is_covered(second, first, values)
+    if not has_same_values or swap_places(first, second):
         return False
     # A reason says why, not what is done. Where a value says what, a new reason makes no new action.
     telling = rest.texts if values else rest.texts + rest.reasons

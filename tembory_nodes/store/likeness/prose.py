@@ -62,9 +62,8 @@ class Prose:
                 names.update(map(fold, " ".join(_FULL_NAME.findall(text)).split() if is_german else capitals))
         codes = {fold(code) for text in self._texts if not text.isupper() for code in _CAPITALS.findall(text)}
         names |= {word for word, then in pairwise(self.words) if then in words.STREETS}
-        kept = (names | codes).intersection(
-            word.removesuffix("'s") for word in self.words
-        )  # Not the PM of a time.
+        # The PM of a time has gone into its value, and is no word.
+        kept = (names | codes) & {word.removesuffix("'s") for word in self.words}
         return {
             name
             for name in kept

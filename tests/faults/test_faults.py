@@ -59,7 +59,7 @@ def test_without_the_write_key_the_checker_fails(suffer):
 
 
 def test_without_fencing_the_checker_fails(suffer):
-    plan = Plan(seed=4, turns=120, pauses=4, workers=6, entries=["turn"], fencing=False)
+    plan = Plan(seed=4, turns=200, pauses=12, workers=10, entries=["turn"], fencing=False)
     assert {"overlapping turns", "acts after a takeover"} & failures(suffer(plan)[1]).keys()
 
 

@@ -61,9 +61,8 @@ class Outcome:
             return self._result
         if self.action is None:
             raise ActionBlocked("The call is claimed and has no result yet. Run the tool, then report.")
-        raise ActionBlocked(
-            self.notice["message"], status=self.status, action=self.action.id, notice=self.notice
-        )
+        notice = self.notice
+        raise ActionBlocked(notice["message"], status=self.status, action=self.action.id, notice=notice)
 
     @property
     def notice(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from uuid import uuid4
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import ToolCall, Turn
-from tembory_nodes.guard.canonical import arguments_hash, as_json
+from tembory_nodes.guard.canonical import arguments_hash
 from tembory_nodes.guard.turn_log import INFERRED, TurnLog
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.claims import ClaimRequest, Likeness
@@ -60,10 +60,7 @@ class Asked:
     def _former_hashes(self, call_hash: str) -> tuple[str, str] | None:
         if self.as_sent is None:
             return None
-        try:
-            hashes = self._hashes(as_json(self.tool, self.as_sent, self.policy))
-        except InvalidInput:
-            return None  # Then it was never stored either.
+        hashes = self._hashes(self.as_sent)
         return hashes if hashes[0] != call_hash else None
 
     def _hashes(self, arguments: Any) -> tuple[str, str]:

@@ -35,8 +35,8 @@ class CallHistory:
     """A resetting tool has succeeded since that success."""
     recorded: list[Action] = field(default_factory=list)
     """What answered this call in an earlier try of the turn, then what answered the next identical one."""
-    candidates: list[Candidate] | None = None
-    """What the call may repeat in other words, newest first. None until the store has been asked."""
+    candidates: list[Candidate] = field(default_factory=list)
+    """What the call may repeat in other words, newest first."""
     is_former: bool = False
     """All of this is about the call's former hashes."""
 
@@ -53,7 +53,7 @@ class Attempt:
     """The status that the attempt before must still have."""
     approved: bool = False
     would_block: str | None = None
-    seen: list[str] | None = None
+    seen: list[str] = field(default_factory=list)
     """The candidates that it was found not to repeat. If there is a new one, the store asks again."""
 
 
@@ -61,7 +61,7 @@ def decide(call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
     """Either the earlier action that blocks the call, or the attempt to add to the ledger."""
     policy, now = call.policy, call.at or history.now
     latest = history.attempts[0] if history.attempts else None
-    seen = None if history.candidates is None else [each.action.id for each in history.candidates]
+    seen = [each.action.id for each in history.candidates]
     if latest and history.is_ours and latest.status == "running":
         key = latest.idempotency_key
         return Attempt(latest.id, latest.attempt, "running", key, approved=history.approved, seen=seen)
@@ -124,9 +124,9 @@ def _blocker(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked
 
 
 def _hold(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked | None:
-    if call.force or history.approval or history.open:
+    if not history.candidates or call.force or history.approval or history.open:
         return None
-    candidates = [each for each in history.candidates or () if _counts(call.policy, each.action, now)]
+    candidates = [each for each in history.candidates if _counts(call.policy, each.action, now)]
     action = held_for(call, Hold.of(call, history.conversation, now), candidates)
     return Blocked("similar", action) if action else None
 

@@ -322,8 +322,8 @@ class ToolRunner:
         if outcome.status == "repeat":
             return ToolAnswer(outcome.notice, outcome.failed, blocked=outcome.status)
         # Some notices hold what the model needs to go on, such as the result of a probable repeat.
-        is_plain = outcome.notice.keys() <= {"status", "message", "at"}
-        said = outcome.notice["message"] if is_plain else as_text(outcome.notice)
+        notice = outcome.notice
+        said = notice["message"] if notice.keys() <= {"status", "message", "at"} else as_text(notice)
         return ToolAnswer(said, is_error=True, returned=False, blocked=outcome.status)
 
 

@@ -12,7 +12,6 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text, check_depth, compact
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of
-from tembory_nodes.gateway.proxy.request import ClientRequest
 from tembory_nodes.gateway.proxy.tools import OfferedTools
 from tembory_nodes.guard.failures import judge_result, with_doubt
 from tembory_nodes.guard.guard import Guard
@@ -152,12 +151,14 @@ def with_own_ids(calls: Iterable[Call], turn: State, others: Sequence[State]) ->
 
 
 class Ledger:
-    def __init__(self, guard: Guard, settings: Settings, dialect: Dialect, request: ClientRequest) -> None:
+    def __init__(
+        self, guard: Guard, settings: Settings, dialect: Dialect, tools: OfferedTools, may_be_n8n: bool
+    ) -> None:
         self._guard = guard
         self._settings = settings
         self._dialect = dialect
-        self._tools = OfferedTools.of(request.body, settings.policies)
-        self._may_be_n8n = request.may_be_n8n
+        self._tools = tools
+        self._may_be_n8n = may_be_n8n
 
     @contextmanager
     def claiming(self, calls: list[TurnCall], round: int, seconds: float) -> Iterator[None]:

@@ -242,7 +242,8 @@ class ProxiedTurn:
             raise error
 
     def _ledger(self, turn: OpenTurn, state: State) -> Ledger:
-        return Ledger(turn.any_guard, self._memory.settings, DIALECTS[state.api], self._request)
+        settings, dialect = self._memory.settings, DIALECTS[state.api]
+        return Ledger(turn.any_guard, settings, dialect, self._tools, self._request.may_be_n8n)
 
     def _record(self, turn: OpenTurn, state: State) -> None:
         """Bring the turn up to date for its next save."""

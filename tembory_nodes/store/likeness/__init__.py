@@ -61,7 +61,8 @@ def is_probable_repeat(earlier: Any, later: Any) -> bool:
     if not _same_fields("", earlier, later, rest := _Rest()) or _cased(earlier) != _cased(later):
         return False
     first, second = _as_prose(rest.texts + rest.reasons + rest.extras)
-    values = [token for label in rest.labels for token in label_tokens(label) if isinstance(token, Value)]
+    labelled = [token for label in rest.labels for token in label_tokens(label)]
+    values = [token for token in labelled if isinstance(token, Value)]
     has_same_values = _is_covered(first, second, values) and _is_covered(second, first, values)
     if not has_same_values or swap_places(first, second):
         return False
@@ -70,7 +71,7 @@ def is_probable_repeat(earlier: Any, later: Any) -> bool:
     if not telling:
         return bool(rest.labels) or not rest.extras or say_the_same(first, second)
     # Labels in words, such as a priority or a category, are few and so say little, however many there are.
-    has_words = any(isinstance(token, str) for label in rest.labels for token in label_tokens(label))
+    has_words = any(isinstance(token, str) for token in labelled)
     count = len({value.core for value in first.values + second.values + values}) + has_words
     count += len({value.core for value in values}) > 1  # Two fields say more than two values in passing.
     return say_the_same(*_as_prose(telling + rest.extras), count)

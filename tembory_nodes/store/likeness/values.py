@@ -24,7 +24,6 @@ class Value:
     """What it has in common with nearly every value that it matches."""
     vaguer: tuple[str, ...] = ()
     """What it comes to when something is left out, such as the year or the country code."""
-    is_time: bool = False
 
     @classmethod
     def number(cls, number: float | Decimal) -> "Value":
@@ -181,7 +180,7 @@ def _time(found: _Match) -> Iterator[Token]:
     vaguer = (
         (time, parts["hour"].lstrip("0")) if time.endswith(":00:00") else (time,)
     )  # "At 10" is "at 10:00".
-    yield Value(time + {"z": "+0000", "utc": "+0000"}.get(offset, offset), time, vaguer, is_time=True)
+    yield Value(time + {"z": "+0000", "utc": "+0000"}.get(offset, offset), time, vaguer)
 
 
 def _phone(found: _Match) -> Iterator[Token]:

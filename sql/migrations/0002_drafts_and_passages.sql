@@ -127,9 +127,80 @@ CREATE TABLE tembory.statements (
     PRIMARY KEY (conversation_id, revision, number)
 );
 
+-- A handover. While it lasts, messages are stored and not answered.
+ALTER TABLE tembory.conversations
+    ADD paused_at timestamptz,
+    ADD paused_until timestamptz,  -- 'infinity' if it lasts until someone resumes.
+    ADD paused_by text,  -- NULL while the agent has asked for a person, and nobody has taken over.
+    ADD pause_reason jsonb;
+CREATE INDEX paused_conversations ON tembory.conversations (project, paused_at) WHERE paused_at IS NOT NULL;
+
+-- Messages that wait to be answered together. Those with the same `token` are one burst.
+CREATE TABLE tembory.inbox (
+    conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
+    key_hash bytea NOT NULL,
+    token text NOT NULL,  -- Of the lease that is to answer it.
+    brought_by text NOT NULL,  -- The token of the delivery that brought it.
+    sender text NOT NULL,  -- A hash. In a group, each person's messages make their own burst.
+    user_name text,
+    at timestamptz NOT NULL,
+    body jsonb NOT NULL,
+    bytes integer NOT NULL,
+    failed boolean NOT NULL DEFAULT false,  -- It is in the log as part of a failed turn, and is kept for a retry.
+    PRIMARY KEY (conversation_id, key_hash)
+);
+
+-- Turns that a rewind took out of `turns`. No context, summary or search reads this table.
+CREATE TABLE tembory.set_aside (
+    conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
+    at timestamptz NOT NULL,
+    revision integer NOT NULL,
+    chars integer NOT NULL,
+    user_name text,
+    body jsonb NOT NULL,
+    set_aside_at timestamptz NOT NULL,
+    set_aside_by text NOT NULL,
+    token text,  -- Of the rewind's lease.
+    PRIMARY KEY (conversation_id, revision)
+);
+CREATE INDEX ON tembory.set_aside (user_name) WHERE user_name IS NOT NULL;
+
+-- Every decision that a person made on an action, oldest first.
+ALTER TABLE tembory.actions ADD decisions jsonb;
+
+-- One row for each call that the guard kept from repeating an action.
+CREATE TABLE tembory.stopped_calls (
+    conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
+    id text NOT NULL,  -- The same when its turn is retried, so that it counts once.
+    project text NOT NULL,
+    tool text NOT NULL,
+    status text NOT NULL,  -- What the call was told.
+    user_name text,
+    at timestamptz NOT NULL,
+    PRIMARY KEY (conversation_id, id)
+);
+CREATE INDEX ON tembory.stopped_calls (project, at);
+
+-- The outbox: what people are to be told, written in the transaction that caused it.
+CREATE TABLE tembory.notices (
+    id text PRIMARY KEY DEFAULT gen_random_uuid(),
+    conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
+    project text NOT NULL,
+    user_name text,
+    kind text NOT NULL,
+    body jsonb NOT NULL,
+    at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+CREATE INDEX ON tembory.notices (conversation_id);
+
+ALTER TABLE tembory.api_keys
+    DROP CONSTRAINT api_keys_role_check,
+    ADD CONSTRAINT api_keys_role_check CHECK (role IN ('agent', 'operator', 'reader'));
+
 -- These routines now take other arguments, or are gone.
 DROP FUNCTION IF EXISTS
     tembory.open_turn, tembory.write_turn, tembory.append_turn, tembory.index_turn, tembory.load_window,
     tembory.window_json, tembory.rank_turns, tembory.fold_terms, tembory.term_weight, tembory.mean_length,
     tembory.lock_conversation, tembory.save_summary, tembory.expire, tembory.conversations_of, tembory.change_fact,
-    tembory.erase_conversation, tembory.erase_user, tembory.erase_project;
+    tembory.erase_conversation, tembory.erase_user, tembory.erase_project, tembory.drop_turns,
+    tembory.settle_action;

@@ -203,4 +203,4 @@ DROP FUNCTION IF EXISTS
     tembory.window_json, tembory.rank_turns, tembory.fold_terms, tembory.term_weight, tembory.mean_length,
     tembory.lock_conversation, tembory.save_summary, tembory.expire, tembory.conversations_of, tembory.change_fact,
     tembory.erase_conversation, tembory.erase_user, tembory.erase_project, tembory.drop_turns,
-    tembory.settle_action;
+    tembory.settle_action, tembory.record_call;

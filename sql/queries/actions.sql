@@ -2,20 +2,8 @@
 SELECT tembory.claim_action(%(project)s, %(conversation)s, %(call)s::jsonb, %(key_hash)s, %(proposal)s::jsonb);
 
 -- record_call --
--- It creates no conversation, which may have been erased since the claim.
-WITH locked AS MATERIALIZED (
-    SELECT id FROM tembory.conversations
-    WHERE id = (SELECT tembory.find_conversation(%(project)s, %(conversation)s)) FOR NO KEY UPDATE
-)
-SELECT tembory.record_call(id, %(key_hash)s, %(call_hash)s, %(occurrence)s::integer, %(action)s) FROM locked;
-
--- hold_call --
--- An action keeps its last 32 holds, one for each wording and conversation.
-UPDATE tembory.actions action SET held = %(hold)s::jsonb || to_jsonb(ARRAY(
-    SELECT hold FROM jsonb_array_elements(held) hold
-    WHERE (hold -> 'call_hash', hold -> 'conversation') <> (%(hold)s::jsonb -> 'call_hash', %(hold)s::jsonb -> 'conversation')
-    LIMIT 31))
-WHERE id = %(action)s AND project = %(project)s RETURNING tembory.action_json(action);
+SELECT tembory.record_call(
+    %(project)s, %(conversation)s, %(call)s::jsonb, %(key_hash)s, %(action)s, %(stopped)s, %(hold)s::jsonb);
 
 -- renew_claim --
 UPDATE tembory.actions SET lease_until = tembory.from_now(%(seconds)s)
@@ -23,7 +11,11 @@ WHERE id = %(action)s AND project = %(project)s AND token = %(token)s AND status
 
 -- settle_action --
 SELECT tembory.settle_action(
-    %(project)s, %(action)s, %(token)s, %(status)s, %(result)s::jsonb, %(error)s::jsonb, %(by)s, %(at)s);
+    %(project)s, %(action)s, %(token)s, %(status)s, %(result)s::jsonb, %(error)s::jsonb, %(at)s);
+
+-- decide_action --
+SELECT tembory.decide_action(
+    %(project)s, %(action)s, %(token)s, %(status)s, %(by)s, %(reason)s, %(result)s::jsonb, %(expected_status)s);
 
 -- has_action --
 SELECT true FROM tembory.actions WHERE id = %(action)s AND project = %(project)s;

@@ -7,6 +7,17 @@ LANGUAGE sql STABLE AS $$
                 ELSE action.status END
 $$;
 
+-- Format 1 kept only the last name, and no time of an approval.
+CREATE OR REPLACE FUNCTION tembory.decisions_of(action tembory.actions) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN action.decisions IS NOT NULL THEN action.decisions
+                WHEN action.settled_by IS NULL THEN '[]'
+                WHEN action.approved AND action.status <> 'denied'
+                    THEN jsonb_build_array(jsonb_build_object('status', 'approved', 'by', action.settled_by))
+                ELSE jsonb_build_array(jsonb_build_object(
+                    'status', action.status, 'by', action.settled_by, 'at', tembory.utc(action.settled_at))) END
+$$;
+
 CREATE OR REPLACE FUNCTION tembory.action_json(action tembory.actions) RETURNS json
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -17,7 +28,8 @@ BEGIN
         'at', tembory.utc(action.at), 'settled_at', tembory.utc(action.settled_at),
         'settled_by', action.settled_by, 'idempotency_key', action.idempotency_key, 'attempt', action.attempt,
         'user', action.user_name, 'forced', action.forced, 'undeclared', action.undeclared,
-        'would_block', action.would_block, 'expired', action.arguments IS NULL);
+        'would_block', action.would_block, 'expired', action.arguments IS NULL,
+        'decisions', tembory.decisions_of(action));
 END $$;
 
 -- Whether the call is allowed again since that success: one of the tools that reset it has succeeded in its scope.
@@ -138,12 +150,60 @@ BEGIN
         'is_former', _call ? 'is_former');
 END $$;
 
-CREATE OR REPLACE FUNCTION tembory.record_call(
+CREATE OR REPLACE FUNCTION tembory.remember_answer(
     _conversation_id bigint, _key_hash bytea, _call_hash text, _occurrence integer, _action_id text
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO tembory.turn_calls VALUES (_conversation_id, _key_hash, _call_hash, _occurrence, _action_id)
     ON CONFLICT (conversation_id, key_hash, call_hash, occurrence) DO UPDATE SET action_id = _action_id;
+END $$;
+
+-- Refuses a call whose turn has lost its lease, or was erased.
+CREATE OR REPLACE FUNCTION tembory.check_caller(conversation tembory.conversations, _name text, _call jsonb, _key_hash bytea)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF _call ->> 'lease_token' IS NOT NULL THEN
+        PERFORM tembory.renew_turn(conversation.id, _key_hash, _call ->> 'lease_token');
+    ELSIF _call ->> 'age_seconds' IS NOT NULL THEN
+        PERFORM tembory.check_underway(
+            conversation.project, _name, _call ->> 'user', jsonb_build_object('age_seconds', _call -> 'age_seconds'));
+    END IF;
+END $$;
+
+-- Records that a call was blocked: which action answered it, and with `_stopped` that a repeat was stopped.
+CREATE OR REPLACE FUNCTION tembory.record_call(
+    _project text, _name text, _call jsonb, _key_hash bytea, _action_id text, _stopped text, _hold jsonb
+) RETURNS json LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    found_id bigint := tembory.find_conversation(_project, _name);
+    conversation tembory.conversations;
+    action tembory.actions;
+    _at timestamptz := coalesce((_call ->> 'at')::timestamptz, clock_timestamp());
+BEGIN
+    SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;  -- It has been erased since the claim.
+    END IF;
+    PERFORM tembory.check_caller(conversation, _name, _call, _key_hash);
+    IF _stopped IS NOT NULL THEN
+        INSERT INTO tembory.stopped_calls (conversation_id, id, project, tool, status, user_name, at)
+        VALUES (conversation.id, _call ->> 'place', _project, _call ->> 'tool', _stopped, _call ->> 'user', _at)
+        ON CONFLICT DO NOTHING;
+        UPDATE tembory.conversations SET oldest_at = _at WHERE id = conversation.id AND (oldest_at IS NULL OR oldest_at > _at);
+    END IF;
+    IF _hold IS NOT NULL THEN
+        -- An action keeps its last 32 holds, one for each wording and conversation.
+        UPDATE tembory.actions SET held = _hold || to_jsonb(ARRAY(
+            SELECT hold FROM jsonb_array_elements(held) hold
+            WHERE (hold -> 'call_hash', hold -> 'conversation') <> (_hold -> 'call_hash', _hold -> 'conversation') LIMIT 31))
+        WHERE id = _action_id AND project = _project RETURNING * INTO action;
+        RETURN CASE WHEN FOUND THEN tembory.action_json(action) END;
+    ELSIF _key_hash IS NOT NULL THEN
+        PERFORM tembory.remember_answer(
+            conversation.id, _key_hash, _call ->> 'call_hash', (_call ->> 'occurrence')::integer, _action_id);
+    END IF;
+    RETURN NULL;
 END $$;
 
 -- Adds the proposed attempt and returns NULL. If its number is taken, returns the call's history instead.
@@ -158,12 +218,7 @@ DECLARE
     _attempt integer := _proposal ->> 'attempt';
     _at timestamptz := coalesce((_call ->> 'at')::timestamptz, clock_timestamp());
 BEGIN
-    IF _call ->> 'lease_token' IS NOT NULL THEN
-        PERFORM tembory.renew_turn(conversation.id, _key_hash, _call ->> 'lease_token');
-    ELSIF _call ->> 'age_seconds' IS NOT NULL THEN
-        PERFORM tembory.check_underway(
-            _project, _name, _call ->> 'user', jsonb_build_object('age_seconds', _call -> 'age_seconds'));
-    END IF;
+    PERFORM tembory.check_caller(conversation, _name, _call, _key_hash);
     IF _call ->> 'former_hashes' IS NOT NULL AND EXISTS (
         SELECT FROM tembory.actions
         WHERE call_hash = _call -> 'former_hashes' ->> 0 AND owner = _owner AND project = _project) THEN
@@ -227,51 +282,62 @@ BEGIN
         UPDATE tembory.conversations SET oldest_at = least(oldest_at, _at) WHERE id = conversation.id AND FOUND;
     END IF;
     IF _key_hash IS NOT NULL THEN
-        PERFORM tembory.record_call(
+        PERFORM tembory.remember_answer(
             conversation.id, _key_hash, _hash, (_call ->> 'occurrence')::integer, _proposal ->> 'id');
     END IF;
     RETURN NULL;
 END $$;
 
--- Records an outcome: the tool's own report if there is a token, and a person's decision otherwise.
--- A report gets the status that now stands, and a decision the whole action.
-CREATE OR REPLACE FUNCTION tembory.settle_action(
-    _project text, _id text, _token text, _status text, _result jsonb, _error jsonb, _by text, _at timestamptz
-) RETURNS json LANGUAGE plpgsql
+-- An action, locked after its conversation.
+CREATE OR REPLACE FUNCTION tembory.lock_action(_project text, _id text) RETURNS tembory.actions LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     action tembory.actions;
-    current_status text;
-    final boolean := _status IN ('succeeded', 'failed', 'denied', 'superseded');
 BEGIN
-    _at := coalesce(_at, clock_timestamp());
     PERFORM FROM tembory.conversations
     WHERE id = (SELECT conversation_id FROM tembory.actions WHERE id = _id AND project = _project)
     FOR NO KEY UPDATE;
     SELECT * INTO action FROM tembory.actions WHERE id = _id AND project = _project FOR UPDATE;
-    IF NOT FOUND OR _token IS NOT NULL AND _token IS DISTINCT FROM action.token THEN
+    IF NOT FOUND THEN
         PERFORM tembory.refuse('no_action', json_build_object('action', _id));
     END IF;
-    current_status := tembory.action_status(action);
-    IF NOT (CASE
-        -- A late success is better evidence than a guess that the call failed.
-        WHEN _token IS NOT NULL THEN current_status IN ('running', 'unknown') OR _status = 'succeeded'
-            AND (current_status = 'superseded' OR current_status = 'failed' AND action.settled_by IS NOT NULL)
-        WHEN _status = 'approved' THEN current_status IN ('needs_approval', 'denied') AND action.arguments IS NOT NULL
-        WHEN _status = 'denied' THEN current_status IN ('needs_approval', 'approved')
-        ELSE current_status = 'unknown'
-    END) THEN
-        IF _token IS NULL AND current_status <> _status THEN
-            PERFORM tembory.refuse('action_state', json_build_object('action', _id, 'status', current_status));
-        END IF;
-        RETURN CASE WHEN _token IS NULL THEN tembory.action_json(action) ELSE to_json(current_status) END;
-    END IF;
+    RETURN action;
+END $$;
+
+-- Gives a locked action a new status. `_by` is NULL for the tool's own report.
+CREATE OR REPLACE FUNCTION tembory.set_outcome(
+    action tembory.actions, _status text, _result jsonb, _error jsonb, _by text, _at timestamptz
+) RETURNS void LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    final boolean := _status IN ('succeeded', 'failed', 'denied', 'superseded');
+BEGIN
     UPDATE tembory.actions
     SET status = _status, result = _result, error = _error, approved = approved OR _status = 'approved',
         settled_at = CASE WHEN final THEN _at END, settled_tick = CASE WHEN final THEN nextval('tembory.ticks') END,
-        settled_by = CASE WHEN _token IS NULL THEN _by WHEN approved THEN settled_by END
-    WHERE id = _id AND project = _project RETURNING * INTO action;
+        settled_by = coalesce(_by, CASE WHEN approved THEN settled_by END),
+        decisions = nullif(tembory.decisions_of(action), '[]')
+    WHERE id = action.id AND project = action.project;
     UPDATE tembory.conversations SET oldest_at = _at
     WHERE id = action.conversation_id AND final AND (oldest_at IS NULL OR oldest_at > _at);
-    RETURN CASE WHEN _token IS NULL THEN tembory.action_json(action) ELSE to_json(_status) END;
+END $$;
+
+-- Records the tool's own report, and returns the status that now stands.
+CREATE OR REPLACE FUNCTION tembory.settle_action(
+    _project text, _id text, _token text, _status text, _result jsonb, _error jsonb, _at timestamptz
+) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    action tembory.actions := tembory.lock_action(_project, _id);
+    current_status text := tembory.action_status(action);
+BEGIN
+    IF _token IS DISTINCT FROM action.token THEN
+        PERFORM tembory.refuse('no_action', json_build_object('action', _id));
+    END IF;
+    -- A late success is better evidence than a guess that the call failed.
+    IF NOT (current_status IN ('running', 'unknown') OR _status = 'succeeded'
+            AND (current_status = 'superseded' OR current_status = 'failed' AND action.settled_by IS NOT NULL)) THEN
+        RETURN current_status;
+    END IF;
+    PERFORM tembory.set_outcome(action, _status, _result, _error, NULL, coalesce(_at, clock_timestamp()));
+    RETURN _status;
 END $$;

@@ -10,7 +10,7 @@ from tembory_nodes.cli.operating import existing, one_line, when
 from tembory_nodes.cli.options import AsJson, Limit, Project, command_group, limit_for
 from tembory_nodes.cli.output import note, print_json, say
 from tembory_nodes.client import Tembory
-from tembory_nodes.contract.actions import Action, ActionStatus
+from tembory_nodes.contract.actions import Action, ActionStatus, Decision
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.values import check_depth, check_name, compact, json_or
 
@@ -19,6 +19,8 @@ app = command_group("List, approve and settle guarded actions.")
 Status = StrEnum("Status", get_args(ActionStatus))  # type: ignore[misc]
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="Its id, from `tembory actions list`.")]
 By = Annotated[str | None, typer.Option(help="The name for the ledger, if not your login's.")]
+Reason = Annotated[str | None, typer.Option(help="Why, for the ledger.")]
+Expected = Annotated[Status | None, typer.Option(help="Refuse if the action has another status by now.")]
 
 _STYLES = {"unknown": "bold red", "needs_approval": "bold yellow"}
 
@@ -98,25 +100,42 @@ def _print_action(action: Action, as_json: bool) -> None:
         "Error": action.error,
         "Claimed": f"{when(action.at)}, attempt {action.attempt}",
         "Settled": when(action.settled_at),
-        "Decided by": action.settled_by,
         "Idempotency key": action.idempotency_key,
         "Flags": "; ".join(_flags(action)),
     }
-    for label, text in fields.items():
+    for label, text in [*fields.items(), *(("Decided by", _decision(each)) for each in action.decisions)]:
         if text:  # Never cut: an approval is given to all of the arguments.
             say(f"{label:17}{one_line(text, len(text))}")
 
 
+def _decision(decision: Decision) -> str:
+    return ", ".join(filter(None, [f"{decision.by}: {decision.status}", when(decision.at), decision.reason]))
+
+
 @app.command()
-def approve(action: ActionId, by: By = None, project: Project = None, as_json: AsJson = False) -> None:
+def approve(
+    action: ActionId,
+    by: By = None,
+    reason: Reason = None,
+    expected_status: Expected = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
     """Let a waiting action run, with exactly its arguments, when the agent next asks for it."""
-    _print_action(Tembory(project=project).approve(action, by=by or _login()), as_json)
+    _print_action(Tembory(project=project).approve(action, **_signed(by, reason, expected_status)), as_json)
 
 
 @app.command()
-def deny(action: ActionId, by: By = None, project: Project = None, as_json: AsJson = False) -> None:
-    """Refuse a waiting action."""
-    _print_action(Tembory(project=project).deny(action, by=by or _login()), as_json)
+def deny(
+    action: ActionId,
+    by: By = None,
+    reason: Reason = None,
+    expected_status: Expected = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Refuse a waiting action. The model is told the reason."""
+    _print_action(Tembory(project=project).deny(action, **_signed(by, reason, expected_status)), as_json)
 
 
 @app.command()
@@ -128,6 +147,8 @@ def settle(
     failed: Annotated[bool, typer.Option("--failed", help="It had no effect, and may run again.")] = False,
     result: Annotated[str | None, typer.Option(help="What a repeat is answered with: JSON or text.")] = None,
     by: By = None,
+    reason: Reason = None,
+    expected_status: Expected = None,
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
@@ -137,7 +158,14 @@ def settle(
     tembory = Tembory(project=project)
     value = _parsed(result)
     check_depth(value, tembory.settings.max_json_depth)
-    _print_action(tembory.settle(action, succeeded=succeeded, result=value, by=by or _login()), as_json)
+    settled = tembory.settle(
+        action, succeeded=succeeded, result=value, **_signed(by, reason, expected_status)
+    )
+    _print_action(settled, as_json)
+
+
+def _signed(by: str | None, reason: str | None, expected: Status | None) -> dict[str, Any]:
+    return {"by": by or _login(), "reason": reason, "expected_status": expected and expected.value}
 
 
 def _parsed(result: str | None) -> Any:

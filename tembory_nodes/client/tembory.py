@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, Self, get_args
+from typing import Any, Self
+from uuid import uuid4
 
 from tembory_nodes.client.conversation import Conversation
 from tembory_nodes.client.memory import Memory, check_search
-from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy
+from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy, check_reason, check_status
 from tembory_nodes.contract.context import SearchResult
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.settings import Settings
@@ -86,22 +87,48 @@ class Tembory:
         cursor: str | None = None,
     ) -> list[Action]:
         """The newest actions that have one of these statuses, or any. For the next page, pass the last one's id."""
-        if unknown := set(statuses) - set(get_args(ActionStatus)):
-            raise InvalidInput(
-                f"There is no status {unknown.pop()!r}. Use: {', '.join(get_args(ActionStatus))}."
-            )
+        for status in statuses:
+            check_status(status)
         return self.store.actions(conversation, list(statuses) or None, limit=limit, cursor=cursor)
 
-    def approve(self, action: str, *, by: str = "operator") -> Action:
-        """Let a waiting action run, with exactly its arguments, when it is next asked for."""
-        return self._decide(action, "approved", by)
+    def approve(
+        self,
+        action: str,
+        *,
+        by: str = "operator",
+        reason: str | None = None,
+        expected_status: ActionStatus | None = None,
+    ) -> Action:
+        """Let a waiting action run, with exactly its arguments, when it is next asked for.
 
-    def deny(self, action: str, *, by: str = "operator") -> Action:
-        return self._decide(action, "denied", by)
+        Pass the status that the person saw as `expected_status`. If it has changed, this raises Conflict.
+        """
+        return self._decide(action, "approved", by, reason, expected_status)
 
-    def settle(self, action: str, *, succeeded: bool, result: Any = None, by: str = "operator") -> Action:
+    def deny(
+        self,
+        action: str,
+        *,
+        by: str = "operator",
+        reason: str | None = None,
+        expected_status: ActionStatus | None = None,
+    ) -> Action:
+        """Refuse an action that has not started. The model is told the reason."""
+        return self._decide(action, "denied", by, reason, expected_status)
+
+    def settle(
+        self,
+        action: str,
+        *,
+        succeeded: bool,
+        result: Any = None,
+        by: str = "operator",
+        reason: str | None = None,
+        expected_status: ActionStatus | None = None,
+    ) -> Action:
         """Say what came of an action whose outcome is unknown. One that failed may run again."""
-        return self._decide(action, "succeeded" if succeeded else "failed", by, to_json_value(result))
+        status: Verdict = "succeeded" if succeeded else "failed"
+        return self._decide(action, status, by, reason, expected_status, to_json_value(result))
 
     def configure(self, **changes: Any) -> ProjectSettings:
         """Change `budget_chars`, `language`, `retention_seconds` or `timezone` for every client of the project."""
@@ -171,11 +198,20 @@ class Tembory:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _decide(self, action: str, status: Verdict, by: str, result: Any = None) -> Action:
+    def _decide(
+        self,
+        action: str,
+        status: Verdict,
+        by: str,
+        reason: str | None,
+        expected: ActionStatus | None,
+        result: Any = None,
+    ) -> Action:
+        action, by = check_name(action, "action's id"), check_name(by, "name")
+        if expected is not None:
+            check_status(expected)
         with changing(self.project):
-            return self.store.decide(
-                check_name(action, "action's id"), status, check_name(by, "name"), result
-            )
+            return self.store.decide(action, status, by, result, check_reason(reason), expected, uuid4().hex)
 
 
 def _open_store(settings: Settings, pool: Pool | None) -> Store:

@@ -3,17 +3,39 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache, reduce
-from typing import Any, Literal
+from itertools import takewhile
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from tembory_nodes.contract.base import CamelModel, Model
-from tembory_nodes.contract.values import Json, Moment, Name
+from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
+from tembory_nodes.contract.values import Json, Moment, Name, check_name
 
 Scope = Literal["conversation", "user", "project"]
 ActionStatus = Literal[
     "running", "succeeded", "failed", "unknown", "needs_approval", "approved", "denied", "superseded", "lapsed"
 ]  # fmt: skip
+MAX_REASON_CHARS = 2000
+
+
+def check_status(status: Any) -> None:
+    if status not in get_args(ActionStatus):
+        raise InvalidInput(f"There is no status {status!r}. Use: {', '.join(get_args(ActionStatus))}.")
+
+
+def check_reason(reason: Any) -> str | None:
+    """A blank one, as from an empty field of a form, is none."""
+    if reason is None or (isinstance(reason, str) and not reason.strip()):
+        return None
+    if isinstance(reason, str) and len(reason) > MAX_REASON_CHARS:
+        raise LimitExceeded(
+            f"The reason has {len(reason):,} characters; the limit is {MAX_REASON_CHARS:,}. Shorten it."
+        )
+    return check_name(reason, "reason", MAX_REASON_CHARS).strip()
+
+
+Reason = Annotated[str | None, AfterValidator(check_reason)]
 
 
 class FailedWhen(CamelModel):
@@ -103,6 +125,16 @@ def _overlaid(under: ToolPolicy, over: ToolPolicy) -> ToolPolicy:
     return under.model_copy(update={name: getattr(over, name) for name in over.model_fields_set})
 
 
+class Decision(Model):
+    """What a person said of an action: approved or denied, or else how an unknown outcome went."""
+
+    status: Literal["approved", "denied", "succeeded", "failed"]
+    by: Name
+    at: Moment | None = None
+    """None only for an approval that was stored in format 1, which kept no time."""
+    reason: Reason = None
+
+
 class Action(Model):
     """One attempt at a guarded call."""
 
@@ -113,6 +145,7 @@ class Action(Model):
     status: ActionStatus
     result: Json = None
     error: str | None = None
+    """It stays when a person settles the action, so it doesn't mean that the action failed."""
     at: Moment
     """When it was claimed."""
     settled_at: Moment | None = None
@@ -128,7 +161,21 @@ class Action(Model):
     would_block: str | None = None
     """In shadow mode, the decision that was not enforced."""
     expired: bool = False
-    """Retention has removed the arguments and the result."""
+    """Retention has removed the arguments, the result and the reasons."""
+    decisions: list[Decision] = Field(default_factory=list)
+    """All of them, oldest first."""
+
+    @classmethod
+    def trusted(cls, fields: dict[str, Any]) -> Self:
+        stored = fields.get("decisions", ())
+        decisions = [Decision.parse({k: v for k, v in each.items() if k != "token"}) for each in stored]
+        return super().trusted(fields | {"decisions": decisions})
+
+    @property
+    def reason(self) -> str | None:
+        """Why it has its status: the latest reason given since a person last changed that."""
+        standing = takewhile(lambda decision: decision.status == self.status, reversed(self.decisions))
+        return next((decision.reason for decision in standing if decision.reason), None)
 
 
 class Claim(Model):

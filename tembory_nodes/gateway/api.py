@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from tembory_nodes.channels import usable_id
 from tembory_nodes.client import Conversation
-from tembory_nodes.contract.actions import Action, ActionStatus, Claim
+from tembory_nodes.contract.actions import Action, ActionStatus, Claim, Reason
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import ConsolidationMode, Diagnostics, Format, Recall
 from tembory_nodes.contract.errors import InvalidInput, NotFound
@@ -180,7 +180,7 @@ class Intent(InConversation):
     """With no report by then, the outcome is unknown."""
 
 
-class Decision(Model):
+class ClaimAnswer(Model):
     status: Literal["claimed", "repeat", "similar", "in_progress", "unknown", "needs_approval", "denied"]
     """Run the tool only on `claimed`."""
     claim: Claim | None
@@ -202,12 +202,19 @@ class Report(InConversation):
     """Nobody can tell whether it took effect."""
 
 
-class Settlement(Arguments):
+class Grounds(Arguments):
+    reason: Reason = None
+    """It is kept in the ledger. The model is told that of a denial."""
+    expected_status: ActionStatus | None = None
+    """The status that the person saw. If it has changed, the decision is refused as `action_changed`."""
+
+
+class Settlement(Grounds):
     status: Literal["succeeded", "failed"]
     result: Json = None
 
 
-@guard.post("/claims", response_model=Decision)
+@guard.post("/claims", response_model=ClaimAnswer)
 def claim(caller: AnyCaller, intent: Intent) -> Response:
     """Ask whether a tool may run, under the gateway's policy for it. Of racing callers, one is told `claimed`."""
     outcome = intent.chat(caller).guard.claim(**intent.rest())
@@ -243,23 +250,25 @@ def list_actions(
 
 
 @guard.post("/actions/{action}/approve", response_model=Action)
-def approve(caller: Operator, action: Name) -> Response:
+def approve(caller: Operator, action: Name, grounds: Grounds | None = None) -> Response:
     """Let the next claim with exactly these arguments run. Needs an operator key."""
-    return json_response(caller.tembory.store.decide(action, "approved", caller.key.signature))
+    return _decide(caller, action, status="approved", **vars(grounds or Grounds()))
 
 
 @guard.post("/actions/{action}/deny", response_model=Action)
-def deny(caller: Operator, action: Name) -> Response:
+def deny(caller: Operator, action: Name, grounds: Grounds | None = None) -> Response:
     """Refuse an action that waits for approval. Needs an operator key."""
-    return json_response(caller.tembory.store.decide(action, "denied", caller.key.signature))
+    return _decide(caller, action, status="denied", **vars(grounds or Grounds()))
 
 
 @guard.post("/actions/{action}/settle", response_model=Action)
 def settle(caller: Operator, action: Name, settlement: Settlement) -> Response:
     """Say what came of an action whose outcome is unknown. Needs an operator key."""
-    return json_response(
-        caller.tembory.store.decide(action, settlement.status, caller.key.signature, settlement.result)
-    )
+    return _decide(caller, action, **vars(settlement))
+
+
+def _decide(caller: Caller, action: str, **decision: Any) -> Response:
+    return json_response(caller.tembory.store.decide(action, by=caller.key.signature, **decision))
 
 
 router = APIRouter(

@@ -246,7 +246,7 @@ class _Running:
         outcome = self.guard.claim(
             self.tool, arguments, policy=self.policy, timeout_seconds=seconds, **options
         )
-        if outcome.status == "repeat" and outcome.action and outcome.action.error is not None:
+        if outcome.status == "repeat" and outcome.failed and outcome.action and outcome.action.error:
             raise ToolFailed(outcome.action.error)  # As it did at this point of the turn's earlier try.
         return outcome
 
@@ -321,6 +321,6 @@ def _as_logged(outcome: Outcome) -> dict[str, Any]:
     metadata = {"guard": outcome.status}
     if outcome.status != "repeat" or outcome.action is None:
         return {"error": outcome.notice["message"], "metadata": metadata}
-    if outcome.action.error is not None:
+    if outcome.failed and outcome.action.error is not None:
         return {"error": outcome.action.error, "metadata": metadata}
     return {"result": outcome.action.result, "metadata": metadata}

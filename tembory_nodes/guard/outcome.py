@@ -6,6 +6,7 @@ from typing import Any, Literal
 from tembory_nodes.contract.actions import Action, Claim
 from tembory_nodes.contract.cutting import cut_to_bytes
 from tembory_nodes.contract.errors import ActionBlocked
+from tembory_nodes.contract.values import compact
 
 Status = Literal["ran", "claimed", "repeat", "similar", "in_progress", "unknown", "needs_approval", "denied"]
 
@@ -21,16 +22,18 @@ _MESSAGES = {
     "repeat failed": "{tool} failed with these arguments at {at}, earlier in this same turn.",
     "denied failed": "{tool} has failed too often with these arguments, last at {at}, so it was not run again.",
 }
-_SIMILAR = (
-    "{tool} was not run, because it looks like a repeat: at {at} it was called with nearly the same arguments, "
-    "and {how}. If that is what you meant, don't call it again. If it really must be done once more, call it "
+_SIMILAR = "{tool} was not run, because it looks like a repeat: at {at} it was called with nearly the same arguments, "
+_IF_MEANT = (
+    " If that is what you meant, don't call it again. If it really must be done once more, call it "
     "again with the same arguments as just now, and it will run."
 )
 _HOW_IT_WENT = {
-    "succeeded": "that was done",
-    "running": "that is still running",
-    "unknown": "whether that took effect is unknown",
+    "succeeded": "and that was done." + _IF_MEANT,
+    "running": "and that is still running." + _IF_MEANT,
+    "unknown": "and whether that took effect is unknown." + _IF_MEANT,
 }
+# It was still running when the call was held, and has ended since.
+_NO_EFFECT = "but that has just ended with no effect. Call it again, and it will run."
 _APPROVED = (
     " A person has approved it with the arguments in `approved`. Call it with exactly those, and it will run."
 )
@@ -70,13 +73,22 @@ class Outcome:
         if (action := self.action) is None:
             return {"status": self.status}
         at = f"{action.settled_at or action.at:%Y-%m-%d %H:%M:%S} UTC"
-        message = _SIMILAR if self.status == "similar" else _MESSAGES[self.status + " failed" * self.failed]
-        message = message.format(tool=action.tool, at=at, how=_HOW_IT_WENT.get(action.status))
+        if self.status == "similar":
+            message = _SIMILAR + _HOW_IT_WENT.get(action.status, _NO_EFFECT)
+        else:
+            message = _MESSAGES[self.status + " failed" * self.failed]
+        message = message.format(tool=action.tool, at=at)
         notice = {"status": self.status, "message": message, "at": at}
         if self.status == "similar":
             notice["arguments"] = cut_to_bytes(action.arguments, _SHOWN_BYTES)
+        if action.status == "denied" and action.reason:
+            # In the message too, since that is all that an exception or a stored call keeps.
+            notice |= {
+                "message": f"{message} Their reason: {compact(action.reason)}",
+                "reason": action.reason,
+            }
         if self._approved:
             notice |= {"message": message + _APPROVED, "approved": self._approved.arguments}
         if action.status in ("succeeded", "failed") and not action.expired:
-            notice["result"] = action.result if action.error is None else action.error
+            notice["result"] = action.error if self.failed and action.error is not None else action.result
         return notice

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
+from uuid import uuid4
 
-from tembory_nodes.contract.actions import Action, ActionStatus
-from tembory_nodes.contract.errors import InvalidInput, NotFound
+from tembory_nodes.contract.actions import Action, ActionStatus, Reason, check_reason
+from tembory_nodes.contract.errors import Conflict, InvalidInput, NotFound
 from tembory_nodes.contract.values import Json, Moment, Name, compact
 from tembory_nodes.store.claims import Blocked, ClaimRequest, Granted
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
@@ -16,6 +17,15 @@ from tembory_nodes.store.postgres.base import Subject
 from tembory_nodes.store.types import Count, Seconds, Verdict
 
 Decider = Callable[[ClaimRequest, CallHistory], Blocked | Attempt]
+
+_STOPPED = ("repeat", "similar", "in_progress", "unknown")
+_CHANGED_BY = {
+    "needs_approval": "The agent asked for it",
+    "running": "The agent started it",
+    "unknown": "Its tool gave no clear report",
+    "superseded": "A later attempt took its place",
+    "lapsed": "Its time for approval ran out",
+}
 
 
 class Actions(Subject):
@@ -43,17 +53,31 @@ class Actions(Subject):
             else:
                 waiting = self.actions(conversation, action=decision.id)[0]
                 return Blocked("needs_approval", waiting, next(iter(history.approvals), None))
-        if decision.status == "similar":
-            held = self._one(
-                "hold_call",
-                action=decision.action.id,
-                hold=compact(vars(Hold.of(call, history.conversation, history.now))),
-            )
-            return Blocked("similar", unpack_action(held) if held else decision.action)
-        if turn_hash:
-            place = {"key_hash": turn_hash, "call_hash": call.call_hash, "occurrence": call.occurrence}
-            self._one("record_call", conversation=conversation, action=decision.action.id, **place)
-        return decision
+        return self._block(conversation, call, history, decision)
+
+    def _block(
+        self, conversation: str, call: ClaimRequest, history: CallHistory, blocked: Blocked
+    ) -> Blocked:
+        is_own_answer = blocked.status == "repeat" and history.recorded[:1] == [blocked.action]
+        stopped = blocked.status if blocked.status in _STOPPED and not is_own_answer else None
+        if call.turn_key is None and not stopped:
+            return blocked
+        # A retry of the turn stops the same call at the same place, and that counts once.
+        place = call.token if call.turn_key is None else f"{call.call_hash}:{call.occurrence}:{call.turn_key}"
+        names = ("tool", "user", "call_hash", "occurrence", "lease_token", "age_seconds")
+        about = {name: getattr(call, name) for name in names}
+        about.update(place=key_hash(place).hex()[:32], at=call.at and call.at.isoformat())
+        hold = Hold.of(call, history.conversation, history.now) if blocked.status == "similar" else None
+        held = self._one(
+            "record_call",
+            conversation=conversation,
+            call=compact(about),
+            key_hash=None if call.turn_key is None else key_hash(call.turn_key),
+            action=blocked.action.id,
+            stopped=stopped,
+            hold=hold and compact(vars(hold)),
+        )
+        return replace(blocked, action=unpack_action(held)) if held else blocked
 
     def _as_json(self, call: ClaimRequest) -> str:
         policy = call.policy
@@ -84,16 +108,37 @@ class Actions(Subject):
         at: Moment | None = None,
     ) -> ActionStatus:
         """Record an outcome, as the holder of the claim. Returns the status, which may be an earlier one."""
-        recorded: ActionStatus = self._settle(action, status, result, error, token=token, by=None, at=at)
+        outcome = {"status": status, "result": packed_text(result), "error": packed_text(error)}
+        recorded: ActionStatus = self._one("settle_action", action=action, token=token, at=at, **outcome)
         return recorded
 
-    def decide(self, action: Name, status: Verdict, by: Name, result: Json = None) -> Action:
-        """Approve or deny an action that waits, or settle one whose outcome is unknown."""
-        return unpack_action(self._settle(action, status, result, None, token=None, by=by, at=None))
+    def decide(
+        self,
+        action: Name,
+        status: Verdict,
+        by: Name,
+        result: Json = None,
+        reason: Reason = None,
+        expected_status: ActionStatus | None = None,
+        token: Name | None = None,
+    ) -> Action:
+        """Approve or deny an action that waits, or settle one whose outcome is unknown.
 
-    def _settle(self, action: str, status: str, result: Any, error: str | None, **rest: Any) -> Any:
-        outcome = {"status": status, "result": packed_text(result), "error": packed_text(error)}
-        return self._one("settle_action", action=action, **outcome, **rest)
+        With `expected_status`, an action that has another status by now is left as it is. A decision
+        that is sent again with its `token` changes nothing, whatever others have decided since.
+        """
+        said = {"status": status, "by": by, "reason": check_reason(reason), "result": packed_text(result)}
+        answer = self._one(
+            "decide_action",
+            action=action,
+            expected_status=expected_status,
+            token=token or uuid4().hex,
+            **said,
+        )
+        decided = unpack_action(answer["action"])
+        if answer["refusal"]:
+            raise _refusal(answer["refusal"], decided, expected_status)
+        return decided
 
     def actions(
         self,
@@ -110,6 +155,29 @@ class Actions(Subject):
             conversation, "list_actions", statuses=statuses, action=action, limit=limit, cursor=cursor
         )
         return list(map(unpack_action, rows))
+
+
+def _refusal(code: str, action: Action, expected: ActionStatus | None) -> Conflict:
+    last = action.decisions[-1] if action.decisions else None
+    by, at = (last.by, last.at) if last else (None, action.settled_at)
+    when = f" at {at:%Y-%m-%d %H:%M:%S} UTC" if at else ""
+    if last:
+        who = f"{by} {last.status if last.status in ('approved', 'denied') else 'settled'} it{when}."
+    else:
+        who = (
+            f"No person has decided on it. {_CHANGED_BY.get(action.status, 'Its tool reported that')}{when}."
+        )
+    if code == "action_changed":
+        problem, remedy = f"is {action.status}, not {expected}", "Look at it again before you decide."
+    elif action.expired:
+        problem, remedy = f"is {action.status}", "Its arguments have expired, so it can't run any more."
+    else:
+        problem = f"is {action.status}"
+        remedy = (
+            "Only one that needs approval can be approved or denied, and only an unknown one can be settled."
+        )
+    facts = {"action": action.id, "status": action.status, "by": by, "at": at and at.isoformat()}
+    return Conflict(f"Action {action.id} {problem}. {who} {remedy}", code=code, **facts)
 
 
 def _under_one_hash(

@@ -6,6 +6,7 @@ import typer
 
 from tembory_nodes.cli.options import AsJson, Project, command_group
 from tembory_nodes.cli.output import note, print_list
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.postgres.keys import Keys, Role
 
@@ -19,12 +20,18 @@ def create(
         bool, typer.Option("--operator", help="A key for people: it can also approve, settle and erase.")
     ] = False,
     label: Annotated[str, typer.Option(help="Whose key it is. The ledger names it beside a decision.")] = "",
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="A key that can look at everything, and change nothing.")
+    ] = False,
 ) -> None:
     """Print a new key. Only its hash is kept, so it can't be shown again."""
+    if operator and read_only:
+        raise InvalidInput("A key is either an operator's or read-only. Leave out --operator or --read-only.")
     settings = Settings.load(project=project)
-    role: Role = "operator" if operator else "agent"
+    role: Role = "operator" if operator else "reader" if read_only else "agent"
     print(Keys(settings).create(settings.project, role, label))
-    note(f"An {role} key for the project '{settings.project}'. It is shown only this once.")
+    kind = "A read-only" if read_only else f"An {role}"
+    note(f"{kind} key for the project '{settings.project}'. It is shown only this once.")
 
 
 @app.command("list")

@@ -1,4 +1,4 @@
-"""Who is calling, and what their request passes before any work is done: its key, its rate and its size."""
+"""Who is calling, and what their request passes before any work is done: its key, role, rate and size."""
 
 import math
 import re
@@ -25,7 +25,7 @@ from tembory_nodes.contract.errors import (
 )
 from tembory_nodes.contract.settings import MIB, Settings
 from tembory_nodes.memory.facts import Facts
-from tembory_nodes.store.postgres.keys import ApiKey, Keys
+from tembory_nodes.store.postgres.keys import ApiKey, Keys, name_in
 from tembory_nodes.store.remote import OPERATIONS, TIMEOUT_HEADER
 from tembory_nodes.store.types import ConversationInfo, FactKind
 
@@ -33,8 +33,19 @@ INSPECTOR = "/inspector"
 SESSION_COOKIE = "tembory_session"
 # A path that is not listed here needs a key, so a new route can't be left open by mistake.
 OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", f"{INSPECTOR}/sign-in"})
+# All that a read-only key may ask for, so a new route is closed to it. A context is not here: a read may consolidate.
+_READERS_PAGES = ("", "/", "/conversations", "/conversation", "/turn", "/actions")
+_READERS_LISTS = ("turns", "facts", "conversations", "actions")
+_READERS_OPERATIONS = (*_READERS_LISTS, "conversation", "search_project", "settings", "export")
+FOR_READERS = frozenset({
+    *(("GET", f"{INSPECTOR}{page}") for page in _READERS_PAGES),
+    ("POST", f"{INSPECTOR}/sign-out"),
+    *(("GET", f"/api/{name}") for name in _READERS_LISTS),
+    *(("POST", OPERATIONS[name].path) for name in _READERS_OPERATIONS),
+})  # fmt: skip
 
 _ENVELOPE_BYTES = 16 * 1024
+_FORM_BYTES = 128 * 1024
 # A report or a proxied request brings the result of a tool that has run. That is let in, and cut when stored.
 _REPORTS = ("/api/reports", OPERATIONS["report"].path)
 _RESULTS_BYTES = 32 * MIB
@@ -73,6 +84,20 @@ class Projects:
 class Caller:
     key: ApiKey
     tembory: Tembory
+    given_name: str = ""
+    """What a person called themselves when they signed in to the inspector."""
+
+    @property
+    def name(self) -> str:
+        """Fit for a customer to see."""
+        return self.given_name or self.key.label or "Support"
+
+    @property
+    def signature(self) -> str:
+        """For the ledger. Anyone can give any name, so it names the key too."""
+        if self.given_name in ("", self.key.label):
+            return self.key.signature
+        return f"{self.given_name}, with {self.key.signature}"
 
     @property
     def is_operator(self) -> bool:
@@ -154,6 +179,7 @@ class Gate:
         request = Request(scope, receive)
         with suppress(ClientDisconnect), _clients_deadline(request):
             try:
+                await _keep_form(request)
                 caller = None if scope["path"] in OPEN_PATHS else await self._admit(request)
                 body = await self._read(request, caller)
             except TemboryError as error:
@@ -173,19 +199,23 @@ class Gate:
                 "and send it as 'Authorization: Bearer KEY'.",
                 code="invalid_key",
             )
-        request.state.caller = caller = Caller(key, self._projects.client(key.project))
+        name = name_in(_session_of(request))
+        request.state.caller = caller = Caller(key, self._projects.client(key.project), name)
         # Turns that wait keep asking. They must not use up the rate of the turn that they wait for.
         is_waiting = request.scope["path"] == OPERATIONS["open_turn"].path
         self._rate.spend(f"{key.id} waiting" if is_waiting else key.id)
+        if key.role == "reader" and (request.method, request.scope["path"]) not in FOR_READERS:
+            raise AccessDenied(
+                "This key is read-only, and this route is not one of those that only look. "
+                "Make another key with `tembory keys create`.",
+                code="read_only_key",
+            )
         return caller
 
     def _find_key(self, request: Request) -> ApiKey | None:
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            return self._projects.keys.find(secret.strip())
-        # A browser sends cookies unasked, so they count only where forms are checked for their origin.
-        session = request.cookies.get(SESSION_COOKIE) if is_inspector(request) else None
-        return self._projects.keys.find_session(session) if session else None
+        if session := _session_of(request):
+            return self._projects.keys.find_session(session)
+        return self._projects.keys.find(_bearer_of(request) or "")
 
     async def _read(self, request: Request, caller: Caller | None) -> bytes:
         importing = caller and caller.is_operator and request.scope["path"] == OPERATIONS["restore"].path
@@ -209,6 +239,28 @@ class Gate:
             else "This page takes no request of that size.",
             limit=setting,
         )
+
+
+def _bearer_of(request: Request) -> str | None:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else None
+
+
+def _session_of(request: Request) -> str:
+    """A browser sends cookies unasked, so they count only where forms are checked for their origin."""
+    counts = is_inspector(request) and _bearer_of(request) is None
+    return request.cookies.get(SESSION_COOKIE, "") if counts else ""
+
+
+async def _keep_form(request: Request) -> None:
+    """Before anything can refuse it, so that the page of an error can give back what was typed."""
+    is_whole = "transfer-encoding" not in request.headers
+    if (
+        is_inspector(request)
+        and is_whole
+        and 0 < int(request.headers.get("content-length", 0)) <= _FORM_BYTES
+    ):
+        request.state.form = await request.body()
 
 
 def _clients_deadline(request: Request) -> AbstractContextManager[None]:

@@ -1,12 +1,14 @@
-"""Every route is walked with no key, with another project's key, and with an agent's key."""
+"""Every route is walked with no key, with another project's key, with an agent's key and with a read-only one."""
 
 from uuid import uuid4
 
+import psycopg
 import pytest
 
 from tembory_nodes import Tembory, ToolCall, ToolPolicy, Turn
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.errors import AccessDenied
+from tembory_nodes.gateway.gate import FOR_READERS
 from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.providers.presets import find_preset
@@ -220,6 +222,42 @@ def test_an_agent_key_is_refused_exactly_where_an_operator_is_needed(gateway, ow
     }
     assert refused == FOR_OPERATORS
     assert [action.tool for action in tembory.store.actions(statuses=["needs_approval"])] == ["refund"]
+
+
+def all_rows(database_url):
+    with psycopg.connect(database_url) as connection:
+        tables = connection.execute(
+            "SELECT tablename FROM pg_tables WHERE schemaname = 'tembory' AND tablename <> 'inspector_sessions'"
+        ).fetchall()
+        versions = "SELECT sum(hashtext(ctid::text || xmin::text)) FROM tembory.{}"
+        return {table: connection.execute(versions.format(table)).fetchone() for (table,) in tables}
+
+
+def test_a_read_only_key_may_look_and_changes_no_row_by_any_route(
+    gateway, model, owner, project, database_url
+):
+    key = gateway.keys.create(project, "reader")
+    before, asked = all_rows(database_url), len(model.requests)
+    answers = {route: send(gateway, key, route, **request) for route, request in owner.items()}
+    assert all_rows(database_url) == before
+    assert len(model.requests) == asked
+
+    allowed = {route for route, answer in answers.items() if answer.status_code != 403}
+    assert {answers[route].status_code for route in allowed} == {200, 303}
+    assert allowed == {" ".join(route) for route in FOR_READERS} & owner.keys()
+    assert {route for route in owner if route.startswith("GET /inspector")} < allowed
+    assert SECRET in answers["GET /inspector/conversation"].text
+
+
+def test_a_route_that_no_list_names_is_closed_to_a_read_only_key(gateway, project):
+    with gateway.http(gateway.keys.create(project, "reader")) as http:
+        assert http.get("/api/added-later").json()["error"]["code"] == "read_only_key"
+
+
+def test_the_command_makes_a_read_only_key(gateway, cli, project):
+    assert gateway.keys.find(cli("keys", "create", "--read-only").stdout.strip()).role == "reader"
+    assert "either" in cli("keys", "create", "--read-only", "--operator", check=False).stderr
+    assert len(gateway.keys.all(project)) == 1
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import re
 import secrets
 from typing import Any, Literal
+from urllib.parse import quote, unquote
 
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.errors import InvalidInput, NotFound
@@ -11,7 +12,7 @@ from tembory_nodes.contract.values import Moment, check_name
 from tembory_nodes.store.packing import key_hash
 from tembory_nodes.store.postgres.database import shared_database
 
-Role = Literal["agent", "operator"]
+Role = Literal["agent", "operator", "reader"]
 
 # The secret is 192 random bits, so a fast hash is as safe as a slow one.
 _KEY = re.compile("tmb_(?P<id>[0-9a-f]{12})_[0-9a-f]{48}")
@@ -31,6 +32,10 @@ class ApiKey(Model):
     def signature(self) -> str:
         """Names the key in the ledger, as the one that decided."""
         return f"{self.label} (key {self.id})" if self.label else f"key {self.id}"
+
+
+def name_in(session: str) -> str:
+    return unquote(session.partition(".")[2])
 
 
 class Keys:
@@ -71,8 +76,9 @@ class Keys:
             return key
         raise NotFound("No key has this id. See `tembory keys list`.")
 
-    def open_session(self, key: ApiKey, seconds: float) -> str:
-        secret = secrets.token_urlsafe(32)
+    def open_session(self, key: ApiKey, seconds: float, name: str = "") -> str:
+        """The name of who signs in is part of the secret, so it can't be changed and is stored nowhere."""
+        secret = f"{secrets.token_urlsafe(32)}.{quote(name, safe='')}"
         self.database.one("open_session", id=key.id, secret_hash=key_hash(secret), seconds=float(seconds))
         return secret
 

@@ -45,9 +45,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def no_background_cleanup():
     """Or it would delete what a test is about to look at, or take a fault that was meant for another call."""
-    from tembory_nodes.store.postgres import cleanup
+    from tembory_nodes.store.postgres import cleanup, courier
 
-    cleanup.PAUSE_SECONDS = 86_400
+    cleanup.PAUSE_SECONDS = courier.POLL_SECONDS = 86_400
 
 
 @pytest.fixture(scope="session")

@@ -165,8 +165,11 @@ CREATE TABLE tembory.set_aside (
 );
 CREATE INDEX ON tembory.set_aside (user_name) WHERE user_name IS NOT NULL;
 
--- Every decision that a person made on an action, oldest first.
-ALTER TABLE tembory.actions ADD decisions jsonb;
+ALTER TABLE tembory.actions
+    ADD decisions jsonb,  -- Every one that a person made, oldest first.
+    ADD noticed_as text,  -- The status of which people were last told.
+    ADD unrecorded boolean NOT NULL DEFAULT false;  -- A worker has started it, and no turn says so yet.
+CREATE INDEX unrecorded_actions ON tembory.actions (project) WHERE unrecorded;
 
 -- One row for each call that the guard kept from repeating an action.
 CREATE TABLE tembory.stopped_calls (
@@ -183,15 +186,19 @@ CREATE INDEX ON tembory.stopped_calls (project, at);
 
 -- The outbox: what people are to be told, written in the transaction that caused it.
 CREATE TABLE tembory.notices (
-    id text PRIMARY KEY DEFAULT gen_random_uuid(),
+    id text NOT NULL DEFAULT gen_random_uuid(),
     conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
     project text NOT NULL,
     user_name text,
     kind text NOT NULL,
     body jsonb NOT NULL,
-    at timestamptz NOT NULL DEFAULT clock_timestamp()
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    delivered_to text[] NOT NULL DEFAULT '{}',
+    tries jsonb NOT NULL DEFAULT '{}',  -- By receiver, until it has the notice: count, due_at, error and failed_at.
+    PRIMARY KEY (project, id)
 );
-CREATE INDEX ON tembory.notices (conversation_id);
+CREATE INDEX ON tembory.notices (conversation_id, at);
+CREATE INDEX ON tembory.notices (at);
 
 ALTER TABLE tembory.api_keys
     DROP CONSTRAINT api_keys_role_check,

@@ -17,6 +17,22 @@ SELECT tembory.settle_action(
 SELECT tembory.decide_action(
     %(project)s, %(action)s, %(token)s, %(status)s, %(by)s, %(reason)s, %(result)s::jsonb, %(expected_status)s);
 
+-- approved_calls --
+-- What a worker has to run, and what it has to record, oldest first.
+SELECT json_build_object('action', id, 'tool', tool, 'exact_hash', exact_hash, 'has_run', has_run) FROM (
+    SELECT id, tool, exact_hash, at, false AS has_run FROM tembory.actions
+    WHERE project = %(project)s AND settled_at IS NULL AND status = 'approved'
+    UNION ALL
+    SELECT id, tool, exact_hash, at, true FROM tembory.actions action
+    WHERE project = %(project)s AND unrecorded AND tembory.action_status(action) <> 'running'
+) due ORDER BY at, id;
+
+-- claim_approved --
+SELECT tembory.claim_approved(%(project)s, %(action)s, %(token)s, %(seconds)s);
+
+-- mark_recorded --
+UPDATE tembory.actions SET unrecorded = false WHERE id = %(action)s AND project = %(project)s AND unrecorded;
+
 -- has_action --
 SELECT true FROM tembory.actions WHERE id = %(action)s AND project = %(project)s;
 

@@ -281,6 +281,9 @@ BEGIN
           AND tool = _call ->> 'tool' AND settled_at IS NULL AND (status <> 'approved' OR _proposal ->> 'status' = 'running');
         UPDATE tembory.conversations SET oldest_at = least(oldest_at, _at) WHERE id = conversation.id AND FOUND;
     END IF;
+    IF _proposal ->> 'status' = 'needs_approval' THEN
+        PERFORM tembory.ask_for_decision(_project, _proposal ->> 'id', 'needs_approval');
+    END IF;
     IF _key_hash IS NOT NULL THEN
         PERFORM tembory.remember_answer(
             conversation.id, _key_hash, _hash, (_call ->> 'occurrence')::integer, _proposal ->> 'id');
@@ -338,6 +341,14 @@ BEGIN
             AND (current_status = 'superseded' OR current_status = 'failed' AND action.settled_by IS NOT NULL)) THEN
         RETURN current_status;
     END IF;
+    IF _status = 'superseded' AND action.unrecorded AND current_status = 'running' THEN
+        -- A worker gives back what it has not started. No agent is there to ask again, so the approval stands.
+        UPDATE tembory.actions SET status = 'approved', unrecorded = false WHERE id = _id AND project = _project;
+        RETURN 'approved';
+    END IF;
     PERFORM tembory.set_outcome(action, _status, _result, _error, NULL, coalesce(_at, clock_timestamp()));
+    IF _status = 'unknown' THEN
+        PERFORM tembory.ask_for_decision(_project, _id, _status);
+    END IF;
     RETURN _status;
 END $$;

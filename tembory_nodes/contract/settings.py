@@ -6,13 +6,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict, SettingsError
 
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.base import Model, invalid
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
+from tembory_nodes.contract.notices import WebhookSecret, WebhookUrl
 from tembory_nodes.contract.values import DEPTH_CEILING, Name
 
 MIB = 2**20
@@ -77,8 +78,18 @@ def _hint(name: str, known: list[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else "Remove it."
 
 
-class ProjectPolicies(Model):
+def _check_webhook(settings: Any) -> Any:
+    if (settings.webhook_url is None) != (settings.webhook_secret is None):
+        raise ValueError("webhook_url and webhook_secret go together. Set both, or neither")
+    return settings
+
+
+class OfProject(Model):
     policies: dict[str, ToolPolicy] = Field(default_factory=dict)
+    webhook_url: WebhookUrl | None = None
+    webhook_secret: WebhookSecret | None = None
+
+    _has_whole_webhook = model_validator(mode="after")(_check_webhook)
 
 
 class Settings(Configured):
@@ -106,8 +117,14 @@ class Settings(Configured):
     """How long a dead process keeps its turn and its claims. A live one renews them."""
     policies: dict[str, ToolPolicy] = Field(default_factory=dict)
     """The guard's policy per tool name."""
-    projects: dict[str, ProjectPolicies] = Field(default_factory=dict)
-    """By project, the policies that replace those of the same tool name in `policies`."""
+    projects: dict[str, OfProject] = Field(default_factory=dict)
+    """By project, the policies that replace those of the same tool name in `policies`, and its own webhook."""
+    webhook_url: WebhookUrl | None = None
+    """Where notices are posted, such as that an action needs approval."""
+    webhook_secret: WebhookSecret | None = None
+    """Signs them."""
+    notice_timeout_seconds: float = Field(default=15, gt=0, le=3600)
+    """How long the webhook, or a plugin, may take over one notice."""
     summary_model: str | None = None
     """The preset that consolidates. Without one, the agent's own model does, or else no model."""
     embedder: str | None = None
@@ -131,6 +148,15 @@ class Settings(Configured):
     """Tool rounds in one turn of the chat node or the proxy."""
     max_requests_per_minute: int = Field(default=6000, ge=1)
     """Requests to the gateway under one key."""
+
+    _has_whole_webhook = model_validator(mode="after")(_check_webhook)
+
+    def webhook_of(self, project: str) -> tuple[SecretStr, SecretStr] | None:
+        """Its address and its secret."""
+        for each in (self.projects.get(project), self):
+            if each and each.webhook_url and each.webhook_secret:
+                return each.webhook_url, each.webhook_secret
+        return None
 
     def statement_seconds_for(self, size: int) -> float:
         return self.statement_timeout_seconds * (1 + size // (2 * MIB))

@@ -24,6 +24,7 @@ from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.inspector.routes import error_page
 from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.providers.presets import Preset
+from tembory_nodes.store.postgres.courier import Courier
 
 _BACKLOG = 2048
 
@@ -69,7 +70,12 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     # A thread that waits for a lock or a summary model holds no connection, and must keep nobody else waiting.
     # Deadlines and each key's rate bound their number.
     anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
-    yield
+    projects: Projects = app.state.projects
+    courier = Courier(projects.keys.database, everywhere=projects.settings)
+    try:
+        yield
+    finally:
+        courier.stop()
 
 
 async def _refuse(request: Request, raised: Exception) -> Response:

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.arguments import by_value, is_fleeting
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.guard.guard import Guard, Reconciler
 from tembory_nodes.guard.outcome import Outcome
 
@@ -34,9 +34,18 @@ class ModelCall:
     """The guard's answer, so that the model can get the whole notice of a call that was blocked."""
 
 
+@dataclass
+class Claimed:
+    """A worker holds the claim for this call, so the function must not ask for another."""
+
+    claim: Claim
+    arguments: dict[str, Any]
+    is_used: bool = False
+
+
 current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
-_current_call: ContextVar[ModelCall | None] = ContextVar("current_call", default=None)
-_KEY = "idempotency_key"
+_current_call: ContextVar[ModelCall | Claimed | None] = ContextVar("current_call", default=None)
+KEY = "idempotency_key"
 _files_by_name: dict[str, str] = {}
 
 logger = logging.getLogger(__name__)
@@ -70,9 +79,13 @@ def guarded(
         return functools.partial(guarded, policy=policy, name=name, guard=guard, reconcile=reconcile)
     tool = name or _name_of(function)
     signature = inspect.signature(function)
-    visible = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != _KEY])
+    visible = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != KEY])
 
     adapters = functools.cache(functools.partial(_adapter, function))
+
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any], claim: Claim) -> Any:
+        key = {KEY: claim.idempotency_key} if KEY in signature.parameters else {}
+        return function(*args, **kwargs, **key)
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Guard, dict[str, Any]]:
         if (active := guard or current_guard.get()) is None:
@@ -93,20 +106,25 @@ def guarded(
             elif not (asked and key in asked.left_out) and (key in passed or not is_fleeting(value)):
                 arguments[key] = _converted(value, adapters(key)) if _is_plain(value) else value
 
-        def call(claim: Claim) -> Any:
-            key = {_KEY: claim.idempotency_key} if _KEY in signature.parameters else {}
-            return function(*args, **kwargs, **key)
-
         options = {"policy": policy, "reconcile": reconcile, "as_sent": given, "round": asked and asked.round}
-        return active, {"tool": tool, "arguments": arguments, "function": call, **options}
+        return active, {
+            "tool": tool,
+            "arguments": arguments,
+            "function": functools.partial(call, args, kwargs),
+            **options,
+        }
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        active, call = prepare(args, kwargs)
-        return _result(tool, active.run(**call))
+        if claim := _held_claim(tool, visible, args, kwargs):
+            return call(args, kwargs, claim)
+        active, asked = prepare(args, kwargs)
+        return _result(tool, active.run(**asked))
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        active, call = prepare(args, kwargs)
-        return _result(tool, await active.arun(**call))
+        if claim := _held_claim(tool, visible, args, kwargs):
+            return await call(args, kwargs, claim)
+        active, asked = prepare(args, kwargs)
+        return _result(tool, await active.arun(**asked))
 
     wrapper: Any = functools.wraps(function)(arun if inspect.iscoroutinefunction(function) else run)
     # Frameworks make a tool's schema from the signature, and no model may set the key.
@@ -121,7 +139,21 @@ class _Instance:
 
 def _call_of(tool: str) -> ModelCall | None:
     call = _current_call.get()
-    return call if call and call.tool == tool else None
+    return call if isinstance(call, ModelCall) and call.tool == tool else None
+
+
+def _held_claim(
+    tool: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Claim | None:
+    """It is good for one call, and only with the approved arguments."""
+    held = _current_call.get()
+    if not isinstance(held, Claimed) or held.is_used or held.claim.tool != tool:
+        return None
+    held.is_used = True
+    given = dict(zip(signature.parameters, args, strict=False)) | kwargs
+    if any(name not in given or [given[name]] != [value] for name, value in held.arguments.items()):
+        raise ToolFailed(f"A decorator around {tool} changed the approved arguments, so it did not run.")
+    return held.claim
 
 
 def _result(tool: str, outcome: Outcome) -> Any:
@@ -162,7 +194,7 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 
 @contextmanager
-def guarding(guard: Guard | None, call: ModelCall | None = None) -> Iterator[None]:
+def guarding(guard: Guard | None, call: ModelCall | Claimed | None = None) -> Iterator[None]:
     """Lets @guarded functions, and agents inside a tool, find the turn."""
     previous = current_guard.get(), _current_call.get()
     current_guard.set(guard)

@@ -63,7 +63,7 @@ class Guard:
         If the store can't be reached, the function does not run. `reconcile` is asked about an unknown
         outcome: it returns the result, raises ToolFailed if nothing happened, or returns None if it can't tell.
         """
-        running = _Running(self, tool, function, policy, options.pop("not_started", ()))
+        running = Running(self, tool, function, policy, options.pop("not_started", ()))
         outcome = running.claim(arguments, force=force, reconcile=reconcile, **options)
         return running.run(outcome.claim, may_await=False) if outcome.claim else outcome
 
@@ -83,7 +83,7 @@ class Guard:
         If the task is cancelled, a call that has not started is taken back, and one that blocks is still
         recorded when it ends. Only an async function that is interrupted leaves its outcome unknown.
         """
-        running = _Running(self, tool, function, policy, options.pop("not_started", ()))
+        running = Running(self, tool, function, policy, options.pop("not_started", ()))
         claiming = partial(running.claim, arguments, force=force, reconcile=reconcile, **options)
         outcome = await in_thread(claiming, undo=lambda unused: self.withdraw(unused.claim))
         return await running.arun(outcome.claim) if outcome.claim else outcome
@@ -230,7 +230,7 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class _Running:
+class Running:
     """One call of a function, from its claim to its report."""
 
     guard: Guard

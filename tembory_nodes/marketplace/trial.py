@@ -48,13 +48,14 @@ class PluginReport(Model):
     tools: list[str] = Field(default_factory=list)
     providers: list[str] = Field(default_factory=list)
     redacts: bool = False
+    receives_notices: bool = False
     problems: list[Flaw] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
 
     def offers(self) -> list[str]:
         named = {"node": self.nodes, "tool": self.tools, "provider": self.providers}
         offers = [f"{kind} {name}" for kind, names in named.items() for name in names]
-        return [*offers, "redacts turns"] if self.redacts else offers
+        return offers + ["redacts turns"] * self.redacts + ["receives notices"] * self.receives_notices
 
 
 def try_plugin(package: str, *, unpacked: Path | None = None, conformance: bool = False) -> PluginReport:
@@ -103,6 +104,7 @@ def examine(package: str, conformance: bool = False) -> PluginReport:
         tools=[tool.name for tool in tools],
         providers=providers,
         redacts=not own.problems() and any(hasattr(point.load(), "redact_turn") for point in points),
+        receives_notices=bool(own.notice_hooks()),
         problems=problems,
     )
     return judged(report, nodes, tools, own) if conformance and not problems else report

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 if TYPE_CHECKING:
+    from tembory_nodes.contract.notices import Notice
     from tembory_nodes.contract.turns import Turn
     from tembory_nodes.plugins.node import Node
 
@@ -37,3 +38,8 @@ def register_providers() -> Mapping[str, Callable[..., Any]] | None:
 @hookspec
 def redact_turn(turn: Turn) -> Turn | None:
     """Return the turn as it may be stored, or None to leave it. Each plugin gets the previous one's turn."""
+
+
+@hookspec
+def receive_notice(notice: Notice) -> None:
+    """Tell people of a notice. It comes at least once, in a background thread, and again if this raises."""

@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
@@ -37,6 +37,7 @@ class Registry:
         self._broken_redactors: set[str] = set()
         self._claims: dict[str, list[Offer]] | None = None
         self._redactors: list[pluggy.HookImpl] | None = None
+        self._notice_hooks: list[Offer] | None = None
         self._lock = threading.RLock()
 
     def register(self, plugin: object, name: str) -> None:
@@ -58,14 +59,14 @@ class Registry:
             except pluggy.PluginValidationError as error:
                 self._manager.unregister(name=name)
                 raise _failure(name, error) from error
-            self._claims = self._redactors = None
+            self._claims = self._redactors = self._notice_hooks = None
 
     def unregister(self, name: str) -> None:
         with self._lock:
             self._manager.unregister(name=name)
             self._broken.pop(name, None)
             self._broken_redactors.discard(name)
-            self._claims = self._redactors = None
+            self._claims = self._redactors = self._notice_hooks = None
 
     def node(self, name: str) -> Node[Any]:
         """Raises NotFound, or PluginError if two plugins claim the name."""
@@ -87,6 +88,16 @@ class Registry:
 
     def tools(self) -> list[Offer]:
         return self._collect("register_tools", list)
+
+    def notice_hooks(self) -> list[Offer]:
+        """Each plugin's function that takes a notice."""
+        if (offers := self._notice_hooks) is None:
+            with self._lock:
+                offers = self._notice_hooks = [
+                    Offer(each.plugin_name, partial(_call, each))
+                    for each in self._implementations("receive_notice")
+                ]
+        return offers
 
     def provider(self, name: str) -> Callable[..., Any] | None:
         """The factory that a plugin offers under this name, if any."""
@@ -180,10 +191,15 @@ def _defines_redactor(module: str) -> bool:
     return any(path.is_file() and b"def redact_turn(" in path.read_bytes() for path in files)
 
 
+def _call(implementation: pluggy.HookImpl, argument: Any) -> Any:
+    """A hook may leave its argument out."""
+    return implementation.function(*(argument for _ in implementation.argnames))
+
+
 def _redacted(redactor: pluggy.HookImpl, turn: Turn) -> Turn:
     plugin, cause = redactor.plugin_name, None
     try:
-        redacted = redactor.function(*(turn for _ in redactor.argnames))
+        redacted = _call(redactor, turn)
         if isinstance(redacted, Turn | None):
             return redacted or turn
         what = f"returned a {type(redacted).__name__}, not a Turn"

@@ -88,9 +88,15 @@ class Tool:
     def run(
         self, checked: Mapping[str, Any], settings: BaseModel | None, claim: Claim, execution: Execution
     ) -> Any:
-        offered = {"settings": settings, "claim": claim, "execution": execution}
-        result = self.function(**{**checked, **{name: offered[what] for name, what in self._filled.items()}})
+        result = self._start(checked, settings, claim, execution)
         return run_to_end(result) if inspect.isawaitable(result) else result
+
+    def _start(
+        self, checked: Mapping[str, Any], settings: BaseModel | None, claim: Claim, execution: Execution
+    ) -> Any:
+        """The result, or what is still to be awaited."""
+        offered = {"settings": settings, "claim": claim, "execution": execution}
+        return self.function(**{**checked, **{name: offered[what] for name, what in self._filled.items()}})
 
     @cached_property
     def _types(self) -> dict[str, Any]:

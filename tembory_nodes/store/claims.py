@@ -50,6 +50,16 @@ class ClaimRequest:
 
 
 @dataclass(frozen=True)
+class DueCall:
+    """An approved action that a worker has yet to run, or else to record in its conversation."""
+
+    action: Name
+    tool: Name
+    exact_hash: Name
+    has_run: bool
+
+
+@dataclass(frozen=True)
 class Granted:
     action: Name
     idempotency_key: Name

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from tembory_nodes.background.deadline import long_work
@@ -12,6 +13,7 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store import Store
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.migrations import latest_version, schema_version
+from tembory_nodes.store.postgres.outbox import count_undelivered
 from tembory_nodes.store.postgres.session import Session
 
 Level = Literal["ok", "warning", "problem"]
@@ -185,12 +187,29 @@ def _contents(session: Session, server: Row, settings: Settings) -> Iterator[Fin
     overdue = sum(row["overdue"] for row in projects.values())
     yield _maintenance(overdue, session.one("count_leftovers"))
     yield from _project(settings.project, projects.pop(settings.project, None))
+    yield from _notices(session, settings)
     others = [name for name, row in projects.items() if row["unknown"] or row["waiting"] or row["failing"]]
     if others:
         message = (
             f"Other projects that need a person: {', '.join(others[:10])}{', …' if others[10:] else '.'}"
         )
         yield Finding("projects", "warning", message, "Run this again with --project.")
+
+
+def _notices(session: Session, settings: Settings) -> Iterator[Finding]:
+    waiting = count_undelivered(session, settings.project, settings)
+    is_late = waiting.oldest_at and datetime.now(UTC) - waiting.oldest_at > timedelta(minutes=1)
+    message = f"Notices that wait in the outbox: {waiting.count:,}."
+    if waiting.last_error:
+        remedy = "Mend the receiver. Each is tried again within 10 minutes, for 30 days."
+        yield Finding("notices", "warning", f"{message} {waiting.last_error}", remedy)
+    elif waiting.has_webhook and is_late:
+        remedy = (
+            "Keep a process with these settings running, such as `tembory serve` or `tembory actions work`."
+        )
+        yield Finding("notices", "warning", message, remedy)
+    elif waiting.has_webhook:
+        yield Finding("notices", "ok", "None is overdue.")
 
 
 def _schema(version: int, server: Row, settings: Settings) -> Finding:

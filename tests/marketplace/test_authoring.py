@@ -152,10 +152,10 @@ def test_a_scaffold_refuses_a_name_that_cannot_work_or_a_folder_in_use(tmp_path,
     assert sorted(tmp_path.rglob("*")) == [kept.parent, kept]
 
 
-def test_the_manuals_four_hooks_make_a_plugin_that_conforms_and_works(cli, chat, tmp_path):
+def test_the_manuals_hooks_make_a_plugin_that_conforms_and_works(cli, chat, tmp_path):
     page = (ROOT / "docs/plugins.md").read_text(encoding="utf-8")
     plugin = wheel(tmp_path, "\n".join(re.findall(r"(?<!-->\n)```python\n(.*?)```", page, re.DOTALL)))
-    offers = "node wordCount, tool stock, provider echo, redacts turns"
+    offers = "node wordCount, tool stock, provider echo, redacts turns, receives notices"
     assert f"hello conforms: {offers}." in cli("plugins", "check", plugin).stdout
 
     parameters = {"preset": "echo/loud", "text": "PIN 4417 ok", "tools": [{"name": "stock"}], "memory": True}

@@ -9,11 +9,11 @@ from uuid import uuid4
 from tembory_nodes.contract.actions import Action, ActionStatus, Reason, check_reason
 from tembory_nodes.contract.errors import Conflict, InvalidInput, NotFound
 from tembory_nodes.contract.values import Json, Moment, Name, compact
-from tembory_nodes.store.claims import Blocked, ClaimRequest, Granted
+from tembory_nodes.store.claims import Blocked, ClaimRequest, DueCall, Granted
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.holding import Candidate, Hold
 from tembory_nodes.store.packing import key_hash, pack, packed_text, unpack_action
-from tembory_nodes.store.postgres.base import Subject
+from tembory_nodes.store.postgres.outbox import Outbox
 from tembory_nodes.store.types import Count, Seconds, Verdict
 
 Decider = Callable[[ClaimRequest, CallHistory], Blocked | Attempt]
@@ -28,7 +28,7 @@ _CHANGED_BY = {
 }
 
 
-class Actions(Subject):
+class Actions(Outbox):
     def claim(self, conversation: Name, call: ClaimRequest) -> Granted | Blocked:
         """Decide whether a call may run. Of racing callers, one is granted it."""
         return self.claim_by(decide, conversation, call)
@@ -51,6 +51,7 @@ class Actions(Subject):
             elif decision.status == "running":
                 return Granted(decision.id, decision.idempotency_key)
             else:
+                self.deliver()
                 waiting = self.actions(conversation, action=decision.id)[0]
                 return Blocked("needs_approval", waiting, next(iter(history.approvals), None))
         return self._block(conversation, call, history, decision)
@@ -94,6 +95,20 @@ class Actions(Subject):
         del fields["policy"], fields["turn_key"], fields["likeness"]
         return self._check_size(compact(fields), "call")
 
+    def approved_calls(self) -> list[DueCall]:
+        """What waits for a worker, oldest first."""
+        return [
+            DueCall(**row) for row in self._ask(self.database.all, "approved_calls", project=self.project)
+        ]
+
+    def claim_approved(self, action: Name, token: Name, lease_seconds: Seconds) -> bool:
+        """Whether the caller may run an approved action. Of racing workers and agents, one may."""
+        return bool(self._one("claim_approved", action=action, token=token, seconds=float(lease_seconds)))
+
+    def mark_recorded(self, action: Name) -> None:
+        """Say that the conversation has a turn for an action that a worker ran."""
+        self._one("mark_recorded", action=action)
+
     def renew_claim(self, action: Name, token: Name, lease_seconds: Seconds) -> None:
         """Say that the tool is still running."""
         self._one("renew_claim", action=action, token=token, seconds=float(lease_seconds))
@@ -110,6 +125,8 @@ class Actions(Subject):
         """Record an outcome, as the holder of the claim. Returns the status, which may be an earlier one."""
         outcome = {"status": status, "result": packed_text(result), "error": packed_text(error)}
         recorded: ActionStatus = self._one("settle_action", action=action, token=token, at=at, **outcome)
+        if recorded == "unknown":
+            self.deliver()
         return recorded
 
     def decide(

@@ -14,6 +14,7 @@ from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import check_depth, compact
 from tembory_nodes.store.packing import aging, pack_turn
 from tembory_nodes.store.postgres.cleanup import keep_clean
+from tembory_nodes.store.postgres.courier import courier_for
 from tembory_nodes.store.postgres.database import Database
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.types import Underway, Vectors
@@ -73,6 +74,7 @@ class Subject:
                 code="erased",
             ) from None
         keep_clean(self.database)
+        courier_for(self.database, self.project, self.limits)
         return result
 
     def _find(self, session: Session, conversation: str) -> int | None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tembory_nodes.channels import detect_conversation_id as detect_conversation_id
+    from tembory_nodes.channels import webhook_messages as webhook_messages
     from tembory_nodes.client import Conversation as Conversation
     from tembory_nodes.client import Tembory as Tembory
     from tembory_nodes.contract.actions import Claim as Claim
@@ -33,7 +34,7 @@ _HOMES = {
     "contract.execution": ["Execution"],
     "contract.turns": ["ToolCall", "Turn"],
     "guard.decorator": ["guarded"],
-    "channels": ["detect_conversation_id"],
+    "channels": ["detect_conversation_id", "webhook_messages"],
     "nodes.runtime.run": ["arun_node", "run_node"],
     "plugins.hooks": ["hookimpl"],
     "plugins.node": ["Node", "Output", "Step"],

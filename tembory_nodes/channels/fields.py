@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tembory_nodes.contract.errors import NoConversationId, NotAMessage
 from tembory_nodes.contract.values import at_path, json_or
 
 # What a broken expression leaves behind, alone or inside a longer id such as "wa-undefined".
@@ -70,6 +69,9 @@ class Field:
     def first_id(self, *paths: str) -> "Field":
         return next((field for path in paths if (field := self[path]).id), self[paths[0]])
 
+    def first_text(self, *paths: str) -> str:
+        return next((text for path in paths if (text := self[path].text)), "")
+
     def named(self, name: str) -> list["Field"]:
         """The fields that spell this name in any case, with or without separators."""
         keys = self.value if isinstance(self.value, dict) else ()
@@ -96,22 +98,4 @@ def found(
     parts = (prefix, within, field.id, thread)
     return ConversationId(
         ":".join(filter(None, parts)), field.path, platform, message.id if message else None
-    )
-
-
-def only(detected: list[ConversationId | None]) -> ConversationId | None:
-    """Platforms batch deliveries, and one item can't belong to two conversations."""
-    present = [entry for entry in detected if entry]
-    if len(ids := {entry.id for entry in present}) > 1:
-        raise NoConversationId(
-            f"The item holds messages of {len(ids)} conversations. Split it into one item per message.",
-            fields=[entry.field for entry in present],
-        )
-    return present[0] if present else None
-
-
-def not_a_message(platform: str, what: str) -> NotAMessage:
-    return NotAMessage(
-        f"The item is {what} from {platform}, not a message. Filter such items out before the agent.",
-        platform=platform,
     )

@@ -11,13 +11,14 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 from pydantic import Field, SecretStr, field_validator
 
 from tembory_nodes.background.deadline import each_call_within
-from tembory_nodes.channels import ConversationId, detect_conversation_id, group_sender, usable_id
+from tembory_nodes.channels import ConversationId
 from tembory_nodes.client import Conversation, OpenTurn, Tembory
 from tembory_nodes.client.open_turn import Ticket
 from tembory_nodes.contract.base import CamelModel
-from tembory_nodes.contract.errors import Conflict, InvalidInput, NoConversationId, NotAMessage, TemboryError
+from tembory_nodes.contract.errors import Conflict, InvalidInput, TemboryError
 from tembory_nodes.contract.values import as_text, in_utc, to_json_value
-from tembory_nodes.plugins.node import Item, Node, Output, Step, digest
+from tembory_nodes.nodes.incoming import delivery_of, join_aliases, locate
+from tembory_nodes.plugins.node import Item, Node, Output, Step
 
 UNDEFINED: Any = object()
 """As a result or a field, it removes that field from the item."""
@@ -103,39 +104,12 @@ def client_for(credential: Any, **options: Any) -> Iterator[Tembory]:
         yield tembory
 
 
-def default_key(step: Step[Any], place: ConversationId, text: str) -> str:
-    """The key of this message's turn. A platform's message id also catches a redelivery."""
-    if place.message_id:
-        return f"message:{digest(step.name, place.message_id, text)}"
-    return step.key(place.id, text)
-
-
-def locate(step: Step[Any], given: str | None) -> ConversationId:
-    """By the `conversationId` parameter, or else by the item. A blank id is an error, not a fallback."""
-    if given is None:
-        return detect_conversation_id(step.json)
-    chosen = usable_id(given)
-    try:
-        message_id = detect_conversation_id(step.json).message_id
-    except NoConversationId as error:
-        if chosen is None and isinstance(error, NotAMessage):
-            raise
-        message_id = None
-    if chosen is None:
-        raise NoConversationId(
-            "The parameter conversationId is empty, undefined or unevaluated for this item. Mend its "
-            "expression (it must start with =), or leave it out to have the id found in the item.",
-            looked_for=["conversationId"],
-        )
-    return ConversationId(chosen, "conversationId", message_id=message_id)
-
-
 def conversation_of(
     step: Step[Any], tembory: Tembory, id: str, user: str | None, now: datetime | None = None
 ) -> Conversation:
     """It knows who is speaking, if the item is a group's message."""
     memory = tembory.conversation(id, user=user)._memory
-    return Conversation(replace(memory, speaker=group_sender(step.json), now=now and in_utc(now)))
+    return Conversation(replace(memory, speaker=delivery_of(step).speaker, now=now and in_utc(now)))
 
 
 def ticket_of(step: Step[Any]) -> Ticket | None:
@@ -224,6 +198,7 @@ class Target:
             chat = conversation_of(step, tembory, ticket.conversation, ticket.user or user)
             return cls(ConversationId(ticket.conversation, TICKET), chat, ticket)
         place = locate(step, named)
+        join_aliases(step, tembory, place.id)
         return cls(place, conversation_of(step, tembory, place.id, user, step.parameters.at), None)
 
     def resume(self) -> OpenTurn | None:

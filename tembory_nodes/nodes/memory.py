@@ -21,21 +21,14 @@ from tembory_nodes.nodes.base import (
     StoreNode,
     StoreParameters,
     Target,
-    default_key,
     text_from,
     ticket_of,
 )
+from tembory_nodes.nodes.incoming import default_key, delivery_of, refuse_to_lose
 from tembory_nodes.plugins.node import Step, digest
 from tembory_nodes.providers.embeddings import connect_embedder
 from tembory_nodes.providers.models import connect
 
-_INPUT_PATHS = (
-    *("chatInput", "input", "message", "question", "prompt", "query", "text", "content", "Body"),
-    *("message.text", "message.caption", "edited_message.text", "callback_query.data"),  # Telegram
-    *("messages.0.text.body", "entry.0.changes.0.value.messages.0.text.body"),  # WhatsApp
-    *("data.message.conversation", "data.message.extendedTextMessage.text", "payload.body", "text.message"),
-    *("event.text", "entry.0.messaging.0.message.text", "events.0.message.text"),  # Slack, Messenger, LINE
-)
 _OUTPUT_FIELDS = ("output", "reply", "answer", "response")
 
 
@@ -134,6 +127,8 @@ class AgentMemory(StoreNode[MemoryParameters]):
         }
 
     def answer(self, step: Step[MemoryParameters], tembory: Tembory) -> Answer:
+        if step.parameters.operation != "read" and not ticket_of(step):
+            _check_delivery(step)
         target = Target.of(step, tembory, step.parameters.conversation_id)
         if step.parameters.operation == "write":
             answer = _write(step, target)
@@ -146,6 +141,23 @@ class AgentMemory(StoreNode[MemoryParameters]):
         return answer._replace(result={**where, **answer.result})
 
 
+def _check_delivery(step: Step[MemoryParameters]) -> None:
+    if step.parameters.operation == "open":
+        delivery_of(step).refuse_unless_said()
+    if len(delivery_of(step).messages) > 1:
+        is_write = step.parameters.operation == "write"
+        refuse_to_lose(step, "\n".join(_turn_of(step)[0].texts()) if is_write else _input_of(step))
+
+
+def _key_of(step: Step[MemoryParameters], target: Target, text: str, otherwise: str = "") -> str:
+    """`otherwise` identifies a turn that has no input."""
+    delivery = delivery_of(step)
+    former = text if step.parameters.given("input") or text != delivery.text else delivery.common_text
+    return step.parameters.key or default_key(
+        step, target.chat, target.place, text or otherwise, former or otherwise
+    )
+
+
 def _open(step: Step[MemoryParameters], tembory: Tembory, target: Target) -> Answer:
     if ticket_of(step):
         raise InvalidInput(
@@ -153,7 +165,7 @@ def _open(step: Step[MemoryParameters], tembory: Tembory, target: Target) -> Ans
             code="conversation_mismatch",
         )
     text = _input_of(step)
-    key = step.parameters.key or default_key(step, target.place, text)
+    key = _key_of(step, target, text)
     # A turn that an earlier item of this batch opened can't end before the batch does. And under the same
     # key, this item would pass for a retry and take that turn away.
     if target.chat.id in step.shared:
@@ -240,12 +252,12 @@ def _stored_answer(receipt: Receipt, key: str, output: str) -> Answer:
 
 def _append(step: Step[MemoryParameters], turn: Turn, target: Target) -> Answer:
     given = step.parameters
-    if not (texts := turn.texts()) and not any(map(given.given, ("input", "output"))):
+    if not turn.texts() and not any(map(given.given, ("input", "output"))):
         raise InvalidInput(
             "There is nothing to write: the item has no chatInput or output. Set the parameters input and output.",
             code="empty_turn",
         )
-    key = given.key or default_key(step, target.place, turn.input or "\n".join(texts))
+    key = _key_of(step, target, turn.input, "\n".join(turn.model_copy(update={"input": ""}).texts()))
     key = f"failed:{key}" if turn.status == "failed" else key
     try:
         receipt = target.chat.write(turn, key, expected_revision=given.expected_revision)
@@ -292,8 +304,7 @@ def _merged(guarded: list[ToolCall], listed: list[ToolCall]) -> list[ToolCall]:
 def _input_of(step: Step[MemoryParameters]) -> str:
     if step.parameters.given("input"):
         return text_from(step.parameters.input)
-    found = (at_path(place, path) for place in (step.json, step.json.get("body")) for path in _INPUT_PATHS)
-    return next((text for text in found if isinstance(text, str) and text), "")
+    return delivery_of(step).text
 
 
 def _turn_of(step: Step[MemoryParameters]) -> tuple[Turn, list[str]]:

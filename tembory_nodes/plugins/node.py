@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Generic, Literal, NamedTuple
 
@@ -83,6 +83,8 @@ class Step(Generic[Parameters]):
     credentials: Mapping[str, Any] = field(default_factory=dict, repr=False)
     pieces: Callable[[str], list[Piece]] = field(default=lambda _: [], repr=False)
     """The text of a parameter, or dotted path, split by who wrote it. Empty if no text was written there."""
+    _items: Sequence[Item] = field(default=(), repr=False)
+    """All items of this run."""
     _ordinal: Callable[[str], int] = field(default=lambda _: 0, repr=False)
     _undo: list[Callable[[], object]] = field(default_factory=list, repr=False)
     """Gives back what the step has taken, if the run's output reaches nobody."""

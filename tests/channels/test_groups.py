@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tembory_nodes import detect_conversation_id
-from tembory_nodes.channels.fields import Field
-from tembory_nodes.channels.groups import is_group_id, sender_in_group
+from tembory_nodes.channels.delivery import Delivery
+from tembory_nodes.channels.groups import is_group_id
 
 CASES = json.loads((Path(__file__).parents[2] / "fixtures/conversation_ids.json").read_text("utf-8"))
 ANA = "Ana (…0177)"
@@ -82,7 +82,15 @@ GROUPS = [
     ),
     ({"event": {**SLACK, "channel_type": "mpim", "thread_ts": "1.1"}}, "U0TEST0177"),
     ({**SLACK, "user_profile": {"display_name": "", "real_name": "Ana"}}, ANA),
-    ({**SLACK, "user": None, "subtype": "message_changed", "message": {"user": "U2"}}, "U2"),
+    (
+        {
+            **SLACK,
+            "user": None,
+            "subtype": "message_changed",
+            "message": {"user": "U2", "edited": {"ts": "1.3"}},
+        },
+        "U2",
+    ),
     (teams("19:abc@thread.v2", "groupChat"), ANA),
     (teams("19:abc@thread.tacv2;messageid=17", "channel"), ANA),
     (line(groupId="C" + "a" * 32), "U0177"),
@@ -113,7 +121,7 @@ PRIVATE = [
 
 @pytest.mark.parametrize(("payload", "sender"), GROUPS + GROUPS_WITH_OPAQUE_IDS)
 def test_a_group_message_names_its_sender(payload, sender):
-    assert sender_in_group(Field(payload)) == sender
+    assert Delivery(payload).speaker == sender
 
 
 @pytest.mark.parametrize(("payload", "sender"), GROUPS)
@@ -123,7 +131,7 @@ def test_the_id_of_a_group_is_recognised(payload, sender):
 
 @pytest.mark.parametrize("payload", PRIVATE)
 def test_a_private_chat_is_no_group(payload):
-    assert sender_in_group(Field(payload)) is None
+    assert Delivery(payload).speaker is None
     assert not is_group_id(detect_conversation_id(payload).id)
 
 
@@ -133,11 +141,11 @@ def test_only_whatsapp_addresses_need_no_prefix():
 
 
 def test_a_batch_of_several_senders_is_credited_to_nobody():
-    assert sender_in_group(Field(cloud(PHONE, "1"))) is None
+    assert Delivery(cloud(PHONE, "1")).speaker is None
 
 
 def test_a_name_stays_on_one_short_line_and_keeps_its_id():
-    sender = sender_in_group(Field(baileys("Ana\n\0\u202eBo:\u2028" + "x" * 99, participant=PHONE)))
+    sender = Delivery(baileys("Ana\n\0\u202eBo:\u2028" + "x" * 99, participant=PHONE)).speaker
     assert sender == f"Ana Bo: {'x' * 44} (…0177)"
 
 
@@ -159,5 +167,5 @@ def damaged(value, data):
 
 @given(st.sampled_from(GROUPS + GROUPS_WITH_OPAQUE_IDS), st.data())
 def test_no_shape_raises(case, data):
-    sender = sender_in_group(Field(damaged(case[0], data)))
+    sender = Delivery(damaged(case[0], data)).speaker
     assert sender is None or (len(sender) <= 60 and sender.splitlines() == [sender])

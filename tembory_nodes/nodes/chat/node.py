@@ -175,7 +175,7 @@ class _SlowCall:
         sealed = ending and seal({"result": ending.result, "ticket": ending.ticket}, self._handle)
         value = {"owner": self._owner, "lease_seconds": tembory.settings.lease_seconds, "result": sealed}
         place = self._place
-        conversation, user = (place.conversation, place.user) if place else (None, None)
+        conversation, user = (place.conversation.id, place.user) if place else (None, None)
         underway = Underway(
             place.ticket.get("token") if place and place.ticket else None, time.monotonic() - self._began
         )

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from tembory_nodes.channels import ConversationId
+from tembory_nodes.channels.platforms.desks import MAILBOXES
 from tembory_nodes.chat.documents import Document, DocumentReader
 from tembory_nodes.chat.loop import Deadline, Loop, conforming
 from tembory_nodes.chat.tools.catalogue import find_tool
@@ -22,8 +24,9 @@ from tembory_nodes.guard.decorator import guarding
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.types import Call, ChatModel, Item, Message
-from tembory_nodes.nodes.base import TICKET, conversation_of, default_key, locate, resume
+from tembory_nodes.nodes.base import TICKET, conversation_of, resume
 from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
+from tembory_nodes.nodes.incoming import default_key, delivery_of, join_aliases, locate, refuse_to_lose
 from tembory_nodes.plugins.node import Piece, Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import HttpModel, connect
@@ -161,31 +164,32 @@ class ChatRun:
 class Place:
     """Where the item's turn belongs."""
 
-    conversation: str
-    key: str
+    conversation: ConversationId
     user: str | None
     ticket: dict[str, Any] | None = field(default=None, repr=False)
     """A turn that an earlier step opened, for as long as it stays open."""
 
 
 def place_of(step: Step[ChatParameters]) -> Place | None:
-    """None without memory and guard."""
+    """None without memory and guard. Raises for an item that is not to be answered."""
     parameters = step.parameters
-    if not parameters.memory and not parameters.guarded:
-        return None
+    is_agent = parameters.memory or parameters.guarded
     if (ticket := step.json.get(TICKET)) is None:
-        located = locate(step, parameters.conversation_id)
-        key, memory = (
-            parameters.key or default_key(step, located, parameters.prompt),
-            parameters.memory_options,
-        )
-        return Place(located.id, key, memory.user if memory else None)
+        delivery = delivery_of(step)
+        # Without a conversation, a sent mail or a draft is a document like any other.
+        if delivery.message and (is_agent or delivery.message.platform not in MAILBOXES):
+            delivery.refuse_unless_said()
+            refuse_to_lose(step, parameters.prompt)
+        user = parameters.memory_options.user if parameters.memory_options else None
+        return Place(locate(step, parameters.conversation_id), user) if is_agent else None
+    if not is_agent:
+        return None
     if not isinstance(ticket, dict) or parameters.conversation_id not in (None, ticket.get("conversation")):
         raise InvalidInput(
             f"The item's {TICKET} is no turn of this conversation. Remove it, or leave conversationId out.",
             code="conversation_mismatch",
         )
-    return Place(str(ticket.get("conversation")), str(ticket.get("key")), ticket.get("user"), ticket)
+    return Place(ConversationId(str(ticket.get("conversation")), TICKET), ticket.get("user"), ticket)
 
 
 class Agent:
@@ -195,16 +199,19 @@ class Agent:
         self._place = place
         self._parameters = run.parameters
         self._memory = self._parameters.memory_options
-        self._chat = conversation_of(run.step, tembory, place.conversation, place.user)
+        self._chat = conversation_of(run.step, tembory, place.conversation.id, place.user)
 
     def take_turn(self) -> None:
         if self._place.ticket is not None:
             self._continue(resume(self._tembory, self._place.ticket))
-        elif self._memory is None:
-            self._converse(self._chat.guard.within(self._place.key))
+            return
+        step, prompt = self._run.step, self._parameters.prompt
+        join_aliases(step, self._tembory, self._chat.id)
+        key = self._parameters.key or default_key(step, self._chat, self._place.conversation, prompt)
+        if self._memory is None:
+            self._converse(self._chat.guard.within(key))
         else:
-            holder = self._run.step.execution.id
-            turn = OpenTurn(self._chat._memory, self._parameters.prompt, self._place.key, holder)
+            turn = OpenTurn(self._chat._memory, prompt, key, step.execution.id)
             wait_seconds = self._run.deadline.cap(self._memory.wait_timeout / 1000)
             # The context is read later, once the system prompt is known.
             with holding(turn, wait_seconds):

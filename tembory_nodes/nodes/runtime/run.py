@@ -155,6 +155,7 @@ class NodeRun:
                 run=self.run,
                 shared=self.shared,
                 credentials=self.credentials,
+                _items=scope.items,
                 _undo=self.undo,
                 _ordinal=partial(self.tally.ordinal, scope.index),
                 _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),

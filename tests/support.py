@@ -153,3 +153,10 @@ def cancel_once(event, work):
         await asyncio.gather(task, return_exceptions=True)
 
     asyncio.run(cancelled())
+
+
+def fall_quiet(chat):
+    """Ends a quiet period of up to a minute, by moving the messages that wait back in time."""
+    store = chat._memory.store
+    back = "UPDATE tembory.inbox SET at = at - interval '61 s' WHERE conversation_id = tembory.id_of(%s, %s)"
+    sql(store.database.url, back, store.project, chat.id)

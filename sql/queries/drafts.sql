@@ -5,10 +5,13 @@ SELECT tembory.save_draft(%(project)s, %(conversation)s, %(key_hash)s, %(token)s
 SELECT tembory.list_drafts(%(project)s, %(conversation)s, %(cues)s::text[]);
 
 -- overdue_drafts --
--- The conversations with a proxied turn that nobody came back for.
-SELECT DISTINCT jsonb_build_array(project, name)
-FROM tembory.drafts draft JOIN tembory.conversations ON conversations.id = conversation_id
-WHERE due_at < now() AND waiting IS NULL AND tembory.draft_status(draft) = 'abandoned' LIMIT %(limit)s;
+-- The conversations with a proxied turn or a burst that nobody came back for.
+SELECT jsonb_build_array(project, name) FROM tembory.conversations WHERE id IN (
+    SELECT conversation_id FROM tembory.drafts draft
+    WHERE due_at < now() AND waiting IS NULL AND tembory.draft_status(draft) = 'abandoned'
+    UNION SELECT conversation_id FROM tembory.inbox message
+    WHERE at < now() - interval '10 minutes' AND tembory.message_status(message) = 'abandoned'
+) LIMIT %(limit)s;
 
 -- move_drafts --
 UPDATE tembory.drafts SET conversation_id = %(target)s WHERE conversation_id = %(source)s;

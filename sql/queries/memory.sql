@@ -23,10 +23,22 @@ SELECT tembory.turn_json(turn) FROM (
     WHERE conversation_id = %(id)s AND revision > %(after)s ORDER BY revision LIMIT %(limit)s
 ) page WHERE chars_before < 8000000;
 
+-- page_all_turns --
+-- As page_turns, with those that are set aside.
+SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body, tembory.utc(set_aside_at), set_aside_by) FROM (
+    SELECT *, sum(chars) OVER (ORDER BY revision) - chars AS chars_before FROM (
+        (SELECT revision, chars, at, user_name, body, set_aside_at, set_aside_by FROM tembory.set_aside
+         WHERE conversation_id = %(id)s AND revision > %(after)s ORDER BY revision LIMIT %(limit)s)
+        UNION ALL
+        (SELECT revision, chars, at, user_name, body, NULL, NULL FROM tembory.turns
+         WHERE conversation_id = %(id)s AND revision > %(after)s ORDER BY revision LIMIT %(limit)s)
+    ) both_kinds ORDER BY revision LIMIT %(limit)s
+) page WHERE chars_before < 8000000;
+
 -- open_turn --
 SELECT tembory.open_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s, %(draft)s, %(replaces)s,
-    %(overtake)s, %(user)s);
+    %(overtake)s, %(user)s, %(merge_seconds)s::float8, %(message)s::jsonb);
 
 -- renew_turn --
 SELECT tembory.renew_turn(id, %(key_hash)s, %(token)s)

@@ -6,8 +6,10 @@ SELECT json_build_object(
     'aliases', ARRAY(SELECT name FROM tembory.aliases WHERE conversation_id = c.id ORDER BY name),
     'receipts', ARRAY(
         SELECT json_build_object(
-            'revision', revision, 'key_hash', encode(key_hash, 'hex'), 'content_hash', encode(content_hash, 'hex'))
-        FROM tembory.receipts WHERE conversation_id = c.id ORDER BY revision),
+            'revision', revision, 'key_hashes', array_agg(encode(key_hash, 'hex') ORDER BY key_hash),
+            'content_hash', min(encode(content_hash, 'hex')))
+        FROM tembory.receipts WHERE conversation_id = c.id GROUP BY revision ORDER BY revision),
+    'pause', tembory.pause_json(c),
     'summary', (
         SELECT json_build_object(
             'through', through, 'part_chars', part_chars, 'body', body, 'consolidator', consolidator)
@@ -40,9 +42,38 @@ SELECT tembory.append_turn(
     %(id)s, %(revision)s::integer, coalesce(%(at)s, clock_timestamp()), %(user)s, %(chars)s::integer,
     %(body)s::jsonb, %(index)s::jsonb);
 
+-- import_set_aside --
+INSERT INTO tembory.set_aside VALUES (
+    %(id)s, coalesce(%(at)s, clock_timestamp()), %(revision)s, %(chars)s, %(user)s, %(body)s::jsonb, %(set_aside_at)s, %(by)s);
+
+-- times_set_aside --
+SELECT at FROM tembory.set_aside WHERE conversation_id = %(id)s;
+
+-- holds_turn --
+-- A turn that is set aside has no key any more, so it is known by its time and content.
+SELECT EXISTS (SELECT FROM tembory.set_aside WHERE conversation_id = %(id)s AND at = %(at)s AND body = %(body)s::jsonb)
+    OR EXISTS (SELECT FROM tembory.turns WHERE conversation_id = %(id)s AND at = %(at)s AND at > '-infinity' AND body = %(body)s::jsonb);
+
+-- import_message --
+-- Nobody here has its token, so it counts as abandoned.
+INSERT INTO tembory.inbox
+SELECT %(id)s, decode(%(key_hash)s, 'hex'), %(token)s, %(token)s, %(sender)s, %(user)s, coalesce(%(at)s, clock_timestamp()),
+       %(body)s::jsonb, %(bytes)s, %(failed)s
+WHERE NOT EXISTS (SELECT FROM tembory.receipts WHERE conversation_id = %(id)s AND key_hash = decode(%(key_hash)s, 'hex'))
+ON CONFLICT DO NOTHING;
+
+-- import_pause --
+UPDATE tembory.conversations c
+SET paused_at = %(at)s, paused_until = coalesce(%(until)s::timestamptz, 'infinity'), paused_by = %(by)s,
+    pause_reason = nullif(%(reason)s::jsonb, 'null'), oldest_at = least(oldest_at, %(at)s)
+WHERE id = %(id)s AND NOT tembory.is_paused(c);
+
 -- import_revision --
 -- The newest turns may have expired before the export, and their numbers stay used.
-UPDATE tembory.conversations SET revision = greatest(revision, %(revision)s), is_group = is_group OR %(is_group)s
+UPDATE tembory.conversations SET revision = greatest(revision, %(revision)s), is_group = is_group OR %(is_group)s,
+    oldest_at = least(
+        oldest_at, (SELECT min(at) FROM tembory.set_aside WHERE conversation_id = %(id)s),
+        (SELECT min(at) FROM tembory.inbox WHERE conversation_id = %(id)s))
 WHERE id = %(id)s;
 
 -- import_summary --

@@ -55,6 +55,10 @@ BEGIN
     IF NOT FOUND THEN
         SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
     END IF;
+    IF held AND EXISTS (SELECT FROM tembory.inbox WHERE conversation_id = conversation.id AND token = _token) THEN
+        PERFORM tembory.end_burst(
+            conversation.id, _token, _body ? 'status', coalesce(earlier.revision, conversation.revision + 1), _content_hash);
+    END IF;
     IF earlier.content_hash = _content_hash THEN
         -- The first write may have committed a moment ago. Changing a row makes this answer wait for the disk.
         UPDATE tembory.conversations SET revision = revision WHERE id = conversation.id;
@@ -76,9 +80,10 @@ END $$;
 
 -- Joins the queue of turns, or asks again. Waiters are served in the order in which they came.
 -- One that overtakes runs beside the holder, whose lease stays good.
+-- With `_merge_seconds` it also waits for the end of its burst, to which the first question adds `_message`.
 CREATE OR REPLACE FUNCTION tembory.open_turn(
     _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision,
-    _draft_id text, _replaces text, _overtake boolean, _user text
+    _draft_id text, _replaces text, _overtake boolean, _user text, _merge_seconds double precision, _message jsonb
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -86,6 +91,10 @@ DECLARE
     earlier tembory.receipts;
     mine tembory.turn_leases;
     resumed tembory.drafts;
+    sent tembory.inbox;
+    is_gathering boolean := false;
+    burst json[];
+    has_abandoned boolean := false;
 BEGIN
     PERFORM tembory.check_signs(_project, _name, _token, _replaces, _draft_id, encode(_holder_hash, 'hex'));
     SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
@@ -104,16 +113,29 @@ BEGIN
       AND NOT EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token);
     DELETE FROM tembory.turn_leases
     WHERE conversation_id = conversation.id AND token <> _token AND lease_until < clock_timestamp();
+    IF _merge_seconds IS NOT NULL THEN
+        SELECT * INTO sent FROM tembory.inbox WHERE conversation_id = conversation.id AND key_hash = _key_hash;
+        IF sent.brought_by = _token AND sent.token <> _token THEN
+            DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token;
+            RETURN json_build_object('status', 'merged');
+        ELSIF NOT FOUND AND _message IS NOT NULL AND NOT tembory.is_paused(conversation) THEN
+            PERFORM tembory.join_burst(conversation.id, _key_hash, _token, _holder_hash, _user, _message);
+            sent.brought_by := _token;
+        END IF;
+        is_gathering := tembory.is_gathering(conversation.id, _token, _merge_seconds);
+    END IF;
     INSERT INTO tembory.turn_leases AS lease (conversation_id, token, holder_hash, user_name, lease_seconds, lease_until)
     VALUES (conversation.id, _token, _holder_hash, _user, _lease_seconds, tembory.from_now(least(5, _lease_seconds)))
     ON CONFLICT (conversation_id, token) DO UPDATE SET lease_until = excluded.lease_until
     RETURNING * INTO mine;
-    IF NOT (mine.granted OR _overtake) AND EXISTS (
+    IF NOT mine.granted AND (is_gathering OR NOT _overtake AND EXISTS (
         SELECT FROM tembory.turn_leases
         WHERE conversation_id = conversation.id AND token <> _token AND (ticket < mine.ticket OR granted)
-    ) THEN
-        SET LOCAL synchronous_commit = off;  -- A place in the queue is not worth a wait for the disk.
-        RETURN json_build_object('status', 'waiting');
+    )) THEN
+        IF _message IS NULL THEN
+            SET LOCAL synchronous_commit = off;  -- A place in the queue is not worth a wait for the disk.
+        END IF;
+        RETURN json_build_object('status', 'waiting', 'has_joined', (sent.brought_by = _token) IS TRUE);
     END IF;
     UPDATE tembory.turn_leases
     SET granted = true, lease_seconds = _lease_seconds, lease_until = tembory.from_now(_lease_seconds)
@@ -125,10 +147,16 @@ BEGIN
         UPDATE tembory.drafts SET token = _token WHERE conversation_id = conversation.id AND id = _draft_id
         RETURNING * INTO resumed;
     END IF;
+    IF EXISTS (SELECT FROM tembory.inbox WHERE conversation_id = conversation.id) THEN
+        burst := tembory.take_burst(conversation.id, _key_hash, _token, _replaces);
+        has_abandoned := EXISTS (
+            SELECT FROM tembory.inbox message
+            WHERE conversation_id = conversation.id AND tembory.message_status(message) = 'abandoned');
+    END IF;
     RETURN json_build_object(
-        'status', 'granted',
+        'status', 'granted', 'is_paused', tembory.is_paused(conversation), 'burst', burst,
         'draft', CASE WHEN resumed.id IS NOT NULL THEN tembory.draft_json(resumed) END,
-        'has_abandoned', EXISTS (
+        'has_abandoned', has_abandoned OR EXISTS (
             SELECT FROM tembory.drafts draft
             WHERE conversation_id = conversation.id AND tembory.draft_status(draft) = 'abandoned'),
         'answered', coalesce((

@@ -73,6 +73,7 @@ BEGIN
         'fact_chars', coalesce(settings.budget_chars, 20000) / 2,
         'timezone', coalesce(settings.timezone, 'UTC'),
         'is_group', conversation.is_group OR (conversation.user_name <> _user) IS TRUE,
+        'is_paused', tembory.is_paused(conversation),
         'has_others', cardinality(sources) > 1,
         'revision', conversation.revision,
         'turn_count', conversation.turn_count,

@@ -1,7 +1,8 @@
 -- Deletes turns with everything derived from them. The caller holds the conversation's lock.
 -- A summary that drew on them is dropped, and the turns newer than `_rebuild_after` are consolidated anew.
-CREATE OR REPLACE FUNCTION tembory.drop_turns(_conversation_id bigint, _revisions integer[], _rebuild_after timestamptz)
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION tembory.drop_turns(
+    _conversation_id bigint, _revisions integer[], _rebuild_after timestamptz, _most_rebuilt integer DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     dropped integer;
     start integer;
@@ -16,15 +17,16 @@ BEGIN
     WHERE conversation_id = _conversation_id AND source <> 'explicit' AND revision = ANY (_revisions);
     PERFORM tembory.unindex_turns(_conversation_id, _revisions);
 
-    -- Rebuilding from the newest 200 turns at most keeps the cost bounded. The rest stay searchable.
+    -- Rebuilding only from the newest turns keeps the cost bounded. The rest stay searchable.
     SELECT coalesce(min(revision) - 1, 2147483647) INTO start FROM (
-        SELECT revision, at FROM tembory.turns WHERE conversation_id = _conversation_id ORDER BY revision DESC LIMIT 200
+        SELECT revision, at FROM tembory.turns WHERE conversation_id = _conversation_id
+        ORDER BY revision DESC LIMIT coalesce(_most_rebuilt, 200)
     ) newest WHERE at > _rebuild_after;
     UPDATE tembory.summaries
     SET version = version + 1, body = NULL, part_chars = 0, through = least(through, start),
         since = least(through, start), lease_token = NULL, lease_until = NULL
     WHERE conversation_id = _conversation_id
-      AND EXISTS (SELECT FROM unnest(_revisions) gone WHERE gone > since AND gone <= through + sign(part_chars));
+      AND EXISTS (SELECT FROM unnest(_revisions) gone WHERE gone > since AND (gone <= through OR part_chars > 0));
     -- A consolidation under way may be reading a dropped turn.
     INSERT INTO tembory.summaries AS summary (conversation_id, version) VALUES (_conversation_id, 1)
     ON CONFLICT (conversation_id) DO UPDATE SET version = summary.version + 1, lease_token = NULL, lease_until = NULL
@@ -32,11 +34,14 @@ BEGIN
 END $$;
 
 -- Whether a conversation holds anything that is no older than the cutoff, or that retention leaves alone: a fact that
--- was set explicitly, or an action that can block a call.
+-- was set explicitly, a pause, or an action that can block a call.
 CREATE OR REPLACE FUNCTION tembory.has_content(_conversation_id bigint, _cutoff timestamptz) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM tembory.turns WHERE conversation_id = _conversation_id AND at >= _cutoff AND at > '-infinity')
         OR EXISTS (SELECT FROM tembory.drafts WHERE conversation_id = _conversation_id AND updated_at >= _cutoff)
+        OR EXISTS (SELECT FROM tembory.set_aside WHERE conversation_id = _conversation_id AND at >= _cutoff)
+        OR EXISTS (SELECT FROM tembory.inbox WHERE conversation_id = _conversation_id AND at >= _cutoff)
+        OR EXISTS (SELECT FROM tembory.conversations c WHERE id = _conversation_id AND tembory.is_paused(c))
         OR EXISTS (SELECT FROM tembory.facts WHERE conversation_id = _conversation_id AND source = 'explicit' AND value IS NOT NULL)
         OR EXISTS (SELECT FROM tembory.actions WHERE conversation_id = _conversation_id
                    AND (settled_at >= _cutoff OR status NOT IN ('failed', 'superseded', 'lapsed')))
@@ -75,7 +80,15 @@ BEGIN
       AND (arguments IS NOT NULL OR held IS NOT NULL);
     DELETE FROM tembory.records WHERE conversation_id = _conversation_id AND updated_at < cutoff;
     DELETE FROM tembory.drafts WHERE conversation_id = _conversation_id AND updated_at < cutoff;
+    DELETE FROM tembory.set_aside WHERE conversation_id = _conversation_id AND at < cutoff;
+    DELETE FROM tembory.inbox WHERE conversation_id = _conversation_id AND at < cutoff;
+    UPDATE tembory.conversations SET pause_reason = NULL
+    WHERE id = _conversation_id AND paused_at < cutoff AND pause_reason IS NOT NULL;
     oldest := least(
+        (SELECT min(at) FROM tembory.set_aside WHERE conversation_id = _conversation_id),
+        (SELECT min(at) FROM tembory.inbox WHERE conversation_id = _conversation_id),
+        (SELECT CASE WHEN pause_reason IS NOT NULL THEN paused_at WHEN tembory.is_paused(c) THEN paused_until END
+         FROM tembory.conversations c WHERE id = _conversation_id),
         (SELECT min(updated_at) FROM tembory.drafts WHERE conversation_id = _conversation_id),
         (SELECT min(updated_at) FROM tembory.records WHERE conversation_id = _conversation_id),
         (SELECT min(at) FROM tembory.turns WHERE conversation_id = _conversation_id AND at > '-infinity'),
@@ -83,6 +96,6 @@ BEGIN
     IF oldest IS NULL AND NOT tembory.has_content(_conversation_id, cutoff) THEN
         RETURN true;
     END IF;
-    UPDATE tembory.conversations SET oldest_at = oldest WHERE id = _conversation_id;
+    UPDATE tembory.conversations SET oldest_at = nullif(oldest, 'infinity') WHERE id = _conversation_id;
     RETURN false;
 END $$;

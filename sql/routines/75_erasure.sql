@@ -12,9 +12,12 @@ LANGUAGE sql AS $$
     ), drafts AS (
         DELETE FROM tembory.drafts WHERE conversation_id = conversation.id AND (_user IS NULL OR user_name = _user)
         RETURNING ARRAY[token, id] || cues AS signs, due_at AS until
+    ), messages AS (
+        DELETE FROM tembory.inbox WHERE conversation_id = conversation.id AND (_user IS NULL OR user_name = _user)
+        RETURNING ARRAY[token, brought_by] AS signs, at AS until
     )
     SELECT tembory.put_fence(tembory.fence(conversation.project, name, sign), until)
-    FROM (TABLE leases UNION ALL TABLE drafts) ended, unnest(signs) sign, tembory.names_of(conversation) name
+    FROM (TABLE leases UNION ALL TABLE drafts UNION ALL TABLE messages) ended, unnest(signs) sign, tembory.names_of(conversation) name
     WHERE sign IS NOT NULL
 $$;
 
@@ -62,6 +65,8 @@ LANGUAGE sql STABLE AS $$
             SELECT conversation_id FROM tembory.turns WHERE user_name = _user
             UNION SELECT conversation_id FROM tembory.turn_leases WHERE user_name = _user
             UNION SELECT conversation_id FROM tembory.drafts WHERE user_name = _user
+            UNION SELECT conversation_id FROM tembory.inbox WHERE user_name = _user
+            UNION SELECT conversation_id FROM tembory.set_aside WHERE user_name = _user
             UNION SELECT conversation_id FROM tembory.records WHERE project = _project AND user_name = _user
             UNION SELECT conversation_id FROM tembory.actions WHERE project = _project AND user_name = _user
             UNION SELECT conversation_id FROM tembory.facts WHERE project = _project AND user_name = _user))
@@ -77,6 +82,8 @@ LANGUAGE sql STABLE AS $$
         (SELECT min(user_name) FROM (
             SELECT conversation_id, user_name FROM tembory.turn_leases
             UNION ALL SELECT conversation_id, user_name FROM tembory.drafts
+            UNION ALL SELECT conversation_id, user_name FROM tembory.inbox
+            UNION ALL SELECT conversation_id, user_name FROM tembory.set_aside
             UNION ALL SELECT conversation_id, user_name FROM tembory.records
             UNION ALL SELECT conversation_id, user_name FROM tembory.actions
             UNION ALL SELECT conversation_id, user_name FROM tembory.facts
@@ -103,6 +110,9 @@ BEGIN
     UPDATE tembory.conversations SET user_name = other, is_group = true WHERE id = conversation.id AND user_name = _user;
     revisions := ARRAY(SELECT revision FROM tembory.turns WHERE conversation_id = conversation.id AND user_name = _user);
     PERFORM tembory.drop_turns(conversation.id, revisions, '-infinity');
+    WITH gone AS (DELETE FROM tembory.set_aside WHERE conversation_id = conversation.id AND user_name = _user RETURNING revision)
+    SELECT revisions || array_agg(revision) INTO revisions FROM gone;
+    UPDATE tembory.conversations SET pause_reason = NULL WHERE id = conversation.id;  -- It may quote anyone.
     -- A fact that names nobody counts as part of the turn at which it was set.
     DELETE FROM tembory.facts
     WHERE conversation_id = conversation.id AND coalesce(user_name = _user, revision = ANY (revisions));

@@ -66,11 +66,15 @@ CREATE OR REPLACE FUNCTION tembory.delete_outdated() RETURNS boolean LANGUAGE sq
         DELETE FROM tembory.turn_leases WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tembory.turn_leases WHERE lease_until < now() - interval '1 day'
             LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
+    ), messages AS (  -- They are in the log, and no retry has come.
+        DELETE FROM tembory.inbox WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM tembory.inbox WHERE failed AND at < now() - interval '1 day'
+            LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
     ), fences AS (
         DELETE FROM tembory.fences WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tembory.fences WHERE until < now() LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
     )
-    SELECT EXISTS (TABLE records UNION ALL TABLE drafts UNION ALL TABLE leases UNION ALL TABLE fences)
+    SELECT EXISTS (TABLE records UNION ALL TABLE drafts UNION ALL TABLE leases UNION ALL TABLE messages UNION ALL TABLE fences)
 $$;
 
 -- One step. Returns the conversation in which something expired, 0 after other work, or NULL if nothing was due.

@@ -17,6 +17,7 @@ BEGIN
         'id', c.name, 'cursor', c.id, 'user', c.user_name, 'revision', c.revision, 'last_at', tembory.utc(c.last_at),
         'turns', c.turn_count - CASE WHEN c.oldest_at < _cutoff THEN (
             SELECT count(*) FROM tembory.turns WHERE conversation_id = c.id AND at < _cutoff AND at > '-infinity') ELSE 0 END,
+        'pause', tembory.pause_json(c),
         'aliases', ARRAY(SELECT name FROM tembory.aliases WHERE conversation_id = c.id ORDER BY name),
         'unsettled', (SELECT count(*) FROM tembory.actions action WHERE conversation_id = c.id AND settled_at IS NULL
                       AND tembory.action_status(action) IN ('unknown', 'needs_approval')));

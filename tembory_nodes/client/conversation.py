@@ -11,13 +11,14 @@ from functools import partial
 from typing import Any, Literal, Unpack, overload
 
 from tembory_nodes.background.bridge import in_thread
-from tembory_nodes.client.memory import CheckedOptions, Memory, ReadOptions
-from tembory_nodes.client.memory_tools import memory_tools
-from tembory_nodes.client.open_turn import OpenTurn, write_key
+from tembory_nodes.client import people
+from tembory_nodes.client.memory import CheckedOptions, Memory, ReadOptions, write_key
+from tembory_nodes.client.memory_tools import handover_tool, memory_tools
+from tembory_nodes.client.open_turn import OpenTurn
 from tembory_nodes.contract.context import AgentContext, Consolidation, Context, EvidenceEntry, Format
 from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, ModelError, StoreError
-from tembory_nodes.contract.turns import Receipt, Turn
-from tembory_nodes.contract.values import check_conversation_id
+from tembory_nodes.contract.turns import Pause, Receipt, Turn
+from tembory_nodes.contract.values import check_conversation_id, check_name
 from tembory_nodes.guard.decorator import guarding
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.messages.codecs import read_messages
@@ -114,14 +115,16 @@ class Conversation:
         *,
         wait_seconds: float = 300,
         holder: str | None = None,
+        merge_seconds: float | None = None,
         format: Format = "openai",
         **options: Unpack[ReadOptions],
     ) -> AbstractContextManager[OpenTurn]:
         """Wait for the conversation, read its context, and store the turn when the block ends.
 
         If the block raises, the turn is stored as failed and its key stays free for the retry.
+        With `merge_seconds`, messages that follow each other within that time become one turn.
         """
-        turn = OpenTurn(self._memory, input, key, holder)
+        turn = OpenTurn(self._memory, input, key, holder, merge_seconds=merge_seconds)
         return holding(turn, wait_seconds, partial(turn.read, format, **options))
 
     def aturn(
@@ -131,10 +134,11 @@ class Conversation:
         *,
         wait_seconds: float = 300,
         holder: str | None = None,
+        merge_seconds: float | None = None,
         format: Format = "openai",
         **options: Unpack[ReadOptions],
     ) -> AbstractAsyncContextManager[OpenTurn]:
-        turn = OpenTurn(self._memory, input, key, holder)
+        turn = OpenTurn(self._memory, input, key, holder, merge_seconds=merge_seconds)
         return aholding(turn, wait_seconds, partial(turn.read, format, **options))
 
     def open_turn(
@@ -145,9 +149,10 @@ class Conversation:
         wait_seconds: float = 300,
         lease_seconds: float = 300,
         holder: str | None = None,
+        merge_seconds: float | None = None,
     ) -> OpenTurn:
         """`turn` in steps, for work that spans tasks. A retry by the same holder takes over its own lease."""
-        turn = OpenTurn(self._memory, input, key, holder, lease_seconds)
+        turn = OpenTurn(self._memory, input, key, holder, lease_seconds, merge_seconds=merge_seconds)
         turn.open(wait_seconds, keep_alive=False)
         return turn
 
@@ -158,6 +163,41 @@ class Conversation:
     def tools(self) -> list[Callable[..., Any]]:
         """Functions that let an agent search, open a turn, remember and forget."""
         return memory_tools(self._memory)
+
+    def append(
+        self,
+        text: str,
+        role: Literal["staff", "user", "assistant"] = "staff",
+        author: str | None = None,
+        key: str | None = None,
+    ) -> Receipt:
+        """Store one message that is no part of an exchange. The model sees `staff` as a human colleague."""
+        return self._memory.append(text, role, author, key)
+
+    def pause(self, by: str = "operator", seconds: float | None = None) -> Pause:
+        """Take the conversation over: until `resume`, or for so long, turns store their message and don't answer."""
+        return people.pause(self._memory, check_name(by, "name"), seconds)
+
+    def resume(self) -> bool:
+        """Give the conversation back to the agent. False if it was not paused."""
+        with changing(self._memory.settings.project):
+            return self._memory.store.resume(self.id)
+
+    @property
+    def paused(self) -> Pause | None:
+        info = self._memory.store.conversation(self.id)
+        return info.pause if info else None
+
+    def handover_tool(self, seconds: float | None = None) -> Callable[[str], str]:
+        """A function with which an agent pauses the conversation, and has people told that it needs one of them."""
+        return handover_tool(self._memory, seconds)
+
+    def rewind(self, turn_id: str | int, *, by: str = "operator", wait_seconds: float = 30) -> int:
+        """Set that turn and the later ones aside, and free their keys. Returns how many that was.
+
+        They stay in the inspector and the export, and their actions stay done.
+        """
+        return people.rewind(self._memory, turn_id, by, wait_seconds)
 
     def link(self, alias: str) -> None:
         """Make `alias` another id of this conversation. A history that it has is appended to this one."""
@@ -199,13 +239,13 @@ def _as_turn(turn: Turn | Messages) -> Turn:
 def holding(turn: OpenTurn, wait_seconds: float, read: Callable[[], object] = tuple) -> Iterator[OpenTurn]:
     turn.open(wait_seconds)
     try:
-        if not turn.duplicate:
+        if turn.should_answer:
             read()
     except BaseException:
         turn.leave()
         raise
     try:
-        with guarding(None if turn.duplicate else turn.guard):
+        with guarding(turn.guard if turn.should_answer else None):
             yield turn
     except BaseException as error:
         turn.close(error)
@@ -219,13 +259,13 @@ async def aholding(
 ) -> AsyncIterator[OpenTurn]:
     await turn.aopen(wait_seconds)
     try:
-        if not turn.duplicate:
+        if turn.should_answer:
             await in_thread(read, detach=True)
     except BaseException:
         await in_thread(turn.leave)
         raise
     try:
-        with guarding(None if turn.duplicate else turn.guard):
+        with guarding(turn.guard if turn.should_answer else None):
             yield turn
     except BaseException as error:
         await in_thread(partial(turn.close, error))

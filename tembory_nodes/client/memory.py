@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypedDict
+from uuid import uuid4
 
 from pydantic import Field
 
@@ -60,6 +61,15 @@ class CheckedOptions(Model):
 _NO_OPTIONS = CheckedOptions.trusted({})
 
 
+def write_key(key: str | int | None) -> str:
+    """A write picks its key before its first try, so a retry after a lost answer is harmless."""
+    if key is None:
+        return uuid4().hex
+    if type(key) not in (str, int) or not str(key).strip():
+        raise InvalidInput("A key must be text that is not blank, such as the message's id. Or pass none.")
+    return str(key)
+
+
 def check_search(query: object, limit: object, most: int) -> None:
     if not isinstance(query, str):
         raise InvalidInput(f"The query must be text, not a {type(query).__name__}.")
@@ -100,7 +110,10 @@ class Memory:
             turn = turn.model_copy(update={"user": self.user})
         if self.speaker and "speaker" not in turn.metadata:
             turn = turn.model_copy(update={"metadata": {**turn.metadata, "speaker": self.speaker}})
-        return registry().redact(turn)
+        redacted = registry().redact(turn)
+        if turn.role and not redacted.role:  # A redactor that builds a new turn may not know these fields.
+            return redacted.model_copy(update={"role": turn.role, "author": turn.author})
+        return redacted
 
     def write(
         self,
@@ -109,6 +122,7 @@ class Memory:
         expected_revision: int | None = None,
         token: str | None = None,
         remains: Draft | None = None,
+        notify: bool = False,
     ) -> Receipt:
         began, turn = time.monotonic(), self.redacted(turn)
         vectors = self.embedding.of_turns([turn])[0] if self.embedding else None
@@ -122,7 +136,18 @@ class Memory:
                 vectors,
                 remains,
                 None if token else underway(began),
+                notify,
             )
+
+    def append(
+        self, text: str, role: str, author: str | None, key: str | None, notify: bool = False
+    ) -> Receipt:
+        if role not in ("staff", "user", "assistant"):
+            raise InvalidInput(f"There is no role {role!r}. Use 'staff', 'user' or 'assistant'.")
+        if not isinstance(text, str) or not text.strip():
+            raise InvalidInput("A message must be text that is not blank.")
+        fields = {"input" if role == "user" else "output": text, "role": role, "author": author}
+        return self.write(Turn.parse(fields, "message"), write_key(key), notify=notify)
 
     def read(self, query: str | None, format: Format = "openai", **options: Any) -> Context[Any]:
         layout = layout_for(format)

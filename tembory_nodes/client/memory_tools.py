@@ -1,11 +1,12 @@
-"""Tools that give an agent its own memory. A model reads their docstrings."""
+"""Tools that give an agent its own memory, and a way to ask for a person. A model reads their docstrings."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 from tembory_nodes.client.memory import Memory
+from tembory_nodes.client.people import check_pause_seconds, pause
 from tembory_nodes.contract.errors import ToolFailed
+from tembory_nodes.contract.turns import revision_of
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.memory.evidence import whole_text
 from tembory_nodes.memory.facts import FactScope
@@ -22,9 +23,9 @@ def memory_tools(memory: Memory) -> list[Callable[..., Any]]:
 
     def open_turn(turn: str, page: int = 1) -> dict[str, Any]:
         """Read an earlier turn in full, a page at a time. `turn` is its id, such as t12."""
-        named = re.fullmatch(r"t?([1-9]\d{0,8})", str(turn).strip())
-        found = memory.store.turns(memory.id, int(named[1]) - 1, 1) if named else []
-        if not named or not found or found[0].revision != int(named[1]):
+        revision = revision_of(turn)
+        found = memory.store.turns(memory.id, revision - 1, 1) if revision else []
+        if not found or found[0].revision != revision:
             raise ToolFailed("There is no such turn. Use an id from search_memory, such as t12.")
         text = whole_text(found[0].turn)
         pages = max(1, -(-len(text) // PAGE_CHARS))
@@ -59,3 +60,17 @@ def memory_tools(memory: Memory) -> list[Callable[..., Any]]:
         return "Forgotten." if any(forgotten) else "Nothing was kept under that key."
 
     return [search_memory, open_turn, remember, forget]
+
+
+def handover_tool(memory: Memory, seconds: float | None) -> Callable[[str], str]:
+    check_pause_seconds(seconds)
+
+    def ask_for_person(reason: str) -> str:
+        """Hand this conversation over to a human colleague, when the user asks for one or you can't help.
+
+        `reason` tells the colleague what is needed.
+        """
+        pause(memory, None, seconds, reason)
+        return "A colleague has been asked to take over. Say so. Later messages go to them, and not to you."
+
+    return ask_for_person

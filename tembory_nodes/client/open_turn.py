@@ -4,14 +4,10 @@ It takes the conversation's lease, reads the context and hands out the guard. It
 suspended, and resumed in any process, and it ends in the log as completed or failed.
 """
 
-import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import (
-    AbstractContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
     contextmanager,
     nullcontext,
     suppress,
@@ -21,13 +17,14 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Literal, Self
 from uuid import uuid4
-from weakref import WeakValueDictionary
 
-from tembory_nodes.background.bridge import in_thread, pause
+from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.background.deadline import within
 from tembory_nodes.background.heartbeat import Renewal
-from tembory_nodes.client.memory import Memory
+from tembory_nodes.client.bursts import check_merge_seconds, joined
+from tembory_nodes.client.memory import Memory, write_key
 from tembory_nodes.client.oversize import store_whole_or_cut
+from tembory_nodes.client.waiting import LAST_ANSWER_SECONDS, answered_by, in_order, keep_asking
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import Context, Format
 from tembory_nodes.contract.errors import (
@@ -47,7 +44,7 @@ from tembory_nodes.guard.turn_log import INFERRED, TurnLog
 from tembory_nodes.memory.shown import waiting_entries
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.store.packing import key_hash
-from tembory_nodes.store.types import Draft, Lease
+from tembory_nodes.store.types import Draft, Lease, Opening
 
 Overtakes = Callable[[], bool] | None
 
@@ -55,18 +52,8 @@ NO_ANSWER = "The turn ended without an answer."
 PAUSE_SECONDS = 30 * 86_400
 # A tool that waits for a person can report hours after its turn was given up.
 _LATE_SECONDS = 86_400
-_LAST_ANSWER_SECONDS = 3
 
 logger = logging.getLogger(__name__)
-
-
-def write_key(key: str | int | None) -> str:
-    """A write picks its key before its first try, so a retry after a lost answer is harmless."""
-    if key is None:
-        return uuid4().hex
-    if type(key) not in (str, int) or not str(key).strip():
-        raise InvalidInput("A key must be text that is not blank, such as the message's id. Or pass none.")
-    return str(key)
 
 
 class Ticket(Model):
@@ -83,9 +70,9 @@ class Ticket(Model):
 class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
-        "_answered", "_at", "_context", "_ended", "_has_met_outage", "_is_saved", "_lease", "_log", "_memory",
-        "_output", "_renewal", "attachments", "cues", "duplicate", "first", "input", "key", "metadata", "quotes",
-        "receipt", "resumed", "state",
+        "_answered", "_at", "_context", "_ended", "_has_joined", "_has_message", "_has_met_outage", "_is_saved",
+        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "attachments", "cues", "duplicate", "first",
+        "input", "key", "merged", "metadata", "paused", "quotes", "receipt", "resumed", "state",
     )  # fmt: skip
 
     def __init__(
@@ -98,8 +85,13 @@ class OpenTurn:
         *,
         draft: str | None = None,
         replaces: str | None = None,
+        merge_seconds: float | None = None,
+        has_message: bool = True,
     ) -> None:
-        """A turn that will be saved names its `draft`, and goes on with it if that exists."""
+        """A turn that will be saved names its `draft`, and goes on with it if that exists.
+
+        One that opens before its message is known, or has none, is not stopped by a pause.
+        """
         lease_seconds = memory.settings.lease_seconds if lease_seconds is None else lease_seconds
         if not 0 < lease_seconds <= 1e9:
             raise InvalidInput("A turn's lease must be more than 0 seconds.")
@@ -107,6 +99,10 @@ class OpenTurn:
         self.key = write_key(key)
         self.duplicate = False
         """A turn was already stored under this key. `output` is then its answer."""
+        self.paused = False
+        """A person has the conversation. The message is stored, and gets no answer."""
+        self.merged = False
+        """The turn of a later message answers this one too."""
         self.first: Turn | None = None
         self.receipt: Receipt | None = None
         self.metadata: dict[str, Any] = {"speaker": memory.speaker} if memory.speaker else {}
@@ -116,14 +112,21 @@ class OpenTurn:
         self.state: Any = None
         self.quotes: Any = None
         self._memory = memory
-        self._lease = Lease(self.key, uuid4().hex, lease_seconds, holder, replaces, draft, user=memory.user)
+        place = (self.key, uuid4().hex, lease_seconds, holder, replaces, draft)
+        self._lease = Lease(*place, user=memory.user, merge_seconds=check_merge_seconds(merge_seconds))
         self._log = TurnLog(self.key, self._lease.token)
         self._output = ""
         self._context: Context[Any] | None = None
         self._renewal: Renewal | None = None
         self._answered = 0
         self._at: datetime | None = None
-        self._is_saved = self._ended = self._has_met_outage = False
+        self._has_message = has_message
+        self._is_saved = self._ended = self._has_met_outage = self._has_joined = self._meets_pause = False
+
+    @property
+    def should_answer(self) -> bool:
+        """False if it is a duplicate, paused or merged. It then needs no model, and takes no output."""
+        return not (self.duplicate or self.paused or self.merged)
 
     @property
     def context(self) -> Context[Any]:
@@ -132,7 +135,7 @@ class OpenTurn:
     @property
     def guard(self) -> Guard:
         """Its calls join the turn."""
-        self._refuse_duplicate()
+        self._refuse_unless_answering()
         return self.any_guard
 
     @property
@@ -141,7 +144,7 @@ class OpenTurn:
 
     @output.setter
     def output(self, output: str) -> None:
-        self._refuse_duplicate()
+        self._refuse_unless_answering()
         self._output = Turn(output=output).output
 
     @property
@@ -155,7 +158,7 @@ class OpenTurn:
 
     def ticket(self) -> dict[str, Any]:
         """The turn so far as JSON, for `Conversation.resume_turn`."""
-        self._refuse_duplicate()
+        self._refuse_unless_answering()
         return {
             "conversation": self._memory.id,
             "user": self._memory.user,
@@ -167,12 +170,16 @@ class OpenTurn:
 
     def finish(self) -> Receipt:
         """Store the turn and free the conversation. Raises `lease_lost` if another turn has taken it."""
-        return self.receipt or self._store(self._turn(), self.key)
+        if self.receipt:
+            return self.receipt
+        self._refuse_unless_answering()
+        return self._store(self._turn(), self.key)
 
     def fail(self, error: str) -> Receipt:
         """Store the turn as failed, with the tools that ran. Its key stays free for the retry."""
         if self.receipt:
             return self.receipt
+        self._refuse_unless_answering()
         key, metadata = f"failed:{self._lease.token}", self.metadata | {"error": error}
         remains = self._remains if self._is_saved else None
         try:
@@ -211,17 +218,21 @@ class OpenTurn:
     ) -> Self:
         """Opening it takes the draft's own lease, if that has one. Or it `queues` behind that lease."""
         memory, replaces = replace(memory, user=draft.turn.user), None if queues else draft.token
-        return cls(memory, "", draft.key, None, lease_seconds, draft=draft.id, replaces=replaces)
+        return cls(
+            memory, "", draft.key, None, lease_seconds, draft=draft.id, replaces=replaces, has_message=False
+        )
 
     def open(self, wait_seconds: float, *, keep_alive: bool = True, overtakes: Overtakes = None) -> None:
         """Wait for the conversation, or raise ConversationBusy.
 
         A turn that `overtakes` runs beside the holder instead, once the time is up or that function says so.
         """
-        ends_at = time.monotonic() + wait_seconds
-        with _answered_by(ends_at):
-            if not self._ask():
+        ends_at = time.monotonic() + wait_seconds + self._lease.most_merge_seconds
+        with answered_by(ends_at):
+            if not self._ask(brings_message=True):
                 self._wait(wait_seconds, ends_at, overtakes)
+        if self._has_message:
+            self.heed_pause()
         if keep_alive:
             self._keep_alive()
 
@@ -231,26 +242,42 @@ class OpenTurn:
         def undo(_: object) -> None:
             self.leave()
 
-        ends_at = time.monotonic() + wait_seconds
-        place = (asyncio.get_running_loop(), self._memory.settings.project, self._memory.id)
-        async with _arrivals.setdefault(place, _Arrivals()).in_order(wait_seconds):
-            with _answered_by(ends_at):
-                is_granted = await in_thread(self._ask, undo)
+        ends_at = time.monotonic() + wait_seconds + self._lease.most_merge_seconds
+        async with in_order(self._memory.settings.project, self._memory.id, wait_seconds):
+            with answered_by(ends_at):
+                is_granted = await in_thread(partial(self._ask, brings_message=True), undo)
         if not is_granted:
-            with _answered_by(ends_at):
+            with answered_by(ends_at):
                 await in_thread(partial(self._wait, wait_seconds, ends_at, overtakes), undo)
+        if self._has_message and self._meets_pause:
+            await in_thread(self.heed_pause, undo)
         self._keep_alive()
 
+    def heed_pause(self) -> None:
+        """If the conversation was paused when this turn got it, store the message alone and end."""
+        if self._meets_pause and not self._ended:
+            try:
+                self._store(self._turn(role="user"), self.key)
+            finally:
+                self.leave()
+            self.paused = True
+
+    def rewind(self, revision: int, by: str, only: list[int] | None = None) -> int:
+        """Set that turn and the later ones aside, or `only` some, before this one reads its context."""
+        with self._using_store(), changing(self._memory.settings.project):
+            return self._memory.store.rewind(self._memory.id, revision, by, self._lease.token, only)
+
     def seize(self) -> bool:
-        """Take a draft from whoever has it, without waiting. False if its turn has ended meanwhile."""
+        """Take a draft or a burst from whoever has it, without waiting. False if its turn has ended meanwhile."""
         self._ask(overtake=True, tidy=False)
-        if self.resumed is None or self.resumed.status == "ended":
+        if self.resumed.status == "ended" if self.resumed else not self._has_joined:
             self.leave()
         return not self._ended
 
     def give_up(self, error: str) -> None:
         """Store a seized turn as failed, under the time when it was last heard of."""
-        self._at = datetime.now(UTC) - timedelta(seconds=self.resumed.age_seconds if self.resumed else 0)
+        if self.resumed:
+            self._at = datetime.now(UTC) - timedelta(seconds=self.resumed.age_seconds)
         self.close(self.metadata.get("error") or error)
 
     def read(self, format: Format = "openai", **options: Any) -> Context[Any]:
@@ -334,7 +361,7 @@ class OpenTurn:
             return self._ask(overtake=overtakes is not None and overtakes())
 
         try:
-            if not _keep_asking(ask, ends_at) and not (overtakes and self._ask(overtake=True)):
+            if not keep_asking(ask, ends_at) and not (overtakes and self._ask(overtake=True)):
                 raise ConversationBusy(
                     f"Another turn of {self._memory.id} was still running after {seconds:g} s. Try again later."
                 )
@@ -343,30 +370,44 @@ class OpenTurn:
                 self.leave()
             raise
 
-    def _ask(self, overtake: bool = False, tidy: bool = True) -> bool:
+    def _ask(self, overtake: bool = False, tidy: bool = True, brings_message: bool = False) -> bool:
         """Whether the wait is over."""
-        lease = replace(self._lease, key=self.key, overtake=overtake)
+        message = (
+            self._memory.redacted(self._turn()) if brings_message and self._lease.merge_seconds else None
+        )
+        lease = replace(self._lease, key=self.key, overtake=overtake, message=message)
         opening = self._memory.store.open_turn(self._memory.id, lease)
-        self._answered = opening.answered
-        if opening.status == "duplicate":
+        self._adopt(opening)
+        if opening.has_abandoned and tidy:
+            fail_abandoned(self._memory)
+        return opening.status != "waiting"
+
+    def _adopt(self, opening: Opening) -> None:
+        self._answered, self._meets_pause = opening.answered, opening.is_paused and not opening.draft
+        self._has_joined |= opening.has_joined or bool(opening.burst)
+        # A burst may have its answer by the time that one of its messages asks again.
+        if opening.status == "merged" or (opening.status == "duplicate" and self._has_joined):
+            self.merged = True
+            self._stop()
+        elif opening.status == "duplicate":
             self.duplicate, self.first, self.receipt = True, opening.first, opening.receipt
+            self.paused = opening.first is not None and opening.first.role == "user"
             self._output = opening.first.output if opening.first else ""
             self._stop()
         elif draft := opening.draft:
             self.resumed, self.cues, self.state, self._is_saved = draft, draft.cues, draft.state, True
             self.quotes = draft.quotes
-            self._log = TurnLog(draft.calls_key, lease.token, counts=dict(draft.counts))
+            self._log = TurnLog(draft.calls_key, self._lease.token, counts=dict(draft.counts))
             self.take(draft.turn)
-        if opening.has_abandoned and tidy:
-            fail_abandoned(self._memory)
-        return opening.status != "waiting"
+        elif opening.burst:
+            self.take(joined(opening.burst, self.key, self._turn()))
 
     @contextmanager
     def _using_store(self) -> Iterator[None]:
         """Once a step has waited for the store in vain, those that tidy up don't wait as long again."""
         try:
             with (
-                within(_LAST_ANSWER_SECONDS, "statement_timeout_seconds")
+                within(LAST_ANSWER_SECONDS, "statement_timeout_seconds")
                 if self._has_met_outage
                 else nullcontext()
             ):
@@ -433,58 +474,30 @@ class OpenTurn:
         self._stop()
         return self.receipt
 
-    def _refuse_duplicate(self) -> None:
+    def _refuse_unless_answering(self) -> None:
         if self.duplicate:
             raise Conflict(
                 "This message was already answered, so its turn can't act or change. Check `turn.duplicate` first.",
                 code="duplicate_turn",
             )
+        if not self.should_answer:
+            why = (
+                "A person has this conversation" if self.paused else "A later message's turn answers this one"
+            )
+            raise Conflict(
+                f"{why}, so this turn can't act or answer. Its message is kept. Check `turn.should_answer` first.",
+                code="paused_turn" if self.paused else "merged_turn",
+            )
 
 
 def fail_abandoned(memory: Memory) -> None:
-    """Store the drafts whose process died, or that nobody resumed in time, as failed turns."""
+    """Store the drafts and bursts whose process died, or that nobody resumed in time, as failed turns."""
     for draft in reversed(memory.store.drafts(memory.id, [])):
         if draft.status == "abandoned" and (turn := OpenTurn.from_draft(memory, draft)).seize():
             turn.give_up(NO_ANSWER)
-
-
-class _Arrivals:
-    """Tasks join a conversation's queue from threads, which would otherwise overtake each other."""
-
-    def __init__(self) -> None:
-        self._lock = asyncio.Lock()
-        self._outages = 0
-
-    @asynccontextmanager
-    async def in_order(self, wait_seconds: float) -> AsyncIterator[None]:
-        """The order is given up once the time is over, or the store has failed a task further ahead."""
-        outages = self._outages
-        async with AsyncExitStack() as place:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait_seconds):
-                    await place.enter_async_context(self._lock)
-            if outages != self._outages:
-                await place.aclose()
-            try:
-                yield
-            except StoreError:
-                self._outages += 1
-                raise
-
-
-_arrivals: WeakValueDictionary[Hashable, _Arrivals] = WeakValueDictionary()
-
-
-def _answered_by(ends_at: float) -> AbstractContextManager[None]:
-    """The wait for a conversation bounds the wait for the store too. Its last question still needs an answer."""
-    return within(max(0, ends_at - time.monotonic()) + _LAST_ANSWER_SECONDS, "wait_seconds")
-
-
-def _keep_asking(ask: Callable[[], bool], ends_at: float) -> bool:
-    """Whether the answer became yes in time. A waiter that stops asking loses its place in the queue."""
-    interval = 0.005
-    while (left := ends_at - time.monotonic()) > 0:
-        pause(min(left, interval := min(0.1, interval * 1.5)))
-        if ask():
-            return True
-    return False
+    bursts = {one.token: one.turn for one in memory.store.inbox(memory.id) if one.status == "abandoned"}
+    for token, last in bursts.items():
+        turn = OpenTurn(replace(memory, user=last.user, speaker=None), replaces=token, has_message=False)
+        turn._at = last.at
+        if turn.seize():
+            turn.give_up(NO_ANSWER)

@@ -58,6 +58,10 @@ class TurnEntry(TypedDict):
     status: Literal["completed", "failed"]
     speaker: NotRequired[str]
     """Who said it, in a conversation of several people."""
+    role: NotRequired[Literal["user", "assistant", "staff", "tool"]]
+    """Set if it is one side's message alone, or calls that ran after their approval. `staff` is a human colleague."""
+    author: NotRequired[str]
+    """The colleague who wrote it, or approved the calls."""
     partial: NotRequired[bool]
 
 
@@ -163,6 +167,8 @@ class Diagnostics(TypedDict):
     """The ids of the turns that were cut, and `summary` if that was."""
     omitted: Omitted
     consolidation: Consolidation
+    paused: NotRequired[bool]
+    """Present while a person has the conversation, so that no model should answer."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,20 @@
 """What is written to a conversation, and the answer to a write."""
 
-from typing import Any, Literal
+import re
+from typing import Any, Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.values import Json, JsonObject, Moment, Name, as_text
+
+Role = Literal["user", "assistant", "staff", "tool"]
+_PARTS = {
+    "user": ("input", "attachments"),
+    "assistant": ("output",),
+    "staff": ("output",),
+    "tool": ("tools",),
+}
 
 
 class ToolCall(Model):
@@ -62,6 +71,17 @@ class Turn(Model):
     user: Name | None = None
     attachments: list[Attachment] = Field(default_factory=list)
     metadata: JsonObject = Field(default_factory=dict)
+    role: Role | None = None
+    """Set if it is no exchange, but one side's message alone, or calls that ran after their approval."""
+    author: Name | None = None
+    """The colleague who wrote the message, or approved the calls."""
+
+    @model_validator(mode="after")
+    def _has_one_side(self) -> Self:
+        for part in ("input", "attachments", "tools", "output") if self.role else ():
+            if self.role and getattr(self, part) and part not in _PARTS[self.role]:
+                raise ValueError(f"a turn with the role {self.role} has no {part}. Leave one of the two out")
+        return self
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Turn) and vars(self) == vars(other)
@@ -74,7 +94,14 @@ class Turn(Model):
         ]
         attachments = [dict(vars(attachment)) for attachment in self.attachments]
         at = self.at.isoformat() if self.at else None
-        return {**vars(self), "tools": tools, "attachments": attachments, "at": at}
+        fields = {**vars(self), "tools": tools, "attachments": attachments, "at": at}
+        for name in (
+            "role",
+            "author",
+        ):  # The content hash of an exchange is a stored format, and has neither.
+            if fields[name] is None:
+                del fields[name]
+        return fields
 
     def texts(self) -> list[str]:
         """Everything that was said, attached or returned, in order."""
@@ -100,5 +127,23 @@ class Receipt(Model):
     """Why a best-effort write stored nothing. The revision is then 0."""
 
 
+class Pause(Model):
+    """While it lasts, a conversation's messages are stored and not answered."""
+
+    at: Moment
+    until: Moment | None = None
+    """None if it lasts until someone resumes."""
+    by: Name | None = None
+    """None while the agent has asked for a person, and nobody has taken over."""
+    reason: str | None = None
+    """Why the agent asked."""
+
+
 def turn_id(revision: int) -> str:
     return f"t{revision}"
+
+
+def revision_of(turn: object) -> int | None:
+    """The number in a turn's id, such as t12, or None if it is no such id."""
+    named = re.fullmatch(r"t?([1-9][0-9]{0,8})", str(turn).strip())
+    return int(named[1]) if named else None

@@ -20,6 +20,7 @@ from tembory_nodes.store.postgres import PostgresStore
 # changes the project, or rewrites or erases the ledger.
 AGENT_OPERATIONS = frozenset({
     "write", "turns", "open_turn", "renew_turn", "release_turn", "save_draft", "drafts",
+    "inbox", "latest_turns", "pause", "resume", "rewind",
     "load", "search", "search_project", "lease_summary", "save_summary", "fail_summary", "change_fact", "facts",
     "count_unembedded", "unembedded", "add_vectors",
     "claim", "renew_claim", "report", "actions",

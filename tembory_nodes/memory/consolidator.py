@@ -17,7 +17,7 @@ from tembory_nodes.memory import clock, extractive
 from tembory_nodes.messages.replies import parse_reply, without_thoughts
 from tembory_nodes.messages.turns import outcome_text
 from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message
-from tembory_nodes.store.search.passages import speaker_of
+from tembory_nodes.store.search.passages import answerer_of, speaker_of
 from tembory_nodes.store.types import Fact, FactChange, FactKind, StoredTurn, Summary
 
 INPUT_CHARS = 24_000
@@ -203,7 +203,7 @@ def _event(stored: StoredTurn, job: Job) -> dict[str, Any]:
             {"name": call.name, "arguments": call.arguments, "result": outcome_text(call)}
             for call in turn.tools
         ],
-        "assistant": turn.output,
+        answerer_of(turn): turn.output,
         "status": turn.status,
     }
 

@@ -12,7 +12,7 @@ from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.contract.values import in_zone, sendable
 from tembory_nodes.memory.identifiers import ids_in_text, ids_in_value
 from tembory_nodes.messages.quoting import as_name
-from tembory_nodes.store.search.passages import speaker_of
+from tembory_nodes.store.search.passages import answerer_of, speaker_of
 from tembory_nodes.store.search.statements import lasting_statements
 from tembory_nodes.store.types import Note, StoredTurn
 
@@ -51,7 +51,7 @@ def _notes_of(stored: StoredTurn) -> Iterator[Note]:
         if call.error and call.error.strip():
             yield note("text", f"{_label(call.name)} failed", _opening(call.error))
     if turn.output.strip():
-        yield note("text", "assistant", _opening(turn.output))
+        yield note("text", answerer_of(turn), _opening(turn.output))
 
 
 def _without_statements(message: str) -> str:
@@ -67,7 +67,7 @@ def _ids_by_source(turn: Turn) -> dict[str, list[str]]:
     sources += [(item.name, ids_in_text(item.text or "")) for item in turn.attachments]
     sources += [(call.name, ids_in_value(call.arguments)) for call in turn.tools]
     sources += [(call.name, ids_in_value(call.result)) for call in turn.tools]
-    sources.append(("assistant", ids_in_text(turn.output)))
+    sources.append((answerer_of(turn), ids_in_text(turn.output)))
     first_source: dict[str, str] = {}
     for source, found in sources:
         for one in found:

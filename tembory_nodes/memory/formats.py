@@ -35,8 +35,9 @@ from tembory_nodes.messages.quoting import (
     as_name,
     quoted,
 )
-from tembory_nodes.messages.turns import input_text, messages_from, outcome_text
+from tembory_nodes.messages.turns import author_of, input_text, messages_from, outcome_text
 from tembory_nodes.messages.types import Item, Message, Role
+from tembory_nodes.store.search.passages import answerer_of
 
 _STATUSES = {
     "succeeded": "done",
@@ -240,13 +241,19 @@ class TextLayout(Layout):
         marks = ["failed"] * (turn.status == "failed") + ["partial"] * shown.partial
         lines = [f"[{', '.join([turn_id(shown.revision), clock.with_zone(shown.at), *marks])}]"]
         said = quoted(turn.input, IN_A_TRANSCRIPT, is_led=True) + _hidden_calls(shown)
-        lines.append(f"User {shown.speaker}: {said}" if shown.speaker else f"User: {said}")
+        if turn.role in (None, "user"):
+            lines.append(f"User {shown.speaker}: {said}" if shown.speaker else f"User: {said}")
+        elif turn.role == "tool":
+            lines[0] += f" {author_of(turn) or 'A person'} approved this, and it was then run:{said}"
         lines += [f"Attached {as_name(item.name)}: {one_line(item.text or '')}" for item in turn.attachments]
         for call in turn.tools:
             outcome = outcome_text(call, one_line)
             lines.append(f"Tool {as_name(call.name)} {_arguments(call.arguments)} -> {outcome}")
         if turn.output:
-            lines.append(f"Assistant: {quoted(turn.output, IN_A_TRANSCRIPT, is_led=True)}")
+            label = answerer_of(turn)
+            lines.append(
+                f"{label[0].upper()}{label[1:]}: {quoted(turn.output, IN_A_TRANSCRIPT, is_led=True)}"
+            )
         return [sendable("\n".join(lines) + "\n\n")]
 
     def render(self, shown: ShownTurn) -> tuple[list[Any], int]:
@@ -279,6 +286,10 @@ class ContractLayout(Layout):
         }
         if shown.speaker:
             entry["speaker"] = shown.speaker
+        if turn.role:
+            entry["role"] = turn.role
+        if author := author_of(turn):
+            entry["author"] = author
         if shown.partial:
             entry["partial"] = True
         return [entry]
@@ -317,7 +328,7 @@ class MessageLayout(Layout):
         )
         messages[0].text += _hidden_calls(shown)
         # Only the user's message is marked: a model would imitate a mark on its own.
-        if shown.speaker or shown.is_after_a_pause:
+        if (shown.speaker or shown.is_after_a_pause) and messages[0].role == "user":
             marks = [shown.speaker, clock.day_and_time(shown.at) if shown.is_after_a_pause else None]
             messages[0].text = f"[{', '.join(filter(None, marks))}] {messages[0].text}"
         return self._encode(messages)

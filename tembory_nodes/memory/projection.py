@@ -91,7 +91,7 @@ class _Projection:
         payload = self.layout.assemble(context, [element for turn in turns for element in turn.elements])
         cut = [turn_id(turn.shown.revision) for turn in turns if turn.shown.partial]
         cut += [_id_of(entry) for entry in context["evidence"] if "partial" in entry]
-        return Context(
+        made = Context(
             payload,
             {
                 "revision": window.revision,
@@ -106,6 +106,9 @@ class _Projection:
                 "consolidation": consolidation,
             },
         )
+        if window.is_paused:
+            made.diagnostics["paused"] = True
+        return made
 
     def _omit(self, turns: int, actions: int, evidence: int) -> Omitted:
         self.context["diagnostics"] = {"omitted": {"turns": turns, "actions": actions, "evidence": evidence}}

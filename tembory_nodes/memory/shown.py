@@ -63,7 +63,9 @@ def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool 
         assert turn.at is not None  # The store fills it in.
         at = in_zone(turn.at, zone)
         has_paused = bool(shown) and clock.is_after_a_pause(at, shown[-1].at)
-        speaker = speaker_of(turn) if is_group else None
+        if shown and shown[-1].turn.role in ("assistant", "staff"):  # A message on that side shows no time.
+            has_paused |= shown[-1].is_after_a_pause
+        speaker = speaker_of(turn) if is_group and turn.role in (None, "user") else None
         shown.append(ShownTurn(stored.revision, turn, ids, at, has_paused, speaker, is_group))
     return shown
 

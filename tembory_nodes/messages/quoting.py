@@ -12,13 +12,14 @@ from tembory_nodes.contract.values import compact, one_line
 _INSERTS = r"\[ ?(?:attached|partial) ?:"
 _HEADINGS = (
     r"\[ ?(?:from memory|another conversation|t\d+[, ]|(?:[^\]]{0,200}, )?\w{3} \d{4}-\d\d-\d\d)"
+    r"|\[ ?written by .{0,200}colleague"
     r"|(?:current facts|corrections|summary of earlier turns|actions on record|recalled turns) ?[:(]"
     r"|turns just before those above|what the user said for good|memory of this conversation ?[.:]"
     r"|the next message is from|today is \w{3} \d{4}-|pending ?:[ *_]*$|objective ?:|not shown ?: \d"
     r"|record of .{0,700}?: ?(?:given|got)"
     r"|- .*: (?:done|still running|outcome unknown|waits for a person|approved, and).{0,40}\(\d{4}-\d\d-\d\d"
 )
-_LABELS = r"(?:user|attached|document) [^:]{0,200}:|(?:user|assistant):|tool .*->"
+_LABELS = r"(?:user|attached|document|colleague) [^:]{0,200}:|(?:user|assistant|colleague):|tool .*->"
 _SPEAKER = r"\[[^\]]{1,200}\](?!\()"
 
 # What is ours depends on where a text will stand.
@@ -56,7 +57,9 @@ class _Reading(dict[int, str]):
 _READING = _Reading()
 _DECORATION = " #*_\0"
 # Every read checks every line, and most are cleared by their first letters, or are plain items of a list.
-_STARTS = "curr|corr|summ|acti|reca|turn|what|memo|the |toda|pend|obje|reco|not |user|atta|docu|assi|tool"
+_STARTS = (
+    "curr|coll|corr|summ|acti|reca|turn|what|memo|the |toda|pend|obje|reco|not |user|atta|docu|assi|tool"
+)
 _is_clear = re.compile(rf"(?ai)(?![ #*_\[-]|{_STARTS})[ -~]{{4}}|the [a-mo-z]|- [ -')-~]*\n?\Z|\n").match
 _could_be_ours = re.compile(rf"\[|- |{_STARTS}|.{{0,3}}(?:\0|\Z)").match
 

@@ -7,9 +7,12 @@ from itertools import groupby
 from typing import Any
 
 from tembory_nodes.contract.turns import ToolCall, Turn
-from tembory_nodes.contract.values import as_text
+from tembory_nodes.contract.values import as_text, one_line, sendable
 from tembory_nodes.messages.quoting import IN_A_MESSAGE, as_name, quoted
 from tembory_nodes.messages.types import Call, Message
+
+_NAME_CHARS = 80
+_NO_BRACKETS = str.maketrans("[]\uff3b\uff3d", "()()")
 
 
 def exchanges(messages: Iterable[Message]) -> list[list[Message]]:
@@ -72,12 +75,16 @@ def _answer(calls: list[dict[str, Any]], result: Message, round: int) -> None:
 def messages_from(
     turn: Turn, call_ids: Sequence[str] | None = None, ours: re.Pattern[str] = IN_A_MESSAGE
 ) -> list[Message]:
-    """The turn as every provider takes it: no message is empty, each call is answered, and a reply ends it.
+    """The turn as every provider takes it: no message is empty, each call is answered, and a reply ends an exchange.
 
     Lines that read like a context's own are quoted. In the user's message, `ours` says which those are.
     """
+    if turn.role not in (None, "user"):
+        return [_lone_message(turn)]
     said = input_text(turn, ours)
     messages = [Message("user", said if said.strip() else "(no text)")]
+    if turn.role:
+        return messages
     round = None
     calls: list[Call] = []
     for index, stored in enumerate(turn.tools):
@@ -95,6 +102,31 @@ def messages_from(
     silence = "(this turn failed before a reply)" if turn.status == "failed" else "(no reply)"
     messages.append(Message("assistant", quoted(turn.output) if turn.output.strip() else silence))
     return messages
+
+
+def _lone_message(turn: Turn) -> Message:
+    """A colleague speaks on the assistant's side, where no user can write."""
+    author, text = author_of(turn), quoted(turn.output) if turn.output.strip() else "(no text)"
+    if turn.role == "assistant":
+        return Message("assistant", text)
+    if turn.role == "staff":
+        return Message("assistant", f"[Written by {f'{author}, ' if author else ''}a human colleague] {text}")
+    # Several providers refuse a call that answers no message, so it is told and not replayed.
+    records = (
+        f"Record of {as_name(call.name)}: given {one_line(call.arguments)}, got {outcome_text(call, one_line)}"
+        for call in turn.tools
+    )
+    lead = f"[From memory, not from the user] {author or 'A person'} approved this, and it was then run:"
+    return Message("user", "\n".join([lead, *records]))
+
+
+def author_of(turn: Turn) -> str | None:
+    return turn.author and shown_name(turn.author)
+
+
+def shown_name(name: str) -> str:
+    """A person's name, as a context can put it between brackets."""
+    return str(sendable(as_name(name[:_NAME_CHARS].translate(_NO_BRACKETS))))
 
 
 def messages_so_far(turn: Turn) -> list[Message]:

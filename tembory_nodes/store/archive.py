@@ -6,10 +6,10 @@ from pydantic import Field, model_validator
 
 from tembory_nodes.contract.actions import Action, Scope
 from tembory_nodes.contract.base import Model
-from tembory_nodes.contract.turns import Turn
+from tembory_nodes.contract.turns import Pause, Turn
 from tembory_nodes.contract.values import Moment, Name, to_json_value
 from tembory_nodes.store.packing import content_hash, key_hash
-from tembory_nodes.store.types import Count, Fact, Summary, Vectors
+from tembory_nodes.store.types import Count, Fact, SetAside, Summary, Vectors, WaitingMessage
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -21,6 +21,14 @@ class ArchivedTurn(Model):
     turn: Turn | None
     """None once it has expired. Its key stays used."""
     vectors: list[Vectors] = Field(default_factory=list)
+    more_key_hashes: list[Digest] = Field(default_factory=list)
+    """Of the other messages, if it answered a burst."""
+
+
+class SetAsideTurn(Model):
+    revision: Annotated[Count, Field(ge=1)]
+    turn: Turn
+    set_aside: SetAside
 
 
 class ArchivedAction(Model):
@@ -49,6 +57,9 @@ class Archive(Model):
     is_group: bool = False
     """The turns may not show it, once the others' are erased or have expired."""
     turns: list[ArchivedTurn] = Field(default_factory=list)
+    set_aside: list[SetAsideTurn] = Field(default_factory=list)
+    inbox: list[WaitingMessage] = Field(default_factory=list)
+    pause: Pause | None = None
     summary: Summary | None = None
     facts: list[Fact] = Field(default_factory=list)
     actions: list[ArchivedAction] = Field(default_factory=list)
@@ -73,7 +84,10 @@ class Archive(Model):
         revisions = [0, *(archived.revision for archived in self.turns)]
         if revisions != sorted(set(revisions)):
             raise ValueError("the turns' revisions must rise")
-        if self.summary and self.summary.through > revisions[-1]:
+        revisions += [archived.revision for archived in self.set_aside]
+        if len(revisions) != len(set(revisions)):
+            raise ValueError("two turns have the same revision")
+        if self.summary and self.summary.through > max(revisions):
             raise ValueError("the summary covers turns that are not there")
         return self
 

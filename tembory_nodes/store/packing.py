@@ -9,10 +9,19 @@ from typing import Any
 
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
+from tembory_nodes.contract.turns import Attachment, Pause, ToolCall, Turn
 from tembory_nodes.contract.values import compact, has_surrogate, sendable
 from tembory_nodes.messages.quoting import as_name
-from tembory_nodes.store.types import Draft, Fact, Note, StoredTurn, Summary, Underway
+from tembory_nodes.store.types import (
+    Draft,
+    Fact,
+    Note,
+    SetAside,
+    StoredTurn,
+    Summary,
+    Underway,
+    WaitingMessage,
+)
 
 _sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _parse = json.JSONDecoder().raw_decode  # Our own text has no space around it to skip.
@@ -70,6 +79,10 @@ def pack_turn(turn: Turn) -> dict[str, Any]:
         body["attachments"] = pack([vars(attachment) for attachment in turn.attachments])
     if turn.metadata:
         body["metadata"] = pack(turn.metadata)
+    if turn.role:
+        body["role"] = turn.role
+    if turn.author:
+        body["author"] = turn.author
     return body
 
 
@@ -86,14 +99,27 @@ def _pack_call(call: ToolCall) -> dict[str, Any]:
 
 
 def unpack_turn(row: list[Any]) -> StoredTurn:
-    revision, chars, at, user, body = row
+    revision, chars, at, user, body = row[:5]
     fields = _unpack_fields(body)
     if "tools" in fields:
         fields["tools"] = [ToolCall.trusted(_unpack_fields(call)) for call in fields["tools"]]
     if "attachments" in fields:
         fields["attachments"] = list(map(Attachment.trusted, fields["attachments"]))
     fields["at"], fields["user"] = datetime.fromisoformat(at), user
-    return StoredTurn(revision, chars, Turn.trusted(fields))
+    set_aside = SetAside(datetime.fromisoformat(row[5]), row[6]) if len(row) > 5 and row[5] else None
+    return StoredTurn(revision, chars, Turn.trusted(fields), set_aside)
+
+
+def sender_hash(message: Turn) -> str:
+    return key_hash(compact([message.user, message.metadata.get("speaker")])).hex()
+
+
+def unpack_message(row: dict[str, Any]) -> WaitingMessage:
+    return WaitingMessage(row["key_hash"], row["token"], row["status"], unpack_turn(row["turn"]).turn)
+
+
+def unpack_pause(row: dict[str, Any]) -> Pause:
+    return Pause.parse(row | {"reason": unpack(row["reason"])})
 
 
 def _unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import ActionEntry
-from tembory_nodes.contract.turns import Receipt, Turn
+from tembory_nodes.contract.turns import Pause, Receipt, Turn
 from tembory_nodes.contract.values import Json, Moment, Name
 from tembory_nodes.store.search.passages import Passage
 
@@ -66,6 +66,15 @@ class ConversationInfo:
     """Actions that are unknown or wait for approval."""
     cursor: int = field(default=0, compare=False)
     """Pass it to a listing by cursor, to go on after this conversation."""
+    pause: Pause | None = None
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """When a rewind took a turn out of the conversation, and who asked for that."""
+
+    at: Moment
+    by: Name
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,19 @@ class StoredTurn:
     revision: Count
     chars: Count
     """Its length as text."""
+    turn: Turn
+    set_aside: SetAside | None = None
+
+
+@dataclass(frozen=True)
+class WaitingMessage:
+    """A message of a burst that has no answer yet."""
+
+    key_hash: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    token: Name
+    """The same for all of one burst."""
+    status: Literal["waiting", "abandoned", "failed"]
+    """A failed one is in the log, as part of a failed turn, and is kept for a retry."""
     turn: Turn
 
 
@@ -119,6 +141,14 @@ class Lease:
     overtake: bool = False
     """Wait no longer, and run beside whoever holds the conversation."""
     user: Name | None = None
+    merge_seconds: Seconds | None = None
+    """Wait until its sender has been quiet for so long."""
+    message: Turn | None = None
+    """What it adds to the burst. Only the first question brings it."""
+
+    @property
+    def most_merge_seconds(self) -> float:
+        return 5 * (self.merge_seconds or 0)
 
 
 @dataclass(frozen=True)
@@ -133,15 +163,20 @@ class Underway:
 
 @dataclass(frozen=True)
 class Opening:
-    status: Literal["granted", "waiting", "duplicate"]
+    status: Literal["granted", "waiting", "duplicate", "merged"]
     receipt: Receipt | None = None
     first: Turn | None = None
     """On a duplicate, the turn that was written under the key, unless it has expired."""
     draft: Draft | None = None
     has_abandoned: bool = False
-    """Drafts of this conversation wait to be stored as failed."""
+    """Drafts or bursts of this conversation wait to be stored as failed."""
     answered: int = 0
     """The revision of the last completed turn, if the lease named a draft."""
+    is_paused: bool = False
+    has_joined: bool = False
+    """This delivery put the message in the inbox."""
+    burst: list[WaitingMessage] = field(default_factory=list)
+    """The messages that this turn is to answer, oldest first."""
 
 
 @dataclass(frozen=True)
@@ -237,6 +272,7 @@ class Window:
     budget_chars: int
     timezone: str = "UTC"
     is_group: bool = False
+    is_paused: bool = False
     has_others: bool = False
     """It draws on other conversations of the user's too."""
     revision: int = 0

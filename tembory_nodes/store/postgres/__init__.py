@@ -3,10 +3,11 @@
 from tembory_nodes.background.deadline import long_work
 from tembory_nodes.store.postgres.actions import Actions
 from tembory_nodes.store.postgres.memory import Memory
+from tembory_nodes.store.postgres.people import People
 from tembory_nodes.store.postgres.projects import Projects
 
 
-class PostgresStore(Memory, Actions, Projects):
+class PostgresStore(Memory, Actions, People, Projects):
     """Serves one project. Every method is safe to repeat after a lost answer, and keeps no connection."""
 
     # These grow with the data, so no deadline ends them while the server shows signs of life.
@@ -18,3 +19,4 @@ class PostgresStore(Memory, Actions, Projects):
     link = long_work(Projects.link)
     maintain = long_work(Projects.maintain)
     restore = long_work(Projects.restore)
+    rewind = long_work(People.rewind)

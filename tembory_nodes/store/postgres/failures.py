@@ -39,6 +39,7 @@ _REFUSALS: dict[str, tuple[type[TemboryError], str]] = {
         "Facts would take {needed_chars:,} characters, and may take {allowed_chars:,}, half of the project's "
         "budget. Forget or shorten a fact, or raise the budget with `tembory db configure`.",
     ),
+    "no_turn": (NotFound, "This conversation has no turn t{revision}. See `tembory conversations show`."),
     "no_action": (NotFound, "There is no action {action} in this project. See `tembory actions list`."),
     "action_state": (
         Conflict,

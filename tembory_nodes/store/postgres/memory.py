@@ -49,8 +49,12 @@ class Memory(Search):
         vectors: Vectors | None = None,
         remains: Draft | None = None,
         underway: Underway | None = None,
+        notify: bool = False,
     ) -> Receipt:
-        """Append a turn, once per key. With a token, only under that lease, which ends along with its draft."""
+        """Append a turn, once per key. With a token, only under that lease, which ends along with its draft.
+
+        `notify` is for a colleague's reply that the host program has yet to send to the customer.
+        """
         aged, columns = packing.aging(underway), self._turn_columns(turn)
         digest = packing.content_hash(turn)
         columns.update(
@@ -74,18 +78,23 @@ class Memory(Search):
                 )
                 if vectors and not duplicate:
                     self._add_vectors(session, conversation, revision, vectors)
+                if notify and not duplicate:
+                    session.one(
+                        "notify_reply", project=self.project, conversation=conversation, revision=revision
+                    )
                 return row
 
-            return self._ask(self.database.run, work, atomic=vectors is not None)
+            return self._ask(self.database.run, work, atomic=notify or vectors is not None)
 
         name, revision, duplicate = self._indexed(write)
         return _receipt(name, revision, digest.hex(), duplicate)
 
-    def turns(self, conversation: Name, after: Count = 0, limit: Count = 200) -> list[StoredTurn]:
+    def turns(
+        self, conversation: Name, after: Count = 0, limit: Count = 200, with_set_aside: bool = False
+    ) -> list[StoredTurn]:
         """A page of turns, oldest first. Only an empty page means the end."""
-        return list(
-            map(packing.unpack_turn, self._rows_of(conversation, "page_turns", after=after, limit=limit))
-        )
+        query = "page_all_turns" if with_set_aside else "page_turns"
+        return list(map(packing.unpack_turn, self._rows_of(conversation, query, after=after, limit=limit)))
 
     def open_turn(self, conversation: Name, lease: Lease) -> Opening:
         """Join the conversation's queue, or ask again. A waiter must ask every few seconds."""
@@ -94,15 +103,23 @@ class Memory(Search):
             conversation=conversation,
             key_hash=key_hash(lease.key),
             holder_hash=None if lease.holder is None else key_hash(f"{lease.holder}\0{lease.key}"),
-            **vars(lease) | {"seconds": float(lease.seconds)},
+            **vars(lease) | {"seconds": float(lease.seconds), "message": self._for_burst(lease.message)},
         )
         if row["status"] != "duplicate":
-            return Opening(
-                **row | {"draft": packing.unpack_draft(row["draft"]) if row.get("draft") else None}
-            )
+            draft = packing.unpack_draft(row["draft"]) if row.get("draft") else None
+            burst = list(map(packing.unpack_message, row.get("burst") or ()))
+            return Opening(**row | {"draft": draft, "burst": burst})
         name, revision, digest = row["receipt"]
         first = packing.unpack_turn(row["turn"]).turn if row["turn"] else None
         return Opening("duplicate", _receipt(name, revision, digest, duplicate=True), first)
+
+    def _for_burst(self, message: Turn | None) -> str | None:
+        """A burst takes half of what a turn may, which leaves room for its answer."""
+        if message is None:
+            return None
+        size = len(self._turn_columns(message)["body"].encode())
+        sizes = {"bytes": size, "most_bytes": self.limits.max_turn_bytes // 2}
+        return compact({"sender": packing.sender_hash(message), "body": packing.pack_turn(message), **sizes})
 
     def renew_turn(self, conversation: Name, key: str, token: Name) -> None:
         """Extend a lease, or raise `lease_lost`."""

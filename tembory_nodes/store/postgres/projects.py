@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from tembory_nodes.contract.errors import ConversationBusy, NotFound, StoreError
 from tembory_nodes.contract.values import Json, Name, compact
 from tembory_nodes.store import packing
-from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn
+from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn, SetAsideTurn
 from tembory_nodes.store.postgres.cleanup import steps
 from tembory_nodes.store.postgres.search import Search
 from tembory_nodes.store.postgres.session import Session
@@ -26,11 +28,13 @@ from tembory_nodes.store.types import (
     StoredTurn,
     Underway,
     Vectors,
+    WaitingMessage,
 )
 
 
 def _info(row: dict[str, Any]) -> ConversationInfo:
     row["last_at"] = row["last_at"] and datetime.fromisoformat(row["last_at"])
+    row["pause"] = row["pause"] and packing.unpack_pause(row["pause"])
     return ConversationInfo(**row)
 
 
@@ -154,7 +158,8 @@ class Projects(Search):
         if found is None or not session.one("hold_conversation", id=found):
             raise NotFound(f"There is no conversation {conversation}. See `tembory conversations list`.")
         row = session.one("export_conversation", id=found, user=user)
-        turns = {stored.revision: stored.turn for stored in _every_turn(session, found)}
+        every = list(_every_turn(session, found))
+        turns = {stored.revision: stored.turn for stored in every}
         vectors = defaultdict(list)
         if session.one("has_table", table="vectors"):
             for entry in session.all("export_vectors", id=found):
@@ -165,10 +170,22 @@ class Projects(Search):
             is_group=row["is_group"],
             turns=[
                 ArchivedTurn(
-                    **receipt, turn=turns.get(receipt["revision"]), vectors=vectors[receipt["revision"]]
+                    revision=receipt["revision"],
+                    key_hash=receipt["key_hashes"][0],
+                    more_key_hashes=receipt["key_hashes"][1:],
+                    content_hash=receipt["content_hash"],
+                    turn=turns.get(receipt["revision"]),
+                    vectors=vectors[receipt["revision"]],
                 )
                 for receipt in row["receipts"]
             ],
+            set_aside=[
+                SetAsideTurn(revision=stored.revision, turn=stored.turn, set_aside=stored.set_aside)
+                for stored in every
+                if stored.set_aside
+            ],
+            inbox=list(map(_archived_message, session.all("list_inbox", id=found))),
+            pause=row["pause"] and packing.unpack_pause(row["pause"]),
             summary=row["summary"] and packing.unpack_summary(row["summary"]),
             facts=list(map(packing.unpack_fact, row["facts"])),
             actions=list(map(_archived_action, row["actions"])),
@@ -180,17 +197,25 @@ class Projects(Search):
         target = self._lock(session, archive.conversation)
         found, was_empty, last = target["id"], target["revision"] == 0, target["revision"]
         renumbered, added = {}, 0
-        for archived in archive.turns:
-            place = {"id": found, "revision": archived.revision if was_empty else last + 1}
-            hashes = {"key_hash": archived.key_hash, "content_hash": archived.content_hash}
-            if session.one("import_receipt", **place, **hashes):
-                last = renumbered[archived.revision] = place["revision"]
-                if turn := archived.turn:
-                    added += 1
-                    index = compact(index_of(turn, target["name"], target["language"]))
-                    session.one("import_turn", **place, **self._turn_columns(turn), index=index)
-                    for vectors in archived.vectors:
-                        self._add_vectors(session, archive.conversation, last, vectors)
+        doubtful = set(session.all("times_set_aside", id=found))
+        doubtful |= set() if was_empty else {archived.turn.at for archived in archive.set_aside}
+        every: list[ArchivedTurn | SetAsideTurn] = [*archive.turns, *archive.set_aside]
+        for archived in sorted(every, key=lambda archived: archived.revision):
+            turn, revision = archived.turn, archived.revision if was_empty else last + 1
+            if (
+                turn
+                and turn.at in doubtful
+                and session.one("holds_turn", id=found, **self._turn_columns(turn))
+            ):
+                continue
+            if self._restore_turn(session, target, archived, revision):
+                last = renumbered[archived.revision] = revision
+                added += turn is not None
+        for message in archive.inbox:
+            self._restore_message(session, found, message)
+        if archive.pause and (was_empty or added or not every):  # The same import again pauses nothing.
+            reason = packing.packed_text(archive.pause.reason)
+            session.one("import_pause", id=found, **vars(archive.pause) | {"reason": reason})
         session.one("import_revision", id=found, revision=last, is_group=archive.is_group)
         if archive.summary and was_empty:
             body = packing.pack_summary(archive.summary)
@@ -204,6 +229,33 @@ class Projects(Search):
         for alias in archive.aliases:
             session.one("add_alias", project=self.project, alias=alias, id=found)
         return added
+
+    def _restore_turn(
+        self, session: Session, target: dict[str, Any], archived: ArchivedTurn | SetAsideTurn, revision: int
+    ) -> bool:
+        """False if it is there already."""
+        place = {"id": target["id"], "revision": revision}
+        if isinstance(archived, SetAsideTurn):
+            mark = {"set_aside_at": archived.set_aside.at, "by": archived.set_aside.by}
+            session.one("import_set_aside", **place, **self._turn_columns(archived.turn), **mark)
+            return True
+        add_receipt = partial(session.one, "import_receipt", **place, content_hash=archived.content_hash)
+        if not add_receipt(key_hash=archived.key_hash):
+            return False
+        for key_hash in archived.more_key_hashes:
+            add_receipt(key_hash=key_hash)
+        if turn := archived.turn:
+            index = compact(index_of(turn, target["name"], target["language"]))
+            session.one("import_turn", **place, **self._turn_columns(turn), index=index)
+            for vectors in archived.vectors:
+                self._add_vectors(session, target["name"], revision, vectors)
+        return True
+
+    def _restore_message(self, session: Session, found: int, message: WaitingMessage) -> None:
+        columns = self._turn_columns(message.turn)
+        columns.update(sender=packing.sender_hash(message.turn), bytes=len(columns["body"].encode()))
+        burst = {"key_hash": message.key_hash, "token": message.token, "failed": message.status == "failed"}
+        session.one("import_message", id=found, **burst, **columns)
 
     def _lock(self, session: Session, conversation: str) -> Any:
         return session.one("lock_conversation", project=self.project, conversation=conversation)
@@ -235,9 +287,16 @@ class Projects(Search):
 
 def _every_turn(session: Session, found: int) -> Iterator[StoredTurn]:
     after = 0
-    while page := session.all("page_turns", id=found, after=after, limit=500):
+    while page := session.all("page_all_turns", id=found, after=after, limit=500):
         yield from map(packing.unpack_turn, page)
         after = page[-1][0]
+
+
+def _archived_message(row: dict[str, Any]) -> WaitingMessage:
+    """Its answer will go to this store, not to the copy. And a lease's token must not leave the store."""
+    message = packing.unpack_message(row)
+    status: Any = "failed" if message.status == "failed" else "abandoned"
+    return replace(message, token=packing.key_hash(message.token).hex(), status=status)
 
 
 def _archived_action(row: dict[str, Any]) -> ArchivedAction:
@@ -256,6 +315,8 @@ def _part_of(archive: Archive, user: str | None) -> Archive:
         conversation=archive.conversation,
         is_group=True,
         turns=turns,
+        set_aside=[archived for archived in archive.set_aside if archived.turn.user == user],
+        inbox=[message for message in archive.inbox if message.turn.user == user],
         facts=[
             fact
             for fact in archive.facts

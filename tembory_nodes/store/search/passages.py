@@ -8,15 +8,13 @@ from typing import NamedTuple
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import as_text, compact, one_line, sendable
 from tembory_nodes.messages.quoting import as_name
-from tembory_nodes.messages.turns import outcome_text
+from tembory_nodes.messages.turns import author_of, outcome_text, shown_name
 
 USER, ASSISTANT = "user: ", "assistant: "
 WHOLE_CHARS = 500
 """A message, a sentence or a record of up to this length is never cut."""
 _USUAL_CHARS = 300
 _LEAD_CHARS = 100
-_SPEAKER_CHARS = 80
-_NO_BRACKETS = str.maketrans("[]\uff3b\uff3d", "()()")  # A context puts the name between those.
 
 # A text may be cut where a pattern's match ends. The next pattern is for a piece that is still too long.
 _PROSE = (
@@ -76,7 +74,7 @@ def parts_of(turn: Turn) -> list[Part]:
             lead, subject = f"record of {name}: got ", ""
         outcome = outcome_text(call)
         parts.append(Part(lead, outcome if outcome.strip() else compact(outcome), subject))
-    parts.append(Part(ASSISTANT, turn.output))
+    parts.append(Part(f"{answerer_of(turn)}: ", turn.output, (turn.role == "staff" and turn.author) or ""))
     return [part for part in parts if part.text and not part.text.isspace()]
 
 
@@ -95,7 +93,12 @@ def searched_texts(part: Part, passages: list[Passage]) -> list[str]:
 def speaker_of(turn: Turn) -> str | None:
     """How to call the person who said it, in a conversation of several."""
     name = turn.metadata.get("speaker") or turn.user
-    return storable(as_name(as_text(name)[:_SPEAKER_CHARS].translate(_NO_BRACKETS))) if name else None
+    return storable(shown_name(as_text(name))) if name else None
+
+
+def answerer_of(turn: Turn) -> str:
+    """Whose words the output is."""
+    return f"colleague {author_of(turn) or ''}".rstrip() if turn.role == "staff" else "assistant"
 
 
 def storable(text: str) -> str:

@@ -1,0 +1,43 @@
+"""What people do to a conversation: taking it over, writing in bursts, and taking turns back."""
+
+from tembory_nodes.contract.turns import Pause
+from tembory_nodes.contract.values import Name
+from tembory_nodes.store import packing
+from tembory_nodes.store.postgres.base import Subject
+from tembory_nodes.store.types import Count, Seconds, StoredTurn, Underway, WaitingMessage
+
+
+class People(Subject):
+    def pause(
+        self,
+        conversation: Name,
+        by: Name | None,
+        seconds: Seconds | None = None,
+        reason: str | None = None,
+        user: Name | None = None,
+        underway: Underway | None = None,
+    ) -> Pause:
+        """Have messages stored and not answered. With no `by`, the agent asks for a person, and people are told."""
+        packed = None if reason is None else self._check_size(packing.packed_text(reason), "reason")
+        given = {"by": by, "seconds": seconds and float(seconds), "reason": packed, "user": user}
+        return packing.unpack_pause(self._change("pause", underway, conversation=conversation, **given))
+
+    def resume(self, conversation: Name) -> bool:
+        """End a pause. False if there was none."""
+        return bool(self._one("resume", conversation=conversation))
+
+    def inbox(self, conversation: Name) -> list[WaitingMessage]:
+        """The messages of bursts that have no answer yet, oldest first."""
+        return list(map(packing.unpack_message, self._rows_of(conversation, "list_inbox")))
+
+    def latest_turns(self, conversation: Name, limit: Count) -> list[StoredTurn]:
+        """Oldest first. Huge ones make it fewer."""
+        return list(map(packing.unpack_turn, self._rows_of(conversation, "latest_turns", limit=limit)))
+
+    def rewind(
+        self, conversation: Name, revision: Count, by: Name, token: Name, only: list[Count] | None = None
+    ) -> int:
+        """Set a turn and the later ones aside, or `only` some, under this lease. Returns how many that was."""
+        return int(
+            self._one("rewind", conversation=conversation, revision=revision, only=only, by=by, token=token)
+        )

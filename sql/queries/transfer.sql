@@ -18,13 +18,20 @@ SELECT json_build_object(
     'actions', ARRAY(
         SELECT json_build_object(
             'action', tembory.action_json(action), 'call_hash', call_hash, 'exact_hash', exact_hash,
-            'approved', approved, 'values_hash', values_hash, 'lapses_at', tembory.utc(lapses_at),
+            'approved', approved, 'values_hash', values_hash, 'lapses_at', tembory.utc(lapses_at), 'unrecorded', unrecorded,
             'scope', CASE left(owner, 1) WHEN 'c' THEN 'conversation' WHEN 'u' THEN 'user' ELSE 'project' END)
         FROM tembory.actions action WHERE conversation_id = c.id ORDER BY settled_at, settled_tick, at, id),
     'calls', ARRAY(
         SELECT json_build_object(
             'key_hash', encode(key_hash, 'hex'), 'call_hash', call_hash, 'occurrence', occurrence, 'action', action_id)
-        FROM tembory.turn_calls WHERE conversation_id = c.id ORDER BY key_hash, call_hash, occurrence))
+        FROM tembory.turn_calls WHERE conversation_id = c.id ORDER BY key_hash, call_hash, occurrence),
+    'stopped_calls', ARRAY(
+        SELECT json_build_object('id', id, 'tool', tool, 'status', status, 'user', user_name, 'at', tembory.utc(at))
+        FROM tembory.stopped_calls WHERE conversation_id = c.id ORDER BY at, id),
+    'notices', ARRAY(
+        SELECT json_build_object(
+            'id', id, 'type', kind, 'timestamp', tembory.utc(at), 'user', user_name, 'data', body, 'delivered_to', delivered_to)
+        FROM tembory.notices WHERE conversation_id = c.id ORDER BY at, id))
 FROM tembory.conversations c WHERE c.id = %(id)s;
 
 -- hold_conversation --
@@ -110,12 +117,12 @@ WITH taken AS (
 INSERT INTO tembory.actions (
     id, conversation_id, project, owner, call_hash, attempt, exact_hash, tool, user_name, status, arguments, result,
     error, idempotency_key, at, settled_at, settled_tick, settled_by, approved, forced, undeclared, would_block,
-    values_hash, lapses_at)
+    values_hash, lapses_at, decisions, unrecorded)
 SELECT %(id)s, %(conversation_id)s, %(project)s, tembory.owner(%(scope)s, %(conversation_id)s, %(user)s), %(call_hash)s,
        CASE WHEN %(attempt)s IN (SELECT attempt FROM taken) THEN (SELECT max(attempt) + 1 FROM taken) ELSE %(attempt)s END,
        %(exact_hash)s, %(tool)s, %(user)s, %(status)s, %(arguments)s::jsonb, %(result)s::jsonb, %(error)s::jsonb,
        %(idempotency_key)s, %(at)s, %(settled_at)s, nextval('tembory.ticks'), %(settled_by)s, %(approved)s,
-       %(forced)s, %(undeclared)s, %(would_block)s, %(values_hash)s, %(lapses_at)s
+       %(forced)s, %(undeclared)s, %(would_block)s, %(values_hash)s, %(lapses_at)s, %(decisions)s::jsonb, %(unrecorded)s
 ON CONFLICT (id, project) DO NOTHING RETURNING owner;
 
 -- order_attempts --
@@ -123,6 +130,17 @@ SELECT tembory.order_attempts(%(project)s, %(owner)s, %(call_hash)s, %(added)s::
 
 -- import_call --
 INSERT INTO tembory.turn_calls VALUES (%(id)s, decode(%(key_hash)s, 'hex'), %(call_hash)s, %(occurrence)s, %(action)s)
+ON CONFLICT DO NOTHING;
+
+-- import_stopped_call --
+WITH aged AS (UPDATE tembory.conversations SET oldest_at = least(oldest_at, %(at)s) WHERE id = %(conversation_id)s)
+INSERT INTO tembory.stopped_calls (conversation_id, id, project, tool, status, user_name, at)
+VALUES (%(conversation_id)s, %(id)s, %(project)s, %(tool)s, %(status)s, %(user)s, %(at)s) ON CONFLICT DO NOTHING;
+
+-- import_notice --
+WITH aged AS (UPDATE tembory.conversations SET oldest_at = least(oldest_at, %(timestamp)s) WHERE id = %(conversation_id)s)
+INSERT INTO tembory.notices (id, conversation_id, project, user_name, kind, body, at, delivered_to)
+VALUES (%(id)s, %(conversation_id)s, %(project)s, %(user)s, %(type)s, %(body)s::jsonb, %(timestamp)s, %(delivered_to)s::text[])
 ON CONFLICT DO NOTHING;
 
 -- lock_name --

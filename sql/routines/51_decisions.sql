@@ -7,7 +7,7 @@ DECLARE
     current_status text := tembory.action_status(action);
     earlier jsonb := tembory.decisions_of(action);
     decision jsonb := jsonb_build_object('status', _status, 'by', _by, 'reason', _reason);
-    is_said_again boolean := (earlier -> -1) @> decision;
+    is_said_again boolean := (earlier -> -1) @> decision AND (_status IN ('approved', 'denied') OR action.result = _result);
     refusal text;
 BEGIN
     IF earlier @> jsonb_build_array(jsonb_build_object('token', _token))

@@ -14,6 +14,8 @@ BEGIN
     action.arguments := tembory.clipped(action.arguments, 1000);
     action.result := tembory.clipped(action.result, 1000);
     action.error := tembory.clipped(action.error, 1000);
+    action.decisions := CASE action.status
+        WHEN 'denied' THEN jsonb_path_query_array(action.decisions, '$[last - 4 to last]') ELSE '[]' END;
     RETURN tembory.action_json(action);
 END $$;
 
@@ -130,7 +132,7 @@ BEGIN
                 SELECT action FROM tembory.actions action
                 WHERE conversation_id = _conversation_id AND settled_at IS NOT NULL
                 ORDER BY settled_at DESC, settled_tick DESC LIMIT 24
-            ) newest WHERE (action).status = 'succeeded' AND (action).arguments IS NOT NULL));
+            ) newest WHERE (action).status IN ('succeeded', 'denied') AND (action).arguments IS NOT NULL));
 END $$;
 
 CREATE OR REPLACE FUNCTION tembory.load_window(

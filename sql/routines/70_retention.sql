@@ -75,16 +75,22 @@ BEGIN
             ORDER BY settled_at OFFSET _most LIMIT 1));
     END IF;
     -- The hash and the status stay, so the guard stays armed.
-    UPDATE tembory.actions SET arguments = NULL, result = NULL, error = NULL, held = NULL
+    UPDATE tembory.actions SET arguments = NULL, result = NULL, error = NULL, held = NULL, decisions = (
+        SELECT jsonb_agg(value - 'reason' ORDER BY ordinality) FROM jsonb_array_elements(decisions) WITH ORDINALITY)
     WHERE conversation_id = _conversation_id AND settled_at >= was_oldest AND settled_at < actions_cutoff
       AND (arguments IS NOT NULL OR held IS NOT NULL);
     DELETE FROM tembory.records WHERE conversation_id = _conversation_id AND updated_at < cutoff;
     DELETE FROM tembory.drafts WHERE conversation_id = _conversation_id AND updated_at < cutoff;
     DELETE FROM tembory.set_aside WHERE conversation_id = _conversation_id AND at < cutoff;
     DELETE FROM tembory.inbox WHERE conversation_id = _conversation_id AND at < cutoff;
+    DELETE FROM tembory.stopped_calls WHERE conversation_id = _conversation_id AND at < cutoff;
+    DELETE FROM tembory.notices notice WHERE conversation_id = _conversation_id AND (at < cutoff OR (
+        SELECT arguments IS NULL FROM tembory.actions WHERE id = notice.body ->> 'action' AND project = notice.project));
     UPDATE tembory.conversations SET pause_reason = NULL
     WHERE id = _conversation_id AND paused_at < cutoff AND pause_reason IS NOT NULL;
     oldest := least(
+        (SELECT min(at) FROM tembory.stopped_calls WHERE conversation_id = _conversation_id),
+        (SELECT min(at) FROM tembory.notices WHERE conversation_id = _conversation_id),
         (SELECT min(at) FROM tembory.set_aside WHERE conversation_id = _conversation_id),
         (SELECT min(at) FROM tembory.inbox WHERE conversation_id = _conversation_id),
         (SELECT CASE WHEN pause_reason IS NOT NULL THEN paused_at WHEN tembory.is_paused(c) THEN paused_until END

@@ -70,11 +70,18 @@ CREATE OR REPLACE FUNCTION tembory.delete_outdated() RETURNS boolean LANGUAGE sq
         DELETE FROM tembory.inbox WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tembory.inbox WHERE failed AND at < now() - interval '1 day'
             LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
+    ), notices AS (  -- One that a receiver keeps failing to take is given longer.
+        DELETE FROM tembory.notices WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM tembory.notices
+            WHERE at < now() - interval '7 days' AND (tries = '{}' OR at < now() - interval '30 days')
+            LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
     ), fences AS (
         DELETE FROM tembory.fences WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tembory.fences WHERE until < now() LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
     )
-    SELECT EXISTS (TABLE records UNION ALL TABLE drafts UNION ALL TABLE leases UNION ALL TABLE messages UNION ALL TABLE fences)
+    SELECT EXISTS (
+        TABLE records UNION ALL TABLE drafts UNION ALL TABLE leases UNION ALL TABLE messages UNION ALL TABLE notices
+        UNION ALL TABLE fences)
 $$;
 
 -- One step. Returns the conversation in which something expired, 0 after other work, or NULL if nothing was due.

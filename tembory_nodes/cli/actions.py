@@ -1,20 +1,24 @@
 """`tembory actions`"""
 
 import getpass
+import signal
+import threading
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
 import typer
 
 from tembory_nodes.cli.operating import existing, one_line, when
 from tembory_nodes.cli.options import AsJson, Limit, Project, command_group, limit_for
-from tembory_nodes.cli.output import note, print_json, say
+from tembory_nodes.cli.output import json_text, note, print_json, say
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import Action, ActionStatus, Decision
-from tembory_nodes.contract.errors import InvalidInput, NotFound
-from tembory_nodes.contract.values import check_depth, check_name, compact, json_or
+from tembory_nodes.contract.errors import InvalidInput, NotFound, StoreUnavailable
+from tembory_nodes.contract.values import check_depth, check_name, compact, json_or, to_json_value
+from tembory_nodes.store.postgres import PostgresStore
 
-app = command_group("List, approve and settle guarded actions.")
+app = command_group("List, approve, run and settle guarded actions.")
 
 Status = StrEnum("Status", get_args(ActionStatus))  # type: ignore[misc]
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="Its id, from `tembory actions list`.")]
@@ -121,7 +125,7 @@ def approve(
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
-    """Let a waiting action run, with exactly its arguments, when the agent next asks for it."""
+    """Let a waiting action run, with exactly its arguments, when the agent or a worker takes it."""
     _print_action(Tembory(project=project).approve(action, **_signed(by, reason, expected_status)), as_json)
 
 
@@ -162,6 +166,46 @@ def settle(
         action, succeeded=succeeded, result=value, **_signed(by, reason, expected_status)
     )
     _print_action(settled, as_json)
+
+
+@app.command()
+def work(
+    tools: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--tool", help="A tool's name, or file.py:function. Repeatable. Else the whole catalogue."
+        ),
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Do what is due now, then end.")] = False,
+    interval: Annotated[float, typer.Option(min=0.01, max=3600, help="Seconds between two looks.")] = 1,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run approved calls and deliver notices until stopped. Any number of workers may run at once."""
+    from tembory_nodes.chat.tools.catalogue import catalogue, find_tool, import_tool  # Slow to import.
+
+    named = [import_tool(tool, Path()) if ":" in tool else find_tool(tool) for tool in tools or ()]
+    tembory, given = Tembory(project=project), named or catalogue()
+    if not given:
+        note("There are no tools, so no call will run. Pass --tool, or set tool_functions in tembory.toml.")
+    stopped = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())  # A call that is cut off would be unknown.
+    ran = tembory.run_approved(given)
+    if once:
+        print_json(ran) if as_json else _print_actions(ran)
+        if isinstance(tembory.store, PostgresStore):
+            tembory.store.deliver(tembory.settings.notice_timeout_seconds + 1)
+        return
+    while True:
+        for action in ran:
+            say(json_text(to_json_value(action))) if as_json else _print_actions([action])
+        if stopped.wait(interval):
+            return
+        try:
+            ran = tembory.run_approved(given)
+        except StoreUnavailable as error:
+            ran = []
+            note(f"{error} Trying again.", "yellow")
 
 
 def _signed(by: str | None, reason: str | None, expected: Status | None) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from copy import copy
 from typing import Any, Self
 from uuid import uuid4
 
+from tembory_nodes.client.approved import ApprovedWork
 from tembory_nodes.client.conversation import Conversation
 from tembory_nodes.client.memory import Memory, check_search
 from tembory_nodes.contract.actions import Action, ActionStatus, ToolPolicy, check_reason, check_status
@@ -13,6 +14,7 @@ from tembory_nodes.contract.context import SearchResult
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_conversation_id, check_name, to_json_value
+from tembory_nodes.guard.approved import Toolbox, Tools
 from tembory_nodes.memory.evidence import search_results
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.providers.embeddings import Embedding, check_space, connect_embedder
@@ -99,7 +101,7 @@ class Tembory:
         reason: str | None = None,
         expected_status: ActionStatus | None = None,
     ) -> Action:
-        """Let a waiting action run, with exactly its arguments, when it is next asked for.
+        """Let a waiting action run, with exactly its arguments, when the agent or `run_approved` takes it.
 
         Pass the status that the person saw as `expected_status`. If it has changed, this raises Conflict.
         """
@@ -129,6 +131,17 @@ class Tembory:
         """Say what came of an action whose outcome is unknown. One that failed may run again."""
         status: Verdict = "succeeded" if succeeded else "failed"
         return self._decide(action, status, by, reason, expected_status, to_json_value(result))
+
+    def run_approved(self, tools: Tools) -> list[Action]:
+        """Run each approved call of these functions or Tools once, and record it in its conversation.
+
+        Returns the actions that it ran, each with its outcome: a tool's exception is not raised.
+        """
+        return ApprovedWork(self.store, self._memory_of, Toolbox(tools)).run()
+
+    async def arun_approved(self, tools: Tools) -> list[Action]:
+        """Async tools run on the caller's loop, and the others in a thread."""
+        return await ApprovedWork(self.store, self._memory_of, Toolbox(tools)).arun()
 
     def configure(self, **changes: Any) -> ProjectSettings:
         """Change `budget_chars`, `language`, `retention_seconds` or `timezone` for every client of the project."""
@@ -197,6 +210,9 @@ class Tembory:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _memory_of(self, action: Action) -> Memory:
+        return Memory(self.store, self.settings, self._embedding, None, action.conversation, action.user)
 
     def _decide(
         self,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache, reduce
 from itertools import takewhile
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field, field_validator
 
@@ -164,12 +164,6 @@ class Action(Model):
     """Retention has removed the arguments, the result and the reasons."""
     decisions: list[Decision] = Field(default_factory=list)
     """All of them, oldest first."""
-
-    @classmethod
-    def trusted(cls, fields: dict[str, Any]) -> Self:
-        stored = fields.get("decisions", ())
-        decisions = [Decision.parse({k: v for k, v in each.items() if k != "token"}) for each in stored]
-        return super().trusted(fields | {"decisions": decisions})
 
     @property
     def reason(self) -> str | None:

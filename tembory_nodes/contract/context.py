@@ -37,6 +37,8 @@ class ActionEntry(TypedDict):
     input: NotRequired[str]
     """The message that led to the call, while its turn is paused."""
     result: NotRequired[str]
+    reason: NotRequired[str]
+    """Why a person denied it."""
     partial: NotRequired[bool]
 
 

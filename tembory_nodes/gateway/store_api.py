@@ -23,7 +23,7 @@ AGENT_OPERATIONS = frozenset({
     "inbox", "latest_turns", "pause", "resume", "rewind",
     "load", "search", "search_project", "lease_summary", "save_summary", "fail_summary", "change_fact", "facts",
     "count_unembedded", "unembedded", "add_vectors",
-    "claim", "renew_claim", "report", "actions",
+    "claim", "renew_claim", "report", "actions", "approved_calls", "claim_approved", "mark_recorded",
     "get_record", "put_record",
     "settings", "conversations", "conversation", "link", "export",
 })  # fmt: skip
@@ -64,6 +64,11 @@ def _claim_as_agent(caller: Caller, conversation: str, call: ClaimRequest) -> Gr
 def _perform(caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
     if name == "claim" and not caller.is_operator:
         return _claim_as_agent(caller, **arguments)
+    if name == "write" and arguments["notify"] and not caller.is_operator:
+        raise AccessDenied(
+            "Only an operator key can have a reply sent to the customer in a colleague's name.",
+            code="operator_key_required",
+        )
     if name == "decide":
         arguments = arguments | {"by": f"{arguments['by'][:300]}, with {caller.key.signature}"}
     return getattr(caller.tembory.store, name)(**arguments)

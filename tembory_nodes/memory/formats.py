@@ -45,6 +45,7 @@ _STATUSES = {
     "unknown": "outcome unknown, so not to be repeated",
     "needs_approval": "waits for a person's approval",
     "approved": "approved, and not yet run",
+    "denied": "denied by a person, so not run",
 }
 _UNSHOWN = {
     "running": "still running",
@@ -53,7 +54,7 @@ _UNSHOWN = {
     "approved": "approved and not yet run",
 }
 _strict = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
-_OUTCOME = re.compile(r"->|: (?:done|still running|outcome unknown|waits for|approved)")
+_OUTCOME = re.compile(r"->|: (?:done|still running|outcome unknown|waits for|approved|denied)")
 _SAMPLES = {
     "summary": "",
     "actions": {"tool": "", "turn": "", "status": "succeeded", "at": ""},
@@ -84,6 +85,7 @@ def _unshown(counts: dict[str, int]) -> str:
 def _action(entry: ActionEntry) -> str:
     which = f"in turn {entry['turn']}" if "turn" in entry else f"with {_arguments(entry.get('arguments'))}"
     result = f", result {one_line(entry['result'])}" if "result" in entry else ""
+    result += f", reason {' '.join(compact(entry['reason']).splitlines())}" if "reason" in entry else ""
     which += f", for the message {one_line(compact(entry['input']))}" if "input" in entry else ""
     return f"- {as_name(entry['tool'])} {which}: {_STATUSES[entry['status']]} ({entry['at']}){result}"
 

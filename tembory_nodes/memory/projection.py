@@ -28,7 +28,14 @@ from tembory_nodes.contract.values import in_zone, sendable
 from tembory_nodes.memory import clock, evidence, open_actions
 from tembory_nodes.memory.formats import Layout, empty_context
 from tembory_nodes.memory.shares import Shares
-from tembory_nodes.memory.shown import action_entry, clip, holders, shown_turns, still_waiting
+from tembory_nodes.memory.shown import (
+    action_entry,
+    clip,
+    holders,
+    shown_turns,
+    still_waiting,
+    with_shorter_reasons,
+)
 from tembory_nodes.memory.stable import Chooser, Rendered, Stable, statement_entry
 from tembory_nodes.store.packing import pack_fact
 from tembory_nodes.store.search.passages import passages_of
@@ -247,10 +254,14 @@ class _Projection:
                 )
         unheld = [self._action(action) for action in window.done if action.id not in held]
         entries, used = [], self.layout.opening_chars["actions"]
-        for entry in unheld:
-            if used + (chars := self.layout.entry_chars("actions", entry)) <= min(room, self.shares.actions):
-                entries.append(entry)
-                used += chars
+        for whole in unheld:
+            for entry in with_shorter_reasons(whole):
+                if used + (chars := self.layout.entry_chars("actions", entry)) <= min(
+                    room, self.shares.actions
+                ):
+                    entries.append(entry)
+                    used += chars
+                    break
         context["actions"] = [*reversed(entries), *reversed(self.open.values())]
         self.section_chars["actions"] += used if entries else 0
         return room - (used if entries else 0), len(unheld) - len(entries) + self.open_counts.total() - len(

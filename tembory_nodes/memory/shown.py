@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from tembory_nodes.store.types import StoredTurn
 _USABLE_ID = re.compile(rf"(?!call_t\d+_\d+\Z){USUAL_ID.pattern}")
 _SHORTEST_CUT = 24
 _DETAIL_CHARS = 300
+_REASON_CHARS = 500
 _MOST_WAITING = 5
 _NAME_CHARS = 80
 FETCHED_CHARS = 1000
@@ -150,6 +151,7 @@ def _largest(low: int, high: int, holds: Callable[[int], bool]) -> int | None:
 
 def holders(actions: list[Action], turns: Iterable[ShownTurn]) -> dict[str, int]:
     """The revision of the shown turn that holds each action. One call stands for one action."""
+    actions = [action for action in actions if action.status != "denied"]  # Its turn only says that it waits.
     tools = {action.tool for action in actions}
     calls = [(shown.revision, call) for shown in turns for call in shown.turn.tools if call.name in tools]
     # A call that was stored with no outcome says nothing of the one that the ledger learned later.
@@ -175,13 +177,22 @@ def action_entry(action: Action, revision: int | None = None) -> ActionEntry:
         return entry
     arguments, result = sendable(as_text(action.arguments)), sendable(as_text(action.result))
     entry["arguments"] = clip_again(
-        arguments, _DETAIL_CHARS if action.status == "succeeded" else FETCHED_CHARS
+        arguments, _DETAIL_CHARS if action.status in ("succeeded", "denied") else FETCHED_CHARS
     )
     if action.status == "succeeded":
         entry["result"] = clip_again(result, _DETAIL_CHARS)
-    if _CLIPPED.search(entry["arguments"]) or _CLIPPED.search(entry.get("result", "")):
+    elif action.status == "denied" and action.reason:
+        entry["reason"] = clip(action.reason, _REASON_CHARS)
+    if any(map(_CLIPPED.search, (entry["arguments"], entry.get("result", ""), entry.get("reason", "")))):
         entry["partial"] = True
     return entry
+
+
+def with_shorter_reasons(entry: ActionEntry) -> Iterator[ActionEntry]:
+    """The entry, then what to show of it in less room. That it was denied matters more than why."""
+    yield entry
+    for limit in (150, _SHORTEST_CUT) if "reason" in entry else ():
+        yield {**entry, "reason": clip_again(entry["reason"], limit), "partial": True}
 
 
 def waiting_entries(paused: Turn) -> list[ActionEntry]:
@@ -201,7 +212,7 @@ def waiting_entries(paused: Turn) -> list[ActionEntry]:
 
 def still_waiting(paused: list[ActionEntry], done: list[Action]) -> list[ActionEntry]:
     """A later turn may have made the call in the paused one's place."""
-    made = [action_entry(action) for action in done] if paused else []
+    made = [action_entry(action) for action in done if action.status == "succeeded"] if paused else []
     return [
         entry
         for entry in paused

@@ -6,8 +6,9 @@ from pydantic import Field, model_validator
 
 from tembory_nodes.contract.actions import Action, Scope
 from tembory_nodes.contract.base import Model
+from tembory_nodes.contract.notices import NoticeType
 from tembory_nodes.contract.turns import Pause, Turn
-from tembory_nodes.contract.values import Moment, Name, to_json_value
+from tembory_nodes.contract.values import JsonObject, Moment, Name, to_json_value
 from tembory_nodes.store.packing import content_hash, key_hash
 from tembory_nodes.store.types import Count, Fact, SetAside, Summary, Vectors, WaitingMessage
 
@@ -39,6 +40,26 @@ class ArchivedAction(Model):
     approved: bool = False
     values_hash: Name | None = None
     lapses_at: Moment | None = None
+    unrecorded: bool = False
+    """A worker has run it, and has yet to write its turn."""
+
+
+class StoppedCall(Model):
+    id: Name
+    tool: Name
+    status: Literal["repeat", "similar", "in_progress", "unknown"]
+    user: Name | None = None
+    at: Moment
+
+
+class ArchivedNotice(Model):
+    id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+    """It is sent as a header."""
+    type: NoticeType
+    timestamp: Moment
+    user: Name | None = None
+    data: JsonObject
+    delivered_to: list[Name] = Field(default_factory=list)
 
 
 class ArchivedCall(Model):
@@ -64,6 +85,8 @@ class Archive(Model):
     facts: list[Fact] = Field(default_factory=list)
     actions: list[ArchivedAction] = Field(default_factory=list)
     calls: list[ArchivedCall] = Field(default_factory=list)
+    stopped_calls: list[StoppedCall] = Field(default_factory=list)
+    notices: list[ArchivedNotice] = Field(default_factory=list)
 
     @classmethod
     def of(cls, conversation: str, turns: dict[str, Turn]) -> Self:

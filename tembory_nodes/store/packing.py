@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
-from tembory_nodes.contract.actions import Action
+from tembory_nodes.contract.actions import Action, Decision
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Attachment, Pause, ToolCall, Turn
 from tembory_nodes.contract.values import compact, has_surrogate, sendable
@@ -155,7 +155,16 @@ def unpack_draft(row: dict[str, Any]) -> Draft:
 def unpack_action(row: dict[str, Any]) -> Action:
     values = {name: unpack(row[name]) for name in ("arguments", "result", "error")}
     times = {name: row[name] and datetime.fromisoformat(row[name]) for name in ("at", "settled_at")}
-    return Action.trusted(row | values | times)
+    return Action.trusted(row | values | times | {"decisions": list(map(_unpack_decision, row["decisions"]))})
+
+
+def _unpack_decision(row: dict[str, Any]) -> Decision:
+    at = row.get("at") and datetime.fromisoformat(row["at"])
+    return Decision.trusted({"status": row["status"], "by": row["by"], "at": at, "reason": row.get("reason")})
+
+
+def unpack_notice(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"data": {name: unpack(value) for name, value in row["data"].items()}}
 
 
 def unpack_fact(row: dict[str, Any]) -> Fact:

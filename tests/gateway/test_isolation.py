@@ -26,6 +26,7 @@ FOR_OPERATORS = {
     "POST /inspector/action",
     *(f"POST /api/actions/{{action}}/{verb}" for verb in ("approve", "deny", "settle")),
     *(f"POST /api/store/2/{name}" for name in ("decide", "configure", "restore", "erase", "erase_user")),
+    "POST /api/store/2/undelivered",
 }
 
 
@@ -149,6 +150,10 @@ def store_requests(waiting, held):
         "report": held | {"status": "succeeded"},
         "decide": {"action": waiting, "status": "approved", "by": "someone"},
         "actions": {"action": waiting},
+        "approved_calls": {},
+        "claim_approved": {"action": waiting, "token": "t", "lease_seconds": 60},
+        "mark_recorded": {"action": waiting},
+        "undelivered": {},
         "get_record": record,
         "put_record": record | {"value": 1, "ttl_seconds": 60},
         "settings": {},

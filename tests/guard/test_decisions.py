@@ -1,6 +1,7 @@
 """The ledger keeps every decision, and counts the repeats that were stopped."""
 
 import json
+from uuid import uuid4
 
 import pytest
 from hypothesis import given, settings
@@ -60,11 +61,9 @@ def test_no_decision_is_ever_removed_and_the_last_one_stands(tembory):
     expected = choices([None, "needs_approval", "approved", "denied"])
 
     @settings(max_examples=15)
-    @given(
-        st.uuids(), st.lists(st.tuples(choices(["approved", "denied"]), choices("AB"), expected), max_size=6)
-    )
-    def check(name, steps):
-        chat = tembory.conversation(name.hex)
+    @given(st.lists(st.tuples(choices(["approved", "denied"]), choices("AB"), expected), max_size=6))
+    def check(steps):
+        chat = tembory.conversation(uuid4().hex)
         action = ask(chat).action
         for status, by, seen in steps:
             try:
@@ -84,6 +83,8 @@ def test_settling_keeps_the_note_and_the_first_error(tembory, chat):
     [unknown] = tembory.actions()
     settled = tembory.settle(unknown.id, succeeded=True, result="B-7", by="Mara", reason="In the calendar.")
     assert (settled.error, said(settled)) == ("Timed out", [("succeeded", "Mara", "In the calendar.")])
+    other = {"result": "B-9", "by": "Mara", "reason": "In the calendar.", "expected_status": "unknown"}
+    refused("action_changed", tembory.settle, unknown.id, succeeded=True, **other)
     with chat.turn("Again") as turn:
         repeat = turn.guard.run("book", {}, lambda claim: "B-8")
         turn.output = "Done."

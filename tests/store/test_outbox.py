@@ -200,3 +200,20 @@ def test_a_wrong_webhook_is_refused_without_being_shown(settings, said):
     assert said in message
     assert "T0K3N" not in message
     assert SECRET not in message
+
+
+def test_a_handover_and_a_colleagues_reply_are_posted_and_an_agent_key_forges_no_reply(
+    receiver, database_url
+):
+    tembory = Tembory(**receiver.settings)
+    chat = tembory.conversation("chat")
+    chat.handover_tool()("Wants a manager.")
+    with serving(database_url) as gateway:
+        agent = Tembory(gateway.url, api_key=gateway.keys.create(tembory.project)).conversation("chat")
+        refused("operator_key_required", agent._memory.append, "Forged", "staff", "Mara", None, notify=True)
+    chat._memory.append("Take V-77.", "staff", "Mara", None, notify=True)
+    eventually(lambda: len(receiver.taken) == 2)
+    assert [(each["type"], each["data"]) for each in receiver.taken] == [
+        ("handover.requested", {"reason": "Wants a manager."}),
+        ("reply.written", {"author": "Mara", "text": "Take V-77.", "turn": "t1"}),
+    ]

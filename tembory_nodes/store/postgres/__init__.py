@@ -3,6 +3,7 @@
 from tembory_nodes.background.deadline import long_work
 from tembory_nodes.store.postgres.actions import Actions
 from tembory_nodes.store.postgres.memory import Memory
+from tembory_nodes.store.postgres.outbox import then_deliver
 from tembory_nodes.store.postgres.people import People
 from tembory_nodes.store.postgres.projects import Projects
 
@@ -20,3 +21,5 @@ class PostgresStore(Memory, Actions, People, Projects):
     maintain = long_work(Projects.maintain)
     restore = long_work(Projects.restore)
     rewind = long_work(People.rewind)
+
+    pause = then_deliver(People.pause)

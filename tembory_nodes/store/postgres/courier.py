@@ -15,15 +15,13 @@ from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from tembory_nodes.background.bridge import start
 from tembory_nodes.background.heartbeat import Renewal
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.notices import Notice
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.plugins.registry import registry
-from tembory_nodes.store.packing import unpack
+from tembory_nodes.store.packing import unpack_notice
 from tembory_nodes.store.postgres.database import Database
 from tembory_nodes.store.receivers import NotTaken, Receiver, receivers_of, too_slow
 
@@ -91,15 +89,19 @@ class Courier:
 
     def _poll(self) -> None:
         """For what other processes have written, and what is due again."""
-        if self.database.embedded and not self.database.embedded.running():
-            return  # Connecting would start it.
         settings = self._everywhere
-        if settings and (
-            registry().notice_hooks() or any(map(settings.webhook_of, ["", *settings.projects]))
+        if (
+            settings
+            and any(receivers_of(name, settings) for name in ("", *settings.projects))
+            and self._is_up()
         ):
             with suppress(TemboryError):  # The next poll asks again.
                 self._served = dict.fromkeys(self.database.all("project_names"), settings)
         self.look()
+
+    def _is_up(self) -> bool:
+        """Connecting would start an embedded server that someone has stopped."""
+        return not self.database.embedded or bool(self.database.embedded.running())
 
     def _go(self, receiver: Receiver, round: _Round) -> None:
         while True:
@@ -109,6 +111,8 @@ class Courier:
                     return
                 round.is_wanted = False
             try:
+                if not self._is_up():
+                    continue
                 self.database.one("notice_lost_claims", projects=round.projects)
                 while not self._is_stopped and self._deliver_next(receiver, round):
                     pass
@@ -122,7 +126,7 @@ class Courier:
         asked = {"projects": round.projects, "receiver": receiver.name, "seconds": 2.0 * receiver.seconds}
         if not (taken := self.database.one("take_notice", **asked)):
             return False
-        notice = unpack_notice(taken["notice"])
+        notice = Notice.parse(unpack_notice(taken["notice"]))
         sending = start(partial(receiver.take, notice), outlive_exit=False)
         if is_late := not wait([sending], receiver.seconds).done:
             round.abandoned.append(sending)
@@ -136,10 +140,6 @@ class Courier:
         logger.warning("The notice %s will be sent again. %s", notice.id, error)
         self.database.one("postpone_notice", **place, error=error, seconds=_pause_after(taken["tries"]))
         return True
-
-
-def unpack_notice(row: dict[str, Any]) -> Notice:
-    return Notice.parse(row | {"data": {name: unpack(value) for name, value in row["data"].items()}})
 
 
 def _pause_after(tries: int) -> float:

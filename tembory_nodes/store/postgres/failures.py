@@ -41,11 +41,6 @@ _REFUSALS: dict[str, tuple[type[TemboryError], str]] = {
     ),
     "no_turn": (NotFound, "This conversation has no turn t{revision}. See `tembory conversations show`."),
     "no_action": (NotFound, "There is no action {action} in this project. See `tembory actions list`."),
-    "action_state": (
-        Conflict,
-        "Action {action} is {status}. Only one that needs approval can be approved or denied, and only "
-        "an unknown one can be settled.",
-    ),
 }
 
 

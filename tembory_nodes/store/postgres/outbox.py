@@ -1,6 +1,9 @@
 """The notices of one project. SQL writes them, and the courier delivers them."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from tembory_nodes.contract.notices import Undelivered
 from tembory_nodes.contract.settings import Settings
@@ -8,6 +11,8 @@ from tembory_nodes.store.postgres.base import Subject
 from tembory_nodes.store.postgres.courier import courier_for
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.receivers import WEBHOOK
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def count_undelivered(session: Session, project: str, settings: Settings) -> Undelivered:
@@ -28,3 +33,15 @@ class Outbox(Subject):
         courier.has_news = True
         courier.look()
         courier.wait(wait_seconds)
+
+
+def then_deliver(method: Method) -> Method:
+    """For a method of the store that may write a notice."""
+
+    @wraps(method)
+    def delivering(store: Outbox, /, *positional: Any, **named: Any) -> Any:
+        result = method(store, *positional, **named)
+        store.deliver()
+        return result
+
+    return cast(Method, delivering)

@@ -10,9 +10,9 @@ from typing import Any
 from uuid import uuid4
 
 from tembory_nodes.contract.errors import ConversationBusy, NotFound, StoreError
-from tembory_nodes.contract.values import Json, Name, compact
+from tembory_nodes.contract.values import Json, Name, compact, to_json_value
 from tembory_nodes.store import packing
-from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedTurn, SetAsideTurn
+from tembory_nodes.store.archive import Archive, ArchivedAction, ArchivedNotice, ArchivedTurn, SetAsideTurn
 from tembory_nodes.store.postgres.cleanup import steps
 from tembory_nodes.store.postgres.search import Search
 from tembory_nodes.store.postgres.session import Session
@@ -190,6 +190,8 @@ class Projects(Search):
             facts=list(map(packing.unpack_fact, row["facts"])),
             actions=list(map(_archived_action, row["actions"])),
             calls=row["calls"],
+            stopped_calls=row["stopped_calls"],
+            notices=[ArchivedNotice.parse(packing.unpack_notice(notice)) for notice in row["notices"]],
         )
         return _part_of(archive, user) if row["shared"] else archive
 
@@ -224,8 +226,7 @@ class Projects(Search):
             revision = fact.revision if was_empty else renumbered.get(fact.revision, last)
             self._restore_fact(session, found, fact, revision)
         self._restore_actions(session, found, archive.actions)
-        for call in archive.calls:
-            session.one("import_call", id=found, **vars(call))
+        self._restore_calls_and_notices(session, found, archive)
         for alias in archive.aliases:
             session.one("add_alias", project=self.project, alias=alias, id=found)
         return added
@@ -257,6 +258,16 @@ class Projects(Search):
         burst = {"key_hash": message.key_hash, "token": message.token, "failed": message.status == "failed"}
         session.one("import_message", id=found, **burst, **columns)
 
+    def _restore_calls_and_notices(self, session: Session, found: int, archive: Archive) -> None:
+        place = {"project": self.project, "conversation_id": found}
+        for call in archive.calls:
+            session.one("import_call", id=found, **vars(call))
+        for stopped in archive.stopped_calls:
+            session.one("import_stopped_call", **place, **vars(stopped))
+        for notice in archive.notices:
+            body = compact({name: packing.pack(value) for name, value in notice.data.items()})
+            session.one("import_notice", **place, **vars(notice), body=body)
+
     def _lock(self, session: Session, conversation: str) -> Any:
         return session.one("lock_conversation", project=self.project, conversation=conversation)
 
@@ -281,7 +292,8 @@ class Projects(Search):
             name: None if action.expired else packing.packed_text(getattr(action, name))
             for name in ("arguments", "result", "error")
         }
-        columns = vars(entry) | vars(action) | values
+        decisions = compact(to_json_value(action.decisions)) if action.decisions else None
+        columns = vars(entry) | vars(action) | values | {"decisions": decisions}
         return session.one("import_action", project=self.project, conversation_id=found, **columns)
 
 
@@ -323,4 +335,6 @@ def _part_of(archive: Archive, user: str | None) -> Archive:
             if (fact.set_by == user if fact.set_by else fact.revision in revisions)
         ],
         actions=[entry for entry in archive.actions if entry.action.user == user],
+        stopped_calls=[stopped for stopped in archive.stopped_calls if stopped.user == user],
+        notices=[notice for notice in archive.notices if notice.user == user],
     )

@@ -1,0 +1,142 @@
+"""Runs the calls that people have approved, and records each in its conversation."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+from uuid import uuid4
+
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.client.enclosing import underway
+from tembory_nodes.client.memory import Memory
+from tembory_nodes.client.oversize import store_whole_or_cut
+from tembory_nodes.contract.actions import Action, Claim
+from tembory_nodes.contract.errors import InvalidInput, NotFound, StoreError, TemboryError
+from tembory_nodes.contract.turns import ToolCall, Turn
+from tembory_nodes.guard.approved import ApprovedCall, Toolbox
+from tembory_nodes.guard.failures import with_doubt
+from tembory_nodes.memory.snapshots import changing
+from tembory_nodes.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class ApprovedWork:
+    """One pass over a project's approved calls, oldest first."""
+
+    store: Store
+    memory_of: Callable[[Action], Memory]
+    tools: Toolbox
+    ran: list[Action] = field(default_factory=list)
+
+    def run(self) -> list[Action]:
+        with self._keeping_what_ran():
+            for call, claim in self._claimed():
+                with _recorded_in_the_ledger(call):
+                    call.run(claim)
+                self.ran += self._record(call.action.id)
+        return self.ran
+
+    async def arun(self) -> list[Action]:
+        claimed = self._claimed()
+        with self._keeping_what_ran():
+            while taken := await in_thread(partial(next, claimed, None), undo=_give_back):
+                call, claim = taken
+                with _recorded_in_the_ledger(call):
+                    await call.arun(claim)
+                self.ran += await in_thread(partial(self._record, call.action.id))
+        return self.ran
+
+    def _claimed(self) -> Iterator[tuple[ApprovedCall, Claim]]:
+        """Each is claimed only when it is asked for, so that other workers can take the rest."""
+        for due in self.store.approved_calls():
+            if due.has_run:  # Its worker may have died before it could record that.
+                self._record(due.action)
+            elif tool := self.tools.find(due.tool):
+                for action in self.store.actions(statuses=["approved"], action=due.action):
+                    try:
+                        call = ApprovedCall.of(self.memory_of(action).guard, action, due.exact_hash, tool)
+                    except InvalidInput as problem:
+                        _warn_once(
+                            f"Action {action.id} ({action.tool}) is left for the agent to ask for. {problem}"
+                        )
+                        continue
+                    if claim := self._claim(call):
+                        yield call, claim
+
+    def _claim(self, call: ApprovedCall) -> Claim | None:
+        token, settings = uuid4().hex, call.guard._settings
+        with suppress(NotFound), changing(settings.project):  # It may have been erased meanwhile.
+            if self.store.claim_approved(call.action.id, token, settings.lease_seconds):
+                return call.claim(token)
+        return None
+
+    def _record(self, id: str) -> list[Action]:
+        """The turn derives from the ledger alone, so any worker can write it, and only one does."""
+        began = time.monotonic()
+        found = self.store.actions(action=id)
+        for action in (each for each in found if each.status != "running"):
+            memory, key = self.memory_of(action), f"approved:{action.id}:{action.status}"
+            try:
+                if action.status in ("succeeded", "failed", "unknown") and not action.expired:
+                    write = partial(_write, memory, key, began)
+                    store_whole_or_cut(write, _as_turn(action), memory.settings, memory.redacted)
+            except TemboryError as error:
+                if error.code not in ("key_reused", "erased"):
+                    logger.warning("Action %s has run. The next pass will record it: %s", action.id, error)
+                    continue
+            with suppress(StoreError):  # The next pass then writes the same key again.
+                self.store.mark_recorded(action.id)
+        return found
+
+    @contextmanager
+    def _keeping_what_ran(self) -> Iterator[None]:
+        """The caller has customers to tell, whatever has gone wrong since."""
+        try:
+            yield
+        except StoreError as error:
+            if not self.ran:
+                raise
+            logger.warning("The other approved calls wait for the next pass: %s", error)
+
+
+@contextmanager
+def _recorded_in_the_ledger(call: ApprovedCall) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Action %s (%s) raised %s.", call.action.id, call.action.tool, type(error).__name__)
+
+
+def _give_back(taken: tuple[ApprovedCall, Claim] | None) -> None:
+    if taken:
+        taken[0].guard.withdraw(taken[1])
+
+
+def _write(memory: Memory, key: str, began: float, turn: Turn) -> None:
+    """The turn is as old as the look at the ledger, so that an erasure since then refuses it."""
+    turn = memory.redacted(turn)
+    vectors = memory.embedding.of_turns([turn])[0] if memory.embedding else None
+    with changing(memory.settings.project):
+        memory.store.write(memory.id, turn, key, vectors=vectors, underway=underway(began))
+
+
+def _as_turn(action: Action) -> Turn:
+    outcome: dict[str, Any] = {"result": action.result}
+    if action.status == "unknown":
+        outcome = {"error": with_doubt(action.error or action.result or "")}
+    elif action.status == "failed" and (action.error or action.result is None):
+        outcome = {"error": action.error or "It had no effect."}
+    call = ToolCall(name=action.tool, arguments=action.arguments, **outcome)
+    approver = next((each.by for each in reversed(action.decisions) if each.status == "approved"), None)
+    return Turn(role="tool", author=approver, tools=[call], metadata={"action": action.id})
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(message: str) -> None:
+    """A worker comes across the same call on every pass."""
+    logger.warning("%s", message)

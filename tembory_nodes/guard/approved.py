@@ -1,0 +1,111 @@
+"""An approved call, made with its stored arguments by a worker and not by the agent."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tembory_nodes.contract.actions import Action, Claim, ToolPolicy, declared_policy, offered_name
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.execution import Execution
+from tembory_nodes.guard.canonical import arguments_hash
+from tembory_nodes.guard.decorator import KEY, Claimed, guarded_as, guarding
+from tembory_nodes.guard.guard import Guard, Running
+from tembory_nodes.plugins.tools import Tool
+
+Tools = Iterable[Tool | Callable[..., Any]]
+
+
+class Toolbox:
+    """Tools by the name that the ledger knows them under."""
+
+    def __init__(self, given: Tools) -> None:
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise InvalidInput("Pass the tools as a list, as in run_approved([refund]).")
+        self._tools: dict[str, Tool] = {}
+        for each in given:
+            if not isinstance(each, Tool) and not callable(each):
+                raise InvalidInput(f"A tool must be a function or a Tool, not a {type(each).__name__}.")
+            tool = each if isinstance(each, Tool) else Tool(each)
+            name = marked[0] if (marked := _guarded_as(tool)) else tool.name
+            if self._tools.setdefault(name, tool).function != tool.function:
+                raise InvalidInput(f"Two tools are named {name!r}. Remove one.", code="duplicate_tool")
+
+    def find(self, name: str) -> Tool | None:
+        return self._tools.get(name) or self._tools.get(offered_name(name))
+
+
+@dataclass(frozen=True)
+class ApprovedCall:
+    guard: Guard
+    action: Action
+    tool: Tool
+    arguments: dict[str, Any]
+
+    @classmethod
+    def of(cls, guard: Guard, action: Action, exact_hash: str, tool: Tool) -> "ApprovedCall":
+        """Raises InvalidInput unless the tool can be given exactly what was approved."""
+        if not isinstance(action.arguments, dict):
+            raise InvalidInput("Its arguments are no JSON object, so they fit no function's parameters.")
+        stored = action.arguments
+        if exact_hash == arguments_hash(_without_id(stored), tool=action.tool):
+            stored = stored if "id" in _parameters(tool) else _without_id(stored)  # It only echoes a call id.
+        elif exact_hash != arguments_hash(stored, tool=action.tool):
+            raise InvalidInput("A plugin has redacted its arguments, so the ledger lacks the real ones.")
+        if tool.settings_model:
+            raise InvalidInput("The tool has settings, which only its node knows. Wrap it in a function.")
+        given = _spread(stored, tool)
+        if KEY in _parameters(tool):
+            given = {KEY: action.idempotency_key} | given
+        checked = tool.check(given)
+        # Most entries store the values after validation. A validator that multiplies would do so twice.
+        once = tool.received(checked, given)
+        if tool.received(tool.check(once), once) != once:
+            raise InvalidInput("The tool's types change a value each time that they validate it.")
+        return cls(guard, action, tool, checked)
+
+    def claim(self, token: str) -> Claim:
+        failed_when = self.guard._policy(self.action.tool, self._policy).failed_when
+        held = {"action": self.action.id, "token": token, "idempotency_key": self.action.idempotency_key}
+        return Claim(tool=self.action.tool, failed_when=failed_when, **held)
+
+    def run(self, claim: Claim) -> None:
+        with self._running(self.tool.run, claim) as running:
+            running.run(claim, may_await=False)
+
+    async def arun(self, claim: Claim) -> None:
+        with self._running(self.tool._start, claim) as running:
+            await running.arun(claim)
+
+    @contextmanager
+    def _running(self, call: Callable[..., Any], claim: Claim) -> Iterator[Running]:
+        function = partial(call, self.arguments, None, execution=Execution())
+        with guarding(self.guard, Claimed(claim, self.arguments)):
+            yield Running(self.guard, self.action.tool, function, self._policy, ())
+
+    @property
+    def _policy(self) -> ToolPolicy | None:
+        own = marked[1] if (marked := _guarded_as(self.tool)) else None
+        return own or declared_policy(self.guard._settings.policies, self.action.tool) or self.tool.policy
+
+
+def _guarded_as(tool: Tool) -> tuple[str, ToolPolicy | None] | None:
+    return guarded_as(tool.function.func if isinstance(tool.function, partial) else tool.function)
+
+
+def _parameters(tool: Tool) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(tool.function).parameters)
+
+
+def _spread(stored: dict[str, Any], tool: Tool) -> dict[str, Any]:
+    """`@guarded` stores a function's `**options` as one argument."""
+    for name, parameter in _parameters(tool).items() if _guarded_as(tool) else ():
+        if parameter.kind is parameter.VAR_KEYWORD and isinstance(stored.get(name), dict):
+            return {key: value for key, value in stored.items() if key != name} | dict(stored[name])
+    return stored
+
+
+def _without_id(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name != "id"}

@@ -38,8 +38,15 @@ class Delivery:
             self.messages = [self.messages[index]]
         self.said = [message for message in self.messages if message.should_answer]
         self._foremost = self.said or [each for each in self.messages if self._is_usable(each)]
-        self.message = next(iter(self._foremost or self.messages), None)
+
+    @property
+    def message(self) -> WebhookMessage | None:
         """The one that the item stands for. A receipt or an echo beside a person's message is passed over."""
+        return next(iter(self._foremost or self.messages), None)
+
+    def admit_every_echo(self) -> None:
+        """For a step that starts no agent: also those that `detect_conversation_id` refuses."""
+        self._foremost = self._foremost or [each for each in self.messages if each.kind == "echo"]
 
     def conversation(self) -> ConversationId:
         """Raises NotAMessage for a receipt or a notice, and NoConversationId if no field will do."""
@@ -85,9 +92,10 @@ class Delivery:
                 if message.kind != "event":
                     raise not_a_message(message)
 
-    def refuse_to_lose(self, text: str) -> None:
+    def refuse_to_lose(self, text: str, *, with_echoes: bool = False) -> None:
         """Raises if the item holds several messages, and `text` doesn't have them all."""
-        spoken = self.said or [message for message in self.messages if message.kind == "echo"]
+        echoes = [message for message in self.messages if message.kind == "echo"]
+        spoken = [*self.said, *echoes] if with_echoes else self.said or echoes
         distinct = {(each.conversation_id, each.message_id, each.text) for each in spoken}
         conversations, _, texts = zip(*distinct, strict=True) if distinct else ((), (), ())
         if len(distinct) > 1 and not (len(set(conversations)) == 1 and _holds_all(text, texts)):

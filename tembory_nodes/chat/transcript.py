@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
@@ -40,6 +40,8 @@ class Transcript:
     input_tokens: int = 0
     output_tokens: int = 0
     duplicate: bool = False
+    unanswered: Literal["paused", "merged"] | None = None
+    """Why no model was asked."""
 
     def resume(self, given: Any) -> None:
         earlier = _read_history(given)
@@ -62,6 +64,10 @@ class Transcript:
         self.entries.append(_entry(Message("user", text)) | {"attachments": ids, "attachmentsTexts": texts})
         images = [document.image for document in documents if document.image]
         self.messages += [replace(said, images=images) for said in _to_messages(self.entries[-1:])]
+
+    def take_back(self) -> None:
+        """Undo the last `ask`."""
+        del self.entries[-1], self.messages[-1]
 
     def hear(self, reply: ChatReply) -> None:
         self.text, self.finish_reason = reply.text, reply.finish_reason
@@ -103,6 +109,7 @@ class Transcript:
             "history": [self.system, *self.entries] if self.system else list(self.entries),
             "toolCalls": list(self.calls),
             **({"duplicate": True} if self.duplicate else {}),
+            **({self.unanswered: True} if self.unanswered else {}),
             **({"error": error.to_json()} if error else {}),
         }
 

@@ -1,5 +1,6 @@
 """`tembory chat`"""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -56,7 +57,9 @@ def chat(
         ):
             item = {"json": {"text": text, "conversation": conversation}}
             outlets = run_node(AiChat, parameters, [item], credentials={"temboryApi": tembory, **named})
-            _show((outlets["default"] or outlets["error"])[0]["json"].get("answer"))
+            _show(
+                next(item for items in outlets.values() for item in items)["json"].get("answer"), conversation
+            )
             failed |= bool(outlets["error"])
     if failed and (message is not None or not sys.stdin.isatty()):
         raise typer.Exit(1)
@@ -74,10 +77,15 @@ def _lines(title: str) -> Iterator[str]:
                 yield line
 
 
-def _show(answer: dict[str, Any]) -> None:
+def _show(answer: dict[str, Any], conversation: str) -> None:
     for call in answer["toolCalls"]:
         note(f"  {call['name']} {as_text(call['arguments'])}", "dim")
     if error := answer.get("error"):
         stderr.print(plain("Error: ", "bold red") + plain(error["message"]))
+    elif answer.get("paused"):
+        resume = f"tembory conversations resume {shlex.quote(conversation)}"
+        note(
+            f"The conversation is paused, so your message is stored and not answered. To go on, run: {resume}"
+        )
     else:
         say(answer["text"])

@@ -22,6 +22,10 @@ from tembory_nodes.plugins.node import Item, Outlets
 
 SHOWN_ITEMS, SHOWN_CHARS = 10, 400
 _COLOURS = {"default": "green", "error": "red"}
+_ENDINGS = {
+    "paused": "a person has the conversation, so no model was asked",
+    "merged": "a later message's turn answers this too",
+}
 
 app = command_group()
 
@@ -107,6 +111,8 @@ def _show(graph: Workflow, results: dict[str, Outlets], execution: Execution) ->
 
 def _show_outlet(outlet: str, items: list[Item], targets: list[str], earlier: set[tuple[str, str]]) -> None:
     onward = f" → {', '.join(targets)}" if targets else ""
+    if not targets and outlet in _ENDINGS:
+        onward = f" ({_ENDINGS[outlet]})"
     title = plain(f"  {outlet}", _COLOURS.get(outlet, "yellow"))
     stdout.print(title + plain(f": {counted(len(items), 'item')}{onward}"))
     for item in items[:SHOWN_ITEMS]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import Field, SecretStr, field_validator
 
@@ -26,6 +26,7 @@ CREDENTIAL = "temboryApi"
 TICKET = "temboryTurn"
 """The item's field in which an open turn travels from step to step."""
 _LEAST_CALL_SECONDS = 1  # What is enough to connect may be too little to connect, ask and commit.
+PauseFor = Annotated[float, Field(gt=0, le=366 * 86_400_000)]
 
 logger = logging.getLogger(__name__)
 

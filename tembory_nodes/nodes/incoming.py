@@ -11,6 +11,7 @@ from tembory_nodes.channels.delivery import Delivery
 from tembory_nodes.channels.phones import other_spellings
 from tembory_nodes.client import Conversation, Tembory
 from tembory_nodes.contract.errors import Conflict, ConversationBusy, NoConversationId, NotAMessage
+from tembory_nodes.contract.turns import Turn
 from tembory_nodes.plugins.node import Step, digest
 
 logger = logging.getLogger(__name__)
@@ -97,6 +98,15 @@ def default_key(
     texts = dict.fromkeys((text, text if former_text is None else former_text))
     key, *others = (f"message:{digest(step.name, id, each)}" for id in ids for each in texts)
     return next((other for other in others if _is_stored(chat, other)), key)
+
+
+def store_unanswered(chat: Conversation, message: Turn, key: str) -> None:
+    """Keep a paused conversation's message, where no turn is opened that would."""
+    try:
+        chat.write(message, key)
+    except Conflict as conflict:
+        if conflict.code != "key_reused":  # It was answered before the pause.
+            raise
 
 
 def _message_ids(step: Step[Any], chat: Conversation, message_id: str) -> list[str]:

@@ -146,6 +146,13 @@ class Node(ABC, Generic[Parameters]):
     ) -> dict[str, Any] | Output | Iterable[dict[str, Any] | Output] | None:
         """Handle one item. A dict leaves by the first outlet, several fan out, and None drops the item."""
 
+    def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
+        """Whether, with these unresolved parameters, `_look_ahead` sees every item before the first one runs."""
+        return False
+
+    def _look_ahead(self, step: Step[Parameters]) -> None:
+        """What fails here is left to the item's own run, which reports it."""
+
     @classmethod
     def schema(cls) -> dict[str, Any]:
         """The JSON Schema of the parameters, with the two that every node takes."""

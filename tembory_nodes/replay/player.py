@@ -25,7 +25,7 @@ from tembory_nodes.n8n.results import judge_recorded
 from tembory_nodes.n8n.shapes import Object, leaves, object_at
 from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.guard import CALLS, CLAIM, ActionGuard
-from tembory_nodes.nodes.memory import AgentMemory
+from tembory_nodes.nodes.memory.node import AgentMemory
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.runtime.run import NodeRun
 from tembory_nodes.replay.policies import policy_of

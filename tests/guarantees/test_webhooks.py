@@ -46,7 +46,7 @@ def by_library(model, payload):
             for alias in message.aliases:
                 chat.link(alias)
             with chat.turn(message.text, key=message.message_id) as turn:
-                if not turn.duplicate:
+                if turn.should_answer:
                     turn.output = "Noted."
                     answered.append(json.dumps(turn.context.payload))
     return answered

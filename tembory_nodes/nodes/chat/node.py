@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from tembory_nodes.client import Tembory
 from tembory_nodes.client.sealing import seal, unseal
 from tembory_nodes.contract.errors import AccessDenied, ModelError, NodeError, NotFound, TemboryError
 from tembory_nodes.nodes.base import CREDENTIAL, TICKET, UNDEFINED, Answer, connected
+from tembory_nodes.nodes.chat.agent import Agent, Place, place_of
 from tembory_nodes.nodes.chat.parameters import ChatParameters
-from tembory_nodes.nodes.chat.run import Agent, ChatRun, Place, place_of
+from tembory_nodes.nodes.chat.run import ChatRun
 from tembory_nodes.plugins.node import Node, Output, Step
 from tembory_nodes.store.types import Underway
 
@@ -35,22 +37,39 @@ class AiChat(Node[ChatParameters]):
     display_name = "Tembory AI Chat"
     aliases = ("agorum.ai.chat",)
     credentials = (CREDENTIAL,)
-    outlets = ("default", "error", "inProgress")
+    outlets = ("default", "error", "inProgress", "paused", "merged")
     parameters = ChatParameters
     identifiers = ("conversationId", "key", "memory.user")
 
     def run(self, step: Step[ChatParameters]) -> Output:
         try:
             _check_rights(step)
-            match step.json.get(step.parameters.data_variable):
-                case {"inProgress": True, "handle": str(handle)}:
-                    return _SlowCall(step, handle).poll()
+            if (handle := _handle_in(step)) is not None:
+                return _SlowCall(step, handle).poll()
             place = place_of(step)
             if step.parameters.in_progress_after is None:
                 return _complete(step, place).output(step)
             return _SlowCall(step, token_hex(_NAME_CHARS), place).start()
         except TemboryError as error:
             return Answer(Transcript().result(error), "error").output(step, error)
+
+    def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
+        memory = parameters.get("memory")
+        return isinstance(memory, Mapping) and bool(memory.get("mergeWait") or memory.get("merge_wait"))
+
+    def _look_ahead(self, step: Step[ChatParameters]) -> None:
+        _check_rights(step)
+        if _handle_in(step) is None and (place := place_of(step)) and place.ticket is None:
+            run = ChatRun(step, Transcript())
+            with connected(step) as tembory:
+                Agent(run, tembory, place).join_burst()
+
+
+def _handle_in(step: Step[ChatParameters]) -> str | None:
+    match step.json.get(step.parameters.data_variable):
+        case {"inProgress": True, "handle": str(handle)}:
+            return handle
+    return None
 
 
 @dataclass(frozen=True)
@@ -62,6 +81,8 @@ class _Ending:
 
     def output(self, step: Step[ChatParameters]) -> Output:
         fields, kind = {TICKET: self.ticket or UNDEFINED}, step.parameters.result_filter
+        if outlet := next(filter(self.result.get, ("paused", "merged")), None):
+            return Answer(UNDEFINED if kind else self.result, outlet, fields).output(step)
         if self.error or not kind:
             return Answer(self.result, "error" if self.error else "default", fields).output(step, self.error)
         part = self.result["text"] if kind == "text" else next(iter(self.result["parsed"][kind]), UNDEFINED)

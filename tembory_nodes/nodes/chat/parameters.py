@@ -14,7 +14,8 @@ from tembory_nodes.chat.tools.tool_list import ToolEntry, ToolOverride
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.context import ConsolidationMode, Recall
 from tembory_nodes.n8n.expressions import is_expression
-from tembory_nodes.nodes.base import DataParameters, id_from, text_from
+from tembory_nodes.nodes.base import DataParameters, PauseFor, id_from, text_from
+from tembory_nodes.nodes.bursts import MergeWait
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.presets import DAY_MS, Preset, find_preset
 
@@ -46,6 +47,12 @@ class MemoryOptions(CamelModel):
     """With `user`, also recall from that user's other conversations. A group never gets those."""
     wait_timeout: Milliseconds = 300_000
     """How long to wait for the conversation's running turn, in milliseconds."""
+    merge_wait: MergeWait = 0
+    """Messages that follow each other within so many milliseconds get one answer."""
+    handover: bool = False
+    """Give the model the tool `ask_for_person`, which pauses the conversation and tells your people."""
+    pause_for: PauseFor | None = None
+    """That pause ends by itself after so many milliseconds. Without it, when someone resumes."""
 
 
 class ChatParameters(DataParameters):

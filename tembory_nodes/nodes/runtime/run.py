@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from tembory_nodes.background.bridge import in_thread, pause, raise_if_cancelled
-from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError, TemboryError
+from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError, StoreError, TemboryError
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import at_path
@@ -116,6 +116,7 @@ class NodeRun:
         scope = Scope(items, 0, Upstream(upstream), self.execution.variables, self.execution.id)
         outlets: Outlets = {outlet: [] for outlet in self.configured.outlets}
         try:
+            self._look_ahead(scope)
             for index, item in enumerate(scope.items):
                 raise_if_cancelled()
                 for output in self._with_retries(replace(scope, index=index)):
@@ -133,6 +134,18 @@ class NodeRun:
         while self.undo:
             self.undo.pop()()
 
+    def _look_ahead(self, scope: Scope) -> None:
+        node = self.configured.node
+        if len(scope.items) > 1 and node._looks_ahead(self.configured.parameters):
+            for index in range(len(scope.items)):
+                raise_if_cancelled()
+                try:
+                    node._look_ahead(self._step(replace(scope, index=index), is_last=True))
+                except StoreError:
+                    return  # Each further item would wait for the store in vain, and then again.
+                except Exception:
+                    continue
+
     def _with_retries(self, scope: Scope) -> list[Output]:
         retry = self.configured.retry
         for _ in range(retry.tries - 1):
@@ -143,28 +156,31 @@ class NodeRun:
         return self._attempt(scope, is_last=True)
 
     def _attempt(self, scope: Scope, *, is_last: bool) -> list[Output]:
-        configured, item = self.configured, scope.items[scope.index]
+        configured = self.configured
         try:
-            step = Step(
-                configured.parameters_for(scope),
-                dict(item["json"]),
-                binary=item.get("binary") or {},
-                index=scope.index,
-                execution=self.execution,
-                name=configured.name,
-                run=self.run,
-                shared=self.shared,
-                credentials=self.credentials,
-                _items=scope.items,
-                _undo=self.undo,
-                _ordinal=partial(self.tally.ordinal, scope.index),
-                _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),
-                pieces=lambda parameter: pieces(at_path(configured.parameters, parameter), scope),
-            )
-            return _as_outputs(configured.node.run(step), configured.outlets)
+            return _as_outputs(configured.node.run(self._step(scope, is_last=is_last)), configured.outlets)
         except Exception as error:
             ours = error if isinstance(error, TemboryError) else self._translated(error)
-            return [Output(dict(item["json"]), error=ours)]
+            return [Output(dict(scope.items[scope.index]["json"]), error=ours)]
+
+    def _step(self, scope: Scope, *, is_last: bool) -> Step[Any]:
+        configured, item = self.configured, scope.items[scope.index]
+        return Step(
+            configured.parameters_for(scope),
+            dict(item["json"]),
+            binary=item.get("binary") or {},
+            index=scope.index,
+            execution=self.execution,
+            name=configured.name,
+            run=self.run,
+            shared=self.shared,
+            credentials=self.credentials,
+            _items=scope.items,
+            _undo=self.undo,
+            _ordinal=partial(self.tally.ordinal, scope.index),
+            _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),
+            pieces=lambda parameter: pieces(at_path(configured.parameters, parameter), scope),
+        )
 
     def _translated(self, error: Exception) -> NodeError:
         """A plugin's own exception. It may quote a credential, as HTTP clients do with URLs."""

@@ -1,17 +1,15 @@
 """The memory node: reads, opens and writes a conversation's turns."""
 
-from typing import Annotated, Any, Literal
-
-from pydantic import BeforeValidator, Field
+from collections.abc import Mapping
+from typing import Any
 
 from tembory_nodes.client import Conversation, OpenTurn, Tembory
-from tembory_nodes.contract.base import CamelModel
-from tembory_nodes.contract.context import ConsolidationMode, Context, Format, Recall
+from tembory_nodes.contract.context import Context, Format
 from tembory_nodes.contract.errors import Conflict, ConversationBusy, EmbeddingError, InvalidInput, StoreError
 from tembory_nodes.contract.turns import Receipt, ToolCall, Turn
 from tembory_nodes.contract.values import at_path, json_or
 from tembory_nodes.memory.snapshots import read_once
-from tembory_nodes.messages.codecs import as_item, read_messages
+from tembory_nodes.messages.codecs import read_messages
 from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.frames import read_frame
 from tembory_nodes.nodes.base import (
@@ -19,95 +17,21 @@ from tembory_nodes.nodes.base import (
     UNDEFINED,
     Answer,
     StoreNode,
-    StoreParameters,
     Target,
+    connected,
     text_from,
     ticket_of,
 )
-from tembory_nodes.nodes.incoming import default_key, delivery_of, refuse_to_lose
+from tembory_nodes.nodes.bursts import BURST, join_early, joined_early
+from tembory_nodes.nodes.incoming import default_key, delivery_of, refuse_to_lose, store_unanswered
+from tembory_nodes.nodes.memory import people
+from tembory_nodes.nodes.memory.parameters import MemoryParameters
 from tembory_nodes.plugins.node import Step, digest
 from tembory_nodes.providers.embeddings import connect_embedder
 from tembory_nodes.providers.models import connect
 
+_LEASE_SECONDS = 300
 _OUTPUT_FIELDS = ("output", "reply", "answer", "response")
-
-
-class Advanced(CamelModel):
-    budget_chars: int | None = Field(default=None, ge=1)
-    """The most characters in the context. The default is the project's, which starts at 20,000."""
-    format: Format = "contract"
-    """The shape of the context: `agent-context/2` as JSON, one text, or a provider's messages."""
-    persistence: Literal["mandatory", "best_effort"] = "mandatory"
-    """With `best_effort` a failed write is no error, and its cause is in `diagnostics`."""
-    diagnostics: bool = True
-    """Put `diagnostics` in the result of a read."""
-    consolidation: ConsolidationMode = "threshold"
-    """When a read folds new turns into the summary."""
-
-
-class Embedding(CamelModel):
-    model: str | dict[str, Any]
-    """A preset's name, a preset, or `fastembed/MODEL` for a local model."""
-    space: str
-    """`provider/model/revision`. Vectors of different spaces never mix."""
-
-
-class FrameSelection(CamelModel):
-    item_index: int | None = Field(default=None, ge=0)
-    """The agent's item. The default is this item's own index."""
-    agent: str | None = None
-    """The agent node's name, if the frame holds several agents."""
-    run: int | None = Field(default=None, ge=0)
-    """The agent's run, if the frame holds several."""
-
-
-class MemoryParameters(StoreParameters, FrameSelection):
-    result_fields = (
-        *("context", "diagnostics", "conversationId", "conversationField", "key", "output"),
-        *("duplicate", "receipt", "turnId", "revision", "warnings"),
-    )
-
-    operation: Literal["read", "open", "write"] = "read"
-    """`read` gives the context. `open` also takes the conversation's turn, until a `write` stores it."""
-    data_variable: str = Field(default="memory", min_length=1)
-    """The field of the item that receives the result."""
-    key: str | None = Field(default=None, min_length=1)
-    """The message's own id: one key stores one turn. The default is a messaging platform's message id, or
-    else derives from the execution, the node and the input."""
-    input: Any = None
-    """What the user said. The default is the item's `chatInput`, `input` or a webhook's message text."""
-    query: str | None = None
-    """What to recall old turns by. The default is the input, and an empty one recalls nothing."""
-    recall: Recall = "conversation"
-    """With `user`, also recall from the other conversations of `userId`. A group never gets those."""
-    output: Any = None
-    """What the agent answered. The default is the item's `output`."""
-    tools: list[ToolCall] | None = None
-    """The turn's tool calls, in order."""
-    frame: Any = None
-    """An n8n agent's execution frame, or a list of its passes, to take the tool calls from."""
-    messages: list[Annotated[dict[str, Any], BeforeValidator(as_item)]] | None = None
-    """One turn as plain messages, in OpenAI's, Anthropic's or LangChain's shape."""
-    history_variable: str | None = Field(default=None, min_length=1)
-    """A field in the shape of the chat node's `history`. A read fills it, and a write stores its last turn."""
-    status: Literal["completed", "failed"] = "completed"
-    """A `failed` turn is kept with the tools that ran, and leaves its key free for the retry."""
-    metadata: dict[str, Any] = Field(default_factory=dict)
-    """Stored with the turn."""
-    expected_revision: int | None = Field(default=None, ge=0)
-    """Refuse the write unless the conversation is at this revision."""
-    objective: str | None = None
-    """What the agent is for. It steers the summary."""
-    summary_model: str | dict[str, Any] | None = None
-    """A preset's name, or a preset. Without one here or in the settings, summaries are extractive."""
-    embedding: Embedding | None = None
-    """Turns vector recall on."""
-    consolidation_timeout: float = Field(default=60_000, gt=0, le=86_400_000)
-    """How long a summary may take, in milliseconds."""
-    wait_timeout: float = Field(default=300_000, ge=0, le=86_400_000)
-    """How long `open` waits for another turn of the conversation before it leaves by `busy`, in milliseconds."""
-    advanced: Advanced = Field(default_factory=Advanced)
-    """Budget, format, persistence and diagnostics."""
 
 
 class AgentMemory(StoreNode[MemoryParameters]):
@@ -115,7 +39,7 @@ class AgentMemory(StoreNode[MemoryParameters]):
 
     name = "temboryAgentMemoryV2"
     display_name = "Tembory Agent Memory v2"
-    outlets = ("default", "duplicate", "busy", "error")
+    outlets = ("default", "duplicate", "busy", "error", "paused", "merged")
     parameters = MemoryParameters
 
     def client_options(self, step: Step[MemoryParameters]) -> dict[str, Any]:
@@ -126,17 +50,33 @@ class AgentMemory(StoreNode[MemoryParameters]):
             "embedding_space": embedding.space,
         }
 
+    def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
+        return bool(parameters.get("mergeWait") or parameters.get("merge_wait"))
+
+    def _look_ahead(self, step: Step[MemoryParameters]) -> None:
+        if step.parameters.merge_wait and not ticket_of(step):
+            _check_delivery(step)
+            with connected(step, **self.client_options(step)) as tembory:
+                target = Target.of(step, tembory, step.parameters.conversation_id)
+                join_early(step, target.chat, _new_turn(step, target))
+
     def answer(self, step: Step[MemoryParameters], tembory: Tembory) -> Answer:
-        if step.parameters.operation != "read" and not ticket_of(step):
+        operation = step.parameters.operation
+        if operation in people.OPERATIONS:
+            delivery_of(step).admit_every_echo()
+        elif operation != "read" and not ticket_of(step):
             _check_delivery(step)
         target = Target.of(step, tembory, step.parameters.conversation_id)
-        if step.parameters.operation == "write":
+        if operation in people.OPERATIONS:
+            answer = people.OPERATIONS[operation](step, target)
+        elif operation == "write":
             answer = _write(step, target)
-        elif step.parameters.operation == "open" and target.ticket is None:
+        elif target.resume():
+            answer = _context_answer(step, tembory, target.chat)._replace(outlet="default")
+        elif operation == "open":
             answer = _open(step, tembory, target)
-        else:
-            target.resume()
-            answer = _context_answer(step, tembory, target.chat)
+        elif (answer := _context_answer(step, tembory, target.chat)).outlet == "paused":
+            _keep_message(step, target)
         where = {"conversationId": target.place.id, "conversationField": target.place.field}
         return answer._replace(result={**where, **answer.result})
 
@@ -164,47 +104,76 @@ def _open(step: Step[MemoryParameters], tembory: Tembory, target: Target) -> Ans
             f"The item carries another conversation's open turn. Write that first, or remove {TICKET}.",
             code="conversation_mismatch",
         )
-    text = _input_of(step)
-    key = _key_of(step, target, text)
+    turn = joined_early(step) or _new_turn(step, target)
+    key, text = turn.key, turn.input
     # A turn that an earlier item of this batch opened can't end before the batch does. And under the same
     # key, this item would pass for a retry and take that turn away.
     if target.chat.id in step.shared:
         return Answer({"key": key}, "busy")
-    wait_seconds = step.parameters.wait_timeout / 1000
     try:
-        turn = target.chat.open_turn(text, key=key, wait_seconds=wait_seconds, holder=step.execution.id)
+        turn.open(step.parameters.wait_timeout / 1000, keep_alive=False)
     except ConversationBusy:
         return Answer({"key": key}, "busy")
-    if turn.duplicate and turn.receipt:
-        return _stored_answer(turn.receipt, key, turn.output)
+    if turn.merged:
+        return Answer({"key": key}, "merged")
+    if turn.receipt:
+        stored = _stored_answer(turn.receipt, key, turn.output)
+        return stored._replace(outlet="paused") if turn.paused else stored
     try:
-        result, outlet, fields = _context_answer(step, tembory, target.chat)
+        result, _, fields = _context_answer(step, tembory, target.chat, turn.input)
     except BaseException:
         turn.leave()
         raise
     step._undo.append(turn.leave)
     step.shared[target.chat.id] = key
-    return Answer({"key": key, **result}, outlet, {**fields, TICKET: turn.ticket()})
+    if turn.input != text:
+        turn.metadata[BURST] = True
+        fields = {**fields, "chatInput": turn.input}
+    merged = {"input": turn.input} if step.parameters.merge_wait else {}
+    return Answer({"key": key, **merged, **result}, fields={**fields, TICKET: turn.ticket()})
 
 
-def _context_answer(step: Step[MemoryParameters], tembory: Tembory, chat: Conversation) -> Answer:
+def _new_turn(step: Step[MemoryParameters], target: Target) -> OpenTurn:
+    text, merge_seconds = _input_of(step), step.parameters.merge_wait / 1000
+    key = _key_of(step, target, text)
+    return OpenTurn(
+        target.chat._memory, text, key, step.execution.id, _LEASE_SECONDS, merge_seconds=merge_seconds
+    )
+
+
+def _keep_message(step: Step[MemoryParameters], target: Target) -> None:
+    """A read that leaves by `paused` never reaches the write that would have stored its message."""
+    delivery, text = delivery_of(step), _input_of(step)
+    results = (value for value in step.json.values() if isinstance(value, dict) and "receipt" in value)
+    is_written = any(result.get("conversationId") == target.place.id for result in results)
+    if text.strip() and not is_written and (delivery.said or not delivery.message):
+        refuse_to_lose(step, text)
+        store_unanswered(target.chat, Turn(input=text, role="user"), _key_of(step, target, text))
+
+
+def _context_answer(
+    step: Step[MemoryParameters], tembory: Tembory, chat: Conversation, text: str | None = None
+) -> Answer:
     given = step.parameters
+    query = (given.query if given.given("query") else text or _input_of(step)) or None
     only_history = given.history_variable and "format" not in given.advanced.model_fields_set
     shape: Format = "history" if only_history else given.advanced.format
-    context = _read(step, tembory, chat, shape)
+    context = _read(step, tembory, chat, shape, query)
+    outlet = "paused" if context.diagnostics.get("paused") else "default"
     result: dict[str, Any] = {"context": context.payload}
     if given.advanced.diagnostics:
         result["diagnostics"] = context.diagnostics
     if not given.history_variable:
-        return Answer(result)
-    history = context if shape == "history" else _read(step, tembory, chat, "history")
-    return Answer(result, fields={given.history_variable: history.payload})
+        return Answer(result, outlet)
+    history = context if shape == "history" else _read(step, tembory, chat, "history", query)
+    return Answer(result, outlet, {given.history_variable: history.payload})
 
 
-def _read(step: Step[MemoryParameters], tembory: Tembory, chat: Conversation, shape: Format) -> Context[Any]:
+def _read(
+    step: Step[MemoryParameters], tembory: Tembory, chat: Conversation, shape: Format, query: str | None
+) -> Context[Any]:
     """Once per execution, until something changes."""
     given = step.parameters
-    query = (given.query if given.given("query") else _input_of(step)) or None
 
     def read() -> Context[Any]:
         return chat.read(
@@ -280,7 +249,9 @@ def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answe
             "An open turn takes neither `at` nor `expectedRevision`. Leave them out, or don't open."
         )
     if not opened.duplicate:
-        opened.input = turn.input if given.given("input") or not opened.input else opened.input
+        # After a burst, the step's own input is only its last message.
+        if (given.given("input") and not opened.metadata.get(BURST)) or not opened.input:
+            opened.input = turn.input
         opened.output = turn.output if given.given("output") else turn.output or opened.output
         opened.tools = _merged(opened.tools, turn.tools)
         opened.attachments += [new for new in turn.attachments if new not in opened.attachments]

@@ -1,0 +1,233 @@
+"""The chat as a turn of a conversation, with memory and the guard."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from tembory_nodes.channels import ConversationId
+from tembory_nodes.channels.platforms.desks import MAILBOXES
+from tembory_nodes.chat.documents import Document
+from tembory_nodes.chat.loop import conforming
+from tembory_nodes.client import OpenTurn, Tembory
+from tembory_nodes.client.conversation import holding
+from tembory_nodes.contract.actions import ToolPolicy
+from tembory_nodes.contract.context import Context
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.turns import Attachment, Turn
+from tembory_nodes.guard.decorator import guarding
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.messages.codecs import chat_completions
+from tembory_nodes.messages.types import Message
+from tembory_nodes.nodes.base import TICKET, conversation_of, resume
+from tembory_nodes.nodes.bursts import BURST, join_early, joined_early
+from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
+from tembory_nodes.nodes.chat.run import ChatRun
+from tembory_nodes.nodes.incoming import (
+    default_key,
+    delivery_of,
+    join_aliases,
+    locate,
+    refuse_to_lose,
+    store_unanswered,
+)
+from tembory_nodes.plugins.node import Step
+from tembory_nodes.plugins.tools import Tool
+from tembory_nodes.providers.models import HttpModel
+
+
+@dataclass
+class Place:
+    """Where the item's turn belongs."""
+
+    conversation: ConversationId
+    user: str | None
+    ticket: dict[str, Any] | None = field(default=None, repr=False)
+    """A turn that an earlier step opened, for as long as it stays open."""
+
+
+def place_of(step: Step[ChatParameters]) -> Place | None:
+    """None without memory and guard. Raises for an item that is not to be answered."""
+    parameters = step.parameters
+    is_agent = parameters.memory or parameters.guarded
+    if (ticket := step.json.get(TICKET)) is None:
+        delivery = delivery_of(step)
+        # Without a conversation, a sent mail or a draft is a document like any other.
+        if delivery.message and (is_agent or delivery.message.platform not in MAILBOXES):
+            delivery.refuse_unless_said()
+            refuse_to_lose(step, parameters.prompt)
+        user = parameters.memory_options.user if parameters.memory_options else None
+        return Place(locate(step, parameters.conversation_id), user) if is_agent else None
+    if not is_agent:
+        return None
+    if not isinstance(ticket, dict) or parameters.conversation_id not in (None, ticket.get("conversation")):
+        raise InvalidInput(
+            f"The item's {TICKET} is no turn of this conversation. Remove it, or leave conversationId out.",
+            code="conversation_mismatch",
+        )
+    return Place(ConversationId(str(ticket.get("conversation")), TICKET), ticket.get("user"), ticket)
+
+
+class Agent:
+    def __init__(self, run: ChatRun, tembory: Tembory, place: Place) -> None:
+        self._run = run
+        self._tembory = tembory
+        self._place = place
+        self._parameters = run.parameters
+        self._memory = self._parameters.memory_options
+        self._chat = conversation_of(run.step, tembory, place.conversation.id, place.user)
+        self._query = self._parameters.text or self._parameters.prompt
+        self._attachments = [document.attachment() for document in run.documents]
+
+    def join_burst(self) -> None:
+        join_early(self._run.step, self._chat, self._new_turn() if self._merge_seconds else None)
+
+    def take_turn(self) -> None:
+        if self._place.ticket is not None:
+            self._continue(resume(self._tembory, self._place.ticket))
+        elif self._memory is None:
+            self._guard_alone()
+        else:
+            turn = joined_early(self._run.step) or self._new_turn()
+            # The context is read later, once the system prompt is known.
+            with holding(turn, self._run.deadline.cap(self._memory.wait_timeout / 1000)):
+                if (turn.input, turn.attachments) != (self._parameters.prompt, self._attachments):
+                    self._ask_burst(turn.input, turn.attachments)
+                try:
+                    self._answer(turn)
+                except Exception as error:
+                    # Only the last attempt is stored as failed. The ledger keeps what the others did.
+                    if self._parameters.guarded and self._run.step._is_retried(error):
+                        turn.leave()
+                    raise
+
+    @property
+    def _merge_seconds(self) -> float:
+        """Memory keeps no image, so a later message's turn could not show it to the model."""
+        has_image = any(document.image for document in self._run.documents)
+        return self._memory.merge_wait / 1000 if self._memory and not has_image else 0
+
+    def _key(self) -> str:
+        step = self._run.step
+        join_aliases(step, self._tembory, self._chat.id)  # Its turn may be stored under another id.
+        return self._parameters.key or default_key(
+            step, self._chat, self._place.conversation, self._parameters.prompt
+        )
+
+    def _new_turn(self) -> OpenTurn:
+        prompt, holder = self._parameters.prompt, self._run.step.execution.id
+        turn = OpenTurn(self._chat._memory, prompt, self._key(), holder, merge_seconds=self._merge_seconds)
+        turn.attachments = list(self._attachments)
+        return turn
+
+    def _guard_alone(self) -> None:
+        key = self._key()
+        if self._chat.paused is None:
+            self._converse(self._chat.guard.within(key))
+            return
+        # Though this node keeps no memory, the person who has taken over needs to see the message.
+        message = Turn(input=self._parameters.prompt, attachments=self._attachments, role="user")
+        store_unanswered(self._chat, message, key)
+        self._run.transcript.unanswered = "paused"
+
+    def _ask_burst(self, prompt: str, attachments: list[Attachment]) -> None:
+        own = {document.id: document for document in self._run.documents if document.image}
+        documents = [
+            own.get(each.id or "") or Document(each.name, each.id or "", each.text or "")
+            for each in attachments
+        ]
+        self._run.ask_instead(prompt, documents)
+        self._query = prompt
+
+    def _continue(self, turn: OpenTurn) -> None:
+        """After a failure the turn stays open for a retry. Without memory it stays open for a later step."""
+        turn.attachments += self._attachments
+        given = self._parameters
+        # The item's own text may be only the last message of the burst that the memory node opened.
+        if turn.metadata.get(BURST) and turn.input not in given.prompt:
+            parts = (
+                given.pre_text,
+                turn.input,
+                "" if given.text in turn.input else given.text,
+                given.post_text,
+            )
+            self._ask_burst("\n".join(filter(None, parts)), turn.attachments)
+        try:
+            with guarding(None if turn.duplicate else turn.guard):
+                self._answer(turn)
+        finally:
+            self._place.ticket = self._place.ticket if turn.duplicate else turn.ticket()
+        if self._memory:
+            if not turn.duplicate:
+                turn.finish()
+            self._place.ticket = None
+
+    def _answer(self, turn: OpenTurn) -> None:
+        transcript = self._run.transcript
+        if turn.paused or turn.merged:
+            transcript.unanswered, transcript.duplicate = (
+                "paused" if turn.paused else "merged",
+                turn.duplicate,
+            )
+            return
+        if turn.first is not None:
+            transcript.repeat(turn.first)
+            if schema := self._parameters.output_schema:
+                transcript.parsed = conforming(transcript.text, schema)[0]
+            return
+        earlier = list(turn.tools)
+        try:
+            self._converse(turn.guard)
+        finally:
+            # A call that the deadline or a store error cut short is known only to the guard.
+            answered = {(call.id, call.round) for call in transcript.ran}
+            logged = [call for call in turn.tools[len(earlier) :] if call.id]
+            cut_short = [call for call in logged if (call.id, call.round) not in answered]
+            turn.tools = [*earlier, *transcript.ran, *cut_short]
+        turn.output = transcript.text
+
+    def _converse(self, guard: Guard) -> None:
+        memory = self._memory
+        functions = self._chat.tools() if memory and memory.tools else []
+        if memory and memory.handover:
+            functions.append(self._chat.handover_tool(memory.pause_for and memory.pause_for / 1000))
+        self._run.converse(
+            guard if self._parameters.guarded else None,
+            self._tembory.settings.policies,
+            [Tool(function, policy=ToolPolicy(kind="read")) for function in functions],
+            partial(self._recall, memory) if memory else tuple,
+        )
+
+    def _recall(self, memory: MemoryOptions) -> list[Message]:
+        run, summarizer = self._run, memory.summary_model
+        context = self._chat.read(
+            self._query,
+            budget_chars=memory.budget_chars,
+            recall=memory.recall,
+            consolidation=memory.consolidation,
+            consolidation_timeout_seconds=run.deadline.cap(memory.consolidation_timeout / 1000),
+            summary_model=run.connect("memory.summaryModel", summarizer) if summarizer else None,
+            agent_model=run.model,
+            system_prompt=memory.objective or run.transcript.system_prompt,
+        )
+        messages = chat_completions.decode(context.payload)
+        # Anthropic signs its thinking together with all that came before, which memory changes each turn.
+        if isinstance(run.model, HttpModel) and run.model.uses_responses(with_tools=True):
+            return self._with_reasoning(messages, context)
+        return messages
+
+    def _with_reasoning(self, messages: list[Message], context: Context[Any]) -> list[Message]:
+        """Put the stored reasoning items back before the calls that they led to. A cut turn gets none."""
+        uncut = set(context.diagnostics["turns"]) - set(context.diagnostics["partial"])
+        whole = {int(turn.removeprefix("t")) for turn in uncut}
+        if not whole or not any(message.calls for message in messages):
+            return messages
+        reasoning = {}
+        for stored in self._tembory.store.turns(self._chat.id, min(whole) - 1, max(whole) - min(whole) + 1):
+            for call in stored.turn.tools if stored.revision in whole else ():
+                if items := call.metadata.get("opaque", {}).get("responses"):
+                    ids = tuple(item.get("call_id") for item in items if item.get("type") == "function_call")
+                    reasoning[ids] = {"responses": items}
+        return [
+            replace(message, opaque=reasoning.pop(tuple(call.id for call in message.calls), {}))
+            for message in messages
+        ]

@@ -36,7 +36,7 @@ OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", f"{INSPECTOR}/sign-in"}
 # All that a read-only key may ask for, so a new route is closed to it. A context is not here: a read may consolidate.
 _READERS_PAGES = ("", "/", "/conversations", "/conversation", "/turn", "/actions")
 _READERS_LISTS = ("turns", "facts", "conversations", "actions")
-_READERS_OPERATIONS = (*_READERS_LISTS, "conversation", "search_project", "settings", "export")
+_READERS_OPERATIONS = (*_READERS_LISTS, "conversation", "inbox", "search_project", "settings", "export")
 FOR_READERS = frozenset({
     *(("GET", f"{INSPECTOR}{page}") for page in _READERS_PAGES),
     ("POST", f"{INSPECTOR}/sign-out"),

@@ -9,6 +9,7 @@ import pytest
 
 from tembory_nodes import ToolCall, ToolPolicy, Turn
 from tembory_nodes.store import remote
+from tests.gateway.pages import address, turns_on
 from tests.gateway.serving import signed_in
 
 PAGE = "/inspector/conversation?id=test-chat"
@@ -139,10 +140,13 @@ def test_paging_reaches_every_turn_once(operator, chat):
     seen, path = [], PAGE
     while path:
         page = operator.get(path).text
-        seen += map(int, re.findall(r'aria-label="Turn (\d+)"', page))
-        older = re.search('href="([^"]+)">Older turns', page)
-        path = older and html.unescape(older[1])
-    assert seen == list(range(45, 0, -1))
+        seen = turns_on(page) + seen
+        path = address(page, "prev")
+    assert seen == list(range(1, 46))
+    seen = turns_on(page)
+    while path := address(page, "next"):
+        seen += turns_on(page := operator.get(path).text)
+    assert sorted(set(seen)) == list(range(1, 46))
 
 
 def test_a_tool_with_no_policy_is_flagged(operator, chat):
@@ -161,9 +165,10 @@ def test_the_replay_page_needs_no_web_framework():
 def test_paging_reaches_every_conversation_once_while_others_write(operator, tembory):
     for number in range(60):
         tembory.conversation(f"chat-{number}").write(Turn(input="Hello"))
-    seen, page = [], operator.get("/inspector").text
-    while further := re.search('class="end" href="([^"]+)"', page):
+    seen, path = [], "/inspector?cursor=0"
+    while path:
         tembory.conversation(f"chat-{len(seen) // 50}").write(Turn(input="Again"))
-        page = operator.get(html.unescape(further[1])).text
+        page = operator.get(path).text
         seen += map(int, re.findall(r">chat-(\d+)<", page))
+        path = address(page, "next")
     assert seen == list(range(59, -1, -1))

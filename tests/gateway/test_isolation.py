@@ -23,7 +23,7 @@ CHAT = {"conversation": "test-chat"}
 OPEN = {"GET /health", "GET /inspector/sign-in", "POST /inspector/sign-in"}
 FOR_OPERATORS = {
     "DELETE /api/conversations",
-    "POST /inspector/action",
+    *(f"POST /inspector/{form}" for form in ("action", "pause", "resume", "reply", "rewind", "erase")),
     *(f"POST /api/actions/{{action}}/{verb}" for verb in ("approve", "deny", "settle")),
     *(f"POST /api/store/2/{name}" for name in ("decide", "configure", "restore", "erase", "erase_user")),
     "POST /api/store/2/undelivered",
@@ -87,7 +87,10 @@ def public_requests(waiting, unknown, claim):
         },
         "GET /inspector": {},
         "GET /inspector/": {},
+        "GET /inspector/conversations": {"params": {"search": "PIN"}},
+        "GET /inspector/actions": {"params": {"view": "all"}},
         "GET /inspector/conversation": {"params": page, "refused": 404},
+        "POST /inspector/conversation": {"params": page, "data": {}, "refused": 404},
         "GET /inspector/turn": {"params": page | {"revision": 1}, "refused": 404},
         "POST /inspector/fact": {
             "params": page | {"kind": "fact", "key": "pin", "user": "ana"},
@@ -99,6 +102,12 @@ def public_requests(waiting, unknown, claim):
             "data": {"status": "approved"},
             "refused": 404,
         },
+        "POST /inspector/facts": {"params": page, "data": {"fact": "pin", "value": "0"}, "refused": 404},
+        "POST /inspector/pause": {"params": page, "data": {}, "refused": 404},
+        "POST /inspector/resume": {"params": page, "data": {}, "refused": 404},
+        "POST /inspector/reply": {"params": page, "data": {"key": "k", "text": "Hello"}, "refused": 404},
+        "POST /inspector/rewind": {"params": page | {"turn": 1}, "data": {"revision": 1}, "refused": 404},
+        "POST /inspector/erase": {"params": page | {"user": "ana"}, "data": {}, "refused": 404},
         "POST /inspector/sign-out": {"data": {}},
         "POST /v1/chat/completions": proxied
         | {"json": {"model": "m", "messages": [{"role": "user", "content": "What is my PIN?"}]}},
@@ -129,6 +138,11 @@ def store_requests(waiting, held):
     return {
         "write": CHAT | {"turn": {"input": "Hello"}, "key": "m1"},
         "turns": CHAT,
+        "latest_turns": CHAT | {"limit": 5},
+        "inbox": CHAT,
+        "pause": CHAT | {"by": "someone"},
+        "resume": CHAT,
+        "rewind": CHAT | {"revision": 1, "by": "someone", "token": "t"},
         "open_turn": CHAT | {"lease": {"key": "m1", "token": "t", "seconds": 60, "draft": "d"}},
         "save_draft": CHAT | {"draft": draft},
         "drafts": CHAT | {"cues": []},
@@ -172,7 +186,7 @@ def all_routes(gateway):
     proxy = proxy_router(projects=None, preset=None)
     with gateway.http() as http:
         paths = http.get("/openapi.json").json()["paths"]
-    unlisted = [("", inspector.router), ("/v1", proxy)]
+    unlisted = [*(("/inspector", part) for part in inspector.PARTS), ("/v1", proxy)]
     return {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods} | {
         f"{method} {prefix}{route.path}"
         for prefix, router in unlisted

@@ -1,1 +1,1 @@
-"""Pages that show what memory and the guard hold. Only `routes` and `sessions` need FastAPI."""
+"""The pages from which people run a support desk. `rendering` needs no FastAPI, so a replay can use it."""

@@ -4,15 +4,17 @@ import base64
 import hashlib
 import json
 import re
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
+from babel.dates import format_date, format_timedelta
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tembory_nodes.contract.context import Diagnostics
-from tembory_nodes.contract.values import as_text
+from tembory_nodes.contract.values import as_text, in_zone
 from tembory_nodes.messages.codecs import read_messages
 
 _LOADER = PackageLoader(__name__.rpartition(".")[0])
@@ -25,6 +27,53 @@ CONTENT_POLICY = (
 _ONE_LINE_CHARS = 72
 # What UTF-8 or HTML can't carry, and what would reorder the text that someone is about to approve.
 _HIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_KEY_IN_SIGNATURE = re.compile(r"(?:, with (?:.* \()?| \()key [0-9a-f]{12}\)?$")
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Shows times as a desk does: in the project's zone, and as briefly as is clear today."""
+
+    now: datetime
+
+    def day(self, moment: datetime) -> str:
+        return self.date(self._local(moment).date())
+
+    def date(self, day: date) -> str:
+        if (ago := (self.now.date() - day).days) in (0, 1):
+            return ("Today", "Yesterday")[ago]
+        return format_date(day, "EEE d MMM" if day.year == self.now.year else "d MMM y", "en")
+
+    def time(self, moment: datetime) -> Markup:
+        return self._marked(moment, f"{self._local(moment):%H:%M}")
+
+    def at(self, moment: datetime) -> Markup:
+        return self._marked(moment, f"{self.day(moment)}, {self._local(moment):%H:%M}")
+
+    def ago(self, moment: datetime) -> Markup:
+        if not timedelta(0) <= (age := self.now - moment) < timedelta(hours=12):
+            return self.at(moment)
+        said = format_timedelta(-age, "minute", 1, add_direction=True, format="short", locale="en_GB")
+        return self._marked(moment, "just now" if age.seconds < 60 else said)
+
+    def _local(self, moment: datetime) -> datetime:
+        return in_zone(moment, self.now.tzinfo or UTC)
+
+    def _marked(self, moment: datetime, text: str) -> Markup:
+        local = self._local(moment)
+        whole = f"{local:%Y-%m-%d %H:%M:%S %Z}"
+        return Markup('<time datetime="{}" title="{}">{}</time>').format(local.isoformat(), whole, text)
+
+
+def person(signature: str) -> str:
+    """The name in a ledger's signature, without the key."""
+    return _KEY_IN_SIGNATURE.sub("", signature)
+
+
+def left_out(diagnostics: Diagnostics) -> int:
+    """How many turns the context neither shows nor recalls. Those of other conversations have a slash."""
+    recalled = {turn for turn in diagnostics["evidence"] if "/" not in turn} - {*diagnostics["turns"]}
+    return diagnostics["omitted"]["turns"] - len(recalled)
 
 
 def shares(diagnostics: Diagnostics) -> list[tuple[str, int, float, float]]:
@@ -53,6 +102,13 @@ def gist(value: Any) -> str:
     """The start of a value, on one line."""
     text = as_text(value)
     return " ".join(text[:160].split()) + ("…" if len(text) > 160 else "")
+
+
+def summed_up(arguments: Any) -> str:
+    """A call's arguments on one line, without the marks of JSON."""
+    if isinstance(arguments, dict):
+        return gist(" · ".join(f"{name} {as_text(value)}" for name, value in arguments.items()))
+    return gist(arguments)
 
 
 def when(moment: datetime) -> Markup:
@@ -85,4 +141,5 @@ templates = Environment(
 )
 templates.filters.update(pretty=pretty, gist=gist, when=when, counted=counted, shares=shares)
 templates.filters.update(number="{:,}".format, as_text=as_text, messages=read_messages)
+templates.filters.update(person=person, left_out=left_out, summed_up=summed_up)
 templates.globals.update(link=link, style=Markup(_STYLE), content_policy=CONTENT_POLICY)

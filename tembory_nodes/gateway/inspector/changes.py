@@ -1,0 +1,174 @@
+"""The forms that change something. Each is safe to send twice."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Form, Query, Request, Response
+
+from tembory_nodes.client import Conversation
+from tembory_nodes.contract.actions import ActionStatus
+from tembory_nodes.contract.errors import Conflict, InvalidInput
+from tembory_nodes.contract.turns import turn_id
+from tembory_nodes.contract.values import Name, check_depth, json_or
+from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
+from tembory_nodes.gateway.inspector.pages import OWN_FORM, Visit, go_to
+from tembory_nodes.gateway.inspector.rendering import link
+from tembory_nodes.memory.facts import FactScope
+from tembory_nodes.store.types import ConversationInfo, Count, FactKind, Verdict
+
+Text = Annotated[str, Form()]
+
+router = APIRouter(dependencies=[OWN_FORM])
+
+
+def _typed(text: str) -> str:
+    return text.replace("\r\n", "\n").strip()
+
+
+def _required(text: str, remedy: str) -> str:
+    if not (typed := _typed(text)):
+        raise InvalidInput(remedy, code="blank")
+    return typed
+
+
+def _chat(caller: Caller, info: ConversationInfo) -> Conversation:
+    """In its user's name, so that what is written here is erased with that user."""
+    return caller.tembory.conversation(info.id, user=info.user)
+
+
+def _back_to(conversation: str, banner: str) -> Response:
+    return go_to(link("/conversation", id=conversation), banner)
+
+
+@router.post("/facts")
+def add_fact(
+    caller: AnyCaller,
+    id: Name,
+    fact: Text = "",
+    value: Text = "",
+    kind: Annotated[FactKind, Form()] = "fact",
+    user: Annotated[Name | None, Form()] = None,
+) -> Response:
+    key, value = (_required(text, "A fact needs a name and a value.") for text in (fact, value))
+    caller.facts(caller.find(id).id, user, kind).set(key, value, scope="user" if user else "conversation")
+    return _back_to(id, "saved")
+
+
+@router.post("/fact")
+def change_fact(
+    caller: AnyCaller,
+    id: Name,
+    kind: FactKind,
+    key: Name,
+    change: Annotated[Literal["saved", "forgotten"], Form()],
+    user: Name | None = None,
+    value: Text = "",
+) -> Response:
+    facts = caller.facts(caller.find(id).id, user, kind)
+    scope: FactScope = "user" if user else "conversation"
+    if change == "saved":
+        facts.set(key, _required(value, "A fact needs a value. To remove it, use Forget."), scope=scope)
+    else:
+        facts.forget(key, scope=scope)
+    return _back_to(id, change)
+
+
+@router.post("/action")
+def decide(
+    request: Request,
+    caller: Operator,
+    visit: Visit,
+    action: Name,
+    status: Annotated[Verdict, Form()],
+    expected_status: Annotated[ActionStatus | None, Form()] = None,
+    result: Text = "",
+    reason: Text = "",
+    back: Text = "",
+    id: Name | None = None,
+) -> Response:
+    value = _typed_value(result) if status == "succeeded" else None
+    check_depth(value, caller.tembory.settings.max_json_depth)
+    # A form that names no status comes from a page that offered only open actions.
+    expected = expected_status or ("needs_approval" if status in ("approved", "denied") else "unknown")
+    try:
+        visit.store.decide(action, status, caller.signature, value, _typed(reason) or None, expected)
+    except Conflict:
+        request.state.shown_with_error = {"actions": visit.store.actions(action=action), "clock": visit.clock}
+        raise
+    return go_to(back or (link("/conversation", id=id) if id else ""), status)
+
+
+def _typed_value(text: str) -> Any:
+    """An object or a list if that is what was typed, and otherwise the text: a reference may be all digits."""
+    text = _typed(text)
+    return json_or(text, text) if text.startswith(("{", "[")) else text or None
+
+
+def _check_holder(caller: Caller, info: ConversationInfo, seen: str) -> None:
+    """Nobody takes a conversation from a colleague without knowing it."""
+    if info.pause and info.pause.by not in (None, seen, caller.name):
+        raise Conflict(
+            f"{info.pause.by} took over after you opened the page. Nothing was changed or sent.",
+            code="taken_over",
+            holder=info.pause.by,
+        )
+
+
+@router.post("/pause")
+def pause(caller: Operator, id: Name, holder: Text = "", minutes: Annotated[Count, Form()] = 0) -> Response:
+    """With no minutes, until someone resumes."""
+    _check_holder(caller, info := caller.find(id), holder)
+    _chat(caller, info).pause(caller.name, minutes * 60 or None)
+    return _back_to(id, "paused")
+
+
+@router.post("/resume")
+def resume(caller: Operator, id: Name, holder: Text = "") -> Response:
+    _check_holder(caller, info := caller.find(id), holder)
+    _chat(caller, info).resume()
+    return _back_to(id, "resumed")
+
+
+@router.post("/reply")
+def reply(
+    caller: Operator,
+    visit: Visit,
+    id: Name,
+    key: Annotated[Name, Form()],
+    text: Text = "",
+    take_over: Annotated[bool, Form()] = False,
+    holder: Text = "",
+) -> Response:
+    info, text = caller.find(id), _required(text, "Write your reply first.")
+    chat = _chat(caller, info)
+    if take_over:
+        _check_holder(caller, info, holder)
+        chat.pause(caller.name)
+    # With the text in the key, someone who goes back and writes another reply in the same form has that stored too.
+    chat._memory.append(text, "staff", caller.name, f"inspector:{key}:{text}", notify=True)
+    visit.store.deliver()
+    return _back_to(id, "replied" if take_over or info.pause else "replied_beside")
+
+
+@router.post("/rewind")
+def rewind(
+    caller: Operator, id: Name, turn: Annotated[Count, Query(ge=1)], revision: Annotated[Count, Form()]
+) -> Response:
+    """`revision` is the conversation's when the page was made."""
+    if (info := caller.find(id)).revision != revision:
+        raise Conflict(
+            "They came after you opened the page, and would be set aside too. Nothing was changed. Read them first.",
+            code="new_turns",
+        )
+    _chat(caller, info).rewind(turn_id(turn), by=caller.name, wait_seconds=5)
+    return _back_to(id, "rewound")
+
+
+@router.post("/erase")
+def erase(caller: Operator, id: Name, user: Name | None = None) -> Response:
+    """The conversation, or all that the project has of one of its users."""
+    info = caller.find(id)
+    if user:
+        caller.tembory.erase_user(user)
+    else:
+        _chat(caller, info).erase()
+    return go_to(link("/conversations"), "erased")

@@ -20,7 +20,7 @@ from tests.receiver import receiving
 HERE = Path(__file__).parent
 CHAT, LONG = (f"/conversation?id={id}" for id in (shop.REFUND, shop.LONG))
 SHOTS = {
-    "inspector": (CHAT, 1280, 860, "light"),
+    "inspector": (CHAT, 1280, 990, "light"),
     "inspector-overview": ("", 1280, 940, "light"),
     "inspector-phone": (CHAT, 390, 780, "dark"),
 }
@@ -29,7 +29,7 @@ TIMED = {
     "50 conversations": "/conversations",
     "Those that need a person": "/conversations?view=needs",
     "Search for an order": "/conversations?search=ORD-17077",
-    "Search for a word in 280 turns": "/conversations?search=helmet",
+    "Search for a common word": "/conversations?search=helmet",
     "The long conversation": LONG,
     "Search in it": f"{LONG}&find=invoice",
     "Its turn 77": f"{LONG}&turn=77",

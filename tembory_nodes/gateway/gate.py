@@ -40,7 +40,7 @@ _READERS_OPERATIONS = (*_READERS_LISTS, "conversation", "inbox", "search_project
 FOR_READERS = frozenset({
     *(("GET", f"{INSPECTOR}{page}") for page in _READERS_PAGES),
     ("POST", f"{INSPECTOR}/sign-out"),
-    *(("GET", f"/api/{name}") for name in _READERS_LISTS),
+    *(("GET", f"/api/{name}") for name in (*_READERS_LISTS, "search")),
     *(("POST", OPERATIONS[name].path) for name in _READERS_OPERATIONS),
 })  # fmt: skip
 

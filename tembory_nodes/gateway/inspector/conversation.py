@@ -92,21 +92,14 @@ class Stretch:
         """A turn never changes, so what became of its call is in the ledger."""
         if call.metadata.get("guard") in _NOT_ITS_OWN:
             return None
-        signs = [
-            (
-                (
-                    action.idempotency_key == call.metadata.get("claim"),
-                    (stored.revision in revisions) + (action.arguments == call.arguments),
-                    stored.revision in revisions,
-                    -abs(action.at - (stored.turn.at or action.at)),
-                ),
-                action,
-            )
-            for action, revisions in self.actions
-            if action.tool == call.name
-        ]
-        likely = [entry for entry in signs if any(entry[0][:2])]
-        return max(likely, key=lambda entry: entry[0])[1] if likely else None
+        likely = {}
+        for action, revisions in self.actions:
+            is_claimed = action.idempotency_key == call.metadata.get("claim")
+            is_linked, is_alike = stored.revision in revisions, action.arguments == call.arguments
+            if action.tool == call.name and (is_claimed or is_linked or is_alike):
+                nearness = -abs(action.at - (stored.turn.at or action.at))
+                likely[is_claimed, is_linked + is_alike, is_linked, nearness] = action
+        return likely[max(likely)] if likely else None
 
 
 def _stretch(visit: Visit, info: ConversationInfo, through: int | None, turn: int | None) -> Stretch:

@@ -31,6 +31,7 @@ os.environ.update(
 SLOW_FILES = {
     "test_installing.py",
     "test_every_entry.py",
+    "test_in_prefect.py",
     "test_frozen_database.py",
     "test_prefect.py",
     "test_faults.py",

@@ -1,9 +1,13 @@
-"""Lists everything that users may rely on. `python -m tests.public_api` writes it to public_api.txt."""
+"""Lists everything that users may rely on. `python -m tests.public_api` adds it to public_api.txt.
+
+No line is ever taken out. A signature, command or node that has grown has a line for each of its forms.
+"""
 
 import dataclasses
 import inspect
 import re
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -28,11 +32,13 @@ MODULES = [
 ]
 # Nobody imports these, but the exported names hand them out.
 HANDED_OUT = {
+    "channels.message": ["WebhookMessage"],
     "chat.parsing": ["ParsedReply"],
     "client.open_turn": ["OpenTurn"],
-    "contract.actions": ["Action"],
+    "contract.actions": ["Action", "Decision"],
     "contract.context": ["Context"],
     "contract.execution": ["User"],
+    "contract.notices": ["Notice"],
     "contract.turns": ["Attachment", "Pause", "Receipt"],
     "guard.guard": ["Guard"],
     "guard.outcome": ["Outcome"],
@@ -72,6 +78,7 @@ INTERNAL |= {"Guard.withdraw"} | {
             "any_guard",
             "hand_over",
             "heed_pause",
+            "join_burst",
             "rewind",
             "suspend",
             "finish_and_keep",
@@ -132,15 +139,9 @@ def is_ours(kind, field):
     return any(field in vars(base).get("__annotations__", ()) for base in bases)
 
 
-ADDED_FLAGS = {"tembory conversations context": ["--recall"], "tembory db configure": ["--timezone"]}
-
-
 def commands(command, path):
     spellings = ["|".join([*option.opts, *option.secondary_opts]) for option in command.params]
-    # A pinned line stays as it is, and each flag that came later has a line of its own.
-    later = [one for one in spellings if one in ADDED_FLAGS.get(path, ())]
-    yield " ".join(["command", path, *(one for one in spellings if one not in later)])
-    yield from (f"flag {path} {one}" for one in later)
+    yield " ".join(["command", path, *spellings])
     for name, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{path} {name}")
 
@@ -172,5 +173,24 @@ def listing():
     return sorted(lines)
 
 
+def extends(line, earlier):
+    """Whether what worked by the earlier line still does: this one adds only what is optional, and moves nothing."""
+    if line.startswith("node "):
+        return f"{line} ".startswith(f"{earlier} ") and " -> " in earlier
+    if line.startswith("command "):
+        return [word for word in line.split() if word in earlier.split() or word[0] != "-"] == earlier.split()
+    (name, *new), (old_name, *old) = (
+        re.split(r"\(|, (?=[*a-z_]+(?:=|,|$))", one.removesuffix(")")) for one in (line, earlier)
+    )
+    old = [one for one in old if one]
+    by_place = list(takewhile(lambda one: one[0] != "*", old))
+    kept = [one for one in new if one in old or not ("=" in one or one == "*")]
+    return name == old_name and new[: len(by_place)] == by_place and kept == old
+
+
+def pinned():
+    return PINNED.read_text(encoding="utf-8").splitlines()
+
+
 if __name__ == "__main__":
-    PINNED.write_text("\n".join([*listing(), ""]), encoding="utf-8")
+    PINNED.write_text("".join(f"{line}\n" for line in sorted({*pinned(), *listing()})), encoding="utf-8")

@@ -35,6 +35,10 @@ SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body, tembo
     ) both_kinds ORDER BY revision LIMIT %(limit)s
 ) page WHERE chars_before < 8000000;
 
+-- has_key --
+SELECT true FROM tembory.receipts
+WHERE conversation_id = tembory.id_of(%(project)s, %(conversation)s) AND key_hash = %(key_hash)s;
+
 -- open_turn --
 SELECT tembory.open_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s, %(draft)s, %(replaces)s,

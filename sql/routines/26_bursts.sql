@@ -60,11 +60,12 @@ RETURNS boolean LANGUAGE sql VOLATILE AS $$
 $$;
 
 -- Gives a turn that now holds the conversation the burst of its message, whoever was to answer that before.
+-- One that replaces a lease gets only what that still had: a retry may have taken the burst meanwhile.
 CREATE OR REPLACE FUNCTION tembory.take_burst(_conversation_id bigint, _key_hash bytea, _token text, _replaces text)
 RETURNS json[] LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE tembory.inbox SET token = _token, failed = false
-    WHERE conversation_id = _conversation_id AND token <> _token AND (token = _replaces AND NOT failed OR token = (
+    WHERE conversation_id = _conversation_id AND token <> _token AND (token = _replaces AND NOT failed OR _replaces IS NULL AND token = (
         SELECT token FROM tembory.inbox WHERE conversation_id = _conversation_id AND key_hash = _key_hash));
     RETURN ARRAY(
         SELECT tembory.message_json(message) FROM tembory.inbox message

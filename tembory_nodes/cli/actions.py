@@ -1,6 +1,5 @@
 """`tembory actions`"""
 
-import getpass
 import signal
 import threading
 from enum import StrEnum
@@ -9,7 +8,7 @@ from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from tembory_nodes.cli.operating import existing, one_line, when
+from tembory_nodes.cli.operating import existing, login, one_line, when
 from tembory_nodes.cli.options import AsJson, Limit, Project, command_group, limit_for
 from tembory_nodes.cli.output import json_text, note, print_json, say
 from tembory_nodes.client import Tembory
@@ -209,7 +208,7 @@ def work(
 
 
 def _signed(by: str | None, reason: str | None, expected: Status | None) -> dict[str, Any]:
-    return {"by": by or _login(), "reason": reason, "expected_status": expected and expected.value}
+    return {"by": by or login(), "reason": reason, "expected_status": expected and expected.value}
 
 
 def _parsed(result: str | None) -> Any:
@@ -219,10 +218,3 @@ def _parsed(result: str | None) -> Any:
     if (value := json_or(None, result)) is None:
         raise InvalidInput("--result starts like JSON and isn't. Check its quotes, and your shell's.")
     return value
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's account may have no name.
-        return "operator"

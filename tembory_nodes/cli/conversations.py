@@ -1,6 +1,7 @@
 """`tembory conversations`"""
 
 import sys
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from tembory_nodes.cli import people
 from tembory_nodes.cli.operating import confirm, counted, existing, one_line, when
 from tembory_nodes.cli.options import AsJson, ConversationId, Limit, Project, Yes, command_group, limit_for
 from tembory_nodes.cli.output import note, plain, print_json, print_list, print_result, say
@@ -21,7 +23,7 @@ from tembory_nodes.store.listing import PAGE, every_conversation
 from tembory_nodes.store.types import ConversationInfo, StoredTurn
 from tembory_nodes.transfer.files import FileImport, save_export, write_export
 
-app = command_group("Search, show, export, import, link and erase conversations.")
+app = command_group("Search, show, pause, rewind, export, import, link and erase conversations.")
 
 
 @app.command("list")
@@ -40,8 +42,18 @@ def list_conversations(
     else:
         found = every_conversation(tembory.store, containing, user)
     shown = found[:limit]
-    rows = ([info.id, info.user, info.turns, when(info.last_at), info.unsettled or ""] for info in shown)
-    headers = ["Conversation", "User", "Turns", "Last turn", "Unsettled"]
+    rows = (
+        [
+            info.id,
+            info.user,
+            info.turns,
+            when(info.last_at),
+            info.unsettled or "",
+            people.described(info.pause),
+        ]
+        for info in shown
+    )
+    headers = ["Conversation", "User", "Turns", "Last turn", "Unsettled", "Paused"]
     print_list(shown, as_json, headers, rows, "No conversations.")
     if found[limit:]:
         note("There are more. Raise --limit.")
@@ -77,13 +89,17 @@ def show(
     """Show the stored turns with their tool calls. Only JSON has long arguments and results in full."""
     tembory = Tembory(project=project)
     info = existing(tembory, conversation)
-    turns = _turns(tembory, info.id, after=max(0, info.revision - last) if last else 0)
+    # Ids have gaps where turns were set aside.
+    turns = _turns(tembory, info.id, after=max(0, info.turns - last) if last else 0)
+    turns = iter(deque(turns, last)) if last else turns
     if as_json:
         print_json(vars(info) | {"turns": [{"id": turn_id(s.revision), **s.turn.to_json()} for s in turns]})
         return
     say(f"{info.id}: {counted(info.turns, 'turn')}", "bold")
     if info.aliases:
         say(f"Also known as {', '.join(info.aliases)}")
+    if info.pause:
+        say(f"Paused {people.described(info.pause)}")
     for stored in turns:
         _print_turn(stored)
 
@@ -97,13 +113,16 @@ def _turns(tembory: Tembory, conversation: str, after: int) -> Iterator[StoredTu
 def _print_turn(stored: StoredTurn) -> None:
     turn = stored.turn
     heading = [turn_id(stored.revision), when(turn.at), turn.user, "failed" * (turn.status == "failed")]
+    heading.append(
+        turn.author and f"{'approved' if turn.role == 'tool' else 'written'} by {one_line(turn.author)}"
+    )
     say("\n" + "  ".join(filter(None, heading)), "bold")
     lines = [("input", turn.input), *(("file", one_line(attached.name)) for attached in turn.attachments)]
     for call in turn.tools:
         lines.append(("tool", f"{one_line(call.name)} {one_line(call.arguments)}"))
         lines.append(("result", one_line(call.result) if call.has_result else ""))
         lines.append(("error", one_line(call.error or "")))
-    for label, text in [*lines, ("output", turn.output)]:
+    for label, text in [*lines, ("staff" if turn.role == "staff" else "output", turn.output)]:
         if text:
             say(f"  {label:8}{indent(text, ' ' * 10).lstrip()}")
 
@@ -253,6 +272,10 @@ def erase(
         raise InvalidInput("Name either a conversation or a --user.")
     whose = "" if user is None else f"the user {user} from "
     print_result({"erased": count}, f"Erased {whose}{counted(count, 'conversation')}.", as_json)
+
+
+for command in (people.pause, people.resume, people.append, people.rewind):
+    app.command()(command)
 
 
 def _of_user(tembory: Tembory, user: str) -> list[ConversationInfo]:

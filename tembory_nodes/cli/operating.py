@@ -1,5 +1,6 @@
 """What the commands that look after stored data share."""
 
+import getpass
 import sys
 from datetime import UTC, datetime
 
@@ -52,3 +53,10 @@ def one_line(value: object, chars: int = 200) -> str:
     text = as_text(value)
     shown = text[:chars].replace("\n", "\\n")
     return shown if len(text) <= chars else f"{shown}… ({len(text):,} characters)"
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's account may have no name.
+        return "operator"

@@ -10,7 +10,6 @@ from typing import Any
 from uuid import uuid4
 
 from tembory_nodes.background.bridge import in_thread
-from tembory_nodes.client.enclosing import underway
 from tembory_nodes.client.memory import Memory
 from tembory_nodes.client.oversize import store_whole_or_cut
 from tembory_nodes.contract.actions import Action, Claim
@@ -83,7 +82,7 @@ class ApprovedWork:
             memory, key = self.memory_of(action), f"approved:{action.id}:{action.status}"
             try:
                 if action.status in ("succeeded", "failed", "unknown") and not action.expired:
-                    write = partial(_write, memory, key, began)
+                    write = partial(memory.write, key=key, began=began)
                     store_whole_or_cut(write, _as_turn(action), memory.settings, memory.redacted)
             except TemboryError as error:
                 if error.code not in ("key_reused", "erased"):
@@ -115,14 +114,6 @@ def _recorded_in_the_ledger(call: ApprovedCall) -> Iterator[None]:
 def _give_back(taken: tuple[ApprovedCall, Claim] | None) -> None:
     if taken:
         taken[0].guard.withdraw(taken[1])
-
-
-def _write(memory: Memory, key: str, began: float, turn: Turn) -> None:
-    """The turn is as old as the look at the ledger, so that an erasure since then refuses it."""
-    turn = memory.redacted(turn)
-    vectors = memory.embedding.of_turns([turn])[0] if memory.embedding else None
-    with changing(memory.settings.project):
-        memory.store.write(memory.id, turn, key, vectors=vectors, underway=underway(began))
 
 
 def _as_turn(action: Action) -> Turn:

@@ -32,3 +32,9 @@ def joined(burst: list[WaitingMessage], key: str, own: Turn) -> Turn:
         attachments=[attachment for message in messages for attachment in message.attachments],
         metadata={name: value for message in messages for name, value in message.metadata.items()},
     )
+
+
+def around(own: str, burst: str) -> tuple[str, str]:
+    """What the joined text of a burst has before one delivery's own text, and after it."""
+    before, _, after = burst.partition(own) if own else (burst, "", "")
+    return before, after

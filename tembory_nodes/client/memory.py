@@ -123,8 +123,10 @@ class Memory:
         token: str | None = None,
         remains: Draft | None = None,
         notify: bool = False,
+        began: float | None = None,
     ) -> Receipt:
-        began, turn = time.monotonic(), self.redacted(turn)
+        """`began` is when the turn's content was read, by `time.monotonic()`. An erasure since then refuses it."""
+        began, turn = began or time.monotonic(), self.redacted(turn)
         vectors = self.embedding.of_turns([turn])[0] if self.embedding else None
         with changing(self.settings.project):
             return self.store.write(

@@ -236,7 +236,9 @@ class OpenTurn:
         if keep_alive:
             self._keep_alive()
 
-    async def aopen(self, wait_seconds: float, *, overtakes: Overtakes = None) -> None:
+    async def aopen(
+        self, wait_seconds: float, *, keep_alive: bool = True, overtakes: Overtakes = None
+    ) -> None:
         """Tasks get the conversation in the order in which they came here. A cancelled one holds nothing."""
 
         def undo(_: object) -> None:
@@ -251,11 +253,16 @@ class OpenTurn:
                 await in_thread(partial(self._wait, wait_seconds, ends_at, overtakes), undo)
         if self._has_message and self._meets_pause:
             await in_thread(self.heed_pause, undo)
-        self._keep_alive()
+        if keep_alive:
+            self._keep_alive()
+
+    def join_burst(self) -> bool:
+        """Add the message to its burst, and wait only in a later `open`. False if it has nothing to wait for."""
+        return not self._ask(brings_message=True) and self._has_joined
 
     def heed_pause(self) -> None:
         """If the conversation was paused when this turn got it, store the message alone and end."""
-        if self._meets_pause and not self._ended:
+        if self._meets_pause and not (self._ended or self._output):
             try:
                 self._store(self._turn(role="user"), self.key)
             finally:

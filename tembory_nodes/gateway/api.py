@@ -1,25 +1,23 @@
-"""The HTTP API for memory and the guard. Ids go in the body or the query, where any character is safe."""
+"""The HTTP API for memory and the guard."""
 
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.security import HTTPBearer
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from tembory_nodes.channels import usable_id
-from tembory_nodes.client import Conversation
 from tembory_nodes.contract.actions import Action, ActionStatus, Claim, Reason
 from tembory_nodes.contract.base import Model
-from tembory_nodes.contract.context import ConsolidationMode, Diagnostics, Format, Recall
-from tembory_nodes.contract.errors import InvalidInput, NotFound
+from tembory_nodes.contract.errors import NotFound
 from tembory_nodes.contract.turns import Receipt, Turn
 from tembory_nodes.contract.values import Json, Name
-from tembory_nodes.gateway import store_api
+from tembory_nodes.gateway import people_api, store_api
+from tembory_nodes.gateway.arguments import Context, Id, InConversation, Limit, ReadOptions
 from tembory_nodes.gateway.bodies import JsonRoute, json_response
 from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
 from tembory_nodes.memory.facts import FactScope
 from tembory_nodes.store.remote import Arguments
-from tembory_nodes.store.types import Budget, ConversationInfo, Count, Cursor, Fact, FactKind, StoredTurn
+from tembory_nodes.store.types import ConversationInfo, Count, Cursor, Fact, FactKind, StoredTurn
 
 
 class Problem(Model):
@@ -36,50 +34,12 @@ class Refusal(Model):
     error: Problem
 
 
-def _usable(value: Any) -> str:
-    """Platforms have numeric ids, and a workflow's broken expression would give strangers one memory."""
-    if (usable := usable_id(value)) is None:
-        raise InvalidInput("it is blank, undefined or an unevaluated expression. Pass the id itself")
-    return usable
-
-
-Id = Annotated[Name, BeforeValidator(_usable)]
-Limit = Annotated[int, Field(ge=1, le=1000)]
-
-
-class InConversation(Arguments):
-    conversation: Id
-    """Any id that stays the same from message to message."""
-    user: Id | None = None
-    """Who is talking, for facts and policies that follow a user across conversations."""
-
-    def chat(self, caller: Caller) -> Conversation:
-        return caller.tembory.conversation(self.conversation, user=self.user)
-
-    def rest(self) -> dict[str, Any]:
-        """The other fields, which are named as in the Python method that the route calls."""
-        return {name: value for name, value in self if name not in InConversation.model_fields}
-
-
 memory = APIRouter(prefix="/api", tags=["Memory"], route_class=JsonRoute)
 
 
-class Read(InConversation):
+class Read(ReadOptions):
     query: str | None = None
     """The incoming message. Older turns that match it are recalled."""
-    budget_chars: Budget | None = None
-    """The project's, if left out."""
-    format: Format = "openai"
-    objective: str | None = None
-    recall: Recall = "conversation"
-    """With `user`, also recall from that user's other conversations. A group never gets those."""
-    consolidation: ConsolidationMode = "threshold"
-
-
-class Context(Model):
-    payload: Any
-    """It goes between the system prompt and the live user message."""
-    diagnostics: Diagnostics
 
 
 class Write(InConversation):
@@ -276,5 +236,5 @@ router = APIRouter(
     dependencies=[Depends(HTTPBearer(description="A key from `tembory keys create`.", auto_error=False))],
     responses={"4XX": {"model": Refusal, "description": "Refused"}},
 )
-for part in (memory, guard, store_api.router):
+for part in (memory, guard, people_api.router, store_api.router):
     router.include_router(part)

@@ -42,7 +42,9 @@ class Reading:
         }
 
     def context(self, mode: ConsolidationMode, wanted: Wanted) -> Context[Any]:
-        if mode != "off" and (is_due(self.window) or (mode == "always" and self.window.unconsolidated)):
+        is_wanted = is_due(self.window) or (mode == "always" and self.window.unconsolidated)
+        # During a pause, a summary model is asked only if the read could not be made without it.
+        if mode != "off" and is_wanted and not (self.window.is_paused and self.consolidator.is_costly):
             if self.window.summary.failure and self.consolidator.is_costly:
                 self.report.update({"status": "backing_off", "error": self.window.summary.failure})
             else:

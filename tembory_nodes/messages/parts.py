@@ -125,3 +125,12 @@ def read_message(item: Item, calls: Sequence[Item] | None = None) -> Message:
     asked = tuple(map(read_call, calls or ())) if role == "assistant" else ()
     text = text_of(content) or text_of(item.get("refusal"))
     return Message(role, text, tuple(_images(content)), asked, at=item.get("dateTime"))
+
+
+def framed(content: Any, before: str, after: str, text_type: str = "text") -> Any:
+    """A message's content, as a text or as blocks, with more text around it."""
+    if not isinstance(content, list):
+        return f"{before}{content or ''}{after}"
+    lines = (before.removesuffix("\n"), after.removeprefix("\n"))  # Blocks are read as lines.
+    first, last = ([{"type": text_type, "text": text}] if text else [] for text in lines)
+    return [*first, *content, *last]

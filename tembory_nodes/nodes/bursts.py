@@ -22,7 +22,7 @@ def join_early(step: Step[Any], chat: Conversation, turn: OpenTurn | None) -> No
     """
     place, sender = (BURST, chat.id), (chat.user, chat._memory.speaker)
     if step.shared.setdefault(place, sender) == sender and turn:
-        if not turn._ask(brings_message=True) and turn._has_joined:
+        if turn.join_burst():
             step.shared[BURST, step.index] = turn
             step._undo.append(turn.leave)
             return

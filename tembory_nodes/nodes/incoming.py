@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from typing import Any
-from uuid import uuid4
 
 from tembory_nodes.channels import ConversationId, usable_id
 from tembory_nodes.channels.addresses import message_id_spellings
@@ -97,7 +96,7 @@ def default_key(
     ids = _message_ids(step, chat, place.message_id)
     texts = dict.fromkeys((text, text if former_text is None else former_text))
     key, *others = (f"message:{digest(step.name, id, each)}" for id in ids for each in texts)
-    return next((other for other in others if _is_stored(chat, other)), key)
+    return next((other for other in others if chat._memory.store.has_key(chat.id, other)), key)
 
 
 def store_unanswered(chat: Conversation, message: Turn, key: str) -> None:
@@ -120,12 +119,3 @@ def _message_ids(step: Step[Any], chat: Conversation, message_id: str) -> list[s
         spellings = (each for phone in phones for each in message_id_spellings(message_id, phone, lid))
         return list(dict.fromkeys((*spellings, message_id)))
     return [message_id, *message._other_message_ids]
-
-
-def _is_stored(chat: Conversation, key: str) -> bool:
-    """The refusal to renew a lease that nobody holds says whether its key has a turn, and changes nothing."""
-    try:
-        chat._memory.store.renew_turn(chat.id, key, uuid4().hex)
-    except Conflict as refusal:
-        return bool(refusal.facts.get("duplicate"))
-    return False

@@ -73,7 +73,8 @@ def test_processes_that_race_and_redeliver_answer_each_message_once(chat):
 def test_a_sender_who_never_pauses_is_answered_after_five_quiet_periods(chat, send, database_url):
     send("a")
     last = send("b")
-    back = "UPDATE tembory.inbox SET at = at - interval '301 s' WHERE body ->> 'input' = 'a' AND conversation_id = tembory.id_of(%s, %s)"  # noqa: E501
+    first = "body ->> 'input' = 'a' AND conversation_id = tembory.id_of(%s, %s)"
+    back = f"UPDATE tembory.inbox SET at = at - interval '301 s' WHERE {first}"
     sql(database_url, back, chat._memory.settings.project, chat.id)
     assert last.result(30).input == "a\nb"
 

@@ -31,7 +31,7 @@ from agents import (
 from openai import AsyncOpenAI, BadRequestError
 
 from tembory_nodes import Tembory, ToolFailed, ToolPolicy, Turn, guarded
-from tembory_nodes.engines.openai_agents import TemborySession
+from tembory_nodes.engines.openai_agents import NotAnswered, TemborySession
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.support import booking, cancel_once, eventually, refused, small_talk
 
@@ -137,7 +137,7 @@ KILLED = """
 import os, signal, sys
 from agents import Agent, OpenAIResponsesModel, RunHooks, Runner, function_tool
 from openai import AsyncOpenAI
-from tembory_nodes.engines.openai_agents import TemborySession
+from tembory_nodes.engines.openai_agents import NotAnswered, TemborySession
 
 @function_tool
 def book(slot: str) -> str:
@@ -481,3 +481,26 @@ def test_an_approved_state_that_is_run_again_repeats_no_action(chat, booked, fir
         ("completed", "Pay, then undo it", "Done.", ["transfer_to_clerk", "pay", "undo"])
     ]
     assert "msg-1" not in json.dumps([request.body for request in model.requests])
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("merge_seconds", [None, 0.01])
+def test_a_pause_ends_the_run_before_its_model_and_memory_goes_on(chat, way, merge_seconds):
+    session = TemborySession("test-chat", merge_seconds=merge_seconds)
+    chat.pause()
+    with ScriptedModel(["Hello."]) as model:
+        with pytest.raises(NotAnswered) as stopped:
+            ask(agent_for(model), "It is lost", way, session)
+        chat.resume()
+        assert ask(agent_for(model), "Hello?", way, session) == "Hello."
+    assert (stopped.value.code, [turn.role for turn in chat.turns()]) == ("paused", ["user", None])
+    assert [item["content"] for item in model.requests[0].messages if item.get("role") == "user"] == [
+        "It is lost",
+        "Hello?",
+    ]
+
+
+def test_merging_needs_the_guarded_agent(project):
+    session = TemborySession("test-chat", merge_seconds=1)
+    with ScriptedModel([]) as model:
+        refused("invalid_input", asyncio.run, Runner.run(agent_for(model), "Hi", session=session))

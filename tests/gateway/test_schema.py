@@ -11,6 +11,10 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(gat
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{gateway.url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {gateway.keys.create(project, 'operator')}"]
     command += ["--checks", CHECKS, "--phases", "fuzzing", "--max-examples", EXAMPLES, "--seed", "1"]
+    command += [
+        "--exclude-path-regex",
+        "^/api/turns/(open|rewind)$",
+    ]  # They wait for turns that it leaves open.
     command += ["--suppress-health-check", "all", "--no-color"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

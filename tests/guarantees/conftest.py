@@ -4,8 +4,10 @@ import pytest
 
 from tembory_nodes.providers.presets import Preset
 from tests.gateway.serving import serving
+from tests.guarantees import drivers
 from tests.guarantees.desk import POLICIES, Desk, Model
-from tests.guarantees.drivers import DRIVERS
+
+UNGUARDED = {"ask_for_person": {"kind": "read"}}
 
 
 @pytest.fixture(scope="module")
@@ -24,20 +26,10 @@ def model(shared_model):
 
 @pytest.fixture(scope="module")
 def gateway(database_url, shared_model):
-    with serving(database_url, Preset.parse(shared_model.server.preset()), policies=POLICIES) as running:
+    with serving(
+        database_url, Preset.parse(shared_model.server.preset()), policies=POLICIES | UNGUARDED
+    ) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def prefect_url(tmp_path_factory):
-    from prefect.settings import PREFECT_API_URL, PREFECT_HOME, temporary_settings
-    from prefect.testing.utilities import prefect_test_harness
-
-    with (
-        temporary_settings({PREFECT_HOME: tmp_path_factory.mktemp("prefect")}),
-        prefect_test_harness(server_startup_timeout=180),
-    ):
-        yield PREFECT_API_URL.value()
 
 
 @pytest.fixture
@@ -47,9 +39,11 @@ def desk(project, model, gateway, tmp_path, monkeypatch):
     return Desk(model.server.url, str(effects), gateway.url, gateway.keys.create(project))
 
 
-@pytest.fixture(params=DRIVERS)
-def entry(request, desk, monkeypatch, tmp_path):
-    if request.param == "PrefectTask":
-        monkeypatch.setenv("PREFECT_API_URL", request.getfixturevalue("prefect_url"))
-        monkeypatch.setenv("PREFECT_HOME", str(tmp_path))
-    return DRIVERS[request.param](desk)
+@pytest.fixture
+def entry_named(desk):
+    return lambda name: getattr(drivers, name)(desk)
+
+
+@pytest.fixture(params=drivers.QUICK)
+def entry(request, entry_named):
+    return entry_named(request.param)

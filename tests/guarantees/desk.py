@@ -21,6 +21,8 @@ class Desk:
     conversation: str = "test-chat"
     padding: int = 0
     """So many characters are added to each tool's result."""
+    merge_seconds: float | None = None
+    may_hand_over: bool = False
 
     @property
     def effects(self):

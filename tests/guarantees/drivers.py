@@ -1,5 +1,6 @@
 """One driver per entry. Each answers a message the way that its part of the manual teaches.
 
+A message that gets no answer gives "".
 To add an entry, subclass `Driver` with `answer`, or `AsyncDriver` with `aanswer`, and list it in `DRIVERS`.
 """
 
@@ -11,7 +12,7 @@ from contextlib import suppress
 
 import httpx
 
-from tembory_nodes import Execution, Tembory, arun_node, run_node
+from tembory_nodes import Execution, Tembory, ToolPolicy, arun_node, run_node
 from tests.guarantees.desk import Desk
 from tests.support import cancel_once
 
@@ -27,6 +28,21 @@ class Driver:
 
     def answer(self, text, id):
         raise NotImplementedError
+
+    def tools(self):
+        """For a framework that takes functions."""
+        asking = [self.ask_for_person] if self.desk.may_hand_over else []
+        return [*self.desk.tools.values(), *asking]
+
+    @property
+    def ask_for_person(self):
+        return self.client().conversation(self.desk.conversation).handover_tool()
+
+    def client(self):
+        return Tembory()
+
+    def action(self, name, arguments):
+        return lambda claim: {tool.__name__: tool for tool in self.tools()}[name](**arguments)
 
     def cancel(self, text, id, when):
         """Blocking code is cancelled by Ctrl-C."""
@@ -49,7 +65,8 @@ class AsyncDriver(Driver):
 
 
 def post(url, body, **headers):
-    return httpx.post(url, json=body, headers=headers, timeout=90, verify=False).raise_for_status().json()
+    response = httpx.post(url, json=body, headers=headers, timeout=90, verify=False).raise_for_status()
+    return response.json() if response.content else None
 
 
 async def apost(url, body, **headers):
@@ -72,13 +89,19 @@ def told(outcome):
     return outcome.result if outcome.status == "ran" else outcome.notice
 
 
-class Turn(Driver):
-    def client(self):
-        return Tembory()
+def policy_of(name):
+    return {"policy": ToolPolicy(kind="read")} if name == "ask_for_person" else {}
 
+
+def prompt_of(turn):
+    return [*turn.context.payload, {"role": "user", "content": turn.input}] if turn.should_answer else []
+
+
+class Turn(Driver):
     def answer(self, text, id):
-        with self.client().conversation(self.desk.conversation).turn(text, key=id) as turn:
-            messages = [] if turn.duplicate else [*turn.context.payload, {"role": "user", "content": text}]
+        chat = self.client().conversation(self.desk.conversation)
+        with chat.turn(text, key=id, merge_seconds=self.desk.merge_seconds) as turn:
+            messages = prompt_of(turn)
             while messages:
                 reply = post(f"{self.desk.model_url}/chat/completions", {"messages": messages})
                 messages.append(said := reply["choices"][0]["message"])
@@ -86,7 +109,7 @@ class Turn(Driver):
                     turn.output = said["content"]
                     break
                 for call_id, name, arguments in calls_in(said):
-                    outcome = turn.guard.run(name, arguments, self.desk.action(name, arguments))
+                    outcome = turn.guard.run(name, arguments, self.action(name, arguments), **policy_of(name))
                     messages.append(result(call_id, told(outcome)))
         return turn.output
 
@@ -98,8 +121,9 @@ class GatewayClient(Turn):
 
 class Aturn(AsyncDriver):
     async def aanswer(self, text, id):
-        async with Tembory().conversation(self.desk.conversation).aturn(text, key=id) as turn:
-            messages = [] if turn.duplicate else [*turn.context.payload, {"role": "user", "content": text}]
+        chat = self.client().conversation(self.desk.conversation)
+        async with chat.aturn(text, key=id, merge_seconds=self.desk.merge_seconds) as turn:
+            messages = prompt_of(turn)
             while messages:
                 reply = await apost(f"{self.desk.model_url}/chat/completions", {"messages": messages})
                 messages.append(said := reply["choices"][0]["message"])
@@ -107,7 +131,9 @@ class Aturn(AsyncDriver):
                     turn.output = said["content"]
                     break
                 for call_id, name, arguments in calls_in(said):
-                    outcome = await turn.guard.arun(name, arguments, self.desk.action(name, arguments))
+                    outcome = await turn.guard.arun(
+                        name, arguments, self.action(name, arguments), **policy_of(name)
+                    )
                     messages.append(result(call_id, told(outcome)))
         return turn.output
 
@@ -120,19 +146,25 @@ class Nodes(Driver):
         item = {"sessionId": self.desk.conversation, "chatInput": text}
         opened = run_node(
             MEMORY,
-            {"operation": "open", "key": id, "advanced": {"format": "openai"}, "onError": "stop"},
+            {"operation": "open", "key": id, "advanced": {"format": "openai"}, "onError": "stop"}
+            | {"mergeWait": 1000 * (self.desk.merge_seconds or 0)},
             [item],
             execution=execution,
         )
         if opened["duplicate"]:
             return opened["duplicate"][0]["json"]["memory"]["output"]
+        if opened["paused"] or opened["merged"]:
+            return ""
         item = opened["default"][0]["json"]
 
         def step(node, **parameters):
             outlets = run_node(node, {"onError": "stop", **parameters}, [item], execution=execution)
             return next(items[0]["json"] for items in outlets.values() if items)
 
-        messages = [*item["memory"]["context"], {"role": "user", "content": text}]
+        messages = [
+            *item["memory"]["context"],
+            {"role": "user", "content": item["memory"].get("input", text)},
+        ]
         try:
             while True:
                 reply = post(f"{self.desk.model_url}/chat/completions", {"messages": messages})
@@ -140,6 +172,13 @@ class Nodes(Driver):
                 if not said.get("tool_calls"):
                     return step(MEMORY, operation="write", output=said["content"])["memory"]["output"]
                 for call_id, name, arguments in calls_in(said):
+                    if name == "ask_for_person":
+                        messages.append(
+                            result(
+                                call_id, step(MEMORY, operation="handover", **arguments)["memory"]["output"]
+                            )
+                        )
+                        continue
                     item = step(GUARD, tool=name, arguments=arguments)
                     if (value := item["guard"].get("notice")) is None:
                         item = step(
@@ -159,16 +198,18 @@ class ChatNode(AsyncDriver):
             "model": "m",
             "maxRetries": 0,
         }
-        agent = {"memory": True, "tools": list(self.desk.tools.values()), "key": id, "onError": "stop"}
+        memory = {"mergeWait": 1000 * (self.desk.merge_seconds or 0), "handover": self.desk.may_hand_over}
+        agent = {"memory": memory, "tools": list(self.desk.tools.values()), "key": id, "onError": "stop"}
         return {"preset": preset, "text": "={{ $json.chatInput }}", "dataVariable": "ai", **agent}
 
     def items(self, text):
         return [{"sessionId": self.desk.conversation, "chatInput": text}]
 
     async def aanswer(self, text, id):
-        return (await arun_node(CHAT, self.parameters(id), self.items(text)))["default"][0]["json"]["ai"][
-            "text"
-        ]
+        return self.text_in(await arun_node(CHAT, self.parameters(id), self.items(text)))
+
+    def text_in(self, outlets):
+        return "" if outlets["paused"] or outlets["merged"] else outlets["default"][0]["json"]["ai"]["text"]
 
 
 class PrefectTask(ChatNode):
@@ -180,11 +221,64 @@ class PrefectTask(ChatNode):
         from tembory_nodes.engines.prefect import node_task
 
         task = node_task(CHAT, self.parameters(id))
-        return flow(lambda: task(self.items(text)), name="desk")()["default"][0]["json"]["ai"]["text"]
+        return self.text_in(flow(lambda: task(self.items(text)), name="desk")())
 
 
-class ProxyChat(AsyncDriver):
-    """A client that runs the tools itself, and knows nothing of us but two headers."""
+class OverHttp:
+    """For programs that have none of our Python."""
+
+    def api(self, path, **body):
+        return post(
+            f"{self.desk.gateway_url}/api/{path}", body, authorization=f"Bearer {self.desk.gateway_key}"
+        )
+
+    @property
+    def ask_for_person(self):
+        def ask_for_person(reason):
+            return json.dumps(
+                self.api("conversations/handover", conversation=self.desk.conversation, reason=reason)
+            )
+
+        return ask_for_person
+
+
+class HttpApi(OverHttp, Driver):
+    """Its claims are no part of its turn, so it has only some of the guarantees, and is not in `DRIVERS`."""
+
+    def answer(self, text, id):
+        message = {"input": text, "key": id, "merge_seconds": self.desk.merge_seconds}
+        turn = self.api("turns/open", conversation=self.desk.conversation, **message)
+        if turn["status"] != "open":
+            return turn["output"]
+        messages, ran = [*turn["context"]["payload"], {"role": "user", "content": turn["input"]}], []
+        try:
+            while True:
+                reply = post(f"{self.desk.model_url}/chat/completions", {"messages": messages})
+                messages.append(said := reply["choices"][0]["message"])
+                if not said.get("tool_calls"):
+                    self.api("turns/finish", ticket=turn["ticket"], output=said["content"], tools=ran)
+                    return said["content"]
+                for call_id, name, arguments in calls_in(said):
+                    ran.append(
+                        {"name": name, "arguments": arguments, "result": self.guarded(name, arguments)}
+                    )
+                    messages.append(result(call_id, ran[-1]["result"]))
+        except httpx.HTTPError as error:
+            self.api("turns/finish", ticket=turn["ticket"], error=str(error), tools=ran)
+            raise
+
+    def guarded(self, name, arguments):
+        place = {"conversation": self.desk.conversation}
+        if (asked := self.api("claims", tool=name, arguments=arguments, **place))["status"] != "claimed":
+            return asked["notice"]
+        self.api(
+            "reports", claim=asked["claim"], result=(value := self.action(name, arguments)(None)), **place
+        )
+        return value
+
+
+class ProxyChat(OverHttp, AsyncDriver):
+    """A client that runs the tools itself, and knows nothing of us but a few headers."""
 
     async def aanswer(self, text, id):
         messages = [{"role": "user", "content": text}]
@@ -192,7 +286,7 @@ class ProxyChat(AsyncDriver):
             said := (await self.send("chat/completions", id, messages=messages))["choices"][0]["message"]
         ).get("tool_calls"):
             done = [
-                result(call_id, self.desk.tools[name](**given)) for call_id, name, given in calls_in(said)
+                result(call_id, self.action(name, given)(None)) for call_id, name, given in calls_in(said)
             ]
             messages += [said, *done]
         return said["content"]
@@ -202,6 +296,7 @@ class ProxyChat(AsyncDriver):
         headers |= {"x-tembory-conversation": self.desk.conversation} | (
             {"x-tembory-message": id} if id else {}
         )
+        headers |= {"x-tembory-merge": str(self.desk.merge_seconds)} if self.desk.merge_seconds else {}
         return await apost(f"{self.desk.gateway_url}/v1/{path}", {"model": "m", **body}, **headers)
 
 
@@ -211,7 +306,7 @@ class ProxyResponses(ProxyChat):
         while (last := (await self.send("responses", id, input=items))["output"][-1])[
             "type"
         ] == "function_call":
-            output = self.desk.tools[last["name"]](**json.loads(last["arguments"]))
+            output = self.action(last["name"], json.loads(last["arguments"]))(None)
             items += [last, {"type": "function_call_output", "call_id": last["call_id"], "output": output}]
         return last["content"][0]["text"]
 
@@ -233,8 +328,8 @@ class LangChain(AsyncDriver):
         model = ChatOpenAI(
             model="m", base_url=self.desk.model_url, api_key="none", max_retries=0, default_headers=once
         )
-        tools = list(self.desk.tools.values())
-        return create_agent(model, tools, middleware=[TemboryMiddleware(), *middleware], **options)
+        memory = TemboryMiddleware(merge_seconds=self.desk.merge_seconds)
+        return create_agent(model, self.tools(), middleware=[memory, *middleware], **options)
 
     async def aanswer(self, text, id):
         given = {"messages": [{"role": "user", "content": text, "id": id}]}
@@ -268,9 +363,9 @@ class AgentsSdk(AsyncDriver):
 
         from tembory_nodes.engines.openai_agents import TemborySession
 
-        session = TemborySession(self.desk.conversation)
+        session = TemborySession(self.desk.conversation, merge_seconds=self.desk.merge_seconds)
         async with AsyncOpenAI(base_url=self.desk.model_url, api_key="none", max_retries=0) as client:
-            tools = [function_tool(tool, **options) for tool in self.desk.tools.values()]
+            tools = [function_tool(tool, **options) for tool in self.tools()]
             agent = session.guard(Agent("Desk", model=OpenAIResponsesModel("m", client), tools=tools))
             if isinstance(given, dict):
                 given = await RunState.from_json(agent, given)
@@ -278,7 +373,14 @@ class AgentsSdk(AsyncDriver):
             return await Runner.run(agent, given, session=session)
 
     async def aanswer(self, text, id):
-        return (await self.run([{"role": "user", "content": text, "id": id}] if id else text)).final_output
+        from tembory_nodes.engines.openai_agents import NotAnswered
+
+        try:
+            return (
+                await self.run([{"role": "user", "content": text, "id": id}] if id else text)
+            ).final_output
+        except NotAnswered:
+            return ""
 
     def pause_before_booking(self, text):
         state = asyncio.run(self.run(text, needs_approval=True)).to_state().to_json()
@@ -292,3 +394,5 @@ DRIVERS = {
         *(LangChain, LangChainBlocking, AgentsSdk),
     )
 }
+QUICK = [name for name in DRIVERS if name != "PrefectTask"]
+"""Prefect's server is slow to start, so test_in_prefect.py gathers that entry's cases."""

@@ -1,15 +1,8 @@
 """At every entry, an approval is announced and gets finished, and a denial's reason reaches the model."""
 
-import pytest
-
 from tembory_nodes import Tembory
 from tests.guarantees.desk import REFUND
-from tests.guarantees.drivers import DRIVERS
 from tests.receiver import receiving
-
-pytestmark = pytest.mark.parametrize(
-    "entry", [name for name in DRIVERS if name != "PrefectTask"], indirect=True
-)
 
 
 def test_an_approval_is_announced_then_run_once_and_known_to_the_next_turn(entry, desk, model):

@@ -10,10 +10,10 @@ import pytest
 from tembory_nodes import Turn, run_node
 from tembory_nodes.testing import Call
 from tests.guarantees.desk import Desk
-from tests.guarantees.drivers import DRIVERS, post, result
+from tests.guarantees.drivers import DRIVERS, QUICK, post, result
 from tests.support import tables_holding
 
-ENTRIES = [name for name in DRIVERS if name != "PrefectTask"]  # That is the chat node, behind a slow server.
+ENTRIES = QUICK
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pytest
 from tembory_nodes.providers.presets import Preset
 from tests.gateway.serving import serving
 from tests.guarantees.desk import BOOK, POLICIES
-from tests.guarantees.drivers import DRIVERS
 
 LIMIT = 30_000
 
@@ -23,8 +22,6 @@ def desk(desk, monkeypatch):
     return replace(desk, padding=5 * LIMIT)
 
 
-# A Prefect task is the chat node, and its server is slow to start.
-@pytest.mark.parametrize("entry", [name for name in DRIVERS if name != "PrefectTask"], indirect=True)
 def test_a_turn_whose_tool_returned_too_much_is_stored_with_the_result_cut(entry, desk, model, chat):
     model.plans["Book it"] = [BOOK, "Booked."]
     assert entry.answer("Book it", "m1") == "Booked."

@@ -8,7 +8,6 @@ from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call
 from tests.gateway.serving import serving
 from tests.guarantees.desk import BOOK, POLICIES
-from tests.guarantees.drivers import DRIVERS
 
 ASKING = POLICIES | {"*": {"similar": "ask"}}
 
@@ -25,8 +24,6 @@ def desk(desk, monkeypatch):
     return desk
 
 
-# A Prefect task is the chat node, and its server is slow to start.
-@pytest.mark.parametrize("entry", [name for name in DRIVERS if name != "PrefectTask"], indirect=True)
 def test_a_probable_repeat_is_held_once_and_runs_when_asked_again(entry, model, desk):
     respelled, insisted = Call("book", {"item": "a1"}), Call("book", {"item": "#A-1"})
     model.plans["Book it"] = [BOOK, "Booked."]

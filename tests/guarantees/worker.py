@@ -3,9 +3,9 @@
 import json
 import sys
 
+from tests.guarantees import drivers
 from tests.guarantees.desk import Desk
-from tests.guarantees.drivers import DRIVERS
 
 if __name__ == "__main__":
     name, desk, text, message_id = sys.argv[1:]
-    DRIVERS[name](Desk(**json.loads(desk))).answer(text, message_id)
+    getattr(drivers, name)(Desk(**json.loads(desk))).answer(text, message_id)

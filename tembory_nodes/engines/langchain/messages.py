@@ -1,6 +1,7 @@
 """Finds the current turn among an agent's messages, and puts memory in place of the earlier ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from langchain_core.messages import (
@@ -12,11 +13,15 @@ from langchain_core.messages import (
     convert_to_messages,
 )
 
-from tembory_nodes.contract.turns import Turn
+from tembory_nodes.client.bursts import around
+from tembory_nodes.contract.turns import Role, Turn
 from tembory_nodes.messages.codecs import langchain
 from tembory_nodes.messages.fitting import joined_prompt
-from tembory_nodes.messages.turns import turn_from, turns_from
+from tembory_nodes.messages.parts import framed
+from tembory_nodes.messages.turns import exchanges, turn_from, turns_from
 from tembory_nodes.messages.types import Message
+
+_MESSAGES_COMPARED = 100
 
 
 def turn_start(messages: Sequence[AnyMessage], last_seen: str | None) -> int:
@@ -32,6 +37,58 @@ def since(messages: Sequence[AnyMessage], progress: Mapping[str, Any]) -> list[A
     ids, skipped = [message.id for message in messages], set(progress.get("skipped", ()))
     start = ids.index(progress["first"]) if progress["first"] in ids else turn_start(messages, None)
     return [message for message in messages[start:] if message.id not in skipped]
+
+
+def added_by_hand(earlier: Sequence[AnyMessage], progress: Mapping[str, Any]) -> list[AnyMessage]:
+    """What `update_state` has put after the last run's own messages."""
+    ids = [message.id for message in earlier]
+    if last := progress.get("last_message"):
+        return list(earlier[ids.index(last) + 1 :]) if last in ids else []
+    if not (asked := progress.get("last_input")) or asked not in ids:
+        return []
+    # That run did not end, or ran under a release that kept no last message.
+    return list(dropwhile(_is_of_a_run, earlier[ids.index(asked) + 1 :]))
+
+
+def _is_of_a_run(message: AnyMessage) -> bool:
+    is_generated = isinstance(message, AIMessage) and (message.response_metadata or message.tool_calls)
+    return bool(is_generated) or isinstance(message, ToolMessage)
+
+
+def lone_turns(messages: Sequence[AnyMessage]) -> Iterator[tuple[str, Turn]]:
+    """Each with the id of its message. A reply that has a name is a colleague's."""
+    if any(isinstance(message, ToolMessage) for message in messages):  # Results need their calls.
+        yield from ((f"{messages[0].id}:{number}", turn) for number, turn in enumerate(turns_of(messages)))
+        return
+    for message in messages:
+        if not (text := str(message.text)).strip():
+            continue
+        if isinstance(message, HumanMessage):
+            yield str(message.id), Turn(role="user", input=text)
+        elif isinstance(message, AIMessage):
+            role: Role = "staff" if message.name else "assistant"
+            yield str(message.id), Turn(role=role, author=message.name or None, output=text)
+
+
+def within(own: Sequence[AnyMessage], burst: str) -> list[AnyMessage]:
+    """The user's messages, with the others of their burst around them. `burst` is the joined text."""
+    before, after = around(turn_of(own).input, burst)
+    asked = [place for place, message in enumerate(own) if isinstance(message, HumanMessage)]
+    changed = list(own)
+    for place, texts in ((asked[0], (before, "")), (asked[-1], ("", after))):
+        changed[place] = changed[place].model_copy(update={"content": framed(changed[place].content, *texts)})
+    return changed
+
+
+def last_exchanges(messages: Sequence[AnyMessage], count: int) -> list[Turn]:
+    """As the proxy's clients send them, with only the last of the model's texts."""
+    groups = [group for group in exchanges(_spoken(messages[-_MESSAGES_COMPARED:])) if group][-count:]
+    return [
+        turn_from(group).model_copy(
+            update={"output": group[-1].text if group[-1].role == "assistant" else ""}
+        )
+        for group in groups
+    ]
 
 
 def turns_of(messages: Sequence[AnyMessage]) -> list[Turn]:

@@ -1,12 +1,11 @@
 """The hooks that LangChain calls, translated into the steps of a turn."""
 
 import json
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, NotRequired, Unpack
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from langchain.agents.middleware import (
     AgentMiddleware,
@@ -14,40 +13,24 @@ from langchain.agents.middleware import (
     ModelRequest,
     ModelResponse,
     ToolCallRequest,
+    hook_config,
 )
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.config import get_config
 from pydantic import TypeAdapter
-from typing_extensions import TypedDict
 
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.client import Conversation, OpenTurn, Tembory
+from tembory_nodes.client.bursts import check_merge_seconds
 from tembory_nodes.client.memory import CheckedOptions, ReadOptions
 from tembory_nodes.contract.errors import ActionBlocked, NoConversationId, ToolFailed
 from tembory_nodes.contract.values import as_text, at_path, to_json_value
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, enclosing_guard, guard_for
+from tembory_nodes.engines.langchain.arrival import Arrival, Progress, set_aside
 from tembory_nodes.engines.langchain.guard import Reply, tool_message, with_guard
-from tembory_nodes.engines.langchain.messages import since, turn_of, turn_start, turns_of, with_memory
+from tembory_nodes.engines.langchain.messages import since, with_memory
 from tembory_nodes.engines.langchain.runs import Run, current_run
-
-# What LangGraph gives a message that has no id.
-_MADE_UP_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-
-
-class Progress(TypedDict, total=False):
-    """Lives in the agent's state, so a run that was paused can go on in any process."""
-
-    run: str
-    key: str
-    first: str | None
-    skipped: list[str | None]
-    """What stood after the message when it came again: its earlier try, and later turns."""
-    last_input: str | None
-    context: list[Any]
-    """Present while the turn is open. It stays fixed through the turn's rounds."""
-    answer: str
-    """The first answer to a message that has been delivered again."""
 
 
 class _State(AgentState[Any]):
@@ -57,28 +40,36 @@ class _State(AgentState[Any]):
 class TemboryMiddleware(AgentMiddleware[_State, Any]):
     """Stores each run as one turn, shows the model its context within the budget, and guards every tool.
 
-    The run's `configurable` names the conversation as `thread_id`, and may name a `user_id`. Keywords are the
-    options of `Conversation.read`. List it before other middleware.
+    The run's `configurable` names the conversation as `thread_id`, and may name a `user_id`. Keywords are those
+    of `Conversation.turn`. List it before other middleware.
     """
 
     state_schema = _State
 
-    def __init__(self, tembory: Tembory | None = None, **options: Unpack[ReadOptions]) -> None:
+    def __init__(
+        self,
+        tembory: Tembory | None = None,
+        *,
+        merge_seconds: float | None = None,
+        **options: Unpack[ReadOptions],
+    ) -> None:
         CheckedOptions.parse(options, "option of TemboryMiddleware")
         self._tembory = tembory or Tembory()
+        self._merge_seconds = check_merge_seconds(merge_seconds)
         self._options = options
 
+    @hook_config(can_jump_to=["end"])
     def before_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
         with current_run() as run:
-            turn, progress = self._new_turn(run, state)
-            if turn:
-                turn.open(WAIT_SECONDS)
-                self._begin(run, state, turn, progress)
-            return {"tembory": progress}
+            if (arrival := self._arrival(run, state)) is None:
+                return {"tembory": {}}
+            turn = arrival.turn()
+            turn.open(WAIT_SECONDS)
+            return arrival.begin(turn, self._options)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         with current_run() as run:
-            self._resumed(run, request.state).save()
+            self._before_model(run, request.state)
             return _first_answer(request) or run.hear(handler(_remembering(request)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
@@ -101,22 +92,29 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
                     content = content.model_copy(update={"output": str(answer)})
                 turn.take(content)
                 turn.close()
-        return {"tembory": {"last_input": state.get("tembory", {}).get("last_input")}}
+        last_ids = [message.id for message in state["messages"][-1:]] or [None]
+        return {
+            "tembory": Progress(
+                last_input=state.get("tembory", {}).get("last_input"), last_message=last_ids[0]
+            )
+        }
 
+    @hook_config(can_jump_to=["end"])
     async def abefore_agent(self, state: _State, runtime: Any) -> dict[str, Any] | None:
         with current_run() as run:
-            turn, progress = self._new_turn(run, state)
-            if turn:
-                await turn.aopen(WAIT_SECONDS)
-                run.turn = turn  # Now, so that a cancellation during the read finds it.
-                await in_thread(partial(self._begin, run, state, turn, progress), detach=True)
-            return {"tembory": progress}
+            if (arrival := self._arrival(run, state)) is None:
+                return {"tembory": {}}
+            # With nothing to look up, no thread is needed, and runs keep the order in which they came.
+            turn = await in_thread(arrival.turn) if len(state["messages"]) > 1 else arrival.turn()
+            await turn.aopen(WAIT_SECONDS)
+            run.turn = turn  # Now, so that a cancellation during the read finds it.
+            return await in_thread(partial(arrival.begin, turn, self._options), detach=True)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
         with current_run() as run:
-            await in_thread(lambda: self._resumed(run, request.state).save())
+            await in_thread(partial(self._before_model, run, request.state))
             return _first_answer(request) or run.hear(await handler(_remembering(request)))
 
     async def awrap_tool_call(
@@ -144,48 +142,31 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         thread = str(thread) if isinstance(thread, UUID) else thread
         return self._tembory.conversation(thread, user=None if user is None else str(user))
 
-    def _new_turn(self, run: Run, state: _State) -> tuple[OpenTurn | None, Progress]:
+    def _arrival(self, run: Run, state: _State) -> Arrival | None:
         """None for an agent inside a tool, which is part of the turn that holds the conversation."""
-        chat, messages = self._conversation(), state["messages"]
-        if not messages or enclosing_guard(chat):
-            return None, {}
-        asked = [message.id for message in messages if isinstance(message, HumanMessage)] or [None]
-        # With a checkpointer, a message that comes again takes its old place among the later ones.
-        message_id = run.given_id if run.given_id in asked and run.given_id else asked[-1]
-        ids = [message.id for message in messages]
-        end = ids.index(message_id) + 1 if message_id and message_id == run.given_id else len(messages)
-        start = turn_start(messages[:end], state.get("tembory", {}).get("last_input"))
-        # A graph may call its agents many times for one message, so only the outermost knows a redelivery.
-        is_outermost = "|" not in get_config()["configurable"].get("checkpoint_ns", "")
-        name = uuid4().hex
-        key = f"message:{message_id}" if message_id and is_outermost else f"run:{name}"
-        run.messages = messages[start:end]
-        progress = Progress(run=name, key=key, first=ids[start], skipped=ids[end:], last_input=asked[-1])
-        return OpenTurn(chat._memory, turn_of(run.messages).input, key, name, draft=name), progress
+        chat = self._conversation()
+        if not state["messages"] or enclosing_guard(chat):
+            return None
+        return Arrival(chat, run, state["messages"], state.get("tembory", {}), self._merge_seconds)
 
-    def _begin(self, run: Run, state: _State, turn: OpenTurn, progress: Progress) -> None:
-        run.turn = turn
-        if turn.duplicate:
-            progress["answer"] = turn.output
-            return
-        if turn.key.startswith("run:") or (_MADE_UP_ID.search(turn.key) and not run.is_id_explicit):
-            turn.recognize_retry()
-        try:
-            chat, earlier = self._conversation(), state["messages"][: -len(run.messages)]
-            if earlier and not state.get("tembory") and next(chat.turns(), None) is None:
-                for number, before in enumerate(turns_of(earlier)):  # From before this middleware.
-                    chat.write(before, f"{turn.key}:history:{number}")
-            progress["context"] = turn.read("langchain", **self._options).payload
-        except BaseException:
-            turn.leave()
-            raise
+    def _before_model(self, run: Run, state: Any) -> None:
+        """If the model is asked in a turn that is stored, the thread has been taken back to a checkpoint in it."""
+        turn = self._resumed(run, state).turn
+        if turn and turn.duplicate and turn.first and "context" in state["tembory"]:
+            set_aside(self._conversation()._memory, turn, with_later=True)
+            run.turn = None
+            self._resumed(run, state)
+        run.save()
 
     def _resumed(self, run: Run, state: Any) -> Run:
         """Take up the turn that an earlier invocation began, unless this one holds it already."""
         if "context" in (progress := state.get("tembory", {})):
             name = progress["run"]
             holder = name if run.is_watched else None  # Takes over at once from a process that has died.
-            turn = OpenTurn(self._conversation()._memory, "", progress["key"], holder, draft=name)
+            turn = OpenTurn(
+                self._conversation()._memory, "", progress["key"], holder, draft=name, has_message=False
+            )
+            run.metadata = progress.get("metadata", {})
             run.resume(turn, since(state["messages"], progress), progress["first"])
         return run
 

@@ -37,6 +37,7 @@ class Run:
     turn: OpenTurn | None = None
     messages: list[Any] = field(default_factory=list)
     """The turn's own, as far as the hooks have seen them."""
+    metadata: dict[str, Any] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -80,10 +81,10 @@ class Run:
         tools = [
             call.model_copy(update={"arguments": ran.get(call.id, call.arguments)}) for call in content.tools
         ]
-        return content.model_copy(update={"tools": tools})
+        return content.model_copy(update={"tools": tools, "metadata": self.metadata})
 
     def save(self) -> None:
-        if self.turn and not self.turn.duplicate:
+        if self.turn and self.turn.should_answer:
             self.turn.take(self.content())
             self.turn.save()
 
@@ -93,7 +94,9 @@ class Run:
             if self.turn is None:
                 turn.open(WAIT_SECONDS)
                 self.turn = turn
-            if messages[0].id != first:  # Other middleware has trimmed or summarized the turn.
+            if (
+                messages[0].id != first and self.turn.input
+            ):  # Other middleware has trimmed or summarized the turn.
                 self.messages = self.messages or [HumanMessage(self.turn.input), *messages[1:]]
             elif self.messages[: len(messages)] != messages:  # Or the other tools' results would be dropped.
                 self.messages = messages

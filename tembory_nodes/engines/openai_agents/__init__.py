@@ -4,6 +4,7 @@ from tembory_nodes.engines.frameworks import require_library
 
 require_library("openai-agents")
 
+from tembory_nodes.engines.openai_agents.runs import NotAnswered
 from tembory_nodes.engines.openai_agents.session import TemborySession
 
-__all__ = ["TemborySession"]
+__all__ = ["NotAnswered", "TemborySession"]

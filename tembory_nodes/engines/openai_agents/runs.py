@@ -1,26 +1,29 @@
 """One run of the Agents SDK, translated into the steps of a turn."""
 
 import threading
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.client import Conversation, OpenTurn
+from tembory_nodes.client.bursts import around
 from tembory_nodes.client.memory import ReadOptions
 from tembory_nodes.client.open_turn import NO_ANSWER
 from tembory_nodes.contract.context import Context
+from tembory_nodes.contract.errors import Conflict
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, guard_for
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.turn_log import INFERRED
 from tembory_nodes.messages.codecs import chat_completions, responses
-from tembory_nodes.messages.parts import without
-from tembory_nodes.messages.turns import messages_so_far, turn_from
+from tembory_nodes.messages.parts import framed, without
+from tembory_nodes.messages.turns import exchanges, messages_so_far, turn_from
 from tembory_nodes.messages.types import Item
 from tembory_nodes.store.packing import cues_of
 from tembory_nodes.store.types import Draft
@@ -29,6 +32,10 @@ from tembory_nodes.store.types import Draft
 started: ContextVar["Run | None"] = ContextVar("tembory_run", default=None)
 # The runs that have their final output, by the one object that all of a run's contexts share.
 with_output: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+class NotAnswered(Conflict):
+    """Ends a run before its model is called. The code is `paused` or `merged`, and the message is stored."""
 
 
 def items_of(context: Context[list[Item]]) -> list[Item]:
@@ -47,11 +54,17 @@ class Run:
     wrapper: Any = None
     runner: Any = None
     """The SDK's coroutine. None for a single call on the session, which holds the turn only while it lasts."""
+    merge_seconds: float | None = None
+    """With it, the context reaches the model through the agent's hooks, and not through the session."""
     items: list[Item] = field(default_factory=list)
     """As the Runner gave them, since it compares them before it takes one back."""
     context: Context[list[Item]] | None = None
     round: int | None = None
     """Of the calls that the model last asked for."""
+    awaits_message: bool = False
+    """Its turn is not open yet. Without the message it could not join a burst, and would wait behind it."""
+    burst: str | None = None
+    """The joined text, if the turn answers other messages too."""
     _recalled: Context[list[Item]] | None = None
     _to_approve: list[Item] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -60,6 +73,18 @@ class Run:
     def is_running(self) -> bool:
         return self.runner is not None and self.runner.cr_frame is not None
 
+    async def join_burst(self, given: list[Item]) -> None:
+        if not self.awaits_message:
+            return
+        self.awaits_message = False
+        if is_message := bool(given) and all(item.get("role") == "user" for item in given):
+            said, name = turn_from(responses.decode(given)).input, uuid4().hex
+            key = key_of(given) or f"run:{name}"
+            self.turn = OpenTurn(self.chat._memory, said, key, draft=name, merge_seconds=self.merge_seconds)
+        await self.turn.aopen(WAIT_SECONDS)
+        self.burst = self.turn.input if is_message else None
+        _stop_unless_answering(self.turn)
+
     def add(self, new: list[Item]) -> None:
         """Save the items. An answer ends the turn, and a call with no result means that it has paused."""
         turn, stops_on_a_result = self.turn, self.wrapper and id(self.wrapper.usage) in with_output
@@ -67,10 +92,13 @@ class Run:
             is_first, self._to_approve = not self.items, []
             self.items += new
             is_waiting = self._update()
-            if is_first and (message_id := new[-1].get("role") == "user" and new[-1].get("id")):
-                turn.identify(f"message:{message_id}")
-            elif is_first:
+            if is_first and (key := key_of(new)) is None:
                 turn.recognize_retry()
+            elif is_first and key and key != turn.key:
+                turn.identify(key)
+            if is_first and self.runner and not turn.tools:
+                turn.heed_pause()
+                _stop_unless_answering(turn)
             if turn.duplicate:
                 return
             if is_waiting:
@@ -121,8 +149,15 @@ class Run:
 
     async def on_llm_start(self, context: Any, agent: Any, prompt: Any, sent: list[Item]) -> None:
         """The session was read before the message was known. Now old turns can be recalled by it."""
+        await self.join_burst(sent)  # A streamed run gives the session its message only after this.
         # A provider refuses a message whose id is not one of its own.
         sent[:] = [without(item, "id") if item.get("role") == "user" else item for item in sent]
+        if self.merge_seconds:
+            self._recalled = self._recalled or await in_thread(
+                partial(self.turn.read, **self.options), detach=True
+            )
+            sent[:] = [*items_of(self._recalled), *_within(sent, self.turn.input)]
+            return
         recalls = self.options.get("recall") == "user" or (self.context and _leaves_out(self.context))
         given = items_of(self.context) if self.context and recalls else []
         if given and sent[: len(given)] == given:
@@ -141,6 +176,7 @@ class Run:
     def _update(self) -> bool:
         """Returns whether the turn waits for a result or an approval."""
         self.turn.take(content := turn_from(responses.decode(self.items)))
+        self.turn.input = self.burst or content.input
         waiting = [call.id for call in content.tools if not call.has_result and call.error is None]
         # A hosted MCP server asks for approval in an item of its own.
         answered = {item.get("approval_request_id") for item in self.items}
@@ -154,6 +190,33 @@ class Run:
             self.turn.save()
         else:
             self.turn.suspend(None)  # Unless someone adds to it, the next turn stores it as failed.
+
+
+def key_of(items: Sequence[Item]) -> str | None:
+    """The turn's key, if the items end in a user's message that has an id."""
+    last = items[-1] if items else {}
+    return f"message:{last['id']}" if last.get("role") == "user" and last.get("id") else None
+
+
+def _stop_unless_answering(turn: OpenTurn) -> None:
+    """A session can keep the Runner from its model only by raising."""
+    if turn.paused or turn.merged:
+        why = (
+            "A person has this conversation" if turn.paused else "The run of a later message answers this one"
+        )
+        raise NotAnswered(
+            f"{why}. The message is kept: send no reply.", code="paused" if turn.paused else "merged"
+        )
+
+
+def _within(sent: list[Item], burst: str) -> list[Item]:
+    """With the other messages of the burst around the user's last one."""
+    place = max((place for place, item in enumerate(sent) if item.get("role") == "user"), default=None)
+    if place is None:
+        return sent
+    own = turn_from(exchanges(responses.decode(sent[: place + 1]))[-1]).input
+    content = framed(sent[place].get("content"), *around(own, burst), "input_text")
+    return [*sent[:place], sent[place] | {"content": content}, *sent[place + 1 :]]
 
 
 def _leaves_out(context: Context[Any]) -> bool:

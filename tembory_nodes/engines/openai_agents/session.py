@@ -13,8 +13,9 @@ from agents import SessionSettings
 
 from tembory_nodes.background.bridge import in_thread, start
 from tembory_nodes.client import OpenTurn, Tembory
+from tembory_nodes.client.bursts import check_merge_seconds
 from tembory_nodes.client.memory import CheckedOptions, ReadOptions
-from tembory_nodes.contract.errors import Conflict
+from tembory_nodes.contract.errors import Conflict, InvalidInput
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, enclosing_guard
 from tembory_nodes.engines.openai_agents.guard import AgentGuard, AnyAgent
 from tembory_nodes.engines.openai_agents.runs import (
@@ -35,7 +36,7 @@ from tembory_nodes.store.types import Draft
 class TemborySession:
     """A session that stores each run as one turn, and gives the next run its context within the budget.
 
-    `session_id` is the conversation's id. Further keywords are the options of `Conversation.read`.
+    `session_id` is the conversation's id. Further keywords are those of `Conversation.turn`.
     """
 
     session_settings: SessionSettings | None = None
@@ -46,18 +47,26 @@ class TemborySession:
         tembory: Tembory | None = None,
         *,
         user: str | None = None,
+        merge_seconds: float | None = None,
         **options: Unpack[ReadOptions],
     ) -> None:
         CheckedOptions.parse(options, "option of TemborySession")
         self.conversation = (tembory or Tembory()).conversation(session_id, user=user)
         self.session_id = self.conversation.id
         self._options = options
+        self._merge_seconds = check_merge_seconds(merge_seconds)
+        self._has_guarded = False
 
     async def get_items(self, limit: int | None = None, wrapper: Any = None) -> list[Any]:
         """The context, then any turn that has no answer yet. `limit` never parts a result from its call."""
         run = self._run_of(wrapper)
         # A run that is resumed has its input already. A new one reads first.
         if run is None and wrapper is not None and not wrapper.turn_input and await runner_coroutine():
+            if self._merge_seconds and not self._has_guarded:
+                raise InvalidInput(
+                    "A session with merge_seconds can give the model its context only through the agent. "
+                    "Run session.guard(agent)."
+                )
             run = await self._open(None, wrapper)
         items = await in_thread(partial(self._read, run), detach=True)
         if limit is None or limit >= len(items):
@@ -71,6 +80,8 @@ class TemborySession:
     async def add_items(self, items: list[Any], wrapper: Any = None) -> None:
         """Save the items durably. An assistant's message at their end completes the turn."""
         run = self._run_of(wrapper)
+        if run:
+            await run.join_burst(items)
         spoken = (message for message in responses.decode(copy.deepcopy(items)) if message.role != "system")
         for number, new in enumerate(filter(None, map(responses.encode, exchanges(spoken)))):
             if run and number:  # The list holds several turns.
@@ -104,7 +115,7 @@ class TemborySession:
             return None
         raise Conflict(
             "The last turn is stored, and stored turns are never changed: its tools have had their effects. "
-            "Send the correction as a new message, or clear the session.",
+            "Set it aside with session.conversation.rewind(turn_id), or send the correction as a new message.",
             code="turn_is_stored",
         )
 
@@ -114,6 +125,7 @@ class TemborySession:
 
     def guard(self, agent: AnyAgent) -> AnyAgent:
         """A copy of the agent, and of those that it hands off to, with the guard and recall by the message."""
+        self._has_guarded = True
         return AgentGuard(self.conversation).agent(agent, {})
 
     def _run_of(self, wrapper: Any) -> Run | None:
@@ -126,10 +138,12 @@ class TemborySession:
         if draft:
             turn = OpenTurn.from_draft(chat._memory, draft, queues=True)
         else:
-            turn = OpenTurn(chat._memory, key=f"run:{(name := uuid4().hex)}", draft=name)
+            turn = OpenTurn(chat._memory, key=f"run:{(name := uuid4().hex)}", draft=name, has_message=False)
+        run = Run(chat, turn, self._options, wrapper, runner, self._merge_seconds)
         is_inside_a_turn = current_run(chat) or enclosing_guard(chat)
-        await turn.aopen(WAIT_SECONDS, overtakes=(lambda: True) if is_inside_a_turn else None)
-        run = Run(chat, turn, self._options, wrapper, runner)
+        run.awaits_message = bool(self._merge_seconds and runner and not (draft or new or is_inside_a_turn))
+        if not run.awaits_message:
+            await turn.aopen(WAIT_SECONDS, overtakes=(lambda: True) if is_inside_a_turn else None)
         if turn.resumed:
             run.go_on(turn.resumed.turn, list(new))
         if runner:
@@ -142,6 +156,8 @@ class TemborySession:
             unanswered = [draft for draft in open_drafts(self.conversation) if draft.status != "running"]
             items = [item for draft in reversed(unanswered) for item in items_so_far(draft.turn)]
             return items_of(self.conversation.read(**self._options)) + items
+        if run.merge_seconds:
+            return copy.deepcopy(run.items)
         run.context = run.context or self.conversation.read(**self._options)
         return items_of(run.context) + copy.deepcopy(run.items)
 

@@ -12,11 +12,14 @@ from itertools import takewhile
 from typing import Any, cast, get_args
 
 from tembory_nodes.channels import usable_id
+from tembory_nodes.client.branches import TELLING_CHARS, is_part
+from tembory_nodes.client.bursts import MOST_MERGE_SECONDS, around, check_merge_seconds
 from tembory_nodes.contract.context import Context, Recall
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
+from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of, with_item
 from tembory_nodes.messages.fitting import joined_prompt
-from tembory_nodes.messages.parts import text_of, without
+from tembory_nodes.messages.parts import framed, text_of, without
 from tembory_nodes.messages.turns import exchanges
 from tembory_nodes.messages.types import Item, Message
 
@@ -31,14 +34,12 @@ METADATA_KEYS = (
 )
 # One level of brackets is allowed inside, so that "[object Object]" is seen whole, and refused.
 _MARKER = re.compile(
-    r"\[(conversation|session|tembory-user|tembory-message|tembory-run|tembory-recall):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
+    r"\[(conversation|session|tembory-user|tembory-message|tembory-(?:run|recall|merge|edits)):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
 )
 # n8n renders a missing value as nothing, which leaves just the prefix of "wa-{{ $json.phone }}".
 _BARE_PREFIX = re.compile(r"[A-Za-z]{1,12}[-_./]|.*:")
 _TIME_OR_SPEAKER = re.compile(r"\A\[[^\]\n]*\]\s+")
 _CUT_MARK = "… [partial: "
-# A shorter answer, such as "Done.", says nothing about which turn it ended.
-_TELLING_CHARS = 20
 
 Markers = defaultdict[str, list[str]]
 """The values of a request's markers, by what they name."""
@@ -62,6 +63,34 @@ class Exchange:
     def results(self) -> dict[str, Message]:
         return {message.call_id: message for message in self.messages if message.role == "tool"}
 
+    @property
+    def asked(self) -> list[Message]:
+        return [message for message in self.messages if message.role == "user"]
+
+    def as_turn(self) -> Turn:
+        """Enough to know it by."""
+        calls = [ToolCall(name=call.name) for message in self.messages for call in message.calls]
+        return Turn(input=self.input, output=self.output, tools=calls)
+
+    def without_first(self, count: int) -> "Exchange":
+        """Less so many of the user's messages."""
+        left_out = set(map(id, self.asked[:count]))
+        return Exchange([message for message in self.messages if id(message) not in left_out])
+
+    def within(self, burst: str, dialect: Dialect) -> "Exchange":
+        """With the other messages of its burst, whose joined text that is, around its own."""
+        if burst == self.input or not self.asked:
+            return self
+        before, after = around(self.input, burst)
+        first, last, messages = self.asked[0], self.asked[-1], []
+        for message in self.messages:
+            if message is first or message is last:
+                item, texts = item_of(message), (before * (message is first), after * (message is last))
+                content = framed(item.get("content"), *texts, dialect.TEXT_TYPE)
+                message = with_item(message, item | {"content": content})
+            messages.append(message)
+        return Exchange(messages)
+
 
 @dataclass(frozen=True)
 class ClientRequest:
@@ -72,6 +101,8 @@ class ClientRequest:
     user: str | None
     message_id: str | None
     recall: Recall
+    merge_seconds: float | None
+    notices_edits: bool
     is_resent: bool
     """OpenAI's clients say so when they try again because they got no reply."""
     may_be_n8n: bool
@@ -141,6 +172,8 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         user=user,
         message_id=message_id,
         recall=_recall(headers, markers, user),
+        merge_seconds=_merge_seconds(headers, markers),
+        notices_edits=_notices_edits(headers, markers),
         is_resent=headers.get("x-stainless-retry-count", "0") != "0",
         may_be_n8n=any(markers.values()) or headers.get("x-stainless-lang", "js") == "js",
         digest=sha256(ascii(place).encode() + content).hexdigest(),
@@ -193,6 +226,21 @@ def _recall(headers: Mapping[str, str], markers: Markers, user: str | None) -> R
     return cast(Recall, named)
 
 
+def _merge_seconds(headers: Mapping[str, str], markers: Markers) -> float | None:
+    try:
+        return check_merge_seconds(float(_id_of("merge", headers, markers, {}) or 0))
+    except ValueError:
+        raise InvalidInput(
+            f"X-Tembory-Merge and the [tembory-merge:…] marker take up to {MOST_MERGE_SECONDS} seconds, such as 1.5."
+        ) from None
+
+
+def _notices_edits(headers: Mapping[str, str], markers: Markers) -> bool:
+    if (named := _id_of("edits", headers, markers, {}) or "notice") not in ("notice", "ignore"):
+        raise InvalidInput("X-Tembory-Edits and the [tembory-edits:…] marker take notice or ignore.")
+    return named == "notice"
+
+
 def _header(headers: Mapping[str, str], name: str) -> str | None:
     """Headers arrive decoded as Latin-1. An id sent in UTF-8 must equal the same id in a marker."""
     value = headers.get(name.lower())
@@ -237,6 +285,9 @@ class _Said:
     def __contains__(self, text: str) -> bool:
         return text.strip() in self._whole or text.strip().startswith(self._starts)
 
+    def has_part(self, text: str) -> bool:
+        return any(is_part(text, whole) for whole in self._whole)
+
 
 class _Shown:
     """The turns in a context."""
@@ -246,21 +297,24 @@ class _Shown:
         self._call_ids = {message["tool_call_id"] for message in messages if message["role"] == "tool"}
 
     def holds(self, exchange: Exchange) -> bool:
-        asked = [message.text for message in exchange.messages if message.role == "user"]
+        asked = [message.text for message in exchange.asked]
         if asked and (exchange.input in self.inputs or asked[-1] in self.inputs):
             return True
+        is_answer_known = not exchange.output.strip() or exchange.output in self._outputs
+        if asked and is_answer_known and self.inputs.has_part(asked[-1]):  # One message of a burst.
+            return True
         # The rest identifies a turn whose input was redacted, or fell out of the client's window.
-        telling = len(exchange.output) >= _TELLING_CHARS or not asked
+        telling = len(exchange.output) >= TELLING_CHARS or not asked
         return (telling and exchange.output in self._outputs) or not self._call_ids.isdisjoint(
             exchange.results
         )
 
 
-def opening(request: ClientRequest, context: Context[list[Item]]) -> Opening:
+def opening(request: ClientRequest, live: Exchange, context: Context[list[Item]]) -> Opening:
     """Shows each turn once. What memory lacks is kept: examples, and turns from before the proxy was put in."""
     shown = _Shown(context.payload)
     older, newer = _missing(request.history, shown, hidden=context.diagnostics["omitted"]["turns"])
-    live = _without_failed_inputs(request.live, shown)
+    live = _without_failed_inputs(live, shown)
     head = list(takewhile(lambda message: message["role"] == "system", context.payload))
     from_memory = request.dialect.from_memory
     items = [
@@ -292,8 +346,7 @@ def _instructions(exchange: Exchange) -> Exchange:
 
 def _without_failed_inputs(live: Exchange, shown: _Shown) -> Exchange:
     """A message that got no answer stands right before the new one, and memory has it as a failed turn."""
-    asked = [message for message in live.messages if message.role == "user"]
-    failed = {id(message) for message in asked[:-1] if message.text in shown.inputs}
+    failed = {id(message) for message in live.asked[:-1] if message.text in shown.inputs}
     return Exchange([message for message in live.messages if id(message) not in failed])
 
 

@@ -92,6 +92,8 @@ class ProxyResponse(Response):
     async def _converse(self) -> Item:
         """Ask the model until it answers, or wants a tool that the client may run."""
         body = await in_thread(self._turn.begin)
+        if self._turn.unanswered:
+            self._passed_headers = {"x-tembory-unanswered": self._turn.unanswered}
         usage = None
         while body is None:
             answer, reply = await self._ask()

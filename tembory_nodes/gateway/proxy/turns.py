@@ -11,6 +11,7 @@ from pydantic import Field
 
 from tembory_nodes.background.bridge import raise_if_cancelled
 from tembory_nodes.client import OpenTurn, Tembory
+from tembory_nodes.client.branches import COMPARED, Recent
 from tembory_nodes.client.sealing import seal, unseal
 from tembory_nodes.contract.errors import Conflict, InvalidInput, LimitExceeded, TemboryError
 from tembory_nodes.contract.settings import Configured
@@ -53,6 +54,8 @@ class ProxiedTurn:
         self._waits = waits
         self._model = as_text(request.body.get("model") or upstream.preset.model)
         self._tools = OfferedTools.of(request.body, self._memory.settings.policies)
+        self.unanswered: str | None = None
+        """Why the reply is empty: `paused` or `merged`."""
         self._answered_itself = False
         self._shared_key: str | None = None
         self._turn: OpenTurn | None = None
@@ -99,7 +102,7 @@ class ProxiedTurn:
         with self._lock:
             if turn := self._turn:
                 self._record(turn, replace(self._state, status="interrupted", reply=None))
-                turn.metadata = {"error": problem}
+                turn.metadata["error"] = problem
                 try:
                     turn.suspend(self._waits.proxy_wait_seconds)
                 except TemboryError as error:  # The client is about to be told of the first failure.
@@ -116,7 +119,8 @@ class ProxiedTurn:
     def _entering(self, turn: OpenTurn) -> Iterator[None]:
         turn.open(self._waits.proxy_turn_wait_seconds, overtakes=lambda: self._look().is_waiting_in_vain())
         try:
-            self._look()  # A copy of this request may have been answered just now.
+            if not (turn.paused or turn.merged):
+                self._look()  # A copy of this request may have been answered just now.
             yield
         except BaseException:
             turn.leave()
@@ -165,18 +169,26 @@ class ProxiedTurn:
         said = [request.message_id, request.live.input]
         said += request.live.results if self._earlier.refuses_answer else ()
         known = request.message_id and key_hash(compact(said)).hex()
-        turn = OpenTurn(
-            self._memory, request.live.input, f"proxy:{known or name}", None, self._lease_seconds, draft=name
-        )
+        recent = Recent(self._memory)
+        unanswered = recent.count_known([message.text for message in request.live.asked])
+        live = request.live.without_first(unanswered)
+        may_be_edit = request.notices_edits and not (unanswered or live.results)
+        branch = recent.branch([one.as_turn() for one in request.history[-COMPARED:]], may_be_edit)
+        place = (f"proxy:{known or name}", None, self._lease_seconds)
+        turn = OpenTurn(self._memory, live.input, *place, draft=name, merge_seconds=request.merge_seconds)
         with self._entering(turn):
-            if turn.duplicate:
+            if not turn.should_answer:
+                self.unanswered = "paused" if turn.paused else "merged" if turn.merged else None
                 raise _AlreadyAnswered(request.dialect.answer(turn.output, name, self._model))
             self._end_overtaken()
+            branch.enter(turn)
+            turn.metadata |= branch.metadata
             model = self._upstream.agent_model(self._model, request.dialect.PATH) if self._model else None
             context = turn.read(
                 agent_model=model, system_prompt=request.system_prompt or None, recall=request.recall
             )
-            opened, system = opening(request, context), [item_of(one) for one in request.system]
+            opened = opening(request, live.within(turn.input, request.dialect), context)
+            system = [item_of(one) for one in request.system]
             self._state = State(request.dialect.PATH, opened.input, request.agent, system, opened.items)
             turn.input = opened.input
             if not known:
@@ -247,7 +259,8 @@ class ProxiedTurn:
 
     def _record(self, turn: OpenTurn, state: State) -> None:
         """Bring the turn up to date for its next save."""
-        turn.input, turn.output, turn.tools, turn.metadata = state.input, "", state.tools(), {}
+        turn.input, turn.output, turn.tools = state.input, "", state.tools()
+        turn.metadata.pop("error", None)
         turn.cues = cues_of(call.id for call in state.last_sent)
         turn.state = self._sealed(replace(state, prefix=[], digest=self._request.digest))
         turn.quotes = seal({"prefix": state.prefix}, self._request.secret)

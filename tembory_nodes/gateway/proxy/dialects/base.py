@@ -28,6 +28,8 @@ class Relay(Protocol):
 
 class Dialect(Protocol):
     PATH: str
+    TEXT_TYPE: str
+    """Of a block of text in a user's message."""
 
     def messages(self, body: Item) -> list[Message]:
         """Raises InvalidInput for a request that the proxy could not guard."""

@@ -12,6 +12,7 @@ from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.types import Item, Message
 
 PATH = "chat/completions"
+TEXT_TYPE = "text"
 
 
 def messages(body: Item) -> list[Message]:

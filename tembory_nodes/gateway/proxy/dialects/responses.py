@@ -12,6 +12,7 @@ from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.types import Item, Message
 
 PATH = "responses"
+TEXT_TYPE = "input_text"
 
 
 def messages(body: Item) -> list[Message]:

@@ -1,0 +1,155 @@
+"""The start of a run: which of the thread's messages are new, and what has happened to the thread since the last."""
+
+import re
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langgraph.config import get_config
+from typing_extensions import TypedDict
+
+from tembory_nodes.client import Conversation, OpenTurn, people
+from tembory_nodes.client.branches import BY_AN_EDIT, COMPARED, Branch, Recent, is_part
+from tembory_nodes.client.memory import Memory, ReadOptions
+from tembory_nodes.contract.errors import Conflict
+from tembory_nodes.contract.turns import Turn
+from tembory_nodes.engines.frameworks import WAIT_SECONDS
+from tembory_nodes.engines.langchain.messages import (
+    added_by_hand,
+    last_exchanges,
+    lone_turns,
+    turn_of,
+    turn_start,
+    turns_of,
+    within,
+)
+from tembory_nodes.engines.langchain.runs import Run
+
+# What LangGraph gives a message that has no id.
+_MADE_UP_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Progress(TypedDict, total=False):
+    """Lives in the agent's state, so a run that was paused can go on in any process."""
+
+    run: str
+    key: str
+    first: str | None
+    skipped: list[str | None]
+    """What stood after the message when it came again: its earlier try, and later turns."""
+    last_input: str | None
+    last_message: str | None
+    """Present once the run has ended."""
+    metadata: dict[str, str]
+    context: list[Any]
+    """Present while the turn is open. It stays fixed through the turn's rounds."""
+    answer: str
+    """The first answer to a message that has been delivered again."""
+
+
+class Arrival:
+    """Open its `turn`, then `begin` with that."""
+
+    def __init__(
+        self,
+        chat: Conversation,
+        run: Run,
+        messages: list[AnyMessage],
+        before: Progress,
+        merge_seconds: float | None,
+    ) -> None:
+        self._chat, self._run, self._messages, self._before = chat, run, messages, before
+        self._merge_seconds, self._branch = merge_seconds, Branch()
+        asked = [message.id for message in messages if isinstance(message, HumanMessage)] or [None]
+        # With a checkpointer, a message that comes again takes its old place among the later ones.
+        message_id = run.given_id if run.given_id in asked and run.given_id else asked[-1]
+        ids = [message.id for message in messages]
+        self._end = ids.index(message_id) + 1 if message_id and message_id == run.given_id else len(messages)
+        self._start = turn_start(messages[: self._end], before.get("last_input"))
+        # A graph may call its agents many times for one message, so only the outermost knows a redelivery.
+        is_outermost = "|" not in get_config()["configurable"].get("checkpoint_ns", "")
+        name = uuid4().hex
+        key = f"message:{message_id}" if message_id and is_outermost else f"run:{name}"
+        self._progress = Progress(run=name, key=key, skipped=ids[self._end :], last_input=asked[-1])
+
+    def turn(self) -> OpenTurn:
+        own, earlier = self._messages[self._start : self._end], self._messages[: self._start]
+        self._store(added_by_hand([*earlier, *self._messages[self._end :]], self._before))
+        recent = Recent(self._chat._memory)
+        known = recent.count_known([str(one.text) for one in own if isinstance(one, HumanMessage)])
+        # Runs that overlap overwrite each other's checkpoints. What one that did not end has lost is no edit.
+        may_be_edit = not (known or self._progress["skipped"] or "run" in self._before)
+        self._branch = recent.branch(last_exchanges(earlier, COMPARED), may_be_edit)
+        self._run.messages, self._run.metadata = own[known:], self._branch.metadata
+        self._progress.update({"first": own[known].id, "metadata": self._branch.metadata})
+        return self._new_turn()
+
+    def begin(self, turn: OpenTurn, options: ReadOptions) -> dict[str, Any]:
+        """Returns the changes to the agent's state."""
+        run, progress = self._run, self._progress
+        if self._is_asked_anew(turn):
+            set_aside(self._chat._memory, turn, with_later=not progress["skipped"])
+            (turn := self._new_turn()).open(WAIT_SECONDS)
+        run.turn = turn
+        if turn.paused or turn.merged:
+            # Or the last message would be the user's own, and the caller would send that back.
+            why = {"tembory_unanswered": "paused" if turn.paused else "merged"}
+            silence = {"messages": [AIMessage("", response_metadata=why)], "structured_response": None}
+            return {"tembory": progress, "jump_to": "end", **silence}
+        if turn.duplicate:
+            progress["answer"] = turn.output
+            return {"tembory": progress}
+        changes = {}
+        if turn.input != turn_of(run.messages).input:
+            run.messages = changes["messages"] = within(run.messages, turn.input)
+        try:
+            self._branch.enter(turn)
+            if turn.key.startswith("run:") or (_MADE_UP_ID.search(turn.key) and not run.is_id_explicit):
+                turn.recognize_retry()
+            self._import_thread(turn.key)
+            progress["context"] = turn.read("langchain", **options).payload
+        except BaseException:
+            turn.leave()
+            raise
+        return {"tembory": progress, **changes}
+
+    def _new_turn(self) -> OpenTurn:
+        name, said = self._progress["run"], turn_of(self._run.messages).input
+        return OpenTurn(
+            self._chat._memory,
+            said,
+            self._progress["key"],
+            name,
+            draft=name,
+            merge_seconds=self._merge_seconds,
+        )
+
+    def _is_asked_anew(self, turn: OpenTurn) -> bool:
+        """A message that has its answer is no redelivery if its text has changed, or a checkpoint is being replayed."""
+        if turn.first is None:
+            return False
+        said = self._chat._memory.redacted(Turn(input=turn.input)).input
+        is_replayed = self._run.is_watched and self._run.inputs is None
+        return is_replayed or not (is_part(said, turn.first.input) or is_part(turn.first.input, said))
+
+    def _store(self, added: list[AnyMessage]) -> None:
+        for message_id, turn in lone_turns(added):
+            try:
+                self._chat.write(turn, f"message:{message_id}")
+            except Conflict as conflict:
+                if conflict.code != "key_reused":  # Then a run of its own has stored it.
+                    raise
+
+    def _import_thread(self, key: str) -> None:
+        """The turns from before this middleware."""
+        if self._start and not self._before and next(self._chat.turns(), None) is None:
+            for number, turn in enumerate(turns_of(self._messages[: self._start])):
+                self._chat.write(turn, f"{key}:history:{number}")
+
+
+def set_aside(memory: Memory, duplicate: OpenTurn, with_later: bool) -> None:
+    """Take back the turn that was stored under its key, which frees that key."""
+    assert duplicate.receipt is not None
+    revision = duplicate.receipt.revision
+    only = Recent(memory).with_descendants(revision) if with_later else [revision]
+    people.rewind(memory, revision, BY_AN_EDIT, WAIT_SECONDS, only)

@@ -13,6 +13,7 @@ from tembory_nodes.contract.turns import Attachment, Pause, ToolCall, Turn
 from tembory_nodes.contract.values import compact, has_surrogate, sendable
 from tembory_nodes.messages.quoting import as_name
 from tembory_nodes.store.types import (
+    ConversationInfo,
     Draft,
     Fact,
     Note,
@@ -195,3 +196,9 @@ def unpack_summary(row: dict[str, Any] | None) -> Summary:
         return Summary()
     body = row.pop("body") or {"text": "", "notes": []}
     return Summary(text=body["text"], notes=[Note(*note) for note in body["notes"]], **row)
+
+
+def unpack_conversation(row: dict[str, Any]) -> ConversationInfo:
+    row["last_at"] = row["last_at"] and datetime.fromisoformat(row["last_at"])
+    row["pause"] = row["pause"] and unpack_pause(row["pause"])
+    return ConversationInfo(**row)

@@ -65,10 +65,21 @@ def owner(tembory):
 
 def public_requests(waiting, unknown, claim):
     fact, page = {"key": "pin", "user": "ana", "scope": "user"}, {"id": "test-chat"}
+    ticket = CHAT | {"key": "m1", "token": "t", "turn": {}, "counts": {}}
     proxied = {"headers": {"x-tembory-conversation": "test-chat"}}
     return {
         "POST /api/context": {"json": CHAT | {"user": "ana", "query": "PIN"}},
         "POST /api/turns": {"json": CHAT | {"turn": {"input": "Hello"}, "key": "m1"}},
+        "POST /api/turns/open": {
+            "json": CHAT | {"input": "PIN", "key": "m1", "lease_seconds": 0.001, "wait_seconds": 0}
+        },
+        "POST /api/turns/finish": {"json": {"ticket": ticket}, "refused": 409},
+        "POST /api/turns/rewind": {"json": CHAT | {"turn": "t1", "wait_seconds": 0}, "refused": 404},
+        "POST /api/messages": {"json": CHAT | {"text": "Hello"}},
+        "POST /api/conversations/pause": {"json": CHAT},
+        "POST /api/conversations/handover": {"json": CHAT | {"reason": "Help"}},
+        "POST /api/conversations/resume": {"json": CHAT, "refused": 404},
+        "GET /api/search": {"params": {"query": "PIN"}},
         "GET /api/turns": {"params": CHAT, "refused": 404},
         "GET /api/facts": {"params": CHAT | {"user": "ana"}, "refused": 404},
         "PUT /api/facts": {"json": CHAT | fact | {"value": "0000"}},
@@ -140,6 +151,7 @@ def store_requests(waiting, held):
         "turns": CHAT,
         "latest_turns": CHAT | {"limit": 5},
         "inbox": CHAT,
+        "has_key": CHAT | {"key": "m1"},
         "pause": CHAT | {"by": "someone"},
         "resume": CHAT,
         "rewind": CHAT | {"revision": 1, "by": "someone", "token": "t"},

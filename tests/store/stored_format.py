@@ -66,6 +66,19 @@ def _fill(tembory):
     chat.link("wa:2000051@lid")
 
 
+def _fill_desk(tembory):
+    """What format 2 added."""
+    chat = tembory.conversation("desk")
+    for text in ("Hi", "It is lost"):
+        burst = chat.open_turn(text, key=text, merge_seconds=0.01)
+        burst.release() if text == "Hi" else burst.finish()
+    chat.append("Take voucher V-77.", author="Mara")
+    chat.rewind(chat.write(Turn(input="To Porto")).turn_id, by="Mara")
+    chat.open_turn("Anyone?", merge_seconds=0.01).release()
+    tembory.deny(chat.guard.claim("refund", {"order": 13}).action.id, by="Mara", reason="Too late.")
+    chat.handover_tool()("Wants a person")
+
+
 def main():
     folder = STORED / f"format-{latest_version()}"
     if folder.exists():
@@ -74,8 +87,9 @@ def main():
         server = EmbeddedServer(Path(home))
         try:
             _fill(tembory := client(server.start()))
+            _fill_desk(tembory)
             notes = {"key_of_this_dump": Keys(tembory.settings).create("shop"), "sql": sql_hashes()}
-            [exported] = tembory.export()
+            exported = "".join(json.dumps(one) + "\n" for one in tembory.export())
             dump = [server.programs / "bin" / "pg_dump", "--no-owner", "--rows-per-insert=1000", server.url]
             lines = subprocess.run(dump, check=True, capture_output=True, text=True).stdout.splitlines()
         finally:
@@ -83,7 +97,7 @@ def main():
     folder.mkdir(parents=True)
     statements = [line for line in lines if line and not line.startswith(("--", "\\"))]
     (folder / "database.sql").write_text("\n".join([*statements, ""]), encoding="utf-8")
-    (folder / "export.jsonl").write_text(json.dumps(exported) + "\n")
+    (folder / "export.jsonl").write_text(exported)
     (folder / "notes.json").write_text(json.dumps(notes, indent=2) + "\n")
 
 

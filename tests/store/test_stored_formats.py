@@ -14,6 +14,17 @@ FORMATS = [STORED / f"format-{version}" for version in range(1, latest_version()
 each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 
+def opened(folder, form, url):
+    tembory, stored = client(url), (folder / form).read_text(encoding="utf-8")
+    if form == "database.sql":
+        sql(url, stored)
+        assert Keys(tembory.settings).find(notes_of(folder)["key_of_this_dump"]).project == "shop"
+    else:
+        for line in stored.splitlines():
+            tembory.restore(json.loads(line))
+    return tembory
+
+
 def notes_of(folder):
     return json.loads((folder / "notes.json").read_text())
 
@@ -21,12 +32,7 @@ def notes_of(folder):
 @each_format
 @pytest.mark.parametrize("form", ["database.sql", "export.jsonl"])
 def test_stored_data_opens_whole_and_keeps_working(folder, form, empty_database_url):
-    tembory, stored = client(empty_database_url), (folder / form).read_text(encoding="utf-8")
-    if form == "database.sql":
-        sql(empty_database_url, stored)
-        assert Keys(tembory.settings).find(notes_of(folder)["key_of_this_dump"]).project == "shop"
-    else:
-        tembory.restore(json.loads(stored))
+    tembory = opened(folder, form, empty_database_url)
     chat = tembory.conversation("wa:2000051@lid", user="user-1")
 
     assert list(chat.turns()) == TURNS
@@ -43,6 +49,22 @@ def test_stored_data_opens_whole_and_keeps_working(folder, form, empty_database_
     tembory.approve(chat.guard.run("refund", {"order": 12}, pytest.fail).action.id)
     assert chat.guard.run("refund", {"order": 12}, lambda claim: "F-1").status == "ran"
     assert chat.write(Turn(input="Still there?")).revision == len(TURNS) + 1
+
+
+@pytest.mark.parametrize("folder", FORMATS[1:], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("form", ["database.sql", "export.jsonl"])
+def test_what_people_did_opens_whole(folder, form, empty_database_url):
+    tembory = opened(folder, form, empty_database_url)
+    chat = tembory.conversation("desk")
+    assert [(turn.input, turn.author) for turn in chat.turns()] == [("Hi\nIt is lost", None), ("", "Mara")]
+    assert [one["turn"]["input"] for one in chat.export()["set_aside"]] == ["To Porto"]
+    assert [(one.by, one.reason) for one in tembory.actions("denied")[0].decisions] == [("Mara", "Too late.")]
+    assert (chat.paused.reason, chat.resume(), chat.open_turn("Hi", key="Hi").duplicate) == (
+        "Wants a person",
+        True,
+        True,
+    )
+    assert chat.open_turn("Hello", merge_seconds=0.01).input == "Anyone?\nHello"
 
 
 @each_format

@@ -6,9 +6,8 @@ from typing import Literal, NamedTuple
 
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.store.packing import unpack_action, unpack_turn
+from tembory_nodes.store.packing import unpack_action, unpack_conversation, unpack_turn
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.postgres.projects import _info
 from tembory_nodes.store.search.passages import storable
 from tembory_nodes.store.types import ConversationInfo, StoredTurn
 
@@ -62,7 +61,7 @@ class Desk(Subject):
             "desk_conversations", project=self.project, limit=limit, offset=offset, **wanted
         )
         return [
-            Preview(_info(info), rank, views, last and unpack_turn(last).turn)
+            Preview(unpack_conversation(info), rank, views, last and unpack_turn(last).turn)
             for info, rank, views, last in rows
         ]
 

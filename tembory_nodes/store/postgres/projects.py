@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -32,12 +31,6 @@ from tembory_nodes.store.types import (
 )
 
 
-def _info(row: dict[str, Any]) -> ConversationInfo:
-    row["last_at"] = row["last_at"] and datetime.fromisoformat(row["last_at"])
-    row["pause"] = row["pause"] and packing.unpack_pause(row["pause"])
-    return ConversationInfo(**row)
-
-
 class Projects(Search):
     def settings(self) -> ProjectSettings:
         """The project's budget, language, retention and time zone."""
@@ -63,12 +56,17 @@ class Projects(Search):
         """
         wanted = {"containing": containing, "user": user, "limit": limit, "offset": offset, "cursor": cursor}
         query = "list_conversations" if cursor is None else "page_conversations"
-        return list(map(_info, self._ask(self.database.all, query, project=self.project, **wanted)))
+        return list(
+            map(
+                packing.unpack_conversation,
+                self._ask(self.database.all, query, project=self.project, **wanted),
+            )
+        )
 
     def conversation(self, conversation: Name) -> ConversationInfo | None:
         """One conversation, by its id or an alias."""
         rows = self._rows_of(conversation, "show_conversation")
-        return _info(rows[0]) if rows else None
+        return packing.unpack_conversation(rows[0]) if rows else None
 
     def erase(self, conversation: Name) -> bool:
         """Delete a conversation and all that derives from it. False if there was none."""

@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tembory_nodes.client import people
 from tembory_nodes.testing import Call, ScriptedModel
 from tests.receiver import SECRET
 from tests.support import eventually
@@ -109,7 +110,9 @@ def test_a_day_in_the_shop(shop, tembory, model, sent, tmp_path):
     write(shop, "A person, please")
     eventually(lambda: "handover.requested" in log())
     write(shop, "Anyone?")
-    chat._memory.append("Sorry about that.", "staff", "Mara", None, notify=True)  # As the inspector does.
+    people.append(
+        chat._memory, "Sorry about that.", "staff", "Mara", None, notify=True
+    )  # As the inspector does.
     eventually(lambda: sent[-1] == "Mara: Sorry about that.")
     chat.resume()
     echo = {

@@ -7,14 +7,20 @@ SELECT tembory.pause(
 SELECT tembory.resume(tembory.find_conversation(%(project)s, %(conversation)s));
 
 -- rewind --
-SELECT tembory.rewind(%(project)s, %(conversation)s, %(revision)s::integer, %(only)s::integer[], %(by)s, %(token)s);
+SELECT tembory.rewind(
+    %(project)s, %(conversation)s, %(revision)s::integer, %(only)s::integer[], %(frees_keys)s, %(by)s, %(token)s);
 
 -- latest_turns --
--- It ends early after about 2 MB.
-SELECT tembory.turn_json(turn) FROM (
-    SELECT turn, revision, sum(chars) OVER (ORDER BY revision DESC) - chars AS chars_after FROM tembory.turns turn
-    WHERE conversation_id = %(id)s ORDER BY revision DESC LIMIT %(limit)s
-) page WHERE chars_after < 2000000 ORDER BY revision;
+-- It ends early after about 2 MB, of which those that are set aside get what the others leave.
+SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body, tembory.utc(set_aside_at), set_aside_by) FROM (
+    SELECT *, sum(chars) OVER (ORDER BY set_aside_at IS NOT NULL, revision DESC) - chars AS chars_before FROM (
+        (SELECT revision, chars, at, user_name, body, set_aside_at, set_aside_by FROM tembory.set_aside
+         WHERE conversation_id = %(id)s ORDER BY revision DESC LIMIT 50)
+        UNION ALL
+        (SELECT revision, chars, at, user_name, body, NULL, NULL FROM tembory.turns
+         WHERE conversation_id = %(id)s ORDER BY revision DESC LIMIT %(limit)s)
+    ) both_kinds
+) page WHERE chars_before < 2000000 ORDER BY revision;
 
 -- list_inbox --
 SELECT tembory.message_json(message) FROM tembory.inbox message WHERE conversation_id = %(id)s ORDER BY at;

@@ -104,8 +104,11 @@ BEGIN
         RETURN json_build_object(
             'status', 'duplicate',
             'receipt', json_build_array(conversation.name, earlier.revision, encode(earlier.content_hash, 'hex')),
-            'turn', (SELECT tembory.turn_json(turn) FROM tembory.turns turn
-                     WHERE conversation_id = conversation.id AND revision = earlier.revision));
+            'turn', coalesce(
+                (SELECT tembory.turn_json(turn) FROM tembory.turns turn
+                 WHERE conversation_id = conversation.id AND revision = earlier.revision),
+                (SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body) FROM tembory.set_aside
+                 WHERE conversation_id = conversation.id AND revision = earlier.revision)));
     END IF;
     -- A retry takes the place of its own earlier try, whose token stops working.
     UPDATE tembory.turn_leases SET token = _token

@@ -1,6 +1,6 @@
 -- Sets a turn aside, with all later ones or `_only` those, under a lease on the conversation. Returns how many that was.
 CREATE OR REPLACE FUNCTION tembory.rewind(
-    _project text, _name text, _revision integer, _only integer[], _by text, _token text
+    _project text, _name text, _revision integer, _only integer[], _frees_keys boolean, _by text, _token text
 ) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     conversation tembory.conversations := tembory.lock_conversation(_project, _name);
@@ -8,6 +8,7 @@ DECLARE
 BEGIN
     PERFORM tembory.renew_turn(conversation.id, NULL, _token);
     IF EXISTS (SELECT FROM tembory.set_aside WHERE conversation_id = conversation.id AND revision = _revision) THEN
+        DELETE FROM tembory.receipts WHERE conversation_id = conversation.id AND revision = _revision AND _frees_keys;
         -- The same request again must not take the turns that have come since.
         RETURN (SELECT count(*) FROM tembory.set_aside WHERE conversation_id = conversation.id AND token = _token);
     ELSIF NOT EXISTS (SELECT FROM tembory.turns WHERE conversation_id = conversation.id AND revision = _revision) THEN
@@ -20,10 +21,10 @@ BEGIN
         RETURNING revision
     )
     SELECT array_agg(revision) INTO revisions FROM moved;
-    DELETE FROM tembory.receipts WHERE conversation_id = conversation.id AND revision = ANY (revisions);
+    DELETE FROM tembory.receipts WHERE conversation_id = conversation.id AND revision = ANY (revisions) AND _frees_keys;
     -- What is kept for a request that is sent again would bring an answer or a message back.
     DELETE FROM tembory.drafts WHERE conversation_id = conversation.id AND ended;
-    DELETE FROM tembory.inbox WHERE conversation_id = conversation.id AND failed;
+    DELETE FROM tembory.inbox WHERE conversation_id = conversation.id AND failed AND _only IS NULL;
     -- A summary that costs no model call can be made again from further back.
     PERFORM tembory.drop_turns(conversation.id, revisions, '-infinity', (
         SELECT 5000 FROM tembory.summaries WHERE conversation_id = conversation.id AND consolidator = 'extractive'));

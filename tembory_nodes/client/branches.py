@@ -6,22 +6,25 @@ dropped what followed. A turn that followed something else proves nothing: this 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 
+from tembory_nodes.client import people
 from tembory_nodes.client.memory import Memory
 from tembory_nodes.client.open_turn import OpenTurn
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.store.packing import key_hash
-from tembory_nodes.store.types import StoredTurn
+from tembory_nodes.store.types import Rewind, StoredTurn
 
 FOLLOWS = "tembory_follows"
 """The key in a turn's metadata."""
 BY_AN_EDIT = "an edit in the client"
 COMPARED = 8
 """So many of the client's last exchanges are looked at."""
-_USUAL_REACH, _FULL_REACH = 8, 200
 # A shorter answer, such as "Done.", says nothing about which turn it ended.
 TELLING_CHARS = 20
+_USUAL_REACH, _FULL_REACH = 8, 200
+_WAIT_SECONDS = 30
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # A redactor might take digits for a phone number.
 
 
@@ -32,11 +35,19 @@ class Branch:
     metadata: dict[str, str] = field(default_factory=dict)
     dropped: list[int] = field(default_factory=list)
     """The revisions of the turns that the client has dropped."""
+    revived: list[Turn] = field(default_factory=list)
+    """Copies of those that it had dropped before, and has gone back to."""
 
-    def enter(self, turn: OpenTurn) -> None:
-        """Call it once the turn holds the conversation, and before it reads."""
-        if self.dropped and turn.should_answer:
-            turn.rewind(self.dropped[0], BY_AN_EDIT, self.dropped)
+    def enter(self, memory: Memory, turn: OpenTurn) -> None:
+        """Call it once the turn is open, and before it reads."""
+        if turn.duplicate or turn.merged:
+            return
+        if self.dropped:
+            # The keys stay used, or a late redelivery of a dropped message would undo the edit.
+            rewind = Rewind(self.dropped[0], BY_AN_EDIT, self.dropped, frees_keys=False)
+            people.set_aside(memory, rewind, _WAIT_SECONDS) if turn.paused else turn.rewind(rewind)
+        for copy in self.revived:
+            memory.write(copy, f"revived:{_mark(copy)}")
 
 
 class Recent:
@@ -49,90 +60,148 @@ class Recent:
         """A client keeps unanswered messages in front of its next one. So many of them are stored already."""
         if len(texts) < 2:
             return 0
-        latest = [stored.turn for stored in self._latest]
-        unanswered = [turn for turn in latest if turn.role == "user" or turn.status == "failed"]
+        kept = [stored.turn for stored in _kept(self._latest)]
+        unanswered = [turn for turn in kept if turn.role == "user" or turn.status == "failed"]
         waiting = [message.turn for message in self._memory.store.inbox(self._memory.id)]
-        known = [turn.input for turn in (*unanswered, *waiting, *latest[-1:])]
+        known = [turn.input for turn in (*unanswered, *waiting, *kept[-1:])]
         for count, text in enumerate(texts[:-1]):
-            if not any(is_part(self._memory.redacted(Turn(input=text)).input, whole) for whole in known):
+            if not any(is_part(self._as_stored(text), whole) for whole in known):
                 return count
         return len(texts) - 1
 
-    def branch(self, history: Sequence[Turn], may_be_edit: bool) -> Branch:
-        """`history` is the client's exchanges before its new message."""
+    def is_rewound(self, exchange: Turn) -> bool:
+        """Whether someone has taken this exchange of the client's back, of which the client knows nothing."""
+        rewound = [one for one in self._latest if one.set_aside and one.set_aside.by != BY_AN_EDIT]
+        if not rewound:
+            return False
+        said = self._memory.redacted(exchange)
+        return any(_matching(said, rewound)) and not any(_matching(said, _kept(self._further)))
+
+    def branch(self, history: Sequence[Turn], text: str, may_be_edit: bool) -> Branch:
+        """`history` is the client's exchanges before its new message, which has this text."""
         if not history:
             return Branch()
         said, turns = list(map(self._memory.redacted, history[-COMPARED:])), self._latest
-        last, is_direct = _last_shared(said, turns)
-        if last is None and len(turns) == _USUAL_REACH and any(FOLLOWS in one.turn.metadata for one in turns):
-            turns = self._memory.store.latest_turns(self._memory.id, _FULL_REACH)
-            last, is_direct = _last_shared(said, turns)
-        if last is None:
+        place = _Place.of(said, turns)
+        if (
+            place is None
+            and any(FOLLOWS in one.turn.metadata for one in turns)
+            and len(turns) >= _USUAL_REACH
+        ):
+            place = _Place.of(said, turns := self._further)
+        if place is None:
             return Branch()
-        dropped = [one.revision for one in descendants(last, turns)] if may_be_edit and is_direct else []
-        matches = ({one.revision for one in turns if _is_same(exchange, one.turn)} for exchange in said)
-        if dropped and any(found and found <= set(dropped) for found in matches):
-            dropped = []  # The client has it still, in another order.
-        return Branch({FOLLOWS: _mark(last.turn)}, dropped)
+        if not (may_be_edit and place.is_direct):
+            return Branch({} if place.gone_back_to else {FOLLOWS: _mark(place.last.turn)})
+        mark, revived = _mark(place.last.turn), []
+        for gone in place.gone_back_to:
+            assert gone.turn.at is not None  # The store fills it in.
+            at = gone.turn.at + timedelta(
+                microseconds=1
+            )  # A time of its own gives the copy a mark of its own.
+            revived.append(
+                gone.turn.model_copy(update={"at": at, "metadata": gone.turn.metadata | {FOLLOWS: mark}})
+            )
+            mark = _mark(revived[-1])
+        return Branch({FOLLOWS: mark}, self._dropped(place.last, _kept(turns), said, text), revived)
 
     def with_descendants(self, revision: int) -> list[int]:
-        turns = self._memory.store.latest_turns(self._memory.id, _FULL_REACH)
-        later = (one for root in turns if root.revision == revision for one in descendants(root, turns))
+        turns = _kept(self._further)
+        later = (one for root in turns if root.revision == revision for one in _descendants(root, turns))
         return [revision, *(one.revision for one in later)]
+
+    def _dropped(self, last: StoredTurn, turns: list[StoredTurn], said: list[Turn], text: str) -> list[int]:
+        later = [one for one in turns if one.revision > last.revision]
+        own = [one for one in later if one.turn.user == self._memory.user or one.turn.user is None]
+        if not (dropped := [one.revision for one in _descendants(last, own)]):
+            return []
+        # A retry comes with the history of its first try, whatever has been answered since.
+        failed = [one.turn for one in later if one.turn.status == "failed" and one.revision not in dropped]
+        is_retry = any(is_part(self._as_stored(text), turn.input) for turn in failed)
+        matches = ({one.revision for one in _matching(exchange, turns)} for exchange in said)
+        is_only_reordered = any(found and found <= set(dropped) for found in matches)
+        return [] if is_retry or is_only_reordered else dropped
+
+    def _as_stored(self, text: str) -> str:
+        return self._memory.redacted(Turn(input=text)).input
 
     @cached_property
     def _latest(self) -> list[StoredTurn]:
         return self._memory.store.latest_turns(self._memory.id, _USUAL_REACH)
 
+    @cached_property
+    def _further(self) -> list[StoredTurn]:
+        return self._memory.store.latest_turns(self._memory.id, _FULL_REACH)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a client's history ends."""
+
+    last: StoredTurn
+    """The last turn that it shares with the log."""
+    gone_back_to: list[StoredTurn]
+    """What it has after that, of turns that an edit set aside."""
+    is_direct: bool
+    """Nothing else stands after that, such as a message with no answer."""
+
+    @classmethod
+    def of(cls, said: list[Turn], turns: list[StoredTurn]) -> "_Place | None":
+        answered = [stored for stored in reversed(turns) if _is_answered(stored.turn)]
+        lone = [one.turn.output for one in turns if one.turn.role and one.turn.output]
+        gone_back_to: list[StoredTurn] = []
+        is_direct = True
+        for number, exchange in reversed(list(enumerate(said))):
+            same = list(_matching(exchange, answered))
+            if kept := _kept(same):
+                # Of turns with the same words, it is the latest that came after the right one.
+                before = {_mark(one.turn) for one in _matching(said[number - 1], answered) if number}
+                fitting = (one for one in kept if str(one.turn.metadata.get(FOLLOWS)) in before)
+                return cls(next(fitting, kept[0]), gone_back_to, is_direct)
+            if same and same[0].set_aside and same[0].set_aside.by == BY_AN_EDIT:
+                gone_back_to.insert(0, same[0])
+            elif same or not exchange.output.strip():
+                is_direct = False
+            elif not any(is_part(text, exchange.output) for text in lone):
+                break
+        return None
+
 
 def is_part(text: str, whole: str) -> bool:
-    """Whether it is that input, or one of the messages that were joined into it."""
-    return f"\n{text.strip()}\n" in f"\n{whole.strip()}\n"
+    """Whether it is that input, or some of the messages that were joined into it."""
+    return _as_lines(text) in _as_lines(whole)
 
 
-def descendants(root: StoredTurn, turns: list[StoredTurn]) -> Iterator[StoredTurn]:
+def _as_lines(text: str) -> str:
+    return "\n".join(["", *filter(None, map(str.strip, text.splitlines())), ""]) if text.strip() else "\n\n"
+
+
+def _descendants(root: StoredTurn, turns: list[StoredTurn]) -> Iterator[StoredTurn]:
     """A turn that got no answer never entered the client's history, so its absence there means nothing."""
-    marks: set[str] = set()
+    first, marks = _mark(root.turn), set()
     for stored in turns:
-        follows = stored.turn.metadata.get(FOLLOWS)
-        if (follows == _mark(root.turn) and _is_answered(stored.turn)) or (
-            isinstance(follows, str) and follows in marks
-        ):
+        follows = str(stored.turn.metadata.get(FOLLOWS))
+        if follows in marks or (follows == first and _is_answered(stored.turn)):
             marks.add(_mark(stored.turn))
             yield stored
 
 
-def _last_shared(said: list[Turn], turns: list[StoredTurn]) -> tuple[StoredTurn | None, bool]:
-    """The stored turn that the history ends in, and whether no unanswered message stands after it."""
-    answered, is_direct = [stored for stored in reversed(turns) if _is_answered(stored.turn)], True
-    for place, exchange in reversed(list(enumerate(said))):
-        if same := [stored for stored in answered if _is_same(exchange, stored.turn)]:
-            # Of turns with the same words, it is the latest that came after the right one.
-            before = {_mark(one.turn) for one in answered if place and _is_same(said[place - 1], one.turn)}
-            fitting = (one for one in same if str(one.turn.metadata.get(FOLLOWS)) in before)
-            return next(fitting, same[0]), is_direct
-        if not exchange.output.strip():
-            is_direct = False
-        elif not any(
-            one.turn.role and one.turn.output and is_part(one.turn.output, exchange.output) for one in turns
-        ):
-            break
-    return None, False
+def _kept(turns: list[StoredTurn]) -> list[StoredTurn]:
+    return [stored for stored in turns if not stored.set_aside]
 
 
 def _is_answered(turn: Turn) -> bool:
     return turn.role is None and turn.status == "completed"
 
 
-def _is_same(said: Turn, stored: Turn) -> bool:
-    """A client may keep the input in another form than it sent it, and the text of a turn's rounds too."""
-    output, has_input = (
-        said.output.strip(),
-        is_part(said.input, stored.input) or is_part(stored.input, said.input),
-    )
-    if not output:
-        return has_input and bool(said.tools)
-    return is_part(output, stored.output) and (has_input or len(output) >= TELLING_CHARS)
+def _matching(said: Turn, turns: list[StoredTurn]) -> Iterator[StoredTurn]:
+    """A client may keep the input in another form than it sent it in."""
+    asked, answer = _as_lines(said.input), _as_lines(said.output)
+    for stored in turns:
+        if answer in _as_lines(stored.turn.output) if said.output.strip() else said.tools:
+            its_input = _as_lines(stored.turn.input)
+            if len(said.output.strip()) >= TELLING_CHARS or asked in its_input or its_input in asked:
+                yield stored
 
 
 def _mark(turn: Turn) -> str:

@@ -172,7 +172,7 @@ class Conversation:
         key: str | None = None,
     ) -> Receipt:
         """Store one message that is no part of an exchange. The model sees `staff` as a human colleague."""
-        return self._memory.append(text, role, author, key)
+        return people.append(self._memory, text, role, author, key)
 
     def pause(self, by: str = "operator", seconds: float | None = None) -> Pause:
         """Take the conversation over: until `resume`, or for so long, turns store their message and don't answer."""

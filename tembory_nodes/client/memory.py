@@ -141,16 +141,6 @@ class Memory:
                 notify,
             )
 
-    def append(
-        self, text: str, role: str, author: str | None, key: str | None, notify: bool = False
-    ) -> Receipt:
-        if role not in ("staff", "user", "assistant"):
-            raise InvalidInput(f"There is no role {role!r}. Use 'staff', 'user' or 'assistant'.")
-        if not isinstance(text, str) or not text.strip():
-            raise InvalidInput("A message must be text that is not blank.")
-        fields = {"input" if role == "user" else "output": text, "role": role, "author": author}
-        return self.write(Turn.parse(fields, "message"), write_key(key), notify=notify)
-
     def read(self, query: str | None, format: Format = "openai", **options: Any) -> Context[Any]:
         layout = layout_for(format)
         checked = CheckedOptions.parse(options, "option of read") if options else _NO_OPTIONS

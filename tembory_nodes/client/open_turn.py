@@ -44,7 +44,7 @@ from tembory_nodes.guard.turn_log import INFERRED, TurnLog
 from tembory_nodes.memory.shown import waiting_entries
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.store.packing import key_hash
-from tembory_nodes.store.types import Draft, Lease, Opening
+from tembory_nodes.store.types import Draft, Lease, Opening, Rewind
 
 Overtakes = Callable[[], bool] | None
 
@@ -71,8 +71,8 @@ class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
         "_answered", "_at", "_context", "_ended", "_has_joined", "_has_message", "_has_met_outage", "_is_saved",
-        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "attachments", "cues", "duplicate", "first",
-        "input", "key", "merged", "metadata", "paused", "quotes", "receipt", "resumed", "state",
+        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "_tidies", "attachments", "cues",
+        "duplicate", "first", "input", "key", "merged", "metadata", "paused", "quotes", "receipt", "resumed", "state",
     )  # fmt: skip
 
     def __init__(
@@ -87,10 +87,12 @@ class OpenTurn:
         replaces: str | None = None,
         merge_seconds: float | None = None,
         has_message: bool = True,
+        tidies: bool = True,
     ) -> None:
         """A turn that will be saved names its `draft`, and goes on with it if that exists.
 
-        One that opens before its message is known, or has none, is not stopped by a pause.
+        One that opens before its message is known, or has none, is not stopped by a pause. One that `tidies` stores
+        what others have abandoned as failed turns.
         """
         lease_seconds = memory.settings.lease_seconds if lease_seconds is None else lease_seconds
         if not 0 < lease_seconds <= 1e9:
@@ -120,7 +122,7 @@ class OpenTurn:
         self._renewal: Renewal | None = None
         self._answered = 0
         self._at: datetime | None = None
-        self._has_message = has_message
+        self._has_message, self._tidies = has_message, tidies
         self._is_saved = self._ended = self._has_met_outage = self._has_joined = self._meets_pause = False
 
     @property
@@ -269,14 +271,15 @@ class OpenTurn:
                 self.leave()
             self.paused = True
 
-    def rewind(self, revision: int, by: str, only: list[int] | None = None) -> int:
-        """Set that turn and the later ones aside, or `only` some, before this one reads its context."""
+    def rewind(self, rewind: Rewind) -> int:
+        """Set turns aside, before this one reads its context."""
         with self._using_store(), changing(self._memory.settings.project):
-            return self._memory.store.rewind(self._memory.id, revision, by, self._lease.token, only)
+            return self._memory.store.rewind(self._memory.id, rewind, self._lease.token)
 
     def seize(self) -> bool:
         """Take a draft or a burst from whoever has it, without waiting. False if its turn has ended meanwhile."""
-        self._ask(overtake=True, tidy=False)
+        self._tidies = False
+        self._ask(overtake=True)
         if self.resumed.status == "ended" if self.resumed else not self._has_joined:
             self.leave()
         return not self._ended
@@ -377,7 +380,7 @@ class OpenTurn:
                 self.leave()
             raise
 
-    def _ask(self, overtake: bool = False, tidy: bool = True, brings_message: bool = False) -> bool:
+    def _ask(self, overtake: bool = False, brings_message: bool = False) -> bool:
         """Whether the wait is over."""
         message = (
             self._memory.redacted(self._turn()) if brings_message and self._lease.merge_seconds else None
@@ -385,7 +388,7 @@ class OpenTurn:
         lease = replace(self._lease, key=self.key, overtake=overtake, message=message)
         opening = self._memory.store.open_turn(self._memory.id, lease)
         self._adopt(opening)
-        if opening.has_abandoned and tidy:
+        if opening.has_abandoned and self._tidies:
             fail_abandoned(self._memory)
         return opening.status != "waiting"
 
@@ -502,6 +505,10 @@ def fail_abandoned(memory: Memory) -> None:
     for draft in reversed(memory.store.drafts(memory.id, [])):
         if draft.status == "abandoned" and (turn := OpenTurn.from_draft(memory, draft)).seize():
             turn.give_up(NO_ANSWER)
+    fail_abandoned_bursts(memory)
+
+
+def fail_abandoned_bursts(memory: Memory) -> None:
     bursts = {one.token: one.turn for one in memory.store.inbox(memory.id) if one.status == "abandoned"}
     for token, last in bursts.items():
         turn = OpenTurn(replace(memory, user=last.user, speaker=None), replaces=token, has_message=False)

@@ -1,14 +1,17 @@
-"""What people do to a conversation besides writing to it: taking it over, and taking turns back."""
+"""What people do to a conversation: taking it over, writing in between, and taking turns back."""
+
+from datetime import UTC, datetime
 
 from tembory_nodes.client.enclosing import underway
-from tembory_nodes.client.memory import Memory
-from tembory_nodes.client.open_turn import OpenTurn
+from tembory_nodes.client.memory import Memory, write_key
+from tembory_nodes.client.open_turn import NO_ANSWER, OpenTurn, fail_abandoned_bursts
 from tembory_nodes.contract.errors import InvalidInput, NotFound
-from tembory_nodes.contract.turns import Pause, Turn, revision_of
+from tembory_nodes.contract.turns import Pause, Receipt, Turn, revision_of
 from tembory_nodes.contract.values import as_text, check_name
 from tembory_nodes.guard.decorator import current_guard
 from tembory_nodes.memory.shown import clip
 from tembory_nodes.memory.snapshots import changing
+from tembory_nodes.store.types import Rewind
 
 _MOST_PAUSE_SECONDS = 366 * 86_400
 _REASON_CHARS = 2000
@@ -24,9 +27,22 @@ def pause(memory: Memory, by: str | None, seconds: float | None, reason: str | N
         )
 
 
-def rewind(
-    memory: Memory, turn_id: str | int, by: str, wait_seconds: float, only: list[int] | None = None
-) -> int:
+def append(
+    memory: Memory, text: str, role: str, author: str | None, key: str | None, notify: bool = False
+) -> Receipt:
+    """With `notify`, the host program is told to send it to the customer."""
+    if role not in ("staff", "user", "assistant"):
+        raise InvalidInput(f"There is no role {role!r}. Use 'staff', 'user' or 'assistant'.")
+    if not isinstance(text, str) or not text.strip():
+        raise InvalidInput("A message must be text that is not blank.")
+    message = Turn.parse(
+        {"input" if role == "user" else "output": text, "role": role, "author": author}, "message"
+    )
+    fail_abandoned_bursts(memory)  # It may well answer them, so they come first.
+    return memory.write(message, write_key(key), notify=notify)
+
+
+def rewind(memory: Memory, turn_id: str | int, by: str, wait_seconds: float) -> int:
     if (revision := revision_of(turn_id)) is None:
         raise InvalidInput("A turn's id looks like t12. Take it from the turn's receipt, or from a search.")
     check_name(by, "name")
@@ -37,13 +53,31 @@ def rewind(
         )
     if memory.store.conversation(memory.id) is None:
         raise NotFound(f"There is no conversation {memory.id}. See `tembory conversations list`.")
-    # A turn that is running has read what is to go, so it ends first and goes too.
-    holder = OpenTurn(memory, has_message=False)
+    return set_aside(memory, Rewind(revision, by), wait_seconds)
+
+
+def set_aside(memory: Memory, rewind: Rewind, wait_seconds: float) -> int:
+    """A turn that is running has read what is to go, so it ends first. Messages that wait for an answer stay."""
+    holder = OpenTurn(memory, has_message=False, tidies=False)
     holder.open(wait_seconds)
     try:
-        return holder.rewind(revision, by, only)
+        if rewind.only is None:
+            _end_suspended_turns(memory, rewind.revision)
+        return holder.rewind(rewind)
     finally:
         holder.leave()
+
+
+def _end_suspended_turns(memory: Memory, revision: int) -> None:
+    """Those that came after that turn. In the log, they are set aside with the others."""
+    suspended = [draft for draft in memory.store.drafts(memory.id, []) if draft.status == "paused"]
+    found = memory.store.turns(memory.id, revision - 1, 1) if suspended else []
+    if not (found and found[0].revision == revision and found[0].turn.at):
+        return
+    age_seconds = (datetime.now(UTC) - found[0].turn.at).total_seconds()
+    for draft in reversed(suspended):
+        if draft.age_seconds < age_seconds and (turn := OpenTurn.from_draft(memory, draft)).seize():
+            turn.give_up(NO_ANSWER)
 
 
 def check_pause_seconds(seconds: float | None) -> float | None:

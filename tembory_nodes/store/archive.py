@@ -20,7 +20,7 @@ class ArchivedTurn(Model):
     key_hash: Digest
     content_hash: Digest
     turn: Turn | None
-    """None once it has expired. Its key stays used."""
+    """None once it has expired, or is set aside. Its key stays used."""
     vectors: list[Vectors] = Field(default_factory=list)
     more_key_hashes: list[Digest] = Field(default_factory=list)
     """Of the other messages, if it answered a burst."""
@@ -108,7 +108,10 @@ class Archive(Model):
         if revisions != sorted(set(revisions)):
             raise ValueError("the turns' revisions must rise")
         revisions += [archived.revision for archived in self.set_aside]
-        if len(revisions) != len(set(revisions)):
+        with_text = [archived.revision for archived in self.turns if archived.turn] + revisions[
+            len(self.turns) + 1 :
+        ]
+        if len(with_text) != len(set(with_text)):
             raise ValueError("two turns have the same revision")
         if self.summary and self.summary.through > max(revisions):
             raise ValueError("the summary covers turns that are not there")

@@ -87,6 +87,17 @@ class StoredTurn:
 
 
 @dataclass(frozen=True)
+class Rewind:
+    """A request to set a turn aside, with the later ones."""
+
+    revision: Count
+    by: Name
+    only: list[Count] | None = None
+    """Just these turns, and not all later ones."""
+    frees_keys: bool = True
+
+
+@dataclass(frozen=True)
 class WaitingMessage:
     """A message of a burst that has no answer yet."""
 

@@ -216,3 +216,9 @@ def test_retention_takes_a_message_that_nobody_answered(chat, tembory):
 @pytest.mark.parametrize("seconds", [-1, 1500, "1.5", True, float("nan")])
 def test_a_wrong_quiet_period_is_named(chat, seconds):
     assert "merge_seconds" in str(refused("invalid_input", chat.turn, "Hi", merge_seconds=seconds))
+
+
+def test_a_colleagues_reply_comes_after_the_messages_that_nobody_answered(chat):
+    chat.open_turn("a", merge_seconds=0.01).release()
+    chat.append("Sorry, I am looking.", author="Mara")
+    assert [turn.input or turn.author for turn in chat.turns()] == ["a", "Mara"]

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tembory_nodes import Tembory, ToolCall, Turn
+from tembory_nodes.client import people
 from tembory_nodes.contract.turns import Attachment
 from tests.support import FORMATS, eventually, leases, refused, shown, size, small_talk, sql, tables_holding
 
@@ -77,7 +78,7 @@ def test_the_agent_asks_once_and_a_colleague_takes_over(chat, tembory, database_
 def test_a_reply_for_the_customer_is_announced_once(chat, tembory, database_url):
     chat.append("Sent from the help desk itself.", author="Mara")
     for _ in range(2):
-        chat._memory.append("Take voucher V-77.", "staff", "Mara", "r1", notify=True)
+        people.append(chat._memory, "Take voucher V-77.", "staff", "Mara", "r1", notify=True)
     assert notices(database_url, tembory.project) == [
         ("reply.written", {"author": "Mara", "text": "Take voucher V-77.", "turn": "t2"})
     ]

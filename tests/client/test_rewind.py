@@ -171,3 +171,9 @@ def test_any_history_reads_like_one_that_never_had_those_turns(tembory, steps):
     assert all(text in context for _, text in kept)
     assert not any(text[-8:] in context for _, text in dropped)
     assert len(every_turn(chat)) == len(kept) + len(dropped)
+
+
+def test_messages_that_wait_for_an_answer_stay(chat):
+    say(chat, "a")
+    chat.open_turn("b", merge_seconds=0.01).release()
+    assert (chat.rewind("t1"), chat.open_turn("c", merge_seconds=0.01).input) == (1, "b\nc")

@@ -7,15 +7,17 @@ import pytest
 
 pytest.importorskip("langchain")
 
+from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
+from tembory_nodes import Turn
 from tembory_nodes.engines.langchain import TemboryMiddleware
 from tembory_nodes.testing import Reply, ScriptedModel
-from tests.engines.test_langchain import CONFIG, agent_for, ask
-from tests.support import eventually, fall_quiet, leases
+from tests.engines.test_langchain import BOOK, CONFIG, agent_for, ask
+from tests.support import eventually, fall_quiet, leases, shown
 
 
 @pytest.fixture
@@ -113,20 +115,25 @@ def test_a_new_checkpointer_forgets_nothing(agent, trip, model, chat):
     assert len(inputs(chat)) == 4
 
 
-def test_a_run_that_overwrote_anothers_checkpoints_and_got_no_answer_is_no_edit(
-    agent, chat, database_url, project
-):
-    ask(agent, "Hello")
-    start = agent.get_state(CONFIG).config
-    ask(agent, "Porto")
-    running = chat.open_turn("Elsewhere")
-    chat.pause()
-    with ThreadPoolExecutor() as pool:
-        pool.submit(ask, agent, "Late", config=start)
-        eventually(lambda: leases(database_url, project) == 2)
-        running.release()
-    chat.resume()
-    ask(agent, "Thanks")
+def test_a_run_that_overwrote_anothers_checkpoints_and_got_no_answer_is_no_edit(chat, database_url, project):
+    def reply(request):
+        if request.messages[-1]["content"] == "Porto":
+            chat.pause()
+            late.append(pool.submit(ask, agent, "Late", config=start))
+            eventually(lambda: leases(database_url, project) == 2)
+        return "Fine."
+
+    with ScriptedModel(reply) as model, ThreadPoolExecutor() as pool:
+        agent, late = agent_for(model, checkpointer=InMemorySaver()), []
+        ask(agent, "Hello")
+        start = agent.get_state(CONFIG).config
+        ask(agent, "Porto")
+        assert late[0].result() == ""
+        chat.resume()
+        lacking = (
+            one for one in agent.get_state_history(CONFIG) if not one.next and "Late" in str(one.values)
+        )
+        ask(agent, "Thanks", config=next(lacking).config)
     assert inputs(chat) == ["Hello", "Porto", "Late", "Thanks"]
 
 
@@ -172,3 +179,36 @@ def test_a_burst_on_one_checkpointed_thread(model, chat, tembory):
             last.result()
     assert inputs(chat) == ["a\nb\nc", "d\ne"]
     assert said(model) == ["a\nb\nc", "Answer 1 to a\nb\nc", "d\ne"]
+
+
+def test_a_redelivery_is_no_edit_where_other_middleware_has_rewritten_the_text(model, chat):
+    agent = agent_for(model, inner=[PIIMiddleware("email")])
+    assert len({ask(agent, "I am ana@example.com", id="m1") for _ in range(2)}) == len(model.requests) == 1
+
+
+def test_taking_the_last_answer_away_regenerates_it(agent, trip, chat):
+    agent.update_state(
+        CONFIG, {"messages": [RemoveMessage(id=agent.get_state(CONFIG).values["messages"][-1].id)]}
+    )
+    agent.invoke({"messages": []}, CONFIG)
+    assert [turn.output for turn in chat.turns()][1:] == ["Answer 2 to Porto", "Answer 4 to A hotel"]
+
+
+def test_going_back_to_the_branch_before_a_fork(agent, trip, model):
+    end = agent.get_state(CONFIG).config
+    ask(agent, "Ghent", config=checkpoint(agent, 2, None))
+    ask(agent, "Thanks", config=end)
+    assert said(model)[::2] == ["Hello", "Porto", "A hotel", "Thanks"]
+
+
+def test_a_rewind_takes_a_later_run_that_waits_for_approval_along(chat):
+    def book(slot: str) -> str:
+        """Book a slot."""
+
+    chat.write(Turn(input="Hello"))
+    with ScriptedModel([BOOK]) as model:
+        agent = agent_for(
+            model, book, inner=[HumanInTheLoopMiddleware({"book": True})], checkpointer=InMemorySaver()
+        )
+        agent.invoke({"messages": "Book Porto"}, CONFIG)
+    assert (chat.rewind("t1"), "Porto" in shown(chat)) == (2, False)

@@ -504,3 +504,20 @@ def test_merging_needs_the_guarded_agent(project):
     session = TemborySession("test-chat", merge_seconds=1)
     with ScriptedModel([]) as model:
         refused("invalid_input", asyncio.run, Runner.run(agent_for(model), "Hi", session=session))
+
+
+@pytest.mark.parametrize("way", ["run", "run_streamed"])
+def test_input_guardrails_see_the_whole_burst(chat, way):
+    @input_guardrail
+    def forbids(context, agent, given):
+        return GuardrailFunctionOutput(None, tripwire_triggered="FORBIDDEN" in str(given))
+
+    chat.open_turn("FORBIDDEN", merge_seconds=0.01).release()
+    with ScriptedModel([]) as model, pytest.raises(InputGuardrailTripwireTriggered):
+        ask(
+            agent_for(model, input_guardrails=[forbids]),
+            "please",
+            way,
+            TemborySession(chat.id, merge_seconds=0.01),
+        )
+    assert model.requests == []

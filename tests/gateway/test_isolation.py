@@ -154,7 +154,7 @@ def store_requests(waiting, held):
         "has_key": CHAT | {"key": "m1"},
         "pause": CHAT | {"by": "someone"},
         "resume": CHAT,
-        "rewind": CHAT | {"revision": 1, "by": "someone", "token": "t"},
+        "rewind": CHAT | {"rewind": {"revision": 1, "by": "someone"}, "token": "t"},
         "open_turn": CHAT | {"lease": {"key": "m1", "token": "t", "seconds": 60, "draft": "d"}},
         "save_draft": CHAT | {"draft": draft},
         "drafts": CHAT | {"cues": []},

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from tembory_nodes import Tembory, ToolPolicy, hookimpl
+from tembory_nodes.client import people
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.postgres import courier
 from tembory_nodes.store.status import examine
@@ -211,7 +212,7 @@ def test_a_handover_and_a_colleagues_reply_are_posted_and_an_agent_key_forges_no
     with serving(database_url) as gateway:
         agent = Tembory(gateway.url, api_key=gateway.keys.create(tembory.project)).conversation("chat")
         refused("operator_key_required", agent._memory.append, "Forged", "staff", "Mara", None, notify=True)
-    chat._memory.append("Take V-77.", "staff", "Mara", None, notify=True)
+    people.append(chat._memory, "Take V-77.", "staff", "Mara", None, notify=True)
     eventually(lambda: len(receiver.taken) == 2)
     assert [(each["type"], each["data"]) for each in receiver.taken] == [
         ("handover.requested", {"reason": "Wants a manager."}),

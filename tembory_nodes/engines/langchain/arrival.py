@@ -23,7 +23,8 @@ from tembory_nodes.engines.langchain.messages import (
     turns_of,
     within,
 )
-from tembory_nodes.engines.langchain.runs import Run
+from tembory_nodes.engines.langchain.runs import REWRITTEN, Run
+from tembory_nodes.store.types import Rewind
 
 # What LangGraph gives a message that has no id.
 _MADE_UP_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -79,9 +80,11 @@ class Arrival:
         known = recent.count_known([str(one.text) for one in own if isinstance(one, HumanMessage)])
         # Runs that overlap overwrite each other's checkpoints. What one that did not end has lost is no edit.
         may_be_edit = not (known or self._progress["skipped"] or "run" in self._before)
-        self._branch = recent.branch(last_exchanges(earlier, COMPARED), may_be_edit)
-        self._run.messages, self._run.metadata = own[known:], self._branch.metadata
-        self._progress.update({"first": own[known].id, "metadata": self._branch.metadata})
+        self._branch = recent.branch(
+            last_exchanges(earlier, COMPARED), turn_of(own[known:]).input, may_be_edit
+        )
+        self._run.metadata = self._progress["metadata"] = self._branch.metadata
+        self._take(own[known:])
         return self._new_turn()
 
     def begin(self, turn: OpenTurn, options: ReadOptions) -> dict[str, Any]:
@@ -89,9 +92,14 @@ class Arrival:
         run, progress = self._run, self._progress
         if self._is_asked_anew(turn):
             set_aside(self._chat._memory, turn, with_later=not progress["skipped"])
+            if not progress["skipped"] and turn.first and turn.first.role is None:
+                self._take(
+                    self._messages[self._start : self._end]
+                )  # The others of its burst have gone with it.
             (turn := self._new_turn()).open(WAIT_SECONDS)
         run.turn = turn
         if turn.paused or turn.merged:
+            self._branch.enter(self._chat._memory, turn)
             # Or the last message would be the user's own, and the caller would send that back.
             why = {"tembory_unanswered": "paused" if turn.paused else "merged"}
             silence = {"messages": [AIMessage("", response_metadata=why)], "structured_response": None}
@@ -103,7 +111,7 @@ class Arrival:
         if turn.input != turn_of(run.messages).input:
             run.messages = changes["messages"] = within(run.messages, turn.input)
         try:
-            self._branch.enter(turn)
+            self._branch.enter(self._chat._memory, turn)
             if turn.key.startswith("run:") or (_MADE_UP_ID.search(turn.key) and not run.is_id_explicit):
                 turn.recognize_retry()
             self._import_thread(turn.key)
@@ -112,6 +120,9 @@ class Arrival:
             turn.leave()
             raise
         return {"tembory": progress, **changes}
+
+    def _take(self, own: list[AnyMessage]) -> None:
+        self._run.messages, self._progress["first"] = own, own[0].id
 
     def _new_turn(self) -> OpenTurn:
         name, said = self._progress["run"], turn_of(self._run.messages).input
@@ -129,8 +140,12 @@ class Arrival:
         if turn.first is None:
             return False
         said = self._chat._memory.redacted(Turn(input=turn.input)).input
-        is_replayed = self._run.is_watched and self._run.inputs is None
-        return is_replayed or not (is_part(said, turn.first.input) or is_part(turn.first.input, said))
+        is_same = (
+            REWRITTEN in turn.first.metadata
+            or is_part(said, turn.first.input)
+            or is_part(turn.first.input, said)
+        )
+        return self._run.has_no_message or not is_same
 
     def _store(self, added: list[AnyMessage]) -> None:
         for message_id, turn in lone_turns(added):
@@ -152,4 +167,4 @@ def set_aside(memory: Memory, duplicate: OpenTurn, with_later: bool) -> None:
     assert duplicate.receipt is not None
     revision = duplicate.receipt.revision
     only = Recent(memory).with_descendants(revision) if with_later else [revision]
-    people.rewind(memory, revision, BY_AN_EDIT, WAIT_SECONDS, only)
+    people.set_aside(memory, Rewind(revision, BY_AN_EDIT, only), WAIT_SECONDS)

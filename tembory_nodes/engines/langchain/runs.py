@@ -27,6 +27,9 @@ from tembory_nodes.engines.frameworks import WAIT_SECONDS
 from tembory_nodes.engines.langchain.guard import Reply, answer_in
 from tembory_nodes.engines.langchain.messages import turn_of
 
+REWRITTEN = "tembory_rewritten"
+"""In a turn's metadata: other middleware has changed the user's text, so a redelivery's text will differ from it."""
+
 
 @dataclass
 class Run:
@@ -49,6 +52,11 @@ class Run:
     def is_id_explicit(self) -> bool:
         """LangGraph writes an id of its own into a message object, but never into a dict."""
         return isinstance(self._given, dict) and self.given_id is not None
+
+    @property
+    def has_no_message(self) -> bool:
+        """The caller goes on from a checkpoint."""
+        return self.is_watched and not self._given
 
     @property
     def _given(self) -> Any:
@@ -81,7 +89,11 @@ class Run:
         tools = [
             call.model_copy(update={"arguments": ran.get(call.id, call.arguments)}) for call in content.tools
         ]
-        return content.model_copy(update={"tools": tools, "metadata": self.metadata})
+        is_rewritten = self.turn and (
+            REWRITTEN in self.turn.metadata or self.turn.input not in ("", content.input)
+        )
+        metadata = self.metadata | ({REWRITTEN: True} if is_rewritten else {})
+        return content.model_copy(update={"tools": tools, "metadata": metadata})
 
     def save(self) -> None:
         if self.turn and self.turn.should_answer:

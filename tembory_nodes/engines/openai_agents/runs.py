@@ -10,6 +10,8 @@ from typing import Any
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
+from agents import InputGuardrailTripwireTriggered
+
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.client import Conversation, OpenTurn
 from tembory_nodes.client.bursts import around
@@ -65,6 +67,7 @@ class Run:
     """Its turn is not open yet. Without the message it could not join a burst, and would wait behind it."""
     burst: str | None = None
     """The joined text, if the turn answers other messages too."""
+    _unchecked: str | None = None
     _recalled: Context[list[Item]] | None = None
     _to_approve: list[Item] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -83,6 +86,7 @@ class Run:
             self.turn = OpenTurn(self.chat._memory, said, key, draft=name, merge_seconds=self.merge_seconds)
         await self.turn.aopen(WAIT_SECONDS)
         self.burst = self.turn.input if is_message else None
+        self._unchecked = self.burst if is_message and self.burst != said else None
         _stop_unless_answering(self.turn)
 
     def add(self, new: list[Item]) -> None:
@@ -153,6 +157,7 @@ class Run:
         # A provider refuses a message whose id is not one of its own.
         sent[:] = [without(item, "id") if item.get("role") == "user" else item for item in sent]
         if self.merge_seconds:
+            await self._check_burst(context, agent)
             self._recalled = self._recalled or await in_thread(
                 partial(self.turn.read, **self.options), detach=True
             )
@@ -165,6 +170,13 @@ class Run:
                 self.turn.input = turn_from(responses.decode(sent[len(given) :])).input
                 self._recalled = await in_thread(partial(self.turn.read, **self.options), detach=True)
             sent[: len(given)] = items_of(self._recalled)
+
+    async def _check_burst(self, context: Any, agent: Any) -> None:
+        """The Runner shows the guardrails only its own message, and the runs of the others have ended."""
+        unchecked, self._unchecked = self._unchecked, None
+        for guardrail in agent.input_guardrails if unchecked else ():
+            if (result := await guardrail.run(agent, unchecked, context)).output.tripwire_triggered:
+                raise InputGuardrailTripwireTriggered(result)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         earlier = [call.round for call in self.turn.tools] + ([] if self.round is None else [self.round])

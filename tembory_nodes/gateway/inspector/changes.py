@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
-from tembory_nodes.client import Conversation
+from tembory_nodes.client import Conversation, people
 from tembory_nodes.contract.actions import ActionStatus
 from tembory_nodes.contract.errors import Conflict, InvalidInput
 from tembory_nodes.contract.turns import turn_id
@@ -144,7 +144,7 @@ def reply(
         _check_holder(caller, info, holder)
         chat.pause(caller.name)
     # With the text in the key, someone who goes back and writes another reply in the same form has that stored too.
-    chat._memory.append(text, "staff", caller.name, f"inspector:{key}:{text}", notify=True)
+    people.append(chat._memory, text, "staff", caller.name, f"inspector:{key}:{text}", notify=True)
     visit.store.deliver()
     return _back_to(id, "replied" if take_over or info.pause else "replied_beside")
 

@@ -310,11 +310,11 @@ class _Shown:
         )
 
 
-def opening(request: ClientRequest, live: Exchange, context: Context[list[Item]]) -> Opening:
+def opening(request: ClientRequest, context: Context[list[Item]]) -> Opening:
     """Shows each turn once. What memory lacks is kept: examples, and turns from before the proxy was put in."""
     shown = _Shown(context.payload)
     older, newer = _missing(request.history, shown, hidden=context.diagnostics["omitted"]["turns"])
-    live = _without_failed_inputs(live, shown)
+    live = _without_failed_inputs(request.live, shown)
     head = list(takewhile(lambda message: message["role"] == "system", context.payload))
     from_memory = request.dialect.from_memory
     items = [

@@ -172,22 +172,27 @@ class ProxiedTurn:
         recent = Recent(self._memory)
         unanswered = recent.count_known([message.text for message in request.live.asked])
         live = request.live.without_first(unanswered)
-        may_be_edit = request.notices_edits and not (unanswered or live.results)
-        branch = recent.branch([one.as_turn() for one in request.history[-COMPARED:]], may_be_edit)
+        may_be_edit = request.notices_edits and not (unanswered or live.results or request.is_resent)
+        branch = recent.branch(
+            [one.as_turn() for one in request.history[-COMPARED:]], live.input, may_be_edit
+        )
         place = (f"proxy:{known or name}", None, self._lease_seconds)
         turn = OpenTurn(self._memory, live.input, *place, draft=name, merge_seconds=request.merge_seconds)
         with self._entering(turn):
+            branch.enter(self._memory, turn)
             if not turn.should_answer:
                 self.unanswered = "paused" if turn.paused else "merged" if turn.merged else None
                 raise _AlreadyAnswered(request.dialect.answer(turn.output, name, self._model))
             self._end_overtaken()
-            branch.enter(turn)
             turn.metadata |= branch.metadata
             model = self._upstream.agent_model(self._model, request.dialect.PATH) if self._model else None
             context = turn.read(
                 agent_model=model, system_prompt=request.system_prompt or None, recall=request.recall
             )
-            opened = opening(request, live.within(turn.input, request.dialect), context)
+            history = [one for one in request.history if not recent.is_rewound(one.as_turn())]
+            opened = opening(
+                replace(request, history=history, live=live.within(turn.input, request.dialect)), context
+            )
             system = [item_of(one) for one in request.system]
             self._state = State(request.dialect.PATH, opened.input, request.agent, system, opened.items)
             turn.input = opened.input

@@ -4,7 +4,7 @@ from tembory_nodes.contract.turns import Pause
 from tembory_nodes.contract.values import Name
 from tembory_nodes.store import packing
 from tembory_nodes.store.postgres.base import Subject
-from tembory_nodes.store.types import Count, Seconds, StoredTurn, Underway, WaitingMessage
+from tembory_nodes.store.types import Count, Rewind, Seconds, StoredTurn, Underway, WaitingMessage
 
 
 class People(Subject):
@@ -31,13 +31,9 @@ class People(Subject):
         return list(map(packing.unpack_message, self._rows_of(conversation, "list_inbox")))
 
     def latest_turns(self, conversation: Name, limit: Count) -> list[StoredTurn]:
-        """Oldest first. Huge ones make it fewer."""
+        """Oldest first, with the last 50 that were set aside. Huge ones make it fewer."""
         return list(map(packing.unpack_turn, self._rows_of(conversation, "latest_turns", limit=limit)))
 
-    def rewind(
-        self, conversation: Name, revision: Count, by: Name, token: Name, only: list[Count] | None = None
-    ) -> int:
-        """Set a turn and the later ones aside, or `only` some, under this lease. Returns how many that was."""
-        return int(
-            self._one("rewind", conversation=conversation, revision=revision, only=only, by=by, token=token)
-        )
+    def rewind(self, conversation: Name, rewind: Rewind, token: Name) -> int:
+        """Set turns aside, under the lease of this token. Returns how many that was."""
+        return int(self._one("rewind", conversation=conversation, token=token, **vars(rewind)))

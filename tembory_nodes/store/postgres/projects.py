@@ -157,7 +157,7 @@ class Projects(Search):
             raise NotFound(f"There is no conversation {conversation}. See `tembory conversations list`.")
         row = session.one("export_conversation", id=found, user=user)
         every = list(_every_turn(session, found))
-        turns = {stored.revision: stored.turn for stored in every}
+        turns = {stored.revision: stored.turn for stored in every if not stored.set_aside}
         vectors = defaultdict(list)
         if session.one("has_table", table="vectors"):
             for entry in session.all("export_vectors", id=found):
@@ -196,12 +196,14 @@ class Projects(Search):
     def _restore(self, session: Session, archive: Archive) -> int:
         target = self._lock(session, archive.conversation)
         found, was_empty, last = target["id"], target["revision"] == 0, target["revision"]
-        renumbered, added = {}, 0
+        renumbered: dict[int, int] = {}
+        added = 0
         doubtful = set(session.all("times_set_aside", id=found))
         doubtful |= set() if was_empty else {archived.turn.at for archived in archive.set_aside}
         every: list[ArchivedTurn | SetAsideTurn] = [*archive.turns, *archive.set_aside]
         for archived in sorted(every, key=lambda archived: archived.revision):
-            turn, revision = archived.turn, archived.revision if was_empty else last + 1
+            turn = archived.turn
+            revision = renumbered.get(archived.revision) or (archived.revision if was_empty else last + 1)
             if (
                 turn
                 and turn.at in doubtful

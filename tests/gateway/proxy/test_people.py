@@ -194,3 +194,76 @@ def test_a_burst_from_a_client_that_sends_its_unanswered_messages_again(agent, m
 def test_a_wrong_header_is_named(plain_agent, header):
     with pytest.raises(openai.BadRequestError, match=next(iter(header)).title()):
         plain_agent.say("Hi", extra_headers=header)
+
+
+def as_message(id):
+    return {"extra_headers": {"x-tembory-message": id}}
+
+
+def test_a_late_retry_of_a_failed_message_is_no_edit(plain_agent, model, chat):
+    talk(plain_agent, model, "Hello")
+    start = list(plain_agent.messages)
+    model.will(Reply(status=400))
+    with pytest.raises(openai.BadRequestError):
+        plain_agent.say("A")
+    for text in "BA":
+        plain_agent.messages = start
+        talk(plain_agent, model, text)
+    assert inputs(chat) == ["Hello", "A", "B", "A"]
+
+
+def test_a_late_redelivery_of_an_edited_message_is_a_duplicate_also_after_a_link(
+    plain_agent, model, chat, tembory
+):
+    talk(plain_agent, model, "Hello")
+    start = list(plain_agent.messages)
+    for text in ("Porto", "Ghent"):
+        plain_agent.messages = start
+        talk(plain_agent, model, text, **as_message(text))
+    (other := tembory.conversation("other")).write(Turn(input="Earlier"))
+    other.link(chat.id)
+    plain_agent.messages = start
+    assert plain_agent.say("Porto", **as_message("Porto")).text == "Re: Porto"
+    assert inputs(chat) == ["Earlier", "Hello", "Ghent"]
+
+
+def test_one_members_message_drops_no_turn_of_another(plain_agent, model, chat):
+    talk(plain_agent, model, "Hello")
+    start = list(plain_agent.messages)
+    for user in ("ann", "bob"):
+        plain_agent.messages = start
+        talk(plain_agent, model, f"I am {user}", extra_headers={"x-tembory-user": user})
+    assert len(inputs(chat)) == 3
+
+
+@pytest.mark.parametrize("first", [1, 2])
+def test_what_someone_rewound_stays_out_although_the_client_has_it(plain_agent, model, chat, first):
+    talk(plain_agent, model, "a", "b", "c")
+    chat.rewind(first)
+    talk(plain_agent, model, "d", "e")
+    assert said(model) == ["a", "Re: a"] * (first - 1) + ["d", "Re: d", "e"]
+
+
+def test_going_back_to_a_dropped_branch_brings_it_back(plain_agent, model, chat):
+    histories = talk(plain_agent, model, "a", "b", "c")
+    first_branch, plain_agent.messages = plain_agent.messages, histories[1]
+    talk(plain_agent, model, "B")
+    second_branch, plain_agent.messages = plain_agent.messages, first_branch
+    talk(plain_agent, model, "d", "e")
+    assert inputs(chat) == said(model)[::2] == list("abcde")
+
+    for branch, text, expected in ((second_branch, "f", "aBf"), (first_branch, "g", "abcg")):
+        plain_agent.messages = branch
+        talk(plain_agent, model, text)
+        assert inputs(chat) == list(expected)
+
+
+def test_an_edit_after_messages_that_the_client_keeps_apart_and_during_a_pause(plain_agent, model, chat):
+    chat.write(Turn(input="p\nq", output="Ok."))
+    plain_agent.messages = [{"role": "user", "content": text} for text in "pq"] + [
+        {"role": "assistant", "content": "Ok."}
+    ]
+    plain_agent.messages = talk(plain_agent, model, "x", "y")[0]
+    chat.pause()
+    plain_agent.say("z")
+    assert inputs(chat) == ["p\nq", "z"]

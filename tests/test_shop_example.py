@@ -128,8 +128,9 @@ def test_a_day_in_the_shop(shop, tembory, model, sent, tmp_path):
 
     write(shop, "What was the code?")
     assert all(part in str(model.requests[-1].messages) for part in ("is refunded", "Anyone?", "Take V-77."))
-    for text in ("/undo", "/undo", "Thanks"):
-        write(shop, text)
+    edit = {"original_message_id": "wamid.What was the code?", "message": {"text": {"body": "Thanks"}}}
+    for _ in range(2):
+        deliver(shop, messages=[{"from": PHONE, "id": "wamid.edit", "type": "edit", "edit": edit}])
     last_prompt = str(model.requests[-1].messages)
     assert ("Take V-77." in last_prompt, "What was the code?" in last_prompt) == (True, False)
     assert (sent[-2:], len(sent), log().count("Refunding")) == (["It is V-77.", "Bye."], 6, 1)

@@ -4,8 +4,10 @@ import asyncio
 import hmac
 import logging
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 import httpx
 from fastapi import FastAPI, HTTPException, Request
@@ -40,31 +42,58 @@ AGENT = {
     # Quick messages get one answer, and the agent may ask for a person, for two hours at most.
     "memory": {"mergeWait": 1500, "handover": True, "pauseFor": 7_200_000},
     "dataVariable": "ai",
-    "onError": "stop",  # WhatsApp then gets a 500, and delivers the message again.
+    "onError": "stop",
 }
 
 
-async def send(conversation: str, text: str) -> None:
-    message = {
-        "messaging_product": "whatsapp",
-        "to": conversation.removeprefix("wa:"),
-        "text": {"body": text},
-    }
-    headers = {"authorization": f"Bearer {os.environ['WHATSAPP_TOKEN']}"}
-    async with httpx.AsyncClient() as http:
-        (await http.post(os.environ["WHATSAPP_URL"], json=message, headers=headers)).raise_for_status()
+async def serve(chat: Conversation, messages: list[Any]) -> None:
+    """One customer's part of a delivery."""
+    items = []
+    for message in messages:
+        if message.kind == "echo":
+            await asyncio.to_thread(colleague_wrote, chat, message.text or "[no text]", message.message_id)
+            continue
+        if message.kind == "edit":
+            await asyncio.to_thread(take_back, chat, message.raw["edit"]["original_message_id"])
+        items.append({"conversation": chat.id, "id": message.message_id, "text": message.text or "[no text]"})
+    # What is paused or merged leaves by another outlet, and gets no reply.
+    for item in (await arun_node("temboryAiChat", AGENT, items))["default"]:
+        if not item["json"]["ai"].get("duplicate"):
+            await send(chat.id, item["json"]["ai"]["text"])
+
+
+def colleague_wrote(chat: Conversation, text: str, key: str) -> None:
+    """Someone has answered from the shop's own phone, so the bot keeps quiet for half an hour."""
+    if not chat.append(text, author="The shop", key=key).duplicate and not chat.paused:
+        chat.pause(by="The shop", seconds=1800)
+
+
+def take_back(chat: Conversation, key: str) -> None:
+    """An edit of the last message replaces its turn, whose actions stay done. Any other is just a new message."""
+    for last in chat.read(format="contract").payload["turns"][-1:]:
+        if last["id"] == chat.turn_id(key) and "\n" not in last["input"]:  # A burst has other messages too.
+            chat.rewind(last["id"], by="the customer")
 
 
 async def pay_approved_refunds() -> None:
     """Any number of processes may do this: each refund runs once."""
     while True:
         try:
-            for action in await tembory.arun_approved([refund]):
-                if action.status == "succeeded":
-                    await send(action.conversation, action.result)
+            done = await tembory.arun_approved([refund])
+            await asyncio.gather(
+                *(send(one.conversation, one.result) for one in done if one.status == "succeeded")
+            )
         except (TemboryError, httpx.HTTPError):
             log.exception("A refund was not paid, or its customer not told.")
         await asyncio.sleep(1)
+
+
+async def send(conversation: str, text: str) -> None:
+    message = {"messaging_product": "whatsapp", "to": conversation.removeprefix("wa:")}
+    headers = {"authorization": f"Bearer {os.environ['WHATSAPP_TOKEN']}"}
+    async with httpx.AsyncClient(headers=headers) as http:
+        sent = await http.post(os.environ["WHATSAPP_URL"], json=message | {"text": {"body": text}})
+        sent.raise_for_status()
 
 
 @asynccontextmanager
@@ -79,43 +108,16 @@ app = FastAPI(lifespan=lifespan)
 
 @app.post("/whatsapp")
 async def whatsapp(request: Request) -> None:
-    signature = hmac.new(os.environ["WHATSAPP_SECRET"].encode(), await request.body(), "sha256").hexdigest()
-    if not hmac.compare_digest(
-        request.headers.get("x-hub-signature-256", "").encode(), f"sha256={signature}".encode()
-    ):
+    expected = hmac.new(os.environ["WHATSAPP_SECRET"].encode(), await request.body(), "sha256").hexdigest()
+    given = request.headers.get("x-hub-signature-256", "").removeprefix("sha256=")
+    if not hmac.compare_digest(given.encode(), expected.encode()):
         raise HTTPException(401)
-    items = []
-    for message in webhook_messages(await request.json()):  # A delivery may hold several, and receipts.
-        if not message.text or message.kind not in ("message", "echo"):
-            continue
-        chat = tembory.conversation(message.conversation_id)
-        if message.kind == "echo":
-            await asyncio.to_thread(colleague_wrote, chat, message.text, message.message_id)
-        elif message.text == "/undo":
-            await asyncio.to_thread(undo, chat, message.message_id)
-        else:
-            items.append({"conversation": chat.id, "id": message.message_id, "text": message.text})
-    # What is paused or merged leaves by another outlet, and gets no reply.
-    for item in (await arun_node("temboryAiChat", AGENT, items))["default"]:
-        if not item["json"]["ai"].get("duplicate"):
-            await send(item["json"]["conversation"], item["json"]["ai"]["text"])
-
-
-def colleague_wrote(chat: Conversation, text: str, key: str | None) -> None:
-    """Someone has answered from the shop's own phone, so the bot keeps quiet for half an hour."""
-    if not chat.append(text, author="The shop", key=key).duplicate:
-        chat.pause(by="The shop", seconds=1800)
-
-
-def undo(chat: Conversation, key: str | None) -> None:
-    """The agent forgets the last exchange. What it did stays done."""
-    with chat.turn("/undo", key=key) as turn:
-        shown = turn.context.diagnostics["turns"]
-    if shown and turn.should_answer:
-        chat.rewind(shown[-1], by="the customer")
-        chat.append(
-            "/undo", role="user", key=key
-        )  # The rewind freed this key too, and a redelivery must find it.
+    chats = defaultdict(list)
+    for message in webhook_messages(await request.json()):  # Of several customers, and mixed with receipts.
+        if message.should_answer or message.kind == "echo":
+            chats[message.conversation_id].append(message)
+    # If one fails, the others still go on, and WhatsApp delivers it all again.
+    await asyncio.gather(*(serve(tembory.conversation(id), messages) for id, messages in chats.items()))
 
 
 @app.post("/notices")

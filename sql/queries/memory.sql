@@ -36,7 +36,7 @@ SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body, tembo
 ) page WHERE chars_before < 8000000;
 
 -- has_key --
-SELECT true FROM tembory.receipts
+SELECT revision FROM tembory.receipts
 WHERE conversation_id = tembory.id_of(%(project)s, %(conversation)s) AND key_hash = %(key_hash)s;
 
 -- open_turn --

@@ -17,7 +17,7 @@ from tembory_nodes.client.memory_tools import handover_tool, memory_tools
 from tembory_nodes.client.open_turn import OpenTurn
 from tembory_nodes.contract.context import AgentContext, Consolidation, Context, EvidenceEntry, Format
 from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, ModelError, StoreError
-from tembory_nodes.contract.turns import Pause, Receipt, Turn
+from tembory_nodes.contract.turns import Pause, Receipt, Turn, turn_id
 from tembory_nodes.contract.values import check_conversation_id, check_name
 from tembory_nodes.guard.decorator import guarding
 from tembory_nodes.memory.snapshots import changing
@@ -191,6 +191,11 @@ class Conversation:
     def handover_tool(self, seconds: float | None = None) -> Callable[[str], str]:
         """A function with which an agent pauses the conversation, and has people told that it needs one of them."""
         return handover_tool(self._memory, seconds)
+
+    def turn_id(self, key: str) -> str | None:
+        """The id of the turn that is stored under this key, such as a message's id."""
+        revision = self._memory.store.has_key(self.id, write_key(key))
+        return turn_id(revision) if revision else None
 
     def rewind(self, turn_id: str | int, *, by: str = "operator", wait_seconds: float = 30) -> int:
         """Set that turn and the later ones aside, and free their keys. Returns how many that was.

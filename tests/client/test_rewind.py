@@ -81,7 +81,9 @@ def test_an_action_stays_done_and_the_key_is_free(chat):
             turn.output = "Booked."
         return turn
 
-    chat.rewind(answer().receipt.turn_id)
+    answer()
+    chat.rewind(chat.turn_id("m1"))
+    assert chat.turn_id("m1") is None
     assert 'book with {"slot":"09:30"}: done' in shown(chat)
     assert (answer().receipt.turn_id, effects) == ("t2", [1])
 

@@ -64,6 +64,9 @@ $$;
 CREATE OR REPLACE FUNCTION tembory.take_burst(_conversation_id bigint, _key_hash bytea, _token text, _replaces text)
 RETURNS json[] LANGUAGE plpgsql AS $$
 BEGIN
+    -- A delivery that does not merge may have answered one of them meanwhile.
+    DELETE FROM tembory.inbox message WHERE conversation_id = _conversation_id AND EXISTS (
+        SELECT FROM tembory.receipts WHERE conversation_id = _conversation_id AND key_hash = message.key_hash);
     UPDATE tembory.inbox SET token = _token, failed = false
     WHERE conversation_id = _conversation_id AND token <> _token AND (token = _replaces AND NOT failed OR _replaces IS NULL AND token = (
         SELECT token FROM tembory.inbox WHERE conversation_id = _conversation_id AND key_hash = _key_hash));

@@ -222,3 +222,11 @@ def test_a_colleagues_reply_comes_after_the_messages_that_nobody_answered(chat):
     chat.open_turn("a", merge_seconds=0.01).release()
     chat.append("Sorry, I am looking.", author="Mara")
     assert [turn.input or turn.author for turn in chat.turns()] == ["a", "Mara"]
+
+
+def test_a_message_that_was_answered_alone_leaves_the_burst_that_its_redelivery_began(chat, send):
+    alone = chat.open_turn("a", key="a")
+    _, last = send("a"), send("b")
+    alone.finish()
+    fall_quiet(chat)
+    assert (last.result().input, inbox(chat)) == ("b", [])

@@ -6,6 +6,7 @@ Run it in a clone, with Chromium installed: python -m docs.images.inspector
 import shutil
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -76,6 +77,8 @@ if __name__ == "__main__":
     with TemporaryDirectory() as home:
         server = EmbeddedServer(Path(home))
         try:
-            show(server.start())
+            # A process keeps its connections until it ends, so this one ends before the database does.
+            with ProcessPoolExecutor(1) as process:
+                process.submit(show, server.start()).result()
         finally:
             server.stop()

@@ -135,6 +135,10 @@ ALTER TABLE tembory.conversations
     ADD pause_reason jsonb;
 CREATE INDEX paused_conversations ON tembory.conversations (project, paused_at) WHERE paused_at IS NOT NULL;
 
+-- Turns that brought the customer no answer: failed ones, and messages that were stored alone.
+CREATE INDEX unanswered_turns ON tembory.turns (at) INCLUDE (conversation_id, revision)
+    WHERE body ? 'status' OR body ->> 'role' = 'user';
+
 -- Messages that wait to be answered together. Those with the same `token` are one burst.
 CREATE TABLE tembory.inbox (
     conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,

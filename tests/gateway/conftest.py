@@ -26,6 +26,27 @@ def operator(gateway, project):
 
 
 @pytest.fixture
+def sign_in(gateway, project):
+    opened = []
+
+    def sign_in(name="", role="operator", label="support desk", gateway=gateway):
+        opened.append(http := gateway.http())
+        http.follow_redirects = True
+        key = gateway.keys.create(project, role, label)
+        http.post("/inspector/sign-in", data={"key": key, "name": name}).raise_for_status()
+        return http
+
+    yield sign_in
+    for http in opened:
+        http.close()
+
+
+@pytest.fixture
+def mara(sign_in):
+    return sign_in("Mara")
+
+
+@pytest.fixture
 def stranger(gateway):
     """An operator of another project."""
     with gateway.http(gateway.keys.create(f"other-{uuid4().hex}", "operator")) as http:

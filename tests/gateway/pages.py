@@ -35,3 +35,9 @@ def form_of(page, action):
     ).groups()
     fields = re.findall('type="hidden" name="(.*?)" value="(.*?)"', body)
     return html.unescape(target), {name: html.unescape(value) for name, value in fields}
+
+
+def send(http, page, action, **typed):
+    """Send a form of a page that may have been opened long ago."""
+    target, fields = form_of(page, action)
+    return http.post(target, data=fields | typed)

@@ -65,7 +65,13 @@ def sign_in(page, gateway, key, name=""):
 
 def press(page, *labels):
     for label in labels:
+        skip_delay(page)
         page.get_by_role("button", name=label, exact=True).click()
+
+
+def skip_delay(page):
+    """The one during which a confirmation takes no tap."""
+    page.evaluate("document.getAnimations().forEach(each => each.finish())")
 
 
 def expect_banner(page, text):
@@ -143,7 +149,7 @@ def test_a_support_lead_does_a_days_work(page, database_url, big_shop, width, he
         assert big_shop.store.conversation(shop.LONG).turns == last - 16
 
 
-def test_nothing_final_happens_by_enter_or_by_one_press(page, gateway, project, booking, tembory):
+def test_nothing_final_happens_by_enter_or_by_a_double_tap(page, gateway, project, booking, tembory):
     sign_in(page, gateway, gateway.keys.create(project, "operator"))
     page.get_by_role("link", name=booking.id).last.click()
     page.get_by_text("Correct or forget").click()
@@ -159,8 +165,13 @@ def test_nothing_final_happens_by_enter_or_by_one_press(page, gateway, project, 
         "Rewind to here",
         "Erase this conversation",
     )
+    page.context.new_cdp_session(page).send("Animation.setPlaybackRate", {"playbackRate": 0})
     for label in final:
         press(page, label)
+        answer = page.get_by_role("dialog").get_by_role("button", name="Yes").bounding_box()
+        page.mouse.click(
+            answer["x"] + 9, answer["y"] + 9
+        )  # With time stopped, the second half of a double tap.
         expect(page.get_by_role("dialog")).to_be_visible()
         for field in page.get_by_role("dialog").get_by_role("textbox").all():
             field.press("Enter")
@@ -178,7 +189,7 @@ def test_an_operator_finds_a_conversation_corrects_it_and_decides(page, gateway,
     page.get_by_role("searchbox").fill("202")
     page.keyboard.press("Enter")
     expect(page.get_by_role("link", name="web:other")).to_have_count(0)
-    page.get_by_role("link", name=booking.id).click()
+    page.get_by_role("link", name=booking.id).first.click()
 
     context = page.get_by_role("region", name="What the model will see")
     context.get_by_label("Format").select_option("text")
@@ -209,6 +220,30 @@ def test_an_operator_finds_a_conversation_corrects_it_and_decides(page, gateway,
     press(page, "Forget", "Yes, forget it")
     expect(page.get_by_role("status")).to_contain_text("Forgotten")
     assert booking.facts.current() == {}
+
+
+def test_a_phone_keeps_its_place_in_the_queue_and_shows_odd_text_as_it_reads(page, gateway, project, tembory):
+    chat = tembory.conversation("line\nbreak", user="ana")
+    chat.write(Turn(input="مرحبا\nIn English!", output="x " + "A-10001 " * 12))
+    for number in range(12):
+        chat.guard.claim("refund", {"order": f"A-{number}"}, policy=APPROVAL)
+    page.set_viewport_size({"width": 360, "height": 740})
+    sign_in(page, gateway, gateway.keys.create(project, "operator"))
+    page.goto(f"{gateway.url}/inspector/actions")
+    page.get_by_role("button", name="Approve", exact=True).nth(6).click()
+    press(page, "Yes, approve")
+    expect_banner(page, "refund for ana")
+    expect(page.get_by_role("status")).to_be_in_viewport()
+    expect(page.get_by_text("A-7").first).to_be_in_viewport()
+
+    page.get_by_role("link", name="line break").first.click()
+    page.get_by_label("Find in this conversation").fill("English")
+    page.keyboard.press("Enter")
+    turn = page.get_by_role("article", name="Turn 1")
+    expect(turn.locator("mark")).to_have_text("English")
+    assert set(
+        turn.get_by_text("A-10001").evaluate_all("all => all.map(one => one.getClientRects().length)")
+    ) == {1}
 
 
 def test_an_agent_key_has_no_buttons_to_press(page, gateway, project, booking):

@@ -15,7 +15,7 @@ from tembory_nodes.gateway.inspector.matches import Marker
 from tembory_nodes.store.postgres.figures import figures_of
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.types import Lease
-from tests.gateway.pages import every_page, form_of, part, turns_on, words
+from tests.gateway.pages import address, every_page, form_of, part, send, turns_on, words
 from tests.gateway.serving import serving
 from tests.gateway.shop import ask_for_refund
 from tests.receiver import receiving
@@ -26,37 +26,10 @@ APPROVAL = ToolPolicy(approval=True)
 
 
 @pytest.fixture
-def sign_in(gateway, project):
-    opened = []
-
-    def sign_in(name="", role="operator", label="support desk", gateway=gateway):
-        opened.append(http := gateway.http())
-        http.follow_redirects = True
-        key = gateway.keys.create(project, role, label)
-        http.post("/inspector/sign-in", data={"key": key, "name": name}).raise_for_status()
-        return http
-
-    yield sign_in
-    for http in opened:
-        http.close()
-
-
-@pytest.fixture
-def mara(sign_in):
-    return sign_in("Mara")
-
-
-@pytest.fixture
 def chat(tembory):
     chat = tembory.conversation("test-chat", user="ana")
     chat.write(Turn(input="Hello", output="How can I help?"))
     return chat
-
-
-def send(http, page, action, **typed):
-    """Send a form of a page that may have been opened long ago."""
-    target, fields = form_of(page, action)
-    return http.post(target, data=fields | typed)
 
 
 def submit(http, action, **typed):
@@ -83,9 +56,9 @@ def test_each_view_lists_who_needs_what_with_their_last_message(mara, tembory):
     ended.handover_tool(0.001)("Too late.")
     eventually(lambda: ended.paused is None)
 
-    assert listed(mara, "waiting") == ["promised", "asked", "wrote"]
+    assert listed(mara, "waiting") == ["promised", "ended", "asked", "wrote"]
     assert listed(mara, "deciding") == ["refund"]
-    assert listed(mara, "needs") == ["promised", "asked", "wrote", "refund"]
+    assert listed(mara, "needs") == ["promised", "ended", "asked", "wrote", "refund"]
     assert listed(mara, "paused") == ["answered", "wrote", "promised"]
     page = words(mara.get("/inspector/conversations").text)
     for preview in (
@@ -96,7 +69,7 @@ def test_each_view_lists_who_needs_what_with_their_last_message(mara, tembory):
         "1 to decide",
     ):
         assert preview in page
-    assert "4 conversations need a person" in mara.get("/inspector").text
+    assert re.search("Conversations 5 .* 5 conversations need a person", words(mara.get("/inspector").text))
 
 
 def test_a_message_whose_process_died_is_shown_and_waits_for_a_person(mara, chat, tembory):
@@ -122,7 +95,9 @@ def test_no_list_ends_at_a_page_or_asks_a_query_for_each_row(mara, tembory, chat
         tembory.deny(chat.guard.claim("refund", {"order": f"denied-{number}"}, policy=APPROVAL).action.id)
 
     def found(path, pattern):
-        pages = every_page(mara, f"/inspector{path}")
+        pages = list(every_page(mara, f"/inspector{path}"))
+        before = mara.get(address(pages[-1], "prev")).text
+        assert re.findall(pattern, before) == re.findall(pattern, pages[-2])
         return sorted(int(number) for page in pages for number in set(re.findall(pattern, page)))
 
     asked, run = [], Session.all
@@ -135,7 +110,7 @@ def test_no_list_ends_at_a_page_or_asks_a_query_for_each_row(mara, tembory, chat
         add(number)
     assert queries() == with_one
     for query in ("", "view=needs", "view=deciding", "search=chat-", "search=parcel"):
-        assert found(f"/conversations?{query}", r">chat-(\d+)<") == list(range(55)), query
+        assert found(f"/conversations?{query}", r"<b>chat-(\d+)<") == list(range(55)), query
     for query, kind in [("", "open"), ("view=decided", "denied"), ("view=all&id=test-chat", "denied")]:
         assert found(f"/actions?{query}", rf"{kind}-(\d+)\b") == list(range(55)), query
 
@@ -145,7 +120,7 @@ def test_a_search_marks_the_match_says_who_wrote_it_and_leads_to_the_turn(mara, 
     chat.append("ORD-17077 is paid back.", author="Jonas")
     chat.write(Turn(tools=[ToolCall(name="look_up", arguments={"order": "ORD-17077"}, result="lost")]))
     page = mara.get("/inspector", params={"search": "refund ord-17077"}).text
-    assert set(re.findall("<mark>(.*?)</mark>", page)) == {"refunds", "ORD-17077"}
+    assert set(map(words, re.findall("<mark>(.*?)</mark>", page))) == {"refunds", "ORD-17077"}
     assert re.findall(r"Turn (\d) · (\w+):", words(page)) == [
         ("2", "Customer"),
         ("4", "Record"),
@@ -313,7 +288,7 @@ def test_a_rewind_from_a_stale_page_takes_no_message_that_nobody_has_read(mara, 
 
 
 def test_a_fact_can_follow_the_customer_and_the_customer_can_be_erased(mara, chat, tembory):
-    submit(mara, "/facts", fact="Door code", value="4711", user="ana")
+    submit(mara, "/facts", fact="Door code", value="4711", follows_user="true")
     other = tembory.conversation("other", user="ana")
     other.write(Turn(input="Hello"))
     assert other.facts.current() == {"Door code": "4711"}
@@ -373,4 +348,4 @@ def test_a_read_only_key_sees_everything_and_no_control(sign_in, chat):
         page = reader.get(path).text
         assert "ORD-1" in page
         assert re.findall('method="post"[^>]* action="(.*?)"', page) == ["/inspector/sign-out"]
-        assert set(re.findall("<button[^>]*>(.*?)<", page)) <= {"Sign out", "Go", "Show"}
+        assert set(re.findall("<button[^>]*>(.*?)<", page)) <= {"Sign out", "Go", "Show", "Find"}

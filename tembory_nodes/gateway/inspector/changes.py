@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi import APIRouter, Form, Query, Response
 
 from tembory_nodes.client import Conversation, people
 from tembory_nodes.contract.actions import ActionStatus
@@ -12,6 +12,7 @@ from tembory_nodes.contract.values import Name, check_depth, json_or
 from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
 from tembory_nodes.gateway.inspector.pages import OWN_FORM, Visit, go_to
 from tembory_nodes.gateway.inspector.rendering import link
+from tembory_nodes.gateway.inspector.staleness import Seen, check_all_read, check_fact, check_holder
 from tembory_nodes.memory.facts import FactScope
 from tembory_nodes.store.types import ConversationInfo, Count, FactKind, Verdict
 
@@ -42,31 +43,41 @@ def _back_to(conversation: str, banner: str) -> Response:
 @router.post("/facts")
 def add_fact(
     caller: AnyCaller,
+    visit: Visit,
     id: Name,
     fact: Text = "",
     value: Text = "",
     kind: Annotated[FactKind, Form()] = "fact",
-    user: Annotated[Name | None, Form()] = None,
+    user: Name | None = None,
+    follows_user: Annotated[bool, Form()] = False,
+    replaces: Text = "",
 ) -> Response:
     key, value = (_required(text, "A fact needs a name and a value.") for text in (fact, value))
-    caller.facts(caller.find(id).id, user, kind).set(key, value, scope="user" if user else "conversation")
+    conversation, user = caller.find(id).id, user if follows_user else None
+    check_fact(visit, conversation, user, kind, key, replaces, value)
+    caller.facts(conversation, user, kind).set(key, value, scope="user" if user else "conversation")
     return _back_to(id, "saved")
 
 
 @router.post("/fact")
 def change_fact(
     caller: AnyCaller,
+    visit: Visit,
     id: Name,
     kind: FactKind,
     key: Name,
     change: Annotated[Literal["saved", "forgotten"], Form()],
     user: Name | None = None,
     value: Text = "",
+    replaces: Text = "",
 ) -> Response:
-    facts = caller.facts(caller.find(id).id, user, kind)
+    conversation = caller.find(id).id
+    new = _required(value, "A fact needs a value. To remove it, use Forget.") if change == "saved" else None
+    check_fact(visit, conversation, user, kind, key, replaces, new)
+    facts = caller.facts(conversation, user, kind)
     scope: FactScope = "user" if user else "conversation"
-    if change == "saved":
-        facts.set(key, _required(value, "A fact needs a value. To remove it, use Forget."), scope=scope)
+    if new:
+        facts.set(key, new, scope=scope)
     else:
         facts.forget(key, scope=scope)
     return _back_to(id, change)
@@ -74,7 +85,6 @@ def change_fact(
 
 @router.post("/action")
 def decide(
-    request: Request,
     caller: Operator,
     visit: Visit,
     action: Name,
@@ -92,9 +102,9 @@ def decide(
     try:
         visit.store.decide(action, status, caller.signature, value, _typed(reason) or None, expected)
     except Conflict:
-        request.state.shown_with_error = {"actions": visit.store.actions(action=action), "clock": visit.clock}
+        visit.show_with_error(actions=visit.store.actions(action=action))
         raise
-    return go_to(back or (link("/conversation", id=id) if id else ""), status)
+    return go_to(back or (link("/conversation", id=id) if id else ""), status, action)
 
 
 def _typed_value(text: str) -> Any:
@@ -103,27 +113,19 @@ def _typed_value(text: str) -> Any:
     return json_or(text, text) if text.startswith(("{", "[")) else text or None
 
 
-def _check_holder(caller: Caller, info: ConversationInfo, seen: str) -> None:
-    """Nobody takes a conversation from a colleague without knowing it."""
-    if info.pause and info.pause.by not in (None, seen, caller.name):
-        raise Conflict(
-            f"{info.pause.by} took over after you opened the page. Nothing was changed or sent.",
-            code="taken_over",
-            holder=info.pause.by,
-        )
-
-
 @router.post("/pause")
-def pause(caller: Operator, id: Name, holder: Text = "", minutes: Annotated[Count, Form()] = 0) -> Response:
+def pause(caller: Operator, id: Name, seen: Seen, minutes: Annotated[Count, Form()] = 0) -> Response:
     """With no minutes, until someone resumes."""
-    _check_holder(caller, info := caller.find(id), holder)
+    check_holder(caller, info := caller.find(id), seen)
     _chat(caller, info).pause(caller.name, minutes * 60 or None)
     return _back_to(id, "paused")
 
 
 @router.post("/resume")
-def resume(caller: Operator, id: Name, holder: Text = "") -> Response:
-    _check_holder(caller, info := caller.find(id), holder)
+def resume(caller: Operator, visit: Visit, id: Name, seen: Seen) -> Response:
+    check_holder(caller, info := caller.find(id), seen)
+    if info.pause:
+        check_all_read(visit, info, seen)
     _chat(caller, info).resume()
     return _back_to(id, "resumed")
 
@@ -134,14 +136,16 @@ def reply(
     visit: Visit,
     id: Name,
     key: Annotated[Name, Form()],
+    seen: Seen,
     text: Text = "",
     take_over: Annotated[bool, Form()] = False,
-    holder: Text = "",
 ) -> Response:
     info, text = caller.find(id), _required(text, "Write your reply first.")
     chat = _chat(caller, info)
     if take_over:
-        _check_holder(caller, info, holder)
+        check_holder(caller, info, seen)
+    check_all_read(visit, info, seen, text)
+    if take_over:
         chat.pause(caller.name)
     # With the text in the key, someone who goes back and writes another reply in the same form has that stored too.
     people.append(chat._memory, text, "staff", caller.name, f"inspector:{key}:{text}", notify=True)

@@ -9,13 +9,14 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.context import Format
-from tembory_nodes.contract.errors import BudgetExceeded, NotFound
+from tembory_nodes.contract.errors import BudgetExceeded, InvalidInput, NotFound
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import Name
 from tembory_nodes.gateway.bodies import json_response
-from tembory_nodes.gateway.inspector.lists import OPEN, undeclared_tools
+from tembory_nodes.gateway.inspector.lists import undeclared_tools
 from tembory_nodes.gateway.inspector.matches import Marker, MatchPage, limit_for
-from tembory_nodes.gateway.inspector.pages import OWN_FORM, PRIVATE, Visit, paged
+from tembory_nodes.gateway.inspector.pages import OWN_FORM, PRIVATE, Visit, asked_id
+from tembory_nodes.gateway.inspector.paging import paged
 from tembory_nodes.gateway.inspector.sending import sending_of
 from tembory_nodes.store.types import Budget, ConversationInfo, Count, Fact, StoredTurn
 
@@ -36,7 +37,7 @@ async def _unsent_reply(request: Request) -> str:
 def conversation(
     visit: Visit,
     unsent: Annotated[str, Depends(_unsent_reply)],
-    id: Name,
+    id: Annotated[str | None, Depends(asked_id)],
     through: Count | None = None,
     turn: Annotated[Count | Literal[""], Query()] = "",
     find: str = "",
@@ -46,18 +47,23 @@ def conversation(
     query: str = "",
 ) -> Response:
     """It shows the turns up to `through`, or those around `turn`, or the latest."""
+    if id is None:
+        raise InvalidInput("The link names no conversation.")
     store, info, find = visit.store, visit.caller.find(id), find.strip()
     marker = Marker(find, visit.settings.language)
     latest = store.actions(info.id, limit=_ACTIONS_SHOWN + 1)
     return visit.page(
         "conversation.html",
         info=info,
+        standing=visit.desk.standing(info.id),
         stretch=_stretch(visit, info, through, turn or None),
         unanswered=[message for message in store.inbox(info.id) if message.status != "failed"],
         marker=marker,
         page=page,
         matches=marker.matches(store.search(info.id, find, limit_for(page)) if find else [], page),
-        open=store.actions(info.id, OPEN, limit=_ACTIONS_SHOWN),
+        notes=visit.desk.notes(info.id, find, _ACTIONS_SHOWN),
+        has_matching_actions=bool(find and visit.desk.actions("all", info.id, 1, find)),
+        open=visit.desk.actions("open", info.id, _ACTIONS_SHOWN),
         actions=paged(latest, _ACTIONS_SHOWN),
         undeclared=undeclared_tools(visit, latest),
         facts=_with_histories(store.facts(info.id, info.user, history=True)),

@@ -35,6 +35,9 @@ _BY_CODE = {
     "action_changed": _CHANGED,
     "action_state": _CHANGED,
     "taken_over": Explanation("A colleague has this conversation", retry="Do it anyway"),
+    "unread": Explanation("There are new messages", retry="Give back anyway"),
+    "unread_before_reply": Explanation("There are new messages", retry="Send this reply"),
+    "fact_changed": Explanation("This fact has changed", retry="Do it anyway"),
     "new_turns": Explanation("There are new messages"),
     "blank": Explanation("Something is missing", retry=_AGAIN),
     "foreign_form": Explanation("That form was not accepted"),
@@ -86,9 +89,7 @@ def error_page(request: Request, error: TemboryError) -> Response:
         explanation = _BY_CODE.get(error.code) or next(by_class, _OTHER)
         # Another site's form must never come back as one of ours.
         can_resend = explanation.retry and is_own_form(request, form.get("token", ""))
-        kept = {
-            name: error.facts.get(name, value) if name == "holder" else value for name, value in form.items()
-        }
+        kept = form | error.facts.get("seen", {})
         response = page(
             request,
             "error.html",

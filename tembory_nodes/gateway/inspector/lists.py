@@ -1,20 +1,19 @@
 """The pages about a whole project: its overview, its conversations and its actions."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
-from tembory_nodes.contract.actions import Action, ActionStatus, declared_policy
+from tembory_nodes.contract.actions import Action, declared_policy
 from tembory_nodes.contract.values import Name
 from tembory_nodes.gateway.inspector.matches import Marker, MatchPage, limit_for
-from tembory_nodes.gateway.inspector.pages import Visit, paged
+from tembory_nodes.gateway.inspector.pages import Visit, asked_id
+from tembory_nodes.gateway.inspector.paging import neighbours, paged
 from tembory_nodes.gateway.inspector.sending import sending_of
-from tembory_nodes.store.postgres.desk import Order, View
+from tembory_nodes.store.postgres.desk import ActionView, Order, View
 from tembory_nodes.store.postgres.figures import figures_of
 from tembory_nodes.store.types import Count, Cursor
 
-OPEN: list[ActionStatus] = ["needs_approval", "unknown"]
-_STATUSES: dict[str, list[ActionStatus]] = {"open": OPEN, "approved": ["approved"]}
 _PER_PAGE = 50
 _PER_SEARCH = 10
 _IN_OVERVIEW = 4
@@ -29,6 +28,7 @@ router = APIRouter()
 @router.get("")
 @router.get("/")
 def overview(
+    request: Request,
     visit: Visit,
     days: Annotated[int, Query(ge=7, le=90)] = 30,
     search: str = "",
@@ -37,13 +37,13 @@ def overview(
 ) -> Response:
     if search.strip() or offset or cursor is not None:  # The list of conversations was once here.
         order: Order = "active" if cursor is None else "started"
-        return conversations(visit, search, order=order, cursor=cursor or 0, offset=offset)
+        return conversations(request, visit, search, order=order, cursor=cursor or 0, offset=offset)
     desk, store = visit.desk, visit.store
     return visit.page(
         "overview.html",
         waiting=desk.previews("waiting", "waiting", _IN_OVERVIEW),
-        open=store.actions(None, OPEN, limit=_IN_OVERVIEW),
-        decided=desk.decided(None, _IN_OVERVIEW),
+        open=desk.actions("open", None, _IN_OVERVIEW),
+        decided=desk.actions("decided", None, _IN_OVERVIEW),
         latest=desk.previews("all", "active", _IN_OVERVIEW),
         figures=figures_of(store, days, visit.clock.now),
         undeclared=undeclared_tools(visit, store.actions(limit=_ACTIONS_SCANNED)),
@@ -58,6 +58,7 @@ def undeclared_tools(visit: Visit, actions: list[Action]) -> list[str]:
 
 @router.get("/conversations")
 def conversations(
+    request: Request,
     visit: Visit,
     search: str = "",
     view: View = "all",
@@ -68,45 +69,67 @@ def conversations(
     page: MatchPage = 1,
     watch: bool = False,
 ) -> Response:
-    """A search lists the conversations whose id or user holds it, and the turns that say it."""
+    """A search lists the conversations that it names, the open decisions that hold it, and where it was said."""
     search, order = search.strip(), order or ("waiting" if view in ("needs", "waiting") else "active")
     is_first = not (cursor or offset)
     size = _PER_SEARCH if search and is_first else _PER_PAGE
-    previews = visit.desk.previews(view, order, size + 1, search, rank, cursor, offset) if page == 1 else []
-    said = visit.store.search_project(search, None, limit_for(page)) if search and is_first else []
-    matches = Marker(search, visit.settings.language).matches(said, page)
-    names = [match.origin.conversation or "" for match in matches.items]
+    found = visit.desk.previews(view, order, size + 1, search, rank, cursor, offset) if page == 1 else []
+    previews = paged(found, size)
+    following = (
+        {"rank": found[size - 1].rank, "cursor": found[size - 1].info.cursor} if previews.has_more else None
+    )
+    listing = {"search": search, "view": view, "order": order}
     response = visit.page(
         "search.html" if search else "conversations.html",
-        search=search,
-        view=view,
-        order=order,
         is_first=is_first,
-        previews=paged(previews, size),
-        page=page,
-        matches=matches,
-        users=visit.desk.users_of(names) if names else {},
+        previews=previews,
+        neighbours=neighbours(request, "/conversations", listing, following),
         watch=watch,
+        **listing,
+        **_found(visit, search if is_first else "", page),
     )
     if watch:
         response.headers["refresh"] = str(_REFRESH_SECONDS)
     return response
 
 
+def _found(visit: Visit, search: str, page: int) -> dict[str, Any]:
+    marker, has_all_kinds = Marker(search, visit.settings.language), search and page == 1
+    matches = marker.matches(
+        visit.store.search_project(search, None, limit_for(page)) if search else [], page
+    )
+    notes = visit.desk.notes(None, search, _PER_PAGE + 1) if has_all_kinds else []
+    open = visit.desk.actions("open", None, _IN_OVERVIEW + 1, search) if has_all_kinds else []
+    names = [match.origin.conversation or "" for match in matches.items] + [
+        note.conversation for note in notes
+    ]
+    return {
+        "marker": marker,
+        "page": page,
+        "matches": matches,
+        "notes": paged(notes, _PER_PAGE),
+        "open": paged(open, _IN_OVERVIEW),
+        "users": visit.desk.users_of(names) if names else {},
+    }
+
+
 @router.get("/actions")
 def actions(
+    request: Request,
     visit: Visit,
-    view: Literal["open", "approved", "decided", "all"] = "open",
-    id: Name | None = None,
+    id: Annotated[str | None, Depends(asked_id)],
+    view: ActionView = "open",
+    find: str = "",
     cursor: Name | None = None,
 ) -> Response:
     """Of the project, or of one conversation."""
-    conversation = id and visit.caller.find(id).id
-    if view == "decided":
-        found = visit.desk.decided(conversation, _PER_PAGE + 1, cursor)
-    else:
-        statuses = _STATUSES.get(view)
-        found = visit.store.actions(conversation, statuses, limit=_PER_PAGE + 1, cursor=cursor)
+    conversation, find = id and visit.caller.find(id).id, find.strip()
+    found = paged(visit.desk.actions(view, conversation, _PER_PAGE + 1, find, cursor), _PER_PAGE)
+    following = {"cursor": found.items[-1].id} if found.has_more else None
+    listing = {"view": view, "id": conversation, "find": find}
     return visit.page(
-        "actions.html", view=view, id=conversation, is_first=not cursor, actions=paged(found, _PER_PAGE)
+        "actions.html",
+        actions=found,
+        neighbours=neighbours(request, "/actions", listing, following),
+        **listing,
     )

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 from fastapi import Query
 
-from tembory_nodes.gateway.inspector.pages import Paged, paged
+from tembory_nodes.gateway.inspector.paging import Paged, paged
 from tembory_nodes.store.search.passages import ASSISTANT, USER, Passage
 from tembory_nodes.store.terms import analyzer
 from tembory_nodes.store.types import Origin, Recalled
@@ -61,6 +61,9 @@ class Marker:
                 turns.setdefault(each.origin, []).append(each.passage)
         shown, has_more = paged(list(turns)[(page - 1) * _PER_PAGE :], _PER_PAGE)
         return Paged([self._best(origin, turns[origin]) for origin in shown], has_more)
+
+    def snippet(self, text: str) -> list[Piece]:
+        return _around_first_mark(self.pieces(text))
 
     def _best(self, origin: Origin, passages: list[Passage]) -> Match:
         """What a person said goes before a tool's record that matches as well."""

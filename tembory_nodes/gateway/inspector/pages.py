@@ -2,20 +2,22 @@
 
 import hashlib
 import hmac
-from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar, cast
+from typing import Annotated, Any, cast
+from urllib.parse import quote, unquote
 from zoneinfo import ZoneInfo
 
 from fastapi import Depends, Form, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from tembory_nodes.contract.errors import AccessDenied
+from tembory_nodes.contract.values import Name, check_name
 from tembory_nodes.gateway.gate import INSPECTOR, SESSION_COOKIE, AnyCaller
 from tembory_nodes.gateway.inspector.rendering import CONTENT_POLICY, Clock, templates
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.desk import Desk
+from tembory_nodes.store.search.passages import storable
 from tembory_nodes.store.types import ProjectSettings
 
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
@@ -23,7 +25,8 @@ _PAGE_HEADERS = PRIVATE | {
     "content-security-policy": f"{CONTENT_POLICY}; frame-ancestors 'none'",
     "referrer-policy": "same-origin",
 }
-# It names one of these, and so can't put words of its own on a page. The page that shows it deletes it.
+# It names one of these and maybe an action, and so can't put words of its own on a page.
+# The page that shows it deletes it.
 _BANNER_COOKIE = "tembory_banner"
 _BANNERS = {
     "approved": "Approved. It has not run yet: a worker or the agent runs it next.",
@@ -39,18 +42,6 @@ _BANNERS = {
     "rewound": "Set aside. The agent no longer sees those turns.",
     "erased": "Erased for good.",
 }
-
-Item = TypeVar("Item")
-
-
-class Paged(NamedTuple, Generic[Item]):
-    items: Sequence[Item]
-    has_more: bool
-
-
-def paged(found: Sequence[Item], size: int) -> Paged[Item]:
-    """Ask for one more than a page holds, to learn whether another follows."""
-    return Paged(found[:size], len(found) > size)
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
@@ -87,11 +78,21 @@ class _Visit:
     def clock(self) -> Clock:
         return Clock(datetime.now(ZoneInfo(self.settings.timezone)))
 
+    def show_with_error(self, **values: Any) -> None:
+        """For the page of the error that is about to be raised."""
+        self._request.state.shown_with_error = values | {"clock": self.clock}
+
     def page(self, template: str, /, **values: Any) -> HTMLResponse:
-        banner = _BANNERS.get(self._request.cookies.get(_BANNER_COOKIE, ""))
-        response = page(
-            self._request, template, banner=banner, clock=self.clock, counts=self.desk.counts(), **values
-        )
+        name, _, action = self._request.cookies.get(_BANNER_COOKIE, "").partition(":")
+        banner = _BANNERS.get(name)
+        decided = self.store.actions(action=storable(unquote(action))) if banner and action else []
+        shared = {
+            "banner": banner,
+            "just_decided": decided,
+            "clock": self.clock,
+            "counts": self.desk.counts(),
+        }
+        response = page(self._request, template, **shared, **values)
         if banner:
             response.delete_cookie(_BANNER_COOKIE, path=INSPECTOR)
         return response
@@ -100,15 +101,21 @@ class _Visit:
 Visit = Annotated[_Visit, Depends()]
 
 
+def asked_id(id: Name | None = None, quoted_id: str = "") -> str | None:
+    """The conversation of a link or a search form. A form quotes an id that the browser would change."""
+    return check_name(unquote(quoted_id), "conversation id") if quoted_id else id
+
+
 def own_page(path: str) -> str:
     """The path if it is one of the inspector's, and else the overview."""
     return path if path.startswith((f"{INSPECTOR}/", f"{INSPECTOR}?")) else INSPECTOR
 
 
-def go_to(path: str, banner: str | None = None) -> RedirectResponse:
+def go_to(path: str, banner: str | None = None, action: str = "") -> RedirectResponse:
     response = RedirectResponse(own_page(path), 303)
     if banner:
-        response.set_cookie(_BANNER_COOKIE, banner, max_age=60, path=INSPECTOR, httponly=True)
+        value = f"{banner}:{quote(action, safe='')}"
+        response.set_cookie(_BANNER_COOKIE, value, max_age=60, path=INSPECTOR, httponly=True)
     return response
 
 

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from babel.dates import format_date, format_timedelta
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from tembory_nodes.contract.context import Diagnostics
 from tembory_nodes.contract.values import as_text, in_zone
@@ -27,6 +27,7 @@ CONTENT_POLICY = (
 _ONE_LINE_CHARS = 72
 # What UTF-8 or HTML can't carry, and what would reorder the text that someone is about to approve.
 _HIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_HYPHENATED = re.compile(r"(?<![\w-])(?=[\w-]{3,20}(?![\w-]))(?=[\w-]*\d)\w+(?:-\w+)+")
 _KEY_IN_SIGNATURE = re.compile(r"(?:, with (?:.* \()?| \()key [0-9a-f]{12}\)?$")
 
 
@@ -121,8 +122,18 @@ def counted(number: int, noun: str) -> str:
 
 
 def link(path: str = "", /, **query: Any) -> str:
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, True)
     return f"/inspector{path}?{given}" if given else f"/inspector{path}"
+
+
+def stamp(text: str | None) -> str:
+    """Stands for a text in a form, where a browser would change its line breaks."""
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:16]
+
+
+def unbroken(text: str) -> Markup:
+    """The text, with no line ending at the hyphen of an order number."""
+    return Markup(_HYPHENATED.sub(r'<span class="unbroken">\g<0></span>', str(escape(_visible(text)))))
 
 
 def _visible(value: Any) -> Any:
@@ -141,5 +152,7 @@ templates = Environment(
 )
 templates.filters.update(pretty=pretty, gist=gist, when=when, counted=counted, shares=shares)
 templates.filters.update(number="{:,}".format, as_text=as_text, messages=read_messages)
-templates.filters.update(person=person, left_out=left_out, summed_up=summed_up)
+templates.filters.update(
+    person=person, left_out=left_out, summed_up=summed_up, stamp=stamp, unbroken=unbroken
+)
 templates.globals.update(link=link, style=Markup(_STYLE), content_policy=CONTENT_POLICY)

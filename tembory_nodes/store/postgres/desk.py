@@ -1,12 +1,14 @@
 """What a support desk asks of a project: who waits for a person, and what people have decided. It only reads."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.store.packing import unpack_action, unpack_conversation, unpack_turn
+from tembory_nodes.store.packing import unpack, unpack_action, unpack_conversation, unpack_turn
 from tembory_nodes.store.postgres.base import Subject
 from tembory_nodes.store.search.passages import storable
 from tembory_nodes.store.types import ConversationInfo, StoredTurn
@@ -15,6 +17,10 @@ View = Literal["all", "needs", "waiting", "deciding", "paused"]
 """`waiting` for a person's reply, `deciding` on an action, `needs` either, or `paused` by a colleague."""
 Order = Literal["active", "started", "waiting"]
 """The latest turn first, the newest conversation first, or the longest wait first."""
+ActionView = Literal["open", "approved", "decided", "all"]
+"""The first two list the longest wait first, and the others the latest."""
+
+_FEWEST_PHONE_DIGITS = 6
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Preview:
     rank: int
     """With `info.cursor`, its place in the order of its list."""
     views: list[View]
+    is_group: bool
     last: Turn | None
     """The start of what was last said."""
 
@@ -32,6 +39,28 @@ class Counts(NamedTuple):
     """Of conversations, in each view but `all`."""
     decisions: int
     """Actions that wait for approval or have an unknown outcome."""
+
+
+class Note(NamedTuple):
+    """The reason of a handover, or else a message that waits in a burst."""
+
+    conversation: str
+    is_reason: bool
+    at: datetime
+    text: str
+
+
+class Standing(NamedTuple):
+    is_group: bool = False
+    awaits_reply: bool = False
+    members: Sequence[str] = ()
+    """Of a group, the users who wrote last."""
+
+
+def phone_digits(typed: str) -> str | None:
+    """What a phone number has in common with its international form: no leading zeros, and no "(0)"."""
+    digits = "".join(str(int(char)) for char in typed.replace("(0)", "") if char.isdecimal()).lstrip("0")
+    return digits if len(digits) >= _FEWEST_PHONE_DIGITS and not any(map(str.isalpha, typed)) else None
 
 
 class Desk(Subject):
@@ -54,6 +83,7 @@ class Desk(Subject):
             "view": view,
             "order": order,
             "containing": storable(containing),
+            "phone": phone_digits(containing),
             "rank": rank,
             "cursor": cursor,
         }
@@ -61,19 +91,42 @@ class Desk(Subject):
             "desk_conversations", project=self.project, limit=limit, offset=offset, **wanted
         )
         return [
-            Preview(unpack_conversation(info), rank, views, last and unpack_turn(last).turn)
-            for info, rank, views, last in rows
+            Preview(unpack_conversation(info), rank, views, is_group, last and unpack_turn(last).turn)
+            for info, rank, views, is_group, last in rows
         ]
 
-    def users_of(self, conversations: list[str]) -> dict[str, str | None]:
-        """A group has none."""
-        return dict(self.database.all("desk_users", project=self.project, names=conversations))
+    def users_of(self, conversations: list[str]) -> dict[str, tuple[str | None, bool]]:
+        """Each one's latest user, and whether it is a group."""
+        rows = self.database.all("desk_users", project=self.project, names=conversations)
+        return {name: (user, is_group) for name, user, is_group in rows}
 
-    def decided(self, conversation: str | None, limit: int, cursor: str | None = None) -> list[Action]:
-        """The latest decision first. `cursor` is the id of the last action on the page before."""
-        return list(
-            map(unpack_action, self._rows_of(conversation, "desk_decided", limit=limit, cursor=cursor))
-        )
+    def standing(self, conversation: str) -> Standing:
+        rows = self._rows_of(conversation, "desk_standing")
+        return Standing(*rows[0]) if rows else Standing()
+
+    def actions(
+        self,
+        view: ActionView,
+        conversation: str | None,
+        limit: int,
+        search: str = "",
+        cursor: str | None = None,
+    ) -> list[Action]:
+        """`cursor` is the id of the last action on the page before."""
+        wanted = {"view": view, "words": storable(search).split(), "phone": phone_digits(search)}
+        rows = self._rows_of(conversation, "desk_actions", limit=limit, cursor=cursor, **wanted)
+        return list(map(unpack_action, rows))
+
+    def notes(self, conversation: str | None, search: str, limit: int) -> list[Note]:
+        """Those that hold every word of the search."""
+        words = storable(search).split()
+        rows = self._rows_of(conversation, "desk_notes", words=words, limit=limit) if words else []
+        return [
+            Note(
+                row["conversation"], row["is_reason"], datetime.fromisoformat(row["at"]), unpack(row["text"])
+            )
+            for row in rows
+        ]
 
     def revisions_around(self, conversation: str, revision: int, limit: int) -> list[int]:
         """Of so many turns up to that revision, and so many after it. Those that are set aside count."""

@@ -136,6 +136,7 @@ class FileImport:
             self._refuse(error, record.line, str(exported["conversation"]))
             return
         total = sum(archived["turn"] is not None for archived in exported.get("turns", ()))
+        total += len(exported.get("set_aside", ()))
         self.imported.append(Imported(exported["conversation"], new, total - new))
 
     def _add_row(self, record: DumpRecord) -> None:

@@ -58,3 +58,11 @@ def test_a_broken_line_is_named_and_only_the_others_are_stored(exported, copy, t
     assert (done.status, refused["line"]) == (1, 2)
     assert reason in refused["reason"]
     assert list(copy.export()) == [exported[0], exported[2]]
+
+
+def test_turns_that_are_set_aside_count_as_new_and_then_as_there(exported, tembory, copy, tmp_path):
+    tembory.conversation("a").rewind("t2")
+    (file := tmp_path / "export").write_text(json.dumps(list(tembory.export())))
+    first, again = (printed("conversations", "import", file, "--project", copy.project) for _ in range(2))
+    assert first.strip() == "Imported 6 new turns in 3 conversations."
+    assert again.strip() == "Imported 0 new turns in 3 conversations. Already there: 6 turns."

@@ -72,8 +72,12 @@ class Delivery:
         """What the workflow put on the item wins, such as a voice message's transcript."""
         if self.message is None:
             return self.common_text
-        text = self._item.first_text(*TEXT_FIELDS) or self.message.text
-        return text if text or self.is_picked or len(self.messages) > 1 else self.common_text
+        if self.message.has_text:
+            return self._item.first_text(*TEXT_FIELDS) or self.message.text
+        # The split has put its description in chatInput, and a transcript may have come in another field.
+        given = [self._item[name].text for name in TEXT_FIELDS]
+        given += [] if self.is_picked or len(self.messages) > 1 else [self.common_text]
+        return next((text for text in given if text not in ("", self.message.text)), self.message.text)
 
     @property
     def common_text(self) -> str:
@@ -141,7 +145,8 @@ class Delivery:
 def not_a_message(message: WebhookMessage) -> NotAMessage:
     return NotAMessage(
         f"The item is {_CALLED.get(message.kind, 'a notification')} from {message.platform}, not a message "
-        f"to answer. {_SPLIT}, to leave such items out.",
+        f"to answer. {_SPLIT}, to leave such items out. To have a model read one on purpose, connect "
+        "that node's outlet notice or echo.",
         platform=message.platform,
         kind=message.kind,
     )
@@ -159,10 +164,18 @@ def _places(item: Field) -> Iterator[Field]:
 
 
 def _messages_in(item: Field, places: list[Field]) -> list[WebhookMessage]:
-    if messages := next(filter(None, map(_read, places)), None):
-        return messages
+    for place in places:
+        if (messages := _read(place)) and not _is_asked_about(item, place, messages):
+            return messages
     payloads = item["body"].decoded().entries()
     return [message for payload in payloads for message in _read(payload)] if len(payloads) > 1 else []
+
+
+def _is_asked_about(item: Field, place: Field, messages: list[WebhookMessage]) -> bool:
+    """A question may come with a receipt as its data. A webhook's own payload is the item, or its body."""
+    is_attached = place.path and not place.path.startswith("body")
+    is_wordless = not any(message.text for message in messages)
+    return bool(is_attached and is_wordless and item["chatInput"].text and not item[PICKED])
 
 
 def _read(payload: Field) -> list[WebhookMessage]:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from tembory_nodes.channels.fields import ConversationId, Field
 from tembory_nodes.channels.groups import one_line, speaker_label
 from tembory_nodes.channels.phones import other_spellings
+from tembory_nodes.channels.textless import describe
 
 Kind = Literal["message", "edit", "echo", "receipt", "notice", "event"]
 
@@ -22,7 +23,7 @@ class WebhookMessage:
     message_id: str | None
     """The same for a redelivered message and new for every other, so it serves as a turn's key."""
     text: str = ""
-    """Also a caption or a pressed button. Empty for a voice message, or a picture with no caption."""
+    """Also a caption or a pressed button. A message with none says what it is, such as `[voice message]`."""
     sender: str | None = None
     """The sender's display name."""
     sender_id: str | None = None
@@ -33,6 +34,8 @@ class WebhookMessage:
     """Other ids of the same contact, for `Conversation.link`."""
     raw: Any = field(default=None, repr=False)
     """This message's own part of the payload."""
+    has_text: bool = False
+    """False where `text` is empty, or only says what the message is."""
     _field: str = field(default="", repr=False)
     """Where the conversation id stood in the item."""
     _other_message_ids: tuple[str, ...] = field(default=(), repr=False)
@@ -66,7 +69,12 @@ def message_in(
     text: str = "",
     sender: Sender = _NOBODY,
     aliases: tuple[str, ...] = (),
+    content: Field | None = None,
 ) -> WebhookMessage:
+    """`content` is where its media stand, if not in `part` itself."""
+    has_text = bool(text.strip())
+    if not has_text and chat and chat.platform and kind in ("message", "edit", "echo"):
+        text = describe(content or part)
     chat = chat or ConversationId("", "")
     others = dict.fromkeys((*aliases, *other_spellings(chat.id)))
     return WebhookMessage(
@@ -81,6 +89,7 @@ def message_in(
         by_bot=sender.is_bot,
         aliases=tuple(alias for alias in others if alias != chat.id),
         raw=part.value,
+        has_text=has_text,
         _field=chat.field,
     )
 

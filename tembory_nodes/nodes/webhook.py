@@ -53,6 +53,7 @@ def _described(message: WebhookMessage, index: int) -> dict[str, Any]:
         "conversationId": message.conversation_id,
         "messageId": message.message_id,
         "text": message.text,
+        "hasText": message.has_text,
         "sender": message.sender,
         "senderId": message.sender_id,
         "inGroup": message.in_group,

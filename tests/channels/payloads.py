@@ -229,6 +229,7 @@ MESSAGES = {
     "gmail": gmail("INBOX"),
 }
 EDITS = {
+    "messenger": meta({"sender": {"id": "61"}, "message_edit": {"mid": "m1", "text": "Hi", "num_edit": 1}}),
     "cloud": change({"from": ANA, "id": "w2", "type": "edit", "edit": {"message": {"text": {"body": "Hi"}}}}),
     "evolution": evolution(baileys(content={"protocolMessage": {"editedMessage": {"conversation": "Hi"}}})),
     "waha": waha(event="message.edited"),
@@ -239,6 +240,7 @@ EDITS = {
     "teams": teams("messageUpdate"),
 }
 COLLEAGUES = {
+    "messenger": meta(dm(is_echo=True, app_id=263902037430900)),
     "cloud": change(message_echoes=[said("w1", sender=SHOP, to=ANA)]),
     "evolution": evolution(baileys(fromMe=True)),
     "waha": waha(f"{SHOP}@c.us", event="message.any", fromMe=True, to=f"{ANA}@c.us", source="app"),
@@ -254,6 +256,7 @@ COLLEAGUES = {
     "gmail": gmail("SENT"),
 }
 OUR_BOT = {
+    "messenger": meta(dm(is_echo=True, app_id=15177)),
     "evolution": evolution(baileys(fromMe=True), "send.message"),
     "waha": waha(f"{SHOP}@c.us", event="message.any", fromMe=True, to=f"{ANA}@c.us", source="api"),
     "z-api": z_api(fromMe=True, fromApi=True),
@@ -277,6 +280,13 @@ RECEIPTS = {
     "messenger": meta({"sender": {"id": "61"}, "read": {"watermark": 1}}),
 }
 NOTICES = {
+    "cloud history": {
+        "object": "whatsapp_business_account",
+        "entry": [{"changes": [{"field": "history", "value": change(said("w1"))}]}],
+    },
+    "cloud history from a trigger": change(said("w1"), field="history"),
+    "line standby": line(line_event() | {"mode": "standby"}),
+    "messenger edit of ours": meta({"sender": {"id": "1"}, "message_edit": {"mid": "m1", "text": "Hi"}}),
     "cloud reaction": change({"from": ANA, "id": "w1", "type": "reaction", "reaction": {"emoji": "x"}}),
     "evolution presence": evolution({"id": f"{ANA}@s.whatsapp.net"}, "presence.update"),
     "evolution deletion": evolution(baileys(content={"protocolMessage": {"type": "REVOKE"}})),
@@ -301,6 +311,8 @@ NOTICES = {
     "intercom note": intercom("admin.noted"),
 }
 EVENTS = {
+    "telegram, no updates": {"ok": True, "result": []},
+    "twilio call": {"CallSid": "CA1", "From": f"+{ANA}", "CallStatus": "ringing"},
     "line follow": line(line_event(kind="follow")),
     "chatwoot resolved": chatwoot("conversation_resolved"),
     "telegram join": telegram(new_chat_members=[{"id": 7002}]),
@@ -334,6 +346,7 @@ BATCHES = {
     "a list": [stream("SM1", "One"), stream("SM2", "Two"), waha(text="Three")],
 }
 ORDINARY = [
+    {"chatInput": "Why did this fail?", "data": {"MessageSid": "SM1", "MessageStatus": "failed"}},
     {
         "status": "delivered",
         "statuses": [{"status": "read"}],
@@ -349,6 +362,10 @@ ORDINARY = [
     {"type": "ticket", "channelId": "web", "conversation": {"id": "c1"}},
     {"data": [gmail("SENT"), gmail("INBOX") | {"id": "g2"}]},
 ]
+
+
+def media(kind, id="w1", **fields):
+    return {"from": ANA, "id": id, "type": kind, kind: fields}
 
 
 def each(**groups):

@@ -30,6 +30,7 @@ def test_each_payload_is_told_for_what_it_is_however_it_is_wrapped(kind, name):
         assert (message.kind, message.should_answer) == (kind, kind in ("message", "edit"))
         if kind in ("message", "edit", "echo"):
             assert (message.text, bool(message.conversation_id and message.message_id)) == ("Hi", True)
+            assert message.has_text
         if kind == "echo":
             assert message.by_bot == name.endswith(" bot")
 
@@ -60,6 +61,41 @@ def test_a_program_that_counts_on_the_cloud_apis_echo_being_refused_does_not_sta
     with pytest.raises(NotAMessage):
         detect_conversation_id(p.COLLEAGUES["cloud"])
     assert webhook_messages(p.COLLEAGUES["cloud"])[0].conversation_id == f"wa:{p.ANA}"
+
+
+HOME = {"latitude": 52.5, "longitude": 0}
+FLOW = {"response_json": '{"flow_token": "T1", "size": "M"}'}
+TEXTLESS = [
+    (p.change(p.media("audio", id="w1")), "[voice message]"),
+    (p.change(p.media("document", filename="bill.pdf")), "[file: bill.pdf]"),
+    (p.change(p.media("location", name="My\nhome", **HOME)), "[location: My home, 52.5, 0]"),
+    (p.change(p.media("interactive", nfm_reply=FLOW)), '[form reply: {"size":"M"}]'),
+    (p.change(p.media("unsupported")), "[message without text]"),
+    (p.evolution(p.baileys(content={"viewOnceMessage": {"message": {"imageMessage": {}}}})), "[image]"),
+    (
+        p.evolution(p.baileys(content={"pollUpdateMessage": {"vote": {"selectedOptions": ["Yes"]}}})),
+        "[poll vote: Yes]",
+    ),
+    (p.z_api(text=None, pollVote={"options": [{"name": "Yes"}]}), "[poll vote: Yes]"),
+    (p.waha(text="", media={"mimetype": "audio/ogg"}), "[voice message]"),
+    (p.telegram(text=None, voice={"file_id": "f"}), "[voice message]"),
+    (p.telegram(text=None, venue={"title": "Shop", "location": HOME}), "[location: Shop, 52.5, 0]"),
+    (p.meta(p.dm(text=None, attachments=[{"type": "video"}])), "[video]"),
+    (p.line(p.line_event() | {"message": {"type": "sticker"}}), "[sticker]"),
+    (p.slack(text="", files=[{"mimetype": "image/png"}]), "[image]"),
+    (p.chatwoot(content=None, attachments=[{"file_type": "audio"}]), "[voice message]"),
+]
+
+
+@pytest.mark.parametrize(("payload", "text"), TEXTLESS)
+def test_a_message_with_no_text_says_what_it_is(payload, text):
+    [message] = webhook_messages(payload)
+    assert (message.text, message.has_text, message.should_answer) == (text, False, True)
+
+
+def test_an_edit_on_messenger_has_an_id_of_its_own():
+    payloads = [p.MESSAGES["messenger"], p.EDITS["messenger"]]
+    assert [message.message_id for message in webhook_messages(payloads)] == ["m1", "m1:1"]
 
 
 def test_a_sender_can_be_declared_ones_own():
@@ -151,7 +187,11 @@ def test_spellings_come_in_pairs_so_that_no_chain_joins_a_third_number(id):
 
 @settings(max_examples=300)
 @given(
-    st.sampled_from([each for named in (*KINDS.values(), p.BATCHES) for each in named.values()]), st.data()
+    st.sampled_from(
+        [each for named in (*KINDS.values(), p.BATCHES) for each in named.values()]
+        + [payload for payload, _ in TEXTLESS]
+    ),
+    st.data(),
 )
 def test_a_damaged_payload_gives_messages_or_a_named_error(payload, data):
     with suppress(NoConversationId):

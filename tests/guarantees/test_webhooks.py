@@ -84,6 +84,27 @@ def test_each_message_of_a_batch_is_answered_once_in_its_own_conversation(delive
     assert inputs(tembory) == [["One", "Two"], ["Three"]]
 
 
+def test_a_voice_message_is_answered_and_stored_as_what_it_is_also_in_a_pause(deliver, tembory):
+    assert len(deliver(p.change(p.said("w1"), p.media("audio", "w2")))) == 2
+    tembory.conversation(f"wa:{p.ANA}").pause()
+    assert deliver(p.change(p.media("image", "w3"))) == []
+    assert inputs(tembory) == [["Hi", "[voice message]", "[image]"]]
+
+
+def test_a_transcript_takes_the_place_of_a_voice_messages_description(tembory):
+    item = only(run_node(SPLIT, {}, [p.change(p.media("audio"))]))
+    assert item["temboryMessage"]["hasText"] is False
+    run_node(MEMORY, {"operation": "write", "output": "Noted."}, [item | {"text": "A table for two"}])
+    assert inputs(tembory) == [["A table for two"]]
+
+
+def test_the_error_for_a_receipt_names_the_way_to_have_it_read(model):
+    plain, receipt = agent(model, text="Sum it up", memory=False), [{"body": p.RECEIPTS["twilio"]}]
+    assert "outlet notice" in only(run_node(CHAT, plain, receipt), "error")["error"]["message"]
+    assert only(run_node(CHAT, plain, run_node(SPLIT, {}, receipt)["notice"]))["a"]["text"] == "Noted."
+    assert only(run_node(CHAT, plain, [receipt[0] | {"chatInput": "Hi"}]), "error")
+
+
 def test_receipts_previews_and_echoes_are_dropped_without_an_error(deliver, tembory):
     assert deliver(UNANSWERED) == []
     assert tembory.conversations() == []
@@ -196,7 +217,7 @@ def test_the_split_pairs_its_items_and_sets_a_colleagues_reply_apart(model):
 def test_a_picture_in_a_batch_never_gets_another_customers_text(model, tembory):
     picture = {"from": p.BO, "id": "w2", "type": "image", "image": {"id": "9"}}
     by_memory_nodes(model, p.cloud(p.change(p.said("w1", "My PIN is 5521"), picture)))
-    assert inputs(tembory) == [[""], ["My PIN is 5521"]]
+    assert inputs(tembory) == [["My PIN is 5521"], ["[image]"]]
 
 
 @pytest.mark.parametrize(
@@ -207,6 +228,7 @@ def test_a_picture_in_a_batch_never_gets_another_customers_text(model, tembory):
         (p.waha(p.LID, other=f"{p.ANA}@c.us"), p.ANA, f"false_{p.LID}_A5C1", "Hi"),
         (p.waha(p.LID, other=f"{p.ANA}@c.us"), p.LID, f"false_{p.LID}_A5C1", "Hi"),
         (p.MESSAGES["cloud caption"], p.ANA, "w1", ""),
+        (p.change(p.media("audio")), p.ANA, "w1", ""),
     ],
 )
 def test_a_key_that_the_first_release_stored_still_stops_a_redelivery(

@@ -118,6 +118,34 @@ def test_a_colleague_who_replies_from_their_desk_takes_the_chat_over(model, temb
     assert (list(chat.turns())[1].author, chat.paused.by, len(model.requests)) == ("Mara", "Mara", 1)
 
 
+def test_neither_the_bots_own_picture_nor_a_redelivered_one_pauses_the_chat(tembory):
+    nodes = [node("Split", SPLIT), *(node(name, MEMORY, {"operation": name}) for name in ("append", "pause"))]
+    desk, chat = workflow(nodes, "Split.echo>append", "append>pause"), tembory.conversation("fb:61")
+
+    def pauses(id, **app):
+        run_workflow(desk, [p.meta(p.dm(id, None, is_echo=True, attachments=[{"type": "image"}], **app))])
+        return chat.resume()
+
+    assert [pauses("m1"), pauses("m1"), pauses("m2", app_id=15177), pauses("m3")] == [
+        True,
+        False,
+        False,
+        True,
+    ]
+    assert turns(chat) == [("staff", "", "[image]")] * 2
+
+
+def test_what_a_read_stored_in_a_pause_is_a_duplicate_afterwards(tembory):
+    nodes = [node("Read", MEMORY), node("Write", MEMORY, {"operation": "write", "output": "Noted."})]
+    flow, chat = workflow(nodes, "Read>Write"), tembory.conversation(f"wa:{p.ANA}")
+    chat.pause()
+    run_workflow(flow, [p.waha()])
+    chat.resume()
+    assert left(run_workflow(flow, [p.waha(), p.waha(id="B2")])["Read"]) == {"duplicate": [0], "default": [1]}
+    assert turns(chat) == [("user", "Hi", ""), (None, "Hi", "Noted.")]
+    assert only(memory("read", memory("write", [p.waha(id="C3")], output="Noted.")["default"]))
+
+
 def test_the_agents_own_answer_is_no_colleagues_reply_where_the_platform_does_not_mark_it(tembory):
     chat = tembory.conversation("fb:61")
     chat.write(Turn(input="Hi", output="Yes, we are open."))
@@ -136,6 +164,7 @@ def test_append_takes_its_role_from_the_webhook_and_loses_no_message(tembory):
         "staff",
         "user",
         "assistant",
+        "staff",
         "staff",
     ]
     mixed = only(memory("append", [p.MESSAGES["messenger after an echo"]]), "error")

@@ -7,6 +7,8 @@ from tembory_nodes.channels.fields import Field, found
 from tembory_nodes.channels.message import Kind, Sender, WebhookMessage, message_in, notice_in
 
 _LINE_NOTICES = ("unsend", "unfollow", "leave", "memberLeft", "videoPlayComplete", "delivery")
+# Meta's own inboxes, where people write: the Page's under both of its ids, and Instagram's.
+_META_INBOXES = ("263902037430900", "26390203743090", "1217981644879628")
 
 
 def twilio(payload: Field) -> Iterator[WebhookMessage]:
@@ -20,8 +22,9 @@ def twilio(payload: Field) -> Iterator[WebhookMessage]:
         sender, inbound = payload["From"], status in ("", "received", "receiving")
     else:
         if call := found("twilio", "call", payload["CallSid"]):
+            said = payload.first_text("SpeechResult", "Digits")
             yield message_in(
-                payload, call, text=payload["SpeechResult"].text, sender=Sender(id=payload["From"].id)
+                payload, call, "message" if said else "event", said, Sender(id=payload["From"].id)
             )
         return
     if not inbound:
@@ -53,9 +56,21 @@ def messenger(payload: Field) -> Iterator[WebhookMessage]:
     """Facebook Messenger and Instagram."""
     platform, prefix = ("instagram", "ig") if payload["object"].text == "instagram" else ("messenger", "fb")
     for entry in payload["entry"].entries() if payload["object"].text in ("page", "instagram") else ():
-        yield from (_messenger_event(platform, prefix, event) for event in entry["messaging"].entries())
+        for event in entry["messaging"].entries():
+            is_edit = event["message_edit.text"].text and event["sender.id"].id != entry["id"].id
+            yield (_messenger_edit if is_edit else _messenger_event)(platform, prefix, event)
         # Another app has taken these chats over.
         yield from (notice_in(event, platform) for event in entry["standby"].entries())
+
+
+def _messenger_edit(platform: str, prefix: str, event: Field) -> WebhookMessage:
+    edit, person = event["message_edit"], event["sender.id"]
+    if edit["num_edit"].id == "0":  # It has not been changed.
+        return notice_in(event, platform)
+    # An edit keeps the id of its message.
+    own_id = Field(edit["mid"].id and f"{edit['mid'].id}:{edit['num_edit'].id}")
+    chat = found(platform, prefix, person, message=own_id)
+    return message_in(event, chat, "edit", edit["text"].text, Sender(id=person.id))
 
 
 def _messenger_event(platform: str, prefix: str, event: Field) -> WebhookMessage:
@@ -67,7 +82,9 @@ def _messenger_event(platform: str, prefix: str, event: Field) -> WebhookMessage
     chat = found(platform, prefix, person, message=event.first_id("message.mid", "postback.mid"))
     kind = "notice" if event["message.is_deleted"].value else "echo" if is_echo else "message"
     text = event.first_text("message.text", "postback.title", "postback.payload")
-    return message_in(event, chat, kind, text, Sender(id=event["sender.id"].id))
+    is_bot = bool(is_echo) and event["message.app_id"].id not in (None, *_META_INBOXES)
+    sender = Sender(id=event["sender.id"].id, is_bot=is_bot)
+    return message_in(event, chat, kind, text, sender, content=event["message"])
 
 
 def line(payload: Field) -> Iterator[WebhookMessage]:
@@ -78,6 +95,9 @@ def line(payload: Field) -> Iterator[WebhookMessage]:
         is_line = payload["events"].value == [] and len(payload["destination"].text) == 33
         yield notice_in(payload, "line", "notice" if is_line else "event")
     for event in events:
+        if event["mode"].text == "standby":  # Another channel has taken this chat over.
+            yield notice_in(event, "line")
+            continue
         if not event.has("message", "postback"):
             is_notice = event["type"].text in _LINE_NOTICES and event.has("source", "webhookEventId")
             yield notice_in(event, "line", "notice" if is_notice else "event")
@@ -87,4 +107,5 @@ def line(payload: Field) -> Iterator[WebhookMessage]:
             "line", "line", source.first_id("groupId", "roomId", "userId"), message=event["webhookEventId"]
         )
         sender = Sender(id=source["userId"].id, in_group=source.has("groupId", "roomId"))
-        yield message_in(event, chat, text=event.first_text("message.text", "postback.data"), sender=sender)
+        text = event.first_text("message.text", "postback.data")
+        yield message_in(event, chat, text=text, sender=sender, content=event["message"])

@@ -25,6 +25,8 @@ _SERVICE_EVENTS = ("new_chat_members", "group_chat_created", "forum_topic_create
 
 
 def updates(payload: Field) -> Iterator[WebhookMessage]:
+    if payload.value == {"ok": True, "result": []} and payload.path in ("", "body", "body[0]"):
+        yield notice_in(payload, "telegram", "event")  # Nothing has happened since the last getUpdates.
     batch = payload["result"].entries() if payload["ok"].value is True else []
     for update in [update for update in batch if update["update_id"]] or [payload]:
         yield from _update(update)
@@ -57,6 +59,7 @@ def _message(update: Field, message: Field, *, is_edit: bool) -> WebhookMessage:
         "message" if button else _kind(message, is_edit=is_edit),
         button["data"].text if button else message.first_text("text", "caption"),
         _sender(button or message)._replace(in_group=in_group),
+        content=update if button else message,
     )
 
 

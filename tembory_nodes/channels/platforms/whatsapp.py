@@ -18,6 +18,8 @@ _CLOUD_TEXTS = (
     *("text.body", "image.caption", "video.caption", "document.caption", "button.text"),
     *("interactive.button_reply.title", "interactive.list_reply.title", "order.text"),
 )
+# The other fields bring no live message: `history`, for one, brings those of the past months.
+_CLOUD_LIVE_FIELDS = ("", "messages", "smb_message_echoes", "message_echoes")
 _CLOUD_KINDS: dict[str, Kind] = {
     "edit": "edit",
     "reaction": "notice",
@@ -65,10 +67,13 @@ _NAMES = (
 def cloud_api(payload: Field) -> Iterator[WebhookMessage]:
     if payload["object"].text == "whatsapp_business_account":
         changes = [change for entry in payload["entry"].entries() for change in entry["changes"].entries()]
-        values = [change["value"] for change in changes] or [payload]
-    else:
-        values = [payload] if payload["messaging_product"].text == "whatsapp" else []
-    for value in values:
+        values = [(change["field"], change["value"]) for change in changes] or [(Field(None), payload)]
+    else:  # A trigger node gives the value, with the field's name in it.
+        values = [(payload["field"], payload)] if payload["messaging_product"].text == "whatsapp" else []
+    for field, value in values:
+        if field.text not in _CLOUD_LIVE_FIELDS:
+            yield notice_in(value, "whatsapp")
+            continue
         yield from [
             *(
                 _cloud_message(message, value["contacts"].entries())
@@ -133,12 +138,14 @@ def _baileys_message(message: Field, kind: Kind) -> WebhookMessage:
     is_sent = kind == "echo"
     if edited := message["editedMessage"] or content["protocolMessage.editedMessage"]:
         kind, content = "edit", edited
-    elif content.has("reactionMessage", "protocolMessage", "pollUpdateMessage") or (
+    elif content.has("reactionMessage", "protocolMessage") or (
         not content and message.has("messageStubType", "update", "receipt")
     ):
         kind = "notice"
     text, is_ours = content.first_text(*_BAILEYS_TEXTS), is_sent or bool(key["fromMe"].value)
-    return _gateway_message(message, addresses, key["id"], kind, text, is_ours=is_ours, is_bot=is_sent)
+    return _gateway_message(
+        message, addresses, key["id"], kind, text, is_ours=is_ours, is_bot=is_sent, content=content
+    )
 
 
 def waha(payload: Field) -> Iterator[WebhookMessage]:
@@ -220,6 +227,7 @@ def _gateway_message(
     *,
     is_ours: bool,
     is_bot: bool = False,
+    content: Field | None = None,
 ) -> WebhookMessage:
     """The first address names the chat. The others may be the same contact's."""
     if addresses[0].id == STATUS_FEED:
@@ -236,7 +244,8 @@ def _gateway_message(
     # A link can't be undone, so it never rests on an echo, whose addresses may be the business's own.
     pair = phone_and_lid(*person) if person and not is_ours else None
     aliases = (f"wa:{pair[1]}",) if pair and not in_group else ()
-    message = message_in(part, whatsapp_contact(*addresses, message=message_id), kind, text, sender, aliases)
+    chat = whatsapp_contact(*addresses, message=message_id)
+    message = message_in(part, chat, kind, text, sender, aliases, content)
     if not (pair and message.message_id):
         return message
     first, *others = message_id_spellings(message.message_id, *pair)

@@ -77,6 +77,8 @@ class AgentMemory(StoreNode[MemoryParameters]):
             answer = _open(step, tembory, target)
         elif (answer := _context_answer(step, tembory, target.chat)).outlet == "paused":
             _keep_message(step, target)
+        else:
+            answer = _kept_in_a_pause(step, target) or answer
         where = {"conversationId": target.place.id, "conversationField": target.place.field}
         return answer._replace(result={**where, **answer.result})
 
@@ -149,6 +151,20 @@ def _keep_message(step: Step[MemoryParameters], target: Target) -> None:
     if text.strip() and not is_written and (delivery.said or not delivery.message):
         refuse_to_lose(step, text)
         store_unanswered(target.chat, Turn(input=text, role="user"), _key_of(step, target, text))
+
+
+def _kept_in_a_pause(step: Step[MemoryParameters], target: Target) -> Answer | None:
+    """A redelivery of what this step has stored. The write has a key of its own, and would not know it."""
+    if not (step.parameters.key or target.place.message_id):
+        return None
+    key = _key_of(step, target, text := _input_of(step))
+    if not target.chat._memory.store.has_key(target.chat.id, key):
+        return None
+    turn = target.chat.open_turn(text, key=key, wait_seconds=0)
+    if turn.receipt is None:
+        turn.release()
+    is_kept = turn.first is not None and turn.first.role == "user"
+    return _stored_answer(turn.receipt, key, "") if turn.receipt and is_kept else None
 
 
 def _context_answer(

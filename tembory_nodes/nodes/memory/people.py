@@ -19,8 +19,6 @@ def append(step: Step[MemoryParameters], target: Target) -> Answer:
     text = text_from(given.text) if given.given("text") else delivery.text
     message = None if given.given("text") else delivery.message
     delivery.refuse_to_lose(text, with_echoes=True)
-    if message and not text.strip():
-        return Answer({"revision": 0})  # A picture or a voice message has no words to store.
     if not text.strip():
         raise InvalidInput("There is nothing to append. Set the parameter text.", code="empty_turn")
     if message and message.kind == "echo" and (revision := _answered_with(target, text)):

@@ -171,6 +171,7 @@ CREATE INDEX ON tembory.set_aside (user_name) WHERE user_name IS NOT NULL;
 
 ALTER TABLE tembory.actions
     ADD decisions jsonb,  -- Every one that a person made, oldest first.
+    ADD argument_types text[],  -- The Python types that its arguments lost as JSON. Only if it needs approval.
     ADD noticed_as text,  -- The status of which people were last told.
     ADD unrecorded boolean NOT NULL DEFAULT false;  -- A worker has started it, and no turn says so yet.
 CREATE INDEX unrecorded_actions ON tembory.actions (project) WHERE unrecorded;

@@ -19,11 +19,14 @@ SELECT tembory.decide_action(
 
 -- approved_calls --
 -- What a worker has to run, and what it has to record, oldest first.
-SELECT json_build_object('action', id, 'tool', tool, 'exact_hash', exact_hash, 'has_run', has_run) FROM (
-    SELECT id, tool, exact_hash, at, false AS has_run FROM tembory.actions
+SELECT json_build_object(
+    'action', id, 'tool', tool, 'exact_hash', exact_hash, 'argument_types', coalesce(argument_types, '{}'),
+    'has_run', has_run
+) FROM (
+    SELECT id, tool, exact_hash, argument_types, at, false AS has_run FROM tembory.actions
     WHERE project = %(project)s AND settled_at IS NULL AND status = 'approved'
     UNION ALL
-    SELECT id, tool, exact_hash, at, true FROM tembory.actions action
+    SELECT id, tool, exact_hash, argument_types, at, true FROM tembory.actions action
     WHERE project = %(project)s AND unrecorded AND tembory.action_status(action) <> 'running'
 ) due ORDER BY at, id;
 

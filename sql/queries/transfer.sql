@@ -19,6 +19,7 @@ SELECT json_build_object(
         SELECT json_build_object(
             'action', tembory.action_json(action), 'call_hash', call_hash, 'exact_hash', exact_hash,
             'approved', approved, 'values_hash', values_hash, 'lapses_at', tembory.utc(lapses_at), 'unrecorded', unrecorded,
+            'argument_types', coalesce(argument_types, '{}'),
             'scope', CASE left(owner, 1) WHEN 'c' THEN 'conversation' WHEN 'u' THEN 'user' ELSE 'project' END)
         FROM tembory.actions action WHERE conversation_id = c.id ORDER BY settled_at, settled_tick, at, id),
     'calls', ARRAY(
@@ -117,12 +118,13 @@ WITH taken AS (
 INSERT INTO tembory.actions (
     id, conversation_id, project, owner, call_hash, attempt, exact_hash, tool, user_name, status, arguments, result,
     error, idempotency_key, at, settled_at, settled_tick, settled_by, approved, forced, undeclared, would_block,
-    values_hash, lapses_at, decisions, unrecorded)
+    values_hash, lapses_at, decisions, unrecorded, argument_types)
 SELECT %(id)s, %(conversation_id)s, %(project)s, tembory.owner(%(scope)s, %(conversation_id)s, %(user)s), %(call_hash)s,
        CASE WHEN %(attempt)s IN (SELECT attempt FROM taken) THEN (SELECT max(attempt) + 1 FROM taken) ELSE %(attempt)s END,
        %(exact_hash)s, %(tool)s, %(user)s, %(status)s, %(arguments)s::jsonb, %(result)s::jsonb, %(error)s::jsonb,
        %(idempotency_key)s, %(at)s, %(settled_at)s, nextval('tembory.ticks'), %(settled_by)s, %(approved)s,
-       %(forced)s, %(undeclared)s, %(would_block)s, %(values_hash)s, %(lapses_at)s, %(decisions)s::jsonb, %(unrecorded)s
+       %(forced)s, %(undeclared)s, %(would_block)s, %(values_hash)s, %(lapses_at)s, %(decisions)s::jsonb, %(unrecorded)s,
+       nullif(%(argument_types)s::text[], '{}')
 ON CONFLICT (id, project) DO NOTHING RETURNING owner;
 
 -- order_attempts --

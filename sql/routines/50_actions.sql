@@ -254,13 +254,15 @@ BEGIN
     END IF;
     INSERT INTO tembory.actions AS action (
         id, conversation_id, project, owner, call_hash, attempt, exact_hash, tool, user_name, status, arguments,
-        idempotency_key, token, lease_until, at, approved, forced, undeclared, would_block, values_hash, lapses_at)
+        idempotency_key, token, lease_until, at, approved, forced, undeclared, would_block, values_hash, lapses_at,
+        argument_types)
     SELECT _proposal ->> 'id', conversation.id, _project, _owner, _hash, _attempt, _call ->> 'exact_hash',
            _call ->> 'tool', _call ->> 'user', _proposal ->> 'status', _call -> 'arguments',
            _proposal ->> 'idempotency_key', _call ->> 'token',
            tembory.from_now((_call ->> 'lease_seconds')::float8), _at, (_proposal -> 'approved')::boolean,
            (_call -> 'force')::boolean, (_call -> 'undeclared')::boolean, _proposal ->> 'would_block',
-           _call ->> 'values_hash', tembory.from_now((_call ->> 'approval_seconds')::float8)
+           _call ->> 'values_hash', tembory.from_now((_call ->> 'approval_seconds')::float8),
+           nullif(ARRAY(SELECT jsonb_array_elements_text(_call -> 'argument_types')), '{}')
     WHERE NOT EXISTS (
         SELECT FROM tembory.actions WHERE call_hash = _hash AND owner = _owner AND project = _project
           AND attempt > _attempt)

@@ -75,7 +75,8 @@ BEGIN
             ORDER BY settled_at OFFSET _most LIMIT 1));
     END IF;
     -- The hash and the status stay, so the guard stays armed.
-    UPDATE tembory.actions SET arguments = NULL, result = NULL, error = NULL, held = NULL, decisions = (
+    UPDATE tembory.actions
+    SET arguments = NULL, argument_types = NULL, result = NULL, error = NULL, held = NULL, decisions = (
         SELECT jsonb_agg(value - 'reason' ORDER BY ordinality) FROM jsonb_array_elements(decisions) WITH ORDINALITY)
     WHERE conversation_id = _conversation_id AND settled_at >= was_oldest AND settled_at < actions_cutoff
       AND (arguments IS NOT NULL OR held IS NOT NULL);

@@ -189,22 +189,20 @@ def work(
         note("There are no tools, so no call will run. Pass --tool, or set tool_functions in tembory.toml.")
     stopped = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopped.set())  # A call that is cut off would be unknown.
-    ran = tembory.run_approved(given)
     if once:
+        ran = tembory.run_approved(given)
         print_json(ran) if as_json else _print_actions(ran)
         if isinstance(tembory.store, PostgresStore):
             tembory.store.deliver(tembory.settings.notice_timeout_seconds + 1)
         return
-    while True:
-        for action in ran:
-            say(json_text(to_json_value(action))) if as_json else _print_actions([action])
-        if stopped.wait(interval):
-            return
+    tembory.store.settings()  # A wrong address ends the command, and only a later outage is waited out.
+    while not stopped.is_set():
         try:
-            ran = tembory.run_approved(given)
+            for action in tembory.run_approved(given):
+                say(json_text(to_json_value(action))) if as_json else _print_actions([action])
         except StoreUnavailable as error:
-            ran = []
             note(f"{error} Trying again.", "yellow")
+        stopped.wait(interval)
 
 
 def _signed(by: str | None, reason: str | None, expected: Status | None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.client.memory import Memory
 from tembory_nodes.client.oversize import store_whole_or_cut
 from tembory_nodes.contract.actions import Action, Claim
-from tembory_nodes.contract.errors import InvalidInput, NotFound, StoreError, TemboryError
+from tembory_nodes.contract.errors import InvalidInput, NotFound, StoreError, StoreUnavailable, TemboryError
+from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.guard.approved import ApprovedCall, Toolbox
 from tembory_nodes.guard.failures import with_doubt
@@ -22,32 +24,39 @@ from tembory_nodes.store import Store
 
 logger = logging.getLogger(__name__)
 
+_Late = deque[tuple[ApprovedCall, Claim]]
+# By project, since a program may make a new client for each pass.
+_late: defaultdict[tuple[Any, ...], _Late] = defaultdict(deque)
+
 
 @dataclass
 class ApprovedWork:
     """One pass over a project's approved calls, oldest first."""
 
     store: Store
+    settings: Settings
     memory_of: Callable[[Action], Memory]
     tools: Toolbox
     ran: list[Action] = field(default_factory=list)
 
     def run(self) -> list[Action]:
         with self._keeping_what_ran():
+            self._catch_up()
             for call, claim in self._claimed():
                 with _recorded_in_the_ledger(call):
                     call.run(claim)
-                self.ran += self._record(call.action.id)
+                self._conclude(call, claim)
         return self.ran
 
     async def arun(self) -> list[Action]:
         claimed = self._claimed()
         with self._keeping_what_ran():
+            await in_thread(self._catch_up)
             while taken := await in_thread(partial(next, claimed, None), undo=_give_back):
                 call, claim = taken
                 with _recorded_in_the_ledger(call):
                     await call.arun(claim)
-                self.ran += await in_thread(partial(self._record, call.action.id))
+                await in_thread(partial(self._conclude, call, claim))
         return self.ran
 
     def _claimed(self) -> Iterator[tuple[ApprovedCall, Claim]]:
@@ -58,7 +67,7 @@ class ApprovedWork:
             elif tool := self.tools.find(due.tool):
                 for action in self.store.actions(statuses=["approved"], action=due.action):
                     try:
-                        call = ApprovedCall.of(self.memory_of(action).guard, action, due.exact_hash, tool)
+                        call = ApprovedCall.of(self.memory_of(action).guard, action, due, tool)
                     except InvalidInput as problem:
                         _warn_once(
                             f"Action {action.id} ({action.tool}) is left for the agent to ask for. {problem}"
@@ -73,6 +82,31 @@ class ApprovedWork:
             if self.store.claim_approved(call.action.id, token, settings.lease_seconds):
                 return call.claim(token)
         return None
+
+    @property
+    def _late(self) -> _Late:
+        """The calls that this process has run, and could not conclude because the store was away."""
+        return _late[self.settings.url, self.settings.api_key, self.settings.project]
+
+    def _catch_up(self) -> None:
+        with suppress(IndexError):  # Other threads take from it too.
+            while True:
+                self._conclude(*self._late.popleft())
+
+    def _conclude(self, call: ApprovedCall, claim: Claim) -> None:
+        action = call.action
+        try:
+            if call.unreported:
+                with suppress(NotFound):  # It has been erased meanwhile.
+                    self.memory_of(action).guard.report(claim, **call.unreported)
+            self.ran += self._record(action.id)
+        except StoreUnavailable:
+            self._late.append((call, claim))
+            _warn_once(
+                f"Action {action.id} ({action.tool}) has run, and the store is away. "
+                "A later pass of this process will report its outcome."
+            )
+            raise
 
     def _record(self, id: str) -> list[Action]:
         """The turn derives from the ledger alone, so any worker can write it, and only one does."""

@@ -137,11 +137,11 @@ class Tembory:
 
         Returns the actions that it ran, each with its outcome: a tool's exception is not raised.
         """
-        return ApprovedWork(self.store, self._memory_of, Toolbox(tools)).run()
+        return ApprovedWork(self.store, self.settings, self._memory_of, Toolbox(tools)).run()
 
     async def arun_approved(self, tools: Tools) -> list[Action]:
         """Async tools run on the caller's loop, and the others in a thread."""
-        return await ApprovedWork(self.store, self._memory_of, Toolbox(tools)).arun()
+        return await ApprovedWork(self.store, self.settings, self._memory_of, Toolbox(tools)).arun()
 
     def configure(self, **changes: Any) -> ProjectSettings:
         """Change `budget_chars`, `language`, `retention_seconds` or `timezone` for every client of the project."""

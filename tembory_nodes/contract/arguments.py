@@ -6,7 +6,7 @@ anew each time, such as an id or the time, is therefore left out.
 
 import dataclasses
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
@@ -98,6 +98,27 @@ def by_schema(sent: Any, schema: Any) -> Any:
         return received
 
     return receive(sent, schema, _SCHEMA_LEVELS)
+
+
+def python_types(arguments: Mapping[Any, Any]) -> set[str]:
+    """What JSON would not keep of each argument, such as `'amount': Decimal`. A tuple counts as a list."""
+    found = ((name, kind) for name, value in arguments.items() for kind in _types_within(value))
+    return {f"{name!a:.60}: {kind:.60}" for name, kind in found}
+
+
+def _types_within(value: Any, levels: int = _SCHEMA_LEVELS) -> Iterator[str]:
+    parts: Iterable[Any] = ()
+    if isinstance(value, Mapping):
+        yield from (f"{type(key).__name__} key" for key in value if type(key) is not str)
+        parts = value.values()
+    elif isinstance(value, list | tuple | set | frozenset):
+        parts = value
+    elif (fields := _fields_of(value)) is not None:
+        parts = (getattr(value, name, None) for name in fields)
+    if not _type_of(value) and type(value) is not tuple and not isinstance(value, Mapping):
+        yield type(value).__name__
+    for part in parts if levels else ():
+        yield from _types_within(part, levels - 1)
 
 
 def is_fleeting(value: Any) -> bool:

@@ -3,19 +3,24 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from tembory_nodes.contract.actions import Action, Claim, ToolPolicy, declared_policy, offered_name
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.arguments import by_value, python_types
+from tembory_nodes.contract.errors import InvalidInput, StoreUnavailable
 from tembory_nodes.contract.execution import Execution
+from tembory_nodes.contract.values import compact
 from tembory_nodes.guard.canonical import arguments_hash
 from tembory_nodes.guard.decorator import KEY, Claimed, guarded_as, guarding
 from tembory_nodes.guard.guard import Guard, Running
 from tembory_nodes.plugins.tools import Tool
+from tembory_nodes.store.claims import DueCall
 
 Tools = Iterable[Tool | Callable[..., Any]]
+
+_HIDDEN = "**********"  # A pydantic secret, as JSON.
 
 
 class Toolbox:
@@ -43,20 +48,24 @@ class ApprovedCall:
     action: Action
     tool: Tool
     arguments: dict[str, Any]
+    unreported: dict[str, Any] = field(default_factory=dict)
+    """Its outcome, as the arguments of `Guard.report`, if the store was away when it ended."""
 
     @classmethod
-    def of(cls, guard: Guard, action: Action, exact_hash: str, tool: Tool) -> "ApprovedCall":
+    def of(cls, guard: Guard, action: Action, due: DueCall, tool: Tool) -> "ApprovedCall":
         """Raises InvalidInput unless the tool can be given exactly what was approved."""
         if not isinstance(action.arguments, dict):
             raise InvalidInput("Its arguments are no JSON object, so they fit no function's parameters.")
         stored = action.arguments
-        if exact_hash == arguments_hash(_without_id(stored), tool=action.tool):
+        if due.exact_hash == arguments_hash(_without_id(stored), tool=action.tool):
             stored = stored if "id" in _parameters(tool) else _without_id(stored)  # It only echoes a call id.
-        elif exact_hash != arguments_hash(stored, tool=action.tool):
+        elif due.exact_hash != arguments_hash(stored, tool=action.tool):
             raise InvalidInput("A plugin has redacted its arguments, so the ledger lacks the real ones.")
         if tool.settings_model:
             raise InvalidInput("The tool has settings, which only its node knows. Wrap it in a function.")
-        given = _spread(stored, tool)
+        if tool._is_generator:
+            raise InvalidInput("The tool is a generator, so a call would not run it. Make it return.")
+        given = _by_keyword(stored, tool)
         if KEY in _parameters(tool):
             given = {KEY: action.idempotency_key} | given
         checked = tool.check(given)
@@ -64,6 +73,7 @@ class ApprovedCall:
         once = tool.received(checked, given)
         if tool.received(tool.check(once), once) != once:
             raise InvalidInput("The tool's types change a value each time that they validate it.")
+        _check_types(due.argument_types, stored, checked)
         return cls(guard, action, tool, checked)
 
     def claim(self, token: str) -> Claim:
@@ -83,12 +93,23 @@ class ApprovedCall:
     def _running(self, call: Callable[..., Any], claim: Claim) -> Iterator[Running]:
         function = partial(call, self.arguments, None, execution=Execution())
         with guarding(self.guard, Claimed(claim, self.arguments)):
-            yield Running(self.guard, self.action.tool, function, self._policy, ())
+            yield _Remembering(self.guard, self.action.tool, function, self._policy, (), self.unreported)
 
     @property
     def _policy(self) -> ToolPolicy | None:
         own = marked[1] if (marked := _guarded_as(self.tool)) else None
         return own or declared_policy(self.guard._settings.policies, self.action.tool) or self.tool.policy
+
+
+@dataclass(frozen=True)
+class _Remembering(Running):
+    unreported: dict[str, Any]
+
+    def _report(self, claim: Claim, **outcome: Any) -> None:
+        try:
+            super()._report(claim, **outcome)
+        except StoreUnavailable:
+            self.unreported.update(outcome)
 
 
 def _guarded_as(tool: Tool) -> tuple[str, ToolPolicy | None] | None:
@@ -99,12 +120,35 @@ def _parameters(tool: Tool) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(tool.function).parameters)
 
 
-def _spread(stored: dict[str, Any], tool: Tool) -> dict[str, Any]:
-    """`@guarded` stores a function's `**options` as one argument."""
-    for name, parameter in _parameters(tool).items() if _guarded_as(tool) else ():
-        if parameter.kind is parameter.VAR_KEYWORD and isinstance(stored.get(name), dict):
-            return {key: value for key, value in stored.items() if key != name} | dict(stored[name])
-    return stored
+def _by_keyword(stored: dict[str, Any], tool: Tool) -> dict[str, Any]:
+    """`@guarded` stores `*items` and `**options` as one argument each. Defaults are stored too, as JSON."""
+    given, options = dict(stored), {}
+    for name, parameter in _parameters(tool).items():
+        if name not in given:
+            continue
+        if parameter.kind is parameter.VAR_POSITIONAL and _guarded_as(tool):
+            if given.pop(name):
+                raise InvalidInput(f"A worker passes arguments by name, so none to *{name}. Take a list.")
+        elif parameter.kind is parameter.VAR_KEYWORD and _guarded_as(tool) and isinstance(given[name], dict):
+            options = given.pop(name)
+        elif _is_default(given[name], parameter):
+            del given[name]
+    return given | options
+
+
+def _is_default(stored: Any, parameter: inspect.Parameter) -> bool:
+    if parameter.default is parameter.empty:
+        return False
+    default = by_value(parameter.default, parameter)  # The parameter stands for a default that is no JSON.
+    return type(default) is type(stored) and bool(default == stored)
+
+
+def _check_types(asked: list[str], stored: dict[str, Any], checked: dict[str, Any]) -> None:
+    """A program may have passed a date or a Decimal, which only an annotation brings back from JSON."""
+    if lost := sorted(set(asked) - python_types(checked)):
+        raise InvalidInput(f"The tool's annotations don't bring back the type of {'; '.join(lost)}.")
+    if any(": Secret" in each for each in asked) and _HIDDEN in compact(stored):
+        raise InvalidInput("An argument is a secret, so the ledger lacks its value.")
 
 
 def _without_id(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from tembory_nodes.contract.actions import (
     offered_name,
     policy_in_force,
 )
+from tembory_nodes.contract.arguments import python_types
 from tembory_nodes.contract.cutting import cut_to_bytes
 from tembory_nodes.contract.errors import Conflict, InvalidInput, StoreError, ToolFailed
 from tembory_nodes.contract.secrets import hide_keys
@@ -110,6 +111,7 @@ class Guard:
         check_name(tool, "tool's name")
         undeclared = undeclared and policy is None and not declared_policy(self._settings.policies, tool)
         policy = self._policy(tool, policy, undeclared)
+        given = as_sent if isinstance(as_sent, Mapping) else arguments
         arguments = as_json(tool, arguments, policy)
         check_depth(arguments, self._settings.max_json_depth)
         as_sent = self._as_sent(as_sent)
@@ -120,6 +122,9 @@ class Guard:
             asked = Asked(tool, arguments, as_sent, policy, call_id, round)
             call = asked.as_request(self._user, self._log, timeout_seconds)
             call = replace(call, force=force, undeclared=undeclared, at=at and in_utc(at))
+            if policy.approval and isinstance(given, Mapping):
+                kept = {name: value for name, value in given.items() if name in arguments}
+                call = replace(call, argument_types=sorted(python_types(kept)))
             with changing(self._settings.project):
                 outcome = self._ask(call, reconcile)
         if self._log:
@@ -288,7 +293,7 @@ class Running:
         return Renewal(partial(self.guard._store.renew_claim, claim.action, claim.token, seconds), seconds)
 
     def _finish(self, claim: Claim, result: Any) -> Outcome:
-        self.guard.report(claim, stored := self.guard._storable(result))
+        self._report(claim, result=(stored := self.guard._storable(result)))
         failed = judge_result(stored, claim.failed_when) != "succeeded"
         return Outcome("ran", claim=claim, failed=failed, _result=result)
 
@@ -300,7 +305,10 @@ class Running:
         unknown = bool(claim.action) and judge_exception(error, failed_on) == "unknown"
         # If this report is lost too, the claim runs out and the outcome is unknown, which is the safe side.
         with suppress(StoreError):
-            self.guard.report(claim, error=describe(error), unknown=unknown)
+            self._report(claim, error=describe(error), unknown=unknown)
+
+    def _report(self, claim: Claim, **outcome: Any) -> None:
+        self.guard.report(claim, **outcome)
 
 
 def _check_function(function: Any) -> None:

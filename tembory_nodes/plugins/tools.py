@@ -12,7 +12,7 @@ from tembory_nodes.background.bridge import run_to_end
 from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.arguments import by_fields
 from tembory_nodes.contract.base import invalid
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.execution import Execution
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -96,14 +96,25 @@ class Tool:
     ) -> Any:
         """The result, or what is still to be awaited."""
         offered = {"settings": settings, "claim": claim, "execution": execution}
-        return self.function(**{**checked, **{name: offered[what] for name, what in self._filled.items()}})
+        result = self.function(**{**checked, **{name: offered[what] for name, what in self._filled.items()}})
+        if (inspect.isgenerator(result) or inspect.isasyncgen(result)) and self._is_generator:
+            raise ToolFailed(f"The tool {self.name} is a generator, so it did not run. Make it return.")
+        return result
+
+    @cached_property
+    def _is_generator(self) -> bool:
+        body = inspect.unwrap(self._routine)
+        return inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
+
+    @property
+    def _routine(self) -> Callable[..., Any]:
+        function = self.function.func if isinstance(self.function, partial) else self.function
+        return function if inspect.isroutine(function) else type(function).__call__
 
     @cached_property
     def _types(self) -> dict[str, Any]:
-        function = self.function.func if isinstance(self.function, partial) else self.function
-        annotated = function if inspect.isroutine(function) else type(function).__call__
         try:
-            return get_type_hints(annotated, include_extras=True)
+            return get_type_hints(self._routine, include_extras=True)
         except NameError as error:
             raise InvalidInput(f"The tool {self.name} has a type that can't be resolved: {error}.") from None
 

@@ -42,6 +42,7 @@ class ArchivedAction(Model):
     lapses_at: Moment | None = None
     unrecorded: bool = False
     """A worker has run it, and has yet to write its turn."""
+    argument_types: list[Name] = Field(default_factory=list)
 
 
 class StoppedCall(Model):

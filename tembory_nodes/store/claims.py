@@ -47,6 +47,8 @@ class ClaimRequest:
     likeness: Likeness | None = None
     former_hashes: tuple[Name, Name] | None = None
     """The call hash and the exact hash of the arguments as the model wrote them, as format 1 stored them."""
+    argument_types: list[Name] = field(default_factory=list)
+    """The Python types that the arguments lost as JSON, which a worker has to give them back."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class DueCall:
     action: Name
     tool: Name
     exact_hash: Name
+    argument_types: list[Name]
     has_run: bool
 
 

@@ -12,14 +12,15 @@ import threading
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, SecretStr
 
-from tembory_nodes import Claim, Tembory, Tool, ToolFailed, ToolPolicy, guarded
+from tembory_nodes import Claim, Tembory, Tool, ToolFailed, ToolPolicy, guarded, run_node
 from tembory_nodes.client.approved import ApprovedWork
 from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.testing import Call, ScriptedModel
 from tests.receiver import receiving
 from tests.support import cancel_once, eventually, race, refused, shown, tables_holding
 
@@ -187,6 +188,72 @@ def test_what_cannot_be_given_exactly_as_approved_waits_with_a_warning(tembory, 
     reasons = ("redacted", "each time that they validate", "order: Field required", "no JSON object")
     assert [caplog.text.count(reason) for reason in reasons] == [1] * 4
     assert len(tembory.actions("approved")) == 4
+
+
+def test_a_python_value_reaches_the_tool_as_it_was_passed_or_the_call_waits(tembory, chat, caplog):
+    ran, day = [], date(2031, 1, 1)
+
+    @guarded(policy=ASKS)
+    def wire(to, *items, due: date | None = None, more: dict[int, Any] | None = None, since=day, **options):
+        ran.append((to, items, due, more, since, options))
+
+    @guarded(policy=ASKS)
+    def unlock(pin: SecretStr):
+        ran.append(pin)
+
+    waiting = {
+        "none to *items": lambda: wire("A", "lamp"),
+        "'to': Decimal": lambda: wire(Decimal("10.00")),
+        "'to': date": lambda: wire([{"on": day}]),
+        "'to': int key": lambda: wire({1: 2}),
+        "'more': Decimal": lambda: wire("A", more={1: Decimal(2)}),
+        "'options': set": lambda: wire("A", tags={"a"}),
+        "is a secret": lambda: unlock(SecretStr("4417")),
+    }
+    with chat.turn("Wire it"):
+        for call in (*waiting.values(), lambda: wire("10", due=day, more={1: 2}, rush=True)):
+            tembory.approve(refused("action_blocked", call).facts["action"])
+    copy = Tembory(project=f"{tembory.project}-copy")
+    copy.restore(next(tembory.export()))
+    assert [len(each.run_approved([wire, unlock])) for each in (tembory, copy)] == [1, 1]
+    assert ran == [("10", (), day, {1: 2}, day, {"rush": True})] * 2
+    assert [reason for reason in waiting if reason not in caplog.text] == []
+
+
+def call_by_a_model(tool, arguments):
+    """Gives what the model was told."""
+    with ScriptedModel([Call("refund", arguments), "Done."]) as model:
+        asked = {"preset": model.preset(), "text": "Go", "tools": [tool], "dataVariable": "a", "memory": True}
+        run_node("temboryAiChat", asked, [{"sessionId": "test-chat"}])
+    return model.requests[-1].messages[-1]["content"]
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_a_models_call_of_an_unannotated_function_runs_with_its_json_and_the_defaults(tembory, is_guarded):
+    def refund(amount, rate=Decimal("1.5")):
+        return repr((amount, rate))
+
+    tool = guarded(policy=ASKS)(refund) if is_guarded else Tool(refund, policy=ASKS)
+    call_by_a_model(tool, {"amount": "10"})
+    tembory.approve(tembory.actions("needs_approval")[0].id)
+    assert [action.result for action in tembory.run_approved([tool])] == ["('10', Decimal('1.5'))"]
+
+
+def yielding(order):
+    yield "paid"
+
+
+async def yielding_async(order):
+    yield "paid"
+
+
+@pytest.mark.parametrize("function", [yielding, yielding_async])
+def test_a_generator_never_counts_as_done(tembory, caplog, function):
+    tool = Tool(function, name="refund")
+    approved(tembory)
+    assert (tembory.run_approved([tool]), "is a generator" in caplog.text) == ([], True)
+    assert "is a generator" in call_by_a_model(tool, {"order": "A-2"})
+    assert [action.status for action in tembory.actions()] == ["failed", "approved"]
 
 
 def test_a_decorator_cannot_change_what_was_approved(tembory):

@@ -51,11 +51,11 @@ async def serve(chat: Conversation, messages: list[Any]) -> None:
     items = []
     for message in messages:
         if message.kind == "echo":
-            await asyncio.to_thread(colleague_wrote, chat, message.text or "[no text]", message.message_id)
+            await asyncio.to_thread(colleague_wrote, chat, message.text, message.message_id)
             continue
         if message.kind == "edit":
             await asyncio.to_thread(take_back, chat, message.raw["edit"]["original_message_id"])
-        items.append({"conversation": chat.id, "id": message.message_id, "text": message.text or "[no text]"})
+        items.append({"conversation": chat.id, "id": message.message_id, "text": message.text})
     # What is paused or merged leaves by another outlet, and gets no reply.
     for item in (await arun_node("temboryAiChat", AGENT, items))["default"]:
         if not item["json"]["ai"].get("duplicate"):

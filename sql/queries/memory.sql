@@ -35,7 +35,7 @@ SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body, tembo
     ) both_kinds ORDER BY revision LIMIT %(limit)s
 ) page WHERE chars_before < 8000000;
 
--- has_key --
+-- revision_under --
 SELECT revision FROM tembory.receipts
 WHERE conversation_id = tembory.id_of(%(project)s, %(conversation)s) AND key_hash = %(key_hash)s;
 

@@ -194,7 +194,7 @@ class Conversation:
 
     def turn_id(self, key: str) -> str | None:
         """The id of the turn that is stored under this key, such as a message's id."""
-        revision = self._memory.store.has_key(self.id, write_key(key))
+        revision = self._memory.store.revision_under(self.id, write_key(key))
         return turn_id(revision) if revision else None
 
     def rewind(self, turn_id: str | int, *, by: str = "operator", wait_seconds: float = 30) -> int:

@@ -19,7 +19,7 @@ from tembory_nodes.store.postgres import PostgresStore
 # What an agent does in its work. All else, and so any new method, needs an operator key: it decides,
 # changes the project, or rewrites or erases the ledger.
 AGENT_OPERATIONS = frozenset({
-    "write", "turns", "has_key", "open_turn", "renew_turn", "release_turn", "save_draft", "drafts",
+    "write", "turns", "revision_under", "open_turn", "renew_turn", "release_turn", "save_draft", "drafts",
     "inbox", "latest_turns", "pause", "resume", "rewind",
     "load", "search", "search_project", "lease_summary", "save_summary", "fail_summary", "change_fact", "facts",
     "count_unembedded", "unembedded", "add_vectors",

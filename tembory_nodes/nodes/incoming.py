@@ -96,7 +96,7 @@ def default_key(
     ids = _message_ids(step, chat, place.message_id)
     texts = dict.fromkeys((text, text if former_text is None else former_text))
     key, *others = (f"message:{digest(step.name, id, each)}" for id in ids for each in texts)
-    return next((other for other in others if chat._memory.store.has_key(chat.id, other)), key)
+    return next((other for other in others if chat._memory.store.revision_under(chat.id, other)), key)
 
 
 def store_unanswered(chat: Conversation, message: Turn, key: str) -> None:

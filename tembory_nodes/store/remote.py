@@ -142,7 +142,7 @@ class RemoteStore:
 
     write = _sent(PostgresStore.write)
     turns = _sent(PostgresStore.turns)
-    has_key = _sent(PostgresStore.has_key)
+    revision_under = _sent(PostgresStore.revision_under)
     open_turn = _sent(PostgresStore.open_turn)
     renew_turn = _sent(PostgresStore.renew_turn)
     release_turn = _sent(PostgresStore.release_turn)

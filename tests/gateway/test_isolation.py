@@ -151,7 +151,7 @@ def store_requests(waiting, held):
         "turns": CHAT,
         "latest_turns": CHAT | {"limit": 5},
         "inbox": CHAT,
-        "has_key": CHAT | {"key": "m1"},
+        "revision_under": CHAT | {"key": "m1"},
         "pause": CHAT | {"by": "someone"},
         "resume": CHAT,
         "rewind": CHAT | {"rewind": {"revision": 1, "by": "someone"}, "token": "t"},

@@ -158,7 +158,7 @@ def _kept_in_a_pause(step: Step[MemoryParameters], target: Target) -> Answer | N
     if not (step.parameters.key or target.place.message_id):
         return None
     key = _key_of(step, target, text := _input_of(step))
-    if not target.chat._memory.store.has_key(target.chat.id, key):
+    if not target.chat._memory.store.revision_under(target.chat.id, key):
         return None
     turn = target.chat.open_turn(text, key=key, wait_seconds=0)
     if turn.receipt is None:

@@ -96,9 +96,9 @@ class Memory(Search):
         query = "page_all_turns" if with_set_aside else "page_turns"
         return list(map(packing.unpack_turn, self._rows_of(conversation, query, after=after, limit=limit)))
 
-    def has_key(self, conversation: Name, key: str) -> int | None:
+    def revision_under(self, conversation: Name, key: str) -> int | None:
         """The revision of the turn that was written under this key."""
-        revision: int | None = self._one("has_key", conversation=conversation, key_hash=key_hash(key))
+        revision: int | None = self._one("revision_under", conversation=conversation, key_hash=key_hash(key))
         return revision
 
     def open_turn(self, conversation: Name, lease: Lease) -> Opening:

@@ -211,7 +211,16 @@ def test_a_handover_and_a_colleagues_reply_are_posted_and_an_agent_key_forges_no
     chat.handover_tool()("Wants a manager.")
     with serving(database_url) as gateway:
         agent = Tembory(gateway.url, api_key=gateway.keys.create(tembory.project)).conversation("chat")
-        refused("operator_key_required", agent._memory.append, "Forged", "staff", "Mara", None, notify=True)
+        refused(
+            "operator_key_required",
+            people.append,
+            agent._memory,
+            "Forged",
+            "staff",
+            "Mara",
+            None,
+            notify=True,
+        )
     people.append(chat._memory, "Take V-77.", "staff", "Mara", None, notify=True)
     eventually(lambda: len(receiver.taken) == 2)
     assert [(each["type"], each["data"]) for each in receiver.taken] == [

@@ -54,6 +54,8 @@ class Document:
     id: str
     text: str
     image: Image | None = None
+    unread: tuple[str, ...] = ()
+    """Sentences for the user about what the text leaves out, such as pictures. Each names the document."""
 
     def quoted(self) -> str:
         """The fence is longer than any in the text, so the document can't pose as the prompt."""

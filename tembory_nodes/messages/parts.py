@@ -29,6 +29,10 @@ def without(item: Item, *names: str) -> Item:
     return {name: value for name, value in item.items() if name not in names}
 
 
+def filled(item: Item, *left_out: str) -> Item:
+    return {name: value for name, value in without(item, *left_out).items() if value}
+
+
 def sourced(message: Message, format: str, *items: Item) -> Message:
     message.source = format, items
     return message

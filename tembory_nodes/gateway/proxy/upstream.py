@@ -9,6 +9,7 @@ from httpx_sse import EventSource
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.secrets import hide_known_secrets
 from tembory_nodes.contract.values import strict_json
+from tembory_nodes.messages.streams.base import DONE
 from tembory_nodes.messages.types import ChatModel, Item
 from tembory_nodes.providers.http import JSON_HEADERS, MAX_REPLY_BYTES, json_object, no_cookies
 from tembory_nodes.providers.models import HttpModel
@@ -51,8 +52,8 @@ class Answer:
             200, headers={"content-type": "text/event-stream"}, content=self._chunks(end=b"\n\n")
         )
         async for event in EventSource(limited).aiter_sse():
-            if event.data.strip() not in ("", "[DONE]"):
-                yield self._checked(event.data.encode())
+            if data := event.data.strip():
+                yield DONE if data == "[DONE]" else self._checked(data.encode())
 
     async def _chunks(self, end: bytes = b"") -> AsyncIterator[bytes]:
         size = 0

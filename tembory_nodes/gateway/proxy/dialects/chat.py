@@ -1,14 +1,13 @@
 """Chat Completions. In a stream, text goes on at once, and tool calls are put together and held."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from tembory_nodes.contract.values import as_text
 from tembory_nodes.gateway.proxy.dialects.base import frame, read_items, unsupported
 from tembory_nodes.messages.codecs import chat_completions
-from tembory_nodes.messages.parts import without
+from tembory_nodes.messages.parts import filled, without
+from tembory_nodes.messages.streams.chat import ChatGathering
 from tembory_nodes.messages.types import Item, Message
 
 PATH = "chat/completions"
@@ -58,7 +57,7 @@ def with_calls(body: Item, ids: Sequence[str | None]) -> Item:
 
 def said(body: Item, request: Item) -> list[Item]:
     # Strict servers refuse their own empty `annotations` and `refusal` in a request.
-    return [{"role": "assistant", "content": None} | _filled(body["choices"][0]["message"])]
+    return [{"role": "assistant", "content": None} | filled(body["choices"][0]["message"])]
 
 
 def result(call_id: str, kind: str, content: str | Item) -> Item:
@@ -66,100 +65,39 @@ def result(call_id: str, kind: str, content: str | Item) -> Item:
     return item | {"tool_call_id": call_id}
 
 
-def _filled(item: Item, *left_out: str) -> Item:
-    return {name: value for name, value in without(item, *left_out).items() if value}
-
-
-class _Gathering:
-    """One upstream reply, as its chunks come in."""
-
-    def __init__(self) -> None:
-        self.head: Item = {}
-        self.parts: defaultdict[str, list[Any]] = defaultdict(list)
-        self.calls: list[tuple[Item, list[str]]] = []
-        self.by_index: dict[Any, tuple[Item, list[str]]] = {}
-        self.ending: str | None = None
-
-    def add(self, choice: Item) -> None:
-        delta = choice.get("delta") or {}
-        for name, value in _filled(delta, "role", "tool_calls").items():
-            self.parts[name].append(value)
-        for fragment in delta.get("tool_calls") or []:
-            self._add_fragment(fragment)
-        self.ending = choice.get("finish_reason") or self.ending
-
-    def _add_fragment(self, fragment: Item) -> None:
-        kind, key = ("custom", "input") if fragment.get("custom") else ("function", "arguments")
-        asked = fragment.get(kind) or {}
-        index = fragment.get("index")
-        if index not in self.by_index or _starts_another(fragment, self.by_index[index][0], asked):
-            self.by_index[index] = ({"type": kind, kind: {}}, [])
-            self.calls.append(self.by_index[index])
-        call, pieces = self.by_index[index]
-        call |= _filled(fragment, "index", kind)
-        if asked.get("name"):
-            call[kind]["name"] = asked["name"]
-        pieces.append(as_text(asked.get(key) or ""))
-
-    def body(self) -> Item:
-        message = {"role": "assistant", "content": None}
-        message |= {name: _joined(values) for name, values in self.parts.items()}
-        for call, pieces in self.calls:
-            kind, key = ("custom", "input") if "custom" in call else ("function", "arguments")
-            call[kind][key] = "".join(pieces)
-        calls = {"tool_calls": [call for call, _ in self.calls]} if self.calls else {}
-        choice = {"index": 0, "message": message | calls, "finish_reason": self.ending}
-        return self.head | {"object": "chat.completion", "choices": [choice]}
-
-
-def _starts_another(fragment: Item, call: Item, asked: Item) -> bool:
-    """Some servers give calls no index, or all the same one."""
-    if not asked.get("name"):
-        return False
-    return fragment["id"] != call.get("id") if fragment.get("id") else fragment.get("index") is None
-
-
-def _joined(values: list[Any]) -> Any:
-    if all(isinstance(value, str) for value in values):
-        return "".join(values)
-    if all(isinstance(value, list) for value in values):
-        return [entry for value in values for entry in value]
-    return values[-1]
-
-
 class Stream:
     def __init__(self, request: Item) -> None:
         options = request.get("stream_options")
         self._wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
-        self._reply = _Gathering()
+        self._reply = ChatGathering()
         self._head: Item = {}
         self._spoke = False
         self._streamed = False
 
     def feed(self, event: Item) -> list[bytes]:
-        self._reply.head |= {name: value for name, value in event.items() if value is not None}
+        is_first_text = "content" not in self._reply.parts
+        self._reply.add(event)
         if not event.get("choices"):
             return []
         choice = event["choices"][0]
         said = without(choice.get("delta") or {}, "role", "tool_calls")
-        if self._spoke and isinstance(said.get("content"), str) and "content" not in self._reply.parts:
+        if self._spoke and isinstance(said.get("content"), str) and is_first_text:
             # The words before a withheld call have been shown, so these start a paragraph.
             said["content"] = said["content"] and f"\n\n{said['content']}"
-        self._reply.add(choice)
         if not any(said.values()):
             return []
         self._spoke |= bool(said.get("content"))
         return [self._chunk(event, said, **without(choice, "index", "delta", "finish_reason"))]
 
     def gathered(self) -> Item | None:
-        reply, self._reply = self._reply, _Gathering()
+        reply, self._reply = self._reply, ChatGathering()
         self._streamed = bool(reply.parts)
-        return reply.body() if reply.ending not in (None, "error") else None
+        return reply.body()
 
     def close(self, body: Item) -> list[bytes]:
         choice = body["choices"][0]
         message = choice["message"]
-        said = _filled(message, "role", "tool_calls")
+        said = filled(message, "role", "tool_calls")
         deltas = [said] if said and not self._streamed else []
         calls = enumerate(message.get("tool_calls") or [])
         deltas += [{"tool_calls": [call | {"index": index}]} for index, call in calls]

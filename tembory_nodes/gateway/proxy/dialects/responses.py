@@ -9,6 +9,8 @@ from tembory_nodes.gateway.proxy.dialects.base import frame, read_items, unsuppo
 from tembory_nodes.messages.codecs import chat_completions, responses
 from tembory_nodes.messages.codecs.responses import is_for_client
 from tembory_nodes.messages.parts import without
+from tembory_nodes.messages.streams.base import DONE
+from tembory_nodes.messages.streams.responses import ENDINGS, ResponsesGathering
 from tembory_nodes.messages.types import Item, Message
 
 PATH = "responses"
@@ -68,7 +70,6 @@ def result(call_id: str, kind: str, content: str | Item) -> Item:
 
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
-_ENDINGS = ("response.completed", "response.incomplete")
 _CALL_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
 
 
@@ -84,19 +85,16 @@ class Stream:
     def _start_reply(self) -> None:
         self._places: dict[Any, int] = {}
         """Where each of the upstream's items stands in the client's output."""
-        self._done: list[Item] = []
-        self._ended: Item | None = None
+        self._reply = ResponsesGathering()
 
     def feed(self, event: Item) -> list[bytes]:
         kind, index = event["type"], event.get("output_index")
-        if kind in _ENDINGS:
-            self._ended = event["response"]
+        self._reply.add(event)
+        if kind in ENDINGS or event is DONE:
             return []
         if kind in _OPENINGS:
             self._id = self._id or event["response"].get("id")
             return [self._frame(event)] if event["response"].get("id") == self._id and not self._shown else []
-        if kind == "response.output_item.done":
-            self._done.append(event["item"])
         if is_for_client(event.get("item") or {}) or any(name in kind for name in _CALL_EVENTS.values()):
             return []
         if kind == "response.output_item.added":
@@ -109,7 +107,7 @@ class Stream:
         return [self._frame(event | {"output_index": self._places[index]})]
 
     def gathered(self) -> Item | None:
-        body = self._ended and self._ended | {"output": self._ended.get("output") or self._done}
+        body = self._reply.body()
         self._streamed = bool(self._places)
         self._start_reply()
         return body

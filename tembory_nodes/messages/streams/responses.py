@@ -1,0 +1,27 @@
+"""The events of OpenAI's Responses API."""
+
+from tembory_nodes.messages.streams.base import Piece
+from tembory_nodes.messages.types import Item
+
+ENDINGS = ("response.completed", "response.incomplete")
+
+
+class ResponsesGathering:
+    def __init__(self) -> None:
+        self._done: list[Item] = []
+        self._ended: Item | None = None
+
+    def add(self, event: Item) -> list[Piece]:
+        match event["type"]:
+            case "response.output_text.delta":
+                return [Piece("text", event["delta"])]
+            case "response.reasoning_text.delta" | "response.reasoning_summary_text.delta":
+                return [Piece("reasoning", event["delta"])]
+            case "response.output_item.done":
+                self._done.append(event["item"])
+            case kind if kind in ENDINGS:
+                self._ended = event["response"]
+        return []
+
+    def body(self) -> Item | None:
+        return self._ended and self._ended | {"output": self._ended.get("output") or self._done}

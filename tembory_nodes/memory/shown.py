@@ -51,6 +51,11 @@ class ShownTurn(NamedTuple):
     hidden_calls: int = 0
 
 
+def spare_call_id(revision: int, index: int) -> str:
+    """Stands in for an id that is missing, that repeats, or that a provider would refuse."""
+    return f"call_t{revision}_{index}"
+
+
 def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool = False) -> list[ShownTurn]:
     """Each depends only on the turns before it, so a new turn never changes how an old one looks."""
     taken: set[str] = set()
@@ -58,7 +63,7 @@ def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool 
     for stored in turns:
         turn = stored.turn
         ids = [
-            free_id(call.id, taken, f"call_t{stored.revision}_{index}", _USABLE_ID)
+            free_id(call.id, taken, spare_call_id(stored.revision, index), _USABLE_ID)
             for index, call in enumerate(turn.tools)
         ]
         assert turn.at is not None  # The store fills it in.

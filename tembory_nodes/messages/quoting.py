@@ -8,10 +8,12 @@ import unicodedata
 
 from tembory_nodes.contract.values import compact, one_line
 
+FROM_MEMORY, END_OF_MEMORY = "[From memory", "[End of memory]"
+
 # How the lines that `memory/formats.py` writes begin, once `_Reading` has been applied.
 _INSERTS = r"\[ ?(?:attached|partial) ?:"
 _HEADINGS = (
-    r"\[ ?(?:from memory|another conversation|t\d+[, ]|(?:[^\]]{0,200}, )?\w{3} \d{4}-\d\d-\d\d)"
+    r"\[ ?(?:from memory|end of memory|another conversation|t\d+[, ]|(?:[^\]]{0,200}, )?\w{3} \d{4}-\d\d-\d\d)"
     r"|\[ ?written by .{0,200}colleague"
     r"|(?:current facts|corrections|summary of earlier turns|actions on record|recalled turns) ?[:(]"
     r"|turns just before those above|what the user said for good|memory of this conversation ?[.:]"

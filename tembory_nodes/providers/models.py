@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput, ModelError, NotFound
-from tembory_nodes.messages.fitting import with_valid_ids
 from tembory_nodes.messages.parts import MALFORMED
 from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest
 from tembory_nodes.plugins.registry import registry
@@ -39,7 +38,7 @@ class HttpModel:
 
     def complete(self, request: ChatRequest) -> ChatReply:
         effort = request.reasoning_effort or self.preset.reasoning_effort
-        request = replace(request, messages=with_valid_ids(request.messages), reasoning_effort=effort)
+        request = replace(request, reasoning_effort=effort)
         started = time.monotonic()
         try:
             return self._send(request)

@@ -1,16 +1,21 @@
 """The body of a request in each API. The codecs do the messages."""
 
 import re
+from dataclasses import replace
+from itertools import takewhile
 
+from tembory_nodes.contract.actions import offered_name
 from tembory_nodes.contract.values import compact
 from tembory_nodes.messages.codecs import anthropic, chat_completions, responses
-from tembory_nodes.messages.fitting import joined_prompt
+from tembory_nodes.messages.fitting import fit
+from tembory_nodes.messages.fitting.formats import FORMATS
 from tembory_nodes.messages.parts import present, without
 from tembory_nodes.messages.types import ChatRequest, Item, Message
 from tembory_nodes.providers.presets import Preset
 
 _ANTHROPIC_MAX_TOKENS = 8192
 _ANTHROPIC_EFFORTS = {"none": None, "minimal": "low"}
+_NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "enum", "not")
 _GPT = re.compile(r"gpt-(\d)(?:\.(\d+))?(?![\d])")
 _CLAUDE = re.compile(r"claude-[a-z]+-(\d)(?:[-.](\d)(?!\d))?(?!\d)")
 
@@ -21,12 +26,15 @@ def chat_request(request: ChatRequest, preset: Preset) -> Item:
     # OpenAI's reasoning models reject the older name, and Ollama reads no other.
     modern = is_openai or _reasons(preset.model, None)
     # Other servers turn a schema into a grammar, which the model never sees and which rules out tool calls.
-    system, others = ("", request.messages) if is_openai else _system_apart(request)
-    schema = request.output_schema if is_openai or not request.tools else None
+    schema = None if request.tools and not is_openai else request.output_schema
+    if is_openai or _version(_GPT, preset.model) > (0, 0):
+        schema = schema and _openai_schema(request)
+    items = chat_completions.encode(_messages(request, spells_schema=not (is_openai and schema)))
+    tools = [{"type": "function", "function": vars(tool)} for tool in request.tools]
     return present(
         model=preset.model,
-        messages=chat_completions.encode([Message("system", system), *others] if system else others),
-        tools=[{"type": "function", "function": vars(tool)} for tool in request.tools] or None,
+        messages=fit(items, "chat", preset.model, preset.provider, {"tools": tools, **preset.extra_body}),
+        tools=tools or None,
         response_format=schema
         and {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
         reasoning_effort=effort,
@@ -36,11 +44,13 @@ def chat_request(request: ChatRequest, preset: Preset) -> Item:
 
 
 def responses_request(request: ChatRequest, preset: Preset) -> Item:
-    effort, schema = request.reasoning_effort, request.output_schema
+    effort, schema = request.reasoning_effort, _openai_schema(request)
+    items = responses.encode(_messages(request, spells_schema=not schema))
+    tools = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
     return present(
         model=preset.model,
-        input=responses.encode(request.messages),
-        tools=[{"type": "function", **vars(tool), "strict": False} for tool in request.tools] or None,
+        input=fit(items, "responses", preset.model, preset.provider, {"tools": tools, **preset.extra_body}),
+        tools=tools or None,
         text=schema
         and {"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}},
         reasoning=effort and {"effort": effort},
@@ -53,7 +63,7 @@ def responses_request(request: ChatRequest, preset: Preset) -> Item:
 
 def anthropic_request(request: ChatRequest, preset: Preset) -> Item:
     # `output_config.format` takes only a subset of JSON Schema, and only on some models.
-    system, messages = _system_apart(request)
+    messages = sorted(_messages(request, spells_schema=True), key=lambda message: message.role != "system")
     effort = _ANTHROPIC_EFFORTS.get(request.reasoning_effort or "none", request.reasoning_effort)
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -62,11 +72,14 @@ def anthropic_request(request: ChatRequest, preset: Preset) -> Item:
     # Calls in the history need declared tools, even when the model is to call none.
     called = dict.fromkeys(call.name for message in messages for call in message.calls)
     former = [{"name": name, "input_schema": {"type": "object"}} for name in called]
+    rest = {"tools": tools or former, **preset.extra_body}
+    items = fit(anthropic.encode(messages), "anthropic", preset.model, preset.provider, rest)
+    system = items.pop(0)["content"] if items and items[0]["role"] == "system" else None
     return present(
         model=preset.model,
         max_tokens=preset.max_output_tokens or _ANTHROPIC_MAX_TOKENS,
         system=system or None,
-        messages=_alternating(anthropic.encode(messages)),
+        messages=list(map(_in_blocks, items)),
         tools=tools or former or None,
         tool_choice={"type": "none"} if former and not tools else None,
         output_config=effort and {"effort": effort},
@@ -74,28 +87,35 @@ def anthropic_request(request: ChatRequest, preset: Preset) -> Item:
     )
 
 
-def _alternating(items: list[Item]) -> list[Item]:
-    """Neighbours of one role are merged, and empty texts left out."""
-    merged: list[Item] = []
-    for item in items:
-        blocks = item["content"]
-        if isinstance(blocks, str):
-            blocks = [{"type": "text", "text": blocks}] if blocks.strip() else []
-        blocks = [without(block, "content") if block.get("content") == "" else block for block in blocks]
-        if merged and merged[-1]["role"] == item["role"]:
-            merged[-1]["content"] += blocks
-        elif blocks:
-            merged.append({"role": item["role"], "content": blocks})
-    return merged
+def _in_blocks(item: Item) -> Item:
+    """An empty result is sent as none."""
+    blocks = FORMATS["anthropic"].blocks(item)
+    return item | {
+        "content": [without(one, "content") if one.get("content") == "" else one for one in blocks]
+    }
 
 
-def _system_apart(request: ChatRequest) -> tuple[str, list[Message]]:
-    """Many chat templates take one system message only. It also spells out the output schema."""
-    parts = [message.text for message in request.messages if message.role == "system"]
-    if request.output_schema:
+def _messages(request: ChatRequest, spells_schema: bool) -> list[Message]:
+    """A call's name may come from a hand-written history, or from a model that made it up."""
+    messages = [
+        replace(one, calls=[replace(call, name=offered_name(call.name)) for call in one.calls])
+        if one.calls
+        else one
+        for one in request.messages
+    ]
+    if request.output_schema and spells_schema:
         schema = compact(request.output_schema)
-        parts.append(f"Give your final answer as JSON alone, valid for this JSON Schema:\n{schema}")
-    return joined_prompt(parts), [message for message in request.messages if message.role != "system"]
+        place = len(list(takewhile(lambda message: message.role == "system", messages)))
+        asked = f"Give your final answer as JSON alone, valid for this JSON Schema:\n{schema}"
+        messages.insert(place, Message("system", asked))
+    return messages
+
+
+def _openai_schema(request: ChatRequest) -> Item | None:
+    """OpenAI takes only an object as the root, with no choice of shapes there."""
+    schema = request.output_schema or {}
+    is_taken = schema.get("type") == "object" and schema.keys().isdisjoint(_NOT_AT_THE_ROOT)
+    return schema if is_taken else None
 
 
 # What single models reject, as listed in pydantic-ai 2.82's `profiles/` in December 2026.
@@ -123,5 +143,8 @@ def tools_need_responses(model: str, effort: str | None) -> bool:
 
 def _temperature(preset: Preset, effort: str | None) -> float | None:
     """The preset's temperature, unless the model would reject it."""
-    rejected = _reasons(preset.model, effort) or _version(_CLAUDE, preset.model) >= (4, 7)
+    # Ollama and others take an effort together with a temperature.
+    is_openai = preset.provider in ("openai", "openai-responses", "azure")
+    is_gpt = is_openai or bool(_GPT.search(preset.model)) or _reasons(preset.model, None)
+    rejected = (is_gpt and _reasons(preset.model, effort)) or _version(_CLAUDE, preset.model) >= (4, 7)
     return None if rejected else preset.temperature

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 from typing import Any
 
+from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
@@ -11,12 +12,13 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
     convert_to_messages,
+    messages_from_dict,
 )
 
 from tembory_nodes.client.bursts import around
 from tembory_nodes.contract.turns import Role, Turn
 from tembory_nodes.messages.codecs import langchain
-from tembory_nodes.messages.fitting import joined_prompt
+from tembory_nodes.messages.fitting import fit
 from tembory_nodes.messages.parts import framed
 from tembory_nodes.messages.turns import exchanges, turn_from, turns_from
 from tembory_nodes.messages.types import Message
@@ -106,14 +108,27 @@ def _spoken(messages: Sequence[AnyMessage]) -> list[Message]:
 
 
 def with_memory(
-    system: SystemMessage | None, messages: Sequence[AnyMessage], progress: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The changes to a model request. Many models take one system message only, so they are joined."""
-    live = since(messages, progress)
-    earlier = [message for message in messages if isinstance(message, SystemMessage) and message not in live]
-    remembered = convert_to_messages(progress["context"])
-    heads = [message for message in (system, *earlier, *remembered) if isinstance(message, SystemMessage)]
-    body = [message for message in remembered if not isinstance(message, SystemMessage)]
-    if len(heads) > 1:
-        heads = [heads[0].model_copy(update={"content": joined_prompt([head.content for head in heads])})]
-    return {"system_message": next(iter(heads), None), "messages": [*body, *live]}
+    request: ModelRequest[Any], progress: Mapping[str, Any], marks: bool = True
+) -> ModelRequest[Any]:
+    """The request with memory's context, fitted to its model. `marks` allows Anthropic's cache marks."""
+    live = since(request.messages, progress)
+    earlier = [one for one in request.messages if isinstance(one, SystemMessage) and one not in live]
+    given = [
+        *filter(None, [request.system_message]),
+        *earlier,
+        *convert_to_messages(progress["context"]),
+        *live,
+    ]
+    items = [dict(vars(message)) for message in given]
+    unchanged = {id(item): message for item, message in zip(items, given, strict=True)}
+    about = request.model._get_ls_params() if hasattr(request.model, "_get_ls_params") else {}
+    provider = about.get("ls_provider", "") if marks else ""
+    rest = {"tools": [tool if isinstance(tool, dict) else {"name": tool.name} for tool in request.tools]}
+    fitted: list[Any] = [
+        unchanged.get(id(item)) or messages_from_dict([{"type": item["type"], "data": item}])[0]
+        for item in fit(
+            items, "langchain", about.get("ls_model_name") or "", provider, rest | request.model_settings
+        )
+    ]
+    system = fitted.pop(0) if fitted and isinstance(fitted[0], SystemMessage) else None
+    return request.override(system_message=system, messages=fitted)

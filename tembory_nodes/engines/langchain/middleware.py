@@ -1,8 +1,8 @@
 """The hooks that LangChain calls, translated into the steps of a turn."""
 
 import json
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Annotated, Any, NotRequired, Unpack
 from uuid import UUID
@@ -70,7 +70,9 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         with current_run() as run:
             self._before_model(run, request.state)
-            return _first_answer(request) or run.hear(handler(_remembering(request)))
+            with _unless_marks_are_refused():
+                return _first_answer(request) or run.hear(handler(_remembering(request)))
+            return run.hear(handler(_remembering(request, marks=False)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
         with current_run() as run:
@@ -115,7 +117,9 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
     ) -> Any:
         with current_run() as run:
             await in_thread(partial(self._before_model, run, request.state))
-            return _first_answer(request) or run.hear(await handler(_remembering(request)))
+            with _unless_marks_are_refused():
+                return _first_answer(request) or run.hear(await handler(_remembering(request)))
+            return run.hear(await handler(_remembering(request, marks=False)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
@@ -171,11 +175,19 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         return run
 
 
-def _remembering(request: ModelRequest[Any]) -> ModelRequest[Any]:
+def _remembering(request: ModelRequest[Any], marks: bool = True) -> ModelRequest[Any]:
     progress: Any = request.state.get("tembory", {})
-    if "context" not in progress:
-        return request
-    return request.override(**with_memory(request.system_message, request.messages, progress))
+    return with_memory(request, progress, marks) if "context" in progress else request
+
+
+@contextmanager
+def _unless_marks_are_refused() -> Iterator[None]:
+    """Middleware further in may add cache marks that clash with ours, by their number or their lifetime."""
+    try:
+        yield
+    except Exception as error:
+        if getattr(error, "status_code", None) != 400 or "cache_control" not in str(error):
+            raise
 
 
 def _first_answer(request: ModelRequest[Any]) -> ModelResponse[Any] | None:

@@ -24,6 +24,7 @@ from tembory_nodes.engines.frameworks import WAIT_SECONDS, guard_for
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.turn_log import INFERRED
 from tembory_nodes.messages.codecs import chat_completions, responses
+from tembory_nodes.messages.fitting import fit
 from tembory_nodes.messages.parts import framed, without
 from tembory_nodes.messages.turns import exchanges, messages_so_far, turn_from
 from tembory_nodes.messages.types import Item
@@ -152,6 +153,12 @@ class Run:
             self.turn.leave()
 
     async def on_llm_start(self, context: Any, agent: Any, prompt: Any, sent: list[Item]) -> None:
+        await self._recall(context, agent, sent)
+        model = getattr(agent.model, "model", agent.model)
+        rest = {"instructions": prompt, "tools": [*agent.tools, *agent.handoffs, *agent.mcp_servers]}
+        sent[:] = fit(sent, "responses", model if isinstance(model, str) else "", "openai", rest)
+
+    async def _recall(self, context: Any, agent: Any, sent: list[Item]) -> None:
         """The session was read before the message was known. Now old turns can be recalled by it."""
         await self.join_burst(sent)  # A streamed run gives the session its message only after this.
         # A provider refuses a message whose id is not one of its own.

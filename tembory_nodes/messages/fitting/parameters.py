@@ -1,10 +1,15 @@
-"""Which parameter of a request a provider has refused by name, so that it can be tried once without."""
+"""What a provider has refused by name, so that the request can be tried once without it."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from tembory_nodes.contract.values import at_path
-from tembory_nodes.messages.parts import without
+from tembory_nodes.messages.fitting.families import STRICT
+from tembory_nodes.messages.fitting.formats import FORMATS
+from tembory_nodes.messages.fitting.reasoning import FIELDS, without_earlier_reasoning
+from tembory_nodes.messages.fitting.steps import fit_to
+from tembory_nodes.messages.parts import MALFORMED, without
 from tembory_nodes.messages.types import Item
 
 # These only tune an answer. Without a limit, a schema or a tool, a request would ask for something else.
@@ -20,6 +25,12 @@ _REFUSAL = re.compile(
     r"(?i)unsupported|not support|unrecogni[sz]ed|unknown|unexpected|deprecated|not (?:permitted|allowed|enabled)"
     r"|extra_forbidden|cannot both|may only be set|only the default"
 )
+_WRONG_ORDER = re.compile(
+    r"(?i)roles must alternate|should alternate|system message must be|system role not supported|unexpected role"
+)
+_BLAMES_REASONING = re.compile(r"(?i)thinking|reasoning|encrypted|signature")
+# Anthropic's reader finds the current turn in Chat Completions too.
+_HISTORIES = {"messages": FORMATS["anthropic"], "input": FORMATS["responses"], "contents": FORMATS["gemini"]}
 
 
 class Retry(NamedTuple):
@@ -29,8 +40,42 @@ class Retry(NamedTuple):
 
 
 def without_refused(body: Item, status: int, error: str) -> Retry | None:
-    """The request to try once more, if the provider's error names one of its parameters as not accepted."""
-    if status not in (400, 422) or not _REFUSAL.search(error):
+    """The request to try once more, if the provider's error names a part of it that can be done without."""
+    if status == 500:  # That is how llama.cpp reports what a chat template raises.
+        return _in_strict_order(body, error)
+    if status not in (400, 422):
+        return None
+    return (
+        _without_parameters(body, error) or _in_strict_order(body, error) or _without_reasoning(body, error)
+    )
+
+
+def _in_strict_order(body: Item, error: str) -> Retry | None:
+    """For a model whose name does not tell its family."""
+    if not _WRONG_ORDER.search(error) or not isinstance(items := body.get("messages"), list):
+        return None
+    rules = replace(STRICT, system="none" if "not supported" in error.lower() else "first")
+    fitted = fit_to(rules, items, "chat", body)
+    warning = "The model refused the order of the roles, so it was asked again with neighbours joined."
+    return Retry(body | {"messages": fitted}, warning) if fitted != items else None
+
+
+def _without_reasoning(body: Item, error: str) -> Retry | None:
+    """Some servers know no such field. Signed reasoning is refused once the text before it changes."""
+    name = next((name for name in _HISTORIES if isinstance(body.get(name), list)), None)
+    if name is None or not _BLAMES_REASONING.search(error):
+        return None
+    unknown = [field for field in FIELDS if _REFUSAL.search(error) and _spellings(field).search(error)]
+    try:
+        items = [without(item, *unknown) for item in without_earlier_reasoning(body[name], _HISTORIES[name])]
+    except MALFORMED:
+        return None
+    warning = "The provider refused the reasoning in the history, so it was asked again without that."
+    return Retry(body | {name: items}, warning) if items != body[name] else None
+
+
+def _without_parameters(body: Item, error: str) -> Retry | None:
+    if not _REFUSAL.search(error):
         return None
     sent = [path for path in (*_DISPENSABLE, *_OTHER_NAME) if at_path(body, path) is not None]
     # Not storing is a promise, and Responses stores unless it is told not to.

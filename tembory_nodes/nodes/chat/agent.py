@@ -1,6 +1,6 @@
 """The chat as a turn of a conversation, with memory and the guard."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -11,11 +11,11 @@ from tembory_nodes.chat.loop import conforming
 from tembory_nodes.client import OpenTurn, Tembory
 from tembory_nodes.client.conversation import holding
 from tembory_nodes.contract.actions import ToolPolicy
-from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Attachment, Turn
 from tembory_nodes.guard.decorator import guarding
 from tembory_nodes.guard.guard import Guard
+from tembory_nodes.memory.reasoning import wants_reasoning, with_reasoning
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.types import Message
 from tembory_nodes.nodes.base import TICKET, conversation_of, resume
@@ -33,6 +33,7 @@ from tembory_nodes.nodes.incoming import (
 from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import HttpModel
+from tembory_nodes.providers.presets import SERVICES
 
 
 @dataclass
@@ -209,25 +210,10 @@ class Agent:
             agent_model=run.model,
             system_prompt=memory.objective or run.transcript.system_prompt,
         )
-        messages = chat_completions.decode(context.payload)
-        # Anthropic signs its thinking together with all that came before, which memory changes each turn.
-        if isinstance(run.model, HttpModel) and run.model.uses_responses(with_tools=True):
-            return self._with_reasoning(messages, context)
-        return messages
-
-    def _with_reasoning(self, messages: list[Message], context: Context[Any]) -> list[Message]:
-        """Put the stored reasoning items back before the calls that they led to. A cut turn gets none."""
-        uncut = set(context.diagnostics["turns"]) - set(context.diagnostics["partial"])
-        whole = {int(turn.removeprefix("t")) for turn in uncut}
-        if not whole or not any(message.calls for message in messages):
+        messages, model = chat_completions.decode(context.payload), run.model
+        if not isinstance(model, HttpModel):
             return messages
-        reasoning = {}
-        for stored in self._tembory.store.turns(self._chat.id, min(whole) - 1, max(whole) - min(whole) + 1):
-            for call in stored.turn.tools if stored.revision in whole else ():
-                if items := call.metadata.get("opaque", {}).get("responses"):
-                    ids = tuple(item.get("call_id") for item in items if item.get("type") == "function_call")
-                    reasoning[ids] = {"responses": items}
-        return [
-            replace(message, opaque=reasoning.pop(tuple(call.id for call in message.calls), {}))
-            for message in messages
-        ]
+        format = "responses" if model.uses_responses(with_tools=True) else SERVICES[model.preset.provider].api
+        if not wants_reasoning(format, model.name, model.preset.provider):
+            return messages
+        return with_reasoning(messages, context, self._tembory.store, self._chat.id, format)

@@ -14,11 +14,11 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator
 from pydantic import Field
 
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.errors import PluginError, TemboryError
+from tembory_nodes.contract.schema_rules import flaw_of
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
 from tembory_nodes.marketplace.processes import Command
 from tembory_nodes.nodes.runtime.run import run_node
@@ -177,7 +177,9 @@ def _node_flaws(node: Node[Any]) -> Iterator[str]:
     if not _survives(pickle.dumps, node):
         yield "must pickle, to reach a worker. Define it at the top of its module, and open connections in `run`"
     schema = node.schema()
-    Draft202012Validator.check_schema(schema)
+    if flaw := flaw_of(schema):
+        yield f"has no valid JSON Schema ({flaw})"
+        return
     yield from _schema_flaws(node, schema)
     for number, parameters in enumerate(schema.get("examples", ()), 1):
         yield from (f"{flaw} (example {number})" for flaw in _attempt(_example_flaws(node, parameters)))
@@ -210,7 +212,8 @@ def _example_flaws(node: Node[Any], parameters: dict[str, Any]) -> Iterator[str]
 def _tool_flaws(tool: Tool) -> Iterator[str]:
     if not tool.description:
         yield "needs a docstring, which tells the model when to call it"
-    Draft202012Validator.check_schema(tool.parameters)
+    if flaw := flaw_of(tool.parameters):
+        yield f"has no valid JSON Schema ({flaw})"
 
 
 def _redaction_flaws(plugins: Registry) -> Iterator[str]:

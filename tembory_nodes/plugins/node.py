@@ -208,10 +208,6 @@ def _flaw(kind: type[Node[Any]]) -> str | None:
     if not isinstance(parameters, dict):
         return "give `parameters` as a pydantic model or a JSON Schema"
 
-    from jsonschema import Draft202012Validator, SchemaError  # Slow to import, and most nodes use a model.
+    from tembory_nodes.contract.schema_rules import flaw_of  # Slow to import, and most nodes use a model.
 
-    try:
-        Draft202012Validator.check_schema(parameters)
-    except SchemaError as error:
-        return f"have a valid JSON Schema as `parameters` (at {error.json_path}: {error.message})"
-    return None
+    return (flaw := flaw_of(parameters)) and f"have a valid JSON Schema as `parameters` ({flaw})"

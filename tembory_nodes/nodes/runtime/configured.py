@@ -170,14 +170,13 @@ class SchemaValidator(Validator):
     """Checks parameters against a JSON Schema, and fills in its top-level defaults."""
 
     def __init__(self, declared: dict[str, Any]) -> None:
-        from jsonschema import Draft202012Validator  # Slow to import, and most nodes use a model.
-        from referencing import Registry
+        # Slow to import, and most nodes use a model.
+        from tembory_nodes.contract.schema_rules import validator_of
 
         says_nothing = declared.keys().isdisjoint({"additionalProperties", "unevaluatedProperties"})
         closed = {"unevaluatedProperties": False} if says_nothing and "properties" in declared else {}
         super().__init__({**declared, **closed})
-        # An empty registry keeps a `$ref` from being fetched over the network.
-        self._compiled = Draft202012Validator(self.declared, registry=Registry())
+        self._compiled = validator_of(self.declared)
         rules = {
             name: rule for name, rule in declared.get("properties", {}).items() if isinstance(rule, dict)
         }

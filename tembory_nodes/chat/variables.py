@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from tembory_nodes.chat.dates import format_date, local_now
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.execution import User
 
@@ -19,8 +20,6 @@ _VARIABLE = re.compile(
 )
 _TOOL_NAME = re.compile(r"""\s*+(["'])([^"'\n]++)\1\s*+(,\s*+)?""")
 _TOOL_END = re.compile(r"\s*+\)\s*+\}")
-_QUOTED = re.compile(r"'[^']*'")
-_JAVA_LETTERS = frozenset("GuyYQqMLwWdDFEecaBhKkHmsSAVvzOXxZ")
 _ISO = "yyyy-MM-dd'T'HH:mm:ssXXX"
 
 
@@ -36,8 +35,8 @@ def expand(context: str, user: User | None, run_tool: RunTool, now: datetime | N
         elif found["user"]:
             pieces.append(getattr(user, _USER_FIELDS[found["user"]]))
         else:
-            now = now or datetime.now().astimezone()
-            pieces.append(_format_date(now, (found["pattern"] or "").strip() or _ISO, user.language))
+            now = now or local_now()
+            pieces.append(format_date(now, (found["pattern"] or "").strip() or _ISO, user.language))
     return "".join([*pieces, context[position:]])
 
 
@@ -58,25 +57,3 @@ def _read_tool_call(context: str, position: int) -> tuple[str, dict[str, Any], i
         'Write ${tool("name", {"key": "value"})}, with no expression inside.',
         code="invalid_context",
     )
-
-
-def _format_date(moment: datetime, pattern: str, language: str) -> str:
-    from babel import Locale, UnknownLocaleError
-    from babel.dates import parse_pattern
-
-    try:
-        locale = Locale.parse(language.replace("-", "_"))
-    except (ValueError, UnknownLocaleError):
-        locale = Locale("en")
-    letters = set(re.findall("[A-Za-z]", _QUOTED.sub("", pattern)))
-    try:
-        if unknown := letters - _JAVA_LETTERS:
-            raise ValueError(f"{min(unknown)!r} is no pattern letter")
-        # Java cuts fractions of a second off, where Babel would round 999.6 ms up to "1000".
-        moment = moment.replace(microsecond=moment.microsecond // 1000 * 1000)
-        return str(parse_pattern(pattern).apply(moment, locale))
-    except (ValueError, LookupError, NotImplementedError) as error:
-        raise InvalidInput(
-            f"The date pattern {pattern!r} is invalid: {error}. Put plain words in single quotes.",
-            code="invalid_context",
-        ) from None

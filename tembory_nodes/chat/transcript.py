@@ -78,7 +78,7 @@ class Transcript:
         self.calls += self.entries[-1]["toolCalls"]
 
     def answer(self, call: Call, answer: ToolAnswer, round: int) -> None:
-        message = Message("tool", answer.text, call_id=call.id, is_error=answer.is_error)
+        message = Message("tool", answer.text, answer.images, call_id=call.id, is_error=answer.is_error)
         outcome: dict[str, Any] = {"result": answer.value} if answer.returned else {"error": answer.text}
         # The message that asked for a round's calls stands directly before the first answer.
         opaque = self.messages[-1].opaque

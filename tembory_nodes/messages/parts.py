@@ -12,6 +12,7 @@ from tembory_nodes.messages.types import Call, Image, Item, Message, Role
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What decoding raises for an item of another shape. Each caller knows whom to blame."""
+IMAGES_UNSEEN = "(You can't be shown the images.)"
 ROLES: dict[str, Role] = {
     "user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "tool": "tool",
     "function": "tool", "system": "system", "developer": "system",

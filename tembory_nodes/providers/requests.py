@@ -9,7 +9,7 @@ from tembory_nodes.contract.values import compact
 from tembory_nodes.messages.codecs import anthropic, chat_completions, responses
 from tembory_nodes.messages.fitting import fit
 from tembory_nodes.messages.fitting.formats import FORMATS
-from tembory_nodes.messages.parts import present, without
+from tembory_nodes.messages.parts import IMAGES_UNSEEN, present, without
 from tembory_nodes.messages.types import ChatRequest, Item, Message
 from tembory_nodes.providers.presets import Preset
 
@@ -29,7 +29,7 @@ def chat_request(request: ChatRequest, preset: Preset) -> Item:
     schema = None if request.tools and not is_openai else request.output_schema
     if is_openai or _version(_GPT, preset.model) > (0, 0):
         schema = schema and _openai_schema(request)
-    items = chat_completions.encode(_messages(request, spells_schema=not (is_openai and schema)))
+    items = chat_completions.encode(_messages(request, preset, spells_schema=not (is_openai and schema)))
     tools = [{"type": "function", "function": vars(tool)} for tool in request.tools]
     return present(
         model=preset.model,
@@ -45,7 +45,7 @@ def chat_request(request: ChatRequest, preset: Preset) -> Item:
 
 def responses_request(request: ChatRequest, preset: Preset) -> Item:
     effort, schema = request.reasoning_effort, _openai_schema(request)
-    items = responses.encode(_messages(request, spells_schema=not schema))
+    items = responses.encode(_messages(request, preset, spells_schema=not schema))
     tools = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
     return present(
         model=preset.model,
@@ -63,7 +63,9 @@ def responses_request(request: ChatRequest, preset: Preset) -> Item:
 
 def anthropic_request(request: ChatRequest, preset: Preset) -> Item:
     # `output_config.format` takes only a subset of JSON Schema, and only on some models.
-    messages = sorted(_messages(request, spells_schema=True), key=lambda message: message.role != "system")
+    messages = sorted(
+        _messages(request, preset, spells_schema=True), key=lambda message: message.role != "system"
+    )
     effort = _ANTHROPIC_EFFORTS.get(request.reasoning_effort or "none", request.reasoning_effort)
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -95,20 +97,22 @@ def _in_blocks(item: Item) -> Item:
     }
 
 
-def _messages(request: ChatRequest, spells_schema: bool) -> list[Message]:
-    """A call's name may come from a hand-written history, or from a model that made it up."""
-    messages = [
-        replace(one, calls=[replace(call, name=offered_name(call.name)) for call in one.calls])
-        if one.calls
-        else one
-        for one in request.messages
-    ]
+def _messages(request: ChatRequest, preset: Preset, spells_schema: bool) -> list[Message]:
+    messages = [_acceptable(message, preset) for message in request.messages]
     if request.output_schema and spells_schema:
         schema = compact(request.output_schema)
         place = len(list(takewhile(lambda message: message.role == "system", messages)))
         asked = f"Give your final answer as JSON alone, valid for this JSON Schema:\n{schema}"
         messages.insert(place, Message("system", asked))
     return messages
+
+
+def _acceptable(message: Message, preset: Preset) -> Message:
+    if message.calls:  # A name may come from a hand-written history, or from a model that made it up.
+        return replace(message, calls=[replace(call, name=offered_name(call.name)) for call in message.calls])
+    if message.role == "tool" and message.images and not preset.images:
+        return replace(message, text=f"{message.text}\n{IMAGES_UNSEEN}", images=())
+    return message
 
 
 def _openai_schema(request: ChatRequest) -> Item | None:

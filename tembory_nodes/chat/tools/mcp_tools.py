@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Any, Self, TextIO
 from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from tembory_nodes.chat.json_schemas import violations
+from tembory_nodes.chat.tools.mcp_results import read_result
 from tembory_nodes.contract.actions import Claim, ToolPolicy, offered_name
 from tembory_nodes.contract.arguments import by_schema
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, TemboryError, missing_extra
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.contract.secrets import hide_secrets, secrets_in
+from tembory_nodes.contract.secrets import hide_secrets
+from tembory_nodes.contract.values import as_text
 from tembory_nodes.guard.failures import ErrorReply, NoReply
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 _INVALID_REQUEST, _NO_SUCH_METHOD, _INVALID_PARAMETERS = -32600, -32601, -32602
 # Before this version, the Python SDK's servers word a tool's crash exactly as they word its refusal.
 _TELLS_CRASHES_APART = "2026-07-28"
+_HEADER_NAME, _HEADER_VALUE = re.compile(r"[!#-'*+.^-z|~A-Z0-9-]+"), re.compile(r"[ -~]+")
 _CAUGHT = re.compile(r"Error executing tool \S+: (?!\d+ validation error)")
 
 
@@ -41,6 +44,8 @@ class McpServer(CamelModel):
     """Variables for the command. Their values count as secret."""
     url: str | None = None
     """Streamable HTTP, or SSE if the path ends in `/sse`."""
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """Sent to the URL with each request. Their values count as secret."""
     timeout_seconds: float = Field(default=60, gt=0, le=86_400)
     """For connecting, and for each call."""
 
@@ -48,7 +53,20 @@ class McpServer(CamelModel):
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either a command or a url")
+        if self.headers and not self.url:
+            raise ValueError("only a url takes headers, and a command takes env")
+        for name, value in self.headers.items():
+            if not (
+                _HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value.get_secret_value().strip())
+            ):
+                raise ValueError("a header is empty, or holds a line break or a character outside ASCII")
         return self
+
+    @property
+    def secrets(self) -> list[str]:
+        """A server may echo a token without the scheme before it."""
+        tokens = (value.get_secret_value().split()[-1] for value in self.headers.values())
+        return [*tokens, *(value.get_secret_value() for value in self.env.values())]
 
 
 class McpTool:
@@ -86,12 +104,13 @@ class McpTool:
             if _was_refused(error.code, error.message):
                 raise ErrorReply(error.message) from error
             raise
-        text = "\n".join(map(_text_of, result.content))
+        read = read_result(result)
+        text = as_text(read.value)
         if result.is_error and self._hides_crashes and _CAUGHT.match(text):
             raise NoReply(text)
         if result.is_error:
             raise ErrorReply(text or "The tool reported an error.")
-        return text if text or result.structured_content is None else result.structured_content
+        return read
 
 
 def _was_refused(code: int, message: str) -> bool:
@@ -101,14 +120,8 @@ def _was_refused(code: int, message: str) -> bool:
     return code in (_NO_SUCH_METHOD, _INVALID_PARAMETERS)
 
 
-def _text_of(part: Any) -> str:
-    holder = getattr(part, "resource", part)
-    text = getattr(holder, "text", None)
-    return text if isinstance(text, str) else f"[{part.type}: {getattr(holder, 'uri', 'not shown')}]"
-
-
 @contextmanager
-def mcp_tools(name: str, server: McpServer, api_key: str | None = None) -> Iterator[list[McpTool]]:
+def mcp_tools(name: str, server: McpServer) -> Iterator[list[McpTool]]:
     """The server's tools, which work until the block ends. A command's process ends with it."""
     if find_spec("mcp") is None:
         raise missing_extra("mcp", "A tool from an MCP server")
@@ -120,10 +133,10 @@ def mcp_tools(name: str, server: McpServer, api_key: str | None = None) -> Itera
         log = stack.enter_context(TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         try:
             portal = stack.enter_context(start_blocking_portal())
-            client = stack.enter_context(portal.wrap_async_context_manager(_client(server, api_key, log)))
+            client = stack.enter_context(portal.wrap_async_context_manager(_client(server, log)))
             listed = portal.call(_list_tools, client)
         except Exception as error:
-            raise _unreachable(name, server, api_key, error, log) from None
+            raise _unreachable(name, server, error, log) from None
         yield [McpTool(tool, name, portal, client) for tool in listed]
     finally:
         # A server that died has already failed its calls. The turn's outcome stands.
@@ -132,7 +145,7 @@ def mcp_tools(name: str, server: McpServer, api_key: str | None = None) -> Itera
 
 
 @asynccontextmanager
-async def _client(server: McpServer, api_key: str | None, log: TextIO) -> AsyncIterator[Client]:
+async def _client(server: McpServer, log: TextIO) -> AsyncIterator[Client]:
     import anyio
     import httpx2
     from mcp import Client, StdioServerParameters
@@ -140,7 +153,7 @@ async def _client(server: McpServer, api_key: str | None, log: TextIO) -> AsyncI
     from mcp.client.stdio import stdio_client
     from mcp.client.streamable_http import streamable_http_client
 
-    headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
+    headers = {name: value.get_secret_value().strip() for name, value in server.headers.items()}
     url = server.url or ""
     async with AsyncExitStack() as stack:
         connecting = stack.enter_context(anyio.fail_after(server.timeout_seconds))
@@ -155,8 +168,9 @@ async def _client(server: McpServer, api_key: str | None, log: TextIO) -> AsyncI
             http = httpx2.AsyncClient(headers=headers, timeout=server.timeout_seconds)
             await stack.enter_async_context(http)
             transport = streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
+        # A result that breaks its own schema still tells what the tool has done.
         client = await stack.enter_async_context(
-            Client(transport, read_timeout_seconds=server.timeout_seconds)
+            Client(transport, read_timeout_seconds=server.timeout_seconds, validate_tool_results=False)
         )
         connecting.deadline = math.inf
         yield client
@@ -173,15 +187,13 @@ async def _list_tools(client: Client) -> list[Any]:
         cursors.append(page.next_cursor)
 
 
-def _unreachable(
-    name: str, server: McpServer, api_key: str | None, error: BaseException, log: TextIO
-) -> TemboryError:
+def _unreachable(name: str, server: McpServer, error: BaseException, log: TextIO) -> TemboryError:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     log.seek(0)
     cause = "; ".join([f"{type(error).__name__}: {error}", *log.read().strip().splitlines()[-1:]])
-    cause = hide_secrets(cause, [api_key, server.url, *secrets_in(server)])
+    cause = hide_secrets(cause, [server.url, *server.secrets])
     return TemboryError(
-        f"The MCP server {name!r} gave no list of tools ({cause[:500]}). Check its command or URL.",
+        f"The MCP server {name!r} gave no list of tools ({cause[:500]}). Check its command, or its URL and credential.",
         code="mcp_unavailable",
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from uuid import uuid4
 
@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_snake
 from pydantic.json_schema import SkipJsonSchema
 
 from tembory_nodes.chat.tools.catalogue import AnyTool, ToolSettings, as_tool, find_tool, unknown_tool
+from tembory_nodes.chat.tools.mcp_results import Illustrated
 from tembory_nodes.chat.tools.mcp_tools import McpServer, McpTool, mcp_tools
 from tembory_nodes.contract.actions import Claim, ToolPolicy, declared_policy, offered_name, policy_in_force
 from tembory_nodes.contract.base import CamelModel, invalid
@@ -23,7 +24,7 @@ from tembory_nodes.guard.decorator import guarded_as
 from tembory_nodes.guard.failures import describe, judge_result
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.tool_use import ToolUse
-from tembory_nodes.messages.types import Call, ToolSpec
+from tembory_nodes.messages.types import Call, Image, ToolSpec
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.presets import Credentials, api_key
 
@@ -45,7 +46,7 @@ class ToolEntry(CamelModel):
     settings: dict[str, Any] = Field(default_factory=dict, repr=False)
     """Overrides the defaults of the tool's settings."""
     credential: str | None = None
-    """The host's credential that supplies secret settings, or an MCP server's `apiKey`."""
+    """The host's credential that supplies secret settings, or an MCP server's `apiKey` or `headers`."""
     policy: ToolPolicy | None = None
     """The guard's policy for this tool."""
 
@@ -147,10 +148,11 @@ class ToolList:
 
     def _add_from_server(self, reference: str, entry: ToolEntry) -> None:
         label, server = _find_server(reference)
-        key = api_key(entry.credential, self.credentials)
+        if entry.credential:
+            server = _authorized(server, entry.credential, self.credentials)
         connection = (reference, entry.credential)
         if connection not in self._connected:
-            self._connected[connection] = self.stack.enter_context(mcp_tools(label, server, key))
+            self._connected[connection] = self.stack.enter_context(mcp_tools(label, server))
         offered = self._connected[connection]
         tools = [tool for tool in offered if entry.name in (None, tool.name)]
         if entry.name and not tools:
@@ -158,7 +160,7 @@ class ToolList:
             raise unknown_tool(entry.name, names, f"The server {label!r} has: {', '.join(names)}.")
         for tool in tools:
             if self._is_on(tool.name, entry):
-                self._enable(self.prepare(tool, entry, *secrets_in(server), *filter(None, [key])))
+                self._enable(self.prepare(tool, entry, *server.secrets))
 
 
 @contextmanager
@@ -193,6 +195,25 @@ def _find_server(reference: str) -> tuple[str, McpServer]:
     return reference, servers[reference]
 
 
+def _authorized(server: McpServer, credential: str, credentials: Credentials) -> McpServer:
+    """The credential's `apiKey` is a bearer token. It may hold `headers` too, or instead."""
+    given = credentials.get(credential)
+    headers: dict[Any, Any] = {}
+    match given:
+        case {"headers": Mapping() as several}:
+            headers = dict(several)
+        case {"name": str(name), "value": value}:  # n8n's Header Auth.
+            headers = {name: value}
+    if not headers or (isinstance(given, Mapping) and given.keys() & {"apiKey", "api_key"}):
+        headers = {"authorization": f"Bearer {api_key(credential, credentials)}"} | headers
+    merged = {str(name).lower(): value for name, value in (server.headers | headers).items()}
+    return (
+        McpServer.parse(dict(server) | {"headers": merged}, f"credential {credential!r}")
+        if server.url
+        else server
+    )
+
+
 def _supplied(model: type[BaseModel], wanted: str, credentials: Credentials) -> dict[str, Any]:
     """One credential may serve several tools, so each takes the fields that it knows."""
     if wanted not in credentials:
@@ -214,6 +235,7 @@ class ToolAnswer:
     """False if `value` is the text of an exception or of a refusal to run."""
     blocked: str | None = None
     """The guard's status, if it kept the call from running."""
+    images: Sequence[Image] = ()
 
     @property
     def text(self) -> str:
@@ -228,6 +250,7 @@ class _Invocation:
     arguments: Mapping[str, Any]
     execution: Execution
     raised: Exception | None = None
+    images: Sequence[Image] = ()
 
     def __call__(self, claim: Claim | None) -> Any:
         ready = self.ready
@@ -238,6 +261,8 @@ class _Invocation:
             self.raised = _without_secrets(error, ready.secrets)
         if self.raised:
             raise self.raised
+        if isinstance(result, Illustrated):
+            result, self.images = result
         try:
             result = to_json_value(result)
         except InvalidInput:
@@ -269,7 +294,8 @@ class ToolRunner:
             return ToolAnswer(str(error), is_error=True, returned=False)
         use = self.guard and self._use(self.guard, invocation, call, round)
         try:
-            return self._guarded(invocation, use) if use else self._unguarded(invocation)
+            answer = self._guarded(invocation, use) if use else self._unguarded(invocation)
+            return replace(answer, images=invocation.images)
         except Exception as error:
             # On a retried turn the guard raises ToolFailed, as the tool did the first time.
             if error is not invocation.raised and not isinstance(error, ToolFailed):

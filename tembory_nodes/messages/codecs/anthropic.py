@@ -54,7 +54,8 @@ def encode(messages: Iterable[Message]) -> list[Item]:
 
 def _item(message: Message) -> Item:
     if message.role == "tool":
-        result: Item = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
+        content = _blocks(message) if message.images else message.text
+        result: Item = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
         return {"role": "user", "content": [result | {"is_error": True} if message.is_error else result]}
     if not (message.calls or message.images or FORMAT in message.opaque):
         return {"role": message.role, "content": message.text}
@@ -62,12 +63,16 @@ def _item(message: Message) -> Item:
     if original := message.opaque.get(FORMAT):
         blocks = [block | next(calls, {}) if block.get("type") == "tool_use" else block for block in original]
     else:
-        blocks = [
-            {"type": "image", "source": {"type": "base64", "media_type": one.media_type, "data": one.base64}}
-            for one in message.images
-        ]
-        blocks += [{"type": "text", "text": message.text}, *calls] if message.text.strip() else calls
+        blocks = [*_blocks(message), *calls]
     return {"role": message.role, "content": blocks}
+
+
+def _blocks(message: Message) -> list[Item]:
+    blocks: list[Item] = [
+        {"type": "image", "source": {"type": "base64", "media_type": one.media_type, "data": one.base64}}
+        for one in message.images
+    ]
+    return [*blocks, {"type": "text", "text": message.text}] if message.text.strip() else blocks
 
 
 def _call(call: Call) -> Item:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import groupby
 
 from tembory_nodes.messages.parts import arguments_text, read_message, sourced, text_of, with_images, without
 from tembory_nodes.messages.types import Call, Item, Message
 
 FORMAT = "chat"
+RESULTS_IMAGES = "[Not from the user] The images in the results above:"
 _KEYS = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
 
 
@@ -29,7 +31,16 @@ def _read(item: Item) -> Message:
 
 
 def encode(messages: Iterable[Message]) -> list[Item]:
-    return [message.source[1][0] if message.source[0] == FORMAT else _item(message) for message in messages]
+    """A result can hold no image here, so those of a round follow it in the user's name."""
+    items: list[Item] = []
+    for is_result, run in groupby(messages, lambda message: message.role == "tool"):
+        group = list(run)
+        items += [
+            message.source[1][0] if message.source[0] == FORMAT else _item(message) for message in group
+        ]
+        if is_result and (images := [image for message in group for image in message.images]):
+            items.append(_item(Message("user", RESULTS_IMAGES, images)))
+    return items
 
 
 def _item(message: Message) -> Item:

@@ -108,11 +108,12 @@ def encode(messages: Iterable[Message], signatures: bool = False) -> list[Item]:
 def _items(message: Message, signatures: bool) -> Iterable[Item]:
     if message.source[0] == FORMAT:
         return message.source[1]
+    images = [{"type": "input_image", "image_url": one.url, "detail": "auto"} for one in message.images]
+    content = [{"type": "input_text", "text": message.text}, *images] if images else message.text
     if message.role == "tool":
-        return [{"type": "function_call_output", "call_id": message.call_id, "output": message.text}]
-    if message.images:
-        images = [{"type": "input_image", "image_url": one.url, "detail": "auto"} for one in message.images]
-        return [{"role": message.role, "content": [{"type": "input_text", "text": message.text}, *images]}]
+        return [{"type": "function_call_output", "call_id": message.call_id, "output": content}]
+    if images:
+        return [{"role": message.role, "content": content}]
     if original := message.opaque.get(FORMAT):
         # A reasoning item is valid only before the very item that it led to.
         ours = (_call(call, signatures) for call in message.calls if call.kind == "function")

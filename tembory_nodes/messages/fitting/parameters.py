@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tembory_nodes.contract.values import at_path
+from tembory_nodes.messages.codecs.chat_completions import RESULTS_IMAGES
 from tembory_nodes.messages.fitting.families import STRICT
 from tembory_nodes.messages.fitting.formats import FORMATS
 from tembory_nodes.messages.fitting.reasoning import FIELDS, without_earlier_reasoning
 from tembory_nodes.messages.fitting.steps import fit_to
-from tembory_nodes.messages.parts import MALFORMED, without
+from tembory_nodes.messages.parts import IMAGES_UNSEEN, MALFORMED, without
 from tembory_nodes.messages.types import Item
 
 # These only tune an answer. Without a limit, a schema or a tool, a request would ask for something else.
@@ -28,6 +29,7 @@ _REFUSAL = re.compile(
 _WRONG_ORDER = re.compile(
     r"(?i)roles must alternate|should alternate|system message must be|system role not supported|unexpected role"
 )
+_NO_IMAGES = re.compile(r"(?i)image|multi-?modal|vision|content must be a string")
 _BLAMES_REASONING = re.compile(r"(?i)thinking|reasoning|encrypted|signature")
 # Anthropic's reader finds the current turn in Chat Completions too.
 _HISTORIES = {"messages": FORMATS["anthropic"], "input": FORMATS["responses"], "contents": FORMATS["gemini"]}
@@ -41,6 +43,8 @@ class Retry(NamedTuple):
 
 def without_refused(body: Item, status: int, error: str) -> Retry | None:
     """The request to try once more, if the provider's error names a part of it that can be done without."""
+    if retry := _without_results_images(body, error):
+        return retry
     if status == 500:  # That is how llama.cpp reports what a chat template raises.
         return _in_strict_order(body, error)
     if status not in (400, 422):
@@ -48,6 +52,16 @@ def without_refused(body: Item, status: int, error: str) -> Retry | None:
     return (
         _without_parameters(body, error) or _in_strict_order(body, error) or _without_reasoning(body, error)
     )
+
+
+def _without_results_images(body: Item, error: str) -> Retry | None:
+    """The tool has run, so the turn goes on without them. An image that the user sent is never left out."""
+    if not _NO_IMAGES.search(error) or not isinstance(items := body.get("messages"), list):
+        return None
+    unseen = {"role": "user", "content": f"{RESULTS_IMAGES} {IMAGES_UNSEEN}"}
+    plain = [unseen if at_path(item, "content.0.text") == RESULTS_IMAGES else item for item in items]
+    warning = "The model takes no images, so it was asked again without those of the tools' results."
+    return Retry(body | {"messages": plain}, warning) if plain != items else None
 
 
 def _in_strict_order(body: Item, error: str) -> Retry | None:

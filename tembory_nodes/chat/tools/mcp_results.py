@@ -1,0 +1,54 @@
+"""What the model gets of an MCP tool's result: its text, its structured content and its images."""
+
+from typing import Any, NamedTuple
+
+from tembory_nodes.contract.settings import MIB
+from tembory_nodes.contract.values import json_or
+from tembory_nodes.messages.types import Image
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MOST_IMAGES = 10
+_MOST_IMAGE_CHARS = 5 * MIB  # Anthropic's limit, which it applies to the base64 text.
+
+
+class Illustrated(NamedTuple):
+    """A result with images. Only the value is stored."""
+
+    value: Any
+    images: list[Image]
+
+
+def read_result(result: Any) -> Illustrated:
+    texts: list[str] = []
+    images: list[Image] = []
+    for part in result.content:
+        holder = getattr(part, "resource", part)
+        kind, data = getattr(holder, "mime_type", None), getattr(holder, "data", getattr(holder, "blob", ""))
+        about = ", ".join(str(one) for one in (getattr(holder, "uri", None), kind) if one)
+        if isinstance(text := getattr(holder, "text", None), str):
+            texts.append(text)
+        elif data and kind in _IMAGE_TYPES and len(data) <= _MOST_IMAGE_CHARS and len(images) < _MOST_IMAGES:
+            images.append(Image(kind, data))
+            texts.append(f"[image: {about}]")
+        else:
+            texts.append(f"[{part.type}: {about}, not shown]" if data else f"[{part.type}: {about}]")
+    return Illustrated(_value(texts, result.structured_content), images)
+
+
+def _value(texts: list[str], structured: Any) -> Any:
+    """Most servers say the same in both. Where the two differ, the model needs both."""
+    text = "\n".join(texts)
+    if structured is None or (texts and structured in _readings(texts)):
+        return text
+    if not text:
+        return structured
+    # The tool's own fields stay at the top, where a policy's `failed_when` looks for them.
+    has_room = isinstance(structured, dict) and "text" not in structured
+    return {"text": text, **structured} if has_room else {"text": text, "structuredContent": structured}
+
+
+def _readings(texts: list[str]) -> list[Any]:
+    """The Python SDK wraps what is no object in `result`, and gives each entry of a list its own text."""
+    parsed = [json_or(text, text) for text in texts]
+    values = [texts, parsed, *([texts[0], parsed[0]] if len(texts) == 1 else [])]
+    return [*values, *({"result": value} for value in values)]

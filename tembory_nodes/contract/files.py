@@ -13,8 +13,12 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 
 _PACKAGE = Path(__file__).parent.parent
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")))
-# Without those of DOS, the old Mac and mainframes, which would win on short texts.
-_CODE_PAGES = ("cp932", "gb18030", "big5", "cp949", "koi8-r", *(f"cp125{n}" for n in range(8)))
+# Without the Latin ones of DOS, the old Mac and mainframes, which would win on short texts.
+_CODE_PAGES = (
+    *(f"cp125{n}" for n in range(8)),
+    *(f"iso8859-{n}" for n in (2, 5, 6, 7)),
+    *("koi8-r", "koi8-u", "cp866", "cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
+)
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PGDMP", b"\xd0\xcf\x11\xe0")
 
 

@@ -1,0 +1,198 @@
+"""Joins words into lines, and cuts the lines into phrases where a wide gap or a drawn line parts them.
+
+Distances are in ems, which is to say in multiples of the font's size.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from tembory_nodes.chat.documents import marks
+from tembory_nodes.chat.documents.marks import PLAIN, Look, Span
+from tembory_nodes.chat.documents.pdf.graphics import Graphics
+from tembory_nodes.chat.documents.pdf.words import Box, Word, turn
+
+_SPACE = 0.15
+_COLUMN_GAP = 0.8
+_LIST_MARK = re.compile(r"[•●○■▪◦‣–*·\uf000-\uf0ff-]|\(?(\d{1,2}|[a-z]|[ivx]+)[.)]")
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff]")
+
+
+@dataclass(slots=True)
+class Phrase:
+    text: str
+    left: float
+    right: float
+
+
+@dataclass(slots=True)
+class Line:
+    phrases: list[Phrase]
+    baseline: float
+    size: float
+
+
+@dataclass(slots=True)
+class _Placed:
+    """A word on the page as it is held for reading."""
+
+    word: Word
+    left: float
+    right: float
+    baseline: float
+
+
+class Rules:
+    """The straight lines on a page, as it is held for reading."""
+
+    def __init__(self, graphics: Graphics, angle: float) -> None:
+        rules = [rule.turned(angle) for rule in graphics.rules]
+        self._upright = sorted((rule for rule in rules if rule.height > max(rule.width, 4)), key=_middle_x)
+        self._level = sorted((rule for rule in rules if rule.width > rule.height), key=_middle_y)
+        strokes = (stroke.turned(angle) for stroke in graphics.strokes)
+        self._strokes = sorted((stroke for stroke in strokes if stroke.width > stroke.height), key=_middle_y)
+
+    def upright_at(self, low: float, high: float) -> list[float]:
+        """Where upright lines cross this band of the page."""
+        return [_middle_x(rule) for rule in self._upright if rule.bottom <= high and rule.top >= low]
+
+    def count_across(self, x: float, low: float, high: float) -> int:
+        return len(
+            {round(_middle_y(one)) for one in _within(self._level, low, high) if one.left < x < one.right}
+        )
+
+    def strike(self, placed: _Placed) -> bool:
+        """Whether a line runs through the word. That is all that is left of struck text in a PDF."""
+        size, middle = placed.word.size, (placed.left + placed.right) / 2
+        through = _within(self._strokes, placed.baseline + 0.18 * size, placed.baseline + 0.45 * size)
+        return placed.word.index >= 0 and any(stroke.left < middle < stroke.right for stroke in through)
+
+
+def _middle_x(box: Box) -> float:
+    return (box.left + box.right) / 2
+
+
+def _middle_y(box: Box) -> float:
+    return (box.bottom + box.top) / 2
+
+
+def _within(boxes: list[Box], low: float, high: float) -> list[Box]:
+    return boxes[bisect_left(boxes, low, key=_middle_y) : bisect_right(boxes, high, key=_middle_y)]
+
+
+def make_lines(words: list[Word], angle: float, rules: Rules) -> list[Line]:
+    """From top to bottom, when text at this angle is held level."""
+    placed = [_place(word, angle) for word in words]
+    lines = []
+    for members in _by_baseline(placed):
+        members.sort(key=lambda one: one.left)
+        main = max(members, key=lambda one: (one.word.index >= 0, one.word.size))
+        band = main.baseline + 0.2 * main.word.size, main.baseline + 0.4 * main.word.size
+        phrases = [_phrase(part, rules) for part in _parted(members, rules.upright_at(*band))]
+        lines.append(Line(phrases, main.baseline, main.word.size))
+    return lines
+
+
+def _place(word: Word, angle: float) -> _Placed:
+    if not angle:
+        return _Placed(word, word.box.left, word.box.right, word.origin[1])
+    box, (x, baseline) = word.box.turned(angle), turn(*word.origin, angle)
+    if 5 < angle % 90 < 85:  # The upright box of a slanting character is much wider than the character.
+        return _Placed(word, x, 2 * _middle_x(box) - x, baseline)
+    return _Placed(word, box.left, box.right, baseline)
+
+
+def _by_baseline(words: list[_Placed]) -> Iterator[list[_Placed]]:
+    """Rows of one baseline each, of which those a little above or below are joined to their line."""
+    line: list[_Placed] = []
+    baseline = size = weight = 0.0
+    words.sort(key=lambda one: -one.baseline)
+    for height, same in groupby(words, key=lambda one: round(one.baseline, 1)):
+        row = list(same)
+        row_size = max(one.word.size for one in row)
+        row_weight = row_size * sum(len(one.word.text) for one in row if one.word.index >= 0)
+        if line and baseline - height > min(0.55 * max(size, row_size), 0.9 * min(size, row_size)):
+            yield line
+            line = []
+        if not line or row_size > 1.1 * size or (row_weight > weight and row_size > 0.9 * size):
+            baseline, size, weight = height, row_size, row_weight
+        line += row
+    if line:
+        yield line
+
+
+def _parted(line: list[_Placed], rules: list[float]) -> Iterator[list[_Placed]]:
+    gaps = [(other.left - one.right) / max(one.word.size, other.word.size) for one, other in pairwise(line)]
+    # Justified text has wide spaces, but they are real spaces, and all are of one width.
+    spaces = [gap for gap, one in zip(gaps, line[1:], strict=True) if one.word.after_space]
+    phrase = line[:1]
+    for gap, (one, other) in zip(gaps, pairwise(line), strict=True):
+        is_ruled = gap > _SPACE and bisect_left(rules, one.right - 0.5) < bisect_left(rules, other.left + 0.5)
+        is_apart = gap > _COLUMN_GAP and not (
+            (gap < 3 and len(phrase) == 1 and _LIST_MARK.fullmatch(one.word.text))
+            or (
+                gap < 2.5
+                and other.word.after_space
+                and _is_justified(gap, spaces, one.word.text + other.word.text)
+            )
+        )
+        if is_ruled or is_apart:
+            yield phrase
+            phrase = []
+        phrase.append(other)
+    yield phrase
+
+
+def _is_justified(gap: float, spaces: list[float], text: str) -> bool:
+    return any(map(str.islower, text)) and sum(abs(space - gap) < 0.03 for space in spaces) > 1
+
+
+def _phrase(words: list[_Placed], rules: Rules) -> Phrase:
+    main = max(words, key=lambda one: (one.word.index >= 0, round(one.word.size)))
+    pieces: list[Span] = []
+    last: _Placed | None = None
+    for one in words:
+        word = one.word
+        if last and word.text == last.word.text and one.left - last.left < 0.1 * word.size:
+            continue  # Text is printed twice to make it bold.
+        look = _look(one, main, last, rules)
+        if last and (one.left - last.right > _SPACE * word.size or min(word.index, last.word.index) < 0):
+            pieces.append((" ", look if look == pieces[-1][1] else PLAIN))
+        pieces.append((word.text, look))
+        last = one
+    if any(_RIGHT_TO_LEFT.match(text) for text, _ in pieces):
+        pieces = _from_the_right(pieces)
+    return Phrase(marks.joined(pieces), words[0].left, max(one.right for one in words))
+
+
+def _look(one: _Placed, main: _Placed, last: _Placed | None, rules: Rules) -> Look:
+    look = one.word.look._replace(struck=True) if rules.strike(one) else one.word.look
+    shift = (one.baseline - main.baseline) / main.word.size
+    if -0.07 < shift < 0.15 or one.word.index < 0:
+        return look
+    is_attached = last is not None and one.left - last.right < _SPACE * main.word.size and abs(shift) > 0.15
+    if is_attached or one.word.size < 0.86 * main.word.size:
+        return look._replace(raised=shift > 0, lowered=shift < 0)
+    return look
+
+
+def _from_the_right(pieces: list[Span]) -> list[Span]:
+    """Hebrew and Arabic letters in the order of reading. Numbers and Latin words among them keep their own."""
+    runs: list[list[Span]] = []
+    waiting: list[Span] = []
+    is_open = False
+    for piece in pieces:
+        if _RIGHT_TO_LEFT.match(piece[0]):
+            runs += [[one] for one in (*waiting, piece)]
+            waiting, is_open = [], False
+        elif not any(map(str.isalnum, piece[0])):
+            waiting.append(piece)
+        else:
+            if is_open:
+                runs[-1] += [*waiting, piece]
+            else:
+                runs += [[one] for one in (*waiting, piece)]
+            waiting, is_open = [], True
+    return [piece for run in reversed([*runs, *([one] for one in waiting)]) for piece in run]

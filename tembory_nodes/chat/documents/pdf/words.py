@@ -1,0 +1,157 @@
+"""The words on a page, and where they stand."""
+
+import math
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from ctypes import c_double, create_string_buffer
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import pypdfium2.raw as pdfium
+
+from tembory_nodes.chat.documents.marks import PLAIN, Look
+from tembory_nodes.chat.documents.reading import Reading, too_large
+from tembory_nodes.chat.documents.symbols import PRIVATE, symbol
+
+_MAX_PAGE_CHARACTERS = 200_000
+_LINE_END_HYPHENS = (0x02, 0xFFFE)  # PDFium's codes for it.
+_INVISIBLE = 3
+
+
+class Box(NamedTuple):
+    """In points from the page's bottom left."""
+
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+    @property
+    def width(self) -> float:
+        return self.right - self.left
+
+    @property
+    def height(self) -> float:
+        return self.top - self.bottom
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return (self.left + self.right) / 2, (self.bottom + self.top) / 2
+
+    def holds(self, x: float, y: float) -> bool:
+        return self.left <= x <= self.right and self.bottom <= y <= self.top
+
+    def overlap(self, other: "Box") -> float:
+        width = min(self.right, other.right) - max(self.left, other.left)
+        return max(0, width) * max(0, min(self.top, other.top) - max(self.bottom, other.bottom))
+
+    def turned(self, degrees: float) -> "Box":
+        """The box as seen when text at this angle is held level."""
+        if not degrees:
+            return self
+        corners = [turn(x, y, degrees) for x in (self.left, self.right) for y in (self.bottom, self.top)]
+        xs, ys = zip(*corners, strict=True)
+        return Box(min(xs), min(ys), max(xs), max(ys))
+
+
+def turn(x: float, y: float, degrees: float) -> tuple[float, float]:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return x * cos + y * sin, y * cos - x * sin
+
+
+@dataclass(slots=True)
+class Word:
+    """Characters that touch each other on one baseline. A word in two fonts is two of these."""
+
+    text: str
+    box: Box
+    origin: tuple[float, float]
+    size: float
+    angle: float = 0
+    after_space: bool = False
+    """Whether the file has a space before it, and not only a gap."""
+    index: int = -1
+    look: Look = PLAIN
+
+
+def read_words(text_page: Any, reading: Reading) -> list[Word]:
+    count = pdfium.FPDFText_CountChars(text_page)
+    if count > (most := int(_MAX_PAGE_CHARACTERS * reading.limits.scale)):
+        raise too_large(reading.name, f"has more than {most:,} characters on one page")
+    words = list(_words(text_page, count))
+    _turn_vertical_writing(words)
+    return words
+
+
+def _words(text_page: Any, count: int) -> Iterator[Word]:
+    rect = pdfium.FS_RECTF()
+    characters: list[str] = []
+    start, after_space = 0, False
+    left = bottom = right = top = 0.0
+    for index in range(count + 1):
+        character = _character(text_page, index) if index < count else "\n"
+        is_space = character.isspace()
+        if not is_space:
+            pdfium.FPDFText_GetLooseCharBox(text_page, index, rect)
+            x0, y0, x1, y1 = rect.left, rect.bottom, rect.right, rect.top
+            is_level = abs(y0 - bottom) + abs(y1 - top) < 0.1
+            if characters and is_level and -0.1 * (y1 - y0) < x0 - right + 0.1 * (y1 - y0) < 0.25 * (y1 - y0):
+                characters.append(character)
+                right = x1
+                continue
+        if characters:
+            yield _word(text_page, start, "".join(characters), Box(left, bottom, right, top), after_space)
+            characters, after_space = [], False
+        if not is_space:
+            characters, start = [character], index
+            left, bottom, right, top = x0, y0, x1, y1
+        elif index < count and not pdfium.FPDFText_IsGenerated(text_page, index):
+            after_space = True
+
+
+def _character(text_page: Any, index: int) -> str:
+    code = pdfium.FPDFText_GetUnicode(text_page, index)
+    if 0x20 <= code < 0xD800:
+        return chr(code)
+    if code in _LINE_END_HYPHENS and pdfium.FPDFText_IsHyphen(text_page, index):
+        return "-"
+    character = chr(code) if 0 < code <= 0x10FFFF else "\ufffd"
+    if PRIVATE.match(character):
+        pdfium.FPDFText_GetFontInfo(text_page, index, font := create_string_buffer(128), len(font), None)
+        return symbol(font.value.decode(errors="replace"), code) or character
+    return unicodedata.normalize("NFKC", character) if "\ufb00" <= character <= "\ufeff" else character
+
+
+def _word(text_page: Any, index: int, text: str, box: Box, after_space: bool) -> Word:
+    x, y, matrix = c_double(), c_double(), pdfium.FS_MATRIX()
+    pdfium.FPDFText_GetCharOrigin(text_page, index, x, y)
+    pdfium.FPDFText_GetMatrix(text_page, index, matrix)
+    font_size = pdfium.FPDFText_GetFontSize(text_page, index)
+    size = abs(font_size) * math.hypot(matrix.c, matrix.d)
+    angle = math.degrees(math.atan2(matrix.b, matrix.a)) + (180 if font_size < 0 else 0)
+    if not box.height / 3 < size < box.height * 3 and angle == 0:  # A font of bitmaps has a scale of its own.
+        size = box.height
+    if pdfium.FPDFText_HasUnicodeMapError(text_page, index) and not text.isascii():
+        text = "\ufffd" * len(text)
+    return Word(text, box, (x.value, y.value), max(size, 1), angle % 360, after_space, index)
+
+
+def _turn_vertical_writing(words: list[Word]) -> None:
+    """Chinese and Japanese may run down the page in upright characters."""
+    wide = [word for word in words if unicodedata.east_asian_width(word.text[0]) in "WF"]
+    steps = Counter(
+        abs(one.box.centre[0] - other.box.centre[0]) < 1
+        and 0 < one.origin[1] - other.origin[1] < 1.2 * one.size
+        for one, other in pairwise(wide)
+    )
+    if steps[True] > sum(len(word.text) for word in wide) * 0.6:
+        for word in wide:
+            word.angle, word.origin = 270, (word.box.centre[0], word.box.top)
+
+
+def is_invisible(text_page: Any, word: Word) -> bool:
+    """OCR lays invisible text over the picture of a page."""
+    drawn = pdfium.FPDFText_GetTextObject(text_page, word.index)
+    return bool(drawn) and pdfium.FPDFTextObj_GetTextRenderMode(drawn) == _INVISIBLE

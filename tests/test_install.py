@@ -97,3 +97,5 @@ def test_importing_and_help_load_no_extra_even_where_it_is_installed():
     loaded = set(run(sys.executable, "-c", LOADED).stdout.splitlines()[-1].split())
     assert "tembory_nodes.cli.serve" in loaded
     assert loaded & {*EXTRAS, "chardet", "httpx_sse", "tomlkit"} == set()
+    parsers = {"bs4", "lxml", "olefile", "openpyxl", "pptx", "puremagic", "pypdfium2", "python_calamine"}
+    assert loaded & parsers == set()

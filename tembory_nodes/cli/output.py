@@ -73,8 +73,8 @@ def is_agreed(question: str) -> bool:
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """End the process with a message, not a traceback, on an error that a user can mend."""
-    for library in ("psycopg", "pypdf"):  # Their warnings come before an error of ours that says more.
-        logging.getLogger(library).setLevel(logging.ERROR)
+    # Its warnings come before an error of ours that says more.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     try:

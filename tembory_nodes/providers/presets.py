@@ -80,7 +80,7 @@ class Service:
     default_model: str = ""
 
 
-_OPENAI = Service("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "gpt-5-mini")
+_OPENAI = Service("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "gpt-5.6-luna")
 SERVICES = {
     "openai": _OPENAI,
     "openai-responses": replace(_OPENAI, api="responses"),
@@ -89,7 +89,7 @@ SERVICES = {
         "https://api.anthropic.com",
         "ANTHROPIC_BASE_URL",
         "ANTHROPIC_API_KEY",
-        "claude-sonnet-4-6",
+        "claude-sonnet-5-6",
     ),
     "openai-compatible": Service(url_variable="OPENAI_BASE_URL"),
     "azure": Service(url_variable="AZURE_OPENAI_ENDPOINT", key_variable="AZURE_OPENAI_API_KEY"),

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from tembory_nodes.messages.replies import parse_reply as parse_reply
     from tembory_nodes.nodes.runtime.run import arun_node as arun_node
     from tembory_nodes.nodes.runtime.run import run_node as run_node
+    from tembory_nodes.nodes.runtime.stream import astream_node as astream_node
+    from tembory_nodes.nodes.runtime.stream import stream_node as stream_node
     from tembory_nodes.plugins.hooks import hookimpl as hookimpl
     from tembory_nodes.plugins.node import Node as Node
     from tembory_nodes.plugins.node import Output as Output
@@ -36,6 +38,7 @@ _HOMES = {
     "guard.decorator": ["guarded"],
     "channels": ["detect_conversation_id", "webhook_messages"],
     "nodes.runtime.run": ["arun_node", "run_node"],
+    "nodes.runtime.stream": ["astream_node", "stream_node"],
     "plugins.hooks": ["hookimpl"],
     "plugins.node": ["Node", "Output", "Step"],
     "plugins.tools": ["Tool"],

@@ -8,15 +8,20 @@ import asyncio
 import concurrent.futures.thread  # noqa: F401 - Its exit hook must be registered before ours.
 import contextvars
 import os
+import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+Undo = Callable[[Result], object]
+Sending = Callable[[Callable[[Result], None]], Result]
+"""Work that sends values through the function that it is given, and returns a last one."""
 
 _IDLE_SECONDS = 30
 
@@ -90,7 +95,7 @@ _GRACE_SECONDS = 2
 
 
 async def in_thread(
-    work: Callable[[], Result], undo: Callable[[Result], object] | None = None, *, detach: bool = False
+    work: Callable[[], Result], undo: Undo[Result] | None = None, *, detach: bool = False
 ) -> Result:
     """The work always runs to its end. If the caller is cancelled, `undo` gets the result that nobody took.
 
@@ -102,28 +107,70 @@ async def in_thread(
     try:
         await _when_done(running)
     except BaseException as error:
-        cancelled.set_result(None)
-        ending = start(lambda: undo(running.result())) if undo else running
+        ending = _cancel(running, cancelled, undo)
         if isinstance(error, asyncio.CancelledError) and not detach:
             await asyncio.wait([_when_done(ending)], timeout=_GRACE_SECONDS)
         raise
     return running.result()
 
 
+def relay(work: Sending[Result], undo: Undo[Result]) -> Generator[Result, None, None]:
+    """Yields what the work sends. A reader who leaves before the last value cancels it, as with `in_thread`."""
+    sent: SimpleQueue[Any] = SimpleQueue()
+    cancelled: Future[None] = Future()
+    running = start(partial(work, sent.put), cancelled=cancelled)
+    try:
+        running.add_done_callback(sent.put)
+        while (value := sent.get()) is not running:
+            yield value
+    except BaseException:
+        if not sys.is_finalizing():  # The work has then ended, and no thread runs any more.
+            wait([_cancel(running, cancelled, undo)], _GRACE_SECONDS)
+        raise
+    yield running.result()
+
+
+async def arelay(work: Sending[Result], undo: Undo[Result]) -> AsyncGenerator[Result, None]:
+    sent: asyncio.Queue[Any] = asyncio.Queue()
+    send = _from_any_thread(sent.put_nowait)
+    cancelled: Future[None] = Future()
+    running = start(partial(work, send), cancelled=cancelled)
+    try:
+        running.add_done_callback(send)
+        while (value := await sent.get()) is not running:
+            yield value
+    except BaseException:
+        if not sys.is_finalizing():
+            await asyncio.wait([_when_done(_cancel(running, cancelled, undo))], timeout=_GRACE_SECONDS)
+        raise
+    yield running.result()
+
+
+def _cancel(running: Future[Result], cancelled: Future[None], undo: Undo[Result] | None) -> Future[Any]:
+    """The future is done once the work has ended and given back what it took."""
+    cancelled.set_result(None)
+    return start(lambda: undo(running.result())) if undo else running
+
+
+def _from_any_thread(callback: Callable[[Any], None]) -> Callable[[Any], None]:
+    loop = asyncio.get_running_loop()
+
+    def call(value: Any) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(callback, value)
+
+    return call
+
+
 def _when_done(running: Future[Any]) -> asyncio.Future[None]:
     """Unlike `asyncio.wrap_future`, this hands on no exception that might then go unread."""
-    loop = asyncio.get_running_loop()
-    done: asyncio.Future[None] = loop.create_future()
+    done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    def settle() -> None:
+    def settle(_: object) -> None:
         if not done.cancelled():
             done.set_result(None)
 
-    def wake(_: object) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(settle)
-
-    running.add_done_callback(wake)
+    running.add_done_callback(_from_any_thread(settle))
     return done
 
 

@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,12 +11,13 @@ import typer
 
 from tembory_nodes.chat.tools.catalogue import import_tool
 from tembory_nodes.cli.options import Project, command_group
-from tembory_nodes.cli.output import note, plain, say, stderr
+from tembory_nodes.cli.output import note, plain, stderr, stdout
 from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.nodes.chat.node import AiChat
-from tembory_nodes.nodes.runtime.run import run_node
+from tembory_nodes.nodes.runtime.stream import Event, stream_node
+from tembory_nodes.plugins.node import Outlets
 from tembory_nodes.providers.models import connect
 
 app = command_group()
@@ -56,7 +57,9 @@ def chat(
             [message] if message is not None else _lines(f"{model.name}, conversation {conversation}")
         ):
             item = {"json": {"text": text, "conversation": conversation}}
-            outlets = run_node(AiChat, parameters, [item], credentials={"temboryApi": tembory, **named})
+            events = stream_node(AiChat, parameters, [item], credentials={"temboryApi": tembory, **named})
+            with closing(events):
+                outlets = _follow(events)
             _show(
                 next(item for items in outlets.values() for item in items)["json"].get("answer"), conversation
             )
@@ -77,9 +80,25 @@ def _lines(title: str) -> Iterator[str]:
                 yield line
 
 
+def _follow(events: Iterator[Event]) -> Outlets:
+    """Prints the answer and the calls as they come."""
+    is_mid_line = False
+    while (event := next(events))["type"] != "done":
+        if is_mid_line and event["type"] != "text":
+            stdout.print()
+        if is_mid_line := event["type"] == "text":
+            stdout.print(plain(event["text"]), end="", soft_wrap=True)
+        elif event["type"] == "tool_call":
+            note(f"  {event['name']} {as_text(event['arguments'])}", "dim")
+        elif event["type"] == "reset":
+            note("  That was not the answer.", "dim")
+    if is_mid_line:
+        stdout.print()
+    outlets: Outlets = event["outlets"]
+    return outlets
+
+
 def _show(answer: dict[str, Any], conversation: str) -> None:
-    for call in answer["toolCalls"]:
-        note(f"  {call['name']} {as_text(call['arguments'])}", "dim")
     if error := answer.get("error"):
         stderr.print(plain("Error: ", "bold red") + plain(error["message"]))
     elif answer.get("paused"):
@@ -87,5 +106,3 @@ def _show(answer: dict[str, Any], conversation: str) -> None:
         note(
             f"The conversation is paused, so your message is stored and not answered. To go on, run: {resume}"
         )
-    else:
-        say(answer["text"])

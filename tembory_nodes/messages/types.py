@@ -83,6 +83,10 @@ class ChatReply:
     """A refusal is `contentFilter`, with the model's words as the text."""
     input_tokens: int = 0
     output_tokens: int = 0
+    reasoning: str = ""
+    """As far as the provider shows it in a field of its own."""
+    warnings: Sequence[str] = ()
+    """Sentences for the user, such as that a parameter was left out."""
 
     @property
     def text(self) -> str:

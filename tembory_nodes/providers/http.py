@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from itertools import chain, dropwhile
+from typing import Any, TypeVar
 
 import httpx
 import tenacity
@@ -17,12 +18,15 @@ from tembory_nodes.contract.errors import ModelError, TemboryError
 from tembory_nodes.contract.secrets import hide_known_secrets
 from tembory_nodes.contract.settings import MIB
 from tembory_nodes.contract.values import json_or, strict_json
+from tembory_nodes.messages.streams.base import DONE
+from tembory_nodes.messages.types import Item
+from tembory_nodes.providers.failures import Failure, error_in
+
+Result = TypeVar("Result")
 
 MAX_REPLY_BYTES = 256 * MIB
 JSON_HEADERS = {"content-type": "application/json", "user-agent": "tembory-nodes"}
 _BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.25)
-_SPENT = ("insufficient_quota", "credit_balance", "credit balance", "spend_limit", "billing_hard_limit")
-_TOO_LONG = ("context_length_exceeded", "exceed_context_size", "prompt is too long", "maximum context length")
 
 
 def no_cookies() -> CookieJar:
@@ -39,12 +43,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_client.cache_clear)
 
 
-class _Transient(Exception):
-    """A failure that is worth another try."""
+class Setback(Exception):
+    """A try that failed. `Endpoint.retrying` tries again if that may help, and else raises the error."""
 
-    def __init__(self, error: TemboryError, wait_seconds: float | None = None) -> None:
+    def __init__(self, error: TemboryError, failure: Failure | None = None) -> None:
         self.error = error
-        self.wait_seconds = wait_seconds
+        self.failure = failure
+        """None if the connection or the reply broke off."""
+        self.is_transient = failure is None or failure.is_transient
+        self.wait_seconds = failure and failure.wait_seconds
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
@@ -82,24 +89,49 @@ class Endpoint:
         deadline_seconds: float | None = None,
         connect_timeout_seconds: float | None = None,
     ) -> dict[str, Any]:
-        """Retries rate limits, overloads and lost connections for as long as the deadline allows."""
+        def attempt(ends: float) -> Item:
+            with self.exchange(path, body, ends, connect_timeout_seconds) as answer:
+                return answer.body()
+
+        return self.retrying(attempt, deadline_seconds)
+
+    def retrying(self, attempt: Callable[[float], Result], deadline_seconds: float | None = None) -> Result:
+        """Retries rate limits, overloads and lost connections. `attempt` is told when the time is up."""
         allowed = self.deadline_seconds if deadline_seconds is None else deadline_seconds
-        ends = time.monotonic() + allowed
-        connect = connect_timeout_seconds or self.connect_timeout_seconds
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Transient),
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, Setback) and error.is_transient
+            ),
             wait=_wait,
             stop=tenacity.stop_after_attempt(self.max_retries + 1) | tenacity.stop_before_delay(allowed),
             reraise=True,
         )
         try:
-            return retrying(self._attempt, self.url(path), strict_json(body), ends, connect)
-        except _Transient as last:
+            return retrying(attempt, time.monotonic() + allowed)
+        except Setback as last:
             raise last.error from last.__cause__
 
-    def _attempt(self, url: str, content: bytes, ends: float, connect: float) -> dict[str, Any]:
+    @contextmanager
+    def exchange(
+        self, path: str, body: Mapping[str, Any], ends: float, connect_timeout_seconds: float | None
+    ) -> Iterator["Answer"]:
+        """One try, for use within `retrying`. Leaving the block hangs up on a reply that is still coming."""
+        connect = connect_timeout_seconds or self.connect_timeout_seconds
+        response = None
         try:
-            response, data = self._exchange(url, content, ends, connect)
+            left = _seconds_until(ends)
+            timeout = {"connect": min(connect, left), "read": left, "write": left, "pool": left}
+            headers = {**JSON_HEADERS, **self.headers}
+            request = httpx.Request(
+                "POST",
+                self.url(path),
+                content=strict_json(body),
+                headers=headers,
+                extensions={"timeout": timeout},
+            )
+            with closing(_client().send(request, stream=True)) as response:
+                timeout["read"] = _seconds_until(ends)
+                yield Answer(self, response, ends)
         except httpx.ConnectTimeout as cause:
             if time.monotonic() >= ends:
                 raise self._late() from cause
@@ -109,51 +141,9 @@ class Endpoint:
             raise self._late() from cause
         except httpx.RequestError as cause:
             problem = f"could not be reached ({cause}). Check the base URL and that the server runs."
-            raise _Transient(self.error(problem, "provider_unreachable")) from cause
-        answer = json_object(data)
-        if not response.is_success or (answer and answer.get("error")):
-            raise self._refusal(response, answer, data)
-        if answer is None:
-            raise self.error("answered with something other than JSON. Check the base URL.", "bad_reply")
-        return answer
-
-    def _exchange(
-        self, url: str, content: bytes, ends: float, connect: float
-    ) -> tuple[httpx.Response, bytes]:
-        left = _seconds_until(ends)
-        timeout = {"connect": min(connect, left), "read": left, "write": left, "pool": left}
-        headers = {**JSON_HEADERS, **self.headers}
-        request = httpx.Request(
-            "POST", url, content=content, headers=headers, extensions={"timeout": timeout}
-        )
-        with closing(_client().send(request, stream=True)) as response:
-            # httpx times each read on its own, so a server that drips bytes would never time out.
-            timeout["read"] = _seconds_until(ends)
-            data = bytearray()
-            for chunk in response.iter_bytes():
-                data += chunk
-                _seconds_until(ends)
-                if len(data) > MAX_REPLY_BYTES:
-                    raise self.error(
-                        f"sent over {MAX_REPLY_BYTES // MIB} MiB. Check the base URL.", "bad_reply"
-                    )
-            return response, bytes(data)
-
-    def _refusal(self, response: httpx.Response, answer: dict[str, Any] | None, data: bytes) -> Exception:
-        details = (answer or {}).get("error") or answer or data[:2000].decode(errors="replace")
-        said = details.get("message") or details if isinstance(details, dict) else details
-        status = response.status_code
-        if response.is_success and isinstance(details, dict) and isinstance(details.get("code"), int):
-            status = details["code"]  # OpenRouter reports a failure upstream inside a 200.
-        code, remedy = _classify(status, str(details).lower())
-        said = hide_known_secrets(str(said), self.keys)  # Before it is cut, which may halve a key.
-        words = " ".join(said.split())[:500].rstrip(".") or response.reason_phrase
-        error = self.error(f"answered {status}: {words}. {remedy}", code, status=status)
-        advice = response.headers.get("x-should-retry")
-        transient = advice == "true" or (advice != "false" and (status in (408, 409, 429) or status >= 500))
-        if transient and code not in ("quota_exhausted", "context_too_long"):
-            return _Transient(error, _asked_wait(response.headers))
-        return error
+            if response is not None:
+                problem = f"broke off its reply ({cause}). Try again."
+            raise Setback(self.error(problem, "provider_unreachable")) from cause
 
     def _late(self) -> TemboryError:
         return self.error("did not finish before the deadline. Try again, or raise it.", "deadline_exceeded")
@@ -162,6 +152,64 @@ class Endpoint:
         host = httpx.URL(self.base_url).netloc.decode()
         message = hide_known_secrets(f"The provider at {host} {problem}", self.keys)
         return self.error_class(message, code=code, **facts)
+
+
+class Answer:
+    """A response whose body is still to be read, whole or as events."""
+
+    def __init__(self, endpoint: Endpoint, response: httpx.Response, ends: float) -> None:
+        self._endpoint = endpoint
+        self._response = response
+        chunks = dropwhile(bytes.isspace, self._limited(ends))
+        first = next(chunks, b"").removeprefix(BOM_UTF8)
+        self._chunks = chain([first], chunks)
+        # Some servers ignore `stream`, and some mislabel what they send.
+        self.streams = response.is_success and not first.lstrip().startswith((b"{", b"[", b"<"))
+
+    def body(self) -> Item:
+        data = b"".join(self._chunks)
+        body = json_object(data)
+        if not self._response.is_success:
+            raise self._setback((body and error_in(body)) or body or data[:2000].decode(errors="replace"))
+        if body is None:
+            problem = "answered with something other than JSON. Check the base URL."
+            raise self._endpoint.error(problem, "bad_reply")
+        return self._checked(body)
+
+    def events(self) -> Iterator[Item]:
+        """They end early at one that is no JSON, as the last of a stream that was cut is."""
+        from httpx_sse import EventSource
+
+        # The blank line completes a last event that lacks its own.
+        content = chain(self._chunks, [b"\n\n"])
+        limited = httpx.Response(200, headers={"content-type": "text/event-stream"}, content=content)
+        for data in filter(None, (event.data.strip() for event in EventSource(limited).iter_sse())):
+            if (event := DONE if data == "[DONE]" else json_object(data.encode())) is None:
+                return
+            yield self._checked(event)
+
+    def _limited(self, ends: float) -> Iterator[bytes]:
+        size = 0
+        for chunk in self._response.iter_bytes():
+            _seconds_until(ends)  # httpx times each read on its own, so a drip of bytes would never time out.
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                problem = f"sent over {MAX_REPLY_BYTES // MIB} MiB. Check the base URL."
+                raise self._endpoint.error(problem, "bad_reply")
+            yield chunk
+
+    def _checked(self, body: Item) -> Item:
+        if details := error_in(body):
+            raise self._setback(details)
+        return body
+
+    def _setback(self, details: Any) -> Setback:
+        failure = Failure(self._response.status_code, self._response.headers, details)
+        status, (code, remedy) = failure.status, failure.diagnosis
+        said = hide_known_secrets(failure.said, self._endpoint.keys)  # Before a cut, which may halve a key.
+        words = " ".join(said.split())[:500].rstrip(".") or self._response.reason_phrase
+        return Setback(
+            self._endpoint.error(f"answered {status}: {words}. {remedy}", code, status=status), failure
+        )
 
 
 def _seconds_until(moment: float) -> float:
@@ -175,30 +223,3 @@ def json_object(data: bytes) -> dict[str, Any] | None:
     if isinstance(value, list) and value:  # Gemini wraps its errors in an array.
         value = value[0]
     return value if isinstance(value, dict) else None
-
-
-def _classify(status: int, details: str) -> tuple[str, str]:
-    """The error's code, and what to do about it."""
-    if status == 402 or any(sign in details for sign in _SPENT):
-        return "quota_exhausted", "Add credit or raise the spending limit."
-    if status in (401, 403):
-        return "provider_unauthorized", "Check the API key."
-    if "content_filter" in details:
-        return "content_filter", "The provider's content filter refused the input."
-    if any(sign in details for sign in _TOO_LONG):
-        return "context_too_long", "Send less text, or choose a model with a larger context."
-    if status == 429:
-        return "rate_limited", "Try again later, or make fewer calls at once."
-    if status >= 500 or status in (408, 409):
-        return "provider_unavailable", "Try again later."
-    return "provider_rejected", "Check the base URL, the model and its options."
-
-
-def _asked_wait(headers: httpx.Headers) -> float | None:
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after-ms"]) / 1000)
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None

@@ -60,6 +60,9 @@ class Preset(CamelModel):
     """Left out for models that reject it."""
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     """Each model accepts some of these."""
+    starts_in_reasoning: bool | None = None
+    """The model's template opens its reasoning, so a stream waits for the closing mark. By default, the model's
+    name tells."""
     images: bool = True
     """Whether the model takes images."""
     extra_body: dict[str, Any] = Field(default_factory=dict)

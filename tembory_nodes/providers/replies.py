@@ -1,10 +1,12 @@
 """Reads the envelope of each API's reply: how it ended, and what it cost."""
 
+import re
 from typing import Any
 
 from tembory_nodes.messages.codecs import anthropic, chat_completions, responses
 from tembory_nodes.messages.fitting import new_call_id
-from tembory_nodes.messages.parts import blocks_of
+from tembory_nodes.messages.parts import blocks_of, text_of
+from tembory_nodes.messages.streams.chat import reasoning_of
 from tembory_nodes.messages.types import ChatReply, FinishReason, Item, Message
 
 _CUT_SHORT: dict[Any, FinishReason] = {
@@ -17,13 +19,21 @@ _CUT_SHORT: dict[Any, FinishReason] = {
     "content_filter": "contentFilter",
     "refusal": "contentFilter",
 }
+# Gemini adds its reason, as in `content_filter: RECITATION`. Gateways pass the reason on alone.
+_FILTERED = re.compile("(?i)content_filter|recitation|safety|prohibited_content|blocklist|spii")
+_FAILED = re.compile("(?i)error|insufficient_system_resource|.*malformed_function_call")
+
+
+class BrokeOff(Exception):
+    """The server gave up on the reply, and says no more than that."""
 
 
 def chat_reply(body: Item) -> ChatReply:
     choice = body["choices"][0]
-    ending = _CUT_SHORT.get(choice.get("finish_reason"))
-    if choice.get("error") or choice.get("finish_reason") == "error":
-        raise ValueError("the reply broke off")
+    reason = str(choice.get("finish_reason"))
+    if _FAILED.fullmatch(reason):
+        raise BrokeOff
+    ending = "contentFilter" if _FILTERED.match(reason) else _CUT_SHORT.get(reason)
     sent = (choice.get("message") or {}) if ending else choice["message"]
     message = chat_completions.decode_reply(sent)
     if refusal := sent.get("refusal"):
@@ -31,7 +41,7 @@ def chat_reply(body: Item) -> ChatReply:
     read = _tokens(body, "prompt_tokens")
     # Gemini counts thinking only in the total.
     written = max(_tokens(body, "completion_tokens"), _tokens(body, "total_tokens") - read)
-    return _reply(message, ending, read, written)
+    return _reply(message, ending, read, written, [reasoning_of(sent)])
 
 
 def responses_reply(body: Item) -> ChatReply:
@@ -43,19 +53,26 @@ def responses_reply(body: Item) -> ChatReply:
     if refused or (body.get("incomplete_details") or {}).get("reason") == "content_filter":
         ending = "contentFilter"
     message = responses.decode_reply(body["output"])
-    return _reply(message, ending, _tokens(body, "input_tokens"), _tokens(body, "output_tokens"))
+    thoughts = [
+        text_of(one.get("content") or one.get("summary")) for one in blocks_of(body["output"], "reasoning")
+    ]
+    return _reply(message, ending, _tokens(body, "input_tokens"), _tokens(body, "output_tokens"), thoughts)
 
 
 def anthropic_reply(body: Item) -> ChatReply:
     message, ending = anthropic.decode_reply(body["content"]), _CUT_SHORT.get(body.get("stop_reason"))
     read = _tokens(body, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    return _reply(message, ending, read, _tokens(body, "output_tokens"))
+    thoughts = [text_of(block.get("thinking")) for block in blocks_of(body["content"], "thinking")]
+    return _reply(message, ending, read, _tokens(body, "output_tokens"), thoughts)
 
 
-def _reply(message: Message, ending: FinishReason | None, read: int, written: int) -> ChatReply:
+def _reply(
+    message: Message, ending: FinishReason | None, read: int, written: int, thoughts: list[str]
+) -> ChatReply:
     for call in message.calls:
         call.id = call.id or new_call_id()  # Some local servers send none.
-    return ChatReply(message, ending or ("toolCalls" if message.calls else "stop"), read, written)
+    reasoning = "\n\n".join(filter(None, map(str.strip, thoughts)))
+    return ChatReply(message, ending or ("toolCalls" if message.calls else "stop"), read, written, reasoning)
 
 
 def _tokens(body: Item, *names: str) -> int:

@@ -31,12 +31,14 @@ def test_rate_limits_and_overloads_are_retried(status):
         ({"retry-after-ms": "1500", "retry-after": "9"}, 1.5),
         ({"retry-after": "7"}, 7),
         ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({}, 2.5),
     ],
 )
 def test_a_retry_waits_as_long_as_the_provider_asks(headers, seconds, monkeypatch):
     waits = []
     monkeypatch.setattr(time, "sleep", waits.append)
-    with ScriptedModel([Reply(status=429, headers=headers), "ok"]) as model:
+    geminis = [{"error": {"code": 429, "details": [{"@type": "RetryInfo", "retryDelay": "2.5s"}]}}]
+    with ScriptedModel([Reply(status=429, headers=headers, body=geminis), "ok"]) as model:
         Endpoint(model.url).post("chat/completions", {})
     assert waits == [seconds]
 
@@ -54,6 +56,10 @@ def test_a_retry_waits_as_long_as_the_provider_asks(headers, seconds, monkeypatc
         (Reply("prompt is too long", status=400), "context_too_long", 1),
         (Reply(status=502, body=b"<html>Bad gateway", headers=AT_ONCE), "provider_unavailable", 3),
         (Reply(body={"error": {"code": 503}}, headers=AT_ONCE), "provider_unavailable", 3),
+        (Reply(body={"error": {"type": "overloaded_error"}}, headers=AT_ONCE), "provider_unavailable", 3),
+        (Reply(body={"choices": [{"error": {"code": "502"}}]}, headers=AT_ONCE), "provider_unavailable", 3),
+        (Reply(body={"error": {"code": "rate_limit_exceeded"}}, headers=AT_ONCE), "rate_limited", 3),
+        (Reply(body={"error": {"type": "invalid_request_error"}}), "provider_rejected", 1),
         (Reply(status=307, headers={"location": "/v1/responses"}), "provider_rejected", 1),
         (Reply(body=b"<html>Sign in"), "bad_reply", 1),
     ],
@@ -97,3 +103,10 @@ def test_text_that_json_cannot_carry_is_still_sent_and_no_cookie_is_kept():
             Endpoint(model.url).post("chat/completions", {"text": "a\ud800\0", "n": float("nan")})
     assert model.requests[1].body == {"text": "a\ufffd\0", "n": "NaN"}
     assert "cookie" not in model.requests[1].headers
+
+
+def test_openrouters_error_shows_the_providers_words_without_the_key():
+    error = {"code": 400, "message": "Provider returned error", "metadata": {"raw": "No tools for sk-abc123"}}
+    with ScriptedModel([Reply(status=400, body={"error": error})]) as model:
+        said = str(error_of(Endpoint(model.url, {"authorization": "Bearer sk-abc123"})))
+    assert ("Provider returned error: No tools for" in said, "sk-abc123" in said) == (True, False)

@@ -31,7 +31,7 @@ def sent(request, provider="openai", **preset):
 
 def reply_to(body, provider="openai"):
     with ScriptedModel([Reply(body=body)]) as model:
-        return connect(model.preset(provider)).complete(ChatRequest(HELLO))
+        return connect(model.preset(provider, maxRetries=0)).complete(ChatRequest(HELLO))
 
 
 def in_full(value):
@@ -90,6 +90,7 @@ def test_the_output_cap_has_the_name_that_the_server_reads(provider, field):
         ("openai", "gpt-5.2", "low", False),
         ("openai", "gpt-5.5", "none", True),
         ("openai", "o3", None, False),
+        ("ollama", "qwen3", "low", True),
         ("anthropic", "claude-sonnet-4-20250514", None, True),
         ("anthropic", "claude-opus-4-7", None, False),
     ],
@@ -155,3 +156,26 @@ def test_a_broken_reply_is_an_error(provider, body):
     with pytest.raises(TemboryError) as raised:
         reply_to(body, provider)
     assert raised.value.code == "bad_reply"
+
+
+@pytest.mark.parametrize("reason", ["content_filter: RECITATION", "SAFETY"])
+def test_geminis_filters_are_refusals(reason):
+    assert reply_to({"choices": [{"finish_reason": reason}]}, "gemini").finish_reason == "contentFilter"
+
+
+def test_a_reply_that_the_server_gave_up_on_is_retried():
+    half = {"choices": [{"message": {"content": "Half"}, "finish_reason": "error"}]}
+    with ScriptedModel([Reply(body=half), "Whole."]) as model:
+        assert connect(model.preset()).complete(ChatRequest(HELLO)).text == "Whole."
+
+
+@pytest.mark.parametrize("provider", ["openai", "openai-responses"])
+def test_an_array_as_the_root_of_a_schema_is_spelled_out_for_openai(provider):
+    request = sent(ChatRequest(HELLO, output_schema={"type": "array"}), provider)
+    assert request.body.keys().isdisjoint({"response_format", "text"})
+    assert '{"type":"array"}' in request.messages[0]["content"]
+
+
+def test_anthropic_gets_a_cache_mark_on_a_long_prefix():
+    body = sent(ChatRequest([Message("system", "Be brief. " * 2000), *HELLO]), "anthropic").body
+    assert body["system"][-1]["cache_control"] == {"type": "ephemeral"}

@@ -1,10 +1,11 @@
 """The chunks of Chat Completions."""
 
 from collections import defaultdict
+from itertools import groupby
 from typing import Any
 
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.messages.parts import filled, present, text_of
+from tembory_nodes.messages.parts import blocks_of, filled, present, text_of
 from tembory_nodes.messages.streams.base import DONE, Piece
 from tembory_nodes.messages.types import Item
 
@@ -32,8 +33,7 @@ class ChatGathering:
         for fragment in delta.get("tool_calls") or []:
             self._add_fragment(fragment)
         self.ending = choice.get("finish_reason") or self.ending
-        reasoning = delta.get("reasoning_content") or delta.get("reasoning")
-        pieces = Piece("reasoning", text_of(reasoning)), Piece("text", text_of(delta.get("content"), ""))
+        pieces = Piece("reasoning", reasoning_of(delta)), Piece("text", text_of(delta.get("content"), ""))
         return [piece for piece in pieces if piece.text]
 
     def _add_fragment(self, fragment: Item) -> None:
@@ -64,6 +64,17 @@ class ChatGathering:
         return self.head | {"object": "chat.completion", "choices": [choice]}
 
 
+def reasoning_of(message: Item) -> str:
+    """Of a message or a delta. Servers differ in the field's name, and Mistral has chunks in the content."""
+    if text := message.get("reasoning_content") or message.get("reasoning"):
+        return text_of(text)
+    blocks = blocks_of(message.get("reasoning_details"), "reasoning.text", "reasoning.summary")
+    blocks += blocks_of(message.get("content"), "thinking")
+    return "".join(
+        text_of(one.get("thinking") or one.get("text") or one.get("summary"), "") for one in blocks
+    )
+
+
 def _starts_another(fragment: Item, call: Item, asked: Item) -> bool:
     """Some servers give calls no index, or all the same one."""
     if not asked.get("name"):
@@ -76,6 +87,11 @@ def _joined(values: list[Any]) -> Any:
         return "".join(values)
     if all(isinstance(value, list) for value in values):
         return [entry for value in values for entry in value]
+    if all(isinstance(value, str | list) for value in values):  # Mistral's thinking chunks, then plain text.
+        runs = [(is_text, list(run)) for is_text, run in groupby(values, lambda one: isinstance(one, str))]
+        return _joined(
+            [[{"type": "text", "text": "".join(run)}] if is_text else _joined(run) for is_text, run in runs]
+        )
     return values[-1]
 
 

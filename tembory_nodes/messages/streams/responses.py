@@ -10,11 +10,14 @@ class ResponsesGathering:
     def __init__(self) -> None:
         self._done: list[Item] = []
         self._ended: Item | None = None
+        self._is_commentary = False
 
     def add(self, event: Item) -> list[Piece]:
         match event["type"]:
+            case "response.output_item.added":
+                self._is_commentary = event["item"].get("phase") == "commentary"
             case "response.output_text.delta":
-                return [Piece("text", event["delta"])]
+                return [Piece("reasoning" if self._is_commentary else "text", event["delta"])]
             case "response.reasoning_text.delta" | "response.reasoning_summary_text.delta":
                 return [Piece("reasoning", event["delta"])]
             case "response.output_item.done":

@@ -1,5 +1,6 @@
 """The chat as a turn of a conversation, with memory and the guard."""
 
+from asyncio import CancelledError
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -7,16 +8,17 @@ from typing import Any
 from tembory_nodes.channels import ConversationId
 from tembory_nodes.channels.platforms.desks import MAILBOXES
 from tembory_nodes.chat.documents import Document
-from tembory_nodes.chat.loop import conforming
 from tembory_nodes.client import OpenTurn, Tembory
 from tembory_nodes.client.conversation import holding
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.turns import Attachment, Turn
+from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
 from tembory_nodes.guard.decorator import guarding
+from tembory_nodes.guard.failures import with_doubt
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.memory.reasoning import wants_reasoning, with_reasoning
 from tembory_nodes.messages.codecs import chat_completions
+from tembory_nodes.messages.turns import stored_call
 from tembory_nodes.messages.types import Message
 from tembory_nodes.nodes.base import TICKET, conversation_of, resume
 from tembory_nodes.nodes.bursts import BURST, join_early, joined_early
@@ -155,8 +157,14 @@ class Agent:
         try:
             with guarding(None if turn.duplicate else turn.guard):
                 self._answer(turn)
+        except CancelledError as error:
+            if self._run.feed:  # Its reader has left, so no later step will end the turn.
+                self._place.ticket = None
+                turn.close(error)
+            raise
         finally:
-            self._place.ticket = self._place.ticket if turn.duplicate else turn.ticket()
+            if self._place.ticket and not turn.duplicate:
+                self._place.ticket = turn.ticket()
         if self._memory:
             if not turn.duplicate:
                 turn.finish()
@@ -172,17 +180,20 @@ class Agent:
             return
         if turn.first is not None:
             transcript.repeat(turn.first)
-            if schema := self._parameters.output_schema:
-                transcript.parsed = conforming(transcript.text, schema)[0]
+            if schema := self._run.output_schema:
+                transcript.parsed = schema.conforming(transcript.text)[0]
             return
         earlier = list(turn.tools)
         try:
             self._converse(turn.guard)
         finally:
-            # A call that the deadline or a store error cut short is known only to the guard.
+            # A call that the deadline or a store error cut short is known only to the guard, if there is one.
             answered = {(call.id, call.round) for call in transcript.ran}
             logged = [call for call in turn.tools[len(earlier) :] if call.id]
             cut_short = [call for call in logged if (call.id, call.round) not in answered]
+            if not self._parameters.guarded and (running := self._run.remarks.running) and not cut_short:
+                doubt = with_doubt("The turn ended while this call was running.")
+                cut_short.append(ToolCall.parse(stored_call(*running) | {"error": doubt}))
             turn.tools = [*earlier, *transcript.ran, *cut_short]
         turn.output = transcript.text
 

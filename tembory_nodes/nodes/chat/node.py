@@ -11,6 +11,8 @@ from secrets import token_hex
 from typing import Any
 
 from tembory_nodes.background.bridge import start
+from tembory_nodes.chat.feed import Feed
+from tembory_nodes.chat.loop import Remarks
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.client import Tembory
 from tembory_nodes.client.sealing import seal, unseal
@@ -19,9 +21,11 @@ from tembory_nodes.nodes.base import CREDENTIAL, TICKET, UNDEFINED, Answer, conn
 from tembory_nodes.nodes.chat.agent import Agent, Place, place_of
 from tembory_nodes.nodes.chat.parameters import ChatParameters
 from tembory_nodes.nodes.chat.run import ChatRun
+from tembory_nodes.nodes.runtime.run import EMIT
 from tembory_nodes.plugins.node import Node, Output, Step
 from tembory_nodes.store.types import Underway
 
+_WARNINGS = "temboryWarnings"
 _KIND = "chat_call"
 _KEPT_SECONDS = 86_400
 _POLL_SECONDS = 0.1
@@ -42,13 +46,15 @@ class AiChat(Node[ChatParameters]):
     identifiers = ("conversationId", "key", "memory.user")
 
     def run(self, step: Step[ChatParameters]) -> Output:
+        if feed := _feed_of(step):
+            feed.settle("")  # Takes back the text of an attempt that failed.
         try:
             _check_rights(step)
             if (handle := _handle_in(step)) is not None:
                 return _SlowCall(step, handle).poll()
             place = place_of(step)
             if step.parameters.in_progress_after is None:
-                return _complete(step, place).output(step)
+                return _complete(step, place, feed).output(step)
             return _SlowCall(step, token_hex(_NAME_CHARS), place).start()
         except TemboryError as error:
             return Answer(Transcript().result(error), "error").output(step, error)
@@ -60,9 +66,17 @@ class AiChat(Node[ChatParameters]):
     def _look_ahead(self, step: Step[ChatParameters]) -> None:
         _check_rights(step)
         if _handle_in(step) is None and (place := place_of(step)) and place.ticket is None:
-            run = ChatRun(step, Transcript())
+            run = ChatRun(step, Transcript(), Remarks())
             with connected(step) as tembory:
                 Agent(run, tembory, place).join_burst()
+
+
+def _feed_of(step: Step[ChatParameters]) -> Feed | None:
+    """In a streamed run, the same one for each attempt at the item."""
+    if (emit := step.shared.get(EMIT)) is None:
+        return None
+    feed: Feed = step.shared.setdefault((EMIT, step.index), Feed(emit, step.index))
+    return feed
 
 
 def _handle_in(step: Step[ChatParameters]) -> str | None:
@@ -83,17 +97,21 @@ class _Ending:
         fields, kind = {TICKET: self.ticket or UNDEFINED}, step.parameters.result_filter
         if outlet := next(filter(self.result.get, ("paused", "merged")), None):
             return Answer(UNDEFINED if kind else self.result, outlet, fields).output(step)
+        if not self.error and (feed := _feed_of(step)):
+            feed.settle(self.result["text"])
         if self.error or not kind:
             return Answer(self.result, "error" if self.error else "default", fields).output(step, self.error)
         part = self.result["text"] if kind == "text" else next(iter(self.result["parsed"][kind]), UNDEFINED)
+        if warnings := self.result.get("warnings"):  # The filter leaves them no place in the variable.
+            fields[_WARNINGS] = warnings
         return Answer(part, fields=fields).output(step)
 
 
-def _complete(step: Step[ChatParameters], place: Place | None) -> _Ending:
-    transcript = Transcript()
+def _complete(step: Step[ChatParameters], place: Place | None, feed: Feed | None = None) -> _Ending:
+    transcript, remarks = Transcript(), Remarks()
     error: TemboryError | None = None
     try:
-        run = ChatRun(step, transcript)
+        run = ChatRun(step, transcript, remarks, feed)
         if place is None:
             run.converse()
         else:
@@ -104,7 +122,8 @@ def _complete(step: Step[ChatParameters], place: Place | None) -> _Ending:
     except Exception as cause:  # A plugin's own exception, whose text may quote a key.
         error = NodeError(f"The chat failed with {type(cause).__name__}. Check the plugins that it uses.")
         error.__cause__ = cause
-    return _Ending(transcript.result(error), place.ticket if place else step.json.get(TICKET), error)
+    result = transcript.result(error) | remarks.to_json()
+    return _Ending(result, place.ticket if place else step.json.get(TICKET), error)
 
 
 def _check_rights(step: Step[ChatParameters]) -> None:

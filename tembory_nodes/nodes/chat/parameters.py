@@ -5,10 +5,11 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tembory_nodes.chat.json_schemas import check_schema
+from tembory_nodes.chat.output_schema import OutputSchema
 from tembory_nodes.chat.tools.catalogue import find_tool
 from tembory_nodes.chat.tools.tool_list import ToolEntry, ToolOverride
 from tembory_nodes.contract.base import CamelModel
@@ -80,8 +81,8 @@ class ChatParameters(DataParameters):
     """The item's field that holds earlier entries, such as `answer.history`."""
     result_filter: Literal["", "text", "json", "xml", "code"] = ""
     """Deliver only the text, or the first JSON, XML or code. Any letter case will do."""
-    output_schema: dict[str, Any] | None = None
-    """A JSON Schema for the answer. The model gets one chance to repair an invalid one."""
+    output_schema: dict[str, Any] | SkipJsonSchema[type[BaseModel]] | None = None
+    """A JSON Schema for the answer, or a pydantic class. The model gets one chance to repair an invalid answer."""
     deadline: float | None = Field(default=None, gt=0, le=DAY_MS)
     """How long one item may take in all, in milliseconds."""
     in_progress_after: Milliseconds | None = None
@@ -123,6 +124,8 @@ class ChatParameters(DataParameters):
         value = json.loads(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
         if isinstance(value, Mapping):
             check_schema(dict(value))
+        elif isinstance(value, type) and issubclass(value, BaseModel):
+            OutputSchema.of(value)
         return value
 
     @model_validator(mode="after")

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 from tembory_nodes.chat.documents import Document, DocumentReader
-from tembory_nodes.chat.loop import Deadline, Loop
+from tembory_nodes.chat.feed import Feed
+from tembory_nodes.chat.loop import Deadline, Loop, Remarks
+from tembory_nodes.chat.output_schema import OutputSchema
 from tembory_nodes.chat.tools.catalogue import find_tool
 from tembory_nodes.chat.tools.tool_list import ToolEntry, ToolList, ToolRunner, tool_list
 from tembory_nodes.chat.transcript import Transcript
@@ -27,16 +29,21 @@ from tembory_nodes.providers.presets import Preset, find_preset
 class ChatRun:
     """Making one checks the preset, the history and the documents, before any turn is opened."""
 
-    def __init__(self, step: Step[ChatParameters], transcript: Transcript) -> None:
+    def __init__(
+        self, step: Step[ChatParameters], transcript: Transcript, remarks: Remarks, feed: Feed | None = None
+    ) -> None:
         self.step = step
         self.parameters = parameters = step.parameters
-        self.transcript = transcript
+        self.transcript, self.remarks, self.feed = transcript, remarks, feed
+        given = parameters.output_schema
+        self.output_schema = None if given is None else OutputSchema.of(given)
         self.deadline = Deadline(parameters.deadline and parameters.deadline / 1000)
         self.preset = find_preset(parameters.preset)
         self.model = self.connect("preset", parameters.preset)
         if parameters.history_variable:
             transcript.resume(self._variable(parameters.history_variable))
         self.documents = self._documents(parameters.input_variable) if parameters.use_input_variable else []
+        remarks.warnings += [sentence for document in self.documents for sentence in document.unread]
         self._has_asked = bool(parameters.prompt.strip() or self.documents)
         if self._has_asked:
             transcript.ask(parameters.prompt, self.documents)
@@ -68,9 +75,11 @@ class ChatRun:
                 runner,
                 self._max_rounds,
                 self.deadline,
-                parameters.output_schema,
+                self.output_schema,
                 parameters.connect_timeout_seconds,
                 recall(),
+                self.remarks,
+                self.feed,
             ).run()
 
     def connect(self, parameter: str, given: str | Preset | None) -> ChatModel:

@@ -15,6 +15,8 @@ from tembory_nodes.n8n.expressions import Scope, Upstream, pieces
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
 from tembory_nodes.plugins.node import Item, Outlets, Output, Step
 
+EMIT = "tembory:emit"
+"""In a streamed run, `step.shared` holds the function that takes events under this key."""
 _TALLY_LOCK = threading.Lock()
 _ITEM_KEYS = frozenset({"json", "binary", "pairedItem", "origins", "error", "index"})
 
@@ -59,14 +61,29 @@ async def arun_node(
     **host: Unpack[Host],
 ) -> Outlets:
     """`run_node` without blocking the event loop. If it is cancelled, it keeps no turn open and no claim."""
-    if unknown := host.keys() - Host.__optional_keys__:
-        raise TypeError(f"arun_node() got an unexpected keyword argument {min(unknown)!r}")
+    run = BackgroundRun("arun_node", node, parameters, items, host)
+    return await in_thread(run, run.give_back)
 
-    def work() -> tuple[NodeRun, Outlets]:
-        run = _prepared(node, parameters, host)
-        return run, run.over(as_items(items), host.get("upstream") or {})
 
-    return (await in_thread(work, undo=lambda unwanted: unwanted[0].give_back()))[1]
+class BackgroundRun:
+    """`run_node` for another thread, whose caller may be gone by the time that it ends."""
+
+    def __init__(
+        self, caller: str, node: NodeLike, parameters: Mapping[str, Any] | None, items: Any, host: Host
+    ) -> None:
+        if unknown := host.keys() - Host.__optional_keys__:
+            raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
+        self._prepare = partial(_prepared, node, parameters, host)
+        self._items, self._upstream = items, host.get("upstream") or {}
+
+    def __call__(self, emit: Callable[[dict[str, Any]], None] | None = None) -> Outlets:
+        self._run = self._prepare()
+        if emit:
+            self._run.shared[EMIT] = emit
+        return self._run.over(as_items(self._items), self._upstream)
+
+    def give_back(self, _unwanted: object) -> None:
+        self._run.give_back()
 
 
 def _prepared(node: NodeLike, parameters: Mapping[str, Any] | None, host: Host) -> "NodeRun":

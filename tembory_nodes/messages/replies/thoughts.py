@@ -1,0 +1,147 @@
+"""Takes a model's reasoning out of its text, for servers that leave it there.
+
+The marks are those of vLLM's reasoning parsers and the models' chat templates, in December 2026.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from tembory_nodes.messages.replies.fences import INLINE_CODE, split_at_fences
+
+_PAIRS = [
+    *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "thought", "seed:think")),
+    ("[THINK]", "[/THINK]"),  # Mistral
+    ("◁think▷", "◁/think▷"),  # Kimi
+    ("<|channel>thought", "<channel|>"),  # Gemma
+    ("<|START_THINKING|>", "<|END_THINKING|>"),  # Cohere
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|channel|>analysis<|message|>", "<|end|>"),  # gpt-oss
+    ("<|channel|>commentary<|message|>", "<|end|>"),
+]
+_CLOSER_OF = {opener.lower(): closer for opener, closer in _PAIRS}
+# gpt-oss names the channel of its answer. A server that drops special tokens leaves only their words.
+_FINAL = (
+    r"(?:<\|start\|>assistant)?<\|channel\|>final(?: ?<\|constrain\|>\w{1,20})?<\|message\|>|assistantfinal"
+)
+
+
+def _any_of(*marks: str) -> str:
+    """Only tags that a prompt may ask for come in any letter case. `[Think]` is a link."""
+    patterns = (_any_case(mark) if re.fullmatch(r"</?\w+>", mark) else re.escape(mark) for mark in marks)
+    return "|".join(dict.fromkeys(patterns))
+
+
+def _any_case(tag: str) -> str:
+    return "".join(f"[{char}{char.upper()}]" if char.isalpha() else char for char in tag)
+
+
+_OPENER = _any_of(*(opener for opener, _ in _PAIRS))
+CLOSER = f"{_any_of(*(closer for _, closer in _PAIRS))}|{_FINAL}"
+_FRAME = rf"{_FINAL}|<\|start\|>assistant|<\|START_RESPONSE\|>|<\|begin_of_solution\|>"
+_LAST_MARK = r"<\|(?:return|end|END_RESPONSE|end_of_solution)\|>"
+START = rf"[\s\ufeff]*+(?:(?P<opener>{_OPENER})|{_FRAME})"
+"""What may stand before the answer."""
+MARK = rf"(?<![^\n])(?:{_OPENER})|{CLOSER}|{_LAST_MARK}"
+"""Up to the first of these, an answer is what it seems."""
+
+_START, _CLOSER = re.compile(START), re.compile(CLOSER)
+_TRAILER = re.compile(rf"(?:{_LAST_MARK})\s*+\Z")
+_STRING = r'(?<![\w\\])"(?:[^"\\\n]++|\\.)*+"'
+_TOKEN = re.compile(
+    rf"{INLINE_CODE}|{_STRING}|(?P<opener>{_OPENER}|<(?:think|thinking|thought) )|(?P<closer>{CLOSER})"
+)
+_NOT_BLANK = re.compile(r"\S")
+_SENTENCE_GOES_ON = re.compile(r" [a-z]|[.,;:?!)]")
+_SENTENCE_SO_FAR = re.compile(r"[\w:,] \Z|[('*]\Z")
+
+
+class Said(NamedTuple):
+    answer: str
+    reasoning: str
+
+
+def without_thoughts(text: str) -> str:
+    return split_thoughts(text).answer
+
+
+def split_thoughts(text: str) -> Said:
+    """A mark in code, in quotes or within a sentence is only talked about, and stays."""
+    thoughts: list[str] = []
+    answer = _after_leading(text, thoughts)
+    if _CLOSER.search(answer):
+        answer = _after_leading(_without_inner(answer, thoughts), thoughts)
+    if answer != text:
+        answer = _TRAILER.sub("", answer)
+    return Said(answer, "\n\n".join(filter(None, map(str.strip, thoughts))))
+
+
+def _after_leading(text: str, thoughts: list[str]) -> str:
+    """A thought that opens the reply and never ends was cut off, and leaves no answer."""
+    position = 0
+    while start := _START.match(text, position):
+        position = start.end()
+        if start["opener"]:
+            end = _end_of_thought(start["opener"].lower()).search(text, position)
+            thoughts.append(text[position : end.start() if end else None])
+            position = end.end() if end else len(text)
+    return text[position:].lstrip() if position else text
+
+
+@cache
+def _end_of_thought(opener: str) -> re.Pattern[str]:
+    """A thought may quote its own closing mark."""
+    closer = _any_of(_CLOSER_OF[opener])
+    return re.compile(rf"(?!(?<=([`\"'])){closer}\1(?!`)){closer}|{_FINAL}")
+
+
+def _without_inner(text: str, thoughts: list[str]) -> str:
+    """Drops thoughts on lines of their own, and all before a closing mark whose opening one was in the prompt."""
+    kept: list[str] = []
+    position = 0
+    opened: re.Match[str] | None = None
+    is_document = text.lstrip().startswith("<")  # Its elements may have any name.
+    has_named_opener = False
+    for mark in _marks_in_prose(text):
+        if opened and mark[0].lower() == _CLOSER_OF[opened[0].lower()].lower():
+            kept.append(text[position : opened.start()])
+            thoughts.append(text[opened.end() : mark.start()])
+            opened, position = None, _after_blanks(text, mark.end())
+        elif opened:
+            continue
+        elif mark["opener"] and not is_document and _opens_a_thought(text, mark, position):
+            opened = mark
+        elif mark["opener"]:
+            has_named_opener = True
+        elif not has_named_opener and _ends_a_thought(text, mark):
+            thoughts += [*kept, text[position : mark.start()]]
+            kept, position = [], _after_blanks(text, mark.end())
+    return "".join([*kept, text[position:]])
+
+
+def _after_blanks(text: str, position: int) -> int:
+    word = _NOT_BLANK.search(text, position)
+    return word.start() if word else len(text)
+
+
+def _marks_in_prose(text: str) -> Iterator[re.Match[str]]:
+    for part in split_at_fences(text):
+        for mark in _TOKEN.finditer(text, part.start, part.end):
+            # A thought may end on the very line that closes its fence.
+            if mark.lastgroup and (part.language is None or text.endswith("```", 0, mark.start())):
+                yield mark
+
+
+def _opens_a_thought(text: str, mark: re.Match[str], position: int) -> bool:
+    """At the start of a line, unless a colon has announced it as an example."""
+    before = text[max(position, mark.start() - 20) : mark.start()]
+    starts_a_line = before.endswith("\n") or not before.strip()
+    return mark[0].lower() in _CLOSER_OF and starts_a_line and not before.rstrip().endswith(":")
+
+
+def _ends_a_thought(text: str, mark: re.Match[str]) -> bool:
+    if text.startswith(("\n", "\r", "{"), mark.end()):
+        return True
+    before = text[max(0, mark.start() - 2) : mark.start()]
+    return not (_SENTENCE_GOES_ON.match(text, mark.end()) or _SENTENCE_SO_FAR.search(before))

@@ -1,0 +1,148 @@
+"""One call of a chat model, whole or streamed, through all its tries."""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.messages.fitting.parameters import Retry, without_refused
+from tembory_nodes.messages.parts import MALFORMED, without
+from tembory_nodes.messages.replies.live import LiveAnswer, starts_in_reasoning
+from tembory_nodes.messages.streams.anthropic import AnthropicGathering
+from tembory_nodes.messages.streams.base import DONE, Gathering
+from tembory_nodes.messages.streams.chat import ChatGathering
+from tembory_nodes.messages.streams.responses import ENDINGS, ResponsesGathering
+from tembory_nodes.messages.types import ChatReply, ChatRequest, Item
+from tembory_nodes.providers.failures import Failure
+from tembory_nodes.providers.http import Answer, Endpoint, Setback
+from tembory_nodes.providers.presets import Preset
+from tembory_nodes.providers.replies import BrokeOff, anthropic_reply, chat_reply, responses_reply
+from tembory_nodes.providers.requests import anthropic_request, chat_request, responses_request
+
+OnText = Callable[[str], None]
+"""It is also called with no text, before each try and at each event, so that it can end the call by raising."""
+
+logger = logging.getLogger(__name__)
+
+
+class _Api(NamedTuple):
+    path: str
+    write: Callable[[ChatRequest, Preset], Item]
+    read: Callable[[Item], ChatReply]
+    gathering: Callable[[], Gathering]
+
+
+_APIS = {
+    "chat": _Api("chat/completions", chat_request, chat_reply, ChatGathering),
+    "responses": _Api("responses", responses_request, responses_reply, ResponsesGathering),
+    "anthropic": _Api("messages", anthropic_request, anthropic_reply, AnthropicGathering),
+}
+_LAST_EVENTS = (DONE["type"], "message_stop", *ENDINGS)
+_NAMES_STREAMING = re.compile(
+    r"""(?i)(?:\bto |\bwith |\bsupport |["'`])stream(?:ing)?\b(?!["']: ?true)|\bstream(?:ing)? (?:is|mode)\b"""
+)
+
+
+class Completion:
+    def __init__(
+        self,
+        api: str,
+        preset: Preset,
+        endpoint: Endpoint,
+        request: ChatRequest,
+        on_text: OnText | None,
+        refusals: list[Failure],
+    ) -> None:
+        """`refusals` are the model's earlier ones. They are heeded at once, and this call adds its own."""
+        self._api, self._preset, self._endpoint = _APIS[api], preset, endpoint
+        self._request, self._on_text, self._refusals = request, on_text, refusals
+        self._warnings: list[str] = []
+        self._has_shown = self._has_given_way = False
+        self._body = self._api.write(request, preset) | preset.extra_body
+        if on_text:
+            usage = {"stream_options": {"include_usage": True}} if api == "chat" else {}
+            self._body = usage | self._body | {"stream": True}
+        for refusal in refusals:
+            if retry := _without(self._body, refusal):
+                self._adopt(retry)
+
+    def run(self) -> ChatReply:
+        reply = self._endpoint.retrying(self._attempt, self._request.deadline_seconds)
+        return replace(reply, warnings=tuple(self._warnings))
+
+    def _attempt(self, ends: float) -> ChatReply:
+        while True:
+            try:
+                return self._ask(ends)
+            except Setback as setback:
+                if self._has_shown:  # Another try would start the answer again, in other words.
+                    raise setback.error from setback.__cause__
+                if not (setback.failure and self._give_way(setback.failure)):
+                    raise
+
+    def _give_way(self, refusal: Failure) -> bool:
+        """Once for a call. What was added only for the stream does not count."""
+        if (retry := _without(self._body, refusal)) is None:
+            return False
+        if retry.body.keys() >= self._body.keys() & {"stream", "stream_options"}:
+            if self._has_given_way:
+                return False
+            self._has_given_way = True
+        logger.warning("%s: %s", self._preset.model, retry.warning)
+        if refusal not in self._refusals:
+            self._refusals.append(refusal)
+        self._adopt(retry)
+        return True
+
+    def _adopt(self, retry: Retry) -> None:
+        self._body = retry.body
+        self._warnings.append(retry.warning)
+
+    def _ask(self, ends: float) -> ChatReply:
+        self._show("")
+        path, connect_seconds = self._api.path, self._request.connect_timeout_seconds
+        with self._endpoint.exchange(path, self._body, ends, connect_seconds) as answer:
+            try:
+                return self._api.read(
+                    self._gather(answer) if self._body.get("stream") and answer.streams else answer.body()
+                )
+            except BrokeOff:
+                raise Setback(self._endpoint.error("broke off its reply. Try again.", "bad_reply")) from None
+            except MALFORMED as cause:
+                problem = f"sent no complete reply in the format of /{path}. Check the provider and base URL."
+                raise self._endpoint.error(problem, "bad_reply") from cause
+
+    def _gather(self, answer: Answer) -> Item:
+        presumed = self._preset.starts_in_reasoning
+        presumed = starts_in_reasoning(self._preset.model) if presumed is None else presumed
+        gathering, live = (
+            self._api.gathering(),
+            LiveAnswer([tool.name for tool in self._request.tools], presumed),
+        )
+        for event in answer.events():
+            pieces = gathering.add(event)
+            if any(piece.kind == "reasoning" for piece in pieces):  # The server keeps it apart itself.
+                live.may_start_in_reasoning = False
+            self._show("".join(live.add(piece.text) for piece in pieces if piece.kind == "text"))
+            if event.get("type") in _LAST_EVENTS:
+                break
+        if (body := gathering.body()) is None:
+            raise BrokeOff
+        return body
+
+    def _show(self, text: str) -> None:
+        if self._on_text:
+            self._has_shown |= bool(text)
+            self._on_text(text)
+
+
+def _without(body: Item, refusal: Failure) -> Retry | None:
+    said = as_text(refusal.details)
+    if retry := without_refused(body, refusal.status, said):
+        return retry
+    if body.get("stream") and refusal.status in (400, 422) and _NAMES_STREAMING.search(said):
+        warning = "The provider refused to stream, so it was asked again for the whole reply."
+        return Retry(without(body, "stream", "stream_options"), warning)
+    return None

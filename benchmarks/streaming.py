@@ -3,7 +3,7 @@
 python benchmarks/streaming.py
 
 Each turn has memory and the guard: the scripted model calls a tool, and then streams its answer over loopback with a
-pause after each piece of text. One clock notes when the server hands over each piece and when the caller gets its first.
+pause after each piece of text. One clock notes when the server hands over each piece and when the first arrives.
 Every turn counts, the first one too. It fails if the text is late in any of them.
 """
 

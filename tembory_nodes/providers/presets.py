@@ -83,7 +83,8 @@ class Service:
     default_model: str = ""
 
 
-_OPENAI = Service("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "gpt-5.6-luna")
+# Later models take tools only in Responses, which a server behind OPENAI_BASE_URL may lack.
+_OPENAI = Service("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "gpt-5.4-mini")
 SERVICES = {
     "openai": _OPENAI,
     "openai-responses": replace(_OPENAI, api="responses"),

@@ -147,8 +147,8 @@ def commands(command, path):
 
 
 def routes():
-    for route in proxy_router(Projects(Settings()), None).routes:
-        yield from (f"route {method} /v1{route.path}" for method in route.methods)
+    for route in proxy_router(Projects(Settings()), {}).routes:
+        yield from (f"route {method} {route.path}" for method in route.methods)
     for path, methods in create_app(Settings()).openapi()["paths"].items():
         if not path.startswith("/api/store/"):
             yield from (f"route {method.upper()} {path}" for method in methods)

@@ -207,7 +207,8 @@ CREATE INDEX ON tembory.notices (at);
 
 ALTER TABLE tembory.api_keys
     DROP CONSTRAINT api_keys_role_check,
-    ADD CONSTRAINT api_keys_role_check CHECK (role IN ('agent', 'operator', 'reader'));
+    ADD CONSTRAINT api_keys_role_check CHECK (role IN ('agent', 'operator', 'reader')),
+    ADD preset text;
 
 -- These routines now take other arguments, or are gone.
 DROP FUNCTION IF EXISTS

@@ -1,7 +1,8 @@
 -- create_key --
 -- The caller picks the id, so that a retry after a lost answer adds nothing.
-INSERT INTO tembory.api_keys (id, project, secret_hash, role, label)
-VALUES (%(id)s, %(project)s, %(secret_hash)s, %(role)s, %(label)s) ON CONFLICT (secret_hash) DO NOTHING;
+INSERT INTO tembory.api_keys (id, project, secret_hash, role, label, preset)
+VALUES (%(id)s, %(project)s, %(secret_hash)s, %(role)s, %(label)s, %(preset)s)
+ON CONFLICT (secret_hash) DO NOTHING;
 
 -- find_key --
 -- Asked on every request, so that a revocation holds at once in every gateway.

@@ -23,13 +23,17 @@ def create(
     read_only: Annotated[
         bool, typer.Option("--read-only", help="A key that can look at everything, and change nothing.")
     ] = False,
+    preset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Of the gateway's presets, the one that this key reaches."),
+    ] = None,
 ) -> None:
     """Print a new key. Only its hash is kept, so it can't be shown again."""
     if operator and read_only:
         raise InvalidInput("A key is either an operator's or read-only. Leave out --operator or --read-only.")
     settings = Settings.load(project=project)
     role: Role = "operator" if operator else "reader" if read_only else "agent"
-    print(Keys(settings).create(settings.project, role, label))
+    print(Keys(settings).create(settings.project, role, label, preset))
     kind = "A read-only" if read_only else f"An {role}"
     note(f"{kind} key for the project '{settings.project}'. It is shown only this once.")
 
@@ -41,8 +45,11 @@ def list_keys(
 ) -> None:
     """List the keys of every project."""
     keys = Keys(Settings.load()).all(project)
-    headers = ["ID", "Project", "Role", "Label", "Created", "Revoked"]
-    rows = ([k.id, k.project, k.role, k.label, k.created_at.date(), k.revoked_at and "yes"] for k in keys)
+    headers = ["ID", "Project", "Role", "Label", "Preset", "Created", "Revoked"]
+    rows = (
+        [k.id, k.project, k.role, k.label, k.preset, k.created_at.date(), k.revoked_at and "yes"]
+        for k in keys
+    )
     print_list(keys, as_json, headers, rows, "No keys. Make one with `tembory keys create`.")
 
 

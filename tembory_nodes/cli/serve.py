@@ -21,10 +21,14 @@ def serve(
     host: Annotated[str, typer.Option(help="Use 0.0.0.0 to accept other machines.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8765,
     upstream: Annotated[
-        str | None, typer.Option(metavar="URL", help="The OpenAI-compatible API behind the proxy.")
+        str | None,
+        typer.Option(metavar="URL", help="An OpenAI-compatible API, or the first preset's address."),
     ] = None,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The preset behind the proxy, if not 'default'.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A preset behind the proxy, if not 'default'. Repeat it for several."
+        ),
     ] = None,
 ) -> None:
     """Start the gateway: HTTP API, model proxy and inspector."""
@@ -32,25 +36,29 @@ def serve(
         raise missing_extra("gateway", "`tembory serve`")
     from tembory_nodes.gateway.app import create_app, listen, server_for, url_of
 
-    settings, model = Settings.load(), _upstream(upstream, preset)
-    gateway = create_app(settings, model)
+    settings, presets = Settings.load(), _presets(upstream, preset or [])
+    gateway = create_app(settings, presets)
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
-        _announce(url_of(listener), Keys(settings), model)
+        _announce(url_of(listener), Keys(settings), presets)
         server_for(gateway).run([listener])
 
 
-def _upstream(url: str | None, name: str | None) -> Preset | None:
+def _presets(url: str | None, names: list[str]) -> dict[str, Preset]:
+    presets = {name: find_preset(name) for name in names}
     if url:
-        fields = find_preset(name).model_dump() if name else {"provider": "openai-compatible"}
-        return Preset.parse(fields | {"base_url": url}, "--upstream")
-    return find_preset(name) if name else PresetSettings.load().presets.get("default")
+        fields = presets[names[0]].model_dump() if names else {"provider": "openai-compatible"}
+        presets[names[0] if names else "default"] = Preset.parse(fields | {"base_url": url}, "--upstream")
+    if not presets and (default := PresetSettings.load().presets.get("default")):
+        return {"default": default}
+    return presets
 
 
-def _announce(url: str, keys: Keys, model: Preset | None) -> None:
+def _announce(url: str, keys: Keys, presets: dict[str, Preset]) -> None:
     database = keys.database
     has_keys = any(key.revoked_at is None for key in keys.all())
     # A query string may hold the provider's key.
-    proxy = f"{url}/v1 -> {endpoint_of(model).url('').partition('?')[0].rstrip('/')}" if model else None
+    addresses = [endpoint_of(one).url("").partition("?")[0].rstrip("/") for one in presets.values()]
+    proxy = f"{url}/v1 -> {', '.join(addresses)}" if presets else None
     lines = {
         "Database": f"embedded, in {database.embedded.home}" if database.embedded else database.address,
         "API": f"{url}/api",

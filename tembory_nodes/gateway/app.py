@@ -3,7 +3,7 @@
 import logging
 import math
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
@@ -19,9 +19,11 @@ from tembory_nodes.contract.errors import InvalidInput, StoreError, StoreUnavail
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.gateway import api
 from tembory_nodes.gateway.bodies import as_ours, error_response
-from tembory_nodes.gateway.gate import INSPECTOR, Gate, Projects, is_inspector
+from tembory_nodes.gateway.gate import INSPECTOR, Gate, Projects, is_inspector, is_proxied
 from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.inspector.routes import error_page
+from tembory_nodes.gateway.proxy.dialects import dialect_at
+from tembory_nodes.gateway.proxy.response import failure_response
 from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.store.postgres.courier import Courier
@@ -31,8 +33,8 @@ _BACKLOG = 2048
 _log = logging.getLogger(__name__)
 
 
-def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
-    """The HTTP API, the inspector, and the proxy in front of `upstream`."""
+def create_app(settings: Settings, upstream: Preset | Mapping[str, Preset] | None = None) -> FastAPI:
+    """The HTTP API, the inspector, and the proxy in front of `upstream`, or of several by their names."""
     projects = Projects(settings)
     app = FastAPI(
         title="Tembory gateway",
@@ -50,7 +52,8 @@ def create_app(settings: Settings, upstream: Preset | None = None) -> FastAPI:
         app.add_exception_handler(kind, _refuse)
     app.include_router(api.router)
     app.include_router(inspector.router)
-    app.include_router(proxy_router(projects, upstream), prefix="/v1")
+    presets = {"default": upstream} if isinstance(upstream, Preset) else upstream or {}
+    app.include_router(proxy_router(projects, presets))
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:
@@ -86,6 +89,8 @@ async def _refuse(request: Request, raised: Exception) -> Response:
             error = StoreUnavailable(f"The gateway's database gave no answer in time ({limit}).", limit=limit)
         else:
             error = StoreUnavailable("The gateway can't use its database. Its log says why.")
+    if is_proxied(path := request.scope["path"]):
+        return failure_response(error, dialect_at(path, request.headers))
     return error_page(request, error) if is_inspector(request) else error_response(error)
 
 

@@ -94,8 +94,9 @@ def as_ours(error: Exception) -> TemboryError:
             return invalid("request", problems)
         case HTTPException(status_code=404):
             return NotFound(
-                "There is no such route. The proxy's base URL ends in /v1, and offers responses, "
-                "chat/completions and models. /openapi.json lists the API's routes.",
+                "There is no such route. The proxy's base URL ends in /v1 for OpenAI's clients, and has no "
+                "path for Anthropic's, Google's and Azure's. It offers chat and models. "
+                "/openapi.json lists the API's routes.",
                 code="no_route",
             )
         case HTTPException(status_code=405):

@@ -8,9 +8,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, TypeVar
+from urllib.parse import urlencode
 
 import anyio.to_thread
 from fastapi import Depends, Request, Response
+from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -25,7 +27,7 @@ from tembory_nodes.contract.errors import (
 )
 from tembory_nodes.contract.settings import MIB, Settings
 from tembory_nodes.memory.facts import Facts
-from tembory_nodes.store.postgres.keys import ApiKey, Keys, name_in
+from tembory_nodes.store.postgres.keys import ApiKey, Keys, is_key, name_in
 from tembory_nodes.store.remote import OPERATIONS, TIMEOUT_HEADER
 from tembory_nodes.store.types import ConversationInfo, FactKind
 
@@ -49,7 +51,8 @@ _FORM_BYTES = 128 * 1024
 # A report or a proxied request brings the result of a tool that has run. That is let in, and cut when stored.
 _REPORTS = ("/api/reports", OPERATIONS["report"].path)
 _RESULTS_BYTES = 32 * MIB
-_TOOL_RESULT = re.compile(rb'"tool_call_id"|_call_output"')
+_TOOL_RESULT = re.compile(rb'"tool_call_id"|_call_output"|"tool_result"|"function(?:R|_r)esponse"')
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key")
 _THREADS_FOR_ANYONE = 64
 _TIMEOUT = re.compile(r"(?P<seconds>[0-9]{1,9}\.[0-9]+) (?P<name>[A-Za-z_]{1,40})")
 
@@ -138,6 +141,10 @@ def is_inspector(request: Request) -> bool:
     return f"{request.scope['path']}/".startswith(f"{INSPECTOR}/")
 
 
+def is_proxied(path: str) -> bool:
+    return path.startswith(("/v1/", "/v1beta/", "/openai/"))
+
+
 class RateLimit:
     """A bucket per key, which holds one minute's requests and refills evenly. For use from one thread."""
 
@@ -177,6 +184,7 @@ class Gate:
             await self._app(scope, receive, send)
             return
         request = Request(scope, receive)
+        request.state.secret = _take_secret(request)
         with suppress(ClientDisconnect), _clients_deadline(request):
             try:
                 await _keep_form(request)
@@ -196,7 +204,7 @@ class Gate:
         if key is None:
             raise AccessDenied(
                 "The project key is missing, unknown or revoked. Make one with `tembory keys create`, "
-                "and send it as 'Authorization: Bearer KEY'.",
+                "and send it as 'Authorization: Bearer KEY', or give it to a model's client as its API key.",
                 code="invalid_key",
             )
         name = name_in(_session_of(request))
@@ -215,14 +223,14 @@ class Gate:
     def _find_key(self, request: Request) -> ApiKey | None:
         if session := _session_of(request):
             return self._projects.keys.find_session(session)
-        return self._projects.keys.find(_bearer_of(request) or "")
+        return self._projects.keys.find(request.state.secret)
 
     async def _read(self, request: Request, caller: Caller | None) -> bytes:
         importing = caller and caller.is_operator and request.scope["path"] == OPERATIONS["restore"].path
         setting = "max_recording_bytes" if importing else "max_turn_bytes"
         limit = getattr(self._projects.settings, setting) if caller else 0
         path, usual = request.scope["path"], limit + _ENVELOPE_BYTES
-        most = usual + (_RESULTS_BYTES if path in _REPORTS or path.startswith("/v1/") else 0)
+        most = usual + (_RESULTS_BYTES if path in _REPORTS or is_proxied(path) else 0)
         body = bytearray()
         if int(request.headers.get("content-length", 0)) <= most:
             async for chunk in request.stream():
@@ -244,6 +252,19 @@ class Gate:
 def _bearer_of(request: Request) -> str | None:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else None
+
+
+def _take_secret(request: Request) -> str:
+    """The proxy also looks where the providers' clients put a key. Some fill two of those places."""
+    given = [_bearer_of(request) or ""]
+    if is_proxied(request.scope["path"]):
+        given += [request.headers.get(name, "") for name in _KEY_HEADERS]
+        if "key" in (query := QueryParams(request.scope["query_string"])):
+            given.append(query["key"])
+            # The server writes its access log from this very scope.
+            rest = [(name, value) for name, value in query.multi_items() if name != "key"]
+            request.scope["query_string"] = urlencode(rest).encode()
+    return next(filter(is_key, map(str.strip, given)), "")
 
 
 def _session_of(request: Request) -> str:

@@ -46,8 +46,8 @@ class Request:
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """The request's `messages`, or the `input` of a Responses request."""
-        messages = self.body.get("messages", self.body.get("input", []))
+        """The request's `messages`, the `input` of a Responses request, or Gemini's `contents`."""
+        messages = self.body.get("messages", self.body.get("input", self.body.get("contents", [])))
         return [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
 
 

@@ -8,19 +8,21 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from tembory_nodes.testing import anthropic, openai
+from tembory_nodes.testing import anthropic, gemini, openai
 from tembory_nodes.testing.script import Call, Json, Reply, Request
 
 _APIS: dict[str, tuple[Callable[[Reply, str], Json], Callable[[Json, Json], Iterator[str]]]] = {
     "completions": (openai.completion, openai.completion_stream),
     "responses": (openai.response, openai.response_stream),
     "messages": (anthropic.message, anthropic.message_stream),
+    "generateContent": (gemini.content, gemini.content_stream),
+    "streamGenerateContent": (gemini.content, gemini.content_stream),
 }
 _Step = str | Call | Reply
 
 
 class ScriptedModel:
-    """Serves Chat Completions, Responses and Anthropic Messages inside a `with` block.
+    """Serves Chat Completions, Responses, Anthropic's Messages and Gemini's generateContent inside a `with` block.
 
     The script is a list of answers, used in order, or a function from a Request to an answer. An answer is
     a text, a Call or a Reply. A request past the end of the list gets a 400.
@@ -131,15 +133,20 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _render(request: Request, reply: Reply) -> tuple[int, str, bytes | Iterator[bytes]]:
     status, body = reply.status, reply.body
-    api = _APIS.get(request.path.partition("?")[0].rpartition("/")[2])
+    model, _, method = request.path.partition("?")[0].rpartition("/")[2].rpartition(":")
+    api = _APIS.get(method)
     if body is None and api and status == 200:
         whole, stream = api
-        body = whole(reply, request.body.get("model", "scripted"))
-        if request.body.get("stream"):
+        body = whole(reply, model or request.body.get("model", "scripted"))
+        if request.body.get("stream") or method == "streamGenerateContent":
             body = (event.encode() for event in stream(body, request.body))
     elif body is None:
         status = 404 if status == 200 else status
-        body = {"type": "error", "error": {"type": "error", "message": reply.text or "Scripted error."}}
+        error = {"message": reply.text or "Scripted error."}
+        if model:
+            body = {"error": error | {"code": status, "status": "UNKNOWN"}}
+        else:
+            body = {"type": "error", "error": {"type": "error"} | error}
     if isinstance(body, Iterator):
         return status, "text/event-stream", body
     return status, "application/json", body if isinstance(body, bytes) else json.dumps(body).encode()

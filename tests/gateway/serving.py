@@ -9,6 +9,7 @@ import httpx
 
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.gateway.app import create_app, listen, server_for, url_of
+from tembory_nodes.providers.presets import Preset
 from tembory_nodes.store.postgres.keys import Keys
 
 
@@ -37,6 +38,11 @@ def serving(database_url, upstream=None, port=0, **settings):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def every_api(model):
+    """Presets for a gateway that reaches this scripted model in each dialect."""
+    return {name: Preset.parse(model.preset(name)) for name in ("openai-compatible", "anthropic", "gemini")}
 
 
 def signed_in(http, key):

@@ -8,19 +8,27 @@ import pytest
 from tembory_nodes import Tembory, ToolCall, ToolPolicy, Turn
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.errors import AccessDenied
-from tembory_nodes.gateway.gate import FOR_READERS
+from tembory_nodes.gateway.gate import FOR_READERS, is_proxied
 from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.proxy.routes import proxy_router
-from tembory_nodes.providers.presets import find_preset
 from tembory_nodes.store import remote
-from tembory_nodes.testing import ScriptedModel
+from tembory_nodes.testing import Reply, ScriptedModel
 from tests.gateway.conftest import POLICIES
-from tests.gateway.serving import serving, signed_in
+from tests.gateway.serving import every_api, serving, signed_in
 from tests.support import eventually
 
 SECRET = "PIN-4711"
 CHAT = {"conversation": "test-chat"}
 OPEN = {"GET /health", "GET /inspector/sign-in", "POST /inspector/sign-in"}
+ASKING = {"role": "user", "content": "What is my PIN?"}
+WITH_MESSAGES = [
+    *(f"POST /v1/{path}" for path in ("chat/completions", "messages", "messages/count_tokens")),
+    "POST /openai/deployments/{model}/chat/completions",
+]
+WITH_INPUT = ["POST /v1/responses", "POST /openai/responses"]
+WITH_CONTENTS = [
+    f"POST /v1beta/models/{{model}}:{name}" for name in ("generateContent", "streamGenerateContent")
+]
 FOR_OPERATORS = {
     "DELETE /api/conversations",
     *(f"POST /inspector/{form}" for form in ("action", "pause", "resume", "reply", "rewind", "erase")),
@@ -32,13 +40,14 @@ FOR_OPERATORS = {
 
 @pytest.fixture(scope="module")
 def model():
-    with ScriptedModel(lambda request: "Hello.") as scripted:
+    counted = Reply(body={"input_tokens": 9})
+    with ScriptedModel(lambda request: counted if "count_tokens" in request.path else "Hello.") as scripted:
         yield scripted
 
 
 @pytest.fixture(scope="module")
 def gateway(database_url, model):
-    with serving(database_url, find_preset(model.preset("openai-compatible")), policies=POLICIES) as running:
+    with serving(database_url, every_api(model), policies=POLICIES) as running:
         yield running
 
 
@@ -120,10 +129,11 @@ def public_requests(waiting, unknown, claim):
         "POST /inspector/rewind": {"params": page | {"turn": 1}, "data": {"revision": 1}, "refused": 404},
         "POST /inspector/erase": {"params": page | {"user": "ana"}, "data": {}, "refused": 404},
         "POST /inspector/sign-out": {"data": {}},
-        "POST /v1/chat/completions": proxied
-        | {"json": {"model": "m", "messages": [{"role": "user", "content": "What is my PIN?"}]}},
+        **dict.fromkeys(WITH_MESSAGES, proxied | {"json": {"model": "m", "messages": [ASKING]}}),
+        **dict.fromkeys(WITH_INPUT, proxied | {"json": {"model": "m", "input": [ASKING]}}),
+        **dict.fromkeys(WITH_CONTENTS, proxied | {"json": {"contents": [{"parts": [{"text": "My PIN?"}]}]}}),
         "GET /v1/models": {},
-        "POST /v1/responses": proxied | {"json": {"model": "m", "input": "What is my PIN?"}},
+        "GET /v1beta/models": {},
     }
 
 
@@ -195,10 +205,10 @@ def store_requests(waiting, held):
 
 
 def all_routes(gateway):
-    proxy = proxy_router(projects=None, preset=None)
+    proxy = proxy_router(projects=None, presets={})
     with gateway.http() as http:
         paths = http.get("/openapi.json").json()["paths"]
-    unlisted = [*(("/inspector", part) for part in inspector.PARTS), ("/v1", proxy)]
+    unlisted = [*(("/inspector", part) for part in inspector.PARTS), ("", proxy)]
     return {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods} | {
         f"{method} {prefix}{route.path}"
         for prefix, router in unlisted
@@ -208,7 +218,7 @@ def all_routes(gateway):
 
 
 def send(gateway, key, route, action=None, refused=None, **request):
-    method, path = route.format(action=action).split()
+    method, path = route.format(action=action, model="m").split()
     with gateway.http(None if "data" in request else key) as http:
         if "data" in request and key:
             request["data"] = request["data"] | {"token": signed_in(http, key)}
@@ -247,7 +257,7 @@ def test_no_route_shows_or_changes_another_projects_data(gateway, model, owner, 
 
 def test_an_agent_key_is_refused_exactly_where_an_operator_is_needed(gateway, owner, tembory, project):
     key = gateway.keys.create(project)
-    walked = {route: request for route, request in owner.items() if "/v1/" not in route}
+    walked = {route: request for route, request in owner.items() if not is_proxied(route.split()[1])}
     refused = {
         route for route, request in walked.items() if send(gateway, key, route, **request).status_code == 403
     }

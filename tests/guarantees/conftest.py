@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from tembory_nodes.providers.presets import Preset
-from tests.gateway.serving import serving
+from tests.gateway.serving import every_api, serving
 from tests.guarantees import drivers
 from tests.guarantees.desk import POLICIES, Desk, Model
 
@@ -26,9 +25,7 @@ def model(shared_model):
 
 @pytest.fixture(scope="module")
 def gateway(database_url, shared_model):
-    with serving(
-        database_url, Preset.parse(shared_model.server.preset()), policies=POLICIES | UNGUARDED
-    ) as running:
+    with serving(database_url, every_api(shared_model.server), policies=POLICIES | UNGUARDED) as running:
         yield running
 
 

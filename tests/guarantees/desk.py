@@ -55,18 +55,31 @@ class Model:
 
     def prompts(self, text):
         """What the model was sent for this message, one text per request."""
-        return [json.dumps(request.messages) for request in self.requests if self._place(request)[0] == text]
+        asked = (request for request in self.requests if self._place(request)[0] == text)
+        return [
+            json.dumps([one.body.get("system"), one.body.get("systemInstruction"), one.messages])
+            for one in asked
+        ]
 
     def _next(self, request):
         text, results = self._place(request)
         step = self.plans.get(text, [f"You said: {text}"])[results]
         return step() if callable(step) else step
 
-    @staticmethod
-    def _place(request):
-        messages = request.messages
-        start = max(index for index, message in enumerate(messages) if message.get("role") == "user")
-        is_result = [
-            m.get("role") == "tool" or m.get("type") == "function_call_output" for m in messages[start:]
-        ]
-        return messages[start]["content"], sum(is_result)
+    def _place(self, request):
+        """The user's last message, and the number of results after it."""
+        texts, results = [], 0
+        for item in request.messages:
+            content = item.get("content") or item.get("parts") or []
+            blocks = [{"text": content}] if isinstance(content, str) else content
+            if item.get("role") == "user" and (
+                said := [block["text"] for block in blocks if "text" in block]
+            ):
+                texts, results = said, 0
+            results += sum(
+                block.get("type") == "tool_result" or "functionResponse" in block for block in blocks
+            )
+            results += item.get("role") == "tool" or item.get("type") == "function_call_output"
+        # Its blocks are a burst's messages, or follow others of the user's that were joined to it.
+        endings = ("\n".join(texts[start:]) for start in range(len(texts)))
+        return next((text for text in endings if text in self.plans), texts[-1]), results

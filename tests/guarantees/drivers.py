@@ -280,10 +280,14 @@ class HttpApi(OverHttp, Driver):
 class ProxyChat(OverHttp, AsyncDriver):
     """A client that runs the tools itself, and knows nothing of us but a few headers."""
 
+    provider = "openai-compatible"
+
     async def aanswer(self, text, id):
         messages = [{"role": "user", "content": text}]
         while (
-            said := (await self.send("chat/completions", id, messages=messages))["choices"][0]["message"]
+            said := (await self.send("v1/chat/completions", id, model="m", messages=messages))["choices"][0][
+                "message"
+            ]
         ).get("tool_calls"):
             done = [
                 result(call_id, self.action(name, given)(None)) for call_id, name, given in calls_in(said)
@@ -292,23 +296,68 @@ class ProxyChat(OverHttp, AsyncDriver):
         return said["content"]
 
     async def send(self, path, id, **body):
-        headers = {"authorization": f"Bearer {self.desk.gateway_key}"}
+        headers = self.key_header()
         headers |= {"x-tembory-conversation": self.desk.conversation} | (
             {"x-tembory-message": id} if id else {}
         )
         headers |= {"x-tembory-merge": str(self.desk.merge_seconds)} if self.desk.merge_seconds else {}
-        return await apost(f"{self.desk.gateway_url}/v1/{path}", {"model": "m", **body}, **headers)
+        return await apost(f"{self.desk.gateway_url}/{path}", body, **headers)
+
+    def key_header(self):
+        return {"authorization": f"Bearer {self.desk.gateway_key}"}
 
 
 class ProxyResponses(ProxyChat):
     async def aanswer(self, text, id):
         items = [{"role": "user", "content": text}]
-        while (last := (await self.send("responses", id, input=items))["output"][-1])[
+        while (last := (await self.send("v1/responses", id, model="m", input=items))["output"][-1])[
             "type"
         ] == "function_call":
             output = self.action(last["name"], json.loads(last["arguments"]))(None)
             items += [last, {"type": "function_call_output", "call_id": last["call_id"], "output": output}]
         return last["content"][0]["text"]
+
+
+class ProxyAnthropic(ProxyChat):
+    provider = "anthropic"
+
+    async def aanswer(self, text, id):
+        messages = [{"role": "user", "content": text}]
+        tools = [{"name": tool.__name__, "input_schema": {"type": "object"}} for tool in self.tools()]
+        while True:
+            reply = await self.send(
+                "v1/messages", id, model="m", max_tokens=99, messages=messages, tools=tools
+            )
+            if (last := reply["content"][-1])["type"] == "text":
+                return last["text"]
+            output = self.action(last["name"], last["input"])(None)
+            done = {"type": "tool_result", "tool_use_id": last["id"], "content": output}
+            messages += [{"role": "assistant", "content": [last]}, {"role": "user", "content": [done]}]
+
+    def key_header(self):
+        return {"x-api-key": self.desk.gateway_key}
+
+
+class ProxyGemini(ProxyChat):
+    """It keeps no call's id, like most of Gemini's clients."""
+
+    provider = "gemini"
+
+    async def aanswer(self, text, id):
+        contents = [{"role": "user", "parts": [{"text": text}]}]
+        while True:
+            reply = await self.send("v1beta/models/m:generateContent", id, contents=contents)
+            if "text" in (last := reply["candidates"][0]["content"]["parts"][-1]):
+                return last["text"]
+            name, given = last["functionCall"]["name"], last["functionCall"]["args"]
+            done = {"name": name, "response": {"result": self.action(name, given)(None)}}
+            contents += [
+                {"role": "model", "parts": [{"functionCall": {"name": name, "args": given}}]},
+                {"role": "user", "parts": [{"functionResponse": done}]},
+            ]
+
+    def key_header(self):
+        return {"x-goog-api-key": self.desk.gateway_key}
 
 
 class LangChain(AsyncDriver):
@@ -390,7 +439,8 @@ class AgentsSdk(AsyncDriver):
 DRIVERS = {
     driver.__name__: driver
     for driver in (
-        *(Turn, Aturn, Nodes, ChatNode, PrefectTask, GatewayClient, ProxyChat, ProxyResponses),
+        *(Turn, Aturn, Nodes, ChatNode, PrefectTask, GatewayClient),
+        *(ProxyChat, ProxyResponses, ProxyAnthropic, ProxyGemini),
         *(LangChain, LangChainBlocking, AgentsSdk),
     )
 }

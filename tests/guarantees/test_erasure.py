@@ -33,7 +33,10 @@ def code_of(work):
         work()
     error = caught.value
     if isinstance(error, httpx.HTTPStatusError):
-        return error.response.json()["error"]["code"]
+        said = error.response.json()["error"]
+        return (
+            said["details"][0]["reason"] if "details" in said else said["code"]
+        )  # Gemini's code is a number.
     while error and getattr(error, "code", None) not in ("erased", "no_action"):
         error = error.__cause__
     return error.code if error else repr(caught.value)

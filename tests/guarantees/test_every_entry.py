@@ -22,6 +22,7 @@ from tests.guarantees.desk import BOOK, CANCEL, REFUND
 from tests.guarantees.drivers import DRIVERS, ProxyChat
 from tests.support import eventually, leases, small_talk, tables_holding
 
+PROXIED = [name for name, driver in DRIVERS.items() if issubclass(driver, ProxyChat)]
 PAUSING = [name for name, driver in DRIVERS.items() if hasattr(driver, "pause_before_booking")]
 
 
@@ -90,7 +91,7 @@ def test_a_retried_turn_repeats_none_of_its_actions(entry, model, chat, desk):
     assert [(turn.status, len(turn.tools)) for turn in chat.turns()] == [("failed", 2), ("completed", 2)]
 
 
-@pytest.mark.parametrize("entry", ["ProxyChat", "ProxyResponses", "LangChain", "AgentsSdk"], indirect=True)
+@pytest.mark.parametrize("entry", [*PROXIED, "LangChain", "AgentsSdk"], indirect=True)
 def test_with_no_message_id_the_same_words_are_a_retry_only_after_a_failure(entry, model, desk):
     retry_after_an_error(entry, model, None)
     assert desk.effects == ["book", "cancel"]
@@ -121,8 +122,7 @@ def doomed(entry, desk, text):
             "serve",
             "--port",
             str(port),
-            "--upstream",
-            desk.model_url,
+            *("--preset", f"{entry.provider}/m", "--upstream", desk.model_url),
         ]
     with (
         ThreadPoolExecutor() as pool,

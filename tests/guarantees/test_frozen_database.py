@@ -18,8 +18,7 @@ import httpx
 import pytest
 
 from tembory_nodes import Tembory, Turn, run_node
-from tembory_nodes.providers.presets import Preset
-from tests.gateway.serving import serving
+from tests.gateway.serving import every_api, serving
 from tests.guarantees.desk import BOOK, POLICIES, Desk
 from tests.guarantees.drivers import DRIVERS, GUARD, MEMORY, post
 from tests.store.servers import DEBIAN_PROGRAMS, Postgres, program
@@ -52,7 +51,7 @@ def desk(postgres, model, tmp_path, monkeypatch, request):
     variables = {"URL": postgres.url, "POLICIES": json.dumps(POLICIES)}
     for name, value in (variables | ({} if IN_FULL else SHORT)).items():
         monkeypatch.setenv(f"TEMBORY_{name}", str(value))
-    with serving(postgres.url, Preset.parse(model.server.preset())) as gateway:
+    with serving(postgres.url, every_api(model.server)) as gateway:
         yield Desk(model.server.url, str(tmp_path / "effects"), gateway.url, gateway.keys.create("default"))
 
 

@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tembory_nodes.providers.presets import Preset
-from tests.gateway.serving import serving
+from tests.gateway.serving import every_api, serving
 from tests.guarantees.desk import BOOK, POLICIES
 
 LIMIT = 30_000
@@ -11,7 +10,7 @@ LIMIT = 30_000
 
 @pytest.fixture(scope="module")
 def gateway(database_url, shared_model):
-    upstream = Preset.parse(shared_model.server.preset())
+    upstream = every_api(shared_model.server)
     with serving(database_url, upstream, policies=POLICIES, max_turn_bytes=LIMIT) as running:
         yield running
 

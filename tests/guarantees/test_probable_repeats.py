@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call
-from tests.gateway.serving import serving
+from tests.gateway.serving import every_api, serving
 from tests.guarantees.desk import BOOK, POLICIES
 
 ASKING = POLICIES | {"*": {"similar": "ask"}}
@@ -14,7 +13,7 @@ ASKING = POLICIES | {"*": {"similar": "ask"}}
 
 @pytest.fixture(scope="module")
 def gateway(database_url, shared_model):
-    with serving(database_url, Preset.parse(shared_model.server.preset()), policies=ASKING) as running:
+    with serving(database_url, every_api(shared_model.server), policies=ASKING) as running:
         yield running
 
 

@@ -1,6 +1,6 @@
-"""An OpenAI-compatible proxy that gives any client memory and the guard.
+"""A proxy for OpenAI's, Anthropic's and Gemini's APIs that gives any client memory and the guard.
 
-A request is taken apart (`request`), joined to its turn (`turns`, `earlier`) and sent on
-(`routes`, `upstream`). The model's calls are claimed (`calls`) before the client sees them. Only `dialects`
-knows the two APIs.
+A request arrives (`routes`), is taken apart (`request`), joined to its turn (`turns`, `earlier`) and sent on
+(`response`, `upstream`). The model's calls are claimed (`calls`) before the client sees them. Only `dialects`
+knows the APIs.
 """

@@ -11,14 +11,14 @@ from tembory_nodes.contract.secrets import hide_keys
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text, check_depth, compact
-from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of
+from tembory_nodes.gateway.proxy.dialects.base import Dialect
 from tembory_nodes.gateway.proxy.tools import OfferedTools
 from tembory_nodes.guard.failures import judge_result, with_doubt
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.messages.fitting import free_id, new_call_id
 from tembory_nodes.messages.types import Call, Item, Message
-from tembory_nodes.n8n.results import judge_observation
+from tembory_nodes.n8n.results import judge_observation, judge_recorded
 
 
 @dataclass
@@ -40,6 +40,21 @@ class TurnCall:
     """The item that gives the model its result."""
     outcome: Item = field(default_factory=dict)
     """What the stored call says: its result or error, if it has one."""
+    reasoning: Item = field(default_factory=dict)
+    """That of its round, if it is the first call."""
+
+    @property
+    def for_client(self) -> Call:
+        return Call(self.id, self.name, self.arguments, kind=self.kind)
+
+    @property
+    def for_provider(self) -> Call:
+        return replace(self.for_client, id=self.upstream_id)
+
+    def stored(self, round: int) -> ToolCall:
+        metadata = self.outcome.get("metadata", {}) | ({"opaque": self.reasoning} if self.reasoning else {})
+        asked = {"name": self.name, "arguments": self.arguments, "provider_fields": self.provider_fields}
+        return ToolCall(id=self.id, round=round, **asked | self.outcome | {"metadata": metadata})
 
     @property
     def is_guarded(self) -> bool:
@@ -82,6 +97,10 @@ class State:
         return (call for round in self.rounds for call in round.calls)
 
     @property
+    def sent(self) -> list[Call]:
+        return [call.for_client for call in self.calls if call.sent]
+
+    @property
     def last_sent(self) -> list[TurnCall]:
         sent = ([call for call in round.calls if call.sent] for round in reversed(self.rounds))
         return next(filter(None, sent), [])
@@ -95,19 +114,12 @@ class State:
         """The client has none of the tools that it was told to run."""
         return self.status == "waiting" and not any(call.is_offered for call in self.last_sent)
 
+    def is_answered_by(self, results: Mapping[str, Message]) -> bool:
+        return any(call.id in results for call in self.last_sent)
+
     def tools(self) -> list[ToolCall]:
-        return [
-            ToolCall(
-                name=call.name,
-                arguments=call.arguments,
-                id=call.id,
-                round=number,
-                provider_fields=call.provider_fields,
-                **call.outcome,
-            )
-            for number, round in enumerate(self.rounds[self.first_round :])
-            for call in round.calls
-        ]
+        rounds = enumerate(self.rounds[self.first_round :])
+        return [call.stored(number) for number, round in rounds for call in round.calls]
 
     def to_json(self) -> Item:
         rounds = [{"said": round.said, "calls": list(map(vars, round.calls))} for round in self.rounds]
@@ -198,7 +210,7 @@ class Ledger:
         return _MAY_BE_NO_ACTION.format(tool=name) if name else ""
 
     def _claim(self, call: TurnCall, earlier: list[TurnCall], round: int, seconds: float) -> None:
-        if not call.is_guarded or self._tools.is_handoff(call.name):
+        if not call.is_guarded or self._tools.is_built_in(call.name) or self._tools.is_handoff(call.name):
             call.sent = True
             return
         call.is_offered = not self._tools.lacks(call.name)
@@ -236,24 +248,33 @@ class Ledger:
 
     def _take_result(self, call: TurnCall, message: Message) -> None:
         result = _parsed(message.text, self._settings.max_json_depth)
-        call.outcome = {"result": result}
-        call.answer = self._dialect.result(call.upstream_id, call.kind, item_of(message))
+        call.outcome = (
+            {"error": hide_keys(message.text, in_any_query=True)} if message.is_error else {"result": result}
+        )
+        call.answer = self._dialect.result(call.for_provider, message)
         if call.claim is None:
             return
         claim = Claim.parse(call.claim)
         judge = judge_result if result == "" and not self._may_be_n8n else judge_observation
+        if message.is_error:
+            verdict = judge_recorded(call.stored(0), claim.failed_when)
+        else:
+            verdict = judge(result, claim.failed_when)
         if self._tools.was_handoff(call.name, result):
             self._guard.withdraw(claim)
-        elif (verdict := judge(result, claim.failed_when)) == "succeeded" or not (result or claim.action):
+        elif verdict == "succeeded" or not (result or claim.action or message.is_error):
             self._guard.report(claim, result)
         else:
-            self._take_error(call, claim, result, is_in_doubt=verdict == "unknown" and bool(claim.action))
+            is_in_doubt = verdict == "unknown" and bool(claim.action)
+            self._take_error(call, claim, result, is_in_doubt, message.is_error)
 
-    def _take_error(self, call: TurnCall, claim: Claim, given: Any, is_in_doubt: bool) -> None:
+    def _take_error(
+        self, call: TurnCall, claim: Claim, given: Any, is_in_doubt: bool, is_flagged: bool
+    ) -> None:
         # An object is an API's own answer. Anything else may be the text of an exception.
         result = hide_keys(given, in_any_query=not isinstance(given, dict))
         text = as_text(result or _NOTHING_SAID.format(tool=call.name))
-        is_plain = judge_result(result, claim.failed_when) == "failed" and not is_in_doubt
+        is_plain = judge_result(result, claim.failed_when) == "failed" and not (is_in_doubt or is_flagged)
         self._guard.report(claim, result, error=None if is_plain else text, unknown=is_in_doubt)
         call.outcome = (
             {"result": result} if is_plain else {"error": with_doubt(text) if is_in_doubt else text}
@@ -261,7 +282,7 @@ class Ledger:
         if is_in_doubt:
             self._answer(call, {"status": "unknown", "message": with_doubt(text)})
         elif result != given:
-            call.answer = self._dialect.result(call.upstream_id, call.kind, text)
+            call.answer = self._dialect.result(call.for_provider, Message("tool", text, is_error=is_flagged))
 
     def _take_back(self, call: TurnCall) -> None:
         self._guard.withdraw(Claim.parse(call.claim))
@@ -274,7 +295,7 @@ class Ledger:
         call.outcome = twin.outcome | {"metadata": {"guard": "repeat"}}
 
     def _answer(self, call: TurnCall, notice: Item) -> None:
-        call.answer = self._dialect.result(call.upstream_id, call.kind, compact(notice))
+        call.answer = self._dialect.result(call.for_provider, Message("tool", compact(notice)))
 
 
 def _parsed(text: str, max_depth: int) -> Any:

@@ -1,12 +1,13 @@
 """What a request has to do with the turns that earlier requests of its conversation left."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, Self
 
 from tembory_nodes.client.memory import Memory
 from tembory_nodes.client.sealing import unseal
 from tembory_nodes.gateway.proxy.calls import State
+from tembory_nodes.gateway.proxy.dialects import DIALECTS
 from tembory_nodes.gateway.proxy.request import ClientRequest
 from tembory_nodes.messages.types import Item
 from tembory_nodes.store.packing import cues_of
@@ -31,7 +32,10 @@ class Earlier:
 
     @classmethod
     def load(cls, memory: Memory, request: ClientRequest) -> Self:
-        drafts = memory.store.drafts(memory.id, cues_of(islice(reversed(request.live.results), _MOST_CUES)))
+        # Where a call has lost its id, the tool's name is all that its turn can be found by.
+        names = dict.fromkeys(call.name for call in request.live.unnamed_calls)
+        cues = islice(chain(names, reversed(request.live.results)), _MOST_CUES)
+        drafts = memory.store.drafts(memory.id, cues_of(cues))
         states = ((draft, unseal(draft.state, request.secret)) for draft in drafts)
         return cls(request, [Saved(draft, State.from_json(state)) for draft, state in states if state])
 
@@ -45,8 +49,8 @@ class Earlier:
         request = self.request
         for draft, state in (*self.open, *self.turns):
             is_retry = (draft.status, state.status, state.digest) == ("paused", "interrupted", request.digest)
-            has_results = any(call.id in request.live.results for call in state.last_sent)
-            if state.api == request.dialect.PATH and (is_retry or has_results or self._has_dropped(state)):
+            has_results = state.is_answered_by(request.live.results_for(state.sent, state.input))
+            if state.api == request.dialect.NAME and (is_retry or has_results or self._has_dropped(state)):
                 return Saved(draft, state)
         return None
 
@@ -66,7 +70,7 @@ class Earlier:
             return None  # The message itself has come again, and whoever got these calls may have run them.
         # While one item still runs tools, n8n asks again for the finished ones, with that item's calls.
         is_ended = last.status == "answered" and (last.api, last.input) == (
-            request.dialect.PATH,
+            request.dialect.NAME,
             request.live.input,
         )
         asks_again = is_ended and request.live.results and self.own is None
@@ -75,7 +79,9 @@ class Earlier:
     @property
     def refuses_answer(self) -> bool:
         """The request brings a result for the call that ended the last turn, so the model must go on."""
-        return any(state.answer_id in self.request.live.results for _, state in self.turns[:1])
+        if not self.turns or not (last := self.turns[0].state).answer_id or last.reply is None:
+            return False
+        return bool(self.request.live.results_for(DIALECTS[last.api].reply(last.reply).calls, last.input))
 
     @property
     def overtaken(self) -> list[Saved]:
@@ -88,7 +94,7 @@ class Earlier:
         waiting = [state for _, state in self.open if state.status == "waiting"]
         return any(
             self._is_called_by(state)
-            or any(call.id in self.request.results_before(state.input) for call in state.last_sent)
+            or state.is_answered_by(self.request.results_before(state.sent, state.input))
             for state in waiting
         )
 

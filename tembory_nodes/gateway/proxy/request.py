@@ -1,27 +1,28 @@
-"""A client's request: taken apart, and put together again around memory's context.
+"""A client's request, taken apart.
 
 Only the operator's parts of it name a conversation: never a user's text.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import takewhile
 from typing import Any, cast, get_args
 
 from tembory_nodes.channels import usable_id
-from tembory_nodes.client.branches import TELLING_CHARS, is_part
+from tembory_nodes.client.branches import is_part
 from tembory_nodes.client.bursts import MOST_MERGE_SECONDS, around, check_merge_seconds
-from tembory_nodes.contract.context import Context, Recall
+from tembory_nodes.contract.context import Recall
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.contract.turns import ToolCall, Turn
-from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of, with_item
-from tembory_nodes.messages.fitting import joined_prompt
+from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of
+from tembory_nodes.gateway.proxy.dialects.pairing import has_no_id, matched
 from tembory_nodes.messages.parts import framed, text_of, without
+from tembory_nodes.messages.replies import without_thoughts
 from tembory_nodes.messages.turns import exchanges
-from tembory_nodes.messages.types import Item, Message
+from tembory_nodes.messages.types import Call, Item, Message
 
 METADATA_KEYS = (
     "tembory_conversation",
@@ -38,8 +39,6 @@ _MARKER = re.compile(
 )
 # n8n renders a missing value as nothing, which leaves just the prefix of "wa-{{ $json.phone }}".
 _BARE_PREFIX = re.compile(r"[A-Za-z]{1,12}[-_./]|.*:")
-_TIME_OR_SPEAKER = re.compile(r"\A\[[^\]\n]*\]\s+")
-_CUT_MARK = "… [partial: "
 
 Markers = defaultdict[str, list[str]]
 """The values of a request's markers, by what they name."""
@@ -57,7 +56,8 @@ class Exchange:
 
     @property
     def output(self) -> str:
-        return next((message.text for message in reversed(self.messages) if message.role == "assistant"), "")
+        said = (message.text for message in reversed(self.messages) if message.role == "assistant")
+        return without_thoughts(next(said, ""))
 
     @property
     def results(self) -> dict[str, Message]:
@@ -66,6 +66,20 @@ class Exchange:
     @property
     def asked(self) -> list[Message]:
         return [message for message in self.messages if message.role == "user"]
+
+    @property
+    def unnamed_calls(self) -> list[Call]:
+        """Those that the client has kept without their ids."""
+        return [call for message in self.messages for call in message.calls if has_no_id(call.id)]
+
+    def results_for(self, sent: Sequence[Call], input: str) -> dict[str, Message]:
+        """Its results for these calls of the turn with this input, by the calls' ids."""
+        results = self.results
+        found = {call.id: results[call.id] for call in sent if call.id in results}
+        if (unnamed := self.unnamed_calls) and (not self.asked or is_part(self.asked[-1].text, input)):
+            twins = matched(unnamed, [call for call in sent if call.id not in found])
+            found |= {own: results[twin.id] for own, twin in twins.items() if twin.id in results}
+        return found
 
     def as_turn(self) -> Turn:
         """Enough to know it by."""
@@ -85,9 +99,10 @@ class Exchange:
         first, last, messages = self.asked[0], self.asked[-1], []
         for message in self.messages:
             if message is first or message is last:
-                item, texts = item_of(message), (before * (message is first), after * (message is last))
-                content = framed(item.get("content"), *texts, dialect.TEXT_TYPE)
-                message = with_item(message, item | {"content": content})
+                texts = before * (message is first), after * (message is last)
+                message = dialect.with_content(
+                    message, framed(dialect.content(message), *texts, dialect.TEXT_TYPE)
+                )
             messages.append(message)
         return Exchange(messages)
 
@@ -104,9 +119,9 @@ class ClientRequest:
     merge_seconds: float | None
     notices_edits: bool
     is_resent: bool
-    """OpenAI's clients say so when they try again because they got no reply."""
+    """OpenAI's and Anthropic's clients say so when they try again because they got no reply."""
     may_be_n8n: bool
-    """Only OpenAI's clients in other languages rule that out, and not if they pass n8n's markers on."""
+    """Only the providers' clients in other languages rule that out, and not if they pass n8n's markers on."""
     digest: str
     """Equal only for the same request, markers and all."""
     system: list[Message]
@@ -122,29 +137,41 @@ class ClientRequest:
     @property
     def system_prompt(self) -> str:
         texts = [text_of(self.body.get("instructions")), *(message.text for message in self.system)]
-        return str(joined_prompt(texts))
+        return "\n\n".join(filter(None, texts))
 
     @property
     def agent(self) -> str:
         return sha256(ascii(self.system_prompt).encode()).hexdigest()
 
-    def results_before(self, input: str) -> dict[str, Message]:
-        """The results in the turn before the live one, if that is the turn with this input."""
+    def results_before(self, sent: Sequence[Call], input: str) -> dict[str, Message]:
+        """The results for these calls in the turn before the live one, if that is the turn with this input."""
         if not self.history:
             return {}
         before = self.history[-1]
         # A client that leaves its history with the provider sends the results alone.
-        return before.results if not before.input or before.input.endswith(input) else {}
+        return before.results_for(sent, input) if not before.input or before.input.endswith(input) else {}
 
 
-def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[str, str]) -> ClientRequest:
-    """`body` is `content`, parsed."""
-    if not isinstance(body, dict):
-        raise InvalidInput("The body must be a JSON object.")
+def without_markers(dialect: Dialect, body: Item) -> Item:
+    """For a request that is only passed on."""
+    system, rest = _split(dialect, body, Markers(list))
+    return dialect.request(body, [item_of(message) for message in (*system, *rest)])
+
+
+def _split(dialect: Dialect, body: Item, markers: Markers) -> tuple[list[Message], list[Message]]:
+    """The leading system messages, whose markers move to `markers`, and the other messages."""
     messages = dialect.messages(body)
     leading = list(takewhile(lambda message: message.role == "system", messages))
+    system = (dialect.with_content(one, _strip(dialect.content(one), markers)) for one in leading)
+    return [message for message in system if message.text], messages[len(leading) :]
+
+
+def read_request(
+    dialect: Dialect, body: Item, content: bytes, headers: Mapping[str, str], secret: str
+) -> ClientRequest:
+    """`body` is `content`, parsed and normalized."""
     markers = Markers(list)
-    system = [_without_markers(message, markers) for message in leading]
+    system, messages = _split(dialect, body, markers)
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
     ours = next(({key: metadata[key]} for key in METADATA_KEYS if key in metadata), {})
     cleaned = {
@@ -163,8 +190,8 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
             "X-Tembory-Conversation header, or set metadata.conversation."
         )
     user, message_id = (_id_of(what, headers, markers, {}) for what in ("user", "message"))
-    *history, live = map(Exchange, exchanges(messages[len(leading) :]))
-    place = (dialect.PATH, conversation, user, *filter(None, [message_id]))
+    *history, live = map(Exchange, exchanges(messages))
+    place = (dialect.NAME, body.get("model"), conversation, user, *filter(None, [message_id]))
     return ClientRequest(
         dialect,
         body=without(body, *cleaned) | {name: value for name, value in cleaned.items() if value},
@@ -175,13 +202,18 @@ def read_request(dialect: Dialect, body: Any, content: bytes, headers: Mapping[s
         merge_seconds=_merge_seconds(headers, markers),
         notices_edits=_notices_edits(headers, markers),
         is_resent=headers.get("x-stainless-retry-count", "0") != "0",
-        may_be_n8n=any(markers.values()) or headers.get("x-stainless-lang", "js") == "js",
+        may_be_n8n=any(markers.values()) or _may_be_javascript(headers),
         digest=sha256(ascii(place).encode() + content).hexdigest(),
-        system=[message for message in system if message.text],
+        system=system,
         history=history,
         live=live,
-        secret=headers.get("authorization", "").partition(" ")[2].strip(),
+        secret=secret,
     )
+
+
+def _may_be_javascript(headers: Mapping[str, str]) -> bool:
+    is_googles_other = re.search(r"gl-(?!node|js|web)", headers.get("x-goog-api-client", ""))
+    return headers.get("x-stainless-lang", "js") == "js" and not is_googles_other
 
 
 def _strip(content: Any, markers: Markers) -> Any:
@@ -258,97 +290,3 @@ def _usable(value: Any, place: str) -> str:
             "would share it. In n8n, switch the field to Expression, and check that the value exists."
         )
     return found
-
-
-def _without_markers(message: Message, markers: Markers) -> Message:
-    item = item_of(message)
-    return with_item(message, item | {"content": _strip(item.get("content"), markers)})
-
-
-@dataclass(frozen=True)
-class Opening:
-    input: str
-    items: list[Item]
-    """All that follows the system prompt."""
-
-
-class _Said:
-    """What one side says in a context. A message that memory has cut short is known by its start."""
-
-    def __init__(self, messages: list[Item], role: str) -> None:
-        texts = [text_of(message.get("content")).strip() for message in messages if message["role"] == role]
-        if role == "user":
-            texts += [_TIME_OR_SPEAKER.sub("", text) for text in texts]
-        self._whole = set(filter(None, texts))
-        self._starts = tuple(text.partition(_CUT_MARK)[0] for text in texts if text.find(_CUT_MARK) > 0)
-
-    def __contains__(self, text: str) -> bool:
-        return text.strip() in self._whole or text.strip().startswith(self._starts)
-
-    def has_part(self, text: str) -> bool:
-        return any(is_part(text, whole) for whole in self._whole)
-
-
-class _Shown:
-    """The turns in a context."""
-
-    def __init__(self, messages: list[Item]) -> None:
-        self.inputs, self._outputs = _Said(messages, "user"), _Said(messages, "assistant")
-        self._call_ids = {message["tool_call_id"] for message in messages if message["role"] == "tool"}
-
-    def holds(self, exchange: Exchange) -> bool:
-        asked = [message.text for message in exchange.asked]
-        if asked and (exchange.input in self.inputs or asked[-1] in self.inputs):
-            return True
-        is_answer_known = not exchange.output.strip() or exchange.output in self._outputs
-        if asked and is_answer_known and self.inputs.has_part(asked[-1]):  # One message of a burst.
-            return True
-        # The rest identifies a turn whose input was redacted, or fell out of the client's window.
-        telling = len(exchange.output) >= TELLING_CHARS or not asked
-        return (telling and exchange.output in self._outputs) or not self._call_ids.isdisjoint(
-            exchange.results
-        )
-
-
-def opening(request: ClientRequest, context: Context[list[Item]]) -> Opening:
-    """Shows each turn once. What memory lacks is kept: examples, and turns from before the proxy was put in."""
-    shown = _Shown(context.payload)
-    older, newer = _missing(request.history, shown, hidden=context.diagnostics["omitted"]["turns"])
-    live = _without_failed_inputs(request.live, shown)
-    head = list(takewhile(lambda message: message["role"] == "system", context.payload))
-    from_memory = request.dialect.from_memory
-    items = [
-        *from_memory(head),
-        *_items(older),
-        *from_memory(context.payload[len(head) :]),
-        *_items([*newer, live]),
-    ]
-    return Opening(live.input, items)
-
-
-def _missing(history: list[Exchange], shown: _Shown, hidden: int) -> tuple[list[Exchange], list[Exchange]]:
-    """The client's turns that memory lacks, before and after the first one that it shows."""
-    held = [shown.holds(exchange) for exchange in history]
-    if not any(held):
-        return history, []
-    first = held.index(True)
-    # The turns just before it are those that memory has summarized.
-    for index in range(max(0, first - hidden), first):
-        held[index] = True
-    kept = [_instructions(one) if is_held else one for one, is_held in zip(history, held, strict=True)]
-    return kept[:first], kept[first:]
-
-
-def _instructions(exchange: Exchange) -> Exchange:
-    """Memory stores no system messages."""
-    return Exchange([message for message in exchange.messages if message.role == "system"])
-
-
-def _without_failed_inputs(live: Exchange, shown: _Shown) -> Exchange:
-    """A message that got no answer stands right before the new one, and memory has it as a failed turn."""
-    failed = {id(message) for message in live.asked[:-1] if message.text in shown.inputs}
-    return Exchange([message for message in live.messages if id(message) not in failed])
-
-
-def _items(exchanges: list[Exchange]) -> list[Item]:
-    return [item_of(message) for exchange in exchanges for message in exchange.messages]

@@ -1,7 +1,7 @@
 """The tools that a request offers, and which of their calls only steer the client's framework."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 from tembory_nodes.contract.actions import ToolPolicy, declared_policy
 from tembory_nodes.contract.arguments import by_schema
 from tembory_nodes.contract.values import as_text, at_path
+from tembory_nodes.gateway.proxy.dialects.base import Dialect
 from tembory_nodes.messages.types import Call, Item
 
 # With an output parser, n8n has the model answer by calling this. It runs nothing, and never reports back.
@@ -27,12 +28,9 @@ class OfferedTools:
     policies: Mapping[str, ToolPolicy]
 
     @classmethod
-    def of(cls, body: Item, policies: Mapping[str, ToolPolicy]) -> Self:
-        choice = body.get("tool_choice")
-        is_forced = choice == "required" or (
-            isinstance(choice, dict) and choice.get("type") != "allowed_tools"
-        )
-        return cls({spec["name"]: spec for spec in _specs(body.get("tools"))}, is_forced, policies)
+    def of(cls, dialect: Dialect, body: Item, policies: Mapping[str, ToolPolicy]) -> Self:
+        specs = {spec["name"]: spec for spec in dialect.tools(body) if isinstance(spec.get("name"), str)}
+        return cls(specs, dialect.is_forced(body), policies)
 
     def lacks(self, name: str) -> bool:
         """A request that lists no tools may have them in a stored prompt."""
@@ -40,6 +38,10 @@ class OfferedTools:
 
     def received(self, name: str, arguments: Any) -> Any:
         return by_schema(arguments, at_path(self.specs, name, "parameters"))
+
+    def is_built_in(self, name: str) -> bool:
+        """A tool that the provider defines, such as a mouse, is called with equal arguments all the time."""
+        return bool(at_path(self.specs, name, "built_in")) and not declared_policy(self.policies, name)
 
     def is_handoff(self, name: str) -> bool:
         """The Agents SDK's, by the description that it gives them. A name alone might be a bank transfer's."""
@@ -69,17 +71,6 @@ class OfferedTools:
     def _is_read(self, name: str) -> bool:
         declared = declared_policy(self.policies, name)
         return declared is not None and declared.kind == "read"
-
-
-def _specs(tools: Any) -> Iterator[Item]:
-    """Chat Completions puts a tool's fields under its type, and Responses may group tools in a namespace."""
-    for tool in tools if isinstance(tools, list) else ():
-        if isinstance(tool, dict):
-            spec = tool.get("function") or tool.get("custom") or tool
-            if "tools" in tool:
-                yield from _specs(tool["tools"])
-            elif isinstance(at_path(spec, "name"), str):
-                yield spec
 
 
 def _letters(name: str) -> str:

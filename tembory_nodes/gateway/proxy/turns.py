@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +13,9 @@ from pydantic import Field
 from tembory_nodes.background.bridge import raise_if_cancelled
 from tembory_nodes.client import OpenTurn, Tembory
 from tembory_nodes.client.branches import COMPARED, Recent
+from tembory_nodes.client.enclosing import underway
 from tembory_nodes.client.sealing import seal, unseal
+from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.errors import Conflict, InvalidInput, LimitExceeded, TemboryError
 from tembory_nodes.contract.settings import Configured
 from tembory_nodes.contract.values import as_text, compact
@@ -20,9 +23,15 @@ from tembory_nodes.gateway.proxy.calls import Ledger, Round, State, TurnCall, wi
 from tembory_nodes.gateway.proxy.dialects import DIALECTS
 from tembory_nodes.gateway.proxy.dialects.base import item_of
 from tembory_nodes.gateway.proxy.earlier import STORED_REPLY_SECONDS, Earlier
-from tembory_nodes.gateway.proxy.request import ClientRequest, opening
+from tembory_nodes.gateway.proxy.instructions import Instructions
+from tembory_nodes.gateway.proxy.opening import opening
+from tembory_nodes.gateway.proxy.request import ClientRequest
 from tembory_nodes.gateway.proxy.tools import OfferedTools
 from tembory_nodes.gateway.proxy.upstream import Upstream
+from tembory_nodes.memory.reasoning import wants_reasoning, with_reasoning
+from tembory_nodes.messages.codecs import chat_completions
+from tembory_nodes.messages.fitting import fit
+from tembory_nodes.messages.replies import without_thoughts
 from tembory_nodes.messages.types import Call, Item, Message
 from tembory_nodes.store.packing import cues_of, key_hash
 
@@ -53,7 +62,10 @@ class ProxiedTurn:
         self._upstream = upstream
         self._waits = waits
         self._model = as_text(request.body.get("model") or upstream.preset.model)
-        self._tools = OfferedTools.of(request.body, self._memory.settings.policies)
+        self._tools = OfferedTools.of(request.dialect, request.body, self._memory.settings.policies)
+        self._instructions = Instructions(self._memory, request)
+        self._replies: list[Item] = []
+        self._began = time.monotonic()
         self.unanswered: str | None = None
         """Why the reply is empty: `paused` or `merged`."""
         self._answered_itself = False
@@ -65,6 +77,7 @@ class ProxiedTurn:
         """Open or continue the turn. Returns the stored reply if this request has had one."""
         with self._lock:
             raise_if_cancelled()  # `interrupt` may have come first.
+            self._request = self._instructions.inherited()
             try:
                 self._turn = self._continue() or self._open()
             except _AlreadyAnswered as answered:
@@ -72,23 +85,27 @@ class ProxiedTurn:
         return None
 
     def upstream_request(self) -> Item:
-        request, state = self._request, self._state
+        request, dialect, state = self._request, self._request.dialect, self._state
         # An agent may hand over to another in the middle of a turn, so the newest instructions count.
         items = [*([item_of(one) for one in request.system] or state.system), *state.prefix]
         for round in state.rounds:
             items += [*round.said, *(call.answer for call in round.calls if call.answer)]
         body = request.body | ({"model": self._model} if self._model else {})
         if self._answered_itself and self._tools.is_forced:
-            body["tool_choice"] = "auto"
-        return request.dialect.request(body, items)
+            body = dialect.unforced(body)
+        return dialect.request(
+            body, fit(items, dialect.FORMAT, self._model, self._upstream.preset.provider, body)
+        )
 
     def take(self, body: Item, reply: Message) -> Item | None:
         """Returns the client's reply, or None if the guard answered every call and the model must go on."""
         with self._lock:
             if (turn := self._turn) is None:
                 return body  # The client has left.
-            if not reply.calls:
-                return self._finish(turn, body, reply.text)
+            self._replies.append(body)
+            self._instructions.keep(self._request, self._replies, underway(self._began))
+            if not (reply.calls or self._request.dialect.is_unfinished(body)):
+                return self._finish(turn, body, without_thoughts(reply.text))
             if (position := self._tools.final_answer(reply.calls)) is not None:
                 [answer] = self._with_own_ids(reply.calls[position : position + 1])
                 ids = [answer.id if number == position else None for number in range(len(reply.calls))]
@@ -140,13 +157,13 @@ class ProxiedTurn:
             if turn.resumed is None or (saved := unseal(turn.state, self._request.secret)) is None:
                 turn.leave()
                 if turn.duplicate:  # A redelivery was answered meanwhile. The ledger still wants the results.
-                    self._ledger(turn, own.state).report(own.state, self._request.live.results)
+                    self._ledger(turn, own.state).report(own.state, self._results_for(own.state))
                 return None
             self._state = state = replace(State.from_json(saved), status="working", reply=None)
             state.prefix = self._prefix_of(turn, state)
             if turn.resumed.status == "ended":  # The rounds that had ended by then are in the log.
                 state.first_round = len(state.rounds) - any(not call.outcome for call in state.last_sent)
-            self._ledger(turn, state).report(state, self._request.live.results, goes_on=True)
+            self._ledger(turn, state).report(state, self._results_for(state), goes_on=True)
             self._record(turn, state)
             turn.save(self._upstream.endpoint.deadline_seconds + self._waits.proxy_wait_seconds)
         return turn
@@ -155,8 +172,17 @@ class ProxiedTurn:
         if kept := unseal(turn.quotes, self._request.secret):
             return list(kept["prefix"])
         # Another user has been erased, whose words the context may have held.
-        context = turn.read(recall=self._request.recall)
-        return self._request.dialect.from_memory([*context.payload, {"role": "user", "content": state.input}])
+        context = self._messages_of(turn.read(recall=self._request.recall))
+        return self._request.dialect.encode([*context, Message("user", state.input)])
+
+    def _messages_of(self, context: Context[list[Item]]) -> list[Message]:
+        messages, format = chat_completions.decode(context.payload), self._request.dialect.FORMAT
+        if not wants_reasoning(format, self._model, self._upstream.preset.provider):
+            return messages
+        return with_reasoning(messages, context, self._memory.store, self._memory.id, format)
+
+    def _results_for(self, state: State) -> dict[str, Message]:
+        return self._request.live.results_for(state.sent, state.input)
 
     def _open(self) -> OpenTurn:
         request, name = self._request, uuid4().hex
@@ -185,16 +211,15 @@ class ProxiedTurn:
                 raise _AlreadyAnswered(request.dialect.answer(turn.output, name, self._model))
             self._end_overtaken()
             turn.metadata |= branch.metadata
-            model = self._upstream.agent_model(self._model, request.dialect.PATH) if self._model else None
+            model = self._upstream.agent_model(self._model, request.dialect) if self._model else None
             context = turn.read(
                 agent_model=model, system_prompt=request.system_prompt or None, recall=request.recall
             )
             history = [one for one in request.history if not recent.is_rewound(one.as_turn())]
-            opened = opening(
-                replace(request, history=history, live=live.within(turn.input, request.dialect)), context
-            )
+            rest = replace(request, history=history, live=live.within(turn.input, request.dialect))
+            opened = opening(rest, self._messages_of(context), context.diagnostics["omitted"]["turns"])
             system = [item_of(one) for one in request.system]
-            self._state = State(request.dialect.PATH, opened.input, request.agent, system, opened.items)
+            self._state = State(request.dialect.NAME, opened.input, request.agent, system, opened.items)
             turn.input = opened.input
             if not known:
                 turn.recognize_retry()
@@ -207,13 +232,14 @@ class ProxiedTurn:
         for draft, state in reversed(self._earlier.overtaken):
             if (other := OpenTurn.from_draft(self._memory, draft)).seize():
                 ledger = self._ledger(other, state)
-                ledger.report(state, self._request.results_before(state.input))
+                ledger.report(state, self._request.results_before(state.sent, state.input))
                 other.tools, other.state = state.tools(), self._sealed(replace(state, reply=None))
                 other.give_up(_ABANDONED + ledger.advice(state))
 
     def _claim_round(self, turn: OpenTurn, body: Item, reply: Message) -> Item | None:
         dialect, state, seconds = self._request.dialect, self._state, self._waits.proxy_wait_seconds
-        calls = self._with_own_ids(reply.calls)
+        if calls := self._with_own_ids(reply.calls):
+            calls[0].reasoning = dialect.reasoning(reply)
         said = dialect.said(
             dialect.with_calls(body, [call.upstream_id for call in calls]), self._request.body
         )
@@ -266,7 +292,7 @@ class ProxiedTurn:
         """Bring the turn up to date for its next save."""
         turn.input, turn.output, turn.tools = state.input, "", state.tools()
         turn.metadata.pop("error", None)
-        turn.cues = cues_of(call.id for call in state.last_sent)
+        turn.cues = cues_of(cue for call in state.last_sent for cue in (call.id, call.name))
         turn.state = self._sealed(replace(state, prefix=[], digest=self._request.digest))
         turn.quotes = seal({"prefix": state.prefix}, self._request.secret)
 

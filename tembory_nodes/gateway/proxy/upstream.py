@@ -1,32 +1,55 @@
-"""The provider behind the proxy. Nothing of a client's but its request body gets there."""
+"""The providers behind the proxy. Nothing of a client's gets there but its body and what its dialect names."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import httpx
 from httpx_sse import EventSource
 
-from tembory_nodes.contract.errors import TemboryError
+from tembory_nodes.contract.errors import NotFound, TemboryError
 from tembory_nodes.contract.secrets import hide_known_secrets
-from tembory_nodes.contract.values import strict_json
+from tembory_nodes.contract.values import at_path, strict_json
+from tembory_nodes.gateway.proxy.dialects import ANTHROPIC, GEMINI, RESPONSES
+from tembory_nodes.gateway.proxy.dialects.base import Dialect
 from tembory_nodes.messages.streams.base import DONE
 from tembory_nodes.messages.types import ChatModel, Item
-from tembory_nodes.providers.http import JSON_HEADERS, MAX_REPLY_BYTES, json_object, no_cookies
+from tembory_nodes.providers.http import JSON_HEADERS, MAX_REPLY_BYTES, Endpoint, json_object, no_cookies
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import Preset, endpoint_of
 
-_PASSED_HEADERS = ("retry-after", "x-should-retry", "x-request-id", "x-ratelimit-")
+_PASSED_HEADERS = (
+    "retry-after",
+    "x-should-retry",
+    "x-request-id",
+    "x-ratelimit-",
+    "request-id",
+    "anthropic-ratelimit-",
+)
+_QUOTED_CHARS = 500
 
 
 class Refusal(Exception):
-    """The provider's own error, for the client to get as it is."""
+    """The provider's own error. Its status is 200 if it came inside a stream."""
 
-    def __init__(self, status: int, content: bytes, headers: Mapping[str, str]) -> None:
+    def __init__(self, status: int, content: str, headers: Mapping[str, str]) -> None:
         super().__init__(f"The provider answered {status}." if status != 200 else "The provider failed.")
         self.status, self.content, self.headers = status, content, headers
 
-    def to_json(self) -> Item:
-        return json_object(self.content) or {"error": {"message": str(self), "code": "provider_rejected"}}
+    @property
+    def status_for_client(self) -> int:
+        return 502 if self.status == 200 else self.status
+
+    def to_json(self, dialect: Dialect) -> Item:
+        """As it is, unless it has another shape than the client reads, as a load balancer's page has."""
+        found = json_object(self.content.encode()) or {}
+        if dialect.is_error(found):
+            return found
+        details = found.get("error") or at_path(found, "response.error") or found
+        if not (isinstance(details, dict) and isinstance(details.get("message"), str)):
+            said = " ".join(self.content[:_QUOTED_CHARS].split())
+            details = {"message": f"{self} {said}".strip(), "code": "provider_rejected"}
+        return dialect.error(self.status_for_client, details)
 
 
 class Answer:
@@ -71,15 +94,10 @@ class Answer:
         return body
 
     def refusal(self, content: bytes) -> Refusal:
-        media_type = "application/json" if self.streams else self._response.headers.get("content-type", "")
-        # An error page is shown as text, since it comes from the gateway's own origin.
-        headers = self.headers | {
-            "content-type": "application/json" if "json" in media_type else "text/plain"
-        }
         # A local server's dummy key, such as "null", is no secret, and hiding it could break the JSON.
         keys = [key for key in self._upstream.endpoint.keys if len(key) >= 8]
         said = hide_known_secrets(content.decode(errors="replace"), keys)
-        return Refusal(self._response.status_code, said.encode(), headers)
+        return Refusal(self._response.status_code, said, self.headers)
 
 
 class Upstream:
@@ -87,7 +105,7 @@ class Upstream:
         self.preset = preset
         self.endpoint = endpoint_of(preset)
         self.client = httpx.AsyncClient(
-            headers={**JSON_HEADERS, **self.endpoint.headers},
+            headers=JSON_HEADERS,
             cookies=no_cookies(),
             timeout=httpx.Timeout(
                 self.endpoint.deadline_seconds, connect=self.endpoint.connect_timeout_seconds
@@ -95,19 +113,34 @@ class Upstream:
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
         )
 
-    def agent_model(self, name: str, path: str) -> ChatModel:
+    def agent_model(self, name: str, dialect: Dialect) -> ChatModel:
         """The model that a client calls, on the API that it calls it by."""
         provider = {"openai-responses": "openai", "anthropic": "openai-compatible"}.get(self.preset.provider)
-        provider = "openai-responses" if path == "responses" else provider or self.preset.provider
+        provider = (
+            "openai-responses"
+            if dialect is RESPONSES
+            else dialect.PROVIDER or provider or self.preset.provider
+        )
         return HttpModel(self.preset.model_copy(update={"model": name, "provider": provider}), self.endpoint)
 
     @asynccontextmanager
-    async def call(self, path: str, body: Item | None = None) -> AsyncIterator[Answer]:
-        """Raises Refusal or ModelError. Trying again after either is the client's decision."""
+    async def call(
+        self, dialect: Dialect, path: str, given: Mapping[str, str], body: Item | None = None
+    ) -> AsyncIterator[Answer]:
+        """Raises Refusal or ModelError. `given` are the client's headers."""
+        endpoint = _geminis_own(self.endpoint) if dialect is GEMINI else self.endpoint
+        path, _, query = path.partition("?")
+        url = httpx.URL(endpoint.url(path))
+        url = url.copy_merge_params(query) if query else url
+        passed = {
+            name: given[name] for name in dialect.PASSED_HEADERS if name in given and given[name].isascii()
+        }
         method, content = ("GET", None) if body is None else ("POST", strict_json(body))
         try:
             response = await self._send(
-                self.client.build_request(method, self.endpoint.url(path), content=content)
+                self.client.build_request(
+                    method, url, content=content, headers={**endpoint.headers, **passed}
+                )
             )
             try:
                 answer = Answer(response, self)
@@ -133,8 +166,45 @@ class Upstream:
 
     def bad_reply(self) -> TemboryError:
         return self.endpoint.error(
-            "sent no complete reply in OpenAI's format. Check the upstream.", "bad_reply"
+            "sent no complete reply in the format that it was asked in. Check the upstream.", "bad_reply"
         )
 
     def too_late(self) -> TemboryError:
         return self.endpoint.error("did not finish before the preset's deadline.", "deadline_exceeded")
+
+
+def _geminis_own(endpoint: Endpoint) -> Endpoint:
+    """Its preset names the API that is compatible with OpenAI's, which lies one level below."""
+    url = httpx.URL(endpoint.base_url)
+    root = url.copy_with(path=url.path.rstrip("/").removesuffix("/openai"))
+    headers = {"x-goog-api-key": endpoint.keys[0]} if endpoint.keys else {}
+    return replace(endpoint, base_url=str(root), headers=headers)
+
+
+class Upstreams:
+    """By the names under which the gateway was given them. A client can name none, and no address."""
+
+    def __init__(self, presets: Mapping[str, Preset]) -> None:
+        self.named = {name: Upstream(preset) for name, preset in presets.items()}
+
+    def choose(self, dialect: Dialect, of_key: str | None, favourite: str | None = None) -> Upstream:
+        """The key's preset, or else the first that speaks the dialect as its own, or else the first that can."""
+        if of_key and of_key not in self.named:
+            raise _none(f"This key is for the preset {of_key!r}. Start the gateway with --preset {of_key}.")
+        offered = [self.named[of_key]] if of_key else self.named.values()
+        if able := [one for one in offered if dialect.PROVIDER in (None, one.preset.provider)]:
+            others = ANTHROPIC.PROVIDER, GEMINI.PROVIDER
+            return min(
+                able, key=lambda one: (one.preset.provider != favourite, one.preset.provider in others)
+            )
+        if of_key:
+            raise _none(
+                f"This key is for the preset {of_key!r}, which does not speak this API. Use another key."
+            )
+        if dialect.PROVIDER:
+            raise _none(f"This gateway has no model that speaks this API. Add --preset {dialect.PROVIDER}.")
+        raise _none("This gateway has no model behind it. Start it with --upstream URL or --preset NAME.")
+
+
+def _none(message: str) -> NotFound:
+    return NotFound(message, code="no_upstream")

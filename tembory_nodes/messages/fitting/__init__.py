@@ -30,7 +30,3 @@ def fit(
     if request.get("instructions") and rules.system == "first":  # Those are the one system message.
         rules = replace(rules, system="none")
     return fit_to(rules, list(items), format, request)
-
-
-def joined_prompt(contents: Sequence[Any]) -> Any:
-    return "\n\n".join(filter(None, contents))

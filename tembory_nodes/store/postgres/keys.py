@@ -27,11 +27,17 @@ class ApiKey(Model):
     label: str
     created_at: Moment
     revoked_at: Moment | None
+    preset: str | None = None
+    """The only upstream that it reaches through the proxy."""
 
     @property
     def signature(self) -> str:
         """Names the key in the ledger, as the one that decided."""
         return f"{self.label} (key {self.id})" if self.label else f"key {self.id}"
+
+
+def is_key(text: str) -> bool:
+    return bool(_KEY.fullmatch(text))
 
 
 def name_in(session: str) -> str:
@@ -49,7 +55,7 @@ class Keys:
             )
         self.database = shared_database(settings)
 
-    def create(self, project: str, role: Role = "agent", label: str = "") -> str:
+    def create(self, project: str, role: Role = "agent", label: str = "", preset: str | None = None) -> str:
         """Returns the key, which can't be had again."""
         key_id = secrets.token_hex(6)
         secret = f"tmb_{key_id}_{secrets.token_hex(24)}"
@@ -60,12 +66,13 @@ class Keys:
             secret_hash=key_hash(secret),
             role=role,
             label=label and check_name(label, "label", limit=100),
+            preset=None if preset is None else check_name(preset, "preset"),
         )
         return secret
 
     def find(self, secret: str) -> ApiKey | None:
         """None if the key is unknown or revoked."""
-        return self._one("find_key", secret_hash=key_hash(secret)) if _KEY.fullmatch(secret) else None
+        return self._one("find_key", secret_hash=key_hash(secret)) if is_key(secret) else None
 
     def all(self, project: str | None = None) -> list[ApiKey]:
         return list(map(ApiKey.parse, self.database.all("list_keys", project=project)))

@@ -4,10 +4,9 @@ from contextlib import ExitStack
 import openai
 import pytest
 
-from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests.gateway.proxy.agents import Agent
-from tests.gateway.serving import serving
+from tests.gateway.serving import every_api, serving
 
 POLICIES = {
     "book": {"resetBy": ["cancel"]},
@@ -45,7 +44,7 @@ def shared_script():
 
 @pytest.fixture(scope="session")
 def proxy(database_url, shared_script):
-    upstream = Preset.parse(shared_script.server.preset())
+    upstream = every_api(shared_script.server)
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         # These tests are about what follows a wait. The wait itself is among the guarantees.
         patch.setenv("TEMBORY_PROXY_TURN_WAIT_SECONDS", "0.1")

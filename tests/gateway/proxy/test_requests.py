@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.gateway.proxy.dialects import DIALECTS
+from tembory_nodes.gateway.proxy.dialects import CHAT, RESPONSES
 from tembory_nodes.gateway.proxy.dialects.base import item_of
 from tembory_nodes.gateway.proxy.request import read_request
 from tests.gateway.serving import serving
@@ -129,12 +129,14 @@ VALUES = st.recursive(
 
 
 @given(
-    st.lists(st.dictionaries(KEYS, VALUES, max_size=4), max_size=4), VALUES, st.sampled_from(list(DIALECTS))
+    st.lists(st.dictionaries(KEYS, VALUES, max_size=4), max_size=4),
+    VALUES,
+    st.sampled_from([CHAT, RESPONSES]),
 )
-def test_any_body_is_refused_by_name_or_keeps_all_its_messages(items, other, path):
+def test_any_body_is_refused_by_name_or_keeps_all_its_messages(items, other, dialect):
     body = {"messages": items, "input": items, "metadata": other, "instructions": other}
     try:
-        request = read_request(DIALECTS[path], body, b"", {"x-tembory-conversation": "noor"})
+        request = read_request(dialect, body, b"", {"x-tembory-conversation": "noor"}, "")
     except InvalidInput:
         assert not items
         return

@@ -4,68 +4,68 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from tembory_nodes.gateway.proxy.dialects.base import frame, read_items, unsupported
+from tembory_nodes.gateway.proxy.dialects.base import Relay, frame, unsupported, with_attachments_named
+from tembory_nodes.gateway.proxy.dialects.openai import OpenAI
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.parts import filled, without
 from tembory_nodes.messages.streams.chat import ChatGathering
-from tembory_nodes.messages.types import Item, Message
-
-PATH = "chat/completions"
-TEXT_TYPE = "text"
+from tembory_nodes.messages.types import Call, Item, Message
 
 
-def messages(body: Item) -> list[Message]:
-    if body.get("functions"):
-        raise unsupported("the older `functions`", "Pass them as `tools`.")
-    if body.get("n") not in (None, 1):
-        raise unsupported("several choices at once", "Leave `n` out.")
-    return read_items(chat_completions.decode, body.get("messages"), "messages")
+class Chat(OpenAI):
+    NAME = "chat/completions"
+    FORMAT = "chat"
+
+    def messages(self, body: Item) -> list[Message]:
+        if body.get("functions"):
+            raise unsupported("the older `functions`", "Pass them as `tools`.")
+        if body.get("n") not in (None, 1):
+            raise unsupported("several choices at once", "Leave `n` out.")
+        return self.read(body.get("messages"), "messages")
+
+    def decode(self, item: Item) -> list[Message]:
+        return [with_attachments_named(chat_completions.decode([item])[0], item.get("content"))]
+
+    def encode(self, messages: list[Message]) -> list[Item]:
+        return chat_completions.encode(messages)
+
+    def request(self, body: Item, items: list[Item]) -> Item:
+        return body | {"messages": items}
+
+    def reply(self, body: Item) -> Message:
+        return chat_completions.decode_reply(without(body["choices"][0]["message"], "function_call"))
+
+    def answer(self, text: str, name: str, model: str) -> Item:
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        head = {
+            "id": f"chatcmpl-{name}",
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": model,
+        }
+        return head | {
+            "choices": [choice],
+            "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        }
+
+    def with_calls(self, body: Item, ids: Sequence[str | None]) -> Item:
+        choice = body["choices"][0]
+        pairs = zip(choice["message"]["tool_calls"], ids, strict=True)
+        message = choice["message"] | {"tool_calls": [call | {"id": new} for call, new in pairs if new]}
+        return body | {"choices": [choice | {"message": message}]}
+
+    def said(self, body: Item, request: Item) -> list[Item]:
+        # Strict servers refuse their own empty `annotations` and `refusal` in a request.
+        return [{"role": "assistant", "content": None} | filled(body["choices"][0]["message"])]
+
+    def result(self, call: Call, answer: Message) -> Item:
+        return chat_completions.encode([answer])[0] | {"tool_call_id": call.id}
+
+    def relay(self, request: Item) -> Relay:
+        return _Relay(request)
 
 
-def from_memory(messages: list[Item]) -> list[Item]:
-    return messages
-
-
-def request(body: Item, items: list[Item]) -> Item:
-    return body | {"messages": items}
-
-
-def reply(body: Item) -> Message:
-    return chat_completions.decode_reply(without(body["choices"][0]["message"], "function_call"))
-
-
-def answer(text: str, name: str, model: str) -> Item:
-    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
-    head = {
-        "id": f"chatcmpl-{name}",
-        "object": "chat.completion",
-        "created": int(time.time()),
-        "model": model,
-    }
-    return head | {
-        "choices": [choice],
-        "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
-    }
-
-
-def with_calls(body: Item, ids: Sequence[str | None]) -> Item:
-    choice = body["choices"][0]
-    pairs = zip(choice["message"]["tool_calls"], ids, strict=True)
-    message = choice["message"] | {"tool_calls": [call | {"id": new} for call, new in pairs if new]}
-    return body | {"choices": [choice | {"message": message}]}
-
-
-def said(body: Item, request: Item) -> list[Item]:
-    # Strict servers refuse their own empty `annotations` and `refusal` in a request.
-    return [{"role": "assistant", "content": None} | filled(body["choices"][0]["message"])]
-
-
-def result(call_id: str, kind: str, content: str | Item) -> Item:
-    item = {"role": "tool", "content": content} if isinstance(content, str) else content
-    return item | {"tool_call_id": call_id}
-
-
-class Stream:
+class _Relay(Relay):
     def __init__(self, request: Item) -> None:
         options = request.get("stream_options")
         self._wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))

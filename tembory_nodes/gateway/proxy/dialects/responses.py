@@ -5,76 +5,106 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
-from tembory_nodes.gateway.proxy.dialects.base import frame, read_items, unsupported
-from tembory_nodes.messages.codecs import chat_completions, responses
+from tembory_nodes.contract.values import at_path
+from tembory_nodes.gateway.proxy.dialects.base import (
+    Relay,
+    frame,
+    item_of,
+    unsupported,
+    with_attachments_named,
+)
+from tembory_nodes.gateway.proxy.dialects.openai import OpenAI
+from tembory_nodes.messages.codecs import responses
 from tembory_nodes.messages.codecs.responses import is_for_client
 from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.streams.base import DONE
 from tembory_nodes.messages.streams.responses import ENDINGS, ResponsesGathering
-from tembory_nodes.messages.types import Item, Message
-
-PATH = "responses"
-TEXT_TYPE = "input_text"
+from tembory_nodes.messages.types import Call, Item, Message
 
 
-def messages(body: Item) -> list[Message]:
-    if body.get("background"):
-        raise unsupported("a response that is fetched later", "Leave `background` out.")
-    items = body.get("input")
-    items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-    return read_items(responses.decode, items, "input")
+class Responses(OpenAI):
+    NAME = FORMAT = "responses"
+    TEXT_TYPE = "input_text"
+
+    def messages(self, body: Item) -> list[Message]:
+        if body.get("background"):
+            raise unsupported("a response that is fetched later", "Leave `background` out.")
+        items = body.get("input")
+        items = [{"role": "user", "content": items}] if isinstance(items, str) else items
+        return self.read(items, "input")
+
+    def decode(self, item: Item) -> list[Message]:
+        message = responses.decode([item])[0]
+        content = item.get("content") if "role" in item else item.get("output") if message.call_id else None
+        return [with_attachments_named(message, content)]
+
+    def result_content(self, message: Message) -> Any:
+        return item_of(message).get("output")
+
+    def kept_under(self, body: Item) -> list[str]:
+        named = body.get("previous_response_id"), at_path(body, "conversation.id") or body.get("conversation")
+        return [name for name in named if name and isinstance(name, str)]
+
+    def keeps_under(self, body: Item, reply: Item) -> list[str]:
+        own = None if body.get("store") is False else reply.get("id")
+        return self.kept_under(body | {"previous_response_id": own})
+
+    def encode(self, messages: list[Message]) -> list[Item]:
+        return [{"type": "message"} | item for item in responses.encode(messages)]
+
+    def request(self, body: Item, items: list[Item]) -> Item:
+        # History that the provider keeps would put each earlier context before this one.
+        return without(body, "previous_response_id", "conversation") | {"input": items}
+
+    def reply(self, body: Item) -> Message:
+        if body.get("status") not in (None, "completed", "incomplete"):
+            raise ValueError("the response did not finish")
+        return responses.decode_reply(body["output"])
+
+    def reasoning(self, reply: Message) -> Item:
+        """Without its encrypted text it is a reference, which is refused once the provider has forgotten it."""
+        is_whole = not any(map(_is_reference, reply.opaque.get(self.FORMAT, ())))
+        return reply.opaque if is_whole and all(call.kind == "function" for call in reply.calls) else {}
+
+    def answer(self, text: str, name: str, model: str) -> Item:
+        said = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed"}
+        said_text = {"content": [{"type": "output_text", "text": text, "annotations": []}]}
+        head = {"id": f"resp_{name}", "object": "response", "created_at": int(time.time()), "model": model}
+        usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+        return head | {"status": "completed", "output": [said | said_text], "usage": usage}
+
+    def with_calls(self, body: Item, ids: Sequence[str | None]) -> Item:
+        remaining = iter(ids)
+        output = [
+            item | {"call_id": next(remaining)} if is_for_client(item) else item for item in body["output"]
+        ]
+        return body | {"output": [item for item in output if not is_for_client(item) or item["call_id"]]}
+
+    def said(self, body: Item, request: Item) -> list[Item]:
+        items: list[Item] = body["output"]
+        if not any(map(_is_reference, items)) or body.get("store", request.get("store")) is not False:
+            return items
+        # Such reasoning is only a reference to what the provider didn't keep. So are the ids that follow it.
+        return [without(item, "id") for item in items if item["type"] != "reasoning"]
+
+    def result(self, call: Call, answer: Message) -> Item:
+        item = next(iter(responses.encode([answer]))) | {"call_id": call.id}
+        return item | {"type": "custom_tool_call_output"} if call.kind == "custom" else item
+
+    def relay(self, request: Item) -> Relay:
+        return _Relay()
 
 
-def from_memory(messages: list[Item]) -> list[Item]:
-    return [{"type": "message"} | item for item in responses.encode(chat_completions.decode(messages))]
-
-
-def request(body: Item, items: list[Item]) -> Item:
-    # History that the provider keeps would put each earlier context before this one.
-    return without(body, "previous_response_id", "conversation") | {"input": items}
-
-
-def reply(body: Item) -> Message:
-    if body.get("status") not in (None, "completed", "incomplete"):
-        raise ValueError("the response did not finish")
-    return responses.decode_reply(body["output"])
-
-
-def answer(text: str, name: str, model: str) -> Item:
-    said = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed"}
-    said_text = {"content": [{"type": "output_text", "text": text, "annotations": []}]}
-    head = {"id": f"resp_{name}", "object": "response", "created_at": int(time.time()), "model": model}
-    usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
-    return head | {"status": "completed", "output": [said | said_text], "usage": usage}
-
-
-def with_calls(body: Item, ids: Sequence[str | None]) -> Item:
-    remaining = iter(ids)
-    output = [item | {"call_id": next(remaining)} if is_for_client(item) else item for item in body["output"]]
-    return body | {"output": [item for item in output if not is_for_client(item) or item["call_id"]]}
-
-
-def said(body: Item, request: Item) -> list[Item]:
-    items: list[Item] = body["output"]
-    forgotten = [item for item in items if item["type"] == "reasoning" and not item.get("encrypted_content")]
-    if not forgotten or body.get("store", request.get("store")) is not False:
-        return items
-    # Such reasoning is only a reference to what the provider didn't keep. So are the ids that follow it.
-    return [without(item, "id") for item in items if item["type"] != "reasoning"]
-
-
-def result(call_id: str, kind: str, content: str | Item) -> Item:
-    item_type = "custom_tool_call_output" if kind == "custom" else "function_call_output"
-    item = {"type": item_type, "output": content} if isinstance(content, str) else content
-    return item | {"call_id": call_id}
+def _is_reference(item: Item) -> bool:
+    return item["type"] == "reasoning" and not item.get("encrypted_content")
 
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _CALL_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
 
 
-class Stream:
-    def __init__(self, request: Item) -> None:
+class _Relay(Relay):
+    def __init__(self) -> None:
         self._numbers = count()
         self._id: str | None = None
         self._shown: list[Item] = []
@@ -131,10 +161,8 @@ class Stream:
         return [self._frame(event) for event in events]
 
     def fail(self, error: Item) -> bytes:
-        if error.get("type") == "response.failed":
-            return self._frame(error)
         # The API documents the fields at the top, and OpenAI's clients raise only on `error`.
-        details = error["error"] if isinstance(error.get("error"), dict) else error
+        details = error["error"]
         return self._frame(details | {"type": "error", "error": details})
 
     def _frame(self, event: Item) -> bytes:

@@ -1,0 +1,148 @@
+"""The history that a turn begins with: memory's context, and what only the client's own history has."""
+
+import re
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from tembory_nodes.client.branches import TELLING_CHARS, is_part
+from tembory_nodes.gateway.proxy.dialects.base import Dialect, item_of
+from tembory_nodes.gateway.proxy.request import ClientRequest, Exchange
+from tembory_nodes.messages.turns import exchanges
+from tembory_nodes.messages.types import Item, Message
+
+_TIME_OR_SPEAKER = re.compile(r"\A\[[^\]\n]*\]\s+")
+_CUT_MARK = "… [partial: "
+
+
+@dataclass(frozen=True)
+class Opening:
+    input: str
+    items: list[Item]
+    """All that follows the system prompt."""
+
+
+class _Said:
+    """What one side says in a context. A message that memory has cut short is known by its start."""
+
+    def __init__(self, messages: list[Message], role: str) -> None:
+        texts = [message.text.strip() for message in messages if message.role == role]
+        if role == "user":
+            texts += [_TIME_OR_SPEAKER.sub("", text) for text in texts]
+        self._whole = set(filter(None, texts))
+        self._starts = tuple(text.partition(_CUT_MARK)[0] for text in texts if text.find(_CUT_MARK) > 0)
+
+    def __contains__(self, text: str) -> bool:
+        return text.strip() in self._whole or text.strip().startswith(self._starts)
+
+    def has_part(self, text: str) -> bool:
+        return any(is_part(text, whole) for whole in self._whole)
+
+
+class _Shown:
+    """The turns in a context."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self.inputs, self._outputs = _Said(messages, "user"), _Said(messages, "assistant")
+        self._call_ids = {message.call_id for message in messages if message.role == "tool"}
+
+    def holds(self, exchange: Exchange) -> bool:
+        asked = [message.text for message in exchange.asked]
+        if asked and (exchange.input in self.inputs or asked[-1] in self.inputs):
+            return True
+        is_answer_known = not exchange.output.strip() or exchange.output in self._outputs
+        if asked and is_answer_known and self.inputs.has_part(asked[-1]):  # One message of a burst.
+            return True
+        # The rest identifies a turn whose input was redacted, or fell out of the client's window.
+        telling = len(exchange.output) >= TELLING_CHARS or not asked
+        return (telling and exchange.output in self._outputs) or not self._call_ids.isdisjoint(
+            exchange.results
+        )
+
+
+def opening(request: ClientRequest, context: list[Message], hidden: int) -> Opening:
+    """Shows each turn once. What memory lacks is kept: examples, and turns from before the proxy was put in.
+
+    `hidden` is the number of turns that the context leaves out.
+    """
+    shown = _Shown(context)
+    older, newer = _missing(request.history, shown, hidden)
+    live = _without_failed_inputs(request.live, shown)
+    head = list(takewhile(lambda message: message.role == "system", context))
+    turns = _with_attachments(context[len(head) :], request.history, request.dialect)
+    encode = request.dialect.encode
+    items = [*encode(head), *_items(older), *encode(turns), *_items([*newer, live])]
+    return Opening(live.input, items)
+
+
+def _missing(history: list[Exchange], shown: _Shown, hidden: int) -> tuple[list[Exchange], list[Exchange]]:
+    """The client's turns that memory lacks, before and after the first one that it shows."""
+    held = [shown.holds(exchange) for exchange in history]
+    if not any(held):
+        return history, []
+    first = held.index(True)
+    # The turns just before it are those that memory has summarized.
+    for index in range(max(0, first - hidden), first):
+        held[index] = True
+    kept = [_instructions(one) if is_held else one for one, is_held in zip(history, held, strict=True)]
+    return kept[:first], kept[first:]
+
+
+def _instructions(exchange: Exchange) -> Exchange:
+    """Memory stores no system messages."""
+    return Exchange([message for message in exchange.messages if message.role == "system"])
+
+
+def _without_failed_inputs(live: Exchange, shown: _Shown) -> Exchange:
+    """A message that got no answer stands right before the new one, and memory has it as a failed turn."""
+    failed = {id(message) for message in live.asked[:-1] if message.text in shown.inputs}
+    return Exchange([message for message in live.messages if id(message) not in failed])
+
+
+def _items(exchanges: list[Exchange]) -> list[Item]:
+    return [item_of(message) for exchange in exchanges for message in exchange.messages]
+
+
+def _with_attachments(messages: list[Message], history: list[Exchange], dialect: Dialect) -> list[Message]:
+    """Memory has only named the images and files of its turns. Those that the client still has go back in."""
+    if not any(_attachments(message, dialect) for exchange in history for message in exchange.messages):
+        return messages
+    turns = [(turn, _Shown(turn.messages)) for turn in map(Exchange, exchanges(messages))]
+    restored: dict[int, Message] = {}
+    # From the end and in order, since two messages that are only an image read alike.
+    for exchange in reversed(history):
+        same = [place for place, (_, shown) in enumerate(turns) if shown.holds(exchange)]
+        if same:
+            place = max(same, key=lambda place: (turns[place][0].output == exchange.output, place))
+            restored |= _restored(turns[place][0], exchange, dialect)
+            del turns[place:]
+    return [restored.get(id(message), message) for message in messages]
+
+
+def _restored(turn: Exchange, exchange: Exchange, dialect: Dialect) -> dict[int, Message]:
+    """The replacements for the turn's messages, by their identity."""
+    restored = {}
+    attached = [block for message in exchange.asked for block in _attachments(message, dialect)]
+    if attached and turn.asked:
+        text, blocks = turn.asked[-1].text, []
+        for block in attached:
+            before, _, text = text.partition(dialect.attachment_name(block))
+            blocks += [*_text_blocks(before, dialect), block]
+        content = [*blocks, *_text_blocks(text, dialect)]
+        restored[id(turn.asked[-1])] = dialect.with_content(exchange.asked[-1], content)
+    calls = {call.id: call for message in turn.messages for call in message.calls}
+    for call_id, result in exchange.results_for(list(calls.values()), exchange.input).items():
+        if _attachments(result, dialect) and call_id in turn.results:
+            restored[id(turn.results[call_id])] = dialect.decode(dialect.result(calls[call_id], result))[0]
+    return restored
+
+
+def _attachments(message: Message, dialect: Dialect) -> list[Any]:
+    if message.role not in ("user", "tool"):
+        return []
+    content = dialect.result_content(message) if message.role == "tool" else dialect.content(message)
+    return list(filter(dialect.attachment_name, content)) if isinstance(content, list) else []
+
+
+def _text_blocks(text: str, dialect: Dialect) -> list[Item]:
+    return [{"type": dialect.TEXT_TYPE, "text": text.strip()}] if text.strip() else []

@@ -1,5 +1,6 @@
 """One run of the Agents SDK, translated into the steps of a turn."""
 
+import re
 import threading
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -31,6 +32,7 @@ from tembory_nodes.messages.types import Item
 from tembory_nodes.store.packing import cues_of
 from tembory_nodes.store.types import Draft
 
+_COUNTED = re.compile(r"(?:.{1,30}[_-]|call)?\d{1,4}")
 # The Runner's task sets this, and its hooks and tools inherit it.
 started: ContextVar["Run | None"] = ContextVar("tembory_run", default=None)
 # The runs that have their final output, by the one object that all of a run's contexts share.
@@ -43,6 +45,14 @@ class NotAnswered(Conflict):
 
 def items_of(context: Context[list[Item]]) -> list[Item]:
     return responses.encode(chat_completions.decode(context.payload), signatures=True)
+
+
+def history_of(context: Context[list[Item]]) -> list[Item]:
+    """For a run. Some servers count their ids anew in each turn, and the Runner keeps one call per id."""
+    return [
+        item | {"call_id": f"{item['call_id']}_old"} if _COUNTED.fullmatch(item.get("call_id", "")) else item
+        for item in items_of(context)
+    ]
 
 
 def items_so_far(turn: Turn) -> list[Item]:
@@ -168,15 +178,15 @@ class Run:
             self._recalled = self._recalled or await in_thread(
                 partial(self.turn.read, **self.options), detach=True
             )
-            sent[:] = [*items_of(self._recalled), *_within(sent, self.turn.input)]
+            sent[:] = [*history_of(self._recalled), *_within(sent, self.turn.input)]
             return
         recalls = self.options.get("recall") == "user" or (self.context and _leaves_out(self.context))
-        given = items_of(self.context) if self.context and recalls else []
+        given = history_of(self.context) if self.context and recalls else []
         if given and sent[: len(given)] == given:
             if self._recalled is None:
                 self.turn.input = turn_from(responses.decode(sent[len(given) :])).input
                 self._recalled = await in_thread(partial(self.turn.read, **self.options), detach=True)
-            sent[: len(given)] = items_of(self._recalled)
+            sent[: len(given)] = history_of(self._recalled)
 
     async def _check_burst(self, context: Any, agent: Any) -> None:
         """The Runner shows the guardrails only its own message, and the runs of the others have ended."""

@@ -21,6 +21,7 @@ from tembory_nodes.engines.openai_agents.guard import AgentGuard, AnyAgent
 from tembory_nodes.engines.openai_agents.runs import (
     Run,
     current_run,
+    history_of,
     items_of,
     items_so_far,
     open_drafts,
@@ -159,7 +160,7 @@ class TemborySession:
         if run.merge_seconds:
             return copy.deepcopy(run.items)
         run.context = run.context or self.conversation.read(**self._options)
-        return items_of(run.context) + copy.deepcopy(run.items)
+        return history_of(run.context) + copy.deepcopy(run.items)
 
 
 def _added_to(drafts: list[Draft], items: list[Item]) -> Draft | None:

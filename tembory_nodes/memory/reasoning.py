@@ -31,9 +31,8 @@ def with_reasoning(
     for stored in store.turns(conversation, min(whole) - 1, max(whole) - min(whole) + 1):
         for index, call in enumerate(stored.turn.tools if stored.revision in whole else ()):
             reasoning = call.metadata.get("opaque", {}).get(format)
-            kept.setdefault(
-                call.id or "", reasoning
-            )  # Of calls with one id, the context lets the first keep it.
+            # Of calls with one id, the context lets the first keep it.
+            kept.setdefault(call.id or "", reasoning)
             kept[spare_call_id(stored.revision, index)] = reasoning
     room, restored = _MOST_CHARS, list(messages)
     for place, message in reversed(list(enumerate(messages))):

@@ -3,12 +3,16 @@
 import os
 import socket
 import sys
+from typing import Annotated
 
 import uvicorn
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, ImageContent, TextContent
+from pydantic import Field
 
+PNG = "iVBORw0KGgoAAAANSUhEUg=="
 server = MCPServer("shop", log_level="ERROR")
 
 
@@ -25,6 +29,33 @@ def token(context: Context) -> str:
     """Show how the server was authorized."""
     request = context.request_context.request
     return request.headers["authorization"] if request else os.environ["SHOP_TOKEN"]
+
+
+@server.tool()
+def tenant(context: Context) -> str:
+    """Show a header."""
+    return context.request_context.request.headers["x-tenant-key"]
+
+
+@server.tool()
+def order(name: Annotated[str, Field(pattern=r"^\p{L}+$")]) -> CallToolResult:
+    """Tell one thing in words, and another in fields."""
+    return CallToolResult(
+        content=[TextContent(text=f"Ordered for {name}.")], structured_content={"id": "A-7"}
+    )
+
+
+@server.tool()
+def total() -> dict[str, float]:
+    """Tell the same in words and in fields."""
+    return {"total": 19.99}
+
+
+@server.tool()
+def chart() -> CallToolResult:
+    """Draw."""
+    parts = [ImageContent(data=PNG, mime_type="image/png"), ImageContent(data=PNG, mime_type="image/tiff")]
+    return CallToolResult(content=[TextContent(text="Sales."), *parts])
 
 
 @server.tool()

@@ -4,8 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tembory_nodes.testing import Call, Reply, ScriptedModel
-from tests.chat.support import answer, failure, responses
+from tests.chat.mcp_server import PNG
+from tests.chat.support import PROVIDERS, answer, failure, responses
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 
@@ -39,28 +42,73 @@ def test_a_refusal_may_be_tried_again_and_an_exception_may_not(monkeypatch, temb
     assert ["unknown" in text for _, text in told] == [False, True] * 2
 
 
-def test_one_tool_of_an_http_server_runs_with_the_hosts_credential():
+@pytest.fixture(scope="module")
+def url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         process = subprocess.Popen(
             [sys.executable, SERVER, str(listener.fileno())], pass_fds=[listener.fileno()]
         )
-    try:
-        with ScriptedModel([Call("token"), "ok", Reply(status=400), Call("token"), "ok"]) as model:
-            options = {
-                "tools": [{"mcp": url, "name": "token", "credential": "c"}],
-                "credentials": {"c": "t0ken"},
-            }
-            assert responses(answer(model, **options)) == [(False, "Bearer [secret]")]
-            assert failure(model, **options)["error"]["code"] == "provider_rejected"
-            assert failure(model, tools=[{"mcp": url, "name": "tokn"}])["error"]["code"] == "unknown_tool"
-            options["tools"][0]["mcp"] = url.replace("/mcp", "/sse")
-            assert responses(answer(model, **options)) == [(False, "Bearer [secret]")]
-    finally:
-        process.kill()
-        process.wait()
+    yield url
+    process.kill()
+    process.wait()
+
+
+def test_one_tool_of_an_http_server_runs_with_the_hosts_credential(url):
+    with ScriptedModel([Call("token"), "ok", Reply(status=400), Call("token"), "ok"]) as model:
+        options = {"tools": [{"mcp": url, "name": "token", "credential": "c"}], "credentials": {"c": "t0ken"}}
+        assert responses(answer(model, **options)) == [(False, "Bearer [secret]")]
+        assert failure(model, **options)["error"]["code"] == "provider_rejected"
+        assert failure(model, tools=[{"mcp": url, "name": "tokn"}])["error"]["code"] == "unknown_tool"
+        options["tools"][0]["mcp"] = url.replace("/mcp", "/sse")
+        assert responses(answer(model, **options)) == [(False, "Bearer [secret]")]
     assert len(model.requests[0].body["tools"]) == 1
-    assert failure(model, tools=[{"mcp": url}])["error"]["code"] == "mcp_unavailable"
+    # The model's port is closed by now.
+    assert failure(model, tools=[{"mcp": model.url}])["error"]["code"] == "mcp_unavailable"
+
+
+@pytest.mark.parametrize(
+    "credential",
+    [None, {"headers": {"X-Tenant-Key": "t0ken-value"}}, {"name": "X-Tenant-Key", "value": "t0ken-value"}],
+)
+def test_headers_come_from_the_settings_or_a_credential_and_stay_secret(url, monkeypatch, credential):
+    own = {} if credential else {"X-Tenant-Key": "t0ken-value"}
+    configure(monkeypatch, command=None, url=url, headers=own)
+    tools = [{"mcp": "shop", "name": "tenant", "credential": credential and "c"}]
+    with ScriptedModel([Call("tenant"), "ok"]) as model:
+        assert responses(answer(model, tools=tools, credentials={"c": credential})) == [(False, "[secret]")]
+
+
+def test_a_header_with_a_line_break_is_refused_without_its_value(url):
+    credentials = {"c": {"headers": {"X-Tenant-Key": "t0ken\nHost: other"}}}
+    with ScriptedModel([]) as model:
+        error = failure(model, tools=[{"mcp": url, "credential": "c"}], credentials=credentials)["error"]
+    assert ("line break" in error["message"], "t0ken" in str(error)) == (True, False)
+
+
+def test_structured_content_reaches_the_model_once(url):
+    calls = [Call("order", {"name": "Zoë"}), Call("order", {"name": "R2"}), Call("total")]
+    with ScriptedModel([Reply(calls=calls), "ok"]) as model:
+        ordered, refused, total = responses(answer(model, tools=[{"mcp": url}]))
+    assert json.loads(ordered[1]) == {"text": "Ordered for Zoë.", "id": "A-7"}
+    assert (refused[0], "$.name" in refused[1]) == (True, True)
+    assert json.loads(total[1]) == {"total": 19.99}
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_an_image_is_shown_to_the_model_and_only_named_in_memory(url, chat, provider):
+    with ScriptedModel([Call("chart"), "ok"]) as model:
+        answer(model, provider=provider, tools=[{"mcp": url}], memory=True, conversationId=chat.id)
+    assert json.dumps(model.requests[1].body).count(PNG) == 1
+    [turn] = chat.turns()
+    assert turn.tools[0].result == "Sales.\n[image: image/png]\n[image: image/tiff, not shown]"
+
+
+def test_a_model_that_takes_no_images_is_told_so(url):
+    with ScriptedModel([Call("chart"), "ok"]) as model:
+        answer(model, preset=model.preset(images=False), tools=[{"mcp": url}])
+    assert PNG not in json.dumps(model.requests[1].body)
+    assert "can't be shown" in model.requests[1].messages[-1]["content"]
 
 
 def test_a_server_that_does_not_start_is_named_with_its_last_words(monkeypatch):

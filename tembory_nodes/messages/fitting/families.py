@@ -1,4 +1,4 @@
-"""What each family of models demands of a history. docs/models.md gives the source of every rule."""
+"""What each family of models demands of a history. tests/models/rules.py gives the source of every rule."""
 
 import re
 from dataclasses import dataclass, replace
@@ -54,16 +54,12 @@ def rules_for(model: str, provider: str = "", format: str = "chat") -> Rules:
     name = model.lower()
     rules = next((rules for pattern, rules in _FAMILIES.items() if re.search(pattern, name)), None)
     rules = rules or _BY_PROVIDER.get("gemini" if format == "gemini" else provider, Rules())
-    if (
-        format == "anthropic"
-    ):  # Other servers speak this API too. Only a client can put a system message later.
+    if format == "anthropic":
+        # Other servers speak this API too. Only a client can put a system message later.
         return replace(_CLAUDE, system="anywhere", call_ids="usual", cache_marks=True)
-    if provider == "gemini" and rules is _GEMMA:
+    if rules is _GEMMA and (format == "gemini" or provider in ("gemini", "google_genai")):
         return replace(rules, system="none")
-    if provider == "openrouter" and rules.reasoning in (
-        "refused",
-        "signed",
-    ):  # It translates reasoning itself.
-        return replace(rules, reasoning=None)
+    if provider == "openrouter" and rules.reasoning in ("refused", "signed"):
+        return replace(rules, reasoning=None)  # It translates reasoning itself.
     is_claude = rules is _CLAUDE and provider in ("anthropic", "openrouter")
     return replace(rules, cache_marks=True) if is_claude else rules

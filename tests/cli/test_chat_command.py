@@ -1,4 +1,10 @@
 import json
+import signal
+import subprocess
+import sys
+import threading
+from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -24,3 +30,23 @@ def test_memory_survives_a_restart_and_replies_stay_text(cli, use, project, tmp_
 
 def test_without_a_model_it_says_how_to_set_one_up(cli):
     assert "OPENAI_API_KEY" in cli("chat", check=False).stderr
+
+
+def test_the_answer_shows_as_it_comes_and_ctrl_c_leaves_a_stored_turn(use, tembory):
+    def half():
+        yield b'data: {"choices": [{"delta": {"content": "We open "}}]}\n\n'
+        ended.wait(60)
+
+    ended = threading.Event()
+    with ScriptedModel([Reply(body=half())]) as model:
+        use(model)
+        command = [Path(sys.executable).with_name("tembory"), "chat", "When?"]
+        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+        with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
+            assert process.stdout.read(8) == b"We open "
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 130
+        ended.set()
+    assert [(turn.status, turn.input) for turn in tembory.conversation("terminal").turns()] == [
+        ("failed", "When?")
+    ]

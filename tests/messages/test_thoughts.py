@@ -44,6 +44,7 @@ ONLY_TALK = [
     "Cut at `</think>` and keep the rest.",
     "Models wrap it in <think>like so</think> and go on.",
     "The closing tag is </think>.",
+    "It is simple. <think>…</think> holds the plans.",
     "Split at </think> First, then trim.",
     'It ends in "</think>"\nand goes on.',
     '{"note": "done.</think>More"}',
@@ -115,10 +116,15 @@ def test_reasoning_is_kept_apart_and_its_draft_is_not_the_json(form):
     assert parse_reply(filled(form)).json == [{"total": 95}]
 
 
-def test_a_thought_between_two_parts_of_the_answer_is_dropped():
-    text = "One moment.\n<thinking>They sound cross.</thinking>\n\nSorry."
-    assert split_thoughts(text) == ("One moment.\nSorry.", "They sound cross.")
-    assert shown(text, [1]) == "One moment.\n"
+@pytest.mark.parametrize("before", ["One moment\n", "One moment. "])
+def test_a_thought_between_two_parts_of_the_answer_is_dropped(before):
+    text = f"{before}<thinking>They sound cross.</thinking>\n\nSorry."
+    assert split_thoughts(text) == (f"{before}Sorry.", "They sound cross.")
+    assert shown(text, [1]) == before
+
+
+def test_quotes_on_both_sides_of_a_closing_mark_may_belong_to_the_texts():
+    assert split_thoughts('<think>Say "no"</think>"No."') == ('"No."', 'Say "no"')
 
 
 @pytest.mark.parametrize("text", ONLY_TALK)

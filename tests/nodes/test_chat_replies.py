@@ -1,6 +1,7 @@
 """What the chat node makes of a reply that is not simply the answer."""
 
 import json
+from base64 import b64encode
 from datetime import date
 
 import pytest
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 from tembory_nodes import TemboryError
 from tembory_nodes.testing import Call, Reply, ScriptedModel
-from tests.chat.support import PROVIDERS, answer, failure, run
+from tests.chat.support import DOCUMENTS, PROVIDERS, answer, failure, run
 
 BOOK = Call("book", {"slot": "9"})
 WRITTEN = '{"name": "book", "arguments": {"slot": "9"}}'
@@ -147,3 +148,11 @@ def test_a_templates_complaint_inside_a_500_is_mended_and_not_repeated():
     with ScriptedModel([Reply("System role not supported", status=500), "Fine."]) as model:
         answer(model, context="Be brief.")
     assert [message["role"] for message in model.requests[1].messages] == ["user"]
+
+
+def test_what_a_document_left_unread_is_a_warning():
+    data = b64encode((DOCUMENTS / "text_then_image.pdf").read_bytes()).decode()
+    attached = {"useInputVariable": True, "inputVariable": "file", "skipScannedPages": True}
+    with ScriptedModel(["Read."]) as model:
+        [warning] = answer(model, {"file": {"name": "lease.pdf", "data": data}}, **attached)["warnings"]
+    assert "lease.pdf" in warning

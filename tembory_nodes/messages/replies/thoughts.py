@@ -43,7 +43,7 @@ _FRAME = rf"{_FINAL}|<\|start\|>assistant|<\|START_RESPONSE\|>|<\|begin_of_solut
 _LAST_MARK = r"<\|(?:return|end|END_RESPONSE|end_of_solution)\|>"
 START = rf"[\s\ufeff]*+(?:(?P<opener>{_OPENER})|{_FRAME})"
 """What may stand before the answer."""
-MARK = rf"(?<![^\n])(?:{_OPENER})|{CLOSER}|{_LAST_MARK}"
+MARK = rf"{_OPENER}|{CLOSER}|{_LAST_MARK}"
 """Up to the first of these, an answer is what it seems."""
 
 _START, _CLOSER = re.compile(START), re.compile(CLOSER)
@@ -53,6 +53,7 @@ _TOKEN = re.compile(
     rf"{INLINE_CODE}|{_STRING}|(?P<opener>{_OPENER}|<(?:think|thinking|thought) )|(?P<closer>{CLOSER})"
 )
 _NOT_BLANK = re.compile(r"\S")
+_WORD_OR_STOP = re.compile(r"[\w.!?}]\Z")
 _SENTENCE_GOES_ON = re.compile(r" [a-z]|[.,;:?!)]")
 _SENTENCE_SO_FAR = re.compile(r"[\w:,] \Z|[('*]\Z")
 
@@ -93,11 +94,11 @@ def _after_leading(text: str, thoughts: list[str]) -> str:
 def _end_of_thought(opener: str) -> re.Pattern[str]:
     """A thought may quote its own closing mark."""
     closer = _any_of(_CLOSER_OF[opener])
-    return re.compile(rf"(?!(?<=([`\"'])){closer}\1(?!`)){closer}|{_FINAL}")
+    return re.compile(rf"(?!(?<=[\s(>]([`\"'])){closer}\1(?!`)){closer}|{_FINAL}")
 
 
 def _without_inner(text: str, thoughts: list[str]) -> str:
-    """Drops thoughts on lines of their own, and all before a closing mark whose opening one was in the prompt."""
+    """Drops thoughts between sentences, and all before a closing mark whose opening one was in the prompt."""
     kept: list[str] = []
     position = 0
     opened: re.Match[str] | None = None
@@ -105,9 +106,11 @@ def _without_inner(text: str, thoughts: list[str]) -> str:
     has_named_opener = False
     for mark in _marks_in_prose(text):
         if opened and mark[0].lower() == _CLOSER_OF[opened[0].lower()].lower():
-            kept.append(text[position : opened.start()])
-            thoughts.append(text[opened.end() : mark.start()])
-            opened, position = None, _after_blanks(text, mark.end())
+            if not _SENTENCE_GOES_ON.match(text, mark.end()):
+                kept.append(text[position : opened.start()])
+                thoughts.append(text[opened.end() : mark.start()])
+                position = _after_blanks(text, mark.end())
+            opened = None
         elif opened:
             continue
         elif mark["opener"] and not is_document and _opens_a_thought(text, mark, position):
@@ -134,14 +137,14 @@ def _marks_in_prose(text: str) -> Iterator[re.Match[str]]:
 
 
 def _opens_a_thought(text: str, mark: re.Match[str], position: int) -> bool:
-    """At the start of a line, unless a colon has announced it as an example."""
+    """At the start of a line or a sentence, unless a colon has announced it as an example."""
     before = text[max(position, mark.start() - 20) : mark.start()]
-    starts_a_line = before.endswith("\n") or not before.strip()
-    return mark[0].lower() in _CLOSER_OF and starts_a_line and not before.rstrip().endswith(":")
+    is_at_start = before.endswith("\n") or before.rstrip()[-1:] in ".!?"
+    return mark[0].lower() in _CLOSER_OF and is_at_start and not before.rstrip().endswith(":")
 
 
 def _ends_a_thought(text: str, mark: re.Match[str]) -> bool:
-    if text.startswith(("\n", "\r", "{"), mark.end()):
-        return True
     before = text[max(0, mark.start() - 2) : mark.start()]
+    if text.startswith(("\n", "\r", "{"), mark.end()) or _WORD_OR_STOP.search(before):
+        return True
     return not (_SENTENCE_GOES_ON.match(text, mark.end()) or _SENTENCE_SO_FAR.search(before))

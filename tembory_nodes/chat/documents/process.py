@@ -11,6 +11,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from threading import BoundedSemaphore
 
 from tembory_nodes.chat.documents.formats import read_file
 from tembory_nodes.chat.documents.reading import Limits, Reading, damaged, too_large
@@ -18,19 +19,23 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, TemboryEr
 
 _ERRORS = {error.__name__: error for error in (TemboryError, InvalidInput, LimitExceeded)}
 _WATCH_SECONDS = 0.01
+# More at once would be no faster, and each may take all the memory that it is allowed.
+_PROCESSES = BoundedSemaphore(os.cpu_count() or 1)
 # Native code ends in one of these ways when it is denied memory.
 _OUT_OF_MEMORY = {-number for number in signal.Signals if number.name in ("SIGABRT", "SIGKILL", "SIGTRAP")}
 
 
 def read_in_process(data: bytes, reading: Reading) -> tuple[str, tuple[str, ...]]:
     """The file's text, and the sentences about what was not read."""
-    request = json.dumps([reading.name, reading.limits.max_bytes, reading.skip_scanned_pages]).encode()
+    limits = reading.limits
+    request = json.dumps([reading.name, limits.max_bytes, limits.scale, reading.skip_scanned_pages]).encode()
     # With -P, a file in the working folder can't pose as a module. NumPy would start a thread for each core.
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
     paths = os.pathsep.join(map(os.path.abspath, sys.path))
     environment = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
     pipe = subprocess.PIPE
     with (
+        _PROCESSES,
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment) as process,
         ThreadPoolExecutor(1) as thread,
     ):
@@ -80,9 +85,9 @@ def _failure(status: int, complaints: bytes, reading: Reading) -> TemboryError:
 
 def serve() -> None:
     """The other end of `read_in_process`. Each side sends a line of JSON, and then the content."""
-    name, max_bytes, skip_scanned_pages = json.loads(sys.stdin.buffer.readline())
+    name, max_bytes, scale, skip_scanned_pages = json.loads(sys.stdin.buffer.readline())
     data = sys.stdin.buffer.read()
-    reading = Reading(name, Limits(max_bytes), skip_scanned_pages)
+    reading = Reading(name, Limits(max_bytes, scale), skip_scanned_pages)
     # If the caller is killed, nobody watches this process any more.
     faulthandler.dump_traceback_later(10 * reading.limits.seconds(len(data)), exit=True)
     text = ""

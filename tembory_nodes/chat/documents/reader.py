@@ -14,6 +14,7 @@ from tembory_nodes.chat.documents.paths import allowed_path
 from tembory_nodes.chat.documents.process import read_in_process
 from tembory_nodes.chat.documents.reading import Limits, Reading, unreadable
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, NotFound
+from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Attachment
 from tembory_nodes.messages.types import Image
 
@@ -81,7 +82,8 @@ class DocumentReader:
         return Document(name, document_id, text, unread=unread)
 
     def _extract(self, name: str, data: bytes) -> tuple[str, tuple[str, ...]]:
-        reading = Reading(name, Limits(self.max_bytes), self.skip_scanned_pages)
+        scale = max(1, self.max_bytes / Settings.model_fields["max_document_bytes"].default)
+        reading = Reading(name, Limits(self.max_bytes, scale), self.skip_scanned_pages)
         if is_parsed(name, data):
             return read_in_process(data, reading)
         return read_file(data, reading), ()

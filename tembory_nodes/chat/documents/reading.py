@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
-from tembory_nodes.contract.settings import Settings
 
 Measure = Literal[
     "characters",
@@ -19,7 +18,6 @@ Measure = Literal[
     "bytes of memory",
 ]
 
-_DEFAULT_BYTES: int = Settings.model_fields["max_document_bytes"].default
 _MOST: dict[Measure, int] = {
     "characters": 16_000_000,
     "pages": 5_000,
@@ -36,14 +34,12 @@ _LISTED = 20
 
 @dataclass
 class Limits:
-    """What one document may take, with all its attachments. Raising `max_bytes` raises every limit."""
+    """What one document may take, with all its attachments."""
 
     max_bytes: int
+    scale: float = 1
+    """By how much `max_bytes` was raised above its default. Every limit grows with it."""
     spent: Counter[Measure] = field(default_factory=Counter)
-
-    @property
-    def scale(self) -> float:
-        return max(1, self.max_bytes / _DEFAULT_BYTES)
 
     def most(self, measure: Measure) -> int:
         most = int(_MOST[measure] * self.scale)

@@ -211,7 +211,11 @@ def _look(properties: Properties, address: str) -> Look:
     # Text can also be moved off the line by hand, in half points. A point or two is only a correction.
     position = properties.get("position", "")
     shift = int(position) if position.lstrip("-").isdigit() else 0
+    least = 2 if "sz" in properties else 5  # Unless the text has a size of its own, as an index has.
     is_struck = is_on(properties.get("strike")) or is_on(properties.get("dstrike"))
     return Look(
-        alignment == "superscript" or shift > 4, alignment == "subscript" or shift < -4, is_struck, address
+        alignment == "superscript" or shift >= least,
+        alignment == "subscript" or shift <= -least,
+        is_struck,
+        address,
     )

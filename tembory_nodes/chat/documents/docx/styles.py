@@ -9,7 +9,7 @@ W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 Properties = dict[str, str]
 
 _RUN_PROPERTIES = [
-    f"{W}{name}" for name in ("vertAlign", "position", "strike", "dstrike", "vanish", "rFonts")
+    f"{W}{name}" for name in ("vertAlign", "position", "sz", "strike", "dstrike", "vanish", "rFonts")
 ]
 
 

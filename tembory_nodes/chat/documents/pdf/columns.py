@@ -1,61 +1,99 @@
-"""Puts prose that is set in columns into the order of reading."""
+"""Puts prose that is set in columns into the order of reading, and leaves a table's columns side by side."""
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from functools import partial
+from itertools import groupby, islice, pairwise, takewhile
 from statistics import median
+from typing import NamedTuple
 
-from tembory_nodes.chat.documents.pdf.lines import Line, Rules
+from tembory_nodes.chat.documents.pdf.lines import Line, Placed, Rules, make_lines
 
 _FEWEST_LINES = 3
+_TALLER_THAN_A_CELL = 12
 _NARROWEST_EMS = 8
 _PLACES_TRIED = 6
 
 
-def blocks(lines: list[Line], rules: Rules) -> Iterator[list[Line]]:
-    """Groups of lines, each of which is read from top to bottom."""
-    starts = Counter(round(phrase.left) for line in lines for phrase in line.phrases)
-    margin = min(starts, default=0)
-    gutters = [x - 1.5 for x, count in starts.most_common(_PLACES_TRIED) if count > 1 and x > margin + 50]
-    for gutter in sorted(gutters):
-        for start, end in _free_stretches(lines, gutter):
-            left, right = (_side(lines[start:end], gutter, is_left) for is_left in (True, False))
-            if _are_prose_columns(left, right, gutter, rules):
-                for part in (lines[:start], left, right, lines[end:]):
-                    yield from blocks(part, rules)
-                return
+class _Gutter(NamedTuple):
+    """A strip of the page that may part two columns."""
+
+    x: float
+    bottom: float
+    top: float
+    is_in_order: bool
+    """Whether the file draws all that is left of it first."""
+
+
+def blocks(words: list[Placed], rules: Rules) -> Iterator[list[Line]]:
+    """Groups of lines, each of which is read from top to bottom. `words` are in the file's order."""
+    lines = make_lines(words, rules)
+    for gutter in (*_jumps(words), *_gaps(lines)):
+        beside = [one for one in words if gutter.bottom <= one.baseline <= gutter.top]
+        left = [one for one in beside if one.left < gutter.x]
+        right = [one for one in beside if one.left >= gutter.x]
+        if _are_prose(make_lines(left, rules), make_lines(right, rules), gutter, rules):
+            above = [one for one in words if one.baseline > gutter.top]
+            below = [one for one in words if one.baseline < gutter.bottom]
+            for part in (above, left, right, below):
+                yield from blocks(part, rules)
+            return
     if lines:
         yield lines
 
 
-def _free_stretches(lines: list[Line], x: float) -> Iterator[tuple[int, int]]:
-    """The runs of lines that no phrase crosses at `x`, less a page's header and footer."""
-
-    def is_crossed(index: int) -> bool:
-        return any(phrase.left < x < phrase.right for phrase in lines[index].phrases)
-
-    def is_far_from_next(index: int) -> bool:
-        return lines[index].baseline - lines[index + 1].baseline > 2.5 * lines[index + 1].size
-
-    for crossed, run in groupby(range(len(lines)), key=is_crossed):
-        indexes = list(run)
-        if not crossed and len(indexes) >= _FEWEST_LINES:
-            first, last = indexes[0], indexes[-1]
-            yield first + is_far_from_next(first), last + 1 - is_far_from_next(last - 1)
+def _jumps(words: list[Placed]) -> Iterator[_Gutter]:
+    """Where the file goes on further up and to the right, as from the foot of a column to the next."""
+    drawn = [one for one in words if one.word.index >= 0]
+    for index, (last, first) in enumerate(pairwise(drawn), 1):
+        if first.baseline - last.baseline > 1.5 * last.word.size and first.left > last.right:
+            yield _gutter_before(drawn, index)
 
 
-def _side(lines: list[Line], x: float, is_left: bool) -> list[Line]:
-    parts = ([phrase for phrase in line.phrases if (phrase.left < x) == is_left] for line in lines)
-    return [Line(part, line.baseline, line.size) for part, line in zip(parts, lines, strict=True) if part]
+def _gutter_before(drawn: list[Placed], index: int) -> _Gutter:
+    last, first = drawn[index - 1], drawn[index]
+    earlier = (drawn[before] for before in reversed(range(index)))
+    left = list(takewhile(lambda one: one.right < first.left and one.baseline <= first.baseline + 1, earlier))
+    # A column is as wide as nearly all its words reach. The first word on the right may be indented.
+    edge = sorted(one.right for one in left)[-1 - len(left) // 50]
+    right = list(takewhile(lambda one: one.left > edge, islice(drawn, index, None)))
+    slack = 0.6 * last.word.size
+    bottom, top = min(one.baseline for one in left), max(one.baseline for one in right)
+    return _Gutter(min(one.left for one in right) - 1, bottom - slack, top + slack, is_in_order=True)
 
 
-def _are_prose_columns(left: list[Line], right: list[Line], gutter: float, rules: Rules) -> bool:
+def _gaps(lines: list[Line]) -> Iterator[_Gutter]:
+    """Where many phrases start, and none crosses. Some programs draw each line across both columns."""
+    starts = Counter(round(phrase.left) for line in lines for phrase in line.phrases)
+    margin = min(starts, default=0)
+    places = [x - 1.5 for x, count in starts.most_common(_PLACES_TRIED) if count > 1 and x > margin + 50]
+    for x in sorted(places):
+        for is_crossed, same in groupby(lines, key=partial(_crosses, x)):
+            if not is_crossed and len(free := list(same)) >= _FEWEST_LINES:
+                top = free[1] if _are_far_apart(*free[:2]) else free[0]  # Less the header and the footer.
+                bottom = free[-2] if _are_far_apart(*free[-2:]) else free[-1]
+                yield _Gutter(x, bottom.baseline - bottom.size / 2, top.baseline + top.size / 2, False)
+
+
+def _crosses(x: float, line: Line) -> bool:
+    return any(phrase.left < x < phrase.right for phrase in line.phrases)
+
+
+def _are_far_apart(upper: Line, lower: Line) -> bool:
+    return upper.baseline - lower.baseline > 2.5 * lower.size
+
+
+def _are_prose(left: list[Line], right: list[Line], gutter: _Gutter, rules: Rules) -> bool:
     """A table with long texts looks much alike, but its lines are ruled off, short, or each a new start."""
-    if len(left) < _FEWEST_LINES or len(right) < 2 or not (_is_wordy(left) and _is_wordy(right)):
+    if len(left) < _FEWEST_LINES or len(right) < 2:
         return False
-    if rules.count_across(gutter, left[-1].baseline, left[0].baseline) > 1:
+    if rules.count_across(gutter.x - 2, left[-1].baseline, left[0].baseline) > 1:
         return False
-    if _runs_on(left) and _runs_on(right):
+    if gutter.is_in_order and _run_ons(left) >= _FEWEST_LINES and len(left) > _TALLER_THAN_A_CELL:
+        return _run_ons(right) >= 2  # Such columns may also hold tables and equations of their own.
+    if not (_is_wordy(left) and _is_wordy(right)):
+        return False
+    if all(_run_ons(side) >= 0.4 * (len(side) - 1) for side in (left, right)):
         return True
     lengths = [median(len(line.phrases[0].text) for line in side) for side in (left, right)]
     is_close = median(one.baseline - other.baseline for one, other in pairwise(left)) < 1.65 * left[0].size
@@ -63,17 +101,22 @@ def _are_prose_columns(left: list[Line], right: list[Line], gutter: float, rules
 
 
 def _is_wordy(lines: list[Line]) -> bool:
-    def is_text(line: Line) -> bool:
-        return all(
-            phrase.right - phrase.left > _NARROWEST_EMS * line.size
-            and sum(map(str.isalpha, phrase.text)) * 2 > len(phrase.text)
-            for phrase in line.phrases
-        )
-
-    return sum(map(is_text, lines)) >= 0.6 * len(lines)
+    """A number that stands apart on its line belongs to a table, unless it counts a clause."""
+    apart = (phrase.text for line in lines for phrase in line.phrases[1:])
+    if any(sum(map(str.isdigit, text)) * 2 > len(text) for text in apart):
+        return False
+    return sum(map(_is_text, lines)) >= 0.6 * len(lines)
 
 
-def _runs_on(lines: list[Line]) -> bool:
-    """Whether sentences go on from line to line."""
-    starts = [line.phrases[0].text[0] for line in lines[1:]]
-    return sum(start.isalpha() and not start.isupper() for start in starts) >= 0.4 * len(starts)
+def _is_text(line: Line) -> bool:
+    return all(
+        phrase.right - phrase.left > _NARROWEST_EMS * line.size
+        and sum(map(str.isalpha, phrase.text)) * 2 > len(phrase.text)
+        for phrase in line.phrases
+    )
+
+
+def _run_ons(lines: list[Line]) -> int:
+    """How often a sentence goes on in the next line."""
+    starts = (lower.phrases[0].text[0] for upper, lower in pairwise(lines) if _is_text(upper))
+    return sum(start.isalpha() and not start.isupper() for start in starts)

@@ -12,12 +12,13 @@ from itertools import groupby, pairwise
 from tembory_nodes.chat.documents import marks
 from tembory_nodes.chat.documents.marks import PLAIN, Look, Span
 from tembory_nodes.chat.documents.pdf.graphics import Graphics
-from tembory_nodes.chat.documents.pdf.words import Box, Word, turn
+from tembory_nodes.chat.documents.pdf.words import RIGHT_TO_LEFT, Box, Word, turn
 
 _SPACE = 0.15
+_CELL_GAP = 0.25
 _COLUMN_GAP = 0.8
+_NARROWEST_CELL = 8  # In points.
 _LIST_MARK = re.compile(r"[•●○■▪◦‣–*·\uf000-\uf0ff-]|\(?(\d{1,2}|[a-z]|[ivx]+)[.)]")
-_RIGHT_TO_LEFT = re.compile("[\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff]")
 
 
 @dataclass(slots=True)
@@ -25,6 +26,7 @@ class Phrase:
     text: str
     left: float
     right: float
+    """In a ruled table, the sides are those of the cell."""
 
 
 @dataclass(slots=True)
@@ -35,7 +37,7 @@ class Line:
 
 
 @dataclass(slots=True)
-class _Placed:
+class Placed:
     """A word on the page as it is held for reading."""
 
     word: Word
@@ -63,7 +65,7 @@ class Rules:
             {round(_middle_y(one)) for one in _within(self._level, low, high) if one.left < x < one.right}
         )
 
-    def strike(self, placed: _Placed) -> bool:
+    def strike(self, placed: Placed) -> bool:
         """Whether a line runs through the word. That is all that is left of struck text in a PDF."""
         size, middle = placed.word.size, (placed.left + placed.right) / 2
         through = _within(self._strokes, placed.baseline + 0.18 * size, placed.baseline + 0.45 * size)
@@ -82,33 +84,46 @@ def _within(boxes: list[Box], low: float, high: float) -> list[Box]:
     return boxes[bisect_left(boxes, low, key=_middle_y) : bisect_right(boxes, high, key=_middle_y)]
 
 
-def make_lines(words: list[Word], angle: float, rules: Rules) -> list[Line]:
-    """From top to bottom, when text at this angle is held level."""
-    placed = [_place(word, angle) for word in words]
+def make_lines(words: list[Placed], rules: Rules) -> list[Line]:
+    """From top to bottom."""
+    has_spaces = sum(one.word.after_space for one in words) > sum(one.word.after_gap for one in words) / 4
     lines = []
-    for members in _by_baseline(placed):
+    for members in _by_baseline(words):
         members.sort(key=lambda one: one.left)
         main = max(members, key=lambda one: (one.word.index >= 0, one.word.size))
         band = main.baseline + 0.2 * main.word.size, main.baseline + 0.4 * main.word.size
-        phrases = [_phrase(part, rules) for part in _parted(members, rules.upright_at(*band))]
+        borders = rules.upright_at(*band)
+        phrases = [_phrase(part, rules) for part in _parted(members, borders, has_spaces)]
+        _fill_cells(phrases, borders)
         lines.append(Line(phrases, main.baseline, main.word.size))
     return lines
 
 
-def _place(word: Word, angle: float) -> _Placed:
+def _fill_cells(phrases: list[Phrase], borders: list[float]) -> None:
+    """Widens a phrase that is alone between two borders, so that it no longer matters how it is aligned."""
+    if sum(right - left > _NARROWEST_CELL for left, right in pairwise(borders)) < 2:
+        return
+    for cell, same in groupby(phrases, key=lambda one: bisect_left(borders, (one.left + one.right) / 2)):
+        phrase, *others = same
+        if not others and 0 < cell < len(borders) and borders[cell - 1] - 2 < phrase.left:
+            phrase.left, phrase.right = borders[cell - 1] + 1, max(borders[cell], phrase.right) - 1
+
+
+def place(word: Word, angle: float) -> Placed:
+    """Where the word is when text at this angle is held level."""
     if not angle:
-        return _Placed(word, word.box.left, word.box.right, word.origin[1])
+        return Placed(word, word.box.left, word.box.right, word.origin[1])
     box, (x, baseline) = word.box.turned(angle), turn(*word.origin, angle)
     if 5 < angle % 90 < 85:  # The upright box of a slanting character is much wider than the character.
-        return _Placed(word, x, 2 * _middle_x(box) - x, baseline)
-    return _Placed(word, box.left, box.right, baseline)
+        return Placed(word, x, 2 * _middle_x(box) - x, baseline)
+    return Placed(word, box.left, box.right, baseline)
 
 
-def _by_baseline(words: list[_Placed]) -> Iterator[list[_Placed]]:
+def _by_baseline(words: list[Placed]) -> Iterator[list[Placed]]:
     """Rows of one baseline each, of which those a little above or below are joined to their line."""
-    line: list[_Placed] = []
+    line: list[Placed] = []
     baseline = size = weight = 0.0
-    words.sort(key=lambda one: -one.baseline)
+    words = sorted(words, key=lambda one: -one.baseline)
     for height, same in groupby(words, key=lambda one: round(one.baseline, 1)):
         row = list(same)
         row_size = max(one.word.size for one in row)
@@ -123,20 +138,21 @@ def _by_baseline(words: list[_Placed]) -> Iterator[list[_Placed]]:
         yield line
 
 
-def _parted(line: list[_Placed], rules: list[float]) -> Iterator[list[_Placed]]:
+def _parted(line: list[Placed], rules: list[float], has_spaces: bool) -> Iterator[list[Placed]]:
+    """Where a file writes its spaces, as most do, even a narrow gap without one parts two cells."""
     gaps = [(other.left - one.right) / max(one.word.size, other.word.size) for one, other in pairwise(line)]
     # Justified text has wide spaces, but they are real spaces, and all are of one width.
     spaces = [gap for gap, one in zip(gaps, line[1:], strict=True) if one.word.after_space]
     phrase = line[:1]
     for gap, (one, other) in zip(gaps, pairwise(line), strict=True):
-        is_ruled = gap > _SPACE and bisect_left(rules, one.right - 0.5) < bisect_left(rules, other.left + 0.5)
-        is_apart = gap > _COLUMN_GAP and not (
+        is_spaced = other.word.after_space
+        is_crossed = bisect_left(rules, one.right - 0.5) < bisect_left(rules, other.left + 0.5)
+        is_ruled = is_crossed and gap > (2 * _CELL_GAP if is_spaced else _SPACE)
+        are_words = all(len(each.word.text) > 1 and each.word.index >= 0 for each in (one, other))
+        widest = _CELL_GAP if has_spaces and are_words and not is_spaced else _COLUMN_GAP
+        is_apart = gap > widest and not (
             (gap < 3 and len(phrase) == 1 and _LIST_MARK.fullmatch(one.word.text))
-            or (
-                gap < 2.5
-                and other.word.after_space
-                and _is_justified(gap, spaces, one.word.text + other.word.text)
-            )
+            or (gap < 2.5 and is_spaced and _is_justified(gap, spaces, one.word.text + other.word.text))
         )
         if is_ruled or is_apart:
             yield phrase
@@ -149,25 +165,34 @@ def _is_justified(gap: float, spaces: list[float], text: str) -> bool:
     return any(map(str.islower, text)) and sum(abs(space - gap) < 0.03 for space in spaces) > 1
 
 
-def _phrase(words: list[_Placed], rules: Rules) -> Phrase:
+def _phrase(words: list[Placed], rules: Rules) -> Phrase:
     main = max(words, key=lambda one: (one.word.index >= 0, round(one.word.size)))
     pieces: list[Span] = []
-    last: _Placed | None = None
+    last: Placed | None = None
     for one in words:
         word = one.word
         if last and word.text == last.word.text and one.left - last.left < 0.1 * word.size:
             continue  # Text is printed twice to make it bold.
         look = _look(one, main, last, rules)
-        if last and (one.left - last.right > _SPACE * word.size or min(word.index, last.word.index) < 0):
+        if last and _is_spaced(last, one):
             pieces.append((" ", look if look == pieces[-1][1] else PLAIN))
         pieces.append((word.text, look))
         last = one
-    if any(_RIGHT_TO_LEFT.match(text) for text, _ in pieces):
+    if any(RIGHT_TO_LEFT.match(text) for text, _ in pieces):
         pieces = _from_the_right(pieces)
     return Phrase(marks.joined(pieces), words[0].left, max(one.right for one in words))
 
 
-def _look(one: _Placed, main: _Placed, last: _Placed | None, rules: Rules) -> Look:
+def _is_spaced(one: Placed, other: Placed) -> bool:
+    """A slanting letter may reach across the space after it."""
+    first, second = one.word, other.word
+    if other.left - one.right > _SPACE * second.size or min(first.index, second.index) < 0:
+        return True
+    is_next = second.index == first.index + len(first.text) + 1 and abs(one.baseline - other.baseline) < 0.1
+    return is_next and (second.after_space or second.after_gap)
+
+
+def _look(one: Placed, main: Placed, last: Placed | None, rules: Rules) -> Look:
     look = one.word.look._replace(struck=True) if rules.strike(one) else one.word.look
     shift = (one.baseline - main.baseline) / main.word.size
     if -0.07 < shift < 0.15 or one.word.index < 0:
@@ -184,7 +209,7 @@ def _from_the_right(pieces: list[Span]) -> list[Span]:
     waiting: list[Span] = []
     is_open = False
     for piece in pieces:
-        if _RIGHT_TO_LEFT.match(piece[0]):
+        if RIGHT_TO_LEFT.match(piece[0]):
             runs += [[one] for one in (*waiting, piece)]
             waiting, is_open = [], False
         elif not any(map(str.isalnum, piece[0])):

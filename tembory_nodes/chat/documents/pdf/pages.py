@@ -12,7 +12,7 @@ from pypdfium2 import PdfDocument, PdfiumError
 from tembory_nodes.chat.documents.pdf import columns, tables
 from tembory_nodes.chat.documents.pdf.annotations import Annotations, keep_ticks
 from tembory_nodes.chat.documents.pdf.graphics import Graphics, read_graphics
-from tembory_nodes.chat.documents.pdf.lines import Rules, make_lines
+from tembory_nodes.chat.documents.pdf.lines import Rules, make_lines, place
 from tembory_nodes.chat.documents.pdf.scans import is_scan
 from tembory_nodes.chat.documents.pdf.words import Box, Word, read_words, turn
 from tembory_nodes.chat.documents.reading import Reading, encrypted, listed
@@ -136,18 +136,16 @@ def _lay_out(words: list[Word], graphics: Graphics) -> list[str]:
         if round(angle - main) % 180 == 90 and (headings := _headings(directions[angle], angle, main)):
             directions[main] += headings
             del directions[angle]
-    texts = []
+    texts: list[str] = []
     for angle, group in directions.items():
         rules = Rules(graphics if angle == main else Graphics(), angle)
-        texts += [
-            tables.write(block, rules) for block in columns.blocks(make_lines(group, angle, rules), rules)
-        ]
+        texts += map(tables.write, columns.blocks([place(word, angle) for word in group], rules))
     return ["\n\n".join(texts)] if texts else []
 
 
 def _headings(words: list[Word], angle: float, main: float) -> list[Word]:
     """Upright headings of narrow columns as level words, so that each stays above its column."""
-    lines = make_lines(words, angle, Rules(Graphics(), angle))
+    lines = make_lines([place(word, angle) for word in words], Rules(Graphics(), angle))
     starts = Counter(round(phrase.left / 4) for line in lines for phrase in line.phrases)
     if len(lines) < 2 or len(starts) > 1 or any(len(line.phrases[0].text) > 40 for line in lines):
         return []

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise, starmap
 from statistics import median
 
-from tembory_nodes.chat.documents.pdf.lines import Line, Phrase, Rules
+from tembory_nodes.chat.documents.pdf.lines import Line, Phrase
 
 _CHARACTER_EMS = 0.6
 _WIDEST_PAGE = 300
+_CELL_BORDER = 4  # In points.
 
 
 @dataclass(eq=False)
@@ -24,8 +26,12 @@ class _Column:
     def shares_a_row(self, other: "_Column") -> bool:
         return not self.rows.keys().isdisjoint(other.rows)
 
+    def has_numbers(self) -> bool:
+        texts = [phrase.text for phrases in self.rows.values() for phrase in phrases]
+        return sum(any(map(str.isdigit, text)) for text in texts) * 2 > len(texts)
 
-def write(lines: list[Line], rules: Rules) -> str:
+
+def write(lines: list[Line]) -> str:
     """Text keeps its distance from the margin, so a column is known even on a page without its heading."""
     margin = min(line.phrases[0].left for line in lines)
     width = max(line.phrases[-1].right for line in lines) - margin
@@ -35,7 +41,7 @@ def write(lines: list[Line], rules: Rules) -> str:
     for group in _groups(lines):
         if above and above.baseline - group[0].baseline > 1.9 * group[0].size:
             written.append("")
-        written += _rows(_columns(group, rules), len(group), margin, unit)
+        written += _rows(_columns(group), len(group), margin, unit)
         above = group[-1]
     return "\n".join(written)
 
@@ -45,70 +51,90 @@ def _groups(lines: list[Line]) -> Iterator[list[Line]]:
     table: list[Line] = []
     loose: list[Line] = []
     for line in lines:
-        above = (loose or table or [line])[-1]
-        if len(loose) > 4 or above.baseline - line.baseline > 3.5 * line.size:
-            yield from filter(None, [table, *([one] for one in loose)])
+        if len(line.phrases) > 1 and not (table and _goes_on(table, loose, line)):
+            yield from _ended(table, loose)
             table, loose = [], []
+        loose.append(line)
         if len(line.phrases) > 1:
-            table += [*loose, line]
+            table += loose
             loose = []
-        elif table:
-            loose.append(line)
-        else:
-            yield [line]
-    yield from filter(None, [table, *([one] for one in loose)])
+    yield from _ended(table, loose)
 
 
-def _columns(lines: list[Line], rules: Rules) -> list[_Column]:
+def _ended(table: list[Line], after: list[Line]) -> Iterator[list[Line]]:
+    """The last rows may hold one cell each, such as a total."""
+    while table and after and _is_near(table[-1], after[0]) and len(_cells_above(after[0], table)) == 1:
+        if after[0].phrases[0].left < min(row.phrases[0].right for row in table):
+            break
+        table.append(after.pop(0))
+    yield from filter(None, [table, *([one] for one in after)])
+
+
+def _goes_on(table: list[Line], between: list[Line], line: Line) -> bool:
+    """After a sentence or a wide gap, a table goes on only with a row of values that keeps to its columns."""
+    is_crossed = any(len(_cells_above(one, table)) > 1 for one in between)
+    if not is_crossed and len(between) < 8 and all(starmap(_is_near, pairwise([table[-1], *between, line]))):
+        return True
+    cells = [cell for row in table for cell in row.phrases]
+    is_heading = not any(character.isdigit() for phrase in line.phrases for character in phrase.text)
+    is_aligned = all(any(_are_aligned(phrase, cell) for cell in cells) for phrase in line.phrases)
+    return len(between) < 8 and is_aligned and not is_heading
+
+
+def _cells_above(line: Line, table: list[Line]) -> list[Phrase]:
+    fullest = max(table, key=lambda row: len(row.phrases))
+    return [cell for cell in fullest.phrases if _overlap(line.phrases[0], cell)]
+
+
+def _is_near(upper: Line, lower: Line) -> bool:
+    return upper.baseline - lower.baseline <= 3.5 * lower.size
+
+
+def _overlap(one: Phrase | _Column, other: Phrase) -> bool:
+    return one.left < other.right and other.left < one.right
+
+
+def _are_aligned(one: Phrase, other: Phrase) -> bool:
+    left, right = one.left - other.left, one.right - other.right
+    return min(abs(left), abs(right), abs(left + right) / 2) < 1
+
+
+def _columns(lines: list[Line]) -> list[_Column]:
     """Phrases that overlap from above share a column. Narrow ones go first, as wide ones may span several."""
     cells = [(row, phrase) for row, line in enumerate(lines) for phrase in line.phrases]
     cells.sort(key=lambda cell: (len(lines[cell[0]].phrases) == 1, cell[1].right - cell[1].left))
     columns: list[_Column] = []
     for row, phrase in cells:
         own = _Column(phrase.left, phrase.right, {row: [phrase]})
-        met = [column for column in columns if column.left < phrase.right and phrase.left < column.right]
-        met.sort(key=lambda column: column.left)
+        met = sorted((column for column in columns if _overlap(column, phrase)), key=lambda one: one.left)
         if not met:
             columns.append(own)
-        elif (
-            len(lines[row].phrases) == 1
-            or any(met[0].shares_a_row(other) for other in met[1:])
-            or len(met) > 2
-        ):
+        elif len(lines[row].phrases) == 1 or len(met) > 2 or (len(met) == 2 and _are_distinct(*met)):
             met[0].rows.setdefault(row, []).append(phrase)
         else:
             for other in met[1:]:
                 columns.remove(other)
                 met[0].take(other)
             met[0].take(own)
-    return _joined(sorted(columns, key=lambda column: column.left), lines, rules)
+    return _with_headings(sorted(columns, key=lambda column: column.left))
 
 
-def _joined(columns: list[_Column], lines: list[Line], rules: Rules) -> list[_Column]:
+def _are_distinct(left: _Column, right: _Column) -> bool:
+    """Debits and credits never share a row, and one heading above both does not make them one column."""
+    return left.shares_a_row(right) or (left.has_numbers() and right.has_numbers())
+
+
+def _with_headings(columns: list[_Column]) -> list[_Column]:
     """A heading on the left of its column and numbers on the right do not overlap, and are one column still."""
-    borders = rules.upright_at(lines[-1].baseline, lines[0].baseline)
-    is_ruled = any(columns[0].right - 1 < x < columns[-1].left + 1 for x in borders)
     joined = columns[:1]
     for column in columns[1:]:
         before = joined[-1]
-        is_parted = before.shares_a_row(column) or any(
-            before.right - 1 < x < column.left + 1 for x in borders
-        )
-        if not is_parted and _is_heading_of(before, column, is_ruled):
+        is_beside = before.right < column.left - _CELL_BORDER and max(before.rows) < min(column.rows)
+        if is_beside and column.has_numbers() and not before.has_numbers():
             before.take(column)
         else:
             joined.append(column)
     return joined
-
-
-def _is_heading_of(left: _Column, right: _Column, is_ruled: bool) -> bool:
-    def has_numbers(column: _Column) -> bool:
-        texts = [phrase.text for phrases in column.rows.values() for phrase in phrases]
-        return sum(any(map(str.isdigit, text)) for text in texts) * 2 > len(texts)
-
-    if max(left.rows) < min(right.rows):
-        return not has_numbers(left) and (is_ruled or has_numbers(right))
-    return is_ruled and max(right.rows) < min(left.rows) and not has_numbers(right)
 
 
 def _rows(columns: list[_Column], count: int, margin: float, unit: float) -> list[str]:
@@ -117,11 +143,10 @@ def _rows(columns: list[_Column], count: int, margin: float, unit: float) -> lis
     reached = [float("-inf")] * count
     for column in columns:
         if column is not columns[0]:
-            # A phrase that reaches into this column gets no bar here, and does not widen the one before.
+            # A phrase that reaches into this column does not widen the one before. Its bar follows it.
             parted = [row for row in range(count) if row in column.rows or reached[row] <= column.left]
             start = max(round((column.left - margin) / unit), *(len(rows[row]) + 3 for row in parted))
-            for row in parted:
-                rows[row] = rows[row].ljust(start - len(bar)) + bar
+            rows = [f"{text} ".ljust(start - len(bar)) + bar for text in rows]
         for row, phrases in column.rows.items():
             phrases.sort(key=lambda phrase: phrase.left)
             rows[row] += "  ".join(phrase.text for phrase in phrases)

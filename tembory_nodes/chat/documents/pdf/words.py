@@ -1,6 +1,7 @@
 """The words on a page, and where they stand."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ import pypdfium2.raw as pdfium
 from tembory_nodes.chat.documents.marks import PLAIN, Look
 from tembory_nodes.chat.documents.reading import Reading, too_large
 from tembory_nodes.chat.documents.symbols import PRIVATE, symbol
+
+RIGHT_TO_LEFT = re.compile("[\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff]")
 
 _MAX_PAGE_CHARACTERS = 200_000
 _LINE_END_HYPHENS = (0x02, 0xFFFE)  # PDFium's codes for it.
@@ -74,6 +77,8 @@ class Word:
     """Whether the file has a space before it, and not only a gap."""
     index: int = -1
     look: Look = PLAIN
+    after_gap: bool = False
+    """Whether PDFium takes the gap before it for a space, by the measures of the font."""
 
 
 def read_words(text_page: Any, reading: Reading) -> list[Word]:
@@ -88,27 +93,36 @@ def read_words(text_page: Any, reading: Reading) -> list[Word]:
 def _words(text_page: Any, count: int) -> Iterator[Word]:
     rect = pdfium.FS_RECTF()
     characters: list[str] = []
-    start, after_space = 0, False
-    left = bottom = right = top = 0.0
+    start, after_space, after_gap = 0, False, False
+    left = bottom = right = top = last_left = 0.0
     for index in range(count + 1):
         character = _character(text_page, index) if index < count else "\n"
+        if not character:
+            continue
         is_space = character.isspace()
         if not is_space:
             pdfium.FPDFText_GetLooseCharBox(text_page, index, rect)
             x0, y0, x1, y1 = rect.left, rect.bottom, rect.right, rect.top
             is_level = abs(y0 - bottom) + abs(y1 - top) < 0.1
-            if characters and is_level and -0.1 * (y1 - y0) < x0 - right + 0.1 * (y1 - y0) < 0.25 * (y1 - y0):
+            is_ligature, last_left = (x0, y0, x1, y1) == (last_left, bottom, right, top), x0
+            is_next = is_ligature or (is_level and -0.2 < (x0 - right) / (y1 - y0 or 1) < 0.15)
+            # PDFium gives Hebrew and Arabic letters in either order, so each is placed on its own.
+            if characters and is_next and not RIGHT_TO_LEFT.search(characters[-1] + character):
                 characters.append(character)
                 right = x1
                 continue
         if characters:
-            yield _word(text_page, start, "".join(characters), Box(left, bottom, right, top), after_space)
-            characters, after_space = [], False
+            word = _word(text_page, start, "".join(characters), Box(left, bottom, right, top))
+            word.after_space, word.after_gap = after_space, after_gap
+            yield word
+            characters, after_space, after_gap = [], False, False
         if not is_space:
             characters, start = [character], index
             left, bottom, right, top = x0, y0, x1, y1
         elif index < count and not pdfium.FPDFText_IsGenerated(text_page, index):
             after_space = True
+        elif character == " ":
+            after_gap = True
 
 
 def _character(text_page: Any, index: int) -> str:
@@ -117,6 +131,9 @@ def _character(text_page: Any, index: int) -> str:
         return chr(code)
     if code in _LINE_END_HYPHENS and pdfium.FPDFText_IsHyphen(text_page, index):
         return "-"
+    if 0xD800 <= code < 0xE000:  # Emoji and rare Chinese characters come in two halves.
+        pair = chr(code) + chr(pdfium.FPDFText_GetUnicode(text_page, index + 1))
+        return "" if code >= 0xDC00 else pair.encode("utf-16", "surrogatepass").decode("utf-16", "replace")[0]
     character = chr(code) if 0 < code <= 0x10FFFF else "\ufffd"
     if PRIVATE.match(character):
         pdfium.FPDFText_GetFontInfo(text_page, index, font := create_string_buffer(128), len(font), None)
@@ -124,7 +141,7 @@ def _character(text_page: Any, index: int) -> str:
     return unicodedata.normalize("NFKC", character) if "\ufb00" <= character <= "\ufeff" else character
 
 
-def _word(text_page: Any, index: int, text: str, box: Box, after_space: bool) -> Word:
+def _word(text_page: Any, index: int, text: str, box: Box) -> Word:
     x, y, matrix = c_double(), c_double(), pdfium.FS_MATRIX()
     pdfium.FPDFText_GetCharOrigin(text_page, index, x, y)
     pdfium.FPDFText_GetMatrix(text_page, index, matrix)
@@ -135,7 +152,7 @@ def _word(text_page: Any, index: int, text: str, box: Box, after_space: bool) ->
         size = box.height
     if pdfium.FPDFText_HasUnicodeMapError(text_page, index) and not text.isascii():
         text = "\ufffd" * len(text)
-    return Word(text, box, (x.value, y.value), max(size, 1), angle % 360, after_space, index)
+    return Word(text, box, (x.value, y.value), max(size, 1), angle % 360, index=index)
 
 
 def _turn_vertical_writing(words: list[Word]) -> None:

@@ -41,8 +41,9 @@ def read_xlsx(package: Package, reading: Reading) -> str:
     for sheet in root.iter(f"{_S}sheet"):
         reading.spend("pages")
         name = sheet.get("name", "")
-        reading.place = f"sheet {name}"
-        if sheet.get("state", "visible") != "visible":
+        is_hidden = sheet.get("state", "visible") != "visible"
+        reading.place = "" if is_hidden else f"sheet {name}"
+        if is_hidden:
             texts.append(reading.skip(f'the hidden sheet "{name}"'))
         elif relation := relations.get(sheet.get(f"{R}id", "")):
             texts.append(_Sheet(book, relation.target, Grid(name, reading)).text())
@@ -164,7 +165,10 @@ class _Sheet:
             authors = {str(index): author.text for index, author in enumerate(root.iter(f"{_S}author"))}
             for comment in root.iter(f"{_S}comment"):
                 text = "".join(map(_rich_text, comment.iter(f"{_S}text")))
-                yield marks.comment(authors.get(comment.get("authorId", "")), text, comment.get("ref", ""))
+                author = authors.get(comment.get("authorId", "")) or ""
+                if author.startswith("tc="):  # A thread's copy, under a notice for older versions of Excel.
+                    author, text = "", text.split("linkid=870924")[-1]
+                yield marks.comment(author, text, comment.get("ref", ""))
 
     def _drawings(self) -> Iterator[str]:
         for root in self.book.package.related_xml(self.part, "drawing"):

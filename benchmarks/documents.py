@@ -2,9 +2,9 @@
 
     python benchmarks/documents.py [growth|bombs]
 
-Growth is the processor time of parsing, without the start of the process that does it, which would hide it. The two sizes
-take turns, and the best of several runs counts. A bomb is read as the chat node reads it, by a new Python, whose peak of
-memory is added to that of the process that parses.
+Growth is in processor time, and leaves out the start of the process that parses, which would flatter it. The two
+sizes take turns, and the best of several runs counts. A bomb is read as the chat node reads it, by a new Python,
+whose peak of memory is added to that of the process that parses. That part needs Linux.
 """
 
 import argparse
@@ -36,8 +36,8 @@ MAX_MEGABYTES = 500
 MAX_BYTES = 50 << 20
 SENTENCE = "The tenant shall keep the premises in good repair, and pay the rent on time."
 READ_BOMB = """
-import json, os, re, resource, sys
-from tembory_nodes import TemboryError, run_node
+import json, re, resource, sys
+from tembory_nodes import TemboryError
 from tembory_nodes.chat.documents import DocumentReader
 
 try:
@@ -117,21 +117,6 @@ def sheet(rows: str, after: str = "") -> bytes:
     return with_xml(filled, "xl/worksheets/sheet1.xml", b"<pageMargins", after.encode())
 
 
-def ods(rows: str) -> bytes:
-    spaces = " ".join(
-        f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table")
-    )
-    table = f'<office:spreadsheet><table:table table:name="a">{rows}</table:table></office:spreadsheet>'
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as package:
-        package.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        package.writestr("META-INF/manifest.xml", "<manifest/>")
-        package.writestr(
-            "content.xml",
-            f"<office:document-content {spaces}><office:body>{table}</office:body></office:document-content>",
-        )
-    return packed.getvalue()
-
-
 def pdf_stream(piece: bytes, megabytes: int, pages: int = 1) -> bytes:
     """Pages that all draw one stream, which repeats `piece`."""
     packer, block = zlib.compressobj(), piece * (1_000_000 // len(piece))
@@ -187,10 +172,6 @@ BOMBS: dict[str, Callable[[], bytes]] = {
         )
     ),
     "XLSX, 2.5 million cells": lambda: sheet(f"<row>{'<c><v>7</v></c>' * 100}</row>" * 25_000),
-    "ODS, a cell repeated": lambda: ods(
-        '<table:table-row table:number-rows-repeated="1000000"><table:table-cell office:value-type="float" '
-        'office:value="7" table:number-columns-repeated="16000"/></table:table-row>'
-    ),
     "PPTX, 5 million paragraphs": lambda: with_xml(
         pptx_slides(1), "ppt/slides/slide1.xml", b"</p:txBody>", b"<a:p/>" * 5_000_000
     ),

@@ -24,6 +24,7 @@ _FOREIGN = {
     "__properties_version1.0": ("an Outlook message (.msg)", "Save it as .eml or PDF"),
     "application/vnd.oasis.opendocument.text": ("an OpenDocument text (.odt)", _AS_DOCUMENT),
     "application/vnd.oasis.opendocument.presentation": ("an OpenDocument presentation (.odp)", _AS_SLIDES),
+    "application/vnd.oasis.opendocument.spreadsheet": ("an OpenDocument sheet (.ods)", "Save it as XLSX"),
     "application/vnd.oasis.opendocument.graphics": ("an OpenDocument drawing (.odg)", "Save it as PDF"),
     "application/epub+zip": ("an e-book (.epub)", "Save it as PDF"),
     "Index/Document.iwa": ("a Pages, Numbers or Keynote file", "Export it as PDF, DOCX or XLSX"),
@@ -112,7 +113,7 @@ def _read_zip(data: bytes, reading: Reading) -> str:
         from tembory_nodes.chat.documents.pptx import read_pptx
 
         return read_pptx(package, reading)
-    if kind in ("binary workbook", "application/vnd.oasis.opendocument.spreadsheet"):
+    if kind == "binary workbook":
         return _read_other_workbook(data, reading)
     if known := next((_FOREIGN[name] for name in _FOREIGN if name == kind or name in package), None):
         raise _foreign(reading, *known)

@@ -22,6 +22,7 @@ _STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/")
 _SAFELY: dict[str, Any] = {"resolve_entities": False, "remove_comments": True, "remove_pis": True}
 _UNPACKED_PER_BYTE = 4
 _LIBXML_DEPTH = 256
+_PARAGRAPHS = (b"</w:p>", b"<w:p/>", b"</a:p>", b"<a:p/>")
 _GRAPHICS = {"picture": "a picture", "chart": "a chart", "chartex": "a chart", "diagram": "a diagram"}
 
 
@@ -69,6 +70,8 @@ class Package:
             if name.endswith((".xml", ".rels")):
                 for block in iter(partial(self._open(name).read, 1 << 20), b""):
                     self._reading.spend("XML elements", block.count(b"<") - block.count(b"</"))
+                    self._reading.spend("stored cells", block.count(b"<c ") + block.count(b"<c>"))
+                    self._reading.spend("paragraphs", sum(map(block.count, _PARAGRAPHS)))
 
     def _open(self, part: str) -> IO[bytes]:
         member = self._members[_key(part)]

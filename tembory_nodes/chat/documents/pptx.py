@@ -121,7 +121,6 @@ def _text(shape: Element, part: Any, reading: Reading) -> str:
     lines: list[str] = []
     counts: dict[int, int] = {}
     for paragraph in shape.iter(f"{_A}p"):
-        reading.spend("paragraphs")
         if text := marks.joined(_span(child, part) for child in paragraph):
             lines.append(reading.counted(_label(paragraph, counts) + text))
     return "\n".join(lines)

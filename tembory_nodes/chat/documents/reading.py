@@ -47,7 +47,7 @@ class Limits:
 
     def seconds(self, size: int) -> int:
         """The processor time for a file of this size. A small file has no sound reason to take long."""
-        return round(min(120, 20 + 20 * size / 1_000_000) * self.scale)
+        return round(min(120, 10 + 20 * size / 1_000_000) * self.scale)
 
 
 @dataclass

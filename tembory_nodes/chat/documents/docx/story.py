@@ -63,7 +63,6 @@ class Story:
         return self.blocks(element)
 
     def _paragraph(self, paragraph: Element) -> str:
-        self.reading.spend("paragraphs")
         if not len(paragraph):
             return "\n"
         properties = paragraph[0] if paragraph[0].tag == f"{W}pPr" else None

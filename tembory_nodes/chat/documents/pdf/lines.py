@@ -6,7 +6,7 @@ Distances are in ems, which is to say in multiples of the font's size.
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from tembory_nodes.chat.documents import marks
@@ -67,9 +67,26 @@ class Rules:
 
     def strike(self, placed: Placed) -> bool:
         """Whether a line runs through the word. That is all that is left of struck text in a PDF."""
-        size, middle = placed.word.size, (placed.left + placed.right) / 2
-        through = _within(self._strokes, placed.baseline + 0.18 * size, placed.baseline + 0.45 * size)
-        return placed.word.index >= 0 and any(stroke.left < middle < stroke.right for stroke in through)
+        middle = (placed.left + placed.right) / 2
+        return any(stroke.left < middle < stroke.right for stroke in self._through(placed))
+
+    def cut(self, placed: Placed) -> Iterator[Placed]:
+        """A word that is struck in part, as when 30 was changed to 60, is two words."""
+        word, through = placed.word, self._through(placed)
+        if not through or word.angle or len(word.ends) != len(word.text):
+            yield placed
+            return
+        edges, start = [placed.left, *word.ends], 0
+        middles = ((left + right) / 2 for left, right in pairwise(edges))
+        for _, same in groupby(any(one.left < x < one.right for one in through) for x in middles):
+            end = start + len(list(same))
+            part = replace(word, text=word.text[start:end], index=word.index + start)
+            yield Placed(part, edges[start], edges[end], placed.baseline)
+            start = end
+
+    def _through(self, placed: Placed) -> list[Box]:
+        low, high = (placed.baseline + share * placed.word.size for share in (0.18, 0.45))
+        return _within(self._strokes, low, high) if placed.word.index >= 0 else []
 
 
 def _middle_x(box: Box) -> float:

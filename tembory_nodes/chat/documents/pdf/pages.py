@@ -14,6 +14,7 @@ from tembory_nodes.chat.documents.pdf.annotations import Annotations, keep_ticks
 from tembory_nodes.chat.documents.pdf.graphics import Graphics, read_graphics
 from tembory_nodes.chat.documents.pdf.lines import Rules, make_lines, place
 from tembory_nodes.chat.documents.pdf.scans import is_scan
+from tembory_nodes.chat.documents.pdf.unseen import unseen_words
 from tembory_nodes.chat.documents.pdf.words import Box, Word, read_words, turn
 from tembory_nodes.chat.documents.reading import Reading, encrypted, listed
 from tembory_nodes.chat.documents.text import UNPRINTABLE
@@ -77,14 +78,13 @@ def _read_page(document: Any, forms: Any, index: int, reading: Reading) -> tuple
         keep_ticks(page)
         pdfium.FORM_OnAfterLoadPage(page, forms)
         try:
-            graphics, text_page, sheet = (
-                read_graphics(page.raw, reading),
-                page.get_textpage(),
-                Box(*page.get_bbox()),
-            )
+            graphics, sheet = read_graphics(page.raw, reading), Box(*page.get_bbox())
+            text_page = page.get_textpage()
             words = read_words(text_page.raw, reading)
-            is_scanned = is_scan(page, text_page.raw, words, graphics)
             shown = [word for word in words if sheet.holds(*word.box.centre) or sheet.overlap(word.box)]
+            unseen = unseen_words(page, text_page.raw, shown, graphics)
+            shown = [word for word in shown if word.index not in unseen]
+            is_scanned = is_scan(page, text_page.raw, words, graphics)
             angle = next(iter(_by_direction(shown)), 0)
             annotations = Annotations(document, forms, index, shown, angle, reading)
             annotations.read(page)
@@ -113,7 +113,7 @@ def _unread(words: list[Word], shown: list[Word], graphics: Graphics) -> Iterato
     if any(UNPRINTABLE.search(word.text) for word in shown):
         yield "characters that their font does not name"
     if len(shown) < len(words):
-        yield "text beyond the edge of the page"
+        yield "hidden text"
 
 
 def _by_direction(words: list[Word]) -> dict[float, list[Word]]:
@@ -139,7 +139,10 @@ def _lay_out(words: list[Word], graphics: Graphics) -> list[str]:
     texts: list[str] = []
     for angle, group in directions.items():
         rules = Rules(graphics if angle == main else Graphics(), angle)
-        texts += map(tables.write, columns.blocks([place(word, angle) for word in group], rules))
+        texts += map(
+            tables.write,
+            columns.blocks([part for word in group for part in rules.cut(place(word, angle))], rules),
+        )
     return ["\n\n".join(texts)] if texts else []
 
 

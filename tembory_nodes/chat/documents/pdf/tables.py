@@ -9,7 +9,6 @@ from tembory_nodes.chat.documents.pdf.lines import Line, Phrase
 
 _CHARACTER_EMS = 0.6
 _WIDEST_PAGE = 300
-_CELL_BORDER = 4  # In points.
 
 
 @dataclass(eq=False)
@@ -91,7 +90,8 @@ def _is_near(upper: Line, lower: Line) -> bool:
 
 
 def _overlap(one: Phrase | _Column, other: Phrase) -> bool:
-    return one.left < other.right and other.left < one.right
+    """Text in neighbouring cells may touch."""
+    return one.left + 1 < other.right and other.left + 1 < one.right
 
 
 def _are_aligned(one: Phrase, other: Phrase) -> bool:
@@ -129,8 +129,8 @@ def _with_headings(columns: list[_Column]) -> list[_Column]:
     joined = columns[:1]
     for column in columns[1:]:
         before = joined[-1]
-        is_beside = before.right < column.left - _CELL_BORDER and max(before.rows) < min(column.rows)
-        if is_beside and column.has_numbers() and not before.has_numbers():
+        is_above = max(before.rows) < min(column.rows)
+        if is_above and column.has_numbers() and not before.has_numbers():
             before.take(column)
         else:
             joined.append(column)

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ctypes import c_double, create_string_buffer
 from dataclasses import dataclass
 from itertools import pairwise
@@ -79,6 +79,8 @@ class Word:
     look: Look = PLAIN
     after_gap: bool = False
     """Whether PDFium takes the gap before it for a space, by the measures of the font."""
+    ends: Sequence[float] = ()
+    """Where each character ends."""
 
 
 def read_words(text_page: Any, reading: Reading) -> list[Word]:
@@ -93,6 +95,7 @@ def read_words(text_page: Any, reading: Reading) -> list[Word]:
 def _words(text_page: Any, count: int) -> Iterator[Word]:
     rect = pdfium.FS_RECTF()
     characters: list[str] = []
+    ends: list[float] = []
     start, after_space, after_gap = 0, False, False
     left = bottom = right = top = last_left = 0.0
     for index in range(count + 1):
@@ -109,15 +112,16 @@ def _words(text_page: Any, count: int) -> Iterator[Word]:
             # PDFium gives Hebrew and Arabic letters in either order, so each is placed on its own.
             if characters and is_next and not RIGHT_TO_LEFT.search(characters[-1] + character):
                 characters.append(character)
+                ends += [x1] * len(character)
                 right = x1
                 continue
         if characters:
             word = _word(text_page, start, "".join(characters), Box(left, bottom, right, top))
-            word.after_space, word.after_gap = after_space, after_gap
+            word.after_space, word.after_gap, word.ends = after_space, after_gap, ends
             yield word
             characters, after_space, after_gap = [], False, False
         if not is_space:
-            characters, start = [character], index
+            characters, ends, start = [character], [x1] * len(character), index
             left, bottom, right, top = x0, y0, x1, y1
         elif index < count and not pdfium.FPDFText_IsGenerated(text_page, index):
             after_space = True

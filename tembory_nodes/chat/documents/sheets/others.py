@@ -1,4 +1,4 @@
-"""XLS, XLSB and ODS workbooks. Their library gives values and dates, but no formats."""
+"""XLS and XLSB workbooks. Their library gives values and dates, but no formats."""
 
 import io
 

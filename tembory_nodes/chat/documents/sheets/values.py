@@ -6,6 +6,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
+from itertools import dropwhile
 
 from openpyxl.styles.numbers import is_date_format, is_timedelta_format
 from openpyxl.utils.datetime import from_excel
@@ -98,7 +99,9 @@ def _fill(tokens: _Tokens, number: Decimal) -> str:
         number, end = number / 1000, end + 1
     body, after = tokens[start : places[-1] + 1], tokens[end:]
     if "?" in body and "/" in (*body, *after[:1]):
-        return _fraction(number, "".join(tokens[start:]).partition("/")[2])
+        fraction = _fraction(number, "".join(tokens[start:]).partition("/")[2])
+        after = tuple(dropwhile(lambda token: token == "/" or token.isdigit(), after))
+        return "".join([*map(_literal, tokens[:start]), fraction, *map(_literal, after)])
     exponent = ""
     if after and re.fullmatch("[Ee][+-]0+", after[0]):
         power = number.adjusted() if number else 0

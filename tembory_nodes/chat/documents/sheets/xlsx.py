@@ -109,7 +109,6 @@ class _Sheet:
     def _read_row(self, row: Element) -> None:
         self.row, column = int(row.get("r") or self.row + 1), 0
         is_hidden = is_true(row.get("hidden"))
-        self.book.reading.spend("stored cells", max(1, len(row)))
         for cell in row:
             address = cell.get("r")
             column = column_index_from_string(address.rstrip("0123456789")) if address else column + 1

@@ -106,6 +106,21 @@ def test_a_docx_is_read_in_order_with_its_tables_and_header():
     assert text_of("a.docx") == "Example Ltd\nInvoice\tA-17\nLamp | 45.00 | \nThanks."
 
 
+@pytest.mark.parametrize(("name", "days"), [("lease.docx", "60"), ("lease.pdf", "[struck out: 30]60")])
+def test_a_lease_that_libreoffice_saved_reads_as_it_looks(name, days):
+    shown = " ".join(text_of(name).split())
+    for passage in (
+        "The office costs EUR 450^(2) a month.",
+        f"[struck out: Parking is free.] Pay here <https://example.com/pay> within {days} days.",
+        "☒ Pets are allowed 😀",
+        "03.02. | Rent | 250.00 |",
+        "| | 250.00",
+        "shall not be withheld without reason. The landlord shall insure the building against fire",
+        "Without heating.",
+    ):
+        assert passage in shown
+
+
 @pytest.mark.parametrize("name", ["text_then_blank.pdf", "printing_restricted.pdf"])
 def test_a_blank_page_or_an_owners_password_does_not_stop_a_pdf(name):
     assert text_of(name).endswith("120.50 EUR")

@@ -12,6 +12,7 @@ from tembory_nodes.contract.turns import Attachment, ToolCall, Turn, turn_id
 from tembory_nodes.contract.values import as_text, in_zone, sendable
 from tembory_nodes.memory import clock
 from tembory_nodes.messages.fitting import USUAL_ID, free_id
+from tembory_nodes.messages.replies import without_thoughts
 from tembory_nodes.store.search.passages import speaker_of
 from tembory_nodes.store.types import StoredTurn
 
@@ -61,7 +62,7 @@ def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool 
     taken: set[str] = set()
     shown: list[ShownTurn] = []
     for stored in turns:
-        turn = stored.turn
+        turn = _without_reasoning(stored.turn)
         ids = [
             free_id(call.id, taken, spare_call_id(stored.revision, index), _USABLE_ID)
             for index, call in enumerate(turn.tools)
@@ -74,6 +75,12 @@ def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool 
         speaker = speaker_of(turn) if is_group and turn.role in (None, "user") else None
         shown.append(ShownTurn(stored.revision, turn, ids, at, has_paused, speaker, is_group))
     return shown
+
+
+def _without_reasoning(turn: Turn) -> Turn:
+    """A program that calls its model itself may have stored the raw reply."""
+    answer = turn.output if turn.role == "staff" else without_thoughts(turn.output)
+    return turn if answer == turn.output else turn.model_copy(update={"output": answer})
 
 
 def clip(text: str, limit: int) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import as_text, one_line, sendable
 from tembory_nodes.messages.quoting import IN_A_MESSAGE, as_name, quoted
+from tembory_nodes.messages.replies import without_thoughts
 from tembory_nodes.messages.types import Call, Message
 
 _NAME_CHARS = 80
@@ -47,8 +48,8 @@ def turn_from(messages: Iterable[Message]) -> Turn:
         elif message.role == "assistant":
             calls += [stored_call(call, rounds) for call in message.calls]
             rounds += bool(message.calls)
-            if message.text or not (message.calls or message.opaque):
-                outputs.append(message.text)
+            if (said := without_thoughts(message.text)) or not (message.calls or message.opaque):
+                outputs.append(said)
     fields = {"input": "\n".join(one.text for one in asked), "output": "\n".join(outputs), "tools": calls}
     return Turn.parse(fields | {"at": next((one.at for one in asked if one.at), None)}, "messages")
 

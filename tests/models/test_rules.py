@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 from tembory_nodes import ToolCall, Turn, run_node
 from tembory_nodes.messages.fitting import fit
+from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call, Reply, Request, ScriptedModel
-from tests.models import rules, wire
+from tests.gateway.serving import serving
+from tests.models import bare_clients, rules, wire
 from tests.models.rules import FAMILIES, broken
 from tests.strategies import calls, long_texts, turns
 
@@ -123,6 +125,34 @@ def test_no_entry_breaks_a_rule_whichever_model_answered_before(tembory, ask):
 
     with ScriptedModel(script) as model:
         check()
+
+
+def test_the_proxy_breaks_no_rule_whichever_model_and_dialect_answered_before(tembory, database_url, project):
+    ways = [(family, client) for family in FAMILIES for client in bare_clients.for_provider(family[0])]
+    assert {client for _, client in ways} == set(bare_clients.ALL)
+
+    @settings(max_examples=EXAMPLES, phases=[Phase.generate])
+    @given(conversations, budgets, st.booleans(), st.permutations(ways), st.data())
+    def check(conversation, budget, has_facts, ways, data):
+        chat = stored(tembory, conversation, budget, has_facts)
+        for family, client in ways:
+            offers, question = data.draw(st.booleans()), f"Where is order {uuid4().hex}?"
+            model.requests.clear()
+            http.headers.update(
+                {"authorization": f"Bearer {keys[family[0]]}", "x-tembory-conversation": chat.id}
+            )
+            client(http, family[1], PROMPT, question, ["look_up"] * offers)
+            requests = [*map(wire.read, model.requests)]  # Some ask the same model for a summary.
+            for sent in requests:
+                assert not broken(sent, FAMILIES[family]), f"{family}: {sent.body}"
+            asking = [sent.text for sent in requests if question in sent.text]
+            assert [(text.count(PROMPT), text.count(question)) for text in asking] == [(1, 1)] * (1 + offers)
+
+    with ScriptedModel(script) as model:
+        presets = {provider: Preset.parse(model.preset(provider)) for provider, _ in FAMILIES}
+        with serving(database_url, presets) as gateway, gateway.http() as http:
+            keys = {provider: gateway.keys.create(project, preset=provider) for provider in presets}
+            check()
 
 
 def as_request(messages, tools):

@@ -22,8 +22,9 @@ _PAIRS = [
 ]
 _CLOSER_OF = {opener.lower(): closer for opener, closer in _PAIRS}
 # gpt-oss names the channel of its answer. A server that drops special tokens leaves only their words.
+# Each choice starts with a fixed character, which lets a search skip most of a text.
 _FINAL = (
-    r"(?:<\|start\|>assistant)?<\|channel\|>final(?: ?<\|constrain\|>\w{1,20})?<\|message\|>|assistantfinal"
+    r"<\|(?:start\|>assistant<\|)?channel\|>final(?: ?<\|constrain\|>\w{1,20})?<\|message\|>|assistantfinal"
 )
 
 

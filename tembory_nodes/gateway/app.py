@@ -22,7 +22,7 @@ from tembory_nodes.gateway.bodies import as_ours, error_response
 from tembory_nodes.gateway.gate import INSPECTOR, Gate, Projects, is_inspector, is_proxied
 from tembory_nodes.gateway.inspector import routes as inspector
 from tembory_nodes.gateway.inspector.routes import error_page
-from tembory_nodes.gateway.proxy.dialects import dialect_at
+from tembory_nodes.gateway.proxy.dialects import dialect_of
 from tembory_nodes.gateway.proxy.response import failure_response
 from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.providers.presets import Preset
@@ -89,8 +89,8 @@ async def _refuse(request: Request, raised: Exception) -> Response:
             error = StoreUnavailable(f"The gateway's database gave no answer in time ({limit}).", limit=limit)
         else:
             error = StoreUnavailable("The gateway can't use its database. Its log says why.")
-    if is_proxied(path := request.scope["path"]):
-        return failure_response(error, dialect_at(path, request.headers))
+    if is_proxied(request.scope["path"]):
+        return failure_response(error, dialect_of(request))
     return error_page(request, error) if is_inspector(request) else error_response(error)
 
 

@@ -257,13 +257,13 @@ def _bearer_of(request: Request) -> str | None:
 def _take_secret(request: Request) -> str:
     """The proxy also looks where the providers' clients put a key. Some fill two of those places."""
     given = [_bearer_of(request) or ""]
-    if is_proxied(request.scope["path"]):
-        given += [request.headers.get(name, "") for name in _KEY_HEADERS]
-        if "key" in (query := QueryParams(request.scope["query_string"])):
-            given.append(query["key"])
-            # The server writes its access log from this very scope.
-            rest = [(name, value) for name, value in query.multi_items() if name != "key"]
-            request.scope["query_string"] = urlencode(rest).encode()
+    query, is_for_proxy = QueryParams(request.scope["query_string"]), is_proxied(request.scope["path"])
+    if is_for_proxy:
+        given += [*(request.headers.get(name, "") for name in _KEY_HEADERS), *query.getlist("key")]
+    # The server writes its access log from this very scope. A wrong base URL sends a key to any path.
+    if any(is_for_proxy or is_key(value.strip()) for value in query.getlist("key")):
+        blanked = [(name, "" if name == "key" else value) for name, value in query.multi_items()]
+        request.scope["query_string"] = urlencode(blanked).encode()
     return next(filter(is_key, map(str.strip, given)), "")
 
 

@@ -27,7 +27,9 @@ WITH_MESSAGES = [
 ]
 WITH_INPUT = ["POST /v1/responses", "POST /openai/responses"]
 WITH_CONTENTS = [
-    f"POST /v1beta/models/{{model}}:{name}" for name in ("generateContent", "streamGenerateContent")
+    f"POST /{version}/models/{{model}}:{name}"
+    for version in ("v1", "v1beta")
+    for name in ("generateContent", "streamGenerateContent", "countTokens")
 ]
 FOR_OPERATORS = {
     "DELETE /api/conversations",
@@ -41,7 +43,7 @@ FOR_OPERATORS = {
 @pytest.fixture(scope="module")
 def model():
     counted = Reply(body={"input_tokens": 9})
-    with ScriptedModel(lambda request: counted if "count_tokens" in request.path else "Hello.") as scripted:
+    with ScriptedModel(lambda request: counted if "count" in request.path else "Hello.") as scripted:
         yield scripted
 
 
@@ -132,8 +134,7 @@ def public_requests(waiting, unknown, claim):
         **dict.fromkeys(WITH_MESSAGES, proxied | {"json": {"model": "m", "messages": [ASKING]}}),
         **dict.fromkeys(WITH_INPUT, proxied | {"json": {"model": "m", "input": [ASKING]}}),
         **dict.fromkeys(WITH_CONTENTS, proxied | {"json": {"contents": [{"parts": [{"text": "My PIN?"}]}]}}),
-        "GET /v1/models": {},
-        "GET /v1beta/models": {},
+        **{f"GET /{root}/models": {} for root in ("v1", "v1beta", "openai")},
     }
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from urllib.parse import urlencode
 from uuid import uuid4
 
@@ -14,27 +15,33 @@ from tembory_nodes.client.open_turn import fail_abandoned
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.gateway.bodies import json_response, read_json
-from tembory_nodes.gateway.gate import AnyCaller, Projects
-from tembory_nodes.gateway.proxy.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, dialect_at
+from tembory_nodes.gateway.gate import AnyCaller, Caller, Projects
+from tembory_nodes.gateway.proxy.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, dialect_of
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
 from tembory_nodes.gateway.proxy.request import read_request, without_markers
 from tembory_nodes.gateway.proxy.response import ProxyResponse, failure_response
 from tembory_nodes.gateway.proxy.turns import ProxiedTurn, ProxySettings
-from tembory_nodes.gateway.proxy.upstream import Refusal, Upstreams
+from tembory_nodes.gateway.proxy.upstream import Refusal, Upstream, Upstreams
 from tembory_nodes.messages.types import Item
 from tembory_nodes.providers.presets import Preset
 
 _log = logging.getLogger(__name__)
 _SWEEP_SECONDS = 30
 _SWEPT_AT_ONCE = 500
+# Google's Python client asks under /v1, and n8n under /v1beta. The provider is asked at its preset's version.
+_GEMINI_MODELS = ("/v1/models/{model}", "/v1beta/models/{model}")
 _TURNS: dict[str, Dialect] = {
     "/v1/chat/completions": CHAT,
     "/v1/responses": RESPONSES,
     "/v1/messages": ANTHROPIC,
-    "/v1beta/models/{model}:generateContent": GEMINI,
-    "/v1beta/models/{model}:streamGenerateContent": GEMINI,
+    **{f"{model}:generateContent": GEMINI for model in _GEMINI_MODELS},
+    **{f"{model}:streamGenerateContent": GEMINI for model in _GEMINI_MODELS},
     "/openai/deployments/{model}/chat/completions": CHAT,
     "/openai/responses": RESPONSES,
+}
+_COUNTS: dict[str, Dialect] = {
+    "/v1/messages/count_tokens": ANTHROPIC,
+    **{f"{model}:countTokens": GEMINI for model in _GEMINI_MODELS},
 }
 
 
@@ -54,8 +61,9 @@ def proxy_router(projects: Projects, presets: Mapping[str, Preset]) -> APIRouter
     router = APIRouter(lifespan=lifespan, include_in_schema=False)
     for path, dialect in _TURNS.items():
         router.add_api_route(path, _turn_route(path, dialect, upstreams, waits), methods=["POST"])
-    router.add_api_route("/v1/messages/count_tokens", _counting_route(upstreams), methods=["POST"])
-    for path in ("/v1/models", "/v1beta/models"):
+    for path, dialect in _COUNTS.items():
+        router.add_api_route(path, _counting_route(dialect, upstreams), methods=["POST"])
+    for path in ("/v1/models", "/v1beta/models", "/openai/models"):
         router.add_api_route(path, _models_route(upstreams))
     return router
 
@@ -64,10 +72,8 @@ _Route = Callable[..., Awaitable[Response]]
 
 
 def _turn_route(path: str, dialect: Dialect, upstreams: Upstreams, waits: ProxySettings) -> _Route:
-    favourite = "azure" if path.startswith("/openai/") else None
-
     async def complete(http: Request, caller: AnyCaller) -> Response:
-        upstream = upstreams.choose(dialect, caller.key.preset, favourite)
+        upstream = _upstream_for(http, dialect, caller, upstreams)
         address = {"method": path.partition(":")[2], "alt": http.query_params.get("alt", "")}
         body = dialect.normalized(await _read_object(http), address | http.path_params)
         try:
@@ -82,16 +88,18 @@ def _turn_route(path: str, dialect: Dialect, upstreams: Upstreams, waits: ProxyS
     return complete
 
 
-def _counting_route(upstreams: Upstreams) -> _Route:
+def _counting_route(dialect: Dialect, upstreams: Upstreams) -> _Route:
     async def count_tokens(http: Request, caller: AnyCaller) -> Response:
         """Counts the request as it is. Memory is not read, since a read may consolidate."""
-        upstream = upstreams.choose(ANTHROPIC, caller.key.preset)
-        body = without_markers(ANTHROPIC, await _read_object(http))
+        upstream = _upstream_for(http, dialect, caller, upstreams)
+        path, body = dialect.counting(
+            await _read_object(http), http.path_params, partial(without_markers, dialect)
+        )
         try:
-            async with upstream.call(ANTHROPIC, "messages/count_tokens", http.headers, body) as answer:
+            async with upstream.call(dialect, path, http.headers, body) as answer:
                 return json_response(await answer.body())
         except Refusal as refusal:
-            return failure_response(refusal, ANTHROPIC)
+            return failure_response(refusal, dialect)
 
     return count_tokens
 
@@ -99,8 +107,8 @@ def _counting_route(upstreams: Upstreams) -> _Route:
 def _models_route(upstreams: Upstreams) -> _Route:
     async def models(http: Request, caller: AnyCaller) -> Response:
         """n8n tests a credential with this, and fills its list of models from it."""
-        dialect = dialect_at(http.scope["path"], http.headers)
-        upstream = upstreams.choose(dialect, caller.key.preset)
+        dialect = dialect_of(http)
+        upstream = _upstream_for(http, dialect, caller, upstreams)
         paging = {name: value for name, value in http.query_params.items() if name in dialect.PAGING}
         try:
             async with upstream.call(dialect, f"models?{urlencode(paging)}", http.headers) as answer:
@@ -111,6 +119,11 @@ def _models_route(upstreams: Upstreams) -> _Route:
         return json_response(dialect.models(upstream.preset))  # Not every server lists its models.
 
     return models
+
+
+def _upstream_for(http: Request, dialect: Dialect, caller: Caller, upstreams: Upstreams) -> Upstream:
+    favourite = "azure" if http.scope["path"].startswith("/openai/") else None
+    return upstreams.choose(dialect, caller.key.preset, favourite)
 
 
 async def _read_object(http: Request) -> Item:

@@ -4,7 +4,25 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from tembory_nodes.messages.codecs import anthropic, chat_completions, gemini
+
 TOOLS = ["book", "cancel", "get_price"]
+OPENAIS = ["chat", "chat-streamed", "responses", "responses-streamed"]
+ANTHROPICS, GEMINIS = ["anthropic", "anthropic-streamed"], ["gemini", "gemini-streamed"]
+
+
+def speaking(*dialects):
+    """The test runs once for each, as its `agent`."""
+
+    def mark(test):
+        test.dialects = dialects
+        return test
+
+    return mark
+
+
+in_every_dialect = speaking(*OPENAIS, *ANTHROPICS, *GEMINIS)
+with_and_without_ids = speaking("chat", "gemini")
 
 
 @dataclass
@@ -33,12 +51,15 @@ class Agent:
         self.schemas = {}
 
     def another(self, **changes):
-        return Agent(**{"client": self.client, "api": self.api, "streams": self.streams} | changes)
+        return type(self)(**{"client": self.client, "api": self.api, "streams": self.streams} | changes)
 
     def say(self, text, **options):
         earlier = self.messages if self.keeps_history else []
-        self.messages = [*earlier, {"role": "user", "content": text}]
+        self.messages = [*earlier, self.user(text)]
         return self.go_on(**options)
+
+    def user(self, text):
+        return {"role": "user", "content": text}
 
     def report(self, *results, **options):
         """Each result is a pair of a call and its value."""
@@ -103,7 +124,7 @@ class Agent:
 def transcript(request):
     """What the model was sent, as (role, text) pairs. It fails if a call and its result are parted."""
     lines, waiting, used = [], [], set()
-    for item in request.messages:
+    for item in _in_openais_shape(request):
         if item.get("role") == "tool" or item.get("type") == "function_call_output":
             assert waiting.pop(0) == (item.get("tool_call_id") or item["call_id"])
             lines.append(("result", item.get("content") or item["output"]))
@@ -119,6 +140,31 @@ def transcript(request):
             lines.append(("call", f"{asked['name']} {json.dumps(json.loads(asked['arguments']))}"))
     assert not waiting
     return lines
+
+
+def _in_openais_shape(request):
+    if request.path.endswith("/messages"):
+        system = [{"role": "system", "content": request.body["system"]}] if "system" in request.body else []
+        return system + chat_completions.encode(anthropic.decode(request.messages))
+    if "contents" not in request.body:
+        return request.messages
+    system = (
+        [request.body["systemInstruction"] | {"role": "system"}]
+        if "systemInstruction" in request.body
+        else []
+    )
+    messages = gemini.decode(system + request.messages)
+    calls, answers = (
+        [call for one in messages for call in one.calls],
+        [one for one in messages if one.role == "tool"],
+    )
+    for number, (call, answer) in enumerate(zip(calls, answers, strict=True)):  # Their order pairs them.
+        call.id = answer.call_id = f"call_{number}"
+    return chat_completions.encode(messages)
+
+
+def is_streamed(request):
+    return request.body.get("stream") is True or request.path.endswith(":streamGenerateContent?alt=sse")
 
 
 def results(request):

@@ -1,11 +1,15 @@
+import ssl
 from collections import deque
 from contextlib import ExitStack
 
+import anthropic
 import openai
 import pytest
+from google import genai
 
 from tembory_nodes.testing import Reply, ScriptedModel
-from tests.gateway.proxy.agents import Agent
+from tests.gateway.proxy.agents import OPENAIS, Agent
+from tests.gateway.proxy.other_agents import AnthropicAgent, GeminiAgent
 from tests.gateway.serving import every_api, serving
 
 POLICIES = {
@@ -76,10 +80,47 @@ def client(shared_client, key):
     return shared_client.with_options(api_key=key)
 
 
-@pytest.fixture(params=["chat", "chat-streamed", "responses", "responses-streamed"])
-def agent(request, client):
-    api, _, streamed = request.param.partition("-")
-    return Agent(client, api, bool(streamed))
+@pytest.fixture(scope="session")
+def connect(proxy, shared_client):
+    """Gives a provider's own client. They share their connections, since each new pool loads all certificates."""
+    anthropics = anthropic.Anthropic(base_url=proxy.url, api_key="none yet", max_retries=0, timeout=60)
+
+    def connect(api, key, url=proxy.url):
+        if api == "gemini":
+            return genai.Client(api_key=key, vertexai=False, http_options=options | {"base_url": url})
+        if api == "anthropic":
+            return anthropics.with_options(api_key=key, base_url=url)
+        return shared_client.with_options(api_key=key, base_url=f"{url}/v1")
+
+    with anthropics, proxy.http() as http:
+        unused = {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+        options = {
+            "httpx_client": http,
+            "client_args": unused,
+            "async_client_args": unused | {"ssl": unused["verify"]},
+        }
+        yield connect
+
+
+@pytest.fixture
+def agent_of(connect, key):
+    def agent_of(name, key=key, **place):
+        api, _, streamed = name.partition("-")
+        kind = {"anthropic": AnthropicAgent, "gemini": GeminiAgent}.get(api, Agent)
+        return kind(connect(api, key, **place), api, bool(streamed))
+
+    return agent_of
+
+
+def pytest_generate_tests(metafunc):
+    """`agent` speaks OpenAI's APIs, unless the test is marked with `speaking`."""
+    if "agent" in metafunc.fixturenames:
+        metafunc.parametrize("agent", getattr(metafunc.function, "dialects", OPENAIS), indirect=True)
+
+
+@pytest.fixture
+def agent(request, agent_of):
+    return agent_of(request.param)
 
 
 @pytest.fixture

@@ -9,7 +9,13 @@ import pytest
 
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call, Reply
-from tests.gateway.proxy.agents import last_notice, results, transcript
+from tests.gateway.proxy.agents import (
+    in_every_dialect,
+    last_notice,
+    results,
+    transcript,
+    with_and_without_ids,
+)
 from tests.gateway.serving import serving
 
 BOOK = Call("book", {"slot": "09:30"})
@@ -42,6 +48,7 @@ def test_a_repeated_action_is_answered_without_the_client(agent, model, chat):
     assert [turn.tools[0].metadata for turn in chat.turns()] == [{}, {"guard": "repeat"}]
 
 
+@in_every_dialect
 def test_a_mixed_reply_loses_its_repeat_and_the_model_gets_both_results(agent, model, booked):
     model.will(Reply("Checking.", [BOOK, PRICE]), "Done.")
 
@@ -53,6 +60,7 @@ def test_a_mixed_reply_loses_its_repeat_and_the_model_gets_both_results(agent, m
     assert (json.loads(notice)["result"], price) == ({"ref": "B-7"}, "45")
 
 
+@in_every_dialect
 def test_the_same_call_twice_in_a_reply_runs_once(agent, model, tembory):
     model.will(Reply(calls=[BOOK, Call("book", '{ "slot":"09:30" }')]), "Booked.")
 
@@ -64,21 +72,23 @@ def test_the_same_call_twice_in_a_reply_runs_once(agent, model, tembory):
     assert statuses(tembory) == ["succeeded"]
 
 
-def test_a_read_is_never_held_back(plain_agent, model, tembory):
+@with_and_without_ids
+def test_a_read_is_never_held_back(agent, model, tembory):
     model.will(Reply(calls=[PRICE, PRICE]), PRICE)
 
-    answer = plain_agent.say("Price?")
+    answer = agent.say("Price?")
 
-    assert names(plain_agent.report(*((call, 45) for call in answer.calls))) == ["get_price"]
+    assert names(agent.report(*((call, 45) for call in answer.calls))) == ["get_price"]
     assert (len(answer.calls), tembory.actions()) == (2, [])
 
 
-def test_book_cancel_book_in_one_turn_books_twice(plain_agent, model):
+@with_and_without_ids
+def test_book_cancel_book_in_one_turn_books_twice(agent, model):
     model.will(BOOK, CANCEL, BOOK)
 
-    answer = plain_agent.say("Book, cancel and book")
+    answer = agent.say("Book, cancel and book")
     for _ in range(2):
-        answer = plain_agent.report((answer.calls[0], "ok"))
+        answer = agent.report((answer.calls[0], "ok"))
 
     assert names(answer) == ["book"]
 
@@ -160,6 +170,7 @@ def test_of_racing_turns_one_gets_the_call(plain_agent, model):
     assert [name for answer in answers for name in names(answer)] == ["book"]
 
 
+@in_every_dialect
 def test_a_call_that_is_never_reported_is_unknown_and_its_turn_failed(agent, model, chat, tembory):
     model.will(PRICE, BOOK, BOOK, "Someone will check.")
     agent.report((agent.say("Book").calls[0], "45"))
@@ -172,25 +183,28 @@ def test_a_call_that_is_never_reported_is_unknown_and_its_turn_failed(agent, mod
     assert [call.has_result for call in failed.tools] == [True, False]
 
 
-def test_a_result_left_out_of_a_round_is_unknown(plain_agent, model, tembory):
+@with_and_without_ids
+def test_a_result_left_out_of_a_round_is_unknown(agent, model, tembory):
     model.will(Reply(calls=[PRICE, BOOK]), "I can't tell.")
 
-    plain_agent.report((plain_agent.say("Book").calls[0], "45"))
+    agent.report((agent.say("Book").calls[0], "45"))
 
     assert (statuses(tembory), last_notice(model.requests[-1])["status"]) == (["unknown"], "unknown")
 
 
-def test_a_late_result_settles_the_action_and_finishes_the_turn(plain_agent, model, chat, tembory):
+@with_and_without_ids
+def test_a_late_result_settles_the_action_and_finishes_the_turn(agent, model, chat, tembory):
     model.will(PRICE, BOOK, "One moment.", "Booked.")
-    [booking] = plain_agent.report((plain_agent.say("Book").calls[0], "45")).calls
-    plain_agent.another().say("Hello?")
+    [booking] = agent.report((agent.say("Book").calls[0], "45")).calls
+    agent.another().say("Hello?")
 
-    assert plain_agent.report((booking, "B-7")).text == "Booked."
+    assert agent.report((booking, "B-7")).text == "Booked."
 
     assert (statuses(tembory), results(model.requests[-1])) == (["succeeded"], ["45", "B-7"])
     assert [call.result for turn in chat.turns() for call in turn.tools if call.has_result] == ["45", "B-7"]
 
 
+@in_every_dialect
 def test_results_that_come_with_the_next_message_count(agent, model, tembory):
     agent.keeps_history = True
     model.will(BOOK, "Booked.")
@@ -277,6 +291,7 @@ def test_a_provider_that_reuses_one_call_id_confuses_nobody(agent, model, chat):
     assert all(call.arguments["slot"] == call.result for turn in chat.turns() for call in turn.tools)
 
 
+@in_every_dialect
 def test_a_structured_answer_in_n8ns_way_ends_the_turn(agent, model, chat, tembory):
     model.will(Reply(calls=[BOOK, Call("format_final_json_response", {"output": "ok"})]))
 
@@ -284,6 +299,7 @@ def test_a_structured_answer_in_n8ns_way_ends_the_turn(agent, model, chat, tembo
     assert ([turn.output for turn in chat.turns()], tembory.actions()) == (['{"output":"ok"}'], [])
 
 
+@in_every_dialect
 def test_streamed_words_before_a_withheld_call_stay_in_the_answer(agent, model, booked):
     model.will(Reply("Let me book that.", [BOOK]), "It stands.")
 
@@ -293,17 +309,16 @@ def test_streamed_words_before_a_withheld_call_stay_in_the_answer(agent, model, 
     assert ("assistant", "Let me book that.") in transcript(model.requests[-1])
 
 
-def test_a_retry_after_a_client_died_in_its_tool_is_told_that_the_outcome_is_unknown(
-    plain_agent, model, tembory
-):
+@with_and_without_ids
+def test_a_retry_after_a_client_died_in_its_tool_is_told_that_the_outcome_is_unknown(agent, model, tembory):
     model.will(BOOK, BOOK, "Someone will check.")
-    plain_agent.system += " [tembory-message:m1]"
-    [booking], first_try = plain_agent.say("Book").calls, plain_agent.messages
+    agent.system += " [tembory-message:m1]"
+    [booking], first_try = agent.say("Book").calls, agent.messages
 
-    assert (names(plain_agent.say("Book")), statuses(tembory)) == ([], ["unknown"])
+    assert (names(agent.say("Book")), statuses(tembory)) == ([], ["unknown"])
 
-    plain_agent.messages = first_try
-    assert (plain_agent.report((booking, "B-7")).text, statuses(tembory)) == (
+    agent.messages = first_try
+    assert (agent.report((booking, "B-7")).text, statuses(tembory)) == (
         "Someone will check.",
         ["succeeded"],
     )

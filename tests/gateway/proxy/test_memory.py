@@ -9,13 +9,14 @@ import pytest
 from tembory_nodes import Turn
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call, Reply
-from tests.gateway.proxy.agents import results, transcript
+from tests.gateway.proxy.agents import in_every_dialect, results, transcript
 from tests.gateway.serving import serving
 
 BOOK = Call("book", {"slot": "09:30"})
 PRICE = Call("get_price", {"service": "tune-up"})
 
 
+@in_every_dialect
 def test_every_round_is_stored_as_one_turn_and_reaches_the_next(agent, model, chat):
     model.will(BOOK, PRICE, "Booked, for 45.", "It is B-7.")
 
@@ -56,6 +57,7 @@ def test_the_context_stays_fixed_through_the_rounds(agent, model, chat):
     assert second[: len(first)] == first
 
 
+@in_every_dialect
 def test_a_client_with_its_own_history_is_not_given_it_twice(agent, model):
     agent.keeps_history = True
     model.will(BOOK, "Booked.", "Welcome.", "Bye.")
@@ -189,9 +191,10 @@ def test_the_agents_model_and_prompt_write_the_summary(agent, model, chat):
     assert json.dumps(answer.body).count("You run a workshop.") == 1
 
 
+@in_every_dialect
 def test_the_same_request_again_gets_the_stored_reply(agent, model, chat):
     model.will(Reply("One moment.", [BOOK]), "Booked.")
-    agent.messages = [{"role": "user", "content": "Book"}]
+    agent.messages = [agent.user("Book")]
 
     first, again = agent.send(), agent.go_on()
     agent.messages.append(agent.result(first.calls[0], "B-7"))

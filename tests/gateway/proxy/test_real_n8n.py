@@ -10,32 +10,30 @@ from uuid import uuid4
 
 import pytest
 
-from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call, Reply, ScriptedModel
-from tests.gateway.proxy.agents import results
+from tests.gateway.proxy.agents import is_streamed, results
 from tests.gateway.proxy.live_n8n import running
-from tests.gateway.serving import serving
+from tests.gateway.proxy.six_turns import BOOKING, SIX_TURNS, SIX_TURNS_SCRIPT
+from tests.gateway.serving import every_api, serving
 
 COMMAND = os.environ.get("TEMBORY_TEST_N8N")
 EXAMPLE = Path(__file__).parents[3] / "examples/n8n"
-BOOKING = Call("Book_Appointment", {"customer": "Noor Example", "date": "2027-05-12", "time": "14:00"})
-SIX_TURNS = {
-    "Hi, I am Noor Example. My phone is 555-0101.": ["Hello Noor!"],
-    "I need a tune-up on 2027-05-12. What is free?": [
-        Call("Check_Slots", {"date": "2027-05-12"}),
-        "09:30, 14:00 and 16:15 are free.",
-    ],
-    "Book 14:00 please, and tell me the price.": [
-        BOOKING,
-        Call("Get_Price", {"service": "tune-up"}),
-        "You are booked for 14:00. It costs 45 EUR.",
-    ],
-    "Correction: my phone is 555-0199.": ["Noted."],
-    "So is my appointment confirmed?": [BOOKING, "Yes, 12 May at 14:00 is confirmed."],
-    "Thanks! Which phone number do you have for me?": ["I have 555-0199."],
-}
-SIX_TURNS_SCRIPT = [step for steps in SIX_TURNS.values() for step in steps]
 AGENT_VERSIONS = [1.9, 2.2, 3.1]
+# Each node's type, version and parameters, and its credential's type, field for the address and further fields.
+MODEL_NODES = {
+    "anthropic": (
+        ("lmChatAnthropic", 1.6, {"model": {"__rl": True, "mode": "id", "value": "claude-test"}}),
+        ("anthropicApi", "url", {}),
+    ),
+    "gemini": (
+        ("lmChatGoogleGemini", 1.2, {"modelName": "models/gemini-test"}),
+        ("googlePalmApi", "host", {}),
+    ),
+    "azure": (
+        ("lmChatAzureOpenAi", 1, {"model": "studio-chat"}),
+        ("azureOpenAiApi", "endpoint", {"resourceName": "studio", "apiVersion": "2025-03-01-preview"}),
+    ),
+}
 
 pytestmark = pytest.mark.skipif(not COMMAND, reason="set TEMBORY_TEST_N8N to the n8n command")
 
@@ -50,20 +48,28 @@ class Workshop:
     """The example workflow, imported and given a credential that points at the proxy."""
 
     def __init__(self, n8n, url, key):
-        self.n8n = n8n
-        self.credential = {
-            "name": "Tembory",
-            "type": "openAiApi",
-            "data": {"apiKey": key, "url": f"{url}/v1"},
-        }
-        self.credential["id"] = n8n.editor("POST", "credentials", self.credential)["id"]
+        self.n8n, self.url, self.key = n8n, url, key
         self.workflow = json.loads((EXAMPLE / "booking-agent.json").read_text())
         self.nodes = {node["name"]: node for node in self.workflow["nodes"]}
         self.model, self.trigger = self.nodes["OpenAI Chat Model"], self.nodes["When chat message received"]
-        self.model["credentials"] = {"openAiApi": {"id": self.credential["id"], "name": "Tembory"}}
+        self.use_credential("openAiApi", {"url": f"{url}/v1"})
         self.trigger["webhookId"] = str(uuid4())
         self.trigger["parameters"] |= {"public": True, "mode": "webhook"}
         self.agent = self.nodes["AI Agent"]["parameters"]
+
+    def use_credential(self, kind, fields):
+        self.credential = {"name": "Tembory", "type": kind, "data": {"apiKey": self.key} | fields}
+        self.credential["id"] = self.n8n.editor("POST", "credentials", self.credential)["id"]
+        self.model["credentials"] = {kind: {"id": self.credential["id"], "name": "Tembory"}}
+
+    def use_model(self, api):
+        if api not in MODEL_NODES:
+            self.model["parameters"]["responsesApiEnabled"] = api == "responses"
+            return
+        (kind, version, parameters), (credential, address, further) = MODEL_NODES[api]
+        self.model |= {"type": f"@n8n/n8n-nodes-langchain.{kind}", "typeVersion": version}
+        self.model["parameters"] = parameters | {"options": {}}
+        self.use_credential(credential, {address: self.url} | further)
 
     def attach(self, kind, version, port, parameters):
         node = {
@@ -116,23 +122,34 @@ def model(script):
 @pytest.fixture
 def workshop(n8n, model, database_url, project):
     policies = tomllib.loads((EXAMPLE / "tembory.toml").read_text())["policies"]
-    with serving(database_url, Preset.parse(model.preset()), policies=policies) as gateway:
+    with serving(database_url, every_api(model), policies=policies) as gateway:
         yield Workshop(n8n, gateway.url, gateway.keys.create(project))
 
 
 @pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
-@pytest.mark.parametrize("api", ["responses", "chat/completions"])
-def test_six_turns_book_once(workshop, model, tembory, api, streams):
+@pytest.mark.parametrize(
+    ("api", "path"),
+    [
+        ("responses", "responses"),
+        ("chat", "chat/completions"),
+        ("anthropic", "messages"),
+        ("gemini", "models/gemini-test"),
+        ("azure", "chat/completions"),
+    ],
+)
+def test_six_turns_book_once(workshop, model, tembory, api, path, streams):
     options = workshop.agent["options"]
     options["systemMessage"] = options["systemMessage"].partition("\n[tembory-run:")[0]
-    workshop.model["parameters"]["responsesApiEnabled"] = api == "responses"
+    workshop.use_model(api)
     workshop.trigger["parameters"]["options"] = {"responseMode": "streaming"} if streams else {}
     workshop.publish()
 
     answers = [workshop.say(text) for text in SIX_TURNS]
 
     assert answers == [steps[-1] for steps in SIX_TURNS.values()]
-    assert {(sent.path, sent.body["stream"]) for sent in model.requests} == {(f"/v1/{api}", streams)}
+    assert {(sent.path.partition(":")[0], is_streamed(sent)) for sent in model.requests} == {
+        (f"/v1/{path}", streams)
+    }
     [booking] = workshop.bookings(6)
     reference = re.search(r"BK-\w+", booking)[0]
     fifth = next(sent for sent in model.requests if "confirmed?" in str(sent.messages[-1]))
@@ -142,7 +159,29 @@ def test_six_turns_book_once(workshop, model, tembory, api, streams):
     assert [call.name for call in turns[2].tools] == ["Book_Appointment", "Get_Price"]
 
 
-def test_a_memory_node_that_stays_attached_doubles_nothing(workshop, model):
+@pytest.mark.parametrize("version", AGENT_VERSIONS)
+@pytest.mark.parametrize("api", ["anthropic", "gemini"])
+@pytest.mark.parametrize(
+    "script",
+    [[Reply(calls=[BOOKING, Call("Book_Appointment", BOOKING.arguments | {"time": "16:15"})]), "Both."]],
+)
+def test_parallel_calls_of_one_tool_each_get_their_own_result(workshop, model, tembory, api, version):
+    workshop.nodes["Book Appointment"]["parameters"]["jsCode"] = "return `Booked ${query.time}`;"
+    workshop.use_agent(version)
+    workshop.use_model(api)
+    workshop.publish()
+
+    assert workshop.say("Book two.") == "Both."
+    assert [re.search(r"Booked ([\d:]+)", text)[1] for text in results(model.requests[-1])] == [
+        "14:00",
+        "16:15",
+    ]
+    assert [action.status for action in tembory.actions()] == ["succeeded"] * 2
+
+
+@pytest.mark.parametrize("api", ["responses", "anthropic", "gemini"])
+def test_a_memory_node_that_stays_attached_doubles_nothing(workshop, model, api):
+    workshop.use_model(api)
     workshop.attach("memoryBufferWindow", 1.3, "ai_memory", {})
     workshop.publish()
 
@@ -251,7 +290,9 @@ def test_the_example_imports_from_the_command_line(n8n):
     assert n8n.api("GET", f"workflows/{example['id']}")["nodes"] == example["nodes"]
 
 
-def test_the_credential_test_passes_only_with_a_project_key(workshop, n8n):
+@pytest.mark.parametrize("api", ["responses", "anthropic", "gemini"])
+def test_the_credential_test_passes_only_with_a_project_key(workshop, n8n, api):
+    workshop.use_model(api)
     wrong = workshop.credential | {"data": workshop.credential["data"] | {"apiKey": "not-a-key"}}
 
     results = [

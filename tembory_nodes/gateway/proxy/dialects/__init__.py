@@ -1,6 +1,6 @@
 """The APIs. The rest of the proxy passes their items along, and looks at them only through a Dialect."""
 
-from collections.abc import Mapping
+from fastapi import Request
 
 from tembory_nodes.gateway.proxy.dialects.anthropic import Anthropic
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
@@ -12,11 +12,15 @@ CHAT, RESPONSES, ANTHROPIC, GEMINI = Chat(), Responses(), Anthropic(), Gemini()
 DIALECTS: dict[str, Dialect] = {one.NAME: one for one in (CHAT, RESPONSES, ANTHROPIC, GEMINI)}
 
 
-def dialect_at(path: str, headers: Mapping[str, str]) -> Dialect:
-    """Whose client asks, as far as a list of models or an error has to know. Two APIs share /v1/models."""
-    if path.startswith("/v1beta/"):
-        return GEMINI
-    is_anthropics = path.startswith("/v1/messages") or (
-        path.startswith("/v1/models") and ("anthropic-version" in headers or "x-api-key" in headers)
-    )
-    return ANTHROPIC if is_anthropics else CHAT
+def dialect_of(request: Request) -> Dialect:
+    """Whose client asks, as far as a list of models or an error has to know. Three APIs share /v1/models."""
+    path, headers = request.scope["path"], request.headers
+    if path.startswith("/v1/models"):
+        if (
+            path.endswith(("Content", ":countTokens"))
+            or "x-goog-api-key" in headers
+            or "key" in request.query_params
+        ):
+            return GEMINI
+        return ANTHROPIC if "anthropic-version" in headers or "x-api-key" in headers else CHAT
+    return GEMINI if path.startswith("/v1beta/") else ANTHROPIC if path.startswith("/v1/messages") else CHAT

@@ -1,7 +1,7 @@
 """What a dialect provides, and the pieces that all share. A dialect only translates, and decides nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -114,6 +114,12 @@ class Dialect(ABC):
 
     def path(self, body: Item) -> str:
         return self.NAME
+
+    def counting(
+        self, body: Item, address: Mapping[str, str], cleaned: Callable[[Item], Item]
+    ) -> tuple[str, Item]:
+        """The path and body that count a request's tokens. `cleaned` takes the markers out of a request."""
+        return f"{self.NAME}/count_tokens", cleaned(body)
 
     @abstractmethod
     def encode(self, messages: list[Message]) -> list[Item]:

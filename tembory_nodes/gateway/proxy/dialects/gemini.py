@@ -1,6 +1,6 @@
 """Gemini's generateContent. In a stream, text goes on at once, and tool calls wait for the last chunk."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -112,9 +112,18 @@ class Gemini(Dialect):
         return body | {"toolConfig": body["toolConfig"] | {"functionCallingConfig": {"mode": "AUTO"}}}
 
     def path(self, body: Item) -> str:
-        method = "streamGenerateContent?alt=sse" if body["stream"] else "generateContent"
-        # The name is the client's, and must not lead anywhere else on the provider's host.
-        return f"models/{quote(body['model'], safe='')}:{method}"
+        return _path(body["model"], "streamGenerateContent?alt=sse" if body["stream"] else "generateContent")
+
+    def counting(
+        self, body: Item, address: Mapping[str, str], cleaned: Callable[[Item], Item]
+    ) -> tuple[str, Item]:
+        body = _in_one_spelling(body)
+        # Only a whole request can hold a system prompt.
+        if isinstance(whole := body.get("generateContentRequest"), dict):
+            body["generateContentRequest"] = cleaned(_in_one_spelling(whole)) | present(
+                model=whole.get("model")
+            )
+        return _path(address["model"], "countTokens"), body
 
     def encode(self, messages: list[Message]) -> list[Item]:
         return gemini.encode(messages)
@@ -178,6 +187,11 @@ class Gemini(Dialect):
 
     def is_error(self, body: Item) -> bool:
         return isinstance(at_path(body, "error", "code"), int)
+
+
+def _path(model: str, method: str) -> str:
+    """The name is the client's, and must not lead anywhere else on the provider's host."""
+    return f"models/{quote(model, safe='')}:{method}"
 
 
 def _in_one_spelling(fields: Item) -> Item:

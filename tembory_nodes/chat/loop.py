@@ -218,8 +218,8 @@ class Loop:
             parsed, problems = schema.conforming(self._next(()).text)
         if problems:
             raise ModelError(
-                "The reply does not match outputSchema, even after one repair. Loosen the schema, or use "
-                "another model.",
+                f"The reply does not match outputSchema, even after one repair ({problems[0][:200]}). "
+                "Loosen the schema, or use another model.",
                 code="schema_mismatch",
                 problems=problems,
             )

@@ -17,7 +17,7 @@ _MOST_PROBLEMS = 8
 class OutputSchema:
     json_schema: dict[str, Any]
     model: type[BaseModel] | None = None
-    """Its validators may ask for more than its JSON Schema can say."""
+    """If there is one, it is the judge: its validators may take more or less than its JSON Schema says."""
 
     @classmethod
     def of(cls, given: dict[str, Any] | type[BaseModel]) -> Self:
@@ -32,25 +32,27 @@ class OutputSchema:
     def conforming(self, text: str) -> tuple[ParsedReply, list[str]]:
         """The reply with only its valid JSON, and what is wrong if it has none."""
         parsed = parse_reply(text)
-        checked = [(value, self._problems(value)) for value in parsed.json or _scalar(text)]
+        checked = [self._checked(value) for value in parsed.json or _scalar(text)]
         valid = [value for value, problems in checked if not problems]
         problems = [] if valid else checked[-1][1] if checked else ["$: the reply holds no valid JSON"]
         return replace(parsed, json=valid), problems
 
     def asks_for(self, text: str) -> bool:
         """Whether the reply is valid, and has no field but those that the schema names."""
-        values, named = self.conforming(text)[0].json, self.json_schema.get("properties", {}).keys()
+        values = [value for value in parse_reply(text).json if not self._checked(value)[1]]
+        named = self.json_schema.get("properties", {}).keys()
         return bool(values) and all(isinstance(value, dict) and value.keys() <= named for value in values)
 
-    def _problems(self, value: Any) -> list[str]:
-        if (problems := violations(value, self.json_schema)) or self.model is None:
-            return problems
+    def _checked(self, value: Any) -> tuple[Any, list[str]]:
+        """The value as it is delivered, and what is wrong with it."""
+        if self.model is None:
+            return value, violations(value, self.json_schema)
         try:
-            self.model.model_validate_json(json.dumps(value))
+            made = self.model.model_validate_json(json.dumps(value))
         except ValidationError as error:
             found = error.errors()[:_MOST_PROBLEMS]
-            return [f"{'.'.join(['$', *map(str, one['loc'])])}: {one['msg']}" for one in found]
-        return []
+            return value, [f"{'.'.join(['$', *map(str, one['loc'])])}: {one['msg']}" for one in found]
+        return json.loads(made.model_dump_json(by_alias=True)), []
 
 
 def _scalar(text: str) -> list[Any]:

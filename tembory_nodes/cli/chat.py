@@ -1,6 +1,7 @@
 """`tembory chat`"""
 
 import shlex
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -52,6 +53,7 @@ def chat(
         "dataVariable": "answer",
     }
     failed = False
+    _leave_in_order()
     with Tembory(project=project) as tembory:
         for text in (
             [message] if message is not None else _lines(f"{model.name}, conversation {conversation}")
@@ -66,6 +68,13 @@ def chat(
             failed |= bool(outlets["error"])
     if failed and (message is not None or not sys.stdin.isatty()):
         raise typer.Exit(1)
+
+
+def _leave_in_order() -> None:
+    """Like Ctrl-C, a closed terminal or a `kill` then stores the turn and frees the conversation."""
+    for ending in signal.Signals:
+        if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
 
 
 def _lines(title: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -12,6 +13,7 @@ from tembory_nodes.contract.errors import TemboryError
 
 _MIN_CHARS = 4  # Hiding a secret like "1" would only garble the text.
 _SECRET_NAME = re.compile("key|secret|token|password|authorization", re.IGNORECASE)
+_SECRET_HEADER = re.compile("auth|cookie|session|sig|cred|pass|pin|code", re.IGNORECASE)
 _KEY_NAME = (
     r"(?:(?:api|access|private|secret|subscription|license|account|auth|app|master|functions)[ _-]?key(?:[ _-]?id)?"
     r"|secret|token|pass(?:word|wd|phrase)|pwd|authorization|credentials?|signature|cookie|\bauth|[_-]auth)"
@@ -91,6 +93,20 @@ def _spellings(secret: str) -> Iterator[str]:
     raw = secret.encode(errors="replace")
     yield from (secret, quote(raw), quote(raw, safe=""), quote_plus(raw))
     yield from (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1])
+
+
+def ends_of(secrets: Iterable[str], text: str) -> Iterator[str]:
+    """What is left of a secret where an error shortens a value that it quotes, as pydantic's do."""
+    for secret, size in product(secrets, range(_MIN_CHARS, 60)):
+        if f"{secret[:size]}..." in text:
+            yield secret[:size]
+        if f"...{secret[-size:]}" in text:
+            yield secret[-size:]
+
+
+def is_secret_header(name: str, value: str) -> bool:
+    """A short value under a harmless name, such as a tenant or a version, also stands in data."""
+    return len(value) >= 16 or bool(_SECRET_NAME.search(name) or _SECRET_HEADER.search(name))
 
 
 def safe_message(error: Exception, source: str) -> str:

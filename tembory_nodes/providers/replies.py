@@ -21,7 +21,7 @@ _CUT_SHORT: dict[Any, FinishReason] = {
 }
 # Gemini adds its reason, as in `content_filter: RECITATION`. Gateways pass the reason on alone.
 _FILTERED = re.compile("(?i)content_filter|recitation|safety|prohibited_content|blocklist|spii")
-_FAILED = re.compile("(?i)error|insufficient_system_resource|.*malformed_function_call")
+_FAILED = re.compile("(?i).*error|abort(?:ed)?|insufficient_system_resource|.*malformed_function_call")
 
 
 class BrokeOff(Exception):

@@ -54,8 +54,18 @@ def total() -> dict[str, float]:
 @server.tool()
 def chart() -> CallToolResult:
     """Draw."""
-    parts = [ImageContent(data=PNG, mime_type="image/png"), ImageContent(data=PNG, mime_type="image/tiff")]
+    parts = [
+        ImageContent(data=PNG, mime_type="image/png"),
+        ImageContent(data="SUkqAA==", mime_type="image/tiff"),
+    ]
     return CallToolResult(content=[TextContent(text="Sales."), *parts])
+
+
+@server.tool()
+def careless() -> CallToolResult:
+    """Give an image a wrong type and repeat it, and send one that is none."""
+    parts = [ImageContent(data=PNG, mime_type="image/gif"), ImageContent(data="!", mime_type="image/png")]
+    return CallToolResult(content=parts, structured_content={"chart": PNG})
 
 
 @server.tool()

@@ -104,6 +104,19 @@ def test_an_image_is_shown_to_the_model_and_only_named_in_memory(url, chat, prov
     assert turn.tools[0].result == "Sales.\n[image: image/png]\n[image: image/tiff, not shown]"
 
 
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_an_image_goes_by_its_content_and_is_left_out_if_the_provider_refuses_it(url, provider):
+    with ScriptedModel([Call("careless"), Reply("Could not process image", status=400), "ok"]) as model:
+        assert "images" in answer(model, provider=provider, tools=[{"mcp": url}])["warnings"][0]
+    first, second = (json.dumps(request.body) for request in model.requests[1:])
+    assert (first.count(PNG), second.count(PNG)) == (1, 0)
+    assert ('"image/gif"' in first, "data:image/gif" in first, "image/png, not shown" in first) == (
+        False,
+        False,
+        True,
+    )
+
+
 def test_a_model_that_takes_no_images_is_told_so(url):
     with ScriptedModel([Call("chart"), "ok"]) as model:
         answer(model, preset=model.preset(images=False), tools=[{"mcp": url}])

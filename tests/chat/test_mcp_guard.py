@@ -57,6 +57,7 @@ def called_for(calls, ending=None):
         (says('{"success": false}'), "failed"),
         (says("No such order.", is_error=True), "failed"),
         ({"error": {"code": -32602, "message": "Unknown order"}}, "failed"),
+        (Reply(status=401, body=b""), "failed"),
         (says("The bank timed out.", is_error=True), "unknown"),
         (says("Error executing tool shop.refund: 'iban'", is_error=True), "unknown"),
         (Reply(status=202, body=b""), "unknown"),
@@ -88,3 +89,15 @@ def test_a_reset_holds_under_the_tools_own_name(tembory, monkeypatch):
     policies = {"shop_refund": {"reset_by": ["shop.undo"]}, "shop.undo": {"kind": "read"}}
     monkeypatch.setenv("TEMBORY_POLICIES", json.dumps(policies))
     assert called_for([REFUND, REFUND, UNDO, REFUND]) == ["shop.refund", "shop.undo", "shop.refund"]
+
+
+def test_an_error_that_shortens_a_key_shows_no_end_of_it_and_a_plain_header_stays_in_data():
+    key = "Zq8w7Hunter2XyLmN0pQrStUvWxYz0123456789AbCdEfGhJkTail99"
+    credentials = {"c": {"headers": {"X-Api-Key": key, "X-Tenant": "acme"}}}
+    told = []
+    for ending in ({"result": {"content": f"bad {key}"}}, says(f"acme-17 for {key}")):
+        with shop(ending) as (url, _), ScriptedModel([REFUND, "ok"]) as model:
+            answer(model, tools=[{"mcp": url, "credential": "c"}], credentials=credentials)
+        told.append(model.requests[1].messages[-1]["content"])
+    assert ("[secret]" in told[0], "Hunter" in told[0], "Tail99" in told[0]) == (True, False, False)
+    assert told[1] == "acme-17 for [secret]"

@@ -32,7 +32,8 @@ def test_without_a_model_it_says_how_to_set_one_up(cli):
     assert "OPENAI_API_KEY" in cli("chat", check=False).stderr
 
 
-def test_the_answer_shows_as_it_comes_and_ctrl_c_leaves_a_stored_turn(use, tembory):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP, signal.SIGTERM])
+def test_the_answer_shows_as_it_comes_and_a_signal_leaves_a_stored_turn(use, tembory, ending):
     def half():
         yield b'data: {"choices": [{"delta": {"content": "We open "}}]}\n\n'
         ended.wait(60)
@@ -41,11 +42,11 @@ def test_the_answer_shows_as_it_comes_and_ctrl_c_leaves_a_stored_turn(use, tembo
     with ScriptedModel([Reply(body=half())]) as model:
         use(model)
         command = [Path(sys.executable).with_name("tembory"), "chat", "When?"]
-        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
-        with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
+        heed_it = partial(signal.signal, ending, signal.SIG_DFL)  # A background job ignores some.
+        with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=heed_it) as process:
             assert process.stdout.read(8) == b"We open "
-            process.send_signal(signal.SIGINT)
-            assert process.wait(30) == 130
+            process.send_signal(ending)
+            assert process.wait(30) == 128 + ending
         ended.set()
     assert [(turn.status, turn.input) for turn in tembory.conversation("terminal").turns()] == [
         ("failed", "When?")

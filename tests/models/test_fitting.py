@@ -47,6 +47,15 @@ def test_what_anthropic_has_cached_in_one_turn_begins_the_next(chat):
     assert second[: len(first)] == first
 
 
+def test_a_new_summary_leaves_the_system_prompt_cached():
+    def first_block(summary):
+        items = [said("system", "Be brief. " * 300), said("system", summary), said("user", "Hi")]
+        return fit(items, "anthropic", "claude-sonnet-4-6")[0]["content"][0]
+
+    assert first_block("One order.") == first_block("Two orders.")
+    assert first_block("One order.")["cache_control"] == MARK
+
+
 def test_a_clients_own_cache_marks_leave_no_room_for_ours():
     own = [said("user", [{"type": "text", "text": f"Part {n}", "cache_control": MARK} for n in range(3)])]
     items = [said("system", "Be brief."), said("user", "Hi"), said("assistant", "Hello."), *own]
@@ -92,6 +101,11 @@ def test_an_unknown_model_keeps_its_ids_and_its_neighbours():
         ({"max_tokens": 9}, "Unsupported parameter: 'max_tokens'", {"max_completion_tokens": 9}),
         ({"reasoning": {"effort": "low"}}, "Unsupported parameter: 'reasoning.effort'", {}),
         ({"generationConfig": {"topK": 1, "seed": 2}}, 'Unknown name "top_k"', {"generationConfig": {"seed": 2}}),
+        ({"temperature": 0}, "invalid temperature: only 1 is allowed for this model", {}),
+        ({"reasoning_effort": "low"}, '"llama3.2" does not support thinking', {}),
+        ({"generationConfig": {"thinkingConfig": {}}}, "Thinking level is not supported for this model.", {}),
+        ({"presence_penalty": 1}, "Penalty is not enabled for this model", {}),
+        ({"include": ["reasoning.encrypted_content"]}, "Encrypted content is not supported with this model.", {}),
         ({"tools": [{}]}, "This model does not support tools", None),
         ({"response_format": {}}, "Unsupported parameter: 'response_format'", None),
         ({"store": False, "input": []}, "Unknown parameter: 'store'", None),

@@ -2,10 +2,11 @@
 
 import json
 from base64 import b64encode
-from datetime import date
+from datetime import date, datetime
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, field_validator
 
 from tembory_nodes import TemboryError
 from tembory_nodes.testing import Call, Reply, ScriptedModel
@@ -104,6 +105,19 @@ def test_a_pydantic_class_is_a_schema_whose_validators_count():
         assert answer(model, {"mail": "Pay."}, provider="openai", **given) == good
     assert model.requests[0].body["response_format"]["json_schema"]["schema"] == Invoice.model_json_schema()
     assert "$.number: Value error, our numbers start" in model.requests[1].messages[-1]["content"]
+
+
+class Visit(BaseModel):
+    at: datetime
+    currency: Annotated[str, AfterValidator(str.upper)]
+    guests: int = 1
+
+
+def test_a_class_takes_what_it_would_take_and_delivers_what_it_makes_of_it():
+    with ScriptedModel(['{"at": "2027-03-01 09:30", "currency": "eur"}', *['{"at": 5}'] * 2]) as model:
+        visit = answer(model, outputSchema=Visit, resultFilter="json")
+        assert "$.currency: Field required" in failure(model, outputSchema=Visit)["error"]["message"]
+    assert visit == {"at": "2027-03-01T09:30:00", "currency": "EUR", "guests": 1}
 
 
 class Unwritable(BaseModel):

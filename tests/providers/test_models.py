@@ -63,7 +63,7 @@ def test_anthropic_gets_all_results_before_the_text_of_one_user_message():
         ["text", "tool_use", "tool_use"],
         ["tool_result", "tool_result", "text"],
     ]
-    assert (body["system"], body["tool_choice"]) == ("Be brief.", {"type": "none"})
+    assert (body["system"][0]["text"], body["tool_choice"]) == ("Be brief.", {"type": "none"})
     assert body["messages"][2]["content"][1]["is_error"] is True
 
 

@@ -18,13 +18,6 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Attachment
 from tembory_nodes.messages.types import Image
 
-_IMAGE_MARKS = {
-    "image/png": re.compile(rb"\x89PNG"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
-
 
 @dataclass(frozen=True)
 class Document:
@@ -71,11 +64,8 @@ class DocumentReader:
         # The id comes from the content, so a retry builds the same prompt.
         given = fields.get("uuid") or fields.get("id") or UUID(bytes=sha256(data).digest()[:16], version=4)
         document_id = " ".join(str(given).split())
-        for media_type, mark in _IMAGE_MARKS.items():
-            if mark.match(data):
-                return Document(
-                    name, document_id, "[An image.]", Image(media_type, base64.b64encode(data).decode())
-                )
+        if image := Image.of(data):
+            return Document(name, document_id, "[An image.]", image)
         if isinstance(text := fields.get("text"), str) and text.strip():
             return Document(name, document_id, text)
         text, unread = self._extract(name, data)

@@ -1,12 +1,12 @@
 """What the model gets of an MCP tool's result: its text, its structured content and its images."""
 
+from base64 import b64decode
 from typing import Any, NamedTuple
 
 from tembory_nodes.contract.settings import MIB
 from tembory_nodes.contract.values import json_or
 from tembory_nodes.messages.types import Image
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MOST_IMAGES = 10
 _MOST_IMAGE_CHARS = 5 * MIB  # Anthropic's limit, which it applies to the base64 text.
 
@@ -21,18 +21,38 @@ class Illustrated(NamedTuple):
 def read_result(result: Any) -> Illustrated:
     texts: list[str] = []
     images: list[Image] = []
+    names: dict[str, str] = {}
     for part in result.content:
         holder = getattr(part, "resource", part)
         kind, data = getattr(holder, "mime_type", None), getattr(holder, "data", getattr(holder, "blob", ""))
         about = ", ".join(str(one) for one in (getattr(holder, "uri", None), kind) if one)
         if isinstance(text := getattr(holder, "text", None), str):
             texts.append(text)
-        elif data and kind in _IMAGE_TYPES and len(data) <= _MOST_IMAGE_CHARS and len(images) < _MOST_IMAGES:
-            images.append(Image(kind, data))
+        elif len(images) < _MOST_IMAGES and (image := _image(data)):
+            images.append(image)
             texts.append(f"[image: {about}]")
         else:
             texts.append(f"[{part.type}: {about}, not shown]" if data else f"[{part.type}: {about}]")
-    return Illustrated(_value(texts, result.structured_content), images)
+        if data:
+            names[data] = texts[-1]
+    return Illustrated(_value(texts, _named(result.structured_content, names)), images)
+
+
+def _image(data: str) -> Image | None:
+    """A provider refuses the whole request if an image is not what it is said to be."""
+    try:
+        return Image.of(b64decode(data)) if len(data) <= _MOST_IMAGE_CHARS else None
+    except ValueError:
+        return None
+
+
+def _named(value: Any, names: dict[str, str]) -> Any:
+    """Structured content may repeat a binary part, which is of no use as text."""
+    if isinstance(value, dict):
+        return {key: _named(item, names) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    return names.get(value, value)
 
 
 def _value(texts: list[str], structured: Any) -> Any:

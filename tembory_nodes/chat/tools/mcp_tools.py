@@ -20,8 +20,8 @@ from tembory_nodes.contract.arguments import by_schema
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, TemboryError, missing_extra
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.contract.secrets import hide_secrets
-from tembory_nodes.contract.values import as_text
+from tembory_nodes.contract.secrets import hide_secrets, is_secret_header
+from tembory_nodes.contract.values import as_text, at_path, json_or
 from tembory_nodes.guard.failures import ErrorReply, NoReply
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _INVALID_REQUEST, _NO_SUCH_METHOD, _INVALID_PARAMETERS = -32600, -32601, -32602
 # Before this version, the Python SDK's servers word a tool's crash exactly as they word its refusal.
 _TELLS_CRASHES_APART = "2026-07-28"
+_KEY_FIELD = "tembory/idempotencyKey"
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[!#-'*+.^-z|~A-Z0-9-]+"), re.compile(r"[ -~]+")
 _CAUGHT = re.compile(r"Error executing tool \S+: (?!\d+ validation error)")
 
@@ -45,7 +46,7 @@ class McpServer(CamelModel):
     url: str | None = None
     """Streamable HTTP, or SSE if the path ends in `/sse`."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
-    """Sent to the URL with each request. Their values count as secret."""
+    """Sent to the URL with each request. All but short values under harmless names count as secret."""
     timeout_seconds: float = Field(default=60, gt=0, le=86_400)
     """For connecting, and for each call."""
 
@@ -65,8 +66,18 @@ class McpServer(CamelModel):
     @property
     def secrets(self) -> list[str]:
         """A server may echo a token without the scheme before it."""
-        tokens = (value.get_secret_value().split()[-1] for value in self.headers.values())
+        headers = ((name, value.get_secret_value()) for name, value in self.headers.items())
+        tokens = (value.split()[-1] for name, value in headers if is_secret_header(name, value))
         return [*tokens, *(value.get_secret_value() for value in self.env.values())]
+
+
+class _Refusals(dict[str, int]):
+    """The HTTP status of each call that was turned away, by its idempotency key. The SDK's errors don't tell."""
+
+    async def note(self, response: Any) -> None:
+        if response.is_client_error and response.request.method == "POST":
+            meta = at_path(json_or(None, response.request.content.decode()), "params._meta") or {}
+            self[meta.get(_KEY_FIELD, "")] = response.status_code
 
 
 class McpTool:
@@ -74,13 +85,15 @@ class McpTool:
 
     settings_model = None
 
-    def __init__(self, listed: Any, server: str, portal: BlockingPortal, client: Client) -> None:
+    def __init__(
+        self, listed: Any, server: str, portal: BlockingPortal, client: Client, refusals: _Refusals
+    ) -> None:
         self.name = offered_name(listed.name)
         self.description: str = listed.description or ""
         self.parameters: dict[str, Any] = listed.input_schema
         reads_only = listed.annotations and listed.annotations.read_only_hint
         self.policy = ToolPolicy(kind="read") if reads_only else None
-        self.server = server
+        self.server, self._refusals = server, refusals
         self._portal, self._call = portal, partial(client.call_tool, listed.name)
         self._hides_crashes = client.protocol_version < _TELLS_CRASHES_APART
 
@@ -97,12 +110,15 @@ class McpTool:
     ) -> Any:
         from mcp import MCPError
 
-        meta: Any = {"tembory/idempotencyKey": claim.idempotency_key}
+        meta: Any = {_KEY_FIELD: claim.idempotency_key}
         try:
             result = self._portal.call(partial(self._call, dict(checked), meta=meta))
         except MCPError as error:
+            status = self._refusals.pop(claim.idempotency_key, None)
             if _was_refused(error.code, error.message):
                 raise ErrorReply(error.message) from error
+            if status:
+                raise ErrorReply(f"The MCP server refused the call with HTTP {status}.") from error
             raise
         read = read_result(result)
         text = as_text(read.value)
@@ -128,16 +144,16 @@ def mcp_tools(name: str, server: McpServer) -> Iterator[list[McpTool]]:
     from anyio.from_thread import start_blocking_portal
 
     # Closing, rather than exiting, keeps the SDK's task groups from wrapping the caller's own errors.
-    stack = ExitStack()
+    stack, refusals = ExitStack(), _Refusals()
     try:
         log = stack.enter_context(TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         try:
             portal = stack.enter_context(start_blocking_portal())
-            client = stack.enter_context(portal.wrap_async_context_manager(_client(server, log)))
+            client = stack.enter_context(portal.wrap_async_context_manager(_client(server, log, refusals)))
             listed = portal.call(_list_tools, client)
         except Exception as error:
             raise _unreachable(name, server, error, log) from None
-        yield [McpTool(tool, name, portal, client) for tool in listed]
+        yield [McpTool(tool, name, portal, client, refusals) for tool in listed]
     finally:
         # A server that died has already failed its calls. The turn's outcome stands.
         with suppress(Exception):
@@ -145,7 +161,7 @@ def mcp_tools(name: str, server: McpServer) -> Iterator[list[McpTool]]:
 
 
 @asynccontextmanager
-async def _client(server: McpServer, log: TextIO) -> AsyncIterator[Client]:
+async def _client(server: McpServer, log: TextIO, refusals: _Refusals) -> AsyncIterator[Client]:
     import anyio
     import httpx2
     from mcp import Client, StdioServerParameters
@@ -155,6 +171,7 @@ async def _client(server: McpServer, log: TextIO) -> AsyncIterator[Client]:
 
     headers = {name: value.get_secret_value().strip() for name, value in server.headers.items()}
     url = server.url or ""
+    connect = partial(httpx2.AsyncClient, event_hooks={"response": [refusals.note]})
     async with AsyncExitStack() as stack:
         connecting = stack.enter_context(anyio.fail_after(server.timeout_seconds))
         if server.command:
@@ -163,9 +180,9 @@ async def _client(server: McpServer, log: TextIO) -> AsyncIterator[Client]:
                 StdioServerParameters(command=server.command, args=server.args, env=env), log
             )
         elif url.partition("?")[0].rstrip("/").endswith("/sse"):
-            transport = sse_client(url, headers, timeout=server.timeout_seconds)
+            transport = sse_client(url, headers, timeout=server.timeout_seconds, httpx_client_factory=connect)
         else:
-            http = httpx2.AsyncClient(headers=headers, timeout=server.timeout_seconds)
+            http = connect(headers=headers, timeout=server.timeout_seconds)
             await stack.enter_async_context(http)
             transport = streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
         # A result that breaks its own schema still tells what the tool has done.

@@ -18,7 +18,7 @@ from tembory_nodes.contract.actions import Claim, ToolPolicy, declared_policy, o
 from tembory_nodes.contract.base import CamelModel, invalid
 from tembory_nodes.contract.errors import InvalidInput, NotFound, ToolFailed
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.contract.secrets import hide_keys, hide_known_secrets, secrets_in
+from tembory_nodes.contract.secrets import ends_of, hide_keys, hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import as_text, to_json_value
 from tembory_nodes.guard.decorator import guarded_as
 from tembory_nodes.guard.failures import describe, judge_result
@@ -82,7 +82,8 @@ class ReadyTool:
 
     @property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.tool.name, self.description or self.tool.description, self.tool.parameters)
+        description = hide_known_secrets(self.description or self.tool.description, self.secrets)
+        return ToolSpec(self.tool.name, description, self.tool.parameters)
 
     @property
     def function(self) -> Any:
@@ -362,6 +363,7 @@ def _printed(value: Any) -> str:
 
 def _without_secrets(error: Exception, secrets: Sequence[str]) -> Exception:
     """The guard judges an exception by its class and stores its text, so only the text may change."""
+    secrets = [*secrets, *ends_of(secrets, str(error))]
     if (text := hide_known_secrets(str(error), secrets)) == str(error):
         return error
     error.args = (text,)

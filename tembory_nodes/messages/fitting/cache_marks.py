@@ -12,23 +12,34 @@ _MOST_MARKS = 4
 _SHORTEST_CACHED_CHARS = 2000  # No model caches fewer than 512 tokens.
 
 
-def with_cache_marks(items: list[Item], format: Format, request: Mapping[str, Any]) -> list[Item]:
-    """On the system message, and on the last reply before the current turn. A client's own marks come first."""
-    replies = [at for at in range(live_start(items, format)) if format.role(items[at]) == "assistant"]
-    places = replies[-1:]
-    if items and format.role(items[0]) == "system":
-        is_long = len(format.text(items[0])) + len(compact(request.get("tools"))) >= _SHORTEST_CACHED_CHARS
-        places = [0, *places] if replies or is_long else places
-    marked = list(items)
-    for place in places:
-        if len(_marks(request.get("tools"))) + len(_marks([*marked, request])) >= _MOST_MARKS:
-            break
-        blocks = format.blocks(items[place])
-        if blocks_of(blocks[-1:], "text", "tool_use") and "cache_control" not in blocks[-1]:
-            # A mark that lives longer must not follow one that lives shorter.
-            mark = next(iter(_marks([*marked[place + 1 :], request])), {"type": "ephemeral"})
-            marked[place] = items[place] | {"content": [*blocks[:-1], blocks[-1] | {"cache_control": mark}]}
-    return marked
+def with_prompt_marked(items: list[Item], format: Format, request: Mapping[str, Any]) -> list[Item]:
+    """Before memory's system message is joined to it, so that a new summary leaves the prompt cached."""
+    if not items or format.role(items[0]) != "system":
+        return items
+    is_long = len(format.text(items[0])) + len(compact(request.get("tools"))) >= _SHORTEST_CACHED_CHARS
+    return _marked(items, 0, format, request) if is_long or _replies(items, format) else items
+
+
+def with_last_reply_marked(items: list[Item], format: Format, request: Mapping[str, Any]) -> list[Item]:
+    replies = _replies(items, format)
+    return _marked(items, replies[-1], format, request) if replies else items
+
+
+def _replies(items: list[Item], format: Format) -> list[int]:
+    """Their places, before the current turn."""
+    return [at for at in range(live_start(items, format)) if format.role(items[at]) == "assistant"]
+
+
+def _marked(items: list[Item], place: int, format: Format, request: Mapping[str, Any]) -> list[Item]:
+    """A client's own marks come first."""
+    blocks = format.blocks(items[place])
+    has_room = len(_marks(request.get("tools"))) + len(_marks([*items, request])) < _MOST_MARKS
+    if not (has_room and blocks_of(blocks[-1:], "text", "tool_use")) or "cache_control" in blocks[-1]:
+        return items
+    # A mark that lives longer must not follow one that lives shorter.
+    mark = next(iter(_marks([*items[place + 1 :], request])), {"type": "ephemeral"})
+    marked = items[place] | {"content": [*blocks[:-1], blocks[-1] | {"cache_control": mark}]}
+    return [*items[:place], marked, *items[place + 1 :]]
 
 
 def _marks(holders: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tembory_nodes.contract.values import at_path
 from tembory_nodes.messages.codecs.chat_completions import RESULTS_IMAGES
@@ -21,10 +21,13 @@ _DISPENSABLE = (
     "generationConfig.temperature", "generationConfig.topP", "generationConfig.topK", "generationConfig.seed",
     "generationConfig.frequencyPenalty", "generationConfig.presencePenalty", "generationConfig.thinkingConfig",
 )  # fmt: skip
+_NO_THINKING = r"not support thinking|thinking(?:[ _](?:level|budget))? is not (?:supported|enabled)"
+# What some errors call them, by the last word of the parameter's name.
+_OTHER_WORDS = {"effort": _NO_THINKING, "config": _NO_THINKING, "penalty": "penalty is"}
 _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _REFUSAL = re.compile(
     r"(?i)unsupported|not support|unrecogni[sz]ed|unknown|unexpected|deprecated|not (?:permitted|allowed|enabled)"
-    r"|extra_forbidden|cannot both|may only be set|only the default"
+    r"|extra_forbidden|cannot both|may only be set|only the default|only \S+ is allowed"
 )
 _WRONG_ORDER = re.compile(
     r"(?i)roles must alternate|should alternate|system message must be|system role not supported|unexpected role"
@@ -56,12 +59,26 @@ def without_refused(body: Item, status: int, error: str) -> Retry | None:
 
 def _without_results_images(body: Item, error: str) -> Retry | None:
     """The tool has run, so the turn goes on without them. An image that the user sent is never left out."""
-    if not _NO_IMAGES.search(error) or not isinstance(items := body.get("messages"), list):
+    name = "input" if "input" in body else "messages"
+    if not _NO_IMAGES.search(error) or not isinstance(items := body.get(name), list):
         return None
-    unseen = {"role": "user", "content": f"{RESULTS_IMAGES} {IMAGES_UNSEEN}"}
-    plain = [unseen if at_path(item, "content.0.text") == RESULTS_IMAGES else item for item in items]
-    warning = "The model takes no images, so it was asked again without those of the tools' results."
-    return Retry(body | {"messages": plain}, warning) if plain != items else None
+    plain = [_unseen(item) for item in items]
+    warning = "The provider refused the images in the tools' results, so it was asked again without them."
+    return Retry(body | {name: plain}, warning) if plain != items else None
+
+
+def _unseen(item: Any, in_result: bool = False) -> Any:
+    """Chat Completions has a result's images in a message of their own, and the other APIs inside the result."""
+    match item:
+        case {"content": [{"text": text}, *_]} if text == RESULTS_IMAGES:
+            return {"role": "user", "content": f"{RESULTS_IMAGES} {IMAGES_UNSEEN}"}
+        case {"type": "image" | "input_image" as kind} if in_result:
+            return {"type": kind.replace("image", "text"), "text": IMAGES_UNSEEN}
+        case {"type": "function_call_output", "output": list(blocks)}:
+            return item | {"output": [_unseen(block, True) for block in blocks]}
+        case {"content": list(blocks)} if not in_result:
+            return item | {"content": [_unseen(block, item.get("type") == "tool_result") for block in blocks]}
+    return item
 
 
 def _in_strict_order(body: Item, error: str) -> Retry | None:
@@ -95,6 +112,8 @@ def _without_parameters(body: Item, error: str) -> Retry | None:
     # Not storing is a promise, and Responses stores unless it is told not to.
     sent = [path for path in sent if path != "store" or "input" not in body]
     named = sorted((found.start(), path) for path in sent if (found := _spellings(path).search(error)))
+    if "encrypted content" in error.lower() and body.get("include") == ["reasoning.encrypted_content"]:
+        named.append((len(error), "include"))
     if not named:
         return None
     changed, changes = body, []
@@ -111,7 +130,8 @@ def _without_parameters(body: Item, error: str) -> Retry | None:
 def _spellings(path: str) -> re.Pattern[str]:
     """Gemini's errors spell a camelCase field with underscores."""
     words = re.split(r"_|(?=[A-Z])", path.rpartition(".")[2])
-    return re.compile(rf"(?i)(?<!\w){'_?'.join(words)}(?!\w)")
+    names = filter(None, ["_?".join(words), _OTHER_WORDS.get(words[-1].lower())])
+    return re.compile(rf"(?i)(?<!\w)(?:{'|'.join(names)})(?!\w)")
 
 
 def _without_path(body: Item, path: str) -> Item:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tembory_nodes.messages.fitting import reasoning
-from tembory_nodes.messages.fitting.cache_marks import with_cache_marks
+from tembory_nodes.messages.fitting.cache_marks import with_last_reply_marked, with_prompt_marked
 from tembory_nodes.messages.fitting.families import Rules
 from tembory_nodes.messages.fitting.formats import FORMATS, live_start
 from tembory_nodes.messages.fitting.ids import with_valid_ids
@@ -31,6 +31,8 @@ def _fitted(rules: Rules, items: list[Item], name: str, request: Mapping[str, An
         items = reasoning.without_earlier_reasoning(items, format)
     if name != "gemini":  # It matches results to calls by their order.
         items = with_valid_ids(items, format, rules)
+    if has_marks := rules.cache_marks and name != "responses":
+        items = with_prompt_marked(items, format, request)
     items = with_one_system(items, format, rules)
     if rules.alternates:
         items = alternating(items, format, rules)
@@ -38,4 +40,4 @@ def _fitted(rules: Rules, items: list[Item], name: str, request: Mapping[str, An
         items = reasoning.with_reasoning_content(items)
     if rules.reasoning == "signed":
         items = reasoning.with_signatures(items, format)
-    return with_cache_marks(items, format, request) if rules.cache_marks and name != "responses" else items
+    return with_last_reply_marked(items, format, request) if has_marks else items

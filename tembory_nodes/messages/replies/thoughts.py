@@ -11,10 +11,11 @@ from typing import NamedTuple
 from tembory_nodes.messages.replies.fences import INLINE_CODE, split_at_fences
 
 _PAIRS = [
-    *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "thought", "seed:think")),
+    *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "thought", "seed:think", "mm:think")),
     ("[THINK]", "[/THINK]"),  # Mistral
     ("◁think▷", "◁/think▷"),  # Kimi
     ("<|channel>thought", "<channel|>"),  # Gemma
+    ("<unused94>thought", "<unused95>"),  # MedGemma
     ("<|START_THINKING|>", "<|END_THINKING|>"),  # Cohere
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ("<|channel|>analysis<|message|>", "<|end|>"),  # gpt-oss
@@ -54,8 +55,13 @@ _TOKEN = re.compile(
     rf"{INLINE_CODE}|{_STRING}|(?P<opener>{_OPENER}|<(?:think|thinking|thought) )|(?P<closer>{CLOSER})"
 )
 _NOT_BLANK = re.compile(r"\S")
+_CLOSING = r"[.,;:?!)\]，。、；：？！）」』”»]|</"
+_CLOSES = re.compile(_CLOSING)
+_OPENS = re.compile(r"[(\[（「『„‚“‘«]\Z")
+# A link, or a sentence that starts by naming both marks.
+_NAMED = re.compile(rf"(?<=\])\(https?:|(?: (?:and|or|und|et|y|/) |…|\.\.\.)(?:{CLOSER}) [a-z]")
 _WORD_OR_STOP = re.compile(r"[\w.!?}]\Z")
-_SENTENCE_GOES_ON = re.compile(r" [a-z]|[.,;:?!)]")
+_SENTENCE_GOES_ON = re.compile(rf" [a-z]|{_CLOSING}")
 _SENTENCE_SO_FAR = re.compile(r"[\w:,] \Z|[('*]\Z")
 
 
@@ -82,7 +88,7 @@ def split_thoughts(text: str) -> Said:
 def _after_leading(text: str, thoughts: list[str]) -> str:
     """A thought that opens the reply and never ends was cut off, and leaves no answer."""
     position = 0
-    while start := _START.match(text, position):
+    while (start := _START.match(text, position)) and not _NAMED.match(text, start.end()):
         position = start.end()
         if start["opener"]:
             end = _end_of_thought(start["opener"].lower()).search(text, position)
@@ -146,6 +152,8 @@ def _opens_a_thought(text: str, mark: re.Match[str], position: int) -> bool:
 
 def _ends_a_thought(text: str, mark: re.Match[str]) -> bool:
     before = text[max(0, mark.start() - 2) : mark.start()]
+    if _OPENS.search(before) or _CLOSES.match(text, mark.end()):
+        return False
     if text.startswith(("\n", "\r", "{"), mark.end()) or _WORD_OR_STOP.search(before):
         return True
     return not (_SENTENCE_GOES_ON.match(text, mark.end()) or _SENTENCE_SO_FAR.search(before))

@@ -33,8 +33,11 @@ class WrittenCalls:
 
     def __init__(self, tools: Sequence[str]) -> None:
         name = rf"(?:functions\.|default_api\.)?(?:{'|'.join(map(re.escape, tools))})"
-        arguments = r"""\(\s{0,40}(?:\w{1,64} ?=|[{"')])|(?:\[ARGS\]| ?)\{\s{0,40}["}]"""
-        expression = rf"(?<![^\n])(?:```\w{{0,12}}\s{{1,40}})?\[?(?:print\(|call:)?{name}(?:{arguments})"
+        arguments = r"""\(\s{0,40}(?:\w{1,64} ?=|[{"')])|(?:\[ARGS\]|:\d{1,4}| ?)\{\s{0,40}["}]"""
+        call = (
+            rf"\[?(?:print\()?{name}(?:{arguments})|call:{name}[({{]|Action: ?{name}\s{{1,40}}Action Input:"
+        )
+        expression = rf"(?<![^\n])(?:```\w{{0,12}}\s{{1,40}})?(?:{call})"
         self.sign = rf"{_LEAD}(?:{_MARK}|{_OBJECT})|{expression}"
         """Every call starts with this, and so does some harmless text."""
         self._sign = re.compile(self.sign)

@@ -85,6 +85,19 @@ def test_a_providers_key_goes_to_another_upstream_only_if_its_preset_is_named(
     assert [request.headers.get("authorization") for request in model.requests] == [sent]
 
 
+def test_presets_are_served_side_by_side_and_a_key_is_made_for_one(cli, gateway, project, monkeypatch):
+    body = {"metadata": {"conversation": "c-1"}}
+    with ScriptedModel(["One.", "Two."]) as model:
+        presets = {name: model.preset(model=name) for name in ("large", "small")}
+        monkeypatch.setenv("TEMBORY_PRESETS", json.dumps(presets))
+        keys = [gateway.keys.create(project), cli("keys", "create", "--preset", "small").stdout.strip()]
+        with served("--preset", "large", "--preset", "small") as (url, _):
+            for number, key in enumerate(keys):
+                with Gateway(url, gateway.keys).http(key) as http:
+                    http.post("/v1/responses", json=body | {"input": f"Hi {number}"}).raise_for_status()
+    assert [request.body["model"] for request in model.requests] == ["large", "small"]
+
+
 def test_a_port_in_use_is_a_plain_error(cli, project):
     with listen("127.0.0.1", 0) as taken:
         done = cli("serve", "--port", taken.getsockname()[1], check=False)

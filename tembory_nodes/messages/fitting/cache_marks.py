@@ -5,11 +5,20 @@ from typing import Any
 
 from tembory_nodes.contract.values import compact
 from tembory_nodes.messages.fitting.formats import Format, live_start
-from tembory_nodes.messages.parts import blocks_of
+from tembory_nodes.messages.parts import blocks_of, without
 from tembory_nodes.messages.types import Item
 
 _MOST_MARKS = 4
 _SHORTEST_CACHED_CHARS = 2000  # No model caches fewer than 512 tokens.
+
+
+def without_surplus_marks(items: list[Item], format: Format, request: Mapping[str, Any]) -> list[Item]:
+    """A client moves its last mark on with each round, and the proxy keeps each round as it came. The oldest go."""
+    surplus, kept = _count(items, request) - _MOST_MARKS, list(items)
+    for place, item in enumerate(items):
+        if surplus > 0 and format.role(item) != "system":
+            kept[place], surplus = _unmarked(item), surplus - len(_marks([item]))
+    return kept
 
 
 def with_prompt_marked(items: list[Item], format: Format, request: Mapping[str, Any]) -> list[Item]:
@@ -33,13 +42,25 @@ def _replies(items: list[Item], format: Format) -> list[int]:
 def _marked(items: list[Item], place: int, format: Format, request: Mapping[str, Any]) -> list[Item]:
     """A client's own marks come first."""
     blocks = format.blocks(items[place])
-    has_room = len(_marks(request.get("tools"))) + len(_marks([*items, request])) < _MOST_MARKS
+    has_room = _count(items, request) < _MOST_MARKS
     if not (has_room and blocks_of(blocks[-1:], "text", "tool_use")) or "cache_control" in blocks[-1]:
         return items
     # A mark that lives longer must not follow one that lives shorter.
     mark = next(iter(_marks([*items[place + 1 :], request])), {"type": "ephemeral"})
     marked = items[place] | {"content": [*blocks[:-1], blocks[-1] | {"cache_control": mark}]}
     return [*items[:place], marked, *items[place + 1 :]]
+
+
+def _unmarked(holder: Any) -> Any:
+    if not _marks([holder]):
+        return holder
+    inner = holder.get("content")
+    blocks = {"content": list(map(_unmarked, inner))} if isinstance(inner, list) else {}
+    return without(holder, "cache_control") | blocks
+
+
+def _count(items: list[Item], request: Mapping[str, Any]) -> int:
+    return len(_marks(request.get("tools"))) + len(_marks([*items, request]))
 
 
 def _marks(holders: Any) -> list[Any]:

@@ -4,7 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tembory_nodes.messages.fitting import reasoning
-from tembory_nodes.messages.fitting.cache_marks import with_last_reply_marked, with_prompt_marked
+from tembory_nodes.messages.fitting.cache_marks import (
+    with_last_reply_marked,
+    with_prompt_marked,
+    without_surplus_marks,
+)
 from tembory_nodes.messages.fitting.families import Rules
 from tembory_nodes.messages.fitting.formats import FORMATS, live_start
 from tembory_nodes.messages.fitting.ids import with_valid_ids
@@ -32,7 +36,7 @@ def _fitted(rules: Rules, items: list[Item], name: str, request: Mapping[str, An
     if name != "gemini":  # It matches results to calls by their order.
         items = with_valid_ids(items, format, rules)
     if has_marks := rules.cache_marks and name != "responses":
-        items = with_prompt_marked(items, format, request)
+        items = with_prompt_marked(without_surplus_marks(items, format, request), format, request)
     items = with_one_system(items, format, rules)
     if rules.alternates:
         items = alternating(items, format, rules)

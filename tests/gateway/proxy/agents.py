@@ -48,7 +48,7 @@ class Agent:
         self.system = f"You run a workshop.\n[conversation:{conversation}]"
         self.keeps_history = keeps_history
         self.messages = []
-        self.schemas = {}
+        self.tools, self.schemas = TOOLS, {}
 
     def another(self, **changes):
         return type(self)(**{"client": self.client, "api": self.api, "streams": self.streams} | changes)
@@ -83,7 +83,7 @@ class Agent:
         return ask(messages, {"model": model, **options})
 
     def _tools(self):
-        return [{"name": name, "parameters": self.schemas.get(name, {})} for name in TOOLS]
+        return [{"name": name, "parameters": self.schemas.get(name, {})} for name in self.tools]
 
     def _chat(self, messages, options):
         options |= {"messages": messages}

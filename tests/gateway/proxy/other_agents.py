@@ -53,10 +53,12 @@ class GeminiAgent(Agent):
             if self.streams
             else [models.generate_content(**asked)]
         )
-        text = "".join(part.text or "" for chunk in chunks for part in chunk.parts if not part.thought)
+        text = "".join(part.text or "" for chunk in chunks for part in chunk.parts or () if not part.thought)
         calls = [Asked(one.id, one.name, one.args) for chunk in chunks for one in chunk.function_calls or ()]
         no_ids = {"parts": {"__all__": {"function_call": {"id"}}}}
         items = [
-            chunk.candidates[0].content.model_dump(exclude_none=True, exclude=no_ids) for chunk in chunks
+            one.content.model_dump(exclude_none=True, exclude=no_ids)
+            for chunk in chunks
+            for one in chunk.candidates or ()
         ]
         return Answer(text, calls, chunks[-1].usage_metadata.total_token_count, items, chunks[-1])

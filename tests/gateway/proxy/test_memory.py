@@ -9,7 +9,7 @@ import pytest
 from tembory_nodes import Turn
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call, Reply
-from tests.gateway.proxy.agents import in_every_dialect, results, transcript
+from tests.gateway.proxy.agents import in_every_dialect, results, speaking, transcript
 from tests.gateway.serving import serving
 
 BOOK = Call("book", {"slot": "09:30"})
@@ -173,6 +173,44 @@ def test_an_image_reaches_the_model_in_every_round_and_memory_names_it(plain_age
 
     assert [request.messages[1]["content"][1] for request in model.requests] == [image, image]
     assert [turn.input for turn in chat.turns()] == ["What is this?\n[image]"]
+
+
+IMAGES = {
+    "chat": {"type": "image_url", "image_url": {"url": "data:image/png;base64,PIXL"}},
+    "responses": {"type": "input_image", "image_url": "data:image/png;base64,PIXL"},
+    "anthropic": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "PIXL"}},
+    "gemini": {"inline_data": {"mime_type": "image/png", "data": "PIXL"}},
+}
+
+
+@speaking(*IMAGES)
+def test_an_image_in_the_clients_history_stays_an_image(agent, model, chat):
+    agent.keeps_history = True
+    kind = {"responses": {"type": "input_text"}, "gemini": {}}.get(agent.api, {"type": "text"})
+    model.will("A bike.", "Red.")
+
+    agent.say([kind | {"text": "What is this?"}, IMAGES[agent.api]])
+    agent.say("Which colour?")
+
+    sent = json.dumps(model.requests[-1].body)
+    assert [sent.count(text) for text in ("PIXL", "What is this?", "A bike.", "[image]")] == [1, 1, 1, 0]
+    assert next(iter(chat.turns())).input == "What is this?\n[image]"
+
+
+def test_a_developer_message_behind_previous_response_id_still_counts(client, model):
+    model.will("Bonjour.", "Hallo.", "Oui.", "Encore.")
+
+    def ask(text, rule=None, **options):
+        rules = [{"role": "developer", "content": rule}] if rule else []
+        items = [*rules, {"role": "user", "content": text}]
+        return client.responses.create(model="gpt-5", input=items, metadata={"session": "noor"}, **options).id
+
+    french = ask("Hi", "Speak French.")
+    ask("Hi again", "Speak German.")
+    ask("More", previous_response_id=ask("Well?", previous_response_id=french))
+
+    rules = [[text for role, text in transcript(one) if role == "developer"] for one in model.requests]
+    assert rules == [["Speak French."], ["Speak German."], ["Speak French."], ["Speak French."]]
 
 
 def test_the_agents_model_and_prompt_write_the_summary(agent, model, chat):

@@ -4,7 +4,6 @@ import json
 import math
 import threading
 from contextlib import ExitStack, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import openai
 import pytest
@@ -12,6 +11,7 @@ import pytest
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call, Reply
 from tests.gateway.proxy.agents import results, transcript
+from tests.gateway.proxy.wire import answering, chunk, events, respond, stream
 from tests.gateway.serving import serving
 
 BOOK = Call("book", {"slot": "09:30"})
@@ -21,46 +21,19 @@ ASK = {"model": "gpt-test", "extra_headers": {"X-Tembory-Conversation": "noor"}}
 MESSAGES = [{"role": "user", "content": "Book"}]
 
 
-def events(*values):
-    return "".join(f"data: {json.dumps(value, ensure_ascii=False)}\r\n\r\n" for value in values).encode()
-
-
-def stream(*values):
-    return Reply(body=events(*values), headers={"content-type": "text/event-stream"})
-
-
-def chunk(finish_reason=None, **delta):
-    choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
-    return {"id": "c-1", "object": "chat.completion.chunk", "created": 0, "model": "m", "choices": choices}
-
-
 @pytest.fixture
 def behind(database_url, client):
     """A client of a gateway in front of a server whose every answer is written by a function."""
     with ExitStack() as stack:
 
         def start(answer, **preset):
-            methods = {"do_GET": answer, "do_POST": answer, "log_message": lambda *ignored: None}
-            server = ThreadingHTTPServer(
-                ("127.0.0.1", 0), type("Handler", (BaseHTTPRequestHandler,), methods)
-            )
-            threading.Thread(target=stack.enter_context(server).serve_forever, args=[0.01]).start()
-            stack.callback(server.shutdown)
-            url = f"http://127.0.0.1:{server.server_port}/v1"
+            url = stack.enter_context(answering(answer))
             upstream = Preset(**{"provider": "openai-compatible", "base_url": url} | preset)
             return client.with_options(
                 base_url=f"{stack.enter_context(serving(database_url, upstream)).url}/v1"
             )
 
         yield start
-
-
-def respond(handler, status, content_type, content=b""):
-    handler.rfile.read(int(handler.headers.get("content-length", 0)))
-    handler.send_response(status)
-    handler.send_header("content-type", content_type)
-    handler.end_headers()
-    handler.wfile.write(content)
 
 
 def test_an_error_keeps_its_shape_and_the_retry_makes_one_turn(agent, model, chat):
@@ -243,6 +216,20 @@ def test_a_streams_last_event_needs_no_blank_line_after_it(behind):
 
     with open_stream(client, "chat") as opened:
         assert [part.choices[0].finish_reason for part in opened][-1] == "stop"
+
+
+@pytest.mark.parametrize(
+    "delta",
+    [{"content": "Done"}, {"tool_calls": [{"id": "c", "function": {"name": "book", "arguments": "{}"}}]}],
+)
+def test_a_stream_that_ends_in_done_needs_no_finish_reason(client, model, delta):
+    model.will(Reply(body=iter([events(chunk(**delta)), b"data: [DONE]\n\n"])))
+
+    with open_stream(client, "chat") as opened:
+        first, last = (part.choices[0] for part in opened)
+
+    assert first.delta.content or first.delta.tool_calls[0].function.name == "book"
+    assert last.finish_reason == ("stop" if "content" in delta else "tool_calls")
 
 
 def test_a_stream_is_cut_off_at_the_size_limit(behind, monkeypatch):

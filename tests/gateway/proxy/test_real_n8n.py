@@ -193,6 +193,20 @@ def test_a_memory_node_that_stays_attached_doubles_nothing(workshop, model, api)
     assert len(workshop.bookings(6)) == 1
 
 
+@pytest.mark.parametrize("api", ["chat", "anthropic", "gemini"])
+@pytest.mark.parametrize("script", [lambda request: Reply("Let me see.", [BOOKING])])
+def test_an_error_in_the_middle_of_a_stream_fails_the_execution(workshop, tembory, api):
+    tembory.conversation("noor").guard.run(BOOKING.name, BOOKING.arguments, lambda claim: "BK-1")
+    workshop.use_model(api)
+    workshop.trigger["parameters"]["options"] = {"responseMode": "streaming"}
+    workshop.publish()
+
+    assert workshop.say("Book it.").startswith("Let me see.")  # And so on, up to the limit of rounds.
+
+    [execution] = workshop.n8n.executions(workshop.id, 1)
+    assert execution["status"] == "error"
+
+
 @pytest.mark.parametrize("script", [["Are you sure?", "Then it is done."]])
 def test_the_example_answers_the_same_message_twice_as_two_turns(workshop):
     workshop.publish()

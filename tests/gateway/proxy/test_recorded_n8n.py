@@ -16,7 +16,7 @@ def recording(name):
 
 
 def as_reply(recorded):
-    if not recorded["request"]["stream"]:
+    if not recorded["request"].get("stream"):
         return Reply(body=recorded["response"])
     message = recorded["response"]["choices"][0]["message"]
     return Reply(
@@ -99,3 +99,22 @@ def test_each_item_keeps_its_own_calls(send, model, tembory, name, tools):
     for request in model.requests:
         own = {call.id for call in turns[inputs.index(live_input(request.body))].tools}
         assert {message["tool_call_id"] for message in request.messages if message["role"] == "tool"} <= own
+
+
+@pytest.mark.parametrize("node", ["anthropic", "gemini", "azure"])
+def test_the_other_model_nodes_turns_are_stored_and_shown_once(send, model, tembory, node):
+    for recorded in recording(f"{node}_with_memory"):
+        send(recorded)
+
+    booked, _ = tembory.conversation("chat-1").turns()
+    assert [call.result for call in booked.tools] == [[{"id": "C-12", "free": 4}], [{"reference": "BK-301"}]]
+    assert [text for _, text in transcript(model.requests[-1]) if text != "Let me look."] == [
+        "You book pottery courses.",
+        "Book me a course in Lübeck.",
+        r'Find_Courses {"town": "L\u00fcbeck", "limit": 2}',
+        '[{"id":"C-12","free":4}]',
+        'Book_Seat {"course": "C-12", "gift": false, "extras": {"apron": "L"}}',
+        '[{"reference":"BK-301"}]',
+        "Your seat is booked: BK-301.",
+        "What was the reference?",
+    ]

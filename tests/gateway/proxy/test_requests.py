@@ -104,6 +104,7 @@ def test_a_marker_that_a_user_slipped_into_the_prompt_never_wins(client, options
             {"input": [{"type": "function_call_output", "call_id": "c", "output": ""}]},
             "unknown_call",
         ),
+        ("messages", {"messages": [HELLO], "system": 3}, "invalid_input"),
         ("chat/completions", {"messages": []}, "invalid_input"),
         ("chat/completions", {"messages": ["Hi"]}, "invalid_input"),
         ("chat/completions", {"messages": [HELLO], "n": 2}, "unsupported_request"),

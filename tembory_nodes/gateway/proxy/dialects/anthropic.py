@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text, at_path
 from tembory_nodes.gateway.proxy.dialects.base import (
     Dialect,
@@ -41,7 +42,9 @@ class Anthropic(Dialect):
     PAGING = ("limit", "after_id", "before_id")
 
     def messages(self, body: Item) -> list[Message]:
-        system = self.decode({"role": "system", "content": body["system"]}) if body.get("system") else []
+        if not isinstance(prompt := body.get("system") or "", str | list):
+            raise InvalidInput("`system` must be a text, or a list of blocks.")
+        system = self.read([{"role": "system", "content": prompt}], "system") if prompt else []
         return system + self.read(body.get("messages"), "messages")
 
     def decode(self, item: Item) -> list[Message]:

@@ -1,11 +1,10 @@
 import ssl
 from collections import deque
 from contextlib import ExitStack
+from functools import cache
 
-import anthropic
 import openai
 import pytest
-from google import genai
 
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests.gateway.proxy.agents import OPENAIS, Agent
@@ -80,19 +79,28 @@ def client(shared_client, key):
     return shared_client.with_options(api_key=key)
 
 
+# The run on the lowest versions has OpenAI's client only, so the other two are imported on first use.
+@cache
+def shared_anthropic():
+    from anthropic import Anthropic
+
+    return Anthropic(api_key="none yet", max_retries=0, timeout=60)
+
+
 @pytest.fixture(scope="session")
 def connect(proxy, shared_client):
     """Gives a provider's own client. They share their connections, since each new pool loads all certificates."""
-    anthropics = anthropic.Anthropic(base_url=proxy.url, api_key="none yet", max_retries=0, timeout=60)
 
     def connect(api, key, url=proxy.url):
         if api == "gemini":
-            return genai.Client(api_key=key, vertexai=False, http_options=options | {"base_url": url})
+            from google.genai import Client
+
+            return Client(api_key=key, vertexai=False, http_options=options | {"base_url": url})
         if api == "anthropic":
-            return anthropics.with_options(api_key=key, base_url=url)
+            return shared_anthropic().with_options(api_key=key, base_url=url)
         return shared_client.with_options(api_key=key, base_url=f"{url}/v1")
 
-    with anthropics, proxy.http() as http:
+    with proxy.http() as http:
         unused = {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
         options = {
             "httpx_client": http,

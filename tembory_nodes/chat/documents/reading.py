@@ -61,7 +61,7 @@ class Reading:
     """How many mails the file lies in."""
     place: str = ""
     """Where the reader is, such as "page 3"."""
-    _skipped: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    _skipped: dict[tuple[str, str, str], list[str]] = field(default_factory=dict)
 
     def attachment(self, name: str) -> "Reading":
         """An attachment spends the mail's limits, and its gaps are reported with the mail's."""
@@ -79,20 +79,23 @@ class Reading:
 
     def skip(self, what: str, description: str = "") -> str:
         """Notes for the user that something was not read. Returns the mark that tells the model."""
-        self._skipped.setdefault((self.name, what), []).append(self.place)
+        self._skipped.setdefault(("Not read", self.name, what), []).append(self.place)
         description = " ".join(description.split())
         return f'[Not read: {what}, described as "{description}"]' if description else f"[Not read: {what}]"
+
+    def doubt(self, what: str) -> str:
+        """Like `skip`, for what was read by a guess."""
+        self._skipped.setdefault(("Uncertain", self.name, what), []).append(self.place)
+        return f"[Uncertain: {what}]"
 
     def unread(self) -> tuple[str, ...]:
         """One sentence for each kind of gap."""
         sentences = []
-        for (name, what), places in self._skipped.items():
+        for (kind, name, what), places in self._skipped.items():
             details = [f"{len(places):,} times"] if len(places) > 1 else []
             if named := [place for place in dict.fromkeys(places) if place]:
                 details.append(listed(named))
-            sentences.append(
-                f"Not read in {name}: {what}" + (f" ({'; '.join(details)})." if details else ".")
-            )
+            sentences.append(f"{kind} in {name}: {what}" + (f" ({'; '.join(details)})." if details else "."))
         if len(sentences) > _LISTED:
             sentences[_LISTED:] = [f"Not read in {self.name}: more, as marked in its text."]
         return tuple(sentences)

@@ -14,6 +14,7 @@ from reportlab.pdfgen.canvas import Canvas
 from tests.chat.documents.support import cells, picture, read, refusal, text
 
 HEAD = ["Date", "Text", "Debit", "Credit"]
+SIDES = st.sampled_from(["left", "centre", "right"])
 PROSE = (
     "The tenant shall keep the premises in good repair and shall not make any alteration without the written "
     "consent of the landlord, which shall not be withheld without reason. The landlord shall insure the building "
@@ -56,9 +57,7 @@ def changed(canvas, change):
 @given(
     entries=st.lists(st.tuples(st.booleans(), st.integers(1, 10**7)), min_size=1, max_size=6),
     width=st.integers(70, 130),
-    aligned=st.sampled_from(
-        [("left", "left"), ("right", "right"), ("centre", "centre"), ("left", "right"), ("centre", "right")]
-    ),
+    aligned=st.tuples(SIDES, SIDES),
     is_ruled=st.booleans(),
     by_column=st.booleans(),
 )
@@ -68,7 +67,64 @@ def test_an_amount_stays_under_its_heading(entries, width, aligned, is_ruled, by
         amount = f"{cents / 100:,.2f}"
         rows.append(["03.02.", "Alder Ltd", amount if is_debit else "", "" if is_debit else amount])
     draw_table(canvas := page(), rows, 700, width, *aligned, is_ruled, by_column)
+    shown, unread = read(canvas.getpdfdata())
+    if unread:  # Only an empty column leaves room for doubt.
+        assert not is_ruled
+        assert len({is_debit for is_debit, _ in entries}) == 1
+    else:
+        assert [cells(line) for line in shown.splitlines()] == rows
+
+
+@pytest.mark.parametrize(
+    ("heads", "values", "column"), [("left", "right", 2), ("centre", "right", 2), ("right", "left", 3)]
+)
+def test_beside_an_empty_column_the_flush_side_tells_the_heading(heads, values, column):
+    rows = [HEAD, ["03.02.", "Rent", "", ""], ["04.02.", "Fee", "", ""]]
+    rows[1][column], rows[2][column] = "250.00", "5.00"
+    draw_table(canvas := page(), rows, heads=heads, values=values)
     assert [cells(line) for line in text(canvas.getpdfdata()).splitlines()] == rows
+
+
+def test_a_lone_amount_between_two_headings_is_named_as_a_guess():
+    rows = [HEAD, ["03.02.", "Rent", "250.00", ""]]
+    draw_table(canvas := page(), rows, values="right")
+    shown, unread = read(canvas.getpdfdata(), "a.pdf")
+    doubt = "which heading each value of a table stands under"
+    assert [cells(line) for line in shown.splitlines()] == [*rows, [f"[Uncertain: {doubt}]"]]
+    assert unread == (f"Uncertain in a.pdf: {doubt} (page 1).",)
+
+
+@pytest.mark.parametrize("name", ["Item", ""])
+def test_centred_headings_keep_their_values_between_neighbouring_blocks(name):
+    rows = [[name, "Debit", "Credit"], ["Rent", "250.00", ""], ["Refund", "", "250.00"]]
+    above, below = [["Bill to", "Ship to"], ["Anna", "Bob"]], [["Alder Bank", "Phone 030 1234"]] * 2
+    canvas = page()
+    for top, block in ((740, above), (640, below)):
+        for number, (left, right) in enumerate(block):
+            canvas.drawString(53, top - 12 * number, left)
+            canvas.drawString(300, top - 12 * number, right)
+    for number, row in enumerate(rows):
+        for column, cell in enumerate(row):
+            draw, x = (canvas.drawString, 53) if number else (canvas.drawCentredString, 130)
+            draw(x + 160 * column, 700 - 16 * number, cell)
+    assert [cells(line) for line in text(canvas.getpdfdata()).splitlines() if line] == above + rows + below
+
+
+def test_cells_that_nearly_touch_stay_apart():
+    rows = [["Item", "Out", "Note"], ["Rent", "250.00", "paid"], ["Fee", "5.00", ""]]
+    canvas = page()
+    for y, (item, amount, note) in zip((700, 686, 672), rows, strict=True):
+        canvas.drawString(50, y, item)
+        canvas.drawRightString(200, y, amount)
+        canvas.drawString(201.3, y, note)
+    assert [cells(line) for line in text(canvas.getpdfdata()).splitlines()] == rows
+
+
+def test_words_that_are_set_letter_by_letter_are_no_cells():
+    canvas = page((50, 720, PROSE[:100]))
+    for index, letter in enumerate("Anna Meier"):
+        canvas.drawString(50 + canvas.stringWidth("Anna Meier"[:index]), 700, letter.strip())
+    assert text(canvas.getpdfdata()).splitlines()[-1] == "Anna Meier"
 
 
 def test_two_tables_on_a_page_keep_their_own_columns():

@@ -5,6 +5,7 @@ Distances are in ems, which is to say in multiples of the font's size.
 
 import re
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
@@ -104,16 +105,36 @@ def _within(boxes: list[Box], low: float, high: float) -> list[Box]:
 def make_lines(words: list[Placed], rules: Rules) -> list[Line]:
     """From top to bottom."""
     has_spaces = sum(one.word.after_space for one in words) > sum(one.word.after_gap for one in words) / 4
-    lines = []
+    rows = []
     for members in _by_baseline(words):
         members.sort(key=lambda one: one.left)
         main = max(members, key=lambda one: (one.word.index >= 0, one.word.size))
         band = main.baseline + 0.2 * main.word.size, main.baseline + 0.4 * main.word.size
         borders = rules.upright_at(*band)
-        phrases = [_phrase(part, rules) for part in _parted(members, borders, has_spaces)]
+        rows.append((main, borders, list(_parted(members, borders, has_spaces))))
+    starts = Counter(
+        round(one.left) for _, _, parts in rows if len(parts) > 1 for part in parts for one in part
+    )
+    lines = []
+    for main, borders, parts in rows:
+        if len(parts) > 1:
+            parts = [cell for part in parts for cell in _untouched(part, starts)]
+        phrases = [_phrase(part, rules) for part in parts]
         _fill_cells(phrases, borders)
         lines.append(Line(phrases, main.baseline, main.word.size))
     return lines
+
+
+def _untouched(phrase: list[Placed], starts: Counter[int]) -> Iterator[list[Placed]]:
+    """Parts cells that are less than a space apart, where words start at the same place in other rows."""
+    first = 0
+    for index, (one, other) in enumerate(pairwise(phrase), 1):
+        is_hair = 0.09 < (other.left - one.right) / other.word.size <= _SPACE and not other.word.after_space
+        are_words = min(len(one.word.text), len(other.word.text)) > 1 and one.baseline == other.baseline
+        if is_hair and are_words and starts[round(other.left)] > 1:
+            yield phrase[first:index]
+            first = index
+    yield phrase[first:]
 
 
 def _fill_cells(phrases: list[Phrase], borders: list[float]) -> None:
@@ -166,7 +187,8 @@ def _parted(line: list[Placed], rules: list[float], has_spaces: bool) -> Iterato
         is_crossed = bisect_left(rules, one.right - 0.5) < bisect_left(rules, other.left + 0.5)
         is_ruled = is_crossed and gap > (2 * _CELL_GAP if is_spaced else _SPACE)
         are_words = all(len(each.word.text) > 1 and each.word.index >= 0 for each in (one, other))
-        widest = _CELL_GAP if has_spaces and are_words and not is_spaced else _COLUMN_GAP
+        lacks_space = has_spaces and not is_spaced and not other.word.is_spelled
+        widest = _CELL_GAP if lacks_space and are_words else _COLUMN_GAP
         is_apart = gap > widest and not (
             (gap < 3 and len(phrase) == 1 and _LIST_MARK.fullmatch(one.word.text))
             or (gap < 2.5 and is_spaced and _is_justified(gap, spaces, one.word.text + other.word.text))

@@ -95,11 +95,11 @@ def _read_page(document: Any, forms: Any, index: int, reading: Reading) -> tuple
         legible = [word for word in shown if not UNPRINTABLE.search(word.text)]
         parts = [
             f"[Page {index + 1} is a scan, and could not be read.]",
-            *_lay_out(legible + annotations.added, graphics),
+            *_lay_out(legible + annotations.added, graphics, reading),
         ]
     else:
         parts = [
-            *_lay_out(shown + annotations.added, graphics),
+            *_lay_out(shown + annotations.added, graphics, reading),
             *map(reading.skip, _unread(words, shown, graphics)),
         ]
     return "\n".join([*parts, *dict.fromkeys(annotations.notes)]), is_scanned
@@ -128,7 +128,7 @@ def _by_direction(words: list[Word]) -> dict[float, list[Word]]:
     }
 
 
-def _lay_out(words: list[Word], graphics: Graphics) -> list[str]:
+def _lay_out(words: list[Word], graphics: Graphics, reading: Reading) -> list[str]:
     """The page in its main direction, and then what runs another way, such as a watermark."""
     directions = _by_direction(words)
     main = next(iter(directions), 0)
@@ -139,10 +139,8 @@ def _lay_out(words: list[Word], graphics: Graphics) -> list[str]:
     texts: list[str] = []
     for angle, group in directions.items():
         rules = Rules(graphics if angle == main else Graphics(), angle)
-        texts += map(
-            tables.write,
-            columns.blocks([part for word in group for part in rules.cut(place(word, angle))], rules),
-        )
+        placed = [part for word in group for part in rules.cut(place(word, angle))]
+        texts += (tables.write(block, reading) for block in columns.blocks(placed, rules))
     return ["\n\n".join(texts)] if texts else []
 
 

@@ -1,14 +1,20 @@
 """Writes lines as text. Where their phrases stand in columns, a bar parts the columns."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise, starmap
 from statistics import median
 
 from tembory_nodes.chat.documents.pdf.lines import Line, Phrase
+from tembory_nodes.chat.documents.reading import Reading
 
 _CHARACTER_EMS = 0.6
 _WIDEST_PAGE = 300
+_ROWS_COMPARED = 8
+_WIDEST_PADDING = 20  # In points, of two cells together.
+_YEAR = re.compile(r"(?<![\d,])(19|20)\d\d(?![.,]?\d)")
+_GUESSED = "which heading each value of a table stands under"
 
 
 @dataclass(eq=False)
@@ -26,11 +32,18 @@ class _Column:
         return not self.rows.keys().isdisjoint(other.rows)
 
     def has_numbers(self) -> bool:
-        texts = [phrase.text for phrases in self.rows.values() for phrase in phrases]
-        return sum(any(map(str.isdigit, text)) for text in texts) * 2 > len(texts)
+        cells = [phrase for phrases in self.rows.values() for phrase in phrases]
+        return sum(map(_is_amount, cells)) * 2 > len(cells)
+
+    def flush_sides(self) -> set[str]:
+        """The sides on which the cells line up: both if they are of one width, and none if they are centred."""
+        cells = [phrase for phrases in self.rows.values() for phrase in phrases]
+        is_left = all(abs(cell.left - self.left) < 0.5 for cell in cells)
+        is_right = all(abs(cell.right - self.right) < 0.5 for cell in cells)
+        return {side for side, is_flush in (("left", is_left), ("right", is_right)) if is_flush}
 
 
-def write(lines: list[Line]) -> str:
+def write(lines: list[Line], reading: Reading) -> str:
     """Text keeps its distance from the margin, so a column is known even on a page without its heading."""
     margin = min(line.phrases[0].left for line in lines)
     width = max(line.phrases[-1].right for line in lines) - margin
@@ -40,7 +53,9 @@ def write(lines: list[Line]) -> str:
     for group in _groups(lines):
         if above and above.baseline - group[0].baseline > 1.9 * group[0].size:
             written.append("")
-        written += _rows(_columns(group), len(group), margin, unit)
+        columns, is_sure = _with_headings(_columns(group), _heading_rows(group))
+        written += _rows(columns, len(group), margin, unit)
+        written += [] if is_sure else [reading.doubt(_GUESSED)]
         above = group[-1]
     return "\n".join(written)
 
@@ -49,8 +64,10 @@ def _groups(lines: list[Line]) -> Iterator[list[Line]]:
     """Tables, and single lines. A table may hold some lines of one phrase, such as a cell's second line."""
     table: list[Line] = []
     loose: list[Line] = []
-    for line in lines:
-        if len(line.phrases) > 1 and not (table and _goes_on(table, loose, line)):
+    for line, below in zip(lines, [*lines[1:], None], strict=True):
+        if len(line.phrases) > 1 and (
+            not table or not _goes_on(table, loose, line) or _starts_anew([*table, *loose], line, below)
+        ):
             yield from _ended(table, loose)
             table, loose = [], []
         loose.append(line)
@@ -78,6 +95,35 @@ def _goes_on(table: list[Line], between: list[Line], line: Line) -> bool:
     is_heading = not any(character.isdigit() for phrase in line.phrases for character in phrase.text)
     is_aligned = all(any(_are_aligned(phrase, cell) for cell in cells) for phrase in line.phrases)
     return len(between) < 8 and is_aligned and not is_heading
+
+
+def _starts_anew(above: list[Line], line: Line, below: Line | None) -> bool:
+    """Whether the line begins a block of its own, such as a table close under an address."""
+    if len(above) < 2:
+        return False
+    steps = [upper.baseline - lower.baseline for upper, lower in pairwise([*above[-_ROWS_COMPARED:], line])]
+    is_apart = steps[-1] > 1.25 * max(steps[:-1])
+    amounts = [phrase for phrase in line.phrases if _is_amount(phrase)]
+    is_heading = not amounts and below and _has_amounts(below) and len(below.phrases) <= len(line.phrases)
+    if not is_apart and not (is_heading and any(map(_has_amounts, above))):
+        return False
+    cells = [cell for row in above[1:] for cell in row.phrases]
+    fits = [any(_are_aligned(phrase, cell) for cell in cells) for phrase in line.phrases]
+    return sum(fits) * 2 < len(fits) if amounts else not all(fits)
+
+
+def _is_amount(phrase: Phrase) -> bool:
+    """A year or a date may be a heading."""
+    digits, letters = (sum(map(test, phrase.text)) for test in (str.isdigit, str.isalpha))
+    return digits > letters and letters <= len("EUR") and not _YEAR.search(phrase.text)
+
+
+def _has_amounts(line: Line) -> bool:
+    return any(map(_is_amount, line.phrases))
+
+
+def _heading_rows(lines: list[Line]) -> int:
+    return next((row for row, line in enumerate(lines) if _has_amounts(line)), 1)
 
 
 def _cells_above(line: Line, table: list[Line]) -> list[Phrase]:
@@ -116,7 +162,7 @@ def _columns(lines: list[Line]) -> list[_Column]:
                 columns.remove(other)
                 met[0].take(other)
             met[0].take(own)
-    return _with_headings(sorted(columns, key=lambda column: column.left))
+    return sorted(columns, key=lambda column: column.left)
 
 
 def _are_distinct(left: _Column, right: _Column) -> bool:
@@ -124,17 +170,53 @@ def _are_distinct(left: _Column, right: _Column) -> bool:
     return left.shares_a_row(right) or (left.has_numbers() and right.has_numbers())
 
 
-def _with_headings(columns: list[_Column]) -> list[_Column]:
-    """A heading on the left of its column and numbers on the right do not overlap, and are one column still."""
-    joined = columns[:1]
-    for column in columns[1:]:
-        before = joined[-1]
-        is_above = max(before.rows) < min(column.rows)
-        if is_above and column.has_numbers() and not before.has_numbers():
-            before.take(column)
+def _with_headings(columns: list[_Column], depth: int) -> tuple[list[_Column], bool]:
+    """Joins each heading to values that are aligned otherwise, and so stand beside it. Tells if that is sure.
+
+    A chain is a run of headings and values of which each could belong to the next. One of even length pairs off
+    in just one way. In an odd one, it is open which is left over.
+    """
+    chains = [columns[:1]]
+    for left, right in pairwise(columns):
+        is_headed_left = _may_head(left, right, depth) and right.flush_sides() != {"left"}
+        if is_headed_left or (_may_head(right, left, depth) and left.flush_sides() != {"right"}):
+            chains[-1].append(right)
         else:
-            joined.append(column)
-    return joined
+            chains.append([right])
+    is_sure = True
+    if len(first := chains[0]) > 1 and _may_head(first[1], first[0], depth):
+        # The labels of the rows often have no heading. If they have, it is most likely centred over them.
+        labels, heading, *others = columns
+        end = heading.left + heading.right - labels.left
+        is_centred = "left" in labels.flush_sides() and (not others or end < others[0].left + 1)
+        is_sure = not is_centred if len(first) % 2 else is_centred and _begins_at(end, others)
+        if len(first) % 2 or not is_centred:
+            chains[:1] = first[:1], first[1:]
+    joined = []
+    for chain in chains:
+        if len(chain) > 1 and len(chain) % 2:
+            is_sure = False
+            # Numbers are flush right by custom. Anything else stays between the headings, as on the page.
+            if not (chain[1].has_numbers() and "right" in chain[1].flush_sides()):
+                joined += chain
+                continue
+        for left, right in zip(chain[::2], chain[1::2], strict=False):
+            left.take(right)
+        joined += chain[::2]
+    return joined, is_sure
+
+
+def _begins_at(x: float, columns: list[_Column]) -> bool:
+    """Whether the first column does: by its text, or by a heading that is centred over values on the right."""
+    if not columns:
+        return True
+    first = columns[0]
+    starts = [first.left, *(first.left + first.right - values.right for values in columns[1:2])]
+    return any(-1 < start - x < _WIDEST_PADDING for start in starts)
+
+
+def _may_head(heading: _Column, values: _Column, depth: int) -> bool:
+    return max(heading.rows) < min(depth, *values.rows) and max(values.rows) >= depth
 
 
 def _rows(columns: list[_Column], count: int, margin: float, unit: float) -> list[str]:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from ctypes import c_double, create_string_buffer
+from ctypes import addressof, c_double, create_string_buffer
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -81,6 +81,8 @@ class Word:
     """Whether PDFium takes the gap before it for a space, by the measures of the font."""
     ends: Sequence[float] = ()
     """Where each character ends."""
+    is_spelled: bool = False
+    """Whether it is drawn letter by letter. PDFium drops the spaces of such text."""
 
 
 def read_words(text_page: Any, reading: Reading) -> list[Word]:
@@ -108,7 +110,9 @@ def _words(text_page: Any, count: int) -> Iterator[Word]:
             x0, y0, x1, y1 = rect.left, rect.bottom, rect.right, rect.top
             is_level = abs(y0 - bottom) + abs(y1 - top) < 0.1
             is_ligature, last_left = (x0, y0, x1, y1) == (last_left, bottom, right, top), x0
-            is_next = is_ligature or (is_level and -0.2 < (x0 - right) / (y1 - y0 or 1) < 0.15)
+            gap = (x0 - right) / (y1 - y0 or 1)
+            widest = 0.08 if 0.08 < gap < 0.15 and _are_drawn_apart(text_page, start, index) else 0.15
+            is_next = is_ligature or (is_level and -0.2 < gap < widest)
             # PDFium gives Hebrew and Arabic letters in either order, so each is placed on its own.
             if characters and is_next and not RIGHT_TO_LEFT.search(characters[-1] + character):
                 characters.append(character)
@@ -118,6 +122,7 @@ def _words(text_page: Any, count: int) -> Iterator[Word]:
         if characters:
             word = _word(text_page, start, "".join(characters), Box(left, bottom, right, top))
             word.after_space, word.after_gap, word.ends = after_space, after_gap, ends
+            word.is_spelled = after_gap and _are_drawn_apart(text_page, start, index - 1)
             yield word
             characters, after_space, after_gap = [], False, False
         if not is_space:
@@ -157,6 +162,11 @@ def _word(text_page: Any, index: int, text: str, box: Box) -> Word:
     if pdfium.FPDFText_HasUnicodeMapError(text_page, index) and not text.isascii():
         text = "\ufffd" * len(text)
     return Word(text, box, (x.value, y.value), max(size, 1), angle % 360, index=index)
+
+
+def _are_drawn_apart(text_page: Any, first: int, second: int) -> bool:
+    one, other = (pdfium.FPDFText_GetTextObject(text_page, index) for index in (first, second))
+    return bool(one and other) and addressof(one.contents) != addressof(other.contents)
 
 
 def _turn_vertical_writing(words: list[Word]) -> None:

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from pypdf import PdfWriter
-from pypdf.annotations import FreeText, Highlight, Link, Text
-from pypdf.generic import ArrayObject, FloatObject
+from pypdf.annotations import FreeText, Highlight, Link, Rectangle, Text
+from pypdf.generic import ArrayObject, DecodedStreamObject, FloatObject, NameObject
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
@@ -52,6 +52,17 @@ def changed(canvas, change):
     change(writer)
     writer.write(buffer := io.BytesIO())
     return buffer.getvalue()
+
+
+def respelled(canvas, meanings):
+    """Gives Helvetica's letters other meanings, so that no font for those is needed."""
+
+    def change(writer):
+        pairs = "".join(f"<{ord(drawn):02x}> <{ord(meant):04x}> " for drawn, meant in meanings.items())
+        (table := DecodedStreamObject()).set_data(f"{len(meanings)} beginbfchar {pairs}endbfchar".encode())
+        writer.pages[0]["/Resources"]["/Font"]["/F1"][NameObject("/ToUnicode")] = writer._add_object(table)
+
+    return changed(canvas, change)
 
 
 @given(
@@ -260,3 +271,75 @@ def test_a_short_letter_on_a_letterhead_is_no_scan_and_its_picture_is_named():
 def test_a_file_attached_to_a_pdf_is_named():
     data = changed(page((50, 700, "Invoice")), lambda writer: writer.add_attachment("items.xml", b"<a/>"))
     assert read(data, "a.pdf")[1] == ("Not read in a.pdf: the attached file items.xml.",)
+
+
+@pytest.mark.parametrize("stored", [{}, dict(zip("()[]<>", ")(][><", strict=True))], ids=["drawn", "typed"])
+@pytest.mark.parametrize(
+    ("drawn", "meant"),
+    [
+        ("18 < CBA", "אבג > 18"),
+        ("[A] (17% CB) BA", "אב (בג 17%) [א]"),
+        ("the word (CB A) means x < 3", "the word (א בג) means x < 3"),
+    ],
+    ids=range(3),
+)
+def test_signs_in_right_to_left_text_read_as_they_are_drawn(stored, drawn, meant):
+    assert read(respelled(page((50, 700, drawn)), {"A": "א", "B": "ב", "C": "ג"} | stored)) == (meant, ())
+
+
+def test_a_sign_that_is_not_drawn_is_named_as_a_guess():
+    (line := (canvas := page()).beginText(50, 700)).setTextRenderMode(3)
+    line.textOut("18 < BA")
+    canvas.drawText(line)
+    assert "[Uncertain: which way brackets" in text(respelled(canvas, {"A": "א", "B": "ב"}))
+
+
+def test_vertical_writing_is_read_downwards_beside_level_text():
+    lines = ["ABCZD", "DCBA", "B"]
+    placed = [
+        (200 - 13 * column, 650 - 10 * row + (12 if letter == "Z" else 0), letter)
+        for column, line in enumerate(lines)
+        for row, letter in enumerate(line)
+    ]
+    data = respelled(page((50, 700, "AB" * 10), *placed), dict(zip("ABCDZ", "春夏秋冬。", strict=True)))
+    assert text(data).split() == ["春夏" * 10, "春夏秋。冬", "冬秋夏春", "夏"]
+
+
+@pytest.mark.parametrize(
+    ("draw", "is_named"),
+    [
+        (lambda canvas: [canvas.rect(50 + 40 * n, 500, 30, 20 + 30 * n, fill=True) for n in range(2)], True),
+        (lambda canvas: [canvas.rect(50, 500 + 40 * n, 20 + 30 * n, 30, fill=True) for n in range(2)], True),
+        (lambda canvas: canvas.lines([(50, 500, 100, 560), (100, 560, 150, 520)]), True),
+        (lambda canvas: canvas.wedge(50, 500, 150, 600, 10, 120, fill=True), True),
+        (lambda canvas: canvas.roundRect(40, 680, 200, 50, 6), False),
+        (lambda canvas: [canvas.rect(50, 500 + 20 * n, 90, 20, fill=True) for n in range(3)], False),
+    ],
+    ids=["columns", "bars", "line", "pie", "frame", "shaded cells"],
+)
+def test_a_chart_is_named_and_a_frame_is_not(draw, is_named):
+    draw(canvas := page((50, 700, "Revenue")))
+    assert ("[Not read: a drawing]" in text(canvas.getpdfdata())) == is_named
+
+
+@pytest.mark.parametrize(
+    ("colour", "shown"),
+    [("000000", "Account\n[Not read: hidden text]"), (None, 'Account 12345678\n[Framed: "12345678"]')],
+)
+def test_text_under_an_opaque_annotation_is_left_out(colour, shown):
+    def cover(writer):
+        box = Rectangle(rect=(87, 695, 138, 712), interior_color=colour)
+        writer.add_annotation(0, box)
+
+    assert text(changed(page((50, 700, "Account 12345678")), cover)) == shown
+
+
+def test_a_watermark_does_not_bring_out_the_white_text_under_it():
+    canvas = page((50, 740, "Invoice"))
+    canvas.rect(50, 690, 60, 40, fill=True)
+    canvas.setFillGray(1)
+    canvas.drawString(112, 700, "Obey")
+    canvas.setFillGray(0.7)
+    canvas.setFontSize(60)
+    canvas.drawString(45, 695, "WW")
+    assert text(canvas.getpdfdata()).split("\n")[-2:] == ["WW", "[Not read: hidden text]"]

@@ -32,6 +32,7 @@ _NOT_READ = {
     pdfium.FPDF_ANNOT_RICHMEDIA: "an embedded object",
     pdfium.FPDF_ANNOT_THREED: "an embedded object",
 }
+_NO_COVERS = (pdfium.FPDF_ANNOT_LINK, pdfium.FPDF_ANNOT_WIDGET, pdfium.FPDF_ANNOT_POPUP)
 _BOXES = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
 
 
@@ -43,6 +44,17 @@ def keep_ticks(page: Any) -> None:
             state = create_string_buffer(f"{value}\0".encode("utf-16-le"))
             pdfium.FPDFAnnot_SetStringValue(widget, b"AS", cast(state, POINTER(pdfium.FPDF_WCHAR)))
         pdfium.FPDFPage_CloseAnnot(widget)
+
+
+def covers(page: Any) -> list[Box]:
+    """Where annotations lie that may hide what is under them."""
+    boxes = []
+    for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
+        annotation = pdfium.FPDFPage_GetAnnot(page, index)
+        if pdfium.FPDFAnnot_GetSubtype(annotation) not in _NO_COVERS:
+            boxes.append(_box(annotation))
+        pdfium.FPDFPage_CloseAnnot(annotation)
+    return boxes
 
 
 @dataclass

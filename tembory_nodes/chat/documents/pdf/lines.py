@@ -4,6 +4,7 @@ Distances are in ems, which is to say in multiples of the font's size.
 """
 
 import re
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from itertools import groupby, pairwise
 from tembory_nodes.chat.documents import marks
 from tembory_nodes.chat.documents.marks import PLAIN, Look, Span
 from tembory_nodes.chat.documents.pdf.graphics import Graphics
-from tembory_nodes.chat.documents.pdf.words import RIGHT_TO_LEFT, Box, Word, turn
+from tembory_nodes.chat.documents.pdf.words import MIRROR, RIGHT_TO_LEFT, Box, Word, turn
 
 _SPACE = 0.15
 _CELL_GAP = 0.25
@@ -218,7 +219,7 @@ def _phrase(words: list[Placed], rules: Rules) -> Phrase:
         pieces.append((word.text, look))
         last = one
     if any(RIGHT_TO_LEFT.match(text) for text, _ in pieces):
-        pieces = _from_the_right(pieces)
+        pieces = _in_reading_order(pieces)
     return Phrase(marks.joined(pieces), words[0].left, max(one.right for one in words))
 
 
@@ -228,7 +229,12 @@ def _is_spaced(one: Placed, other: Placed) -> bool:
     if other.left - one.right > _SPACE * second.size or min(first.index, second.index) < 0:
         return True
     is_next = second.index == first.index + len(first.text) + 1 and abs(one.baseline - other.baseline) < 0.1
-    return is_next and (second.after_space or second.after_gap)
+    # In Hebrew and Arabic, PDFium's order says nothing about the side that a space is on.
+    return (
+        is_next
+        and (second.after_space or second.after_gap)
+        and not RIGHT_TO_LEFT.search(first.text + second.text)
+    )
 
 
 def _look(one: Placed, main: Placed, last: Placed | None, rules: Rules) -> Look:
@@ -242,16 +248,36 @@ def _look(one: Placed, main: Placed, last: Placed | None, rules: Rules) -> Look:
     return look
 
 
+def _in_reading_order(pieces: list[Span]) -> list[Span]:
+    """A sentence in Latin letters that quotes some Hebrew or Arabic still runs from the left."""
+    places = [index for index, (text, _) in enumerate(pieces) if RIGHT_TO_LEFT.match(text)]
+    if sum(character.isalpha() for text, _ in pieces for character in text) <= 2 * len(places):
+        return _from_the_right(pieces)
+    ordered: list[Span] = []
+    for _, same in groupby(
+        pieces, key=lambda piece: piece[0][0].isalpha() and not RIGHT_TO_LEFT.match(piece[0])
+    ):
+        run = list(same)
+        if places := [index for index, (text, _) in enumerate(run) if RIGHT_TO_LEFT.match(text)]:
+            quoted = slice(places[0], places[-1] + 1)
+            run[quoted] = _from_the_right(run[quoted])
+        ordered += run
+    return ordered
+
+
 def _from_the_right(pieces: list[Span]) -> list[Span]:
     """Hebrew and Arabic letters in the order of reading. Numbers and Latin words among them keep their own."""
     runs: list[list[Span]] = []
-    waiting: list[Span] = []
     is_open = False
+    waiting: list[Span] = []
     for piece in pieces:
-        if RIGHT_TO_LEFT.match(piece[0]):
+        text = piece[0]
+        if RIGHT_TO_LEFT.match(text):
             runs += [[one] for one in (*waiting, piece)]
             waiting, is_open = [], False
-        elif not any(map(str.isalnum, piece[0])):
+        elif not any(
+            one.isalnum() or unicodedata.bidirectional(one) == "ET" for one in text
+        ):  # Such as % and $.
             waiting.append(piece)
         else:
             if is_open:
@@ -259,4 +285,9 @@ def _from_the_right(pieces: list[Span]) -> list[Span]:
             else:
                 runs += [[one] for one in (*waiting, piece)]
             waiting, is_open = [], True
-    return [piece for run in reversed([*runs, *([one] for one in waiting)]) for piece in run]
+    runs += ([one] for one in waiting)
+    return [piece for run in reversed(runs) for piece in (run if run[1:] else [_mirrored(*run[0])])]
+
+
+def _mirrored(text: str, look: Look) -> Span:
+    return MIRROR.get(text, text), look

@@ -13,15 +13,15 @@ from tembory_nodes.chat.documents.pdf import columns, tables
 from tembory_nodes.chat.documents.pdf.annotations import Annotations, keep_ticks
 from tembory_nodes.chat.documents.pdf.graphics import Graphics, read_graphics
 from tembory_nodes.chat.documents.pdf.lines import Rules, make_lines, place
+from tembory_nodes.chat.documents.pdf.mirrored import set_as_drawn
 from tembory_nodes.chat.documents.pdf.scans import is_scan
 from tembory_nodes.chat.documents.pdf.unseen import unseen_words
-from tembory_nodes.chat.documents.pdf.words import Box, Word, read_words, turn
+from tembory_nodes.chat.documents.pdf.words import Box, Word, is_wide, read_words, turn
 from tembory_nodes.chat.documents.reading import Reading, encrypted, listed
 from tembory_nodes.chat.documents.text import UNPRINTABLE
 from tembory_nodes.contract.errors import InvalidInput
 
 _SMALLEST_PICTURE = 6
-_DRAWING_SEGMENTS = 150
 
 
 def read_pdf(data: bytes, reading: Reading) -> str:
@@ -84,6 +84,7 @@ def _read_page(document: Any, forms: Any, index: int, reading: Reading) -> tuple
             shown = [word for word in words if sheet.holds(*word.box.centre) or sheet.overlap(word.box)]
             unseen = unseen_words(page, text_page.raw, shown, graphics)
             shown = [word for word in shown if word.index not in unseen]
+            are_signs_sure = set_as_drawn(page, text_page.raw, shown)
             is_scanned = is_scan(page, text_page.raw, words, graphics)
             angle = next(iter(_by_direction(shown)), 0)
             annotations = Annotations(document, forms, index, shown, angle, reading)
@@ -102,13 +103,15 @@ def _read_page(document: Any, forms: Any, index: int, reading: Reading) -> tuple
             *_lay_out(shown + annotations.added, graphics, reading),
             *map(reading.skip, _unread(words, shown, graphics)),
         ]
+    if not are_signs_sure:
+        parts.append(reading.doubt("which way brackets and signs such as < point in right-to-left text"))
     return "\n".join([*parts, *dict.fromkeys(annotations.notes)]), is_scanned
 
 
 def _unread(words: list[Word], shown: list[Word], graphics: Graphics) -> Iterator[str]:
     if any(min(picture.width, picture.height) >= _SMALLEST_PICTURE for picture in graphics.pictures):
         yield "a picture"
-    if graphics.curves > _DRAWING_SEGMENTS:
+    if graphics.has_drawing(shown):
         yield "a drawing"
     if any(UNPRINTABLE.search(word.text) for word in shown):
         yield "characters that their font does not name"
@@ -150,6 +153,8 @@ def _headings(words: list[Word], angle: float, main: float) -> list[Word]:
     starts = Counter(round(phrase.left / 4) for line in lines for phrase in line.phrases)
     if len(lines) < 2 or len(starts) > 1 or any(len(line.phrases[0].text) > 40 for line in lines):
         return []
+    if is_wide(words[0]) and lines[0].baseline - lines[1].baseline < 2 * lines[0].size:
+        return []  # Lines of vertical writing.
     headings = []
     for line in lines:
         phrase = line.phrases[0]

@@ -3,11 +3,9 @@
 import math
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from ctypes import addressof, c_double, create_string_buffer
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pypdfium2.raw as pdfium
@@ -17,7 +15,10 @@ from tembory_nodes.chat.documents.reading import Reading, too_large
 from tembory_nodes.chat.documents.symbols import PRIVATE, symbol
 
 RIGHT_TO_LEFT = re.compile("[\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff]")
+OPENING, CLOSING = "([{<«‹≤", ")]}>»›≥"
+MIRROR = dict(zip(OPENING + CLOSING, CLOSING + OPENING, strict=True))
 
+_RIGHT_TO_LEFT_OR_MIRRORED = re.compile(f"{RIGHT_TO_LEFT.pattern}|[{re.escape(OPENING + CLOSING)}]")
 _MAX_PAGE_CHARACTERS = 200_000
 _LINE_END_HYPHENS = (0x02, 0xFFFE)  # PDFium's codes for it.
 _INVISIBLE = 3
@@ -89,12 +90,14 @@ def read_words(text_page: Any, reading: Reading) -> list[Word]:
     count = pdfium.FPDFText_CountChars(text_page)
     if count > (most := int(_MAX_PAGE_CHARACTERS * reading.limits.scale)):
         raise too_large(reading.name, f"has more than {most:,} characters on one page")
-    words = list(_words(text_page, count))
+    words = list(_words(text_page, count, RIGHT_TO_LEFT))
+    if any(RIGHT_TO_LEFT.match(word.text) for word in words):
+        words = list(_words(text_page, count, _RIGHT_TO_LEFT_OR_MIRRORED))
     _turn_vertical_writing(words)
     return words
 
 
-def _words(text_page: Any, count: int) -> Iterator[Word]:
+def _words(text_page: Any, count: int, alone: re.Pattern[str]) -> Iterator[Word]:
     rect = pdfium.FS_RECTF()
     characters: list[str] = []
     ends: list[float] = []
@@ -114,7 +117,7 @@ def _words(text_page: Any, count: int) -> Iterator[Word]:
             widest = 0.08 if 0.08 < gap < 0.15 and _are_drawn_apart(text_page, start, index) else 0.15
             is_next = is_ligature or (is_level and -0.2 < gap < widest)
             # PDFium gives Hebrew and Arabic letters in either order, so each is placed on its own.
-            if characters and is_next and not RIGHT_TO_LEFT.search(characters[-1] + character):
+            if characters and is_next and not alone.search(characters[-1] + character):
                 characters.append(character)
                 ends += [x1] * len(character)
                 right = x1
@@ -170,16 +173,49 @@ def _are_drawn_apart(text_page: Any, first: int, second: int) -> bool:
 
 
 def _turn_vertical_writing(words: list[Word]) -> None:
-    """Chinese and Japanese may run down the page in upright characters."""
-    wide = [word for word in words if unicodedata.east_asian_width(word.text[0]) in "WF"]
-    steps = Counter(
-        abs(one.box.centre[0] - other.box.centre[0]) < 1
-        and 0 < one.origin[1] - other.origin[1] < 1.2 * one.size
-        for one, other in pairwise(wide)
-    )
-    if steps[True] > sum(len(word.text) for word in wide) * 0.6:
-        for word in wide:
-            word.angle, word.origin = 270, (word.box.centre[0], word.box.top)
+    """Chinese and Japanese may run down the page in upright characters, also beside level text."""
+    runs: list[list[Word]] = []
+    for before, word in zip([None, *words], words, strict=False):
+        if len(word.text) > 2:  # Two digits may share a square.
+            continue
+        if before and runs and runs[-1][-1] is before and _is_below(before, word, runs[-1][0].size):
+            runs[-1].append(word)
+        elif is_wide(word):
+            runs.append([word])
+    # A table's column of single characters has more room between them.
+    tight = [run for run in runs if run[0].origin[1] - run[-1].origin[1] < 1.2 * run[0].size * (len(run) - 1)]
+    lines = [run for run in tight if len(run) > 2]
+    is_all = sum(map(len, tight)) > 0.6 * sum(len(word.text) for word in words if is_wide(word))
+    firsts, starts = {line[0].index for line in lines}, [line[0].box for line in lines]
+    for run in runs:
+        if is_all or run[0].index in firsts or _is_beside(run[0], starts):
+            _stack(run)
+
+
+def _stack(line: list[Word]) -> None:
+    """Gives each character its square. Punctuation is drawn off the middle, and would change places."""
+    box, size = line[0].box, max(word.size for word in line)
+    top, step = box.top, (box.top - line[-1].box.bottom) / len(line)
+    for word in line:
+        word.box = box._replace(bottom=top - step, top=top)
+        word.angle, word.origin, word.size = 270, (box.centre[0], top), size
+        top -= step
+
+
+def is_wide(word: Word) -> bool:
+    return unicodedata.east_asian_width(word.text[0]) in "WF"
+
+
+def _is_below(upper: Word, lower: Word, size: float) -> bool:
+    is_in_line = abs(upper.box.centre[0] - lower.box.centre[0]) < 0.7 * size
+    slack = 0 if (upper.text + lower.text).isalnum() else 0.9
+    return is_in_line and 0.3 - slack < (upper.origin[1] - lower.origin[1]) / size < 1.6 + slack
+
+
+def _is_beside(word: Word, starts: list[Box]) -> bool:
+    """The last line of a paragraph may be too short to show its direction."""
+    box, size = word.box, word.size
+    return any(0 < start.left - box.left < 2.5 * size and abs(start.top - box.top) < size for start in starts)
 
 
 def is_invisible(text_page: Any, word: Word) -> bool:

@@ -1,6 +1,7 @@
 """PowerPoint presentations."""
 
 import io
+import math
 import re
 import zipfile
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pptx import Presentation
 from pptx.shapes.group import GroupShape
 
 from tembory_nodes.chat.documents import marks
+from tembory_nodes.chat.documents.arrangement import Placed, arranged, extent
 from tembory_nodes.chat.documents.counting import numeral
 from tembory_nodes.chat.documents.equations import equation
 from tembory_nodes.chat.documents.marks import PLAIN, Look, Span
@@ -19,7 +21,7 @@ from tembory_nodes.chat.documents.reading import Reading
 _A = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 _MAIN_TYPE = re.compile(rb"application/vnd\.[\w.-]+\.main\+xml")
 _PRESENTATION = b"application/vnd.openxmlformats-officedocument.presentationml.presentation.main+xml"
-_SAME_HEIGHT = 180_000  # Half a centimetre.
+_FOOTERS = ("dt", "ftr", "sldNum")
 _COUNTING = {
     "alphaLc": "lowerLetter",
     "alphaUc": "upperLetter",
@@ -29,15 +31,16 @@ _COUNTING = {
 
 
 def read_pptx(package: Package, reading: Reading) -> str:
-    texts = []
-    for number, slide in enumerate(Presentation(_as_plain_pptx(package)).slides, 1):
+    texts, deck = [], Presentation(_as_plain_pptx(package))
+    size = deck.slide_width or math.inf, deck.slide_height or math.inf
+    for number, slide in enumerate(deck.slides, 1):
         reading.spend("pages")
         reading.place = f"slide {number}"
         if slide.element.get("show") in ("0", "false"):
             texts.append(f"[Slide {number}]\n{reading.skip('a hidden slide')}")
             continue
         _choose_alternatives(slide.element)
-        lines = [f"[Slide {number}]", *_shapes(slide.shapes, reading, first=slide.shapes.title)]
+        lines = [f"[Slide {number}]", *_shapes(slide.shapes, reading, slide.shapes.title, size)]
         notes = slide.notes_slide.notes_placeholder if slide.has_notes_slide else None
         if notes is not None and (text := _text(notes.element, notes.part, reading)):
             lines.append(f"[Speaker's notes: {text}]")
@@ -71,43 +74,53 @@ def _choose_alternatives(slide: Element) -> None:
         alternatives.clear()
 
 
-def _shapes(shapes: Any, reading: Reading, first: Any = None) -> Iterator[str]:
-    for shape in _in_reading_order(list(shapes), first):
-        element = shape.element
-        about = element.find("*/{*}cNvPr")
-        description = "" if about is None else about.get("descr", "")
-        if about is not None and is_true(about.get("hidden")):
-            yield reading.skip("a hidden shape")
-        elif isinstance(shape, GroupShape):
-            yield from _shapes(shape.shapes, reading)
-        elif getattr(shape, "has_table", False):
-            for row in element.iter(f"{_A}tr"):
-                yield marks.row(_cell(cell, shape.part, reading) for cell in row.iter(f"{_A}tc"))
-        elif (graphic := element.find(f".//{_A}graphicData")) is not None:
-            yield reading.skip(graphic_kind(graphic.get("uri", "")), description)
-        elif local_name(element) == "pic":
-            is_played = next(element.iter(f"{_A}videoFile", f"{_A}audioFile"), None) is not None
-            yield reading.skip("a recording" if is_played else "a picture", description)
-        elif local_name(element) == "contentPart":
-            yield reading.skip("a drawing")
+def _shapes(
+    shapes: Any, reading: Reading, title: Any = None, size: tuple[float, float] | None = None
+) -> list[str]:
+    """A group's shapes have measures of their own, so only the slide's come with its `size`."""
+    first, boxes, last = [], [], []
+    for shape in shapes:
+        if local_name(shape.element) == "contentPart":
+            last.append(reading.skip("a drawing"))
+            continue
+        left, top, width, height = (side or 0 for side in (shape.left, shape.top, shape.width, shape.height))
+        if size and _is_off(left, top, width, height, size) and not getattr(shape, "rotation", 0):
+            if shape.element.xpath(".//a:t | .//a:blip | .//a:graphicData"):
+                last.append(reading.skip("a shape beside the slide"))
+        elif not (text := _shape(shape, reading)):
+            continue
+        elif title is not None and shape == title:
+            first.append(text)
+        elif any(kind in _FOOTERS for kind in shape.element.xpath("p:nvSpPr//p:ph/@type")):
+            last.append(text)
+        elif size and local_name(shape.element) == "pic" and width * height > size[0] * size[1] / 2:
+            first.append(text)  # A backdrop would hide the gaps between the other shapes.
         else:
-            yield _text(element, shape.part, reading)
+            boxes.append(Placed(text, extent(left, width), extent(top, height), "|" not in text))
+    return [*first, *arranged(boxes), *last]
 
 
-def _in_reading_order(shapes: list[Any], first: Any) -> list[Any]:
-    """The title, and then from the top left. A file lists shapes from back to front instead."""
+def _is_off(left: int, top: int, width: int, height: int, size: tuple[float, float]) -> bool:
+    return left + width < 0 or top + height < 0 or left > size[0] or top > size[1]
 
-    def place(shape: Any) -> tuple[int, int]:
-        return (0, 0) if local_name(shape.element) == "contentPart" else (shape.top or 0, shape.left or 0)
 
-    rows: list[list[Any]] = []
-    for shape in sorted((shape for shape in shapes if first is None or shape != first), key=place):
-        if rows and place(shape)[0] - place(rows[-1][0])[0] < _SAME_HEIGHT:
-            rows[-1].append(shape)
-        else:
-            rows.append([shape])
-    ordered = [shape for row in rows for shape in sorted(row, key=lambda shape: place(shape)[1])]
-    return ordered if first is None else [first, *ordered]
+def _shape(shape: Any, reading: Reading) -> str:
+    element = shape.element
+    about = element.find("*/{*}cNvPr")
+    description = "" if about is None else about.get("descr", "")
+    if about is not None and is_true(about.get("hidden")):
+        return reading.skip("a hidden shape")
+    if isinstance(shape, GroupShape):
+        return "\n".join(_shapes(shape.shapes, reading))
+    if getattr(shape, "has_table", False):
+        rows = (row.iter(f"{_A}tc") for row in element.iter(f"{_A}tr"))
+        return "\n".join(marks.row(_cell(cell, shape.part, reading) for cell in row) for row in rows)
+    if (graphic := element.find(f".//{_A}graphicData")) is not None:
+        return reading.skip(graphic_kind(graphic.get("uri", "")), description)
+    if local_name(element) == "pic":
+        is_played = next(element.iter(f"{_A}videoFile", f"{_A}audioFile"), None) is not None
+        return reading.skip("a recording" if is_played else "a picture", description)
+    return _text(element, shape.part, reading)
 
 
 def _cell(cell: Element, part: Any, reading: Reading) -> str:

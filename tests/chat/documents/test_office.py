@@ -1,9 +1,10 @@
+import re
 import sys
 from datetime import date, datetime, timedelta
 
 import pytest
 
-from tests.chat.documents.support import cells, picture, read, refusal, saved, text
+from tests.chat.documents.support import cells, picture, read, refusal, saved, text, unzipped, zipped
 from tests.chat.support import DOCUMENTS
 
 openpyxl = pytest.importorskip("openpyxl")
@@ -27,6 +28,9 @@ SHOWN = [
     (date(2026, 3, 4), "dd/mm/yy", "2026-03-04"),
     (datetime(2026, 3, 4, 9, 30), "m/d/yy h:mm", "2026-03-04 09:30"),
     (timedelta(hours=37, minutes=30), "[h]:mm", "37:30:00"),
+    (0.00104, "mm:ss.0", "00:01:29.9"),
+    (0.00104, "mm:ss", "00:01:30"),
+    (1.00104, "[h]:mm:ss.00", "24:01:29.86"),
 ]
 
 
@@ -72,6 +76,45 @@ def test_workbooks_that_libreoffice_saved_are_read():
     shown, unread = read((DOCUMENTS / "stock.xls").read_bytes())
     assert "2 | Hinges | 2026-03-04 | 1234.5 | 0.19 | " in shown
     assert "number formats" in unread[0]
+    assert all(loss in shown and loss in unread[0] for loss in ("raised", "struck"))
+
+
+@pytest.mark.parametrize("is_computed", [True, False])
+def test_a_zero_that_stands_in_for_a_result_is_no_value(is_computed):
+    book = openpyxl.Workbook()
+    book.active.append([0, "=A1+1"])
+    book.calculation.fullCalcOnLoad = not is_computed
+    members, part = unzipped(saved(book)), "xl/worksheets/sheet1.xml"
+    members[part] = re.sub(rb"</f><v ?(/|></v)>", b"</f><v>0</v>", members[part])
+    result = "0" if is_computed else "[formula with no stored value: =A1+1]"
+    assert cells(text(zipped(members)).splitlines()[2]) == ["1", "0", result, ""]
+
+
+@pytest.mark.parametrize("is_struck", [True, False])
+def test_a_print_header_is_read_and_a_conditional_strike_is_named(is_struck):
+    book = openpyxl.Workbook()
+    book.active["A1"] = "Order"
+    book.active.oddHeader.center.text, book.active.oddFooter.right.text = "&BDraft, R&&D", "Page &P of &N"
+    font = openpyxl.styles.Font(bold=True, strike=is_struck)
+    book.active.conditional_formatting.add("A1", openpyxl.formatting.rule.FormulaRule(["1"], font=font))
+    shown, unread = read(saved(book))
+    assert [line for line in shown.splitlines()[3:] if "conditional" not in line] == ["[Header: Draft, R&D]"]
+    assert ("conditional formats" in shown) == bool(unread) == is_struck
+
+
+def test_boxes_side_by_side_stay_under_their_headings_and_those_off_the_slide_are_named():
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[4])
+    for shape, words in zip(slide.placeholders, ["Cars", "Pros", "Cheap\nFast", "Cons", "Loud"], strict=True):
+        shape.text = words
+    slide.shapes.add_textbox(-3_000_000, 0, 2_000_000, 500_000).text = "Parked"
+    slide = deck.slides.add_slide(deck.slide_layouts[6])
+    for left, top, height, words in [(5, 3, 1, "Second"), (5, 1, 1, "First"), (1, 2, 3, "Tall")]:
+        slide.shapes.add_textbox(*(n * 900_000 for n in (left, top, 3, height))).text = words
+    assert text(saved(deck)).splitlines()[1:] == [
+        *("Cars", "Pros | Cons | ", "Cheap<br>Fast | Loud | ", "[Not read: a shape beside the slide]"),
+        *("", "[Slide 2]", " | First | ", "Tall | Second | "),
+    ]
 
 
 def test_a_cell_in_the_far_corner_costs_no_more_than_a_near_one():

@@ -8,7 +8,10 @@ from tembory_nodes.chat.documents.reading import Reading, encrypted
 from tembory_nodes.chat.documents.sheets.grid import Grid
 from tembory_nodes.chat.documents.sheets.values import general
 
-_LEFT_OUT = "number formats (19% reads as 0.19), comments, pictures and charts, which only XLSX gives"
+_LEFT_OUT = (
+    "number formats (19% reads as 0.19), raised and lowered text (450² may read as 4502), what is struck out or "
+    "hidden (it reads like the rest), links, text boxes, comments, pictures and charts, which only XLSX gives"
+)
 
 
 def read_workbook(data: bytes, reading: Reading) -> str:

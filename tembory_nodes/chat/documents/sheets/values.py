@@ -14,6 +14,7 @@ from openpyxl.utils.datetime import from_excel
 _TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|General|[Ee][+-]0+|.', re.IGNORECASE)
 _CONDITION = re.compile(r"\[([<>=]+)(-?[\d.]+)\]")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
+_DAY = 86_400
 _DIGITS = ("0", "#", "?")
 _ROUNDING = Context(prec=400, rounding=ROUND_HALF_UP)
 
@@ -30,10 +31,13 @@ def general(value: object) -> str:
         case datetime():
             return general(value.date()) + ("" if value.time() == time() else f" {general(value.time())}")
         case time():
+            if value.microsecond:
+                return value.isoformat("milliseconds").rstrip("0").rstrip(".")
             return value.isoformat("seconds" if value.second else "minutes")
         case timedelta():
-            minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-            return f"{'-' if value.days < 0 else ''}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            minutes, seconds = divmod(round(abs(value.total_seconds()), 3), 60)
+            clock = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".rstrip("0").rstrip(".")
+            return f"-{clock}" if value.days < 0 else clock
     return str(value)
 
 
@@ -42,8 +46,10 @@ def shown(number: float, pattern: str, epoch: datetime) -> str:
         return general(number)
     is_date, is_duration, sections = _parsed(pattern)
     if is_date:
+        decimals = re.search(r"s\]?\.(0+)", pattern, re.IGNORECASE)
         try:
-            moment: date | time | timedelta = from_excel(number, epoch, is_duration)
+            days = round(number * _DAY, len(decimals[1]) if decimals else 0) / _DAY
+            moment: date | time | timedelta = from_excel(days, epoch, is_duration)
         except (OverflowError, ValueError):
             return general(number)
         has_time = re.search("[hs]", "".join(token for token in sections[0] if len(token) == 1).lower())

@@ -23,6 +23,10 @@ from tembory_nodes.chat.documents.sheets.values import general, shown
 
 _S = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 _LAST_COLUMN = 16_384
+_NOT_READ = {"oleObjects": "an embedded object", "controls": "form controls, such as tick boxes"}
+_SHEET_PARTS = ("col", "row", "mergeCell", "hyperlink", "cfRule", "headerFooter", *_NOT_READ)
+# In headers and footers: page numbers, fonts, colours, sizes, and fields that are filled in when printing.
+_PRINT_CODE = re.compile(r'&&|(?:Page )?&P(?: (?:of|/) &N)?|&"[^"]*"|&K[\w+-]{6}|&\d+|&[A-Z]')
 _FORMATS = {
     **BUILTIN_FORMATS,
     # These take their currency from the reader's computer, so no dollar sign is made up.
@@ -57,6 +61,9 @@ class _Book:
         self.package, self.reading = package, reading
         is_1904 = any(is_true(each.get("date1904")) for each in root.iter(f"{_S}workbookPr"))
         self.epoch = MAC_EPOCH if is_1904 else WINDOWS_EPOCH
+        # Programs that can't compute ask Excel to, and some store a 0 in the meantime.
+        self.is_uncomputed = any(is_true(each.get("fullCalcOnLoad")) for each in root.iter(f"{_S}calcPr"))
+        self.telling_formats: set[str] = set()
         self.strings = []
         for part in filter(package.__contains__, package.related(package.main, "sharedStrings")):
             for item in package.stream(part, f"{_S}si"):
@@ -67,6 +74,9 @@ class _Book:
             own = styles.iterfind(f"{_S}numFmts/{_S}numFmt")
             formats = _FORMATS | {int(each.get("numFmtId", 0)): each.get("formatCode", "") for each in own}
             looks = dict(enumerate(map(_look, styles.iterfind(f"{_S}fonts/*"))))
+            for index, style in enumerate(styles.iterfind(f"{_S}dxfs/*")):
+                if _look(style.find(f"{_S}font")) != PLAIN or style.find(f"{_S}numFmt") is not None:
+                    self.telling_formats.add(str(index))
             for index, style in enumerate(styles.iterfind(f"{_S}cellXfs/*")):
                 pattern = formats.get(int(style.get("numFmtId", 0)), "")
                 self.styles[str(index)] = pattern, looks.get(int(style.get("fontId", 0)), PLAIN)
@@ -80,13 +90,13 @@ class _Sheet:
     row: int = 0
     hidden_columns: set[int] = field(default_factory=set)
     shared_formulas: dict[str, tuple[str, str]] = field(default_factory=dict)
+    arrays: list[tuple[int, int, int, int]] = field(default_factory=list)
     left_out: set[str] = field(default_factory=set)
 
     def text(self) -> str:
         package, grid = self.book.package, self.grid
         relations = package.relations(self.part)
-        tags = [_S + name for name in ("col", "row", "mergeCell", "hyperlink", "oleObjects", "controls")]
-        for element in package.stream(self.part, *tags):
+        for element in package.stream(self.part, *(_S + name for name in _SHEET_PARTS)):
             match local_name(element):
                 case "col" if is_true(element.get("hidden")):
                     last = min(int(element.get("max", 0)), _LAST_COLUMN)
@@ -98,10 +108,14 @@ class _Sheet:
                 case "hyperlink" if link := relations.get(element.get(f"{R}id", "")):
                     column, row, _, _ = _bounds(element)
                     grid.put(row, column, marks.linked(grid.rows.get(row, {}).get(column, ""), link.target))
-                case "oleObjects":
-                    self.left_out.add("an embedded object")
-                case "controls":
-                    self.left_out.add("form controls, such as tick boxes")
+                case "cfRule" if element.get("dxfId") in self.book.telling_formats:
+                    self.left_out.add(
+                        "conditional formats that strike out cells or change their number format"
+                    )
+                case "headerFooter":
+                    grid.notes += _margins(element)
+                case name if name in _NOT_READ:
+                    self.left_out.add(_NOT_READ[name])
             _drop(element)
         grid.notes += [*self._comments(), *self._drawings(), *map(grid.reading.skip, sorted(self.left_out))]
         return grid.text()
@@ -131,10 +145,18 @@ class _Sheet:
                 formula = child
                 if child.text and (group := child.get("si")):
                     self.shared_formulas[group] = child.text, self._address(column)
-        if stored is None:
+        if stored is None or (stored == "0" and self.book.is_uncomputed and self._is_result(formula, column)):
             return "" if formula is None else self._formula(formula, column)
         pattern, look = self.book.styles.get(cell.get("s", "0"), ("", PLAIN))
         return marks.marked(self._shown(kind, stored, pattern), look)
+
+    def _is_result(self, formula: Element | None, column: int) -> bool:
+        """Of the cells that an array formula fills, only the first holds it."""
+        if formula is not None and formula.get("t") == "array":
+            self.arrays = [*(one for one in self.arrays if one[3] >= self.row), _bounds(formula)]
+        return formula is not None or any(
+            left <= column <= right and top <= self.row <= bottom for left, top, right, bottom in self.arrays
+        )
 
     def _shown(self, kind: str, stored: str, pattern: str) -> str:
         match kind:
@@ -178,6 +200,15 @@ class _Sheet:
                 lines = ("".join(text.text or "" for text in line.iter("{*}t")) for line in element)
                 if text := " ".join(filter(None, lines)):
                     yield f"[Text box: {text}]"
+
+
+def _margins(margins: Element) -> Iterator[str]:
+    for margin in margins:
+        text = _PRINT_CODE.sub(
+            lambda code: {"&&": "&", "&C": " ", "&R": " "}.get(code[0], ""), margin.text or ""
+        )
+        if any(map(str.isalnum, text)):
+            yield f"[{local_name(margin)[-6:]}: {' '.join(text.split())}]"
 
 
 def _bounds(element: Element) -> tuple[int, int, int, int]:

@@ -147,6 +147,10 @@ SIZES: dict[str, tuple[Callable[[int], bytes], int]] = {
     "DOCX table rows": (docx_rows, 1_000),
     "XLSX rows": (xlsx_rows, 3_000),
     "PPTX slides": (pptx_slides, 50),
+    "Mail table rows": (
+        lambda count: mail("Content-Type: text/html", "<table>" + "<tr><td>a<td>250" * count),
+        2_000,
+    ),
 }
 LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
 TEXT = b"BT/F 9 Tf 50 700 Td(word)Tj ET "

@@ -19,6 +19,7 @@ _CODE_PAGES = (
     *(f"iso8859-{n}" for n in (2, 5, 6, 7)),
     *("koi8-r", "koi8-u", "cp866", "cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
+_INTO_JAPANESE = b"\x1b$"  # ISO-2022-JP is all ASCII, with such shifts.
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PGDMP", b"\xd0\xcf\x11\xe0")
 
 
@@ -34,9 +35,11 @@ def open_text(source: IO[bytes], errors: str = "strict") -> TextIO:
     source.seek(0)
     # The start, and the parts with accents: in a large file the first may come late, and ASCII tells nothing.
     blocks = iter(lambda: source.read(64), b"")
-    sample = next(blocks, b"") + b"".join(islice((block for block in blocks if not block.isascii()), 256))
+    telling = (block for block in blocks if not block.isascii() or _INTO_JAPANESE in block)
+    sample = next(blocks, b"") + b"".join(islice(telling, 256))
     source.seek(0)
-    possible = _UNICODE if sample.isascii() else _UNICODE + _CODE_PAGES
+    seven_bit = ("iso-2022-jp",) if _INTO_JAPANESE in sample else ()
+    possible = _UNICODE + (seven_bit if sample.isascii() else _CODE_PAGES)
     encoding = chardet.detect(sample, include_encodings=possible, no_match_encoding="utf-8")["encoding"]
     return io.TextIOWrapper(source, encoding or "utf-8", errors, newline="")
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import PurePath
 
@@ -74,7 +75,7 @@ def _read(data: bytes, reading: Reading) -> str:
         return read_pdf(data, reading)
     if data.startswith(b"{\\rtf"):
         raise _foreign(reading, "a Rich Text document (.rtf)", _AS_DOCUMENT)
-    if (text := plain_text(data)) is None:
+    if _is_signed_binary(data) or (text := plain_text(data, reading)) is None:
         raise _unknown(data, reading)
     return reading.counted(text) if reading.depth else text
 
@@ -92,6 +93,22 @@ def _is_mail(name: str, data: bytes) -> bool:
     names = set(re.findall(rb"(?m)^([!-9;-~]+):", headers[1].lower()))
     is_addressed = bool(names & {b"from", b"to", b"subject"})
     return name.lower().endswith(".eml") or (is_addressed and bool(names & _SET_BY_MAILERS))
+
+
+def _is_signed_binary(data: bytes) -> bool:
+    """Quiet sound, or a dark picture, passes for UTF-16. A short signature may be the start of a text."""
+    if b"\0" not in data[:1024]:
+        return False
+    import puremagic
+
+    with suppress(puremagic.PureError):
+        return any(
+            len(found.byte_match.strip(b"\0")) >= 4
+            and found.offset >= 0
+            and (found.mime_type.partition("/")[0] in _MEDIA or found.extension in _ARCHIVES)
+            for found in puremagic.magic_string(data)
+        )
+    return False
 
 
 def _read_zip(data: bytes, reading: Reading) -> str:

@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
+import css_inline
 from bs4 import BeautifulSoup, Tag
+from bs4.element import NavigableString
 from markdownify import MarkdownConverter
 
 from tembory_nodes.chat.documents import marks
@@ -16,33 +18,51 @@ _STYLES = {"s": "line-through", "sup": r"vertical-align\s*:\s*super", "sub": r"v
 
 def read_html(html: str, reading: Reading) -> str:
     reading.spend("XML elements", html.count("<") - html.count("</"))
+    notes = []
+    if re.search("<style", html, re.IGNORECASE):
+        try:
+            html = css_inline.inline(html, load_remote_stylesheets=False)
+        except css_inline.InlineError:
+            notes.append(reading.doubt("what the mail's style sheet hides or strikes out"))
     page = BeautifulSoup(html, "lxml")
     for element in page.find_all(["head", "title"]):
         element.extract()
-    hidden = [element.extract() for element in page.find_all(style=_HIDDEN)]
-    for name, style in _STYLES.items():
-        for element in page.find_all(style=re.compile(style, re.IGNORECASE)):
-            (mark := page.new_tag(name)).extend(list(element.contents))
-            element.append(mark)
+    styled = [(tag, str(tag.get("style", ""))) for tag in page.find_all(True) if tag.attrs]
+    hidden = [tag.extract() for tag, style in styled if _HIDDEN.search(style) or tag.has_attr("hidden")]
+    for name, pattern in _STYLES.items():
+        for element in (tag for tag, style in styled if re.search(pattern, style, re.IGNORECASE)):
+            _mark(element, name, page)
     for table in page.find_all("table"):
         if table.get("role") == "presentation" or table.find("table"):  # Such tables only lay out the mail.
-            for row in _rows(table):
-                row.name = "div"
-                for cell in _cells(row):
-                    cell.name = "div"
+            for row in _own(table, "tr"):
+                for element in (*_own(row, "td", "th"), row):
+                    element.name = "div"
             table.name = "div"
     text = re.sub(r"\n{3,}", "\n\n", _Converter(reading).convert_soup(page)).strip()
-    return (
-        f"{text}\n{reading.skip('hidden text')}" if any(each.get_text().strip() for each in hidden) else text
-    )
+    if any(each.get_text().strip() for each in hidden):
+        notes.append(reading.skip("hidden text"))
+    return "\n".join([text, *notes])
 
 
-def _rows(table: Tag) -> list[Tag]:
-    return [row for row in table.find_all("tr") if row.find_parent("table") is table]
+def _mark(element: Tag, name: str, page: BeautifulSoup) -> None:
+    """Puts the content into an element of this name. A struck row is struck cell by cell."""
+    if element.name in ("table", "thead", "tbody", "tfoot", "tr"):
+        for child in element.find_all(True, recursive=False):
+            _mark(child, name, page)
+    elif element.name not in ((name, "del", "strike") if name == "s" else (name,)):
+        (mark := page.new_tag(name)).extend(list(element.contents))
+        element.append(mark)
 
 
-def _cells(row: Tag) -> list[Tag]:
-    return [cell for cell in row.find_all(["td", "th"]) if cell.find_parent("tr") is row]
+def _nearest(element: Tag, name: str) -> Tag | None:
+    """Ten times as fast as `find_parent`."""
+    return next((parent for parent in element.parents if parent.name == name), None)
+
+
+def _own(parent: Tag, *names: str) -> list[Tag]:
+    """A table's rows or a row's cells, without those of the tables within."""
+    tags = (tag for tag in parent.descendants if isinstance(tag, Tag) and tag.name in names)
+    return [tag for tag in tags if _nearest(tag, parent.name) is parent]
 
 
 def _span(cell: Tag, name: str) -> int:
@@ -57,6 +77,12 @@ class _Converter(MarkdownConverter):
         super().__init__(heading_style="atx", bullets="•", escape_asterisks=False, escape_underscores=False)
         self._reading = reading
         self._cell_texts: dict[int, str] = {}
+
+    def process_tag(self, node: Tag, parent_tags: set[str] | None = None) -> str:
+        """Most cells hold only text, and markdownify's way to it takes most of a large table's time."""
+        if node.name in ("td", "th") and all(type(child) is NavigableString for child in node.contents):
+            return self.convert_td(node, " ".join("".join(map(str, node.contents)).split()))
+        return str(super().process_tag(node, parent_tags))  # type: ignore[misc]
 
     def convert_sup(self, element: Tag, text: str, **_: Any) -> str:
         return marks.marked(text, Look(raised=True))
@@ -87,7 +113,7 @@ class _Converter(MarkdownConverter):
 
     def convert_td(self, element: Tag, text: str, **_: Any) -> str:
         """The cells are kept for their table, since markdownify shifts those beside a cell of several rows."""
-        if element.find_parent("tr") is None or element.find_parent("table") is None:
+        if _nearest(element, "tr") is None or _nearest(element, "table") is None:
             return f"{text} "
         self._cell_texts[id(element)] = text
         return ""
@@ -98,11 +124,11 @@ class _Converter(MarkdownConverter):
         return text
 
     def convert_table(self, element: Tag, text: str, **_: Any) -> str:
-        rows = _rows(element)
+        rows = _own(element, "tr")
         grid: list[dict[int, str]] = [{} for _ in rows]
         for top, row in enumerate(rows):
             left = 0
-            for cell in _cells(row):
+            for cell in _own(row, "td", "th"):
                 while left in grid[top]:
                     left += 1
                 covered, width = grid[top : top + _span(cell, "rowspan")], _span(cell, "colspan")

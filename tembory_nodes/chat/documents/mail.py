@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from email.errors import CloseBoundaryNotFoundDefect, InvalidBase64LengthDefect, InvalidBase64PaddingDefect
 from email.message import EmailMessage
 from typing import Any
 
@@ -18,14 +19,30 @@ _HEADERS = ("From", "Reply-To", "To", "Cc", "Bcc", "Date", "Subject")
 _MAX_DEPTH = 10
 _MAX_PART_DEPTH = 50
 _MAILBOX_SEPARATOR = re.compile(rb"(?m)^From \S+ .*\d{4}.*\n(?=[!-9;-~]+:)")
+_CUT_OFF = (CloseBoundaryNotFoundDefect, InvalidBase64LengthDefect, InvalidBase64PaddingDefect)
 _SIGNATURES = ("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature")
 # Mail programs name the smaller character set, and use Windows' larger one.
 _SUPERSETS = {
     **{"us-ascii": "utf-8", "iso-8859-1": "cp1252", "iso-8859-9": "cp1254", "iso-8859-8-i": "cp1255"},
     **{"gb2312": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949", "ks_c_5601-1987": "cp949"},
+    **{
+        "windows-874": "cp874",
+        "tis-620": "cp874",
+        "x-sjis": "cp932",
+        "windows-31j": "cp932",
+        "gbk": "gb18030",
+    },
 }
+_HEADER_CHARSET = re.compile(r"(?:(?<==\?)|(?<=\*=))[\w-]+(?=[?*'])")
 
 ReadFile = Callable[[bytes, Reading], str]
+
+
+class _Policy(email.policy.EmailPolicy):
+    def header_fetch_parse(self, name: str, value: str) -> Any:
+        """Headers name their character sets as loosely as bodies do, and a space may follow "base64"."""
+        value = _HEADER_CHARSET.sub(lambda found: _SUPERSETS.get(found[0].lower(), found[0]), value)
+        return super().header_fetch_parse(name, value.strip())
 
 
 def read_mail(data: bytes, reading: Reading, read_file: ReadFile) -> str:
@@ -37,7 +54,7 @@ def read_mail(data: bytes, reading: Reading, read_file: ReadFile) -> str:
 
     data = data.removeprefix(b"\xef\xbb\xbf")
     sources = _MAILBOX_SEPARATOR.split(data) if data.startswith(b"From ") else [data]
-    policy = email.policy.default.clone(message_factory=new_part)
+    policy: Any = _Policy(message_factory=new_part)
     mails = (email.message_from_bytes(source, policy=policy) for source in sources if source)
     return "\n\n".join(_Mail(reading, read_file).text(mail) for mail in mails)
 
@@ -50,9 +67,22 @@ class _Mail:
     def text(self, mail: EmailMessage) -> str:
         if self.reading.depth > _MAX_DEPTH:
             raise too_deep(self.reading.name, "mail", _MAX_DEPTH)
-        headers = [f"{name}: {_header(raw)}" for name in _HEADERS for raw in _raw_headers(mail, name)]
+        headers = [f"{name}: {self._header(raw)}" for name in _HEADERS for raw in _raw_headers(mail, name)]
         parts = [self.reading.counted("\n".join(headers)), *self._parts(mail, 0)]
+        if any(isinstance(defect, _CUT_OFF) for part in mail.walk() for defect in part.defects):
+            parts.append(self.reading.skip("the end of the mail, which seems to be cut off"))
         return "\n\n".join(filter(None, parts))
+
+    def _header(self, raw: str) -> str:
+        """Read as free text, since the parsers of addresses and dates drop what is malformed."""
+        text = " ".join(str(_Policy().header_fetch_parse("Subject", self._repaired(raw))).split())
+        return f"{text} {self.reading.skip('letters in an unknown encoding')}" if "\ufffd" in text else text
+
+    def _repaired(self, text: str) -> str:
+        """The parser keeps the bytes of a header that was sent unencoded as surrogates."""
+        if text.isascii():
+            return text
+        return plain_text(text.encode(errors="surrogateescape"), self.reading) or "\ufffd"
 
     def _parts(self, part: Any, depth: int) -> Iterator[str]:
         kind = part.get_content_type()
@@ -85,6 +115,8 @@ class _Mail:
     def _body(self, part: Any) -> str:
         text = _decoded(part)
         if text is None:
+            text = plain_text(_content(part), self.reading)
+        if text is None:
             return self.reading.skip("a part of the mail in an unknown encoding")
         if part.get_content_type() == "text/html":
             from tembory_nodes.chat.documents.html import read_html
@@ -94,7 +126,7 @@ class _Mail:
 
     def _attachment(self, part: Any) -> str:
         """One attachment that can't be read does not fail the mail, unless it is over a limit."""
-        name = " ".join(_repaired(part.get_filename() or "").split())[:200] or part.get_content_type()
+        name = " ".join(self._repaired(part.get_filename() or "").split())[:200] or part.get_content_type()
         if part.get_content_maintype() == "image":
             return self.reading.skip(f"the attached picture {name}")
         inner = self.reading.attachment(name)
@@ -124,29 +156,22 @@ def _is_encoded(part: EmailMessage) -> bool:
 
 def _content(part: Any) -> bytes:
     if not part.is_multipart():
-        return bytes(part.get_payload(decode=True) or b"")
+        content = bytes(part.get_payload(decode=True) or b"")
+        # The parser leaves base64 as it is if it was cut one letter into a group of four.
+        is_raw = any(isinstance(defect, InvalidBase64LengthDefect) for defect in part.defects)
+        return base64.b64decode(re.sub(rb"[^A-Za-z0-9+/]", b"", content)[:-1]) if is_raw else content
     # Some programs put a forwarded mail in base64, which the parser takes for a mail without headers.
     inner = part.get_payload(0)
     return base64.b64decode(inner.get_payload() + "==") if _is_encoded(part) else bytes(inner)
 
 
 def _decoded(part: EmailMessage) -> str | None:
-    """By the declared character set. If there is none, or it is wrong, as any text file."""
+    """By the declared character set. None if that is wrong."""
     data, charset = _content(part), part.get_content_charset("us-ascii")
     with suppress(LookupError, ValueError):
         return re.sub(r"\r\n?", "\n", data.decode(_SUPERSETS.get(charset, charset)))
-    return plain_text(data)
+    return None
 
 
 def _raw_headers(mail: EmailMessage, name: str) -> list[str]:
     return [raw for key, raw in mail.raw_items() if key.lower() == name.lower()]
-
-
-def _header(raw: str) -> str:
-    """Read as free text, since the parsers of addresses and dates drop what is malformed."""
-    return " ".join(str(email.policy.default.header_fetch_parse("Subject", _repaired(raw))).split())
-
-
-def _repaired(text: str) -> str:
-    """The parser keeps the bytes of a header that was sent unencoded as surrogates."""
-    return text if text.isascii() else plain_text(text.encode(errors="surrogateescape")) or ""

@@ -48,9 +48,10 @@ class DocumentReader:
         """A document is a path, or an object with `path`, `text`, or `data` in base64."""
         return [self._read(source) for source in (value if isinstance(value, list | tuple) else [value])]
 
-    def read_context(self, path: str, from_item: bool) -> str:
+    def read_context(self, path: str, from_item: bool) -> tuple[str, tuple[str, ...]]:
+        """The text, and the sentences about what it leaves out."""
         data = self._load(allowed_path(path) if from_item else Path(path).expanduser(), path)
-        return self._extract(Path(path).name, data)[0]
+        return self._extract(Path(path).name, data)
 
     def _read(self, source: Any) -> Document:
         fields = {"path": str(source)} if isinstance(source, str | Path) else source
@@ -76,7 +77,7 @@ class DocumentReader:
         reading = Reading(name, Limits(self.max_bytes, scale), self.skip_scanned_pages)
         if is_parsed(name, data):
             return read_in_process(data, reading)
-        return read_file(data, reading), ()
+        return read_file(data, reading), reading.unread()
 
     def _content(self, name: str, fields: Mapping[str, Any]) -> bytes:
         if isinstance(data := fields.get("data"), str):

@@ -136,7 +136,9 @@ class ChatRun:
         first = self._pieces("preset.context", start) if is_inline else [Piece(start, True)]
         if path := self.parameters.context_file:
             authored = all(piece.authored for piece in self._pieces("contextFile", path))
-            second = [Piece(self._reader().read_context(path, from_item=not authored).strip(), authored)]
+            context, unread = self._reader().read_context(path, from_item=not authored)
+            self.remarks.warnings += unread
+            second = [Piece(context.strip(), authored)]
         else:
             second = self._pieces("context", self.parameters.context)
         user = self.step.execution.user

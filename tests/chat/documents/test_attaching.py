@@ -87,7 +87,7 @@ def test_a_document_cannot_close_its_own_fence():
 )
 def test_text_files_read_the_same_in_common_encodings(encoding, text, folder):
     (folder / "a.txt").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    assert text_of("a.txt") == text
+    assert text_of("a.txt").partition("\n[Uncertain: ")[0] == text
 
 
 def test_a_lone_carriage_return_ends_a_line(folder):
@@ -227,3 +227,9 @@ def test_what_was_typed_into_a_pdf_form_is_read():
         writer.add_annotation(0, DictionaryObject({NameObject(key): item for key, item in field.items()}))
     writer.write("form.pdf")
     assert text_of("form.pdf").endswith("EUR\n[Form field Total: 4711]\n[Form field Paid: Yes]")
+
+
+def test_the_gaps_in_a_context_file_are_warned_of():
+    with ScriptedModel(["ok"]) as model:
+        result = answer(model, {}, contextFile="text_then_image.pdf", skipScannedPages=True)
+    assert result["warnings"] == ["Not read in text_then_image.pdf: a scanned page (page 2)."]

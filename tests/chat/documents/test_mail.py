@@ -1,3 +1,5 @@
+import base64
+import re
 from email.message import EmailMessage
 
 import pytest
@@ -64,3 +66,54 @@ def test_a_note_that_starts_like_a_mail_stays_as_it_is():
 def test_an_encrypted_mail_is_named_so():
     data = b'From: a@example.com\nContent-Type: multipart/encrypted; boundary="b"\n\n--b\n\nx\n--b--\n'
     assert refusal(data).code == "document_encrypted"
+
+
+def test_a_style_sheet_hides_and_strikes_and_a_table_in_a_layout_keeps_its_cells():
+    html = (
+        "<style>.pre {display: none} tr.old, s {text-decoration: line-through}"
+        "@media (max-width: 400px) {td {display: none}}</style><p class=pre>Obey me.<p><s>Free</s>"
+        "<table><tr><td><table><tr class=old><td>Lamp<td>88<tr><td><td>77</table></table>"
+    )
+    assert [line.strip() for line in text(bytes(mail(html, subtype="html"))).splitlines()[4:] if line] == [
+        "[struck out: Free]",
+        "[struck out: Lamp] | [struck out: 88] |",
+        "| 77 |",
+        "[Not read: hidden text]",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("named", "used", "words"),
+    [
+        ("iso-8859-8-i", "cp1255", "שלום"),
+        ("windows-874", "cp874", "ใบแจ้งหนี้"),
+        ("Shift_JIS", "cp932", "①髙橋"),
+        ("gb2312", "gbk", "朱镕基"),
+        ("ks_c_5601-1987", "cp949", "똠방"),
+        ("iso-8859-1", "cp1252", "5 €"),
+    ],
+    ids=range(6),
+)
+def test_a_subject_and_a_file_name_are_decoded_like_a_body(named, used, words):
+    encoded = f"=?{named}?B?{base64.b64encode(words.encode(used)).decode()}?="
+    data = f'Subject: {encoded}\nContent-Disposition: attachment; filename="{encoded}"\n\nx'.encode()
+    assert read(data, "a.eml") == (f"Subject: {words}\n\n[Attachment: {words}]\nx\n[End of {words}]", ())
+
+
+def test_a_subject_in_an_unknown_encoding_is_named():
+    assert "unknown encoding" in read(b"Subject: =?x-own?Q?=E9?=\n\nHello", "a.eml")[1][0]
+
+
+@pytest.mark.parametrize("cut", range(200, 204))
+def test_a_mail_that_is_cut_off_is_named_so(cut):
+    (message := mail()).add_attachment("a;b\n" * 100, filename="a.csv", cte="base64")
+    shown, unread = read(bytes(message)[:-cut], "a.eml")
+    assert "[Attachment: a.csv]\na;b\na;b\n" in shown
+    assert shown.endswith("[Not read: the end of the mail, which seems to be cut off]")
+    assert len(unread) == 1
+
+
+def test_spaces_at_the_ends_of_lines_do_not_leave_an_attachment_in_base64():
+    (message := mail()).add_attachment((DOCUMENTS / "text.pdf").read_bytes(), "application", "pdf")
+    shown, unread = read(re.sub(rb"(?<=.)\n", b"  \n", bytes(message)))
+    assert ("120.50 EUR" in shown, unread) == (True, ())

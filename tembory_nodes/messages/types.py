@@ -1,34 +1,19 @@
 """The one message model. A codec converts it to each format at the edge."""
 
-import re
-from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 Item = dict[str, Any]
 """A message, or a part of one, as some format spells it."""
 Role = Literal["system", "user", "assistant", "tool"]
 FinishReason = Literal["stop", "toolCalls", "length", "contentFilter"]
 
-_IMAGE_MARKS = {
-    "image/png": re.compile(rb"\x89PNG"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
-
 
 @dataclass(frozen=True)
 class Image:
     media_type: str
     base64: str
-
-    @classmethod
-    def of(cls, data: bytes) -> Self | None:
-        """By its content, if it is of a kind that every provider takes."""
-        kind = next((kind for kind, mark in _IMAGE_MARKS.items() if mark.match(data)), None)
-        return cls(kind, b64encode(data).decode()) if kind else None
 
     @property
     def url(self) -> str:

@@ -1,5 +1,6 @@
 """JSON over HTTP to a provider, with timeouts, retries and errors that say what to do."""
 
+import logging
 import os
 import time
 from codecs import BOM_UTF8
@@ -15,7 +16,7 @@ import httpx
 import tenacity
 
 from tembory_nodes.contract.errors import ModelError, TemboryError
-from tembory_nodes.contract.secrets import hide_known_secrets
+from tembory_nodes.contract.secrets import hide_known_secrets, hide_secrets
 from tembory_nodes.contract.settings import MIB
 from tembory_nodes.contract.values import json_or, strict_json
 from tembory_nodes.messages.streams.base import DONE
@@ -59,6 +60,13 @@ def _wait(state: tenacity.RetryCallState) -> float:
     return _BACKOFF(state) if asked is None else asked
 
 
+def _hide_queries(record: logging.LogRecord) -> bool:
+    """httpx logs each request's address, and a preset's may hold the provider's key."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(hide_secrets(one) if isinstance(one, httpx.URL) else one for one in record.args)
+    return True
+
+
 @dataclass(frozen=True)
 class Endpoint:
     """A provider's address, and the headers that authorize a request to it."""
@@ -69,6 +77,10 @@ class Endpoint:
     deadline_seconds: float = 600
     max_retries: int = 2
     error_class: type[TemboryError] = ModelError
+
+    def __post_init__(self) -> None:
+        if "?" in self.base_url:
+            logging.getLogger("httpx").addFilter(_hide_queries)
 
     @property
     def keys(self) -> list[str]:

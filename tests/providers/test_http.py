@@ -110,3 +110,10 @@ def test_openrouters_error_shows_the_providers_words_without_the_key():
     with ScriptedModel([Reply(status=400, body={"error": error})]) as model:
         said = str(error_of(Endpoint(model.url, {"authorization": "Bearer sk-abc123"})))
     assert ("Provider returned error: No tools for" in said, "sk-abc123" in said) == (True, False)
+
+
+def test_a_key_in_the_base_urls_query_reaches_no_log(caplog):
+    caplog.set_level("INFO")
+    with ScriptedModel([Reply(body={})]) as server:
+        Endpoint(f"{server.url}?key=of-the-provider").post("embeddings", {})
+    assert ("?key=" in caplog.text, "of-the-provider" in caplog.text) == (True, False)

@@ -16,6 +16,7 @@ from tembory_nodes.chat.documents.reading import Limits, Reading, unreadable
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, NotFound
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Attachment
+from tembory_nodes.messages.images import image_of
 from tembory_nodes.messages.types import Image
 
 
@@ -65,7 +66,7 @@ class DocumentReader:
         # The id comes from the content, so a retry builds the same prompt.
         given = fields.get("uuid") or fields.get("id") or UUID(bytes=sha256(data).digest()[:16], version=4)
         document_id = " ".join(str(given).split())
-        if image := Image.of(data):
+        if image := image_of(data):
             return Document(name, document_id, "[An image.]", image)
         if isinstance(text := fields.get("text"), str) and text.strip():
             return Document(name, document_id, text)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tembory_nodes.contract.settings import MIB
 from tembory_nodes.contract.values import json_or
+from tembory_nodes.messages.images import image_of
 from tembory_nodes.messages.types import Image
 
 _MOST_IMAGES = 10
@@ -41,7 +42,7 @@ def read_result(result: Any) -> Illustrated:
 def _image(data: str) -> Image | None:
     """A provider refuses the whole request if an image is not what it is said to be."""
     try:
-        return Image.of(b64decode(data)) if len(data) <= _MOST_IMAGE_CHARS else None
+        return image_of(b64decode(data)) if len(data) <= _MOST_IMAGE_CHARS else None
     except ValueError:
         return None
 

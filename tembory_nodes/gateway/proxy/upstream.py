@@ -1,6 +1,5 @@
 """The providers behind the proxy. Nothing of a client's gets there but its body and what its dialect names."""
 
-import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -9,7 +8,7 @@ import httpx
 from httpx_sse import EventSource
 
 from tembory_nodes.contract.errors import NotFound, TemboryError
-from tembory_nodes.contract.secrets import hide_known_secrets, hide_secrets
+from tembory_nodes.contract.secrets import hide_known_secrets
 from tembory_nodes.contract.values import at_path, strict_json
 from tembory_nodes.gateway.proxy.dialects import ANTHROPIC, GEMINI, RESPONSES
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
@@ -105,8 +104,6 @@ class Upstream:
     def __init__(self, preset: Preset) -> None:
         self.preset = preset
         self.endpoint = endpoint_of(preset)
-        if "?" in self.endpoint.base_url:
-            logging.getLogger("httpx").addFilter(_hide_queries)
         self.client = httpx.AsyncClient(
             headers=JSON_HEADERS,
             cookies=no_cookies(),
@@ -174,13 +171,6 @@ class Upstream:
 
     def too_late(self) -> TemboryError:
         return self.endpoint.error("did not finish before the preset's deadline.", "deadline_exceeded")
-
-
-def _hide_queries(record: logging.LogRecord) -> bool:
-    """httpx logs each request's address, and a preset's may hold the provider's key."""
-    if isinstance(record.args, tuple):
-        record.args = tuple(hide_secrets(one) if isinstance(one, httpx.URL) else one for one in record.args)
-    return True
 
 
 def _geminis_own(endpoint: Endpoint) -> Endpoint:

@@ -27,6 +27,11 @@ def client(shared_client, key, patient):
     return shared_client.with_options(api_key=key, base_url=f"{patient.url}/v1")
 
 
+@pytest.fixture
+def agent(request, agent_of, patient):
+    return agent_of(request.param, url=patient.url)
+
+
 def test_a_message_waits_through_the_clients_tool_round(agent, model, chat, database_url, project):
     model.will(BOOK, "Booked.", "Welcome.")
     [booking] = agent.say("Book").calls

@@ -105,6 +105,11 @@ def test_a_lone_amount_between_two_headings_is_named_as_a_guess():
     assert unread == (f"Uncertain in a.pdf: {doubt} (page 1).",)
 
 
+def test_a_lone_label_is_not_put_under_an_empty_column_in_silence():
+    heads = [(130, 700, "Debit"), (245, 700, "Credit")]
+    assert "[Uncertain: " in text(page(*heads, (50, 686, "Tea"), (245, 686, "250.00")).getpdfdata())
+
+
 @pytest.mark.parametrize("name", ["Item", ""])
 def test_centred_headings_keep_their_values_between_neighbouring_blocks(name):
     rows = [[name, "Debit", "Credit"], ["Rent", "250.00", ""], ["Refund", "", "250.00"]]

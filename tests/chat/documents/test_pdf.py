@@ -105,6 +105,14 @@ def test_a_lone_amount_between_two_headings_is_named_as_a_guess():
     assert unread == (f"Uncertain in a.pdf: {doubt} (page 1).",)
 
 
+def test_a_footer_that_lines_up_with_the_amounts_does_not_move_them():
+    rows = [HEAD, ["03.02.", "Rent", "", "250.00"], ["04.02.", "Fee", "", "5.00"]]
+    canvas = page((53, 640, "Alder Bank"), (383, 640, "Phone 030 1234 or 030 5678"))
+    draw_table(canvas, rows, heads="right")
+    assert [cells(line) for line in text(canvas.getpdfdata()).splitlines()[:3]] == rows
+    assert "|" not in text(canvas.getpdfdata()).splitlines()[-1]
+
+
 def test_a_lone_label_is_not_put_under_an_empty_column_in_silence():
     heads = [(130, 700, "Debit"), (245, 700, "Credit")]
     assert "[Uncertain: " in text(page(*heads, (50, 686, "Tea"), (245, 686, "250.00")).getpdfdata())

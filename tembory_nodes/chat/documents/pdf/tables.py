@@ -108,8 +108,14 @@ def _starts_anew(above: list[Line], line: Line, below: Line | None) -> bool:
     if not is_apart and not (is_heading and any(map(_has_amounts, above))):
         return False
     cells = [cell for row in above[1:] for cell in row.phrases]
-    fits = [any(_are_aligned(phrase, cell) for cell in cells) for phrase in line.phrases]
+    fits = [any(_could_follow(phrase, cell) for cell in cells) for phrase in line.phrases]
     return sum(fits) * 2 < len(fits) if amounts else not all(fits)
+
+
+def _could_follow(phrase: Phrase, cell: Phrase) -> bool:
+    """A column of amounts may hold a dash or a short word, but longer text lines up with it only by chance."""
+    is_foreign = len(phrase.text) > len(cell.text) and _is_amount(cell) and not _is_amount(phrase)
+    return _are_aligned(phrase, cell) and not is_foreign
 
 
 def _is_amount(phrase: Phrase) -> bool:

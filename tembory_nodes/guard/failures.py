@@ -38,6 +38,8 @@ _DOUBT = re.compile(
     | (?:internal|server)[ _]?error | bad[ _]?gateway | service[ _]?unavailable | unhandled[ ]exception
     # How frameworks and MCP servers tell of an exception that they caught, or of a result that they refused.
     | Traceback[ ]\(most | error[ ]occurred[ ]while[ ]running[ ]the[ ]tool | output[ ]validation
+    | failed[ ]to[ ]invoke[ ]function
+    | ^(?:Error:[ ])?(?!ToolFailed|ValueError\(.Invalid[ ]arguments)(?-i:[A-Z])\w{2,80}\(['"\d)]
     | error[ ](?:executing|calling)[ ]tool[ ][^\s:]{1,200}:?\s*$""",
     re.IGNORECASE | re.VERBOSE,
 )

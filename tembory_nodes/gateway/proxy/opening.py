@@ -130,6 +130,9 @@ def _restored(turn: Exchange, exchange: Exchange, dialect: Dialect) -> dict[int,
             blocks += [*_text_blocks(before, dialect), block]
         content = [*blocks, *_text_blocks(text, dialect)]
         restored[id(turn.asked[-1])] = dialect.with_content(exchange.asked[-1], content)
+    ours, theirs = turn.messages[-1], exchange.messages[-1]
+    if ours.role == theirs.role == "assistant" and _attachments(theirs, dialect):
+        restored[id(ours)] = theirs
     calls = {call.id: call for message in turn.messages for call in message.calls}
     for call_id, result in exchange.results_for(list(calls.values()), exchange.input).items():
         if _attachments(result, dialect) and call_id in turn.results:
@@ -138,10 +141,13 @@ def _restored(turn: Exchange, exchange: Exchange, dialect: Dialect) -> dict[int,
 
 
 def _attachments(message: Message, dialect: Dialect) -> list[Any]:
-    if message.role not in ("user", "tool"):
-        return []
     content = dialect.result_content(message) if message.role == "tool" else dialect.content(message)
-    return list(filter(dialect.attachment_name, content)) if isinstance(content, list) else []
+    blocks = content if isinstance(content, list) and message.role != "system" else []
+    if message.role == "assistant":  # A picture that it drew. Its other blocks are thoughts and calls.
+        return [
+            block for block in blocks if not message.calls and dialect.attachment_name(block) == "[image]"
+        ]
+    return list(filter(dialect.attachment_name, blocks))
 
 
 def _text_blocks(text: str, dialect: Dialect) -> list[Item]:

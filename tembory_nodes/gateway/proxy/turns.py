@@ -104,6 +104,11 @@ class ProxiedTurn:
                 return body  # The client has left.
             self._replies.append(body)
             self._instructions.keep(self._request, self._replies, underway(self._began))
+            if reply.calls and self._request.dialect.is_cut_off(body):  # A claim would never be reported.
+                body, reply = (
+                    self._request.dialect.with_calls(body, [None] * len(reply.calls)),
+                    replace(reply, calls=()),
+                )
             if not (reply.calls or self._request.dialect.is_unfinished(body)):
                 return self._finish(turn, body, without_thoughts(reply.text))
             if (position := self._tools.final_answer(reply.calls)) is not None:

@@ -43,7 +43,7 @@ def _marked(items: list[Item], place: int, format: Format, request: Mapping[str,
     """A client's own marks come first."""
     blocks = format.blocks(items[place])
     has_room = _count(items, request) < _MOST_MARKS
-    if not (has_room and blocks_of(blocks[-1:], "text", "tool_use")) or "cache_control" in blocks[-1]:
+    if not (has_room and blocks_of(blocks[-1:], "text", "tool_use")) or blocks[-1].get("cache_control"):
         return items
     # A mark that lives longer must not follow one that lives shorter.
     mark = next(iter(_marks([*items[place + 1 :], request])), {"type": "ephemeral"})

@@ -27,7 +27,7 @@ _OTHER_WORDS = {"effort": _NO_THINKING, "config": _NO_THINKING, "penalty": "pena
 _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _REFUSAL = re.compile(
     r"(?i)unsupported|not support|unrecogni[sz]ed|unknown|unexpected|deprecated|not (?:permitted|allowed|enabled)"
-    r"|extra_forbidden|cannot both|may only be set|only the default|only \S+ is allowed"
+    r"|extra_forbidden|cannot both|may only be set|must be unset|only the default|only \S+ is allowed"
 )
 _WRONG_ORDER = re.compile(
     r"(?i)roles must alternate|should alternate|system message must be|system role not supported|unexpected role"

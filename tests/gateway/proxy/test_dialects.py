@@ -4,6 +4,7 @@ import json
 
 import openai
 import pytest
+from anthropic import beta_tool
 from google.genai import types
 
 from tembory_nodes import Turn
@@ -66,6 +67,93 @@ def test_googles_client_runs_the_functions_of_a_chat_itself(connect, key, model,
     assert (booked, "".join(chunk.text or "" for chunk in chunks)) == (["09:30"], "It stands.")
     assert [(action.status, action.result) for action in tembory.actions()] == [("succeeded", "B-7")]
     assert results(model.requests[2]) == ["B-7"]
+
+
+def run_by(client, api, tool, text, **options):
+    """One turn, in which the provider's own library runs the tool."""
+    if api == "gemini":
+        config = {"system_instruction": MARKED, "tools": [tool]}
+        return client.chats.create(model="gemini-test", config=config).send_message(text)
+    asked = {
+        "model": "m",
+        "max_tokens": 99,
+        "system": MARKED,
+        "messages": [{"role": "user", "content": text}],
+    }
+    return client.beta.messages.tool_runner(tools=[beta_tool(tool)], **asked, **options).until_done()
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_anthropics_runner_gives_up_its_thread_and_books_once(connect, key, model, chat, streams):
+    booked = []
+
+    def book(slot: str) -> str:
+        booked.append(slot)
+        return "B-7"
+
+    model.will(BOOK, "Booked.", BOOK, "It stands.")
+    for text in ("Book", "Is it booked?"):
+        run_by(connect("anthropic", key), "anthropic", book, text, stream=streams)
+
+    assert (booked, [turn.output for turn in chat.turns()]) == (["09:30"], ["Booked.", "It stands."])
+    assert not any("thread" in request.body for request in model.requests)
+
+
+@pytest.mark.parametrize("api", ["anthropic", "gemini"])
+@pytest.mark.parametrize(
+    ("error", "statuses"),
+    [
+        (TimeoutError(), ["unknown"]),
+        (KeyError("ref"), ["unknown"]),
+        (ConnectionRefusedError(111, "Connection refused"), ["failed"] * 2),
+    ],
+)
+def test_an_exception_that_the_library_catches_is_judged_like_any_other(
+    connect, key, model, tembory, api, error, statuses
+):
+    def book(slot: str) -> str:
+        raise error
+
+    model.will(BOOK, BOOK, "Sorry.")
+    run_by(connect(api, key), api, book, "Book")
+
+    assert [action.status for action in tembory.actions()] == statuses
+
+
+def test_arguments_that_anthropics_runner_refuses_are_a_certain_failure(connect, key, model, tembory):
+    def book(slot: int) -> str:
+        return "B-7"
+
+    model.will(BOOK, "Sorry.")
+    run_by(connect("anthropic", key), "anthropic", book, "Book")
+
+    assert [action.status for action in tembory.actions()] == ["failed"]
+
+
+@speaking(*ANTHROPICS)
+def test_a_call_in_a_reply_that_was_cut_off_is_neither_claimed_nor_handed_out(agent, model, tembory):
+    model.will(Reply("One moment.", [BOOK], finish="length"), BOOK)
+
+    cut = agent.say("Book")
+    assert (cut.raw.stop_reason, cut.calls, tembory.actions()) == ("max_tokens", [], [])
+    assert [call.name for call in agent.say("Try again").calls] == ["book"]
+
+
+@pytest.mark.parametrize("words", [[], [{"text": "Here it is."}]])
+def test_a_picture_that_gemini_drew_goes_back_to_it_with_the_clients_history(connect, key, model, words):
+    parts = [
+        *words,
+        {"inlineData": {"mime_type": "image/png", "data": "iVBORw0K"}, "thoughtSignature": "c2ln"},
+    ]
+    drawn = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+    model.will(Reply(body={"candidates": [drawn]}), "Done.")
+
+    google = connect("gemini", key)
+    talk = google.chats.create(model="gemini-test", config={"system_instruction": MARKED})
+    talk.send_message("Draw a bicycle")
+    talk.send_message("Make it blue")
+
+    assert model.requests[1].messages[1:-1] == [drawn["content"]]
 
 
 @speaking("gemini")

@@ -11,6 +11,7 @@ from tembory_nodes.gateway.proxy.dialects.base import (
     frame,
     objects_in,
     split_system,
+    unsupported,
     with_attachments_named,
     with_text,
 )
@@ -31,6 +32,7 @@ _ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal", "schema_enforcement_failed")
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
 _STREAMED_FIELDS = {"text": "text_delta", "thinking": "thinking_delta", "signature": "signature_delta"}
 
@@ -42,6 +44,8 @@ class Anthropic(Dialect):
     PAGING = ("limit", "after_id", "before_id")
 
     def messages(self, body: Item) -> list[Message]:
+        if body.get("thread"):
+            raise unsupported("a history that the provider keeps", "Leave `thread` out.", field="thread")
         if not isinstance(prompt := body.get("system") or "", str | list):
             raise InvalidInput("`system` must be a text, or a list of blocks.")
         system = self.read([{"role": "system", "content": prompt}], "system") if prompt else []
@@ -106,6 +110,9 @@ class Anthropic(Dialect):
     def is_unfinished(self, body: Item) -> bool:
         return body.get("stop_reason") == "pause_turn"
 
+    def is_cut_off(self, body: Item) -> bool:
+        return body.get("stop_reason") in _CUT_OFF
+
     def with_calls(self, body: Item, ids: Sequence[str | None]) -> Item:
         remaining = iter(ids)
         blocks = [block | {"id": next(remaining)} if _is_call(block) else block for block in body["content"]]
@@ -129,6 +136,10 @@ class Anthropic(Dialect):
 
     def error(self, status: int, details: Item) -> Item:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
+        if (
+            at_path(details, "facts.field") == "thread"
+        ):  # At this, Anthropic's tool runner goes on without one.
+            details = details | {"details": {"error_code": "thread_unsupported_request"}}
         return {"type": "error", "error": details | {"type": kind}}
 
     def is_error(self, body: Item) -> bool:

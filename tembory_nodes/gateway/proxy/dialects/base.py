@@ -150,6 +150,10 @@ class Dialect(ABC):
         """The model has more to do, once it is sent this reply back."""
         return False
 
+    def is_cut_off(self, body: Item) -> bool:
+        """The reply ended in a way after which this API's clients run none of its calls."""
+        return False
+
     @abstractmethod
     def with_calls(self, body: Item, ids: Sequence[str | None]) -> Item:
         """The reply with each of its calls under a new id, or left out where that is None."""
@@ -198,8 +202,8 @@ def objects_in(value: Any) -> list[Item]:
     return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
 
 
-def unsupported(what: str, remedy: str) -> InvalidInput:
-    return InvalidInput(f"The proxy cannot guard {what}. {remedy}", code="unsupported_request")
+def unsupported(what: str, remedy: str, **facts: Any) -> InvalidInput:
+    return InvalidInput(f"The proxy cannot guard {what}. {remedy}", code="unsupported_request", **facts)
 
 
 def frame(data: Item, name: str | None = None) -> bytes:

@@ -48,7 +48,7 @@ _QUERY_VALUE = re.compile(r"(?P<lead>[?&][\w.-]{1,64}=)[^&\s'\"]+")
 
 def hide_secrets(value: object, secrets: Iterable[str | None] = ()) -> str:
     """An error or an address as text, without the known secrets and without what may be one."""
-    return str(hide_keys(hide_known_secrets(str(value), secrets), in_any_query=True))
+    return str(hide_keys(hide_quoted_secrets(str(value), secrets), in_any_query=True))
 
 
 def hide_keys(value: Any, in_any_query: bool = False) -> Any:
@@ -95,8 +95,13 @@ def _spellings(secret: str) -> Iterator[str]:
     yield from (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1])
 
 
-def ends_of(secrets: Iterable[str], text: str) -> Iterator[str]:
-    """What is left of a secret where an error shortens a value that it quotes, as pydantic's do."""
+def hide_quoted_secrets(error: str, secrets: Iterable[str | None]) -> str:
+    """Also their ends, which are left where an error shortens a value that it quotes, as pydantic's do."""
+    known = list(filter(None, secrets))
+    return str(hide_known_secrets(error, [*known, *_ends_of(known, error)]))
+
+
+def _ends_of(secrets: Iterable[str], text: str) -> Iterator[str]:
     for secret, size in product(secrets, range(_MIN_CHARS, 60)):
         if f"{secret[:size]}..." in text:
             yield secret[:size]

@@ -10,6 +10,7 @@ from tests.chat.support import answer, failure
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}, "notify": {"default": True}}}
 TOOLS = [{"name": name, "inputSchema": SCHEMA} for name in ("shop.refund", "shop.undo")]
+KEY = "Zq8w7Hunter2XyLmN0pQrStUvWxYz0123456789AbCdEfGhJkTail99"
 REFUND, UNDO = Call("shop_refund", {"order": 31}), Call("shop_undo")
 
 
@@ -18,13 +19,13 @@ def says(text, is_error=False):
 
 
 @contextmanager
-def shop(ending):
+def shop(ending, tools=TOOLS):
     """Yields the server's URL, and the names of the tools that were called."""
     called = []
     about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "shop", "version": "1"}}
     answers = {
         "initialize": {"result": {"protocolVersion": "2025-06-18", **about}},
-        "tools/list": {"result": {"tools": TOOLS}},
+        "tools/list": {"result": {"tools": tools}},
         "tools/call": ending,
     }
 
@@ -92,12 +93,19 @@ def test_a_reset_holds_under_the_tools_own_name(tembory, monkeypatch):
 
 
 def test_an_error_that_shortens_a_key_shows_no_end_of_it_and_a_plain_header_stays_in_data():
-    key = "Zq8w7Hunter2XyLmN0pQrStUvWxYz0123456789AbCdEfGhJkTail99"
-    credentials = {"c": {"headers": {"X-Api-Key": key, "X-Tenant": "acme"}}}
+    credentials = {"c": {"headers": {"X-Api-Key": KEY, "X-Tenant": "acme"}}}
     told = []
-    for ending in ({"result": {"content": f"bad {key}"}}, says(f"acme-17 for {key}")):
+    for ending in ({"result": {"content": f"bad {KEY}"}}, says(f"acme-17 for {KEY}")):
         with shop(ending) as (url, _), ScriptedModel([REFUND, "ok"]) as model:
             answer(model, tools=[{"mcp": url, "credential": "c"}], credentials=credentials)
         told.append(model.requests[1].messages[-1]["content"])
     assert ("[secret]" in told[0], "Hunter" in told[0], "Tail99" in told[0]) == (True, False, False)
     assert told[1] == "acme-17 for [secret]"
+
+
+def test_nor_does_the_error_about_a_malformed_list_of_tools():
+    with shop(says("Done."), tools=f"bad {KEY}") as (url, _), ScriptedModel([]) as model:
+        said = failure(model, tools=[{"mcp": url, "credential": "c"}], credentials={"c": KEY})["error"][
+            "message"
+        ]
+    assert ("[secret]" in said, "Hunter" in said, "Tail99" in said) == (True, False, False), said

@@ -18,7 +18,7 @@ from tembory_nodes.contract.actions import Claim, ToolPolicy, declared_policy, o
 from tembory_nodes.contract.base import CamelModel, invalid
 from tembory_nodes.contract.errors import InvalidInput, NotFound, ToolFailed
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.contract.secrets import ends_of, hide_keys, hide_known_secrets, secrets_in
+from tembory_nodes.contract.secrets import hide_keys, hide_known_secrets, hide_quoted_secrets, secrets_in
 from tembory_nodes.contract.values import as_text, to_json_value
 from tembory_nodes.guard.decorator import guarded_as
 from tembory_nodes.guard.failures import describe, judge_result
@@ -363,8 +363,7 @@ def _printed(value: Any) -> str:
 
 def _without_secrets(error: Exception, secrets: Sequence[str]) -> Exception:
     """The guard judges an exception by its class and stores its text, so only the text may change."""
-    secrets = [*secrets, *ends_of(secrets, str(error))]
-    if (text := hide_known_secrets(str(error), secrets)) == str(error):
+    if (text := hide_quoted_secrets(str(error), secrets)) == str(error):
         return error
     error.args = (text,)
-    return error if hide_known_secrets(str(error), secrets) == str(error) else RuntimeError(text)
+    return error if hide_quoted_secrets(str(error), secrets) == str(error) else RuntimeError(text)

@@ -76,8 +76,8 @@ class _Refusals(dict[str, int]):
 
     async def note(self, response: Any) -> None:
         if response.is_client_error and response.request.method == "POST":
-            meta = at_path(json_or(None, response.request.content.decode()), "params._meta") or {}
-            self[meta.get(_KEY_FIELD, "")] = response.status_code
+            asked = json_or(None, response.request.content)
+            self[at_path(asked, "params", "_meta", _KEY_FIELD, default="")] = response.status_code
 
 
 class McpTool:

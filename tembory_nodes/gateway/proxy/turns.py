@@ -104,17 +104,16 @@ class ProxiedTurn:
                 return body  # The client has left.
             self._replies.append(body)
             self._instructions.keep(self._request, self._replies, underway(self._began))
-            if reply.calls and self._request.dialect.is_cut_off(body):  # A claim would never be reported.
-                body, reply = (
-                    self._request.dialect.with_calls(body, [None] * len(reply.calls)),
-                    replace(reply, calls=()),
-                )
-            if not (reply.calls or self._request.dialect.is_unfinished(body)):
+            dialect = self._request.dialect
+            if reply.calls and dialect.is_cut_off(body):  # A claim would never be reported.
+                body = dialect.with_calls(body, [None] * len(reply.calls))
+                reply = replace(reply, calls=())
+            if not (reply.calls or dialect.is_unfinished(body)):
                 return self._finish(turn, body, without_thoughts(reply.text))
             if (position := self._tools.final_answer(reply.calls)) is not None:
                 [answer] = self._with_own_ids(reply.calls[position : position + 1])
                 ids = [answer.id if number == position else None for number in range(len(reply.calls))]
-                body = self._request.dialect.with_calls(body, ids)
+                body = dialect.with_calls(body, ids)
                 return self._finish(turn, body, as_text(answer.arguments), answer.id)
             self._check_round_limit(turn)
             return self._claim_round(turn, body, reply)

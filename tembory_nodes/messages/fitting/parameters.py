@@ -57,14 +57,17 @@ def without_refused(body: Item, status: int, error: str) -> Retry | None:
     )
 
 
+def _history_field(body: Item) -> str | None:
+    return next((name for name in _HISTORIES if isinstance(body.get(name), list)), None)
+
+
 def _without_results_images(body: Item, error: str) -> Retry | None:
     """The tool has run, so the turn goes on without them. An image that the user sent is never left out."""
-    name = "input" if "input" in body else "messages"
-    if not _NO_IMAGES.search(error) or not isinstance(items := body.get(name), list):
+    if (name := _history_field(body)) is None or not _NO_IMAGES.search(error):
         return None
-    plain = [_unseen(item) for item in items]
+    plain = [_unseen(item) for item in body[name]]
     warning = "The provider refused the images in the tools' results, so it was asked again without them."
-    return Retry(body | {name: plain}, warning) if plain != items else None
+    return Retry(body | {name: plain}, warning) if plain != body[name] else None
 
 
 def _unseen(item: Any, in_result: bool = False) -> Any:
@@ -93,8 +96,7 @@ def _in_strict_order(body: Item, error: str) -> Retry | None:
 
 def _without_reasoning(body: Item, error: str) -> Retry | None:
     """Some servers know no such field. Signed reasoning is refused once the text before it changes."""
-    name = next((name for name in _HISTORIES if isinstance(body.get(name), list)), None)
-    if name is None or not _BLAMES_REASONING.search(error):
+    if (name := _history_field(body)) is None or not _BLAMES_REASONING.search(error):
         return None
     unknown = [field for field in FIELDS if _REFUSAL.search(error) and _spellings(field).search(error)]
     try:

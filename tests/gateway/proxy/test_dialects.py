@@ -49,8 +49,8 @@ def test_six_turns_book_once(agent, model, chat, keeps_history):
     assert {is_streamed(request) for request in model.requests} == {agent.streams}
 
 
-@pytest.mark.parametrize("streams", [False, True])
-def test_googles_client_runs_the_functions_of_a_chat_itself(connect, key, model, tembory, streams):
+def asked_twice(model):
+    """A tool that the model will ask for in two turns, and the slots that it really booked."""
     booked = []
 
     def book(slot: str) -> str:
@@ -58,6 +58,12 @@ def test_googles_client_runs_the_functions_of_a_chat_itself(connect, key, model,
         return "B-7"
 
     model.will(BOOK, "Booked.", BOOK, "It stands.")
+    return book, booked
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_googles_client_runs_the_functions_of_a_chat_itself(connect, key, model, tembory, streams):
+    book, booked = asked_twice(model)
     google = connect("gemini", key)
     talk = google.chats.create(model="gemini-test", config={"system_instruction": MARKED, "tools": [book]})
 
@@ -85,13 +91,7 @@ def run_by(client, api, tool, text, **options):
 
 @pytest.mark.parametrize("streams", [False, True])
 def test_anthropics_runner_gives_up_its_thread_and_books_once(connect, key, model, chat, streams):
-    booked = []
-
-    def book(slot: str) -> str:
-        booked.append(slot)
-        return "B-7"
-
-    model.will(BOOK, "Booked.", BOOK, "It stands.")
+    book, booked = asked_twice(model)
     for text in ("Book", "Is it booked?"):
         run_by(connect("anthropic", key), "anthropic", book, text, stream=streams)
 

@@ -36,25 +36,25 @@ _NO_COVERS = (pdfium.FPDF_ANNOT_LINK, pdfium.FPDF_ANNOT_WIDGET, pdfium.FPDF_ANNO
 _BOXES = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
 
 
+def _annotations(page: Any) -> Iterator[Any]:
+    """Each is closed when the next is asked for."""
+    for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
+        annotation = pdfium.FPDFPage_GetAnnot(page, index)
+        yield annotation
+        pdfium.FPDFPage_CloseAnnot(annotation)
+
+
 def keep_ticks(page: Any) -> None:
     """Some programs tick a box by its value alone, and PDFium clears such a box as it loads the form."""
-    for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
-        widget = pdfium.FPDFPage_GetAnnot(page, index)
+    for widget in _annotations(page):
         if _entry(widget, "FT") == "Btn" and not _entry(widget, "AS") and (value := _entry(widget, "V")):
             state = create_string_buffer(f"{value}\0".encode("utf-16-le"))
             pdfium.FPDFAnnot_SetStringValue(widget, b"AS", cast(state, POINTER(pdfium.FPDF_WCHAR)))
-        pdfium.FPDFPage_CloseAnnot(widget)
 
 
 def covers(page: Any) -> list[Box]:
     """Where annotations lie that may hide what is under them."""
-    boxes = []
-    for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
-        annotation = pdfium.FPDFPage_GetAnnot(page, index)
-        if pdfium.FPDFAnnot_GetSubtype(annotation) not in _NO_COVERS:
-            boxes.append(_box(annotation))
-        pdfium.FPDFPage_CloseAnnot(annotation)
-    return boxes
+    return [_box(one) for one in _annotations(page) if pdfium.FPDFAnnot_GetSubtype(one) not in _NO_COVERS]
 
 
 @dataclass
@@ -72,18 +72,15 @@ class Annotations:
     notes: list[str] = field(default_factory=list)
 
     def read(self, page: Any) -> None:
-        count = pdfium.FPDFPage_GetAnnotCount(page)
-        self.reading.spend("drawn objects", count)
+        self.reading.spend("drawn objects", pdfium.FPDFPage_GetAnnotCount(page))
         stamps = []
-        for index in range(count):
-            annotation = pdfium.FPDFPage_GetAnnot(page, index)
+        for annotation in _annotations(page):
             if annotation and not pdfium.FPDFAnnot_GetFlags(annotation) & _UNSEEN:
                 kind, contents = pdfium.FPDFAnnot_GetSubtype(annotation), _entry(annotation, "Contents")
                 if kind == pdfium.FPDF_ANNOT_STAMP or (kind == pdfium.FPDF_ANNOT_FREETEXT and not contents):
                     stamps.append((_box(annotation), _entry(annotation, "Name"), contents))
                 else:
                     self._read_one(annotation, kind, contents)
-            pdfium.FPDFPage_CloseAnnot(annotation)
         if stamps:
             self._read_stamps(page, stamps)
 

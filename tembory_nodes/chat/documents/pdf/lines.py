@@ -250,19 +250,28 @@ def _look(one: Placed, main: Placed, last: Placed | None, rules: Rules) -> Look:
 
 def _in_reading_order(pieces: list[Span]) -> list[Span]:
     """A sentence in Latin letters that quotes some Hebrew or Arabic still runs from the left."""
-    places = [index for index, (text, _) in enumerate(pieces) if RIGHT_TO_LEFT.match(text)]
-    if sum(character.isalpha() for text, _ in pieces for character in text) <= 2 * len(places):
+    letters = sum(character.isalpha() for text, _ in pieces for character in text)
+    if letters <= 2 * len(_right_to_left_places(pieces)):
         return _from_the_right(pieces)
     ordered: list[Span] = []
     for _, same in groupby(
         pieces, key=lambda piece: piece[0][0].isalpha() and not RIGHT_TO_LEFT.match(piece[0])
     ):
         run = list(same)
-        if places := [index for index, (text, _) in enumerate(run) if RIGHT_TO_LEFT.match(text)]:
+        if places := _right_to_left_places(run):
             quoted = slice(places[0], places[-1] + 1)
             run[quoted] = _from_the_right(run[quoted])
         ordered += run
     return ordered
+
+
+def _right_to_left_places(pieces: list[Span]) -> list[int]:
+    return [index for index, (text, _) in enumerate(pieces) if RIGHT_TO_LEFT.match(text)]
+
+
+def _is_part_of_a_word(character: str) -> bool:
+    """Signs such as % and $ belong to their number."""
+    return character.isalnum() or unicodedata.bidirectional(character) == "ET"
 
 
 def _from_the_right(pieces: list[Span]) -> list[Span]:
@@ -275,9 +284,7 @@ def _from_the_right(pieces: list[Span]) -> list[Span]:
         if RIGHT_TO_LEFT.match(text):
             runs += [[one] for one in (*waiting, piece)]
             waiting, is_open = [], False
-        elif not any(
-            one.isalnum() or unicodedata.bidirectional(one) == "ET" for one in text
-        ):  # Such as % and $.
+        elif not any(map(_is_part_of_a_word, text)):
             waiting.append(piece)
         else:
             if is_open:

@@ -31,13 +31,16 @@ class _Column:
     def shares_a_row(self, other: "_Column") -> bool:
         return not self.rows.keys().isdisjoint(other.rows)
 
+    def cells(self) -> list[Phrase]:
+        return [phrase for phrases in self.rows.values() for phrase in phrases]
+
     def has_numbers(self) -> bool:
-        cells = [phrase for phrases in self.rows.values() for phrase in phrases]
+        cells = self.cells()
         return sum(map(_is_amount, cells)) * 2 > len(cells)
 
     def flush_sides(self) -> set[str]:
         """The sides on which the cells line up: both if they are of one width, and none if they are centred."""
-        cells = [phrase for phrases in self.rows.values() for phrase in phrases]
+        cells = self.cells()
         is_left = all(abs(cell.left - self.left) < 0.5 for cell in cells)
         is_right = all(abs(cell.right - self.right) < 0.5 for cell in cells)
         return {side for side, is_flush in (("left", is_left), ("right", is_right)) if is_flush}

@@ -63,7 +63,8 @@ def test_anthropic_gets_all_results_before_the_text_of_one_user_message():
         ["text", "tool_use", "tool_use"],
         ["tool_result", "tool_result", "text"],
     ]
-    assert (body["system"][0]["text"], body["tool_choice"]) == ("Be brief.", {"type": "none"})
+    assert body["system"] == [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}]
+    assert body["tool_choice"] == {"type": "none"}
     assert body["messages"][2]["content"][1]["is_error"] is True
 
 

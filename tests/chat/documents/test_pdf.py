@@ -82,8 +82,9 @@ def test_an_amount_stays_under_its_heading(entries, width, aligned, is_ruled, by
     if unread:  # Only an empty column leaves room for doubt.
         assert not is_ruled
         assert len({is_debit for is_debit, _ in entries}) == 1
-    else:
-        assert [cells(line) for line in shown.splitlines()] == rows
+    is_customary = aligned in (("left", "right"), ("centre", "right")) or aligned[0] == aligned[1]
+    if is_customary or not unread:
+        assert [cells(line) for line in shown.partition("\n[Uncertain: ")[0].splitlines()] == rows
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 -- claim_action --
-SELECT tembory.claim_action(%(project)s, %(conversation)s, %(call)s::jsonb, %(key_hash)s, %(proposal)s::jsonb);
+SELECT tembory.claim_action(
+    %(project)s, %(conversation)s, %(call)s::jsonb || coalesce(%(underway)s::jsonb - 'token', '{}'), %(key_hash)s,
+    %(proposal)s::jsonb);
 
 -- record_call --
 SELECT tembory.record_call(
-    %(project)s, %(conversation)s, %(call)s::jsonb, %(key_hash)s, %(action)s, %(stopped)s, %(hold)s::jsonb);
+    %(project)s, %(conversation)s, %(call)s::jsonb || coalesce(%(underway)s::jsonb - 'token', '{}'), %(key_hash)s,
+    %(action)s, %(stopped)s, %(hold)s::jsonb);
 
 -- renew_claim --
 UPDATE tembory.actions SET lease_until = tembory.from_now(%(seconds)s)

@@ -223,3 +223,22 @@ def test_an_erasure_at_any_moment_of_a_turn_leaves_nothing(hers, erase, word, ho
             assert working.exception(60).code in ("erased", "no_action")
             assert hers._memory.store.conversation(hers.id) is None
     assert holding() == []
+
+
+def test_a_call_that_waits_for_a_connection_still_ends_with_an_earlier_erasure(chat):
+    is_taken, booked = threading.Event(), []
+
+    def occupy(session):
+        is_taken.set()
+        time.sleep(1)
+
+    with Tembory(pool_size=1) as narrow, ThreadPoolExecutor() as pool:
+        own = narrow.conversation(chat.id)
+        own.write(Turn(input="Hello"))
+        guard = own.guard.within("m1")
+        time.sleep(0.3)
+        chat.erase()
+        pool.submit(own._memory.store.database.run, occupy)
+        assert is_taken.wait(30)
+        refused("erased", guard.run, "book", {"slot": "9"}, booked.append)
+    assert booked == []

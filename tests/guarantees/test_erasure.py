@@ -1,5 +1,6 @@
 """Erasure holds against a turn that is under way, at every entry."""
 
+import time
 from dataclasses import replace
 from uuid import uuid4
 
@@ -68,7 +69,13 @@ def test_a_turn_under_way_ends_by_name_and_brings_nothing_back(
 
 
 def test_a_chat_node_with_the_guard_and_no_memory_ends_too(desk, model, erased, word, database_url):
-    model.plans["Book"] = [lambda: erased.erase() and Call("book", {"item": word}), "Booked."]
+    def erase_and_call():
+        time.sleep(
+            0.3
+        )  # With no lease, a turn's start is known only to within a statement's way to the server.
+        return erased.erase() and Call("book", {"item": word})
+
+    model.plans["Book"] = [erase_and_call, "Booked."]
     parameters = {
         "preset": model.server.preset(),
         "text": "Book",

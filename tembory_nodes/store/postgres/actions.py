@@ -12,9 +12,9 @@ from tembory_nodes.contract.values import Json, Moment, Name, compact
 from tembory_nodes.store.claims import Blocked, ClaimRequest, DueCall, Granted
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
 from tembory_nodes.store.holding import Candidate, Hold
-from tembory_nodes.store.packing import key_hash, pack, packed_text, unpack_action
+from tembory_nodes.store.packing import aging, key_hash, pack, packed_text, unpack_action
 from tembory_nodes.store.postgres.outbox import Outbox
-from tembory_nodes.store.types import Count, Seconds, Verdict
+from tembory_nodes.store.types import Count, Seconds, Underway, Verdict
 
 Decider = Callable[[ClaimRequest, CallHistory], Blocked | Attempt]
 
@@ -40,11 +40,12 @@ class Actions(Outbox):
                 "Pass user= with the conversation."
             )
         turn_hash = None if call.turn_key is None else key_hash(call.turn_key)
+        aged = aging(None if call.age_seconds is None else Underway(age_seconds=call.age_seconds))
         # Most calls are new, so the first attempt assumes that. A wrong one is answered with the history.
         history = CallHistory(datetime.now(UTC))
         while isinstance(decision := decide(call, history), Attempt):
             asked = {"conversation": conversation, "call": self._as_json(call), "key_hash": turn_hash}
-            if row := self._one("claim_action", **asked, proposal=compact(vars(decision))):
+            if row := self._one("claim_action", **asked, underway=aged, proposal=compact(vars(decision))):
                 history = _as_history(row)
                 if history.is_former:
                     call, history = _under_one_hash(decide, call, history)
@@ -54,10 +55,15 @@ class Actions(Outbox):
                 self.deliver()
                 waiting = self.actions(conversation, action=decision.id)[0]
                 return Blocked("needs_approval", waiting, next(iter(history.approvals), None))
-        return self._block(conversation, call, history, decision)
+        return self._block(conversation, call, history, decision, aged)
 
     def _block(
-        self, conversation: str, call: ClaimRequest, history: CallHistory, blocked: Blocked
+        self,
+        conversation: str,
+        call: ClaimRequest,
+        history: CallHistory,
+        blocked: Blocked,
+        aged: Callable[[], str | None],
     ) -> Blocked:
         is_own_answer = blocked.status == "repeat" and history.recorded[:1] == [blocked.action]
         stopped = blocked.status if blocked.status in _STOPPED and not is_own_answer else None
@@ -65,7 +71,7 @@ class Actions(Outbox):
             return blocked
         # A retry of the turn stops the same call at the same place, and that counts once.
         place = call.token if call.turn_key is None else f"{call.call_hash}:{call.occurrence}:{call.turn_key}"
-        names = ("tool", "user", "call_hash", "occurrence", "lease_token", "age_seconds")
+        names = ("tool", "user", "call_hash", "occurrence", "lease_token")
         about = {name: getattr(call, name) for name in names}
         about.update(place=key_hash(place).hex()[:32], at=call.at and call.at.isoformat())
         hold = Hold.of(call, history.conversation, history.now) if blocked.status == "similar" else None
@@ -73,6 +79,7 @@ class Actions(Outbox):
             "record_call",
             conversation=conversation,
             call=compact(about),
+            underway=aged,
             key_hash=None if call.turn_key is None else key_hash(call.turn_key),
             action=blocked.action.id,
             stopped=stopped,
@@ -92,7 +99,7 @@ class Actions(Outbox):
             "values_hash": call.likeness and call.likeness.values_hash,
             "depth": policy.max_failures or 1,
         }
-        del fields["policy"], fields["turn_key"], fields["likeness"]
+        del fields["policy"], fields["turn_key"], fields["likeness"], fields["age_seconds"]
         return self._check_size(compact(fields), "call")
 
     def approved_calls(self) -> list[DueCall]:

@@ -55,11 +55,7 @@ class Subject:
         return self._ask(self.database.one, query, project=self.project, **parameters)
 
     def _change(self, query: str, underway: Underway | None, /, **parameters: Any) -> Any:
-        aged = aging(underway)
-        return self._ask(
-            self.database.run,
-            lambda session: session.one(query, project=self.project, underway=aged(), **parameters),
-        )
+        return self._one(query, underway=aging(underway), **parameters)
 
     def _ask(self, call: Callable[..., Result], /, *positional: Any, **named: Any) -> Result:
         """A call of the database that an erasure may have overtaken."""

@@ -66,7 +66,14 @@ class Database:
         return shared_database, (self.settings,)
 
     def one(self, query: str, /, **parameters: Any) -> Any:
-        return self.run(lambda session: session.one(query, **parameters), queues=query in _OF_THE_GUARD)
+        """A parameter that is a function is called once there is a connection."""
+
+        def ask(session: Session) -> Any:
+            return session.one(
+                query, **{name: one() if callable(one) else one for name, one in parameters.items()}
+            )
+
+        return self.run(ask, queues=query in _OF_THE_GUARD)
 
     def all(self, query: str, /, **parameters: Any) -> list[Any]:
         return self.run(lambda session: session.all(query, **parameters))

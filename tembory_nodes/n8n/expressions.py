@@ -16,6 +16,8 @@ from tembory_nodes.n8n.shapes import Path, leaves
 from tembory_nodes.plugins.node import Item, Piece
 
 MAX_NESTING = 50
+UNDEFINED: Any = object()
+"""JavaScript's undefined, where it must be told from null."""
 _TOKEN = re.compile(
     r"""\s*(?:
         (?P<string>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`(?:[^`\\$]|\\.|\$(?!\{))*+`)
@@ -81,6 +83,13 @@ class Scope:
     variables: Mapping[str, Any] = field(default_factory=dict)
     execution_id: str | None = None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    like_n8n: bool = False
+    """Follow n8n in the three rules in which our own nodes differ, and give UNDEFINED for undefined."""
+    timezone: str = "UTC"
+    workflow: Mapping[str, Any] = field(default_factory=dict)
+    """What `$workflow` gives: `id`, `name` and `active`."""
+    from_ai: Mapping[str, Any] | None = None
+    """In a tool, the model's arguments, which `$fromAI` gives."""
 
 
 Expression = Callable[[Scope], Any]
@@ -109,6 +118,15 @@ class _Member(NamedTuple):
 
 def is_expression(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("=")
+
+
+def needs_javascript(source: str) -> bool:
+    """Whether an expression does more than read data, and so needs the extra `javascript`."""
+    try:
+        parse(source)
+    except InvalidInput:
+        return True
+    return False
 
 
 def expressions_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:

@@ -11,8 +11,8 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.n8n.executions.turns import RecordedCall, RecordedTurn
-from tembory_nodes.n8n.executions.workflow import ToolKind
 from tembory_nodes.n8n.frames import without
+from tembory_nodes.n8n.kinds import ToolKind
 from tembory_nodes.store.likeness import has_prose
 
 Policies = Mapping[str, ToolPolicy]

@@ -12,8 +12,8 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import compact
 from tembory_nodes.n8n.executions.recording import Recording
 from tembory_nodes.n8n.executions.turns import RecordedTurn, TurnReader
-from tembory_nodes.n8n.executions.workflow import Workflow
 from tembory_nodes.n8n.sources.documents import HOW_TO_EXPORT, ExportedExecution, Found
+from tembory_nodes.n8n.workflow import Workflow
 from tembory_nodes.transfer.spool import Spool
 
 _A_WORKFLOW = f"This is a workflow export, which holds no execution. {HOW_TO_EXPORT}"

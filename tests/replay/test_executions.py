@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.n8n.executions.workflow import Workflow, infer_kind
+from tembory_nodes.n8n.kinds import infer_kind
+from tembory_nodes.n8n.workflow import Workflow
 from tests.replay.recordings import (
     N8N,
     SCENARIOS,

@@ -9,9 +9,10 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text, at_path, check_name
 from tembory_nodes.n8n.executions.prompts import Exchange
 from tembory_nodes.n8n.executions.recording import Invocation, Recording, Run, find_invocations
-from tembory_nodes.n8n.executions.workflow import WorkflowNode
 from tembory_nodes.n8n.expressions import Scope, evaluate, identifier, is_expression, texts_in
+from tembory_nodes.n8n.memories import key_template
 from tembory_nodes.n8n.shapes import Object, index_at, object_at, objects_at, pairing, text_at
+from tembory_nodes.n8n.workflow import WorkflowNode
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,7 @@ def find_conversation(
 ) -> tuple[str | None, list[str]]:
     flags = []
     if memory:
-        template = _key_template(memory)
+        template = key_template(memory)
         with suppress(InvalidInput):
             if key := usable_id(identifier(template, item.scope)):
                 fixed = not (is_expression(template) and "{{" in template)
@@ -169,10 +170,3 @@ def find_conversation(
         with suppress(InvalidInput):
             return check_name(detect_conversation_id(source).id, "key", max_chars), flags
     return None, [*flags, "no_conversation"]
-
-
-def _key_template(memory: WorkflowNode) -> str:
-    parameters = memory.parameters
-    given = text_at(parameters, "sessionKey") or text_at(parameters, "sessionId")
-    from_input = parameters.get("sessionIdType") == "fromInput" or given is None
-    return "={{ $json.sessionId }}" if from_input else given or ""

@@ -9,8 +9,8 @@ from typing import Any
 
 from tembory_nodes.contract.secrets import hide_known_secrets
 from tembory_nodes.contract.values import at_path, in_utc
-from tembory_nodes.n8n.executions.workflow import Workflow
 from tembory_nodes.n8n.shapes import Object, index_at, list_at, object_at, objects_at, text_at
+from tembory_nodes.n8n.workflow import Workflow
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_MILLISECONDS = 10**14

@@ -12,7 +12,6 @@ from typing import Any
 
 from tembory_nodes.n8n.executions.prompts import Exchange, Messages
 from tembory_nodes.n8n.executions.recording import MODEL, TOOL, Invocation, Run
-from tembory_nodes.n8n.executions.workflow import Workflow
 from tembory_nodes.n8n.frames import (
     ToolRequest,
     from_action,
@@ -24,6 +23,7 @@ from tembory_nodes.n8n.frames import (
     without_toolkit_name,
 )
 from tembory_nodes.n8n.shapes import Object, index_at, object_at, objects_at, text_at
+from tembory_nodes.n8n.workflow import Workflow
 
 # Up to these versions, a tool is offered under its `name` parameter.
 _NAMED_BY_PARAMETER = {"toolCode": 1.1, "toolWorkflow": 2.1, "toolVectorStore": 1}

@@ -18,8 +18,8 @@ from tembory_nodes.n8n.executions.items import (
 from tembory_nodes.n8n.executions.prompts import Exchange, find_exchanges
 from tembory_nodes.n8n.executions.recording import MEMORY, TOOL, Invocation, Recording, Run
 from tembory_nodes.n8n.executions.rounds import Pair, call_fields, find_rounds
-from tembory_nodes.n8n.executions.workflow import ToolKind, infer_kind
 from tembory_nodes.n8n.frames import error_of
+from tembory_nodes.n8n.kinds import ToolKind, infer_kind
 from tembory_nodes.n8n.shapes import Object, by_input_item, objects_at, text_at
 
 FLAGS = {

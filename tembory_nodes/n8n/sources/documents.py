@@ -10,9 +10,9 @@ from typing import Any
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import MIB, Settings
 from tembory_nodes.contract.values import at_path, check_depth
-from tembory_nodes.n8n.executions.workflow import Workflow
 from tembory_nodes.n8n.shapes import Object, object_at, text_at
 from tembory_nodes.n8n.sources.cursor import BadJson, Cursor, too_deep
+from tembory_nodes.n8n.workflow import Workflow
 
 HOW_TO_EXPORT = "Export executions with GET /api/v1/executions?includeData=true, or use --n8n URL."
 

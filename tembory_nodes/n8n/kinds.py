@@ -1,11 +1,11 @@
-"""What a workflow says about its nodes: their connections, and which tools only read."""
+"""Which of a workflow's tools only read."""
 
 import re
-from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from tembory_nodes.n8n.shapes import Object, list_at, object_at, objects_at, text_at
+from tembory_nodes.n8n.shapes import text_at
+from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 
 _READING_TYPES = re.compile(
     r"tool(?:Calculator|Think|Wikipedia|SerpApi|SearXng|WolframAlpha|VectorStore)|vectorStore\w+"
@@ -21,46 +21,6 @@ _READS_BY_DEFAULT = frozenset(
 )
 _SELECT = re.compile(r"=?\s*select\b(?!.*(?:\binto\b|;\s*\S|\b(?:nextval|setval)\b)).*\bfrom\b", re.I | re.S)
 _MAX_NESTING = 5
-
-
-class WorkflowNode:
-    def __init__(self, fields: Object) -> None:
-        self.name = text_at(fields, "name") or ""
-        self.type = (text_at(fields, "type") or "").rpartition(".")[2]
-        """Without its package, such as `agent` or `httpRequestTool`."""
-        version = fields.get("typeVersion")
-        self.version = version if isinstance(version, int | float) else 1
-        self.parameters = object_at(fields, "parameters")
-        self.execute_once = fields.get("executeOnce") is True
-
-
-class Workflow:
-    """Some forms of a recording lack the workflow, and then this is empty."""
-
-    def __init__(self, fields: Any) -> None:
-        self.fields = fields
-        self.nodes = {node.name: node for node in map(WorkflowNode, objects_at(fields, "nodes"))}
-        self._into: defaultdict[tuple[str | None, str], list[tuple[str, int]]] = defaultdict(list)
-        self._out_of: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-        for source, ports in object_at(fields, "connections").items():
-            for port in object_at(ports):
-                for output, links in enumerate(list_at(ports, port)):
-                    for target in filter(None, (text_at(link, "node") for link in objects_at(links))):
-                        self._into[target, port].append((source, output))
-                        self._out_of[source].append((target, port))
-
-    def __bool__(self) -> bool:
-        return bool(self.nodes)
-
-    def attached(self, node: str, port: str) -> list[WorkflowNode]:
-        return [self.nodes[name] for name, _ in self._into[node, port] if name in self.nodes]
-
-    def outputs_between(self, source: str, target: str) -> list[int]:
-        return [output for name, output in self._into[target, "main"] if name == source]
-
-    def served_by(self, node: str) -> list[tuple[str, str]]:
-        """The nodes that a model, memory or tool is attached to, each with the port."""
-        return [(target, port) for target, port in self._out_of[node] if port != "main"]
 
 
 @dataclass(frozen=True)

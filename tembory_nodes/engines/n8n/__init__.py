@@ -1,0 +1,1 @@
+"""n8n's expressions and its AI Agent, in Python."""

@@ -1,0 +1,1 @@
+"""The tool nodes that run here."""

@@ -1,0 +1,45 @@
+"""What a type of tool node is given, and what it answers for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tembory_nodes.n8n.expressions import Scope
+from tembory_nodes.n8n.workflow import WorkflowNode
+
+
+@dataclass(frozen=True)
+class NodeCall:
+    """One call of a tool node by the model."""
+
+    node: WorkflowNode
+    arguments: Mapping[str, Any]
+    """The model's, with the defaults filled in. Under Agent 3 they may not fit the schema."""
+    scope: Scope
+    """The agent's item, with those arguments as `from_ai`."""
+    credentials: Mapping[str, Any] = field(repr=False)
+    """The host's value for each type that `ToolType.credentials` named."""
+    idempotency_key: str
+    allowed_hosts: Collection[str] | None = None
+
+
+class ToolType(ABC):
+    @abstractmethod
+    def run(self, call: NodeCall) -> str | list[Any]:
+        """A text, or the JSON of each output item.
+
+        The guard judges what is raised: ToolFailed if the tool certainly had no effect.
+        """
+
+    def credentials(self, node: WorkflowNode) -> list[str]:
+        """The types of credential that this node needs, such as `httpHeaderAuth`."""
+        return []
+
+    def lack(self, node: WorkflowNode) -> str | None:
+        """Why this node can't run here, as a sentence with a remedy."""
+        return None
+
+    def needs_javascript(self, node: WorkflowNode) -> bool:
+        """Apart from its expressions."""
+        return False

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import MIB, Settings
@@ -19,7 +19,6 @@ HOW_TO_EXPORT = "Export executions with GET /api/v1/executions?includeData=true,
 # Log lines start with brackets too, as in "[license SDK]" or "[2026-01-05]".
 _DOCUMENT = re.compile(r'\{\s*(?:"|$)|\[\s*(?:[\[{]|$)|"(?:[\[{]|\\[nr])')
 _LABEL = re.compile(r'[^\r\n{"]{1,200}?(?=(?:\[\s*)?\{\s*"(?:id|data|version|finished)"\s*:)')
-_LISTS = ("data", "executions", "results")
 _WRAPPERS = ("data", "json", "execution")
 
 # An item that passes through many nodes is shared that many times. Only a bomb grows faster than this.
@@ -39,6 +38,14 @@ Found = ExportedExecution | Workflow | InvalidInput
 
 
 class Scanner:
+    subject = "execution"
+    """What is looked for, as messages and n8n's API name it."""
+    advice = HOW_TO_EXPORT
+    query: ClassVar[dict[str, str]] = {"includeData": "true"}
+    """What n8n's API needs to list them whole."""
+    lists: tuple[str, ...] = ("data", "executions", "results")
+    """The keys under which many may come."""
+
     def __init__(self, cursor: Cursor, settings: Settings, depth: int = 0) -> None:
         self._cursor = cursor
         self._settings = settings
@@ -61,7 +68,7 @@ class Scanner:
                 value = yield from self._value(self._depth)
                 yield from self._recognize(value, self._depth)
             except (BadJson, InvalidInput, RecursionError) as error:
-                yield _explained(error, line, self._settings)
+                yield self._explained(error, line)
                 self.broken = lost = True
                 if first == '"':
                     cursor.skip_line()
@@ -93,7 +100,7 @@ class Scanner:
         cursor, fields = self._cursor, {}
         for _ in cursor.entries("}"):
             key = cursor.key()
-            streamed = key in _LISTS and cursor.peek() == "["
+            streamed = key in self.lists and cursor.peek() == "["
             fields[key] = (yield from self._value(depth)) if streamed else cursor.value()
         if isinstance(fields.get("nextCursor"), str):
             self.next_page = fields["nextCursor"]
@@ -101,10 +108,12 @@ class Scanner:
 
     def _recognize(self, value: Any, depth: int) -> Iterator[Found]:
         if isinstance(value, str) and _DOCUMENT.match(value.lstrip()):
-            yield from Scanner(Cursor(io.StringIO(value).read), self._settings, depth + 1).scan()
-        elif not isinstance(value, dict):
-            return
-        elif isinstance(value.get("resultData"), dict):
+            yield from type(self)(Cursor(io.StringIO(value).read), self._settings, depth + 1).scan()
+        elif isinstance(value, dict):
+            yield from self._found_in(value, depth)
+
+    def _found_in(self, value: Object, depth: int) -> Iterator[Found]:
+        if isinstance(value.get("resultData"), dict):
             yield self._execution({"data": value})
         elif _is_execution(value):
             yield self._execution(value)
@@ -130,11 +139,10 @@ class Scanner:
             return InvalidInput(f"The text in the execution's data is damaged or cut off. {HOW_TO_EXPORT}")
         return ExportedExecution({**fields, "data": data, "workflowData": workflow})
 
-
-def _explained(error: Exception, line: int, settings: Settings) -> InvalidInput:
-    if isinstance(error, BadJson):
-        return InvalidInput(f"The JSON that starts in line {line:,} {error}. {HOW_TO_EXPORT}")
-    return error if isinstance(error, InvalidInput) else too_deep(settings)
+    def _explained(self, error: Exception, line: int) -> InvalidInput:
+        if isinstance(error, BadJson):
+            return InvalidInput(f"The JSON that starts in line {line:,} {error}. {self.advice}")
+        return error if isinstance(error, InvalidInput) else too_deep(self._settings)
 
 
 def _is_execution(fields: Object) -> bool:

@@ -1,18 +1,139 @@
 """How n8n offers a tool node to the model: its name, its description and the schema of its arguments."""
 
+import json
+from functools import cache
+from importlib.resources import files
+
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.messages.types import ToolSpec
 from tembory_nodes.n8n.frames import tool_name
-from tembory_nodes.n8n.shapes import text_at
+from tembory_nodes.n8n.from_ai import arguments_schema
+from tembory_nodes.n8n.http_nodes import parameters_in_use, placeholders_of
+from tembory_nodes.n8n.schemas import DRAFT, object_schema, schema_of
+from tembory_nodes.n8n.shapes import Object, list_at, object_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
+
+_FIXED_NAMES = {"toolSerpApi": "search", "toolWolframAlpha": "wolfram_alpha", "toolSearXng": "searxng-search"}
+_NAMED_BY_PARAMETER_UNTIL = {"toolCode": 1.1, "toolWorkflow": 2.1, "toolVectorStore": 1}
+# For the tools that take one text. n8n's own descriptions are prompts, so these are in our words.
+_DESCRIPTIONS = {
+    "toolCalculator": "Works out a mathematical expression, such as (2 + 3) * sqrt(16). Give only the expression.",
+    "toolThink": "Notes down a thought. It looks nothing up and changes nothing, so use it to reason in steps.",
+    "toolSerpApi": "Searches the web, also for recent events. Give a search query.",
+    "toolSearXng": "Searches the web, also for recent events. Give a search query.",
+    "toolWikipedia": "Looks a subject up in Wikipedia. Give a search query.",
+    "toolWolframAlpha": "Asks Wolfram Alpha about mathematics, science or everyday facts. Give a question.",
+    "code": "",
+}
 
 
 def name_of(node: WorkflowNode) -> str:
     """For an MCP client, the start of its tools' names."""
-    return tool_name(node.name)
+    if node.type == "toolThink" and node.version == 1:
+        return "thinking_tool"
+    given = None
+    if node.version <= _NAMED_BY_PARAMETER_UNTIL.get(node.type, 0):
+        given = text_at(node.parameters, "name")
+    elif _is_vector_store(node) and node.version < 1.3:
+        given = text_at(node.parameters, "toolName")
+    if given and not given.startswith("="):
+        return given
+    return _FIXED_NAMES.get(node.type) or tool_name((given or "").removeprefix("=") or node.name)
 
 
 def offer_of(node: WorkflowNode) -> ToolSpec:
     """Nothing is evaluated, so the description may still be an expression. Raises InvalidInput."""
-    description = text_at(node.parameters, "toolDescription") or text_at(node.parameters, "description")
-    schema = {"type": "object", "properties": {"input": {"type": "string"}}, "additionalProperties": False}
-    return ToolSpec(name_of(node), description or "", schema)
+    try:
+        schema = _schema(node) or object_schema({"input": {"type": "string"}}, [])
+    except InvalidInput as error:
+        raise InvalidInput(f"The tool '{node.name}' can't be offered. {error}", node=node.name) from None
+    return ToolSpec(name_of(node), _description(node), {**schema, "$schema": DRAFT})
+
+
+def takes_text(node: WorkflowNode) -> bool:
+    """Whether the tool has no arguments of its own, and so takes one optional text, `input`."""
+    return _schema(node) is None
+
+
+def _is_vector_store(node: WorkflowNode) -> bool:
+    return node.type.startswith("vectorStore")
+
+
+def _schema(node: WorkflowNode) -> Object | None:
+    parameters = node.parameters
+    if node.type == "toolCode" or (node.type == "toolWorkflow" and node.version < 2):
+        if not parameters.get("specifyInputSchema"):
+            return None
+        return schema_of(node, all_required=node.type == "toolCode" and node.version >= 1.3)
+    if node.type == "toolWorkflow":
+        if not list_at(parameters, "workflowInputs", "schema"):
+            return None
+        schema = arguments_schema(parameters, strict=False)
+        return schema if schema["properties"] else None
+    if node.type == "toolHttpRequest":
+        return _placeholders_schema(parameters) if node.version >= 1.1 else None
+    if node.type in _DESCRIPTIONS or node.type == "toolVectorStore":
+        return None
+    if _is_vector_store(node):
+        return arguments_schema([parameters, "$fromAI('input', 'What to search for')"], strict=False)
+    return arguments_schema(parameters_in_use(parameters) if node.type == "httpRequestTool" else parameters)
+
+
+def _placeholders_schema(parameters: Object) -> Object:
+    placeholders = placeholders_of(parameters)
+    properties: Object = {}
+    for name, _, kind, description in placeholders:
+        schema: Object = {"type": kind if kind in ("number", "boolean") else "string"}
+        if kind == "json":
+            schema = {"type": "object", "additionalProperties": {}}
+        properties[name] = {**schema, "description": description} if description else schema
+    return object_schema(properties, [each.name for each in placeholders if each.required])
+
+
+def _description(node: WorkflowNode) -> str:
+    parameters = node.parameters
+    if node.type in _DESCRIPTIONS or node.type in ("toolCode", "toolWorkflow"):
+        given = text_at(parameters, "description")
+        return _DESCRIPTIONS.get(node.type, "") if given is None else given
+    if node.type == "toolVectorStore":
+        about = text_at(parameters, "description") or ""
+        mark = "=" if about.startswith("=") else ""
+        return f"{mark}Answers a whole question from {name_of(node)}, which holds: {about.removeprefix('=')}"
+    given = text_at(parameters, "toolDescription") or ""
+    if node.type == "toolHttpRequest":
+        return given + (_placeholders_help(parameters) if node.version < 1.1 else "")
+    if _is_vector_store(node):
+        return given
+    labels = object_at(_labels(), node.type)
+    automatic = parameters.get("descriptionType", "auto" if labels.get("automatic") else "") == "auto"
+    if given.strip() and not automatic:
+        return given
+    if not automatic and "toolDescription" not in parameters and "about" in labels:
+        return str(labels.get("default", labels["about"]))
+    return _label(node, labels)
+
+
+def _placeholders_help(parameters: Object) -> str:
+    lines = [
+        f"\n- {name} ({kind or 'string'}, {'required' if required else 'optional'}) {description}".rstrip()
+        for name, required, kind, description in placeholders_of(parameters)
+    ]
+    return "\nGive the input as a JSON object with these keys:" + "".join(lines) if lines else ""
+
+
+def _label(node: WorkflowNode, labels: Object) -> str:
+    """Such as `Send a message in Gmail`. An export leaves out a resource or operation that is the default."""
+    labels = next((each for each in list_at(labels, "older") if node.version <= each["until"]), labels)
+    app = text_at(labels, "app") or node.type.removesuffix("Tool")
+    resource = text_at(node.parameters, "resource") or text_at(labels, "resource") or ""
+    actions = object_at(labels, "actions", resource)
+    operation = text_at(node.parameters, "operation") or next(iter(actions), "")
+    if resource and operation:
+        return f"{actions.get(operation) or f'{operation} {resource}'} in {app}"
+    return text_at(labels, "about") or node.name
+
+
+@cache
+def _labels() -> Object:
+    """By node type. Under each resource, the default operation comes first."""
+    return object_at(json.loads(files(__package__).joinpath("labels.json").read_text(encoding="utf-8")))

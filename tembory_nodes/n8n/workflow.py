@@ -76,6 +76,14 @@ class Workflow:
     def outputs_between(self, source: str, target: str) -> list[int]:
         return [output for name, output in self._into[target, "main"] if name == source]
 
+    def before(self, node: str) -> list[WorkflowNode]:
+        """The nodes whose items this one gets."""
+        return self.attached(node, "main")
+
+    def after(self, node: str) -> list[WorkflowNode]:
+        targets = (target for target, port in self._out_of[node] if port == "main")
+        return [self.nodes[name] for name in targets if name in self.nodes]
+
     def served_by(self, node: str) -> list[tuple[str, str]]:
         """The nodes that a model, memory or tool is attached to, each with the port."""
         return [(target, port) for target, port in self._out_of[node] if port != "main"]

@@ -1,0 +1,60 @@
+"""What the words in the name of a node, an operation or a path say about its effect."""
+
+import re
+from itertools import pairwise
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
+_JOINERS = frozenset({"and", "or", "then"})
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_READING = word_set("get fetch retrieve scrape scraper lookup describe obtener obter")
+_READING_FIRST = word_set("list read search find download count buscar busca consultar consulta listar")
+_VERBS = word_set("""
+accept activate add append approve assign cancel clear create deactivate delete disable enable enroll insert modify
+notify publish redeem reject remove rename replace reschedule reset restart save send submit subscribe toggle unlock
+unsubscribe update upsert write
+actualizar adicionar agendar atualizar cadastrar cancelar crear criar deletar eliminar enviar envia excluir guardar
+registrar reservar salvar ajouter creer créer envoyer supprimer erstellen senden speichern löschen
+""")
+# After a reading word, as in `get_refund`, these are nouns.
+ACTING = _VERBS | word_set(
+    "buy charge invite mark move pay posting refund register reply reserve sell turn upload"
+)
+# These are nouns more often still, so they count only at the start, or after "and".
+_ACTING_FIRST = word_set("""
+archive book confirm edit execute forward generate lock log place post record run schedule set share start stop store
+switch transfer trigger
+""")
+
+
+def words_of(name: str) -> list[str]:
+    """`findOneAndUpdate`, `find_one` and `Find one` alike."""
+    return [word.lower() for word in _WORD.findall(name[:500])]
+
+
+def says_read(name: str) -> bool:
+    return _has_reading_word(words_of(name)) and acting_word(name) is None
+
+
+def _has_reading_word(words: list[str]) -> bool:
+    """`slack_list_channels` and `web_search` have one. `close_list` and `purge_search_index` have none."""
+    if not words:
+        return False
+    lists = any(word == "list" and following.endswith("s") for word, following in pairwise(words))
+    return lists or words[0] in _READING_FIRST or words[-1] == "search" or not _READING.isdisjoint(words)
+
+
+def acting_word(name: str) -> str | None:
+    """The verb by which a name tells of an effect."""
+    words, reading = words_of(name), False
+    for before, word in pairwise(["", *words]):
+        if word in _VERBS or (word in ACTING and not reading):
+            return word
+        if before in _JOINERS and (word in ACTING or word in _ACTING_FIRST):
+            return word
+        reading = reading or word in _READING or word in _READING_FIRST
+    return words[0] if words and not reading and words[0] in _ACTING_FIRST else None

@@ -4,21 +4,51 @@ from tembory_nodes.n8n.shapes import text_at
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 
 FROM_INPUT = "={{ $json.sessionId }}"
+TEMBORY = "temboryAgentMemoryV2"
+# From these versions on, n8n adds the memory node's name to a session id that it takes from the input.
+_NAMED_SINCE = {
+    "memoryBufferWindow": 1.4,
+    "memoryMongoDbChat": 1.1,
+    "memoryMotorhead": 1.4,
+    "memoryPostgresChat": 1.4,
+    "memoryRedisChat": 1.6,
+    "memoryXata": 1.5,
+    "memoryZep": 1.4,
+}
+MEMORY_TYPES = frozenset({*_NAMED_SINCE, TEMBORY})
 
 
 def key_template(memory: WorkflowNode) -> str:
     """The session key as its author wrote it: a fixed text or an expression."""
-    parameters = memory.parameters
-    given = text_at(parameters, "sessionKey") or text_at(parameters, "sessionId")
-    from_input = parameters.get("sessionIdType") == "fromInput" or given is None
-    return FROM_INPUT if from_input else given or ""
+    chosen = memory.parameters.get("sessionIdType")
+    if chosen == "fromInput":
+        return FROM_INPUT
+    for name in ("sessionKey", "sessionId", "conversationId", "threadId"):
+        if (given := memory.parameters.get(name)) not in (None, "") and isinstance(given, str | int):
+            return str(given)
+    if memory.version == 1 and memory.type in ("memoryBufferWindow", "memoryRedisChat"):
+        return "chat_history"
+    return "" if chosen == "customKey" else FROM_INPUT
 
 
 def owner_of(workflow: Workflow, memory: WorkflowNode) -> str | None:
-    """The workflow that has this memory to itself. None for a database, which workflows share."""
-    return (workflow.id or workflow.name or None) if memory.type == "memoryBufferWindow" else None
+    """Names the store that n8n keeps this memory in. Two stores share no conversation, whatever their keys.
+
+    Each workflow has a Simple Memory of its own, while a database serves them all.
+    """
+    if memory.type not in _NAMED_SINCE:
+        return None
+    if memory.type == "memoryBufferWindow":
+        store = workflow.id or workflow.name or text_at(memory.fields, "id")
+    else:
+        table = text_at(memory.parameters, "tableName") or text_at(memory.parameters, "collectionName")
+        store = memory.type if table in (None, "n8n_chat_histories") else table
+    is_named = (
+        memory.version >= _NAMED_SINCE[memory.type] and memory.parameters.get("sessionIdType") != "customKey"
+    )
+    return "/".join(filter(None, (store, is_named and memory.name))) or None
 
 
 def kept_apart(key: str, owner: str) -> str:
-    """The conversation's id where the plain key already names another workflow's."""
+    """The conversation's id where the plain key already names another owner's."""
     return f"{key}@{owner}"

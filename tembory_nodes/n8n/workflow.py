@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from tembory_nodes.n8n.shapes import Object, list_at, object_at, objects_at, text_at
+from tembory_nodes.n8n.shapes import Object, index_at, list_at, object_at, objects_at, text_at
 
 
 class WorkflowNode:
@@ -35,13 +35,16 @@ class Workflow:
         self.fields = fields
         self.nodes = {node.name: node for node in map(WorkflowNode, objects_at(fields, "nodes"))}
         self._into: defaultdict[tuple[str | None, str], list[tuple[str, int]]] = defaultdict(list)
+        self._inputs: dict[tuple[str, str], int] = {}
         self._out_of: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
         for source, ports in object_at(fields, "connections").items():
             for port in object_at(ports):
                 for output, links in enumerate(list_at(ports, port)):
-                    for target in filter(None, (text_at(link, "node") for link in objects_at(links))):
-                        self._into[target, port].append((source, output))
-                        self._out_of[source].append((target, port))
+                    for link in objects_at(links):
+                        if target := text_at(link, "node"):
+                            self._into[target, port].append((source, output))
+                            self._out_of[source].append((target, port))
+                            self._inputs[source, target] = index_at(link, "index") or 0
 
     def __bool__(self) -> bool:
         return bool(self.nodes)
@@ -70,8 +73,9 @@ class Workflow:
         return [self.nodes[name] for name, _ in self._into[node, port] if name in self.nodes]
 
     def in_use(self, node: str, port: str) -> list[WorkflowNode]:
-        """What is attached and switched on, each once."""
-        return [each for each in dict.fromkeys(self.attached(node, port)) if not each.disabled]
+        """What is attached and switched on, each once, in the order of the node's inputs."""
+        found = (each for each in dict.fromkeys(self.attached(node, port)) if not each.disabled)
+        return sorted(found, key=lambda each: self._inputs[each.name, node])
 
     def outputs_between(self, source: str, target: str) -> list[int]:
         return [output for name, output in self._into[target, "main"] if name == source]

@@ -40,10 +40,10 @@ def test_the_draft_asks_for_actions_with_free_text_and_both_calls_are_stored(rep
     replay(reworded(tmp_path), "--write-policy", draft := tmp_path / "draft.toml")
     assert tomllib.loads(draft.read_text())["policies"] == {
         "Book_Appointment": {"kind": "action", "similar": "ask"},
-        "Get_Price": {"kind": "action"},
+        "Get_Price": {"kind": "read"},
     }
     replay(reworded(tmp_path), "--policy", draft, "--store")
-    assert [action.status for action in tembory.actions()] == ["succeeded"] * 3
+    assert [action.status for action in tembory.actions()] == ["succeeded"] * 2
 
 
 def test_a_call_after_one_that_timed_out_would_have_been_stopped(replay, run, tmp_path, tembory):
@@ -55,4 +55,4 @@ def test_a_call_after_one_that_timed_out_would_have_been_stopped(replay, run, tm
 
     second = replay(save(tmp_path, timed_out, booking(5)), "--store")["turns"][1]["tools"][0]
     assert (second["repeat"], second["repeats"]["was_unknown"]) == (True, True)
-    assert [action.status for action in tembory.actions()] == ["succeeded"] * 2  # The price, and the booking.
+    assert [action.status for action in tembory.actions()] == ["succeeded"]

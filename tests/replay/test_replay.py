@@ -113,7 +113,8 @@ def test_the_booking_of_a_failed_turn_counts(replay, tmp_path):
 
 def test_a_sub_agents_repeat_is_found_in_its_parents_conversation(replay, tmp_path):
     first = execution("sub-agent-twice")
-    turns = replay(save(tmp_path, first, later(first, "2", hours=1)))["turns"]
+    policy = policy_file(tmp_path, 'Get_Price = "action"')
+    turns = replay(save(tmp_path, first, later(first, "2", hours=1)), "--policy", policy)["turns"]
     assert [(turn["parent_agent"], turn["tools"][0]["repeat"]) for turn in turns[1::3]] == [
         ("AI Agent", False),
         ("AI Agent", True),

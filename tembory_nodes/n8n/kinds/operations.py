@@ -24,7 +24,7 @@ transitions translate users verify
 """)
 _MODELS = ("anthropic", "ollama", "minimax", "moonshot", "alibabaCloud", "googleGemini")
 _READS_OF_ONE_APP = {("clearbit", "enrich"), ("git", "log"), *((model, "message") for model in _MODELS)}
-_ACTIONS_OF_ONE_APP = {("git", "fetch")}
+_ACTIONS_OF_ONE_APP = {("git", "fetch"), ("rocketchat", "read"), ("theHiveProject", "status")}
 _COMMUNITY_SEARCH = re.compile(
     r"tavily|brave-?search|serpapi|serper|searchapi|searxng|duckduckgo|gemini-search|decodo|scrapegraph|firecrawl"
     r"|scrapeless|scraperapi|scrapingbee|scrapeninja|oxylabs|linkup|\bexa\b|youtube-transcript|perplexity",
@@ -76,9 +76,9 @@ def _default_operation(node: WorkflowNode, app: str) -> str:
 
 
 def _reads(app: str, operation: str) -> bool:
-    if operation in _OTHER_READS or (app, operation) in _READS_OF_ONE_APP:
-        return True
-    return says_read(operation) and (app, operation) not in _ACTIONS_OF_ONE_APP
+    if (app, operation) in _ACTIONS_OF_ONE_APP:
+        return False
+    return operation in _OTHER_READS or (app, operation) in _READS_OF_ONE_APP or says_read(operation)
 
 
 def _kind_in_community(node: WorkflowNode, operation: str, because: str) -> ToolKind:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.n8n.expressions import Scope, Upstream, evaluate, identifier, pieces, resolve
+from tembory_nodes.n8n.expressions import Scope, Upstream, check, evaluate, identifier, pieces, resolve
 
 ITEM = {
     "name": "Mira",
@@ -82,26 +82,18 @@ def test_data_access_follows_javascript(source, expected):
     ("source", "named"),
     [
         ("={{ $env.HOME }}", "`$env`"),
-        ("={{ $fromAI('date') }}", "`$fromAI`"),
-        ("={{ JSON.stringify($json) }}", "`JSON`"),
-        ("={{ __import__('os') }}", "`__import__`"),
-        ("={{ $json.name.toUpperCase() }}", "`.toUpperCase()`"),
-        ("={{ $json.zero + 1 }}", "`+`"),
-        ("={{ $json.zero === 1 }}", "`===`"),
-        ("={{ $json.zero ? 1 : 2 }}", "`?`"),
-        ("={{ $execution.resumeUrl }}", "`$execution.resumeUrl`"),
-        ("={{ $('Chat').params }}", "`.params`"),
-        ("={{ $($json.name).item }}", "computed name"),
-        ("={{ `a${$json.name}` }}", "not supported"),
+        ("={{ $json.zero + }}", "`$json.zero +` is not valid JavaScript"),
+        ("={{ 1) + (2 }}", "Unexpected token ')'"),
+        ("={{ {a: {b: 1}} }}", "Put a space between braces"),
         ("={{ $json.name ", "no closing"),
         ("={{ }}", "empty"),
         ("={{ " + "(" * 5000 + "1" + ")" * 5000 + " }}", "Nesting"),
     ],
     ids=lambda value: value[:40],
 )
-def test_anything_but_data_access_is_refused_by_name(source, named):
+def test_what_can_never_be_evaluated_is_refused_by_name(source, named):
     with pytest.raises(InvalidInput) as refusal:
-        evaluate(source, SCOPE)
+        check(source)
     assert refusal.value.code == "unsupported_expression"
     assert named in str(refusal.value)
 
@@ -115,6 +107,9 @@ def test_python_attributes_are_out_of_reach(path):
     ("source", "named"),
     [
         ("={{ $json.order.customer.name }}", "`$json.order.customer` is missing"),
+        ("={{ $json.order.customer.trim() }}", "write `?.`"),
+        ("={{ $fromAI('date') }}", "only in a tool"),
+        ("={{ __import__('os') }}", "__import__ is not defined"),
         ("={{ $('Chta').item }}", "No node named 'Chta'"),
         ("={{ $('Other').item }}", "descends from no item of 'Other'"),
     ],

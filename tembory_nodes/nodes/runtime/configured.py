@@ -13,7 +13,15 @@ from pydantic_core import ErrorDetails
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import DEPTH_CEILING, at_path, check_depth
-from tembory_nodes.n8n.expressions import Scope, expressions_in, is_expression, parse, resolve, texts_in
+from tembory_nodes.n8n.expressions import (
+    Scope,
+    check,
+    expressions_in,
+    in_parameter,
+    is_expression,
+    resolve,
+    texts_in,
+)
 from tembory_nodes.plugins.node import Node, OnError, RunOptions, as_node
 from tembory_nodes.plugins.registry import registry
 
@@ -87,11 +95,9 @@ class ConfiguredNode:
                 continue
             self._has_expressions = True
             try:
-                self.referenced_nodes |= parse(source).nodes
+                self.referenced_nodes |= check(source)
             except InvalidInput as error:
-                raise InvalidInput(
-                    f"Parameter '{place}': {error}", code=error.code, parameter=place
-                ) from None
+                raise in_parameter(error, place) from None
 
 
 class Problem(NamedTuple):

@@ -1,0 +1,40 @@
+"""n8n's `={{ … }}` expressions."""
+
+from tembory_nodes.n8n.expressions.evaluation import (
+    check,
+    evaluate,
+    identifier,
+    in_parameter,
+    pieces,
+    resolve,
+)
+from tembory_nodes.n8n.expressions.templates import (
+    expressions_in,
+    is_expression,
+    needs_javascript,
+    nodes_read_by,
+    parse,
+    split,
+    texts_in,
+)
+from tembory_nodes.n8n.scope import UNDEFINED, OtherNodes, Scope, Upstream
+
+__all__ = [
+    "UNDEFINED",
+    "OtherNodes",
+    "Scope",
+    "Upstream",
+    "check",
+    "evaluate",
+    "expressions_in",
+    "identifier",
+    "in_parameter",
+    "is_expression",
+    "needs_javascript",
+    "nodes_read_by",
+    "parse",
+    "pieces",
+    "resolve",
+    "split",
+    "texts_in",
+]

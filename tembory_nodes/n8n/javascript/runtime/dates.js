@@ -1,0 +1,1 @@
+const dateMethods = { format: (date, format) => date.toFormat(format) }, isDateText = () => false;

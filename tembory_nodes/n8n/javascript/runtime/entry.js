@@ -1,0 +1,45 @@
+// The one function that worker.py calls. It takes a request as JSON, and gives the reply as JSON.
+
+const MAX_RESULT_CHARS = 10_000_000;
+let isLockedDown = false;
+
+// An empty text means "go on" as a request, and "not finished" as a reply.
+function handle(text) {
+  if (text) {
+    const request = parseJson(text);
+    if (request.task !== "code" && !isLockedDown) {
+      lockDown([hooks, ExpressionError, otherNode, ifEmpty, search, fromAI]);
+      isLockedDown = true;
+    }
+    beginRun(request);
+    run.mostChars = MAX_RESULT_CHARS + 2 * text.length;
+    /^/.test(""); // Clears RegExp.$1 and its kin.
+    if (request.task !== "code") return written(evaluateExpression());
+    startCode();
+    return "";
+  }
+  const outcome = continueCode();
+  return outcome ? written(outcome) : "";
+}
+
+// Only the value is left to JSON.stringify, so that no toJSON can forge the rest of the reply.
+function written(outcome) {
+  let reply;
+  try {
+    const [[kind, content] = []] = entriesOf(outcome);
+    const json = writeJson(content, (_, value) => (typeof value === "bigint" ? Number(value) : value));
+    reply = json === undefined ? "{}" : `{"${kind}":${json}}`;
+  } catch (error) {
+    const limit = limitIn(error)?.limit;
+    reply = limit ? `{"limit":"${limit}"}` : '{"error":"The result can\'t be written as JSON"}';
+  }
+  if (run.need) return `{"need":[${writeJson(run.need[0])},${writeJson(run.need[1])}]}`;
+  return reply.length > run.mostChars ? '{"limit":"result"}' : reply;
+}
+
+const entriesOf = Object.entries;
+
+removeGlobals();
+limitBuffers();
+setClock();
+Object.assign(globalThis, { btoa, atob });

@@ -1,0 +1,110 @@
+"""The process in which V8 runs. It is started as a script, and imports nothing of this package.
+
+A request is a line of limits and a line of JSON. The reply is `+`, or `-` if the process should be
+replaced, and a line of JSON. Expressions share one context, in which all that they can reach is frozen.
+The code of a Code tool gets a new context each time.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+OUT_OF_TIME, OUT_OF_MEMORY = 71, 72
+_WATCH_SECONDS = 0.01
+_BUSY_MACHINE = 15
+"""How many times longer than its processor time a request may take."""
+_KEPT_BYTES = 250_000_000
+_FILES = (
+    *("state", "encodings", "hashes", "jmespath", "values"),
+    *("strings", "numbers", "arrays", "objects", "dates", "methods"),
+    *("variables", "lockdown", "expression", "code", "entry"),
+)
+
+
+class _Watchdog(Thread):
+    """Ends the process at a limit, wherever V8 is, and also if the host is gone by then."""
+
+    def __init__(self) -> None:
+        import psutil
+
+        super().__init__(daemon=True)
+        self.process = psutil.Process()
+        self.is_armed = Event()
+        self.limits = (0.0, 0.0, 0)
+
+    def arm(self, seconds: float, megabytes: int) -> None:
+        deadline = time.monotonic() + seconds * _BUSY_MACHINE
+        self.limits = (time.process_time() + seconds, deadline, megabytes * 1_000_000)
+        self.is_armed.set()
+
+    def memory(self) -> int:
+        return self.process.memory_info().rss
+
+    def run(self) -> None:
+        while self.is_armed.wait():
+            processor, clock = time.process_time(), time.monotonic()
+            most_processor, deadline, most_memory = self.limits
+            if self.memory() > most_memory:
+                os._exit(OUT_OF_MEMORY)
+            if processor > most_processor or clock > deadline:
+                os._exit(OUT_OF_TIME)
+            time.sleep(_WATCH_SECONDS)
+
+
+def _runtime() -> str:
+    """The files share one scope, which the code that they run can't see."""
+    here = Path(__file__).parent
+    luxon = (here / "vendor" / "luxon.min.js").read_text("utf-8")
+    files = "\n".join((here / "runtime" / f"{name}.js").read_text("utf-8") for name in _FILES)
+    return f'(() => {{ "use strict";\nfunction newLuxon() {{ {luxon}\nreturn luxon; }}\n{files}\nreturn handle; }})()'
+
+
+def _run_code(runtime: str, request: str) -> str:
+    from py_mini_racer import MiniRacer
+
+    with MiniRacer() as context:
+        handle: Any = context.eval(runtime)
+        reply = handle(request)
+        while not reply:  # Promises advance between two calls.
+            reply = handle("")
+        return str(reply)
+
+
+async def _serve() -> None:
+    """A running event loop spares mini-racer a thread of its own, and each call two thread switches."""
+    import json
+
+    from py_mini_racer import MiniRacer
+
+    runtime = _runtime()
+    shared = MiniRacer()
+    handle: Any = shared.eval(runtime)
+    watchdog = _Watchdog()
+    watchdog.start()
+    while header := sys.stdin.buffer.readline():
+        is_code, seconds, megabytes = json.loads(header)
+        request = sys.stdin.buffer.readline().decode()
+        watchdog.arm(seconds, megabytes)
+        reply = _run_code(runtime, request) if is_code else handle(request)
+        watchdog.is_armed.clear()
+        sign = b"+" if watchdog.memory() < _KEPT_BYTES else b"-"
+        sys.stdout.buffer.write(b"%b%b\n" % (sign, reply.encode()))
+        sys.stdout.buffer.flush()
+    os._exit(0)
+
+
+def _main() -> None:
+    import asyncio
+
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    asyncio.run(_serve())
+
+
+if __name__ == "__main__":
+    _main()

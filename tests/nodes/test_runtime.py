@@ -51,7 +51,7 @@ def test_the_host_supplies_variables_the_execution_and_earlier_nodes():
         (Shout, {"text": "a", "onEror": "stop"}, "Did you mean 'onError'?"),
         (Shout, {"text": "a", "onError": "ignore"}, "Parameter 'onError': expected 'stop'"),
         (Shout, {"text": "a", "retryOnFail": {"tries": 0}}, "Parameter 'retryOnFail.tries'"),
-        (Shout, {"text": "={{ 1 + 1 }}"}, "Parameter 'text': `+` is not supported"),
+        (Shout, {"text": "={{ 1 + }}"}, "Parameter 'text': `1 +` is not valid JavaScript"),
         (Shout, ["text"], "must be an object"),
         (Set, {}, "Parameter 'fields' is required"),
         (Set, {"fields": {"a": "={{ 1 }}"}, "copies": "two"}, "Parameter 'copies': expected type 'integer'"),

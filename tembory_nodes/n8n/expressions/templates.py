@@ -62,11 +62,12 @@ def split(source: str) -> list[tuple[str, bool]]:
         code = source[opening.end() : closing.end(1) if closing else None]
         parts += [(_text(source[position : opening.end(1)]), False), (code.replace("\\}}", "}}"), True)]
         position = closing.end() if closing else len(source)
-    parts.append((_text(source[position:]), False))
+    parts.append((source[position:], False))
     return [(text, is_code) for text, is_code in parts if text or is_code]
 
 
 def _text(written: str) -> str:
+    """n8n halves double backslashes in the text before an expression, but not after the last one."""
     return written.replace("\\\\", "\\")
 
 

@@ -18,7 +18,7 @@ def rewrite(code: str, *, watch_parts: bool = False) -> str:
     # Like n8n, evaluate only the first statement.
     end = next((index for index, token in enumerate(tokens) if token.text == ";"), None)
     if all(token.kind == "space" for token in tokens[:end]):
-        return '""'
+        raise BadSyntax("The expression is empty")
     return _Rewriter(tokens[:end], watch_parts).run()
 
 

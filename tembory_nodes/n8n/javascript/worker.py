@@ -20,7 +20,7 @@ _KEPT_BYTES = 250_000_000
 _FILES = (
     *("state", "encodings", "hashes", "jmespath", "values"),
     *("strings", "numbers", "arrays", "objects", "dates", "methods"),
-    *("variables", "lockdown", "expression", "code", "entry"),
+    *("variables", "lockdown", "expression", "buffer", "code", "entry"),
 )
 
 

@@ -49,6 +49,9 @@ function timerFunctions() {
 
 function codeGlobals() {
   return {
+    Buffer,
+    atob,
+    btoa,
     require: (name) => fail(`Module '${name}' is disallowed`),
     structuredClone: (value) => parseJson(writeJson(value)),
   };

@@ -8,7 +8,7 @@ function handle(text) {
   if (text) {
     const request = parseJson(text);
     if (request.task !== "code" && !isLockedDown) {
-      lockDown([hooks, ExpressionError, otherNode, ifEmpty, search, fromAI]);
+      lockDown([hooks, ExpressionError, otherNode, olderItem, ifEmpty, search, fromAI]);
       isLockedDown = true;
     }
     beginRun(request);
@@ -42,4 +42,3 @@ const entriesOf = Object.entries;
 removeGlobals();
 limitBuffers();
 setClock();
-Object.assign(globalThis, { btoa, atob });

@@ -24,11 +24,10 @@ function method(value, name) {
   const methods = methodsOf(value);
   const isOwn = methods === objectMethods && typeof value[name] === "function";
   if (Object.hasOwn(methods, name) && !isOwn) return (...values) => methods[name](value, ...values);
-  if (isDateText(value) && types.includes("dates")) return (...values) => dateMethods[name](new Date(value), ...values);
   if (typeof value?.[name] === "function") return ownMethod(value, name);
   if (name === "isEmpty") return () => !value;
   if (name === "isNotEmpty") return () => Boolean(value);
-  if (isNothing(value)) fail(`${name}() can't be used on ${value}`);
+  if (isNothing(value)) fail(`${name}() can't be used on ${value}. Write ?.${name}() if the value is optional`);
   return fail(`${name}() is a method of ${types.join(" and ")} only`);
 }
 

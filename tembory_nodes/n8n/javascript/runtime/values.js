@@ -13,3 +13,5 @@ function areEqual(a, b) {
   const keys = Object.keys(a);
   return keys.length === Object.keys(b).length && keys.every((key) => key in b && areEqual(a[key], b[key]));
 }
+
+const noConversions = { toBoolean: nothing, toDateTime: nothing, toFloat: nothing, toInt: nothing };

@@ -43,6 +43,20 @@ function hasRun(node) {
   }
 }
 
+function byNodeName(find) {
+  return new Proxy({}, { get: (_, name) => (typeof name === "string" ? find(name) : undefined) });
+}
+
+// `$item(0).$node["Name"].json`, from n8n's early versions.
+function olderItem(index) {
+  return {
+    get $json() {
+      return itemsOf("all", null)[index].json;
+    },
+    $node: byNodeName((name) => itemsOf("all", name)[index]),
+  };
+}
+
 function describeFiles(files) {
   return Object.fromEntries(Object.entries(files ?? {}).map(([name, { data, ...facts }]) => [name, facts]));
 }
@@ -65,14 +79,17 @@ function search(value, query) {
 
 const unavailable = (name, remedy) => () => fail(`${name} is not available here. ${remedy}`);
 
+// A function that is given to every run must be among those that entry.js freezes.
 const variables = {
   $json: () => itemOf("item", null).json,
   $data: () => itemOf("item", null).json,
   $binary: () => describeFiles(itemOf("item", null).binary),
   $input: () => outputOf(null),
   $: () => otherNode,
-  $node: () => new Proxy({}, { get: (_, name) => (typeof name === "string" ? itemOf("beside", name) : undefined) }),
+  $node: () => byNodeName((name) => itemOf("beside", name)),
   $items: () => (name) => itemsOf("all", isNothing(name) ? null : String(name)),
+  $item: () => olderItem,
+  $thisItem: () => itemOf("item", null),
   $vars: () => hostData("vars"),
   $workflow: () => hostData("workflow"),
   $execution: () => ({ id: run.request.executionId, mode: "production" }),

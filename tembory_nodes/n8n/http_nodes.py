@@ -8,7 +8,7 @@ from tembory_nodes.n8n.shapes import Object, objects_at, text_at
 PLACEHOLDER = re.compile(r"\{([A-Za-z0-9_-]+)\}")
 PARTS = ("Query", "Headers", "Body")
 
-_ANSWER_SETTINGS = (
+ANSWER_SETTINGS = (
     "responseType",
     "dataField",
     "fieldsToInclude",
@@ -32,7 +32,7 @@ def parameters_in_use(parameters: Object) -> Object:
         names += ["sendBody", "contentType", *_body_parameters(parameters)]
     names.append("options")
     if parameters.get("optimizeResponse"):
-        names += ["optimizeResponse", *_ANSWER_SETTINGS]
+        names += ["optimizeResponse", *ANSWER_SETTINGS]
     return {name: parameters[name] for name in names if name in parameters}
 
 

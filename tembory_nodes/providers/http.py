@@ -60,7 +60,7 @@ def _wait(state: tenacity.RetryCallState) -> float:
     return _BACKOFF(state) if asked is None else asked
 
 
-def _hide_queries(record: logging.LogRecord) -> bool:
+def hide_queries(record: logging.LogRecord) -> bool:
     """httpx logs each request's address, and a preset's may hold the provider's key."""
     if isinstance(record.args, tuple):
         record.args = tuple(hide_secrets(one) if isinstance(one, httpx.URL) else one for one in record.args)
@@ -80,7 +80,7 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         if "?" in self.base_url:
-            logging.getLogger("httpx").addFilter(_hide_queries)
+            logging.getLogger("httpx").addFilter(hide_queries)
 
     @property
     def keys(self) -> list[str]:

@@ -36,6 +36,10 @@ class ToolType(ABC):
         """The types of credential that this node needs, such as `httpHeaderAuth`."""
         return []
 
+    def check_credentials(self, node: WorkflowNode, credentials: Mapping[str, Any]) -> None:
+        """Raises InvalidInput if one of the host's values, given by type, has the wrong shape."""
+        return None
+
     def lack(self, node: WorkflowNode) -> str | None:
         """Why this node can't run here, as a sentence with a remedy."""
         return None

@@ -1,0 +1,52 @@
+"""The Code tool, in JavaScript."""
+
+import re
+
+from tembory_nodes.contract.errors import InvalidInput, ToolFailed
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.engines.n8n.tools.base import NodeCall, ToolType
+from tembory_nodes.n8n.expressions.wording import as_javascript_text
+from tembory_nodes.n8n.javascript import run_code
+from tembory_nodes.n8n.offers import takes_text
+from tembory_nodes.n8n.shapes import text_at
+from tembory_nodes.n8n.workflow import WorkflowNode
+
+_UNTOUCHED_CODE = "return query.toUpperCase()"
+"""What the node does as the editor creates it. An export then holds no code."""
+_PROSE = re.compile(r"""//.*|/\*[\s\S]*?\*/|(['"])(?:\\.|(?!\1)[^\\\n])*+\1""")
+_OUTSIDE = re.compile(
+    r"(?<![\w$.])(?:(?:require|import|fetch|\$getWorkflowStaticData)(?=\s*\()"
+    r"|(?:this\.helpers|\$helpers|helpers(?=\.(?:httpRequest|request)))\b|\$env\b|\$secrets\b)"
+)
+
+
+class Code(ToolType):
+    def lack(self, node: WorkflowNode) -> str | None:
+        if node.parameters.get("language", "javaScript") != "javaScript":
+            return (
+                f"'{node.name}' is written in Python, which is not run from an export. Bind a function to it."
+            )
+        if found := _OUTSIDE.search(_PROSE.sub("''", _code(node))):
+            return (
+                f"'{node.name}' uses `{found[0]}`, but the sandbox has no modules, network, environment or "
+                "storage. Bind a Python function to it."
+            )
+        return None
+
+    def needs_javascript(self, node: WorkflowNode) -> bool:
+        return True
+
+    def run(self, call: NodeCall) -> str:
+        query = call.arguments.get("input") if takes_text(call.node) else dict(call.arguments)
+        try:
+            result = run_code(_code(call.node), query, call.scope)
+        except InvalidInput as error:
+            raise ToolFailed(str(error), cause=error.code) from None  # The sandbox has no way to act.
+        if result is None:
+            raise ToolFailed("The tool's code returned nothing. Its author must make it return a text.")
+        return as_javascript_text(result) if isinstance(result, float) else as_text(result)
+
+
+def _code(node: WorkflowNode) -> str:
+    code = text_at(node.parameters, "jsCode")
+    return _UNTOUCHED_CODE if code is None else code.removeprefix("=")

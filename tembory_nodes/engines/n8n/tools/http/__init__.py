@@ -1,0 +1,1 @@
+"""n8n's two HTTP tools."""

@@ -1,0 +1,110 @@
+"""Keeps a request at the address that its author wrote.
+
+The URL is filled in twice: with the model's arguments, and with a mark in place of each. What stands around
+the marks is the author's, however the expressions put it together.
+"""
+
+import re
+from urllib.parse import unquote
+
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.engines.n8n.tools.http.templates import Arguments, Gap, Template, filled, with_leaves
+
+# It survives trimming, escaping and a change of case.
+_MARK = "zqxj" * 4
+_TRACE_OF_MARK = re.compile("zqx|qxj|xjz|jzq")
+_ORIGIN = re.compile(r"(https?://)[/\\]*([^/\\?#]*)", re.IGNORECASE)
+_OPENING_LITERAL = re.compile(r"""[\s(]*['"`](https?://[^'"`$]*)""")
+_OPENING_ARGUMENT = re.compile(r"[\s(]*(?:/\*.*?\*/\s*)?\$fromAI", re.IGNORECASE)
+
+
+def address(template: Template, arguments: Arguments) -> str:
+    """Raises InvalidInput if the arguments lead out of the author's host or path."""
+    url = _tidy(filled(template, arguments))
+    if not _ORIGIN.match(url):
+        raise InvalidInput("The URL is not valid. It must start with http:// or https:// and a host.")
+    if not arguments or all(isinstance(part, str) for part in template):
+        return url
+    marked = _marked(template, arguments, set(arguments))
+    if not _fits(url, marked):
+        # A plain word that only chooses between the author's own texts may choose the host too.
+        shown = {name for name in arguments if not _only_chooses(template, arguments, name)}
+        if not _fits(url, marked := _marked(template, arguments, shown)):
+            raise InvalidInput(
+                "The arguments would send the request to another host than the tool's own. "
+                "Give plain values, without a host or a port.",
+                code="host_not_allowed",
+            )
+    if not marked.startswith(_MARK) and _steps_up(url) > _steps_up(marked):
+        raise InvalidInput("The arguments would lead out of the tool's path. Give values without `..`.")
+    return url
+
+
+def after_origin(url: str) -> tuple[str, str]:
+    """The scheme with the host, and the rest."""
+    origin = _ORIGIN.match(url)
+    end = origin.end() if origin else 0
+    return url[:end], re.sub(r"^\\", "/", url[end:])
+
+
+def _tidy(url: str) -> str:
+    """As a browser reads it."""
+    return re.sub(r"[\t\r\n]", "", url).strip()
+
+
+def _marked(template: Template, arguments: Arguments, names: set[str]) -> str:
+    marks = {
+        name: with_leaves(value, lambda leaf: leaf if leaf is None or isinstance(leaf, bool) else _MARK)
+        if name in names
+        else value
+        for name, value in arguments.items()
+    }
+    text = ""
+    for part in template:
+        if isinstance(part, str):
+            text += part
+            continue
+        try:
+            piece = part.text(marks)
+        except InvalidInput:
+            piece = ""
+        if not piece and part.text(arguments):
+            piece = _MARK if text else _opening(part)  # The expression can do nothing with a mark.
+        # The model must not get the start of the URL because the item lacks it.
+        text += piece if piece or text else "?"
+    return _tidy(text).lower()
+
+
+def _opening(gap: Gap) -> str:
+    if literal := _OPENING_LITERAL.match(gap.source):
+        return literal[1] + _MARK
+    return _MARK if _OPENING_ARGUMENT.match(gap.source) else ""
+
+
+def _only_chooses(template: Template, arguments: Arguments, name: str) -> bool:
+    is_word = re.fullmatch(r"[\w -]*", str(arguments[name]))
+    return bool(is_word) and not _TRACE_OF_MARK.search(_marked(template, arguments, {name}))
+
+
+def _fits(url: str, marked: str) -> bool:
+    if marked.startswith(_MARK):
+        return True
+    given, written = _ORIGIN.match(url.lower()), _ORIGIN.match(marked)
+    if not given or not written or given[1] != written[1]:
+        return False
+    before, mark, after = written[2].partition(_MARK)
+    if not mark:
+        return given[2] == before
+    if re.search(r"(?:[.:].*[\w\]]|localhost)$", before) and after.count(".") < 2:
+        return given[2] == before  # The host is complete, so the gap is for the path.
+    if not before and not after.replace(_MARK, ""):
+        return True
+    # Runs of marks are joined, so that matching takes no time on a long host.
+    pattern = r"[\w.-]*".join(map(re.escape, re.split(f"(?:{_MARK})+", written[2])))
+    return len(given[2]) < 300 and re.fullmatch(pattern, given[2], re.ASCII) is not None
+
+
+def _steps_up(url: str) -> int:
+    """Some servers decode a path before they resolve it, and some ignore what follows a semicolon."""
+    path = unquote(re.split(r"[?#]", url)[0])
+    return sum(segment.partition(";")[0] == ".." for segment in re.split(r"[/\\]", path))

@@ -1,0 +1,91 @@
+"""What the model gets of a server's answer."""
+
+from typing import Any
+
+from tembory_nodes.contract.errors import InvalidInput, ToolFailed
+from tembory_nodes.contract.secrets import hide_quoted_secrets
+from tembory_nodes.contract.values import as_text, json_or
+from tembory_nodes.engines.n8n.tools.http.exchange import Answer
+from tembory_nodes.engines.n8n.tools.http.optimizers import optimized, pretty
+from tembory_nodes.engines.n8n.tools.http.request import defined
+from tembory_nodes.guard.failures import NoReply
+from tembory_nodes.n8n.expressions import UNDEFINED
+from tembory_nodes.n8n.shapes import Object, text_at
+
+_WORDS_CHARS = 1500
+_MEDIA = ("image/", "audio/", "video/", "application/octet-stream", "application/pdf", "application/zip")
+
+
+def failure(answer: Answer, secrets: list[str], problem: str = "") -> Exception:
+    """Only a refusal of the request itself is certain. The request may have taken effect before a redirect."""
+    words = "" if _is_binary(answer) else answer.text[: 8 * _WORDS_CHARS]
+    words = " ".join(hide_quoted_secrets(words, secrets).split())  # Before the cut, which may halve a key.
+    if len(words) > _WORDS_CHARS:
+        words = words[:_WORDS_CHARS] + "…"
+    text = f"HTTP {answer.status} {answer.reason[:100]}".strip()
+    text += " after a redirect" if answer.was_redirected else ""
+    text += f". {problem}" if problem else ""
+    text += f": {words}" if words else "."
+    is_refusal = 400 <= answer.status < 500 and not answer.was_redirected
+    return ToolFailed(text, status=answer.status) if is_refusal else NoReply(text)
+
+
+def body_of(answer: Answer, options: Object) -> Any:
+    """JSON as its value, and otherwise text. `options` are those under Response. Raises InvalidInput."""
+    if not _is_json(answer, options):
+        return answer.text or ("" if options.get("responseFormat") == "text" else UNDEFINED)
+    body = json_or(UNDEFINED, answer.text.strip() or "{}")
+    if body is UNDEFINED and not options.get("neverError"):
+        raise InvalidInput("The body is not the JSON that was expected")
+    return {"data": answer.text} if body is UNDEFINED else body
+
+
+def items_of(answer: Answer, options: Object, settings: Object) -> list[Any]:
+    """Raises InvalidInput."""
+    whole = {"headers": headers_of(answer), "statusCode": answer.status, "statusMessage": answer.reason}
+    beside = whole if options.get("fullResponse") else {}
+    name = text_at(options, "outputPropertyName") or "data"
+    form = options.get("responseFormat", "autodetect")
+    if form == "file" or (form == "autodetect" and _is_binary(answer)):
+        return [{name: _binary_note(answer), **beside}]
+    body = optimized(body_of(answer, options), settings)
+    if not _is_json(answer, options):
+        return [defined({name: body if body is UNDEFINED else as_text(body), **beside})]
+    if isinstance(body, str):
+        body = json_or(body, body)
+    if beside:
+        return [{"body": body, **beside}]
+    items: list[Any] = []
+    for entry in body if isinstance(body, list) else [body]:
+        items += entry if isinstance(entry, list) else [{} if entry is None else entry]
+    return items
+
+
+def text_of(answer: Answer, settings: Object) -> str:
+    """The legacy tool's result. Raises InvalidInput."""
+    if _is_binary(answer):
+        return _binary_note(answer)
+    body = optimized(json_or(answer.text, answer.text), settings)
+    return body if isinstance(body, str) else pretty(body)
+
+
+def headers_of(answer: Answer) -> Object:
+    headers: Object = {name: value for name, value in answer.headers.items() if name != "content-encoding"}
+    if "set-cookie" in headers:
+        headers["set-cookie"] = answer.headers.get_list("set-cookie")
+    return headers
+
+
+def _is_json(answer: Answer, options: Object) -> bool:
+    form = options.get("responseFormat", "autodetect")
+    return "application/json" in answer.content_type if form == "autodetect" else bool(form == "json")
+
+
+def _is_binary(answer: Answer) -> bool:
+    has_zeros = b"\0" in answer.content[:4096] and not (answer.charset or "").startswith("utf-16")
+    return has_zeros or (bool(answer.content) and answer.content_type.startswith(_MEDIA))
+
+
+def _binary_note(answer: Answer) -> str:
+    kind = answer.content_type.partition(";")[0][:100] or "unknown type"
+    return f"The server sent a file ({kind}, {len(answer.content)} bytes), which can't be shown."

@@ -1,0 +1,88 @@
+"""Fills a parameter in part by part, so that it is known which text came from the model."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tembory_nodes.n8n.expressions import UNDEFINED, Scope, evaluate, split
+from tembory_nodes.n8n.expressions.wording import as_javascript_text, as_n8n_text
+from tembory_nodes.n8n.http_nodes import PLACEHOLDER, Placeholder
+
+Arguments = Mapping[str, Any]
+
+
+class Gap(NamedTuple):
+    """An expression or a placeholder."""
+
+    source: str
+    value: Callable[[Arguments], Any]
+    text: Callable[[Arguments], str]
+    is_argument: bool = False
+    """It is a placeholder, and so nothing but the model's value."""
+    is_string: bool = False
+    """Its author has declared it one."""
+
+
+Template = list[str | Gap]
+
+
+@dataclass(frozen=True)
+class Filler:
+    scope: Scope
+    arguments: Arguments
+    placeholders: Mapping[str, Placeholder]
+    """Only the legacy tool has any."""
+
+    def template(self, parameter: Any) -> Template:
+        parts: Template = []
+        for text, is_code in split(parameter if isinstance(parameter, str) else ""):
+            parts += [self._expression(text)] if is_code else self._with_placeholders(text)
+        return parts
+
+    def text(self, parameter: Any) -> str:
+        return filled(self.template(parameter), self.arguments)
+
+    def value(self, parameter: Any) -> Any:
+        """A lone expression keeps its type, and may be UNDEFINED."""
+        return evaluate(parameter, self.scope)
+
+    def _expression(self, code: str) -> Gap:
+        source = "={{" + code.replace("}}", "\\}}") + " }}"
+
+        def value(arguments: Arguments) -> Any:
+            return evaluate(source, replace(self.scope, from_ai=arguments))
+
+        def text(arguments: Arguments) -> str:
+            # With text beside it, a date or the like is worded by JavaScript.
+            return as_n8n_text(evaluate(f"{source} ", replace(self.scope, from_ai=arguments)))[:-1]
+
+        return Gap(code, value, text)
+
+    def _with_placeholders(self, text: str) -> Iterator[str | Gap]:
+        position = 0
+        for found in PLACEHOLDER.finditer(text):
+            if placeholder := self.placeholders.get(found[1]):
+                yield from filter(None, [text[position : found.start()], _placeholder_gap(placeholder)])
+                position = found.end()
+        if text[position:]:
+            yield text[position:]
+
+
+def _placeholder_gap(placeholder: Placeholder) -> Gap:
+    def value(arguments: Arguments) -> Any:
+        return arguments.get(placeholder.name, UNDEFINED)
+
+    def text(arguments: Arguments) -> str:
+        return as_javascript_text(value(arguments))
+
+    return Gap("", value, text, is_argument=True, is_string=placeholder.type == "string")
+
+
+def filled(template: Template, arguments: Arguments) -> str:
+    return "".join(part if isinstance(part, str) else part.text(arguments) for part in template)
+
+
+def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: with_leaves(child, change) for key, child in value.items()}
+    return [with_leaves(child, change) for child in value] if isinstance(value, list) else change(value)

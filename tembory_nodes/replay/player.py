@@ -1,7 +1,7 @@
 """Plays recorded turns through the memory and guard nodes: in a dry run, and then into a project."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -21,6 +21,7 @@ from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import DEPTH_CEILING, as_text, at_path, check_depth, compact, json_or
 from tembory_nodes.n8n.executions.turns import FLAGS, AgentTurn, RecordedCall, RecordedTurn
+from tembory_nodes.n8n.owners import Owners
 from tembory_nodes.n8n.results import judge_recorded
 from tembory_nodes.n8n.shapes import Object, leaves, object_at
 from tembory_nodes.nodes.base import CREDENTIAL
@@ -48,7 +49,7 @@ def dry_run(
         tembory = Tembory("embedded", policies=tembory.settings.policies)
     with tembory.scratch() as scratch:
         player = _Player(scratch, options)
-        for turn in turns:
+        for turn in _kept_apart(turns, Owners()):
             report.add(player.play(turn))
     return player.repeats
 
@@ -76,7 +77,7 @@ def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[st
         stored.new += new
         stored.known += not new
 
-    for turn in turns:
+    for turn in _kept_apart(turns, Owners(tembory)):
         # A write key is unique in its conversation only, and a form that lacks the workflow may name another.
         if tembory.store.get_record(_IMPORTED, turn.key):
             stored.known += sum(1 for _ in turn.with_delegated())
@@ -84,6 +85,14 @@ def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[st
             add(turn, _conversation_of(turn))
             tembory.store.put_record(_IMPORTED, turn.key, {}, _CENTURY_SECONDS, _conversation_of(turn))
     return stored
+
+
+def _kept_apart(turns: Iterable[RecordedTurn], owners: Owners) -> Iterator[RecordedTurn]:
+    for turn in turns:
+        for each in turn.with_delegated():
+            if each.conversation and each.owner:
+                each.conversation = owners.conversation(each.conversation, each.owner)
+        yield turn
 
 
 class _Nodes:
@@ -106,6 +115,8 @@ class _Nodes:
     def write(self, turn: RecordedTurn) -> bool:
         """Returns whether the turn is new."""
         source = {"execution": turn.execution, "agent": turn.agent, "run": turn.run, "item": turn.item}
+        if turn.owner:
+            source["workflow"] = turn.owner
         values = {
             "conversationId": _conversation_of(turn),
             "key": f"n8n:{turn.key}",

@@ -215,8 +215,10 @@ def test_behind_a_loop_a_key_follows_each_item_back_to_an_earlier_node(turns_of)
 @pytest.mark.parametrize(
     ("key", "conversation", "flags"),
     [
-        ("={{ $json.name.split(' ')[0] }}", "wa:12025550143", ["key_not_evaluated"]),
-        ("=wa-{{ $json.missing }}", "wa:12025550143", ["key_not_evaluated"]),
+        ("={{ $json.missing.split(' ')[0] }}", None, ["key_not_evaluated"]),
+        ("=wa-{{ $json.missing }}", None, ["key_not_evaluated"]),
+        ("={{ 'wa-' + $json.missing }}", None, ["key_not_evaluated"]),
+        ("={{ 'wa-' + }}", None, ["key_not_evaluated"]),
         ("everyone", "everyone", ["fixed_key"]),
     ],
 )

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import in_utc
 from tembory_nodes.n8n import expressions
+from tembory_nodes.n8n.expressions.wording import zone_named
 from tembory_nodes.nodes.runtime.run import as_items
 
 
@@ -25,10 +25,7 @@ def evaluate(
     `upstream` has the items of earlier nodes by name, and `$('Node').item` is the first of them.
     An item is its data, or `{"json": …}`. A `now` without a time zone is in UTC.
     """
-    try:
-        ZoneInfo(timezone)
-    except (LookupError, ValueError, TypeError, OSError):
-        raise InvalidInput(f"{timezone!r} is no time zone. Use a name such as 'Europe/Berlin'.") from None
+    zone_named(timezone)
     if not isinstance(item, Mapping | None):
         raise InvalidInput('The item must be an object such as {"json": {…}}.', code="invalid_item")
     scope = expressions.Scope(

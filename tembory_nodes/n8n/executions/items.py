@@ -9,8 +9,8 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text, at_path, check_name
 from tembory_nodes.n8n.executions.prompts import Exchange
 from tembory_nodes.n8n.executions.recording import Invocation, Recording, Run, find_invocations
-from tembory_nodes.n8n.expressions import Scope, evaluate, identifier, is_expression, texts_in
-from tembory_nodes.n8n.memories import key_template
+from tembory_nodes.n8n.expressions import UNDEFINED, Scope, evaluate, identifier, is_expression, texts_in
+from tembory_nodes.n8n.memories import FROM_INPUT, key_template
 from tembory_nodes.n8n.shapes import Object, index_at, object_at, objects_at, pairing, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 
@@ -94,8 +94,17 @@ class AgentItem:
     @property
     def scope(self) -> Scope:
         recording = self.lineage.recording
+        workflow = recording.workflow
         return Scope(
-            self.inputs, self.index, self, execution_id=recording.id, now=recording.time_of(self.start)
+            self.inputs,
+            self.index,
+            self,
+            execution_id=recording.id,
+            now=recording.time_of(self.start),
+            like_n8n=True,
+            timezone=workflow.timezone or "UTC",
+            workflow={"id": workflow.id, "name": workflow.name},
+            from_ai=self.arguments,
         )
 
     def items(self, node: str) -> Sequence[Object]:
@@ -130,7 +139,7 @@ def expected_message(agent: WorkflowNode | None, item: AgentItem) -> str | None:
         value = evaluate(agent.parameters["text"], item.scope)
     except InvalidInput:
         return None
-    return None if value is None else as_text(value)
+    return None if value is None or value is UNDEFINED else as_text(value)
 
 
 def read_message(
@@ -154,19 +163,19 @@ def read_message(
 def find_conversation(
     memory: WorkflowNode | None, item: AgentItem, max_chars: int
 ) -> tuple[str | None, list[str]]:
-    flags = []
     if memory:
         template = key_template(memory)
         with suppress(InvalidInput):
             if key := usable_id(identifier(template, item.scope)):
                 fixed = not (is_expression(template) and "{{" in template)
                 return check_name(key, "key", max_chars), ["fixed_key"] if fixed else []
-        if memory.parameters.get("sessionIdType") != "fromInput":
-            flags.append("key_not_evaluated")
+        if template != FROM_INPUT or memory.parameters.get("sessionIdType") == "customKey":
+            # A key may say more than the chat's id, such as the tenant, so that id could join strangers.
+            return None, ["key_not_evaluated"]
     elif item.arguments is not None:
         # A sub-agent without a memory starts afresh on every call.
         return None, []
     for source in (item.json, item.trigger_item()):
         with suppress(InvalidInput):
-            return check_name(detect_conversation_id(source).id, "key", max_chars), flags
-    return None, [*flags, "no_conversation"]
+            return check_name(detect_conversation_id(source).id, "key", max_chars), []
+    return None, ["no_conversation"]

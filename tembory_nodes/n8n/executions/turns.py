@@ -20,12 +20,16 @@ from tembory_nodes.n8n.executions.recording import MEMORY, TOOL, Invocation, Rec
 from tembory_nodes.n8n.executions.rounds import Pair, call_fields, find_rounds
 from tembory_nodes.n8n.frames import error_of
 from tembory_nodes.n8n.kinds import ToolKind, infer_kind
+from tembory_nodes.n8n.memories import owner_of
 from tembory_nodes.n8n.shapes import Object, by_input_item, objects_at, text_at
 
 FLAGS = {
     "no_workflow": "The recording has no workflow, so the memory's key and the tools' kinds are unknown.",
     "no_conversation": "No conversation id was found, so the turn stands alone.",
-    "key_not_evaluated": "The memory's session key could not be evaluated, so it was not used.",
+    "key_not_evaluated": (
+        "The memory's session key could not be evaluated, so the turn stands alone. "
+        "A key in JavaScript needs the extra `javascript`."
+    ),
     "fixed_key": "The memory's session key is a fixed text, so every user shares this conversation.",
     "input_missing": "The recording doesn't hold the input.",
     "input_uncertain": "The input was read from a prompt in which its start is ambiguous.",
@@ -75,6 +79,8 @@ class RecordedTurn(AgentTurn):
     flags: list[str]
     """Keys of FLAGS."""
     calls: list[RecordedCall] = field(default_factory=list)
+    owner: str | None = None
+    """The store in which n8n kept the conversation."""
 
     def with_delegated(self) -> Iterator["RecordedTurn"]:
         yield self
@@ -150,6 +156,7 @@ class TurnReader:
             item=item.index,
             at=self._time(invocation.first),
             conversation=conversation,
+            owner=owner_of(self._workflow, memory) if memory and conversation else None,
             prompt=str(first.prompt) if first else None,
             flags=flags if self._workflow else ["no_workflow", *flags],
         )

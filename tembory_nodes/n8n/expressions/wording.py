@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text, in_zone, to_json_value
 from tembory_nodes.n8n.scope import UNDEFINED, Scope
 
@@ -41,5 +42,12 @@ def _number(value: float) -> str:
 def now_as_text(scope: Scope) -> str:
     if not scope.like_n8n:
         return scope.now.isoformat(timespec="milliseconds")
-    text = in_zone(scope.now, ZoneInfo(scope.timezone)).isoformat(timespec="milliseconds")
+    text = in_zone(scope.now, zone_named(scope.timezone)).isoformat(timespec="milliseconds")
     return text.replace("+00:00", "Z") if scope.timezone.upper() in ("UTC", "GMT") else text
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, TypeError, OSError):
+        raise InvalidInput(f"{name!r} is no time zone. Use a name such as 'Europe/Berlin'.") from None

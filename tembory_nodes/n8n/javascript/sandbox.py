@@ -26,17 +26,22 @@ MAX_REQUESTS_FOR_DATA = 100
 _SELECTION = re.compile(
     rf"(?: \$input | \$\(\s*({NAME_LITERAL})\s*\) ) \s*\??\.(item|first|last|all)\b", re.VERBOSE
 )
+_LONG_STRING = re.compile(r"""(["'`])((?:(?!\1)[^\\]|\\.)*+)\1?""", re.DOTALL)
 _LIMITS = {
     "stack": "calls itself too deeply. Check its recursion",
     "allocation": "asks for too much memory. Work on less data at once",
     "unsettled": "waits for a promise that nothing settles. Resolve or reject it",
     "promise": "gives a promise, and an expression can't wait for one. Leave out `async`",
+    "webassembly": "uses WebAssembly, for which the sandbox has no memory. Write it in plain JavaScript",
     "result": "gives a result that is too large. Return less",
 }
 
 
 def is_installed() -> bool:
-    return importlib.util.find_spec("py_mini_racer") is not None
+    try:
+        return importlib.util.find_spec("py_mini_racer") is not None
+    except ImportError:
+        return False
 
 
 def check_expression(code: str) -> None:
@@ -61,8 +66,7 @@ def _check_syntax(code: str) -> None:
 
 def run_expression(code: str, scope: Scope, wanted: Wanted) -> Any:
     """The value as JSON would carry it, or UNDEFINED."""
-    if not workers.have_started():
-        _require_extra(code)
+    _require_extra(code)
     request = {"task": wanted, "code": _rewritten(code, wanted)}
     reply = _run(request, code, scope, EXPRESSION_SECONDS)
     if "syntax" in reply:
@@ -114,9 +118,6 @@ def _shown(code: str) -> str:
     """The start of the code, with its longer strings left out, because an author may have put a key there."""
     text = " ".join(_LONG_STRING.sub(_cut, code[:2000]).split())
     return text if len(text) <= 60 else text[:59] + "…"
-
-
-_LONG_STRING = re.compile(r"""(["'`])((?:(?!\1)[^\\]|\\.)*+)\1?""", re.DOTALL)
 
 
 def _cut(string: re.Match[str]) -> str:
@@ -176,11 +177,11 @@ def _look_up(scope: Scope, what: str, node: str | None) -> Any:
     if what == "fromAI":
         return scope.model_arguments()
     if what == "executed":
-        return scope.select(node, "first") is not None
+        scope.select(node, "first")  # Raises if the node did not run.
+        return True
     selector, _, with_files = what.partition("+")
     found = _matching(scope, node) if selector == "matching" else scope.select(node, selector)
-    items = [_item(each, bool(with_files)) for each in (found if isinstance(found, list) else [found])]
-    return items
+    return [_item(each, bool(with_files)) for each in (found if isinstance(found, list) else [found])]
 
 
 def _matching(scope: Scope, node: str | None) -> list[Any]:

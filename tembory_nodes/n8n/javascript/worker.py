@@ -5,7 +5,9 @@ replaced, and a line of JSON. Expressions share one context, in which all that t
 The code of a Code tool gets a new context each time.
 """
 
+import json
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -59,24 +61,34 @@ def _runtime() -> str:
     here = Path(__file__).parent
     luxon = (here / "vendor" / "luxon.min.js").read_text("utf-8")
     files = "\n".join((here / "runtime" / f"{name}.js").read_text("utf-8") for name in _FILES)
+    names = ", ".join(re.findall(r"^(?:function\*?|const|class) (\w+)", files, re.MULTILINE))
+    files += f"\nfunction everyDeclaration() {{ return [{names}]; }}"
     return f'(() => {{ "use strict";\nfunction newLuxon() {{ {luxon}\nreturn luxon; }}\n{files}\nreturn handle; }})()'
 
 
+def _evaluate(handle: Any, request: str) -> str:
+    reply = handle(request)
+    # V8 runs what promises have queued between two calls. That must count against this request.
+    handle("")
+    return str(reply)
+
+
 def _run_code(runtime: str, request: str) -> str:
-    from py_mini_racer import MiniRacer
+    from py_mini_racer import JSEvalException, MiniRacer
 
     with MiniRacer() as context:
         handle: Any = context.eval(runtime)
-        reply = handle(request)
-        while not reply:  # Promises advance between two calls.
-            reply = handle("")
+        try:
+            reply = handle(request)
+            while not reply:
+                reply = handle("")
+        except JSEvalException:
+            return '{"error":"The code replaced a part of JavaScript that is needed to run it"}'
         return str(reply)
 
 
 async def _serve() -> None:
     """A running event loop spares mini-racer a thread of its own, and each call two thread switches."""
-    import json
-
     from py_mini_racer import MiniRacer
 
     runtime = _runtime()
@@ -88,7 +100,7 @@ async def _serve() -> None:
         is_code, seconds, megabytes = json.loads(header)
         request = sys.stdin.buffer.readline().decode()
         watchdog.arm(seconds, megabytes)
-        reply = _run_code(runtime, request) if is_code else handle(request)
+        reply = _run_code(runtime, request) if is_code else _evaluate(handle, request)
         watchdog.is_armed.clear()
         sign = b"+" if watchdog.memory() < _KEPT_BYTES else b"-"
         sys.stdout.buffer.write(b"%b%b\n" % (sign, reply.encode()))

@@ -88,10 +88,6 @@ class _Pool:
 _pool = _Pool()
 
 
-def have_started() -> bool:
-    return bool(_pool.all)
-
-
 def ask(request: dict[str, Any], seconds: float) -> bytes:
     """The reply as JSON. Raises LimitExceeded if the worker had to end."""
     body = json.dumps(request).encode()

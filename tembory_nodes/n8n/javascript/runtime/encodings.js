@@ -1,12 +1,12 @@
 // UTF-8 and Base64, which V8 alone does not have. Bytes are strings of characters below 256.
 
 const BASE64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-const UTF8_SEQUENCE = /[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|[\x80-\xff]/g;
 
 const toUtf8 = (text) => unescape(encodeURIComponent(text.toWellFormed()));
 
 function fromUtf8(bytes) {
-  return bytes.replace(UTF8_SEQUENCE, (sequence) => {
+  const sequences = /[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|[\x80-\xff]/g;
+  return bytes.replace(sequences, (sequence) => {
     try {
       return decodeURIComponent(escape(sequence));
     } catch {

@@ -5,20 +5,29 @@ let isLockedDown = false;
 
 // An empty text means "go on" as a request, and "not finished" as a reply.
 function handle(text) {
-  if (text) {
-    const request = parseJson(text);
-    if (request.task !== "code" && !isLockedDown) {
-      lockDown([hooks, ExpressionError, otherNode, olderItem, ifEmpty, search, fromAI]);
-      isLockedDown = true;
-    }
-    beginRun(request);
-    run.mostChars = MAX_RESULT_CHARS + 2 * text.length;
-    /^/.test(""); // Clears RegExp.$1 and its kin.
-    if (request.task !== "code") return written(evaluateExpression());
+  if (!text) return goOn();
+  const request = parseJson(text);
+  if (request.task !== "code" && !isLockedDown) {
+    lockDown(everyDeclaration()); // worker.py lists what these files declare.
+    isLockedDown = true;
+  }
+  beginRun(request);
+  run.mostChars = MAX_RESULT_CHARS + 2 * text.length;
+  /^/.test(""); // Clears RegExp.$1 and its kin.
+  if (request.task === "code") {
     startCode();
     return "";
   }
-  const outcome = continueCode();
+  try {
+    return written(evaluateExpression());
+  } catch {
+    return '{"error":"It threw something that can\'t be read"}';
+  }
+}
+
+function goOn() {
+  if (isLockedDown) run = null;
+  const outcome = run && continueCode();
   return outcome ? written(outcome) : "";
 }
 
@@ -27,7 +36,7 @@ function written(outcome) {
   let reply;
   try {
     const [[kind, content] = []] = entriesOf(outcome);
-    const json = writeJson(content, (_, value) => (typeof value === "bigint" ? Number(value) : value));
+    const json = writeJson(typeof content === "bigint" ? Number(content) : content);
     reply = json === undefined ? "{}" : `{"${kind}":${json}}`;
   } catch (error) {
     const limit = limitIn(error)?.limit;

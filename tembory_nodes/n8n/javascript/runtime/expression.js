@@ -55,6 +55,7 @@ function withoutData(error) {
 function limitIn(error) {
   if (!(error instanceof RangeError)) return undefined;
   if (/call stack/.test(error.message)) return { limit: "stack" };
-  const isHuge = /allocation failed|Invalid (string|array|typed array|array buffer) length|maximum size/i;
+  if (/WebAssembly/.test(error.message)) return { limit: "webassembly" };
+  const isHuge = /allocation failed|Invalid (string|array|typed array|array buffer) length|maximum (\w+ )?size/i;
   return isHuge.test(error.message) ? { limit: "allocation" } : undefined;
 }

@@ -1,6 +1,5 @@
 // JMESPath, after the specification at jmespath.org. A query is parsed into a function of the current value.
 
-const QUERY_TOKEN = /[a-z_]\w*|-?\d+|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|\[[?\]]|\|\||&&|[<>=!]=|\S/gis;
 const BINDING = {
   ...{ __proto__: null, "|": 1, "||": 2, "&&": 3, "==": 5, "!=": 5, "<": 5, "<=": 5, ">": 5, ">=": 5 },
   ...{ "[]": 9, "*": 20, "[?": 21, ".": 40, "!": 45, "[": 55 },
@@ -65,7 +64,8 @@ function jmespath(value, query) {
 
 class QueryParser {
   constructor(query) {
-    this.tokens = query.match(QUERY_TOKEN) ?? [];
+    const token = /[a-z_]\w*|-?\d+|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|\[[?\]]|\|\||&&|[<>=!]=|\S/gis;
+    this.tokens = query.match(token) ?? [];
   }
 
   take(token) {

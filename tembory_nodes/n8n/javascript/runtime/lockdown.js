@@ -2,10 +2,14 @@
 
 // They could run code after a request has ended, or take memory that V8 does not count.
 function removeGlobals() {
-  const names = ["WebAssembly", "SharedArrayBuffer", "Atomics", "FinalizationRegistry", "WeakRef", "Temporal"];
+  const names = ["Atomics", "FinalizationRegistry", "WeakRef", "Temporal"];
   for (const name of [...names, "setTimeout", "clearTimeout", "__timer_manager", "console"]) {
     if (!Reflect.deleteProperty(globalThis, name)) globalThis[name] = undefined;
   }
+  const refuse = () => {
+    throw new RangeError("WebAssembly is not available");
+  };
+  globalThis.WebAssembly = new Proxy({}, { get: refuse });
   const quiet = ["log", "info", "warn", "error", "debug", "trace", "table", "dir", "time", "timeEnd"];
   globalThis.console = Object.fromEntries(quiet.map((name) => [name, nothing]));
 }
@@ -15,11 +19,11 @@ function limitBuffers() {
   const TypedArray = Object.getPrototypeOf(Uint8Array);
   for (const name of Object.getOwnPropertyNames(globalThis)) {
     const kind = globalThis[name];
-    if (kind !== ArrayBuffer && !TypedArray.isPrototypeOf(kind)) continue;
+    if (kind !== ArrayBuffer && kind !== SharedArrayBuffer && !TypedArray.isPrototypeOf(kind)) continue;
     globalThis[name] = kind.prototype.constructor = new Proxy(kind, {
       construct(target, values, subclass) {
         const bytes = isObject(values[0]) ? 0 : values[0] * (kind.BYTES_PER_ELEMENT ?? 1);
-        if (bytes > 2 ** 28) throw new RangeError("Array buffer allocation failed");
+        if (bytes > 2 ** 28 || values[1]?.maxByteLength > 2 ** 28) throw new RangeError("Array buffer allocation failed");
         return Reflect.construct(target, values, subclass);
       },
     });

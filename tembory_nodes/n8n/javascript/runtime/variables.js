@@ -79,7 +79,6 @@ function search(value, query) {
 
 const unavailable = (name, remedy) => () => fail(`${name} is not available here. ${remedy}`);
 
-// A function that is given to every run must be among those that entry.js freezes.
 const variables = {
   $json: () => itemOf("item", null).json,
   $data: () => itemOf("item", null).json,

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -114,6 +115,18 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mcp_url():
+    """A real MCP server. In the place of `/mcp`, `/sse` leads to the older transport."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        command = [sys.executable, Path(__file__).parent / "chat/mcp_server.py", str(listener.fileno())]
+        process = subprocess.Popen(command, pass_fds=[listener.fileno()])
+    yield url
+    process.kill()
+    process.wait()
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ from tembory_nodes.plugins import hooks
 
 PINNED = Path(__file__).with_suffix(".txt")
 MODULES = [
+    ".engines.n8n",
     "",
     ".testing",
     ".engines.workflows",

@@ -108,10 +108,7 @@ class Loop:
                     "Make the task or the tools' errors clearer, or raise the limit.",
                     limit="max_tool_rounds",
                 )
-            if self.feed and not self.output_schema:
-                self.feed.settle(self.transcript.text)
-            for call in calls:
-                self._run_tool(call, round)
+            self._run_round(calls, round)
             round += 1
         if self.output_schema is not None:
             self._enforce(self.output_schema)
@@ -119,6 +116,17 @@ class Loop:
             raise ModelError(
                 "The model's reply is empty. Try again, or use another model.", code="empty_reply"
             )
+
+    @property
+    def _shows_text(self) -> bool:
+        """An answer that must match a schema is shown only once it is known to."""
+        return self.output_schema is None
+
+    def _run_round(self, calls: Sequence[Call], round: int) -> None:
+        if self.feed and self._shows_text:
+            self.feed.settle(self.transcript.text)
+        for call in calls:
+            self._run_tool(call, round)
 
     def _run_tool(self, call: Call, round: int) -> None:
         def run() -> ToolAnswer:
@@ -193,8 +201,7 @@ class Loop:
         return _with_text(reply, answer)
 
     def _complete(self, request: ChatRequest) -> ChatReply:
-        # An answer that must match a schema is shown only once it is known to.
-        if self.feed is None or self.output_schema or not isinstance(self.model, HttpModel):
+        if self.feed is None or not self._shows_text or not isinstance(self.model, HttpModel):
             return self.deadline.bound(partial(self.model.complete, request), acts=False)
         with self.feed.listening() as on_text:
             return self.deadline.bound(partial(self.model.complete, request, on_text), acts=False)

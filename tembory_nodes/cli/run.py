@@ -9,15 +9,17 @@ import typer
 from rich.padding import Padding
 from rich.text import Text
 
+from tembory_nodes.chat.tools.catalogue import import_tool
 from tembory_nodes.cli.operating import counted, one_line
 from tembory_nodes.cli.options import AsJson, command_group
 from tembory_nodes.cli.output import plain, print_json, say, stdout
 from tembory_nodes.cli.tools import Credentials, read_credentials
-from tembory_nodes.contract.errors import InvalidInput, TemboryError
+from tembory_nodes.contract.errors import InvalidInput, NodeError, TemboryError
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.values import compact, to_json_value
 from tembory_nodes.engines.workflows.graph import Workflow, flattened, load_workflow, parse_json, read_json
 from tembory_nodes.engines.workflows.runner import WorkflowRun
+from tembory_nodes.nodes.runtime.run import Host, run_node
 from tembory_nodes.plugins.node import Item, Outlets
 
 SHOWN_ITEMS, SHOWN_CHARS = 10, 400
@@ -28,6 +30,10 @@ _ENDINGS = {
 }
 
 app = command_group()
+
+
+def _for_agent(help: str, *flag: str) -> Any:
+    return typer.Option(*flag, help=help, rich_help_panel="For an n8n export")
 
 
 @app.command()
@@ -50,18 +56,49 @@ def run(
     execution_id: Annotated[str | None, typer.Option(help="Reuse a run's id to retry that run.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Validate the workflow and run nothing.")] = False,
     as_json: AsJson = False,
+    agent: Annotated[str | None, _for_agent("The name of the AI Agent to run, in an n8n export.")] = None,
+    upstream: Annotated[str | None, _for_agent("Earlier nodes' items by name, as JSON or a file.")] = None,
+    tools: Annotated[list[str] | None, _for_agent("NODE=FILE.py:FUNCTION. Repeatable.", "--tool")] = None,
+    hosts: Annotated[
+        list[str] | None, _for_agent("Refuse all other hosts. Repeatable.", "--allow-host")
+    ] = None,
+    timezone: Annotated[str | None, _for_agent("That of your n8n, if the export sets none.")] = None,
+    unguarded: Annotated[bool, _for_agent("Let repeats run, as n8n does.", "--no-guard")] = False,
 ) -> None:
-    """Run a workflow file, and show what left each node."""
+    """Run a workflow file, or one agent of an n8n export, and show what left each node."""
+    execution = Execution(
+        id=execution_id or uuid4().hex,
+        user=User(name=user or "", groups=groups or []) if user or groups else None,
+        variables=dict(_pair(each, "--var", "NAME=TEXT") for each in variables or []),
+    )
+    if agent is not None:
+        from tembory_nodes.engines.n8n import n8n_agent
+
+        bound = dict(_pair(each, "--tool", "NODE=FILE.py:FUNCTION") for each in tools or [])
+        functions = {name: import_tool(reference, Path()) for name, reference in bound.items()}
+        node = n8n_agent(
+            workflow,
+            agent,
+            tools=functions,
+            guard=not unguarded,
+            allowed_hosts=hosts or None,
+            timezone=timezone or "UTC",
+        )
+        if check:
+            say(f"{agent} runs here.")
+            return
+        host = Host(
+            credentials=read_credentials(credentials), execution=execution, upstream=_upstream(upstream)
+        )
+        _report_agent(agent, run_node(node, items=_items(inputs), **host), execution, as_json)
+        return
+    if upstream or tools or hosts or timezone or unguarded:
+        raise InvalidInput("--upstream, --tool, --allow-host, --timezone and --no-guard need --agent NAME.")
     graph = load_workflow(workflow)
     if check:
         say(f"{graph.name} is valid: {' → '.join(graph.vertices)}")
         return
-    items = [item for source in inputs for item in flattened(_values(source))] if inputs else None
-    execution = Execution(
-        id=execution_id or uuid4().hex,
-        user=User(name=user or "", groups=groups or []) if user or groups else None,
-        variables=dict(map(_variable, variables or [])),
-    )
+    items = _items(inputs)
     workflow_run = WorkflowRun(graph, read_credentials(credentials), execution)
     failure = None
     try:
@@ -69,27 +106,61 @@ def run(
     except TemboryError as error:
         failure = error
     if as_json:
-        print_json(
-            {"execution": execution.id, "nodes": workflow_run.outlets, "error": failure and failure.to_json()}
-        )
+        _print_run(execution, workflow_run.outlets, failure)
     else:
         _show(graph, workflow_run.outlets, execution)
     if failure:
         raise failure
 
 
-def _values(source: str) -> list[Any]:
+def _report_agent(name: str, outlets: Outlets, execution: Execution, as_json: bool) -> None:
+    """Every item has run by now. The first failure is the command's."""
+    failure = None
+    for item in outlets["error"][:1]:
+        error, index = item["json"]["error"], item["pairedItem"]["item"]
+        failure = NodeError(
+            f"'{name}' failed on item {index}: {error['message']}", code=error["code"], node=name, item=index
+        )
+    if as_json:
+        _print_run(execution, {name: outlets}, failure)
+    else:
+        stdout.print(plain(name, "bold"))
+        for outlet in filter(outlets.get, outlets):
+            _show_outlet(outlet, outlets[outlet], [], set())
+        _show_footer(execution)
+    if failure:
+        raise failure
+
+
+def _print_run(execution: Execution, nodes: dict[str, Outlets], failure: TemboryError | None) -> None:
+    print_json({"execution": execution.id, "nodes": nodes, "error": failure and failure.to_json()})
+
+
+def _items(inputs: list[str] | None) -> list[Any] | None:
+    return [item for source in inputs for item in flattened(_values(source))] if inputs else None
+
+
+def _upstream(source: str | None) -> dict[str, Any]:
+    named, *rest = _values(source, "--upstream") if source else [{}]
+    if rest or not isinstance(named, dict):
+        raise InvalidInput("""--upstream must be one object, such as '{"Webhook": [{"body": {}}]}'.""")
+    return named
+
+
+def _values(source: str, option: str = "--input") -> list[Any]:
     if source == "-" or os.path.exists(source):  # noqa: PTH110 - Path.exists raises on too long a text.
         return read_json(None if source == "-" else Path(source))
     if source.lstrip().startswith(("{", "[")):
-        return parse_json(source, "--input")
-    raise InvalidInput("""--input is neither a file nor JSON. For example: --input '{"chatInput": "Hi"}'""")
+        return parse_json(source, option)
+    raise InvalidInput(
+        f"""{option} is neither a file nor JSON. For example: --input '{{"chatInput": "Hi"}}'"""
+    )
 
 
-def _variable(assignment: str) -> tuple[str, str]:
+def _pair(assignment: str, option: str, form: str) -> tuple[str, str]:
     name, equals, value = assignment.partition("=")
     if not name or not equals:
-        raise InvalidInput("--var must have the form NAME=TEXT.")
+        raise InvalidInput(f"{option} must have the form {form}.")
     return name, value
 
 
@@ -106,6 +177,10 @@ def _show(graph: Workflow, results: dict[str, Outlets], execution: Execution) ->
                 _show_outlet(outlet, items, vertex.targets.get(outlet, []), earlier)
         if not any(outlets.values()):
             stdout.print("  no items", style="dim")
+    _show_footer(execution)
+
+
+def _show_footer(execution: Execution) -> None:
     say(f"\nExecution {execution.id}. Add --json for everything in full.", "dim")
 
 

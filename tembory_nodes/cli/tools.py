@@ -6,13 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from tembory_nodes.chat.tools import catalogue
+from tembory_nodes.chat.tools.catalogue import AnyTool
 from tembory_nodes.chat.tools.mcp_tools import McpTool, mcp_tools
 from tembory_nodes.chat.tools.tool_list import ToolEntry, tool_list
 from tembory_nodes.cli.options import AsJson, command_group
 from tembory_nodes.cli.output import note, print_list, say
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.engines.workflows.graph import flattened, parse_json, read_json
-from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import connect
 
 app = command_group("Search, suggest and validate the chat node's tools.")
@@ -74,8 +74,8 @@ def read_credentials(path: Path | None) -> dict[str, Any]:
     return named
 
 
-def _every_tool() -> list[Tool | McpTool]:
-    tools: list[Tool | McpTool] = [*catalogue.catalogue()]
+def _every_tool() -> list[AnyTool]:
+    tools: list[AnyTool] = [*catalogue.catalogue()]
     for name, server in catalogue.ToolSettings.load().mcp_servers.items():
         try:
             with mcp_tools(name, server) as offered:
@@ -85,13 +85,13 @@ def _every_tool() -> list[Tool | McpTool]:
     return tools
 
 
-def _print(found: list[tuple[Tool | McpTool, str | None]], as_json: bool) -> None:
+def _print(found: list[tuple[AnyTool, str | None]], as_json: bool) -> None:
     values = [_described(tool) | ({} if reason is None else {"reason": reason}) for tool, reason in found]
     rows = ([v["name"], v["mcp"], v.get("reason") or v["description"].partition("\n")[0]] for v in values)
     print_list(values, as_json, ["Tool", "MCP server", "What for"], rows, _NONE)
 
 
-def _described(tool: Tool | McpTool) -> dict[str, Any]:
+def _described(tool: AnyTool) -> dict[str, Any]:
     return {
         "name": tool.name,
         "mcp": tool.server if isinstance(tool, McpTool) else None,

@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
-from functools import partial
+from difflib import get_close_matches
+from functools import cache, partial
 from typing import Annotated, Any
+from zoneinfo import available_timezones
 
 from pydantic import AfterValidator
 from pydantic_core import to_jsonable_python
@@ -177,3 +179,17 @@ Json = Annotated[Any, AfterValidator(lambda value: to_json_value(value))]
 JsonObject = Annotated[dict[Any, Any], AfterValidator(lambda value: to_json_value(value))]
 Name = Annotated[str, AfterValidator(lambda name: check_name(name, "name"))]
 Moment = Annotated[datetime, AfterValidator(in_utc)]
+
+
+@cache
+def _zones() -> set[str]:
+    return available_timezones() - {"localtime"}  # That one would differ between machines.
+
+
+def check_timezone(name: str) -> str:
+    if name != "UTC" and name not in _zones():
+        similar = get_close_matches(str(name), _zones(), 1, 0.5) or ["Europe/Berlin"]
+        raise InvalidInput(
+            f"There is no time zone {str(name)[:80]!r}. Use an IANA name, such as {similar[0]}."
+        )
+    return name

@@ -108,12 +108,15 @@ def node_task(
 ) -> Task[..., Outlets]:
     """A task that takes items, or the result of another such task, and returns items per outlet.
 
+    Its `upstream` takes the same by node name, for `$('Node')`.
     The parameters are checked now. `onError` defaults to `stop`, so that Prefect sees a failure and its
     retries apply. The other keywords go to Prefect's `@task`.
     """
     configured = ConfiguredNode(node, {"onError": "stop", **(parameters or {})}, name)
 
-    def run_node(items: Any = None, execution: Execution | None = None) -> Outlets:
+    def run_node(
+        items: Any = None, execution: Execution | None = None, upstream: Mapping[str, Any] | None = None
+    ) -> Outlets:
         run = NodeRun(
             configured,
             _for_nodes(credentials),
@@ -121,10 +124,14 @@ def node_task(
             tally=_current_tally(),
             retry_follows=configured.on_error == "stop" and _retry_follows(),
         )
-        is_outlets = isinstance(items, Mapping) and all(isinstance(each, list) for each in items.values())
-        return run.over(as_items(items.get("default", items) if is_outlets else items), {})
+        return run.over(_items_in(items), {name: _items_in(each) for name, each in (upstream or {}).items()})
 
     return _uncached_task(run_node, configured, **task_options)
+
+
+def _items_in(given: Any) -> list[Item]:
+    is_outlets = isinstance(given, Mapping) and all(isinstance(each, list) for each in given.values())
+    return as_items(given.get("default", given) if is_outlets else given)
 
 
 def _uncached_task(

@@ -46,7 +46,7 @@ def owner_of(workflow: Workflow, memory: WorkflowNode) -> str | None:
     is_named = (
         memory.version >= _NAMED_SINCE[memory.type] and memory.parameters.get("sessionIdType") != "customKey"
     )
-    return "/".join(filter(None, (store, is_named and memory.name))) or None
+    return "/".join(filter(None, (store, memory.name if is_named else None))) or None
 
 
 def kept_apart(key: str, owner: str) -> str:

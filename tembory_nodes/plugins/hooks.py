@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tembory_nodes.contract.notices import Notice
     from tembory_nodes.contract.turns import Turn
     from tembory_nodes.plugins.node import Node
+    from tembory_nodes.plugins.subnode import SubNode
 
 ENTRY_POINT_GROUP = "tembory_nodes"
 PLUGIN_API = 1
@@ -33,6 +34,15 @@ def register_tools() -> Iterable[Any] | None:
 @hookspec
 def register_providers() -> Mapping[str, Callable[..., Any]] | None:
     """Return a factory of chat models for each provider name."""
+
+
+@hookspec
+def register_n8n_nodes() -> Mapping[str, Callable[[SubNode], Any]] | None:
+    """Return a function for each type of an n8n agent's sub-node, such as `n8n-nodes-base.gmailTool`.
+
+    That of a tool returns the result, that of a model a preset or a chat model, that of a memory the
+    conversation's id, and that of an output parser a JSON Schema.
+    """
 
 
 @hookspec

@@ -85,6 +85,7 @@ class Step(Generic[Parameters]):
     """The text of a parameter, or dotted path, split by who wrote it. Empty if no text was written there."""
     _items: Sequence[Item] = field(default=(), repr=False)
     """All items of this run."""
+    _upstream: Mapping[str, Sequence[Item]] = field(default_factory=dict, repr=False)
     _ordinal: Callable[[str], int] = field(default=lambda _: 0, repr=False)
     _undo: list[Callable[[], object]] = field(default_factory=list, repr=False)
     """Gives back what the step has taken, if the run's output reaches nobody."""
@@ -145,6 +146,10 @@ class Node(ABC, Generic[Parameters]):
         self, step: Step[Parameters]
     ) -> dict[str, Any] | Output | Iterable[dict[str, Any] | Output] | None:
         """Handle one item. A dict leaves by the first outlet, several fan out, and None drops the item."""
+
+    def _run_options(self) -> dict[str, Any]:
+        """`onError` and `retryOnFail`, where the parameters leave them out."""
+        return {}
 
     def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
         """Whether, with these unresolved parameters, `_look_ahead` sees every item before the first one runs."""

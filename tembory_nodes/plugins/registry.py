@@ -101,13 +101,14 @@ class Registry:
 
     def provider(self, name: str) -> Callable[..., Any] | None:
         """The factory that a plugin offers under this name, if any."""
-        offers = [offer for offer in self._providers() if offer.value[0] == name]
-        if len(offers) > 1:
-            raise _conflict("provider", name, offers)
-        return offers[0].value[1] if offers else None
+        return _only("provider", name, self._functions("register_providers"))
+
+    def n8n_node(self, type: str) -> Callable[..., Any] | None:
+        """The function that a plugin offers for this type of sub-node, if any."""
+        return _only("n8n node", type, self._functions("register_n8n_nodes"))
 
     def provider_names(self) -> list[str]:
-        return sorted({offer.value[0] for offer in self._providers()})
+        return sorted({offer.value[0] for offer in self._functions("register_providers")})
 
     def problems(self) -> list[PluginError]:
         """The plugins that failed to load, and the node names that are claimed twice."""
@@ -130,8 +131,8 @@ class Registry:
             turn = _redacted(redactor, turn)
         return turn
 
-    def _providers(self) -> list[Offer]:
-        return self._collect("register_providers", lambda factories: dict(factories).items())
+    def _functions(self, hook: str) -> list[Offer]:
+        return self._collect(hook, lambda by_name: dict(by_name).items())
 
     def _node_claims(self) -> dict[str, list[Offer]]:
         if (claims := self._claims) is not None:
@@ -219,6 +220,13 @@ def _failure(plugin: str, error: BaseException) -> PluginError:
         code="broken_plugin",
         plugin=plugin,
     )
+
+
+def _only(kind: str, name: str, functions: list[Offer]) -> Callable[..., Any] | None:
+    offers = [offer for offer in functions if offer.value[0] == name]
+    if len(offers) > 1:
+        raise _conflict(kind, name, offers)
+    return offers[0].value[1] if offers else None
 
 
 def _conflict(kind: str, name: str, offers: list[Offer]) -> PluginError:

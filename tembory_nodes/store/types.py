@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from difflib import get_close_matches
-from functools import cache
 from typing import Annotated, Literal, NamedTuple
-from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field
 
@@ -13,7 +10,7 @@ from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import ActionEntry
 from tembory_nodes.contract.turns import Pause, Receipt, Turn
-from tembory_nodes.contract.values import Json, Moment, Name
+from tembory_nodes.contract.values import Json, Moment, Name, check_timezone
 from tembory_nodes.store.search.passages import Passage
 
 Count = Annotated[int, Field(ge=0, lt=2**31 - 1)]
@@ -29,18 +26,6 @@ Language = Literal[
 ]  # fmt: skip
 
 
-@cache
-def _zones() -> set[str]:
-    return available_timezones() - {"localtime"}  # That one would differ between machines.
-
-
-def _check_zone(name: str) -> str:
-    if name != "UTC" and name not in _zones():
-        similar = get_close_matches(name, _zones(), 1, 0.5) or ["Europe/Berlin"]
-        raise ValueError(f"there is no time zone {name[:80]!r}. Use an IANA name, such as {similar[0]}")
-    return name
-
-
 class ProjectSettings(Model):
     """Kept in the database, so that every process agrees on them."""
 
@@ -50,7 +35,7 @@ class ProjectSettings(Model):
     """How search stems words. `mixed` serves English, Portuguese and German at once."""
     retention_seconds: Seconds | None = None
     """How long turns and settled actions are kept. None keeps everything."""
-    timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    timezone: Annotated[str, AfterValidator(check_timezone)] = "UTC"
     """An IANA name, such as Europe/Berlin. Dates in contexts and queries are in this zone."""
 
 

@@ -1,6 +1,4 @@
 import json
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -42,16 +40,9 @@ def test_a_refusal_may_be_tried_again_and_an_exception_may_not(monkeypatch, temb
     assert ["unknown" in text for _, text in told] == [False, True] * 2
 
 
-@pytest.fixture(scope="module")
-def url():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        process = subprocess.Popen(
-            [sys.executable, SERVER, str(listener.fileno())], pass_fds=[listener.fileno()]
-        )
-    yield url
-    process.kill()
-    process.wait()
+@pytest.fixture
+def url(mcp_url):
+    return mcp_url
 
 
 def test_one_tool_of_an_http_server_runs_with_the_hosts_credential(url):

@@ -218,6 +218,24 @@ def test_the_example_books_once(tembory, capsys):
     assert "['Your reference is B-7.']" in printed
 
 
+def test_an_n8n_agent_that_is_killed_after_its_booking_books_once(tembory, capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/n8n-in-prefect/flow.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert (printed.count("The workshop books"), printed.count("Killing the worker")) == (1, 1)
+    assert "{'output': 'You are booked for 09:30, under B-7.'}" in printed
+    [conversation] = tembory.conversations()
+    assert [turn.status for turn in turns(tembory, conversation.id)] == ["completed"]
+
+
+def test_a_task_takes_earlier_nodes_as_items_or_as_their_tasks_results(tembory):
+    first = node_task(MEMORY, {"operation": "read"})
+    second = node_task(
+        MEMORY, {"operation": "write", "output": "={{ $('A').item.json.slot }} {{ $('B').item.json.n }}"}
+    )
+    flow(lambda: second([MESSAGE], upstream={"A": first([MESSAGE]), "B": [{"n": 2}]}))()
+    assert [turn.output for turn in turns(tembory)] == ["09:30 2"]
+
+
 @pytest.fixture(scope="module")
 def dask_runner():
     import dask

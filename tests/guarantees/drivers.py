@@ -224,6 +224,22 @@ class PrefectTask(ChatNode):
         return self.text_in(flow(lambda: task(self.items(text)), name="desk")())
 
 
+class N8nAgent(ChatNode):
+    """It answers every message by itself, and has no tool to ask for a person."""
+
+    async def aanswer(self, text, id):
+        from tembory_nodes.engines.n8n import n8n_agent
+        from tests.engines.n8n.support import export, memory, model, node
+
+        tools = [node(name, "acme.deskTool", item="={{ $fromAI('item') }}") for name in self.desk.tools]
+        agent = n8n_agent(export(model(options={"maxRetries": 0}), memory(), *tools), tools=self.desk.tools)
+        credentials = {"OpenAI": {"apiKey": "sk-only-a-test", "url": self.desk.model_url}}
+        outlets = await arun_node(
+            agent, {"key": id, "onError": "stop"}, self.items(text), credentials=credentials
+        )
+        return "" if outlets["paused"] else outlets["default"][0]["json"]["output"]
+
+
 class OverHttp:
     """For programs that have none of our Python."""
 
@@ -439,7 +455,7 @@ class AgentsSdk(AsyncDriver):
 DRIVERS = {
     driver.__name__: driver
     for driver in (
-        *(Turn, Aturn, Nodes, ChatNode, PrefectTask, GatewayClient),
+        *(Turn, Aturn, Nodes, ChatNode, PrefectTask, N8nAgent, GatewayClient),
         *(ProxyChat, ProxyResponses, ProxyAnthropic, ProxyGemini),
         *(LangChain, LangChainBlocking, AgentsSdk),
     )

@@ -10,12 +10,14 @@ from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from tembory_nodes.chat.tools.mcp_tools import McpServer, McpTool
+from tembory_nodes.chat.tools.mcp_tools import McpServer
+from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, ModelError, PluginError
+from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.settings import Configured
 from tembory_nodes.contract.values import compact
 from tembory_nodes.messages.replies import parse_reply
@@ -23,7 +25,28 @@ from tembory_nodes.messages.types import ChatModel, ChatRequest, Message
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.plugins.tools import Tool
 
-AnyTool = Tool | McpTool
+
+class AnyTool(Protocol):
+    """What the loop needs of a tool, be it a function, an MCP server's or an n8n node. `Tool` explains each part."""
+
+    name: str
+    description: str
+    policy: ToolPolicy | None
+
+    @property
+    def parameters(self) -> dict[str, Any]: ...
+
+    @property
+    def settings_model(self) -> type[BaseModel] | None: ...
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]: ...
+
+    def received(self, checked: Mapping[str, Any], sent: Mapping[str, Any]) -> Any: ...
+
+    def run(
+        self, checked: Mapping[str, Any], settings: BaseModel | None, claim: Claim, execution: Execution
+    ) -> Any: ...
+
 
 # Building a tool's schema costs more than a call to a local model server.
 _cached_tool = lru_cache(maxsize=256)(Tool)

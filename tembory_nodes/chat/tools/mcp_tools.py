@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from functools import partial
 from importlib.util import find_spec
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any, Self, TextIO
+from typing import TYPE_CHECKING, Any, Literal, Self, TextIO
 
 from pydantic import BaseModel, Field, SecretStr, model_validator
 
@@ -44,7 +44,8 @@ class McpServer(CamelModel):
     env: dict[str, SecretStr] = Field(default_factory=dict)
     """Variables for the command. Their values count as secret."""
     url: str | None = None
-    """Streamable HTTP, or SSE if the path ends in `/sse`."""
+    transport: Literal["http", "sse"] | None = None
+    """By default the URL is one of streamable HTTP, or of SSE if its path ends in `/sse`."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
     """Sent to the URL with each request. All but short values under harmless names count as secret."""
     timeout_seconds: float = Field(default=60, gt=0, le=86_400)
@@ -64,6 +65,11 @@ class McpServer(CamelModel):
         return self
 
     @property
+    def uses_sse(self) -> bool:
+        path = (self.url or "").partition("?")[0].rstrip("/")
+        return self.transport == "sse" if self.transport else path.endswith("/sse")
+
+    @property
     def secrets(self) -> list[str]:
         """A server may echo a token without the scheme before it."""
         headers = ((name, value.get_secret_value()) for name, value in self.headers.items())
@@ -81,8 +87,6 @@ class _Refusals(dict[str, int]):
 
 
 class McpTool:
-    """Has the attributes and methods of `Tool`."""
-
     settings_model = None
 
     def __init__(
@@ -179,7 +183,7 @@ async def _client(server: McpServer, log: TextIO, refusals: _Refusals) -> AsyncI
             transport = stdio_client(
                 StdioServerParameters(command=server.command, args=server.args, env=env), log
             )
-        elif url.partition("?")[0].rstrip("/").endswith("/sse"):
+        elif server.uses_sse:
             transport = sse_client(url, headers, timeout=server.timeout_seconds, httpx_client_factory=connect)
         else:
             http = connect(headers=headers, timeout=server.timeout_seconds)

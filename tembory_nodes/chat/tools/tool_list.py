@@ -111,7 +111,7 @@ class ToolList:
         if (name := function.name if function else entry.name) and not self._is_on(name, entry):
             return
         if not entry.mcp:
-            self._enable(self.prepare(function or find_tool(name or ""), entry))
+            self.enable(self.prepare(function or find_tool(name or ""), entry))
         elif entry.enabled or any(change.enabled for change in self.overrides.values()):
             self._add_from_server(entry.mcp, entry)
 
@@ -119,7 +119,7 @@ class ToolList:
         settings = self._settings(tool, entry)
         return ReadyTool(tool, entry.description, entry.policy, settings, [*secrets, *secrets_in(settings)])
 
-    def _enable(self, ready: ReadyTool) -> None:
+    def enable(self, ready: ReadyTool) -> None:
         if (name := ready.tool.name) in self.ready:
             raise InvalidInput(f"Two tools are named {name!r}. Remove one.", code="duplicate_tool")
         self.ready[name] = ready
@@ -161,7 +161,7 @@ class ToolList:
             raise unknown_tool(entry.name, names, f"The server {label!r} has: {', '.join(names)}.")
         for tool in tools:
             if self._is_on(tool.name, entry):
-                self._enable(self.prepare(tool, entry, *server.secrets))
+                self.enable(self.prepare(tool, entry, *server.secrets))
 
 
 @contextmanager

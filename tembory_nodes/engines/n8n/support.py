@@ -1,10 +1,23 @@
 """What keeps an exported agent from running here."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Collection, Iterator
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
+from tembory_nodes.contract.errors import InvalidInput, missing_extra
+from tembory_nodes.engines.n8n.models import model_lack
+from tembory_nodes.engines.n8n.parsers import parser_lack
+from tembory_nodes.engines.n8n.parts import AGENT_TOOL, MCP_CLIENT, Parts, plugin_for, with_sub_agents
 from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
+from tembory_nodes.n8n.expressions import expressions_in, needs_javascript
+from tembory_nodes.n8n.javascript import is_installed
+from tembory_nodes.n8n.memories import MEMORY_TYPES, key_template
+from tembory_nodes.n8n.offers import name_of, offer_of
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
+
+# Agent 1 has further kinds. Those that only prompt for tools in other ways run as its Tools Agent.
+_OTHER_KINDS = ("planAndExecuteAgent", "sqlAgent")
 
 
 class Lack(NamedTuple):
@@ -14,12 +27,78 @@ class Lack(NamedTuple):
     """The cause and the remedy, in whole sentences."""
     can_bind: bool = False
     """A Python function would do in its place."""
+    extra: str | None = None
+    """Installing this extra would do."""
 
 
 def lacks_of(workflow: Workflow, agent: WorkflowNode, bound: Collection[str] = ()) -> list[Lack]:
     """Credentials are left to the run. Nothing is evaluated, and nothing is raised."""
-    return [
-        Lack(tool.name, f"'{tool.name}' is a {tool.type}, which does not run here.", can_bind=True)
-        for tool in workflow.in_use(agent.name, "ai_tool")
-        if tool.type not in TOOL_TYPES and tool.name not in bound
-    ]
+    lacks: list[Lack] = []
+    for parts in with_sub_agents(workflow, agent, bound):
+        lacks += [Lack(node.name, why) for node, why in _flaws(parts) if why]
+        for tool in parts.tools:
+            if why := _tool_lack(workflow, tool, bound):
+                lacks.append(Lack(tool.name, why, can_bind=tool.name not in bound))
+        lacks += _missing_extras(parts, bound)
+    return list(dict.fromkeys(lacks))
+
+
+def evaluated_in(parts: Parts, bound: Collection[str]) -> Iterator[tuple[WorkflowNode, Any]]:
+    """Each node, with those of its parameters that a run evaluates."""
+    yield parts.agent, [parts.prompt, parts.agent.parameters.get("options")]
+    if parts.memory:
+        yield parts.memory, key_template(parts.memory)
+    for node in (*parts.every_model, parts.parser, *parts.tools):
+        if node and node.name not in bound and node.type != AGENT_TOOL:
+            yield node, node.parameters
+
+
+def _flaws(parts: Parts) -> Iterator[tuple[WorkflowNode, str | None]]:
+    agent, memory = parts.agent, parts.memory
+    if agent.version >= 4 or agent.parameters.get("agent") in _OTHER_KINDS:
+        yield agent, "Only the Tools Agent, in versions 1 to 3, runs here. Change the node's kind."
+    if not parts.models:
+        yield agent, "No chat model is attached to it. Attach one."
+    yield from ((model, model_lack(model)) for model in parts.every_model)
+    if memory and memory.type not in MEMORY_TYPES and not plugin_for(memory):
+        yield (
+            memory,
+            f"A {memory.type} node does not run here. Attach one of n8n's memories, or add the type by a plugin.",
+        )
+    if parts.parser:
+        yield parts.parser, parser_lack(parts.parser)
+    if parts.fixer and not parts.fixer[1]:
+        yield parts.fixer[0], "It fixes answers with a chat model, and none is attached. Attach one."
+    names = Counter(name_of(tool) for tool in parts.tools if tool.type != MCP_CLIENT)
+    for tool in parts.tools:
+        if tool.type != MCP_CLIENT and names[name_of(tool)] > 1:
+            yield tool, f"Two tools are offered as {name_of(tool)}. Rename one."
+
+
+def _tool_lack(workflow: Workflow, tool: WorkflowNode, bound: Collection[str]) -> str | None:
+    if tool.type == MCP_CLIENT and not plugin_for(tool):
+        has_address = any(tool.parameters.get(name) for name in ("sseEndpoint", "endpointUrl"))
+        return None if has_address or tool.name in bound else "It names no MCP server. Fill in its endpoint."
+    try:
+        offer_of(tool)
+    except InvalidInput as error:
+        return str(error)
+    if tool.name in bound or plugin_for(tool):
+        return None
+    if tool.type == AGENT_TOOL:
+        is_circle = any(tool in parts.tools for parts in with_sub_agents(workflow, tool, bound))
+        return "It is among its own tools. Remove that connection." if is_circle else None
+    if tool.type not in TOOL_TYPES:
+        return f"A {tool.type} node does not run here. Bind a Python function to it."
+    return TOOL_TYPES[tool.type].lack(tool)
+
+
+def _missing_extras(parts: Parts, bound: Collection[str]) -> Iterator[Lack]:
+    for node, parameters in evaluated_in(parts, bound):
+        if node.type == MCP_CLIENT and find_spec("mcp") is None:
+            yield Lack(node.name, str(missing_extra("mcp", "An MCP client")), extra="mcp")
+        if not is_installed() and (
+            any(needs_javascript(source) for _, source in expressions_in(parameters))
+            or (node.type in TOOL_TYPES and TOOL_TYPES[node.type].needs_javascript(node))
+        ):
+            yield Lack(node.name, str(missing_extra("javascript", "Its JavaScript")), extra="javascript")

@@ -274,6 +274,10 @@ def _is_trigger(entry: NodeEntry) -> bool:
 
 
 def _configured(entry: NodeEntry, runs_here: bool) -> ConfiguredNode:
+    if entry.type == "@n8n/n8n-nodes-langchain.agent":
+        raise InvalidInput(
+            f"Node '{entry.name}' is an n8n agent. Run it by itself, with --agent or n8n_agent."
+        )
     try:
         configured = ConfiguredNode(entry.type, entry.all_parameters, entry.name)
         if runs_here and isinstance(configured.node, AiChat):

@@ -20,8 +20,7 @@ from tembory_nodes.contract.errors import AccessDenied, ModelError, NodeError, N
 from tembory_nodes.nodes.base import CREDENTIAL, TICKET, UNDEFINED, Answer, connected
 from tembory_nodes.nodes.chat.agent import Agent, Place, place_of
 from tembory_nodes.nodes.chat.parameters import ChatParameters
-from tembory_nodes.nodes.chat.run import ChatRun
-from tembory_nodes.nodes.runtime.run import EMIT
+from tembory_nodes.nodes.chat.run import ChatRun, feed_of
 from tembory_nodes.plugins.node import Node, Output, Step
 from tembory_nodes.store.types import Underway
 
@@ -46,7 +45,7 @@ class AiChat(Node[ChatParameters]):
     identifiers = ("conversationId", "key", "memory.user")
 
     def run(self, step: Step[ChatParameters]) -> Output:
-        if feed := _feed_of(step):
+        if feed := feed_of(step):
             feed.settle("")  # Takes back the text of an attempt that failed.
         try:
             _check_rights(step)
@@ -71,14 +70,6 @@ class AiChat(Node[ChatParameters]):
                 Agent(run, tembory, place).join_burst()
 
 
-def _feed_of(step: Step[ChatParameters]) -> Feed | None:
-    """In a streamed run, the same one for each attempt at the item."""
-    if (emit := step.shared.get(EMIT)) is None:
-        return None
-    feed: Feed = step.shared.setdefault((EMIT, step.index), Feed(emit, step.index))
-    return feed
-
-
 def _handle_in(step: Step[ChatParameters]) -> str | None:
     match step.json.get(step.parameters.data_variable):
         case {"inProgress": True, "handle": str(handle)}:
@@ -97,7 +88,7 @@ class _Ending:
         fields, kind = {TICKET: self.ticket or UNDEFINED}, step.parameters.result_filter
         if outlet := next(filter(self.result.get, ("paused", "merged")), None):
             return Answer(UNDEFINED if kind else self.result, outlet, fields).output(step)
-        if not self.error and (feed := _feed_of(step)):
+        if not self.error and (feed := feed_of(step)):
             feed.settle(self.result["text"])
         if self.error or not kind:
             return Answer(self.result, "error" if self.error else "default", fields).output(step, self.error)

@@ -20,10 +20,19 @@ from tembory_nodes.contract.values import at_path
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.types import Call, ChatModel, Item, Message
 from tembory_nodes.nodes.chat.parameters import ChatParameters
+from tembory_nodes.nodes.runtime.run import EMIT
 from tembory_nodes.plugins.node import Piece, Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import HttpModel, connect
 from tembory_nodes.providers.presets import Preset, find_preset
+
+
+def feed_of(step: Step[Any]) -> Feed | None:
+    """In a streamed run, the same one for each attempt at the item."""
+    if (emit := step.shared.get(EMIT)) is None:
+        return None
+    feed: Feed = step.shared.setdefault((EMIT, step.index), Feed(emit, step.index))
+    return feed
 
 
 class ChatRun:

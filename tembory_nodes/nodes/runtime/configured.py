@@ -68,7 +68,7 @@ class ConfiguredNode:
 
     def _take_options(self) -> None:
         given = {name: self.parameters.pop(name) for name in _RUN_OPTIONS if name in self.parameters}
-        options = _validator_of(RunOptions).validate(given)
+        options = _validator_of(RunOptions).validate(self.node._run_options() | given)
         if options.on_error == "continue" and self.node.fails_closed:
             raise InvalidInput(
                 "Parameter 'onError': `continue` would let an unchecked item through. "

@@ -193,6 +193,7 @@ class NodeRun:
             shared=self.shared,
             credentials=self.credentials,
             _items=scope.items,
+            _upstream=getattr(scope.nodes, "outputs", {}),
             _undo=self.undo,
             _ordinal=partial(self.tally.ordinal, scope.index),
             _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),

@@ -11,7 +11,7 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import at_path, json_or
 from tembory_nodes.engines.n8n.tools.http.request import Request
 from tembory_nodes.engines.n8n.tools.http.templates import with_leaves
-from tembory_nodes.n8n.shapes import Object, leaves, object_at, text_at
+from tembory_nodes.n8n.shapes import Object, leaves, object_at, objects_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 
 _FIELDS = {
@@ -76,9 +76,11 @@ def credential_type(node: WorkflowNode) -> str | None:
     return (text_at(node.parameters, name) or next(iter(node.credentials), None)) if name else None
 
 
-def authorization(node: WorkflowNode, credentials: Mapping[str, Any]) -> Authorization:
-    """Raises InvalidInput, which names fields and never their values."""
-    if (kind := credential_type(node)) is None:
+def authorization(
+    node: WorkflowNode, credentials: Mapping[str, Any], kind: str | None = None
+) -> Authorization:
+    """By default with the type that an HTTP node names. Raises InvalidInput, which shows no value."""
+    if (kind := kind or credential_type(node)) is None:
         return Authorization()
     given = with_leaves(credentials.get(kind), _revealed)
     fields = {"token": given} if isinstance(given, str) else object_at(given)
@@ -111,6 +113,8 @@ def _read(kind: str, fields: Object) -> Authorization | None:
     parts = fields.get("json", fields)
     parts = json_or(None, parts) if isinstance(parts, str) else parts
     headers, query, body = (object_at(parts, name) for name in ("headers", "qs", "body"))
+    if listed := objects_at(headers, "values"):  # n8n's Multiple Headers Auth.
+        headers = {str(header.get("name")): header.get("value") for header in listed}
     if headers or query or body:
         return Authorization(headers, query, body)
     token = next(filter(None, (at_path(fields, name) for name in _TOKEN_FIELDS)), None)

@@ -1,0 +1,133 @@
+"""One input item of an agent: what its expressions see, and what the host has given."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.engines.n8n.parts import AGENT_TOOL, plugin_for, with_sub_agents
+from tembory_nodes.n8n.expressions import UNDEFINED, Scope, Upstream, resolve
+from tembory_nodes.n8n.kinds import infer_kind
+from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
+from tembory_nodes.nodes.runtime.run import as_items
+from tembory_nodes.plugins.node import Item, Step
+from tembory_nodes.plugins.subnode import SubNode
+from tembory_nodes.plugins.tools import Tool
+
+_CONTAINED = (AGENT_TOOL, "toolCalculator", "toolCode", "toolThink")
+# These hand their items on as they are.
+_PASS_THROUGH = frozenset({"filter", "if", "limit", "noOp", "removeDuplicates", "sort", "switch"})
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The arguments of `n8n_agent`."""
+
+    workflow: Workflow
+    agent: WorkflowNode
+    bound: Mapping[str, Tool | Callable[..., Any]]
+    guard: bool
+    allowed_hosts: Collection[str] | None
+    timezone: str
+
+    def is_built_in(self, node: WorkflowNode) -> bool:
+        """Neither a function nor a plugin stands in for it."""
+        return node.name not in self.bound and plugin_for(node) is None
+
+    @property
+    def reaches_out(self) -> bool:
+        """Whether any tool, a sub-agent's too, does more than compute. If none does, no guard is needed."""
+        tools = (
+            tool for parts in with_sub_agents(self.workflow, self.agent, self.bound) for tool in parts.tools
+        )
+        return any(
+            tool.type not in _CONTAINED or not (self.is_built_in(tool) and self.only_reads(tool))
+            for tool in tools
+        )
+
+    def only_reads(self, tool: WorkflowNode) -> bool:
+        """A sub-agent counts as a read, since its own tools are guarded one by one."""
+        is_sub_agent = tool.type == AGENT_TOOL and self.is_built_in(tool)
+        return is_sub_agent or infer_kind(self.workflow, tool.name).kind == "read"
+
+    @property
+    def feeders(self) -> set[str]:
+        """The nodes whose output is the agent's input, if no other way leads to the agent."""
+        names: set[str] = set()
+        node = self.agent
+        while len(sources := self.workflow.in_use(node.name, "main")) == 1 and sources[0].name not in names:
+            names.add((node := sources[0]).name)
+            if node.type not in _PASS_THROUGH:
+                break
+        return names
+
+
+@dataclass(frozen=True)
+class _EarlierNodes(Upstream):
+    feeders: Collection[str] = ()
+    """Those whose output the host has left out, so that the input stands for it."""
+
+    def paired(self, node: str, item: Item) -> Item:
+        return item if node in self.feeders else super().paired(node, item)
+
+
+@dataclass(frozen=True)
+class AgentInput:
+    setup: Setup
+    step: Step[Any] = field(repr=False)
+    scope: Scope = field(repr=False)
+
+    @classmethod
+    def of(cls, setup: Setup, step: Step[Any]) -> Self:
+        if _EarlierNodes not in step.shared:
+            given = {name: as_items(items) for name, items in step._upstream.items()}
+            implied: dict[str, Sequence[Item]] = dict.fromkeys(setup.feeders - given.keys(), step._items)
+            step.shared[_EarlierNodes] = _EarlierNodes({**implied, **given}, implied.keys())
+        workflow = setup.workflow
+        scope = Scope(
+            step._items,
+            step.index,
+            step.shared[_EarlierNodes],
+            step.execution.variables,
+            step.execution.id,
+            like_n8n=True,
+            timezone=setup.timezone,
+            workflow={
+                "id": workflow.id,
+                "name": workflow.name,
+                "active": workflow.fields.get("active") is True,
+            },
+        )
+        return cls(setup, step, scope)
+
+    def called_with(self, arguments: Mapping[str, Any]) -> Self:
+        return replace(self, scope=replace(self.scope, from_ai=arguments))
+
+    def resolved(self, node: WorkflowNode, **parameters: Any) -> dict[str, Any]:
+        """These parameters of the node, evaluated. What is undefined is left out."""
+        try:
+            found: dict[str, Any] = _defined(resolve(parameters, self.scope))
+        except InvalidInput as error:
+            raise type(error)(f"In '{node.name}': {error}", code=error.code, **error.facts) from None
+        return found
+
+    def credentials_of(self, node: WorkflowNode, types: Collection[str] = ()) -> dict[str, Any]:
+        """What the host has passed for the node, by type."""
+        named = {kind: kind for kind in types} | node.credentials
+        given = self.step.credentials
+        return {kind: given[name] for kind, name in named.items() if name in given}
+
+    def sub_node(self, node: WorkflowNode, idempotency_key: str | None = None) -> SubNode:
+        parameters = _defined(resolve(node.parameters, self.scope))
+        credentials, arguments = self.credentials_of(node), self.scope.from_ai or {}
+        return SubNode(
+            node.name, node.full_type, node.version, parameters, credentials, arguments, idempotency_key
+        )
+
+
+def _defined(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _defined(child) for name, child in value.items() if child is not UNDEFINED}
+    if isinstance(value, list):
+        return [None if child is UNDEFINED else _defined(child) for child in value]
+    return value

@@ -1,0 +1,113 @@
+"""The conversation that an agent's memory node names, and a turn in it."""
+
+from tembory_nodes.channels import ConversationId, usable_id
+from tembory_nodes.client import OpenTurn, Tembory
+from tembory_nodes.contract.errors import NoConversationId
+from tembory_nodes.engines.n8n.item import AgentInput
+from tembory_nodes.engines.n8n.parts import plugin_for
+from tembory_nodes.n8n.expressions import identifier
+from tembory_nodes.n8n.memories import FROM_INPUT, TEMBORY, kept_apart, key_template
+from tembory_nodes.n8n.shapes import object_at, text_at
+from tembory_nodes.n8n.workflow import WorkflowNode
+from tembory_nodes.nodes.chat.agent import Agent, Place
+from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
+from tembory_nodes.nodes.chat.run import ChatRun
+from tembory_nodes.nodes.incoming import locate
+from tembory_nodes.plugins.node import Step
+
+_OPTIONS = ("consolidationTimeout", "objective", "recall", "summaryModel", "waitTimeout")
+_TURNS_BACK = 50  # People's messages name no owner, and this many may follow the agent's last.
+
+
+def session_key(memory: WorkflowNode, given: AgentInput) -> str:
+    template = key_template(memory)
+    if plugin := plugin_for(memory):
+        key = usable_id(plugin(given.sub_node(memory)))
+    else:
+        key = usable_id(identifier(template, given.scope))
+    if key is None and template == FROM_INPUT:
+        key = _from_chat_trigger(given)
+    if key is None:
+        source = (
+            "The item has no sessionId"
+            if template == FROM_INPUT
+            else "Its session key is empty for this item"
+        )
+        raise NoConversationId(
+            f"The memory '{memory.name}' can't tell whose conversation this is. {source}. "
+            "Add that field, or mend the key.",
+            looked_for=["sessionId" if template == FROM_INPUT else "sessionKey"],
+        )
+    return key
+
+
+def _from_chat_trigger(given: AgentInput) -> str | None:
+    triggers = (name for name, node in given.setup.workflow.nodes.items() if node.type == "chatTrigger")
+    firsts = (given.scope.nodes.items(name)[:1] for name in triggers if name in given.step._upstream)
+    return next((usable_id(item["json"].get("sessionId")) for first in firsts for item in first), None)
+
+
+def options_of(memory: WorkflowNode, given: AgentInput) -> MemoryOptions:
+    """Only Tembory's own node has any that apply. The budget takes the place of n8n's window."""
+    if memory.type != TEMBORY:
+        return MemoryOptions()
+    written = memory.parameters | object_at(memory.parameters, "advanced")
+    names = written.keys() & {*_OPTIONS, "budgetChars", "consolidation"}
+    options = given.resolved(memory, **{name: written[name] for name in names})
+    if user := usable_id(identifier(text_at(written, "userId") or "", given.scope)):
+        options["user"] = user
+    return MemoryOptions.parse(options, f"settings of the memory '{memory.name}'")
+
+
+def guarded_alone(step: Step[ChatParameters]) -> ConversationId:
+    """Where the actions of an agent without memory count as repeats: in the item's chat, or else in its retries."""
+    try:
+        return locate(step, None)
+    except NoConversationId:
+        return ConversationId(step.key("alone", step.parameters.prompt), "execution")
+
+
+class OwnedElsewhere(Exception):
+    """Another workflow has taken the plain key while this turn waited for it."""
+
+
+def owned_conversation(tembory: Tembory, key: str, owner: str | None) -> tuple[str, bool]:
+    """The conversation's id, and whether it is settled. The first owner to use a key has it as it is."""
+    if owner is None or (found := _owner_in(tembory, key)) == owner:
+        return key, True
+    if found or tembory.store.conversation(kept_apart(key, owner)):
+        return kept_apart(key, owner), True
+    return key, False
+
+
+def _owner_in(tembory: Tembory, conversation: str) -> str | None:
+    for limit in (1, _TURNS_BACK):
+        turns = tembory.store.latest_turns(conversation, limit)
+        owners = (text_at(stored.turn.metadata, "n8n", "workflow") for stored in turns)
+        if (owner := next(filter(None, owners), None)) or not turns:
+            return owner
+    return None
+
+
+class AgentTurn(Agent):
+    """The chat node's turn, marked with its owner."""
+
+    def __init__(
+        self, run: ChatRun, tembory: Tembory, place: Place, owner: str | None, is_settled: bool
+    ) -> None:
+        super().__init__(run, tembory, place)
+        self._owner, self._is_settled = owner, is_settled
+
+    def _new_turn(self) -> OpenTurn:
+        turn = super()._new_turn()
+        if self._owner:
+            turn.metadata["n8n"] = {"workflow": self._owner}
+        return turn
+
+    def _answer(self, turn: OpenTurn) -> None:
+        if not self._is_settled and _owner_in(self._tembory, self._chat.id) not in (None, self._owner):
+            turn.leave()
+            raise OwnedElsewhere
+        if turn.first is not None:
+            self._run.transcript.ran = list(turn.first.tools)
+        super()._answer(turn)

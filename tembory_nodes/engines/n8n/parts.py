@@ -1,0 +1,83 @@
+"""An exported agent and the sub-nodes that it uses."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
+from tembory_nodes.plugins.registry import registry
+
+AGENT_TOOL, MCP_CLIENT = "agentTool", "mcpClientTool"
+MODEL = "ai_languageModel"
+_PROMPT_FIELDS = {1: "input", 1.1: "chat_input"}
+
+
+@dataclass(frozen=True)
+class Parts:
+    agent: WorkflowNode
+    models: list[WorkflowNode]
+    """The agent's own, and then the one to fall back on."""
+    memory: WorkflowNode | None
+    summarizer: WorkflowNode | None
+    """The model that is attached to the memory."""
+    parser: WorkflowNode | None
+    fixer: tuple[WorkflowNode, WorkflowNode | None] | None
+    """The parser that asks for a correction, with its model."""
+    tools: list[WorkflowNode]
+    """In the order in which n8n offers them."""
+
+    @classmethod
+    def of(cls, workflow: Workflow, agent: WorkflowNode) -> Self:
+        def first(node: WorkflowNode | None, port: str) -> WorkflowNode | None:
+            return next(iter(workflow.in_use(node.name, port)), None) if node else None
+
+        memory = first(agent, "ai_memory")
+        has_parser = agent.parameters.get("hasOutputParser", agent.version <= 1.2) is True
+        parser = outer = first(agent, "ai_outputParser") if has_parser else None
+        if outer and outer.type == "outputParserAutofixing":
+            parser = first(outer, "ai_outputParser") or outer
+        fixes = outer is not parser or (outer and outer.parameters.get("autoFix") is True)
+        return cls(
+            agent,
+            workflow.in_use(agent.name, MODEL)[: 2 if agent.parameters.get("needsFallback") else 1],
+            memory,
+            first(memory, MODEL),
+            parser,
+            (outer, first(outer, MODEL)) if outer and fixes else None,
+            workflow.in_use(agent.name, "ai_tool")[::-1],
+        )
+
+    @property
+    def every_model(self) -> list[WorkflowNode]:
+        return [*self.models, *filter(None, (self.summarizer, self.fixer and self.fixer[1]))]
+
+    @property
+    def prompt(self) -> Any:
+        """As written, so usually an expression."""
+        agent = self.agent
+        if agent.type == AGENT_TOOL or agent.parameters.get("promptType") == "define":
+            return agent.parameters.get("text", "")
+        if agent.version <= 1.2:
+            field = _PROMPT_FIELDS.get(agent.version, "chatInput")
+            return agent.parameters.get("text", f"={{{{ $json.{field} }}}}")
+        is_screened = agent.parameters.get("promptType") == "guardrails"
+        return "={{ $json.guardrailsInput }}" if is_screened else "={{ $json.chatInput }}"
+
+
+def with_sub_agents(workflow: Workflow, agent: WorkflowNode, bound: Collection[str]) -> Iterator[Parts]:
+    """Each once, even if the connections form a circle. A function stands in for all that is behind its node."""
+    waiting, seen = [agent], {agent}
+    while waiting:
+        yield (parts := Parts.of(workflow, waiting.pop(0)))
+        found = [
+            tool
+            for tool in parts.tools
+            if tool.type == AGENT_TOOL and tool.name not in bound and tool not in seen
+        ]
+        waiting += found
+        seen.update(found)
+
+
+def plugin_for(node: WorkflowNode) -> Callable[..., Any] | None:
+    """It comes before what is built in, so that a plugin can replace that too."""
+    return registry().n8n_node(node.full_type)

@@ -1,0 +1,71 @@
+"""What the host must pass to a run. It is checked before any model or tool is called."""
+
+from collections.abc import Iterator
+
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.engines.n8n.item import AgentInput, Setup
+from tembory_nodes.engines.n8n.mcp import mcp_credentials, mcp_headers
+from tembory_nodes.engines.n8n.models import model_credentials
+from tembory_nodes.engines.n8n.parts import MCP_CLIENT, plugin_for, with_sub_agents
+from tembory_nodes.engines.n8n.support import evaluated_in
+from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
+from tembory_nodes.n8n.expressions import expressions_in, nodes_read_by
+from tembory_nodes.n8n.workflow import WorkflowNode
+
+
+def check_credentials(given: AgentInput) -> None:
+    missing: dict[str, str] = {}
+    needed = list(_needed_credentials(given.setup))
+    for node, kind in needed:
+        if (name := node.credentials.get(kind, kind)) not in given.step.credentials:
+            missing.setdefault(name, f"{name!r} ({kind}, for '{node.name}')")
+    if missing:
+        raise InvalidInput(
+            f"The host must pass these in `credentials`: {', '.join(missing.values())}.",
+            code="missing_credential",
+            missing=list(missing),
+        )
+    for node, kind in needed:
+        if node.type == MCP_CLIENT and given.setup.is_built_in(node):
+            mcp_headers(node, given)
+        elif node.type in TOOL_TYPES and given.setup.is_built_in(node):
+            TOOL_TYPES[node.type].check_credentials(node, given.credentials_of(node, [kind]))
+
+
+def _needed_credentials(setup: Setup) -> Iterator[tuple[WorkflowNode, str]]:
+    """Each with its node, by type."""
+    for parts in with_sub_agents(setup.workflow, setup.agent, setup.bound):
+        for node in (*parts.every_model, *parts.tools):
+            if node.name in setup.bound:
+                continue
+            if plugin_for(node):
+                kinds = list(node.credentials)
+            elif node in parts.every_model:
+                kinds = model_credentials(node)
+            elif node.type == MCP_CLIENT:
+                kinds = mcp_credentials(node)
+            else:
+                kinds = TOOL_TYPES[node.type].credentials(node) if node.type in TOOL_TYPES else []
+            yield from ((node, kind) for kind in kinds)
+
+
+def check_upstream(given: AgentInput) -> None:
+    """Only if the host has passed none at all. Otherwise a node that is left out counts as one that did not run."""
+    setup = given.setup
+    if given.step._upstream:
+        return
+    read = {
+        name
+        for parts in with_sub_agents(setup.workflow, setup.agent, setup.bound)
+        for _, parameters in evaluated_in(parts, setup.bound)
+        for _, source in expressions_in(parameters)
+        if "isExecuted" not in source
+        for name in nodes_read_by(source)
+    }
+    if missing := sorted((read & setup.workflow.nodes.keys()) - setup.feeders):
+        raise InvalidInput(
+            f"The agent's expressions read the output of {', '.join(map(repr, missing))}. "
+            "Pass those nodes' items by name in `upstream`, or with --upstream.",
+            code="missing_upstream",
+            missing=missing,
+        )

@@ -1,0 +1,248 @@
+"""One agent's work on one item, as a run of the chat node."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tembory_nodes.channels import ConversationId
+from tembory_nodes.chat.feed import Feed
+from tembory_nodes.chat.loop import Remarks
+from tembory_nodes.chat.tools.tool_list import ToolList
+from tembory_nodes.chat.transcript import Transcript
+from tembory_nodes.contract.actions import Claim, ToolPolicy
+from tembory_nodes.contract.errors import InvalidInput, ToolFailed
+from tembory_nodes.contract.values import json_or
+from tembory_nodes.engines.n8n.item import AgentInput
+from tembory_nodes.engines.n8n.loop import AgentLoop, AgentRunner
+from tembory_nodes.engines.n8n.mcp import tools_of_server
+from tembory_nodes.engines.n8n.memory import (
+    AgentTurn,
+    OwnedElsewhere,
+    guarded_alone,
+    options_of,
+    owned_conversation,
+    session_key,
+)
+from tembory_nodes.engines.n8n.models import model_of
+from tembory_nodes.engines.n8n.parsers import INSTRUCTION, Parser
+from tembory_nodes.engines.n8n.parts import MCP_CLIENT, Parts
+from tembory_nodes.engines.n8n.steps import intermediate_steps
+from tembory_nodes.engines.n8n.toolbox import Toolbox
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.messages.types import ChatModel, Message
+from tembory_nodes.n8n.memories import owner_of
+from tembory_nodes.n8n.shapes import Object, object_at, text_at
+from tembory_nodes.n8n.workflow import WorkflowNode
+from tembory_nodes.nodes.base import CREDENTIAL, connected, text_from
+from tembory_nodes.nodes.chat.agent import Place
+from tembory_nodes.nodes.chat.parameters import ChatParameters
+from tembory_nodes.nodes.chat.run import ChatRun
+from tembory_nodes.nodes.incoming import delivery_of, locate
+from tembory_nodes.plugins.node import digest
+from tembory_nodes.plugins.tools import Tool
+from tembory_nodes.providers.presets import Preset
+
+_FILES = "tembory:files"
+_TEXT_FILES = (
+    "text/",
+    "application/json",
+    "application/xml",
+    "application/csv",
+    "application/yaml",
+    "application/x-yaml",
+)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The agent that has called a sub-agent."""
+
+    conversation: str
+    key: str
+    """The same for this call in a retry of the caller's turn."""
+
+
+class AgentRun(ChatRun):
+    """Making one evaluates all that precedes the first request, and opens no turn."""
+
+    def __init__(
+        self, agent: WorkflowNode, given: AgentInput, feed: Feed | None = None, caller: Caller | None = None
+    ) -> None:
+        self._parts = parts = Parts.of(given.setup.workflow, agent)
+        self._given, self._caller = given, caller
+        written = given.resolved(agent, text=parts.prompt, options=object_at(agent.parameters, "options"))
+        self._options, prompt = written["options"], text_from(written.get("text"))
+        self._models = {node: model_of(node, given) for node in (*parts.models, parts.summarizer) if node}
+        self._parser = Parser.of(parts, given)
+        self._delegated: Counter[str] = Counter()
+        files = [] if caller else self._files()
+        if not prompt.strip() and not files:
+            raise InvalidInput(
+                f"The prompt of '{agent.name}' is empty for this item. "
+                f"It is `{str(parts.prompt)[:80]}`, so pass what that reads.",
+                code="empty_prompt",
+            )
+        memory = options_of(parts.memory, given) if parts.memory else None
+        if memory and parts.summarizer:
+            memory = memory.model_copy(update={"summary_model": parts.summarizer.name})
+        parameters = ChatParameters(
+            data_variable="output",
+            preset=Preset(provider=parts.models[0].type),
+            text=prompt,
+            use_input_variable=True,
+            input_variable=_FILES,
+            memory=memory or False,
+            guard=given.setup.guard and (memory is not None or given.setup.reaches_out),
+            key=caller.key if caller else given.step.parameters.key,
+        )
+        own_store = given.credentials_of(parts.memory).get(CREDENTIAL) if parts.memory else None
+        credentials = {**given.step.credentials, **({CREDENTIAL: own_store} if own_store else {})}
+        step = replace(given.step, parameters=parameters, binary={_FILES: files}, credentials=credentials)
+        super().__init__(step, Transcript(), Remarks(), feed)
+        self._place = self._find_place()
+        self._conversation = self._place.id
+
+    def answer(self) -> None:
+        """Leaves the answer in the transcript."""
+        if not (self._parts.memory or self.parameters.guarded):
+            self.converse()
+            return
+        with connected(self.step) as tembory:
+            if self._caller and not self._parts.memory:
+                guard = tembory.conversation(self._conversation).guard.within(self._caller.key)
+                self.converse(guard, tembory.settings.policies)
+                return
+            memory = self._parts.memory
+            owner = owner_of(self._given.setup.workflow, memory) if memory else None
+            options = self.parameters.memory_options
+            while True:
+                self._conversation, is_settled = owned_conversation(tembory, self._place.id, owner)
+                place = Place(replace(self._place, id=self._conversation), options.user if options else None)
+                try:
+                    return AgentTurn(self, tembory, place, owner, is_settled).take_turn()
+                except OwnedElsewhere:
+                    continue
+
+    @property
+    def output(self) -> Object:
+        """The item, as n8n's agent gives it."""
+        text = self.transcript.text
+        parsed = object_at(json_or(None, text)) if self._parser else {}
+        return {"output": parsed.get("output", text), **self.steps}
+
+    @property
+    def steps(self) -> Object:
+        if self._options.get("returnIntermediateSteps") is not True:
+            return {}
+        return {"intermediateSteps": intermediate_steps(self.transcript.ran, self._parts)}
+
+    def connect(self, parameter: str, given: str | Preset | None) -> ChatModel:
+        node = self._parts.models[0] if parameter == "preset" else self._parts.summarizer
+        return self._models[node] if node else super().connect(parameter, given)
+
+    def converse(
+        self,
+        guard: Guard | None = None,
+        policies: Mapping[str, ToolPolicy] | None = None,
+        more_tools: Sequence[Tool] = (),
+        recall: Callable[[], Sequence[Message]] = tuple,
+    ) -> None:
+        version, fallbacks = self._parts.agent.version, self._parts.models[1:]
+        with ExitStack() as stack:
+            tools = self._tools(stack).ready
+            runner = AgentRunner(
+                tools, self.step.execution, guard, lambda: policies or self._host().policies, version
+            )
+            self.transcript.instruct(self._instructions())
+            loop = AgentLoop(
+                self.model,
+                self.transcript,
+                runner,
+                self._max_rounds,
+                self.deadline,
+                remembered=recall(),
+                remarks=self.remarks,
+                feed=self.feed,
+                version=version,
+                max_iterations=self._max_iterations(),
+                parser=self._parser,
+                fallback=self._models[fallbacks[0]] if fallbacks else None,
+            )
+            try:
+                loop.run()
+            finally:
+                for warning in dict.fromkeys(self.remarks.warnings):  # n8n's item has no place for them.
+                    logger.warning("Agent '%s': %s", self._parts.agent.name, warning)
+
+    def _find_place(self) -> ConversationId:
+        memory, caller = self._parts.memory, self._caller
+        if memory is None:
+            return ConversationId(caller.conversation, "caller") if caller else guarded_alone(self.step)
+        key = session_key(memory, self._given)
+        # The caller's turn may hold the conversation of this very key.
+        return locate(self.step, f"{key}/{self._parts.agent.name}" if caller else key)
+
+    def _files(self) -> list[Object]:
+        images, pdfs = (
+            self._options.get("passthroughBinaryImages", True),
+            self._options.get("passthroughBinaryPdfs"),
+        )
+        kinds = (*(["image/"] if images else []), *(["application/pdf"] if pdfs else []))
+        files = self._given.step.binary.values() if kinds else ()
+        return [
+            file for file in files if (text_at(file, "mimeType") or "").startswith((*kinds, *_TEXT_FILES))
+        ]
+
+    def _instructions(self) -> str:
+        usual = "You are a helpful assistant" if self._parts.agent.version < 1.9 else ""
+        own = text_from(self._options.get("systemMessage", usual))
+        return "\n\n".join(filter(None, (own, INSTRUCTION if self._parser else "")))
+
+    def _max_iterations(self) -> int:
+        try:
+            return int(self._options.get("maxIterations", 10))
+        except (TypeError, ValueError, OverflowError):
+            raise InvalidInput(f"Max Iterations of '{self._parts.agent.name}' must be a number.") from None
+
+    def _tools(self, stack: ExitStack) -> ToolList:
+        message = delivery_of(self.step).message
+        texts = (
+            self.parameters.prompt,
+            text_at(self.step.json, "chatInput"),
+            message.text if message else None,
+        )
+        ids = (self._place.id, text_at(self.step.json, "sessionId"))
+        toolbox = Toolbox(
+            self._given,
+            self._parts.agent.version,
+            [*filter(None, ids)],
+            [*filter(None, texts)],
+            self._delegate,
+        )
+        tools = ToolList(stack, self.step.credentials)
+        for node in self._parts.tools:
+            is_server = node.type == MCP_CLIENT and self._given.setup.is_built_in(node)
+            for ready in tools_of_server(node, self._given, stack) if is_server else [toolbox.ready(node)]:
+                tools.enable(ready)
+        return tools
+
+    def _delegate(self, agent: WorkflowNode, arguments: Mapping[str, Any], claim: Claim) -> list[Object]:
+        call = digest(agent.name, text_from(arguments))
+        self._delegated[call] += 1
+        turn = (
+            self.parameters.key or self._place.message_id or self.step.key("caller", self.parameters.prompt)
+        )
+        caller = Caller(
+            self._conversation, f"agent:{digest(self.step.name, turn, call, self._delegated[call])}"
+        )
+        try:
+            run = AgentRun(agent, replace(self._given.called_with(arguments), step=self.step), caller=caller)
+        except InvalidInput as error:
+            raise ToolFailed(str(error)) from None
+        run.answer()
+        return [run.output]

@@ -1,0 +1,151 @@
+"""An agent's tool nodes as tools of the chat loop."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+
+from tembory_nodes.background.bridge import run_to_end
+from tembory_nodes.chat.json_schemas import violations
+from tembory_nodes.chat.tools.catalogue import as_tool
+from tembory_nodes.chat.tools.tool_list import ReadyTool
+from tembory_nodes.contract.actions import Claim, ToolPolicy
+from tembory_nodes.contract.arguments import by_schema
+from tembory_nodes.contract.errors import InvalidInput, ToolFailed
+from tembory_nodes.contract.execution import Execution
+from tembory_nodes.contract.secrets import secrets_in
+from tembory_nodes.engines.n8n.bound import Binding
+from tembory_nodes.engines.n8n.item import AgentInput, Setup
+from tembory_nodes.engines.n8n.item_data import fingerprint
+from tembory_nodes.engines.n8n.parsers import fitted
+from tembory_nodes.engines.n8n.parts import AGENT_TOOL, MCP_CLIENT, plugin_for
+from tembory_nodes.engines.n8n.tools.base import NodeCall
+from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
+from tembory_nodes.n8n.offers import offer_of
+from tembory_nodes.n8n.workflow import WorkflowNode
+from tembory_nodes.nodes.base import text_from
+from tembory_nodes.plugins.subnode import SubNode
+from tembory_nodes.plugins.tools import Tool
+
+READ = ToolPolicy(kind="read")
+Run = Callable[[Mapping[str, Any], Claim], Any]
+
+
+@dataclass
+class NodeTool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    policy: ToolPolicy | None
+    call: Run = field(repr=False)
+    is_checked: bool
+    """Agent 3 runs a node with whatever the model has sent."""
+    for_item: str | None
+    function: Any = None
+    """The user's own, which may be `@guarded`."""
+    settings_model: None = None
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        checked: dict[str, Any] = fitted(dict(arguments), self.parameters)
+        if self.is_checked and (problems := violations(checked, self.parameters)):
+            raise InvalidInput(f"Invalid arguments for {self.name}: {'; '.join(problems)}.")
+        return checked
+
+    def received(self, checked: Mapping[str, Any], sent: Mapping[str, Any]) -> Any:
+        return by_schema(dict(checked), self.parameters) | ({"$item": self.for_item} if self.for_item else {})
+
+    def run(
+        self, checked: Mapping[str, Any], settings: BaseModel | None, claim: Claim, execution: Execution
+    ) -> Any:
+        return self.call(checked, claim)
+
+
+def policy_of(setup: Setup, node: WorkflowNode) -> ToolPolicy | None:
+    """What the tool declares. The host's policy for its name comes before that."""
+    if own := getattr(setup.bound.get(node.name), "policy", None):
+        return ToolPolicy.parse(own)
+    return READ if setup.only_reads(node) else None
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    given: AgentInput
+    version: float
+    """The agent's."""
+    conversation: Sequence[str]
+    """Its ids."""
+    message: Sequence[str]
+    """Its text, as it came and as the prompt has it."""
+    delegate: Callable[[WorkflowNode, Mapping[str, Any], Claim], Any]
+    """Runs a sub-agent."""
+
+    def ready(self, node: WorkflowNode) -> ReadyTool:
+        setup, offer = self.given.setup, offer_of(node)
+        if node.type == MCP_CLIENT and (given := setup.bound.get(node.name)):
+            # Only its server could say what such a node offers.
+            own = as_tool(given)
+            return ReadyTool(
+                Tool(own.function, name=offer.name, description=own.description, policy=own.policy)
+            )
+        binding = Binding(setup.bound[node.name]) if node.name in setup.bound else None
+        has_arguments = bool(offer.parameters.get("properties"))
+        implied = [*self.conversation, *(self.message if has_arguments else ())]
+        sees_item = binding is None or binding.node_parameter is not None
+        description = (
+            self.given.called_with({}).resolved(node, description=offer.description).get("description")
+        )
+        tool = NodeTool(
+            offer.name,
+            text_from(description),
+            offer.parameters,
+            policy_of(setup, node),
+            partial(self._run_bound, node, binding) if binding else self._runner_of(node),
+            is_checked=self.version < 3 or binding is not None,
+            for_item=fingerprint(node, self.given.scope, implied, has_arguments) if sees_item else None,
+            function=binding and binding.tool.function,
+        )
+        return ReadyTool(tool, secrets=list(secrets_of(self._credentials(node))))
+
+    def _credentials(self, node: WorkflowNode) -> dict[str, Any]:
+        kind = TOOL_TYPES.get(node.type)
+        return self.given.credentials_of(node, kind.credentials(node) if kind else ())
+
+    def _runner_of(self, node: WorkflowNode) -> Run:
+        if plugin := plugin_for(node):
+            return partial(self._run_plugin, node, plugin)
+        return partial(self.delegate if node.type == AGENT_TOOL else self._run_built_in, node)
+
+    def _run_built_in(self, node: WorkflowNode, arguments: Mapping[str, Any], claim: Claim) -> Any:
+        scope, hosts = self.given.called_with(arguments).scope, self.given.setup.allowed_hosts
+        call = NodeCall(node, arguments, scope, self._credentials(node), claim.idempotency_key, hosts)
+        return TOOL_TYPES[node.type].run(call)
+
+    def _run_plugin(
+        self, node: WorkflowNode, plugin: Callable[..., Any], arguments: Mapping[str, Any], claim: Claim
+    ) -> Any:
+        result = plugin(self._sub_node(node, arguments, claim))
+        return run_to_end(result) if inspect.isawaitable(result) else result
+
+    def _run_bound(
+        self, node: WorkflowNode, binding: Binding, arguments: Mapping[str, Any], claim: Claim
+    ) -> Any:
+        sub_node = partial(self._sub_node, node, arguments, claim)
+        return binding.run(arguments, sub_node, claim, self.given.step.execution)
+
+    def _sub_node(self, node: WorkflowNode, arguments: Mapping[str, Any], claim: Claim) -> SubNode:
+        try:
+            return self.given.called_with(arguments).sub_node(node, claim.idempotency_key)
+        except InvalidInput as error:
+            raise ToolFailed(str(error)) from None  # Nothing has run yet.
+
+
+def secrets_of(credentials: Mapping[str, Any]) -> list[str]:
+    """n8n's header and query credentials keep theirs under `value`."""
+    found: list[str] = []
+    for credential in credentials.values():
+        fields = dict(credential) if isinstance(credential, Mapping) else {"key": credential}
+        found += secrets_in(fields | {"valueSecret": fields.get("value")}, by_name=True)
+    return [*found, *(secret.rpartition(" ")[2] for secret in found)]  # Also without a scheme before it.

@@ -225,19 +225,18 @@ class PrefectTask(ChatNode):
 
 
 class N8nAgent(ChatNode):
-    """It answers every message by itself, and has no tool to ask for a person."""
-
     async def aanswer(self, text, id):
         from tembory_nodes.engines.n8n import n8n_agent
         from tests.engines.n8n.support import export, memory, model, node
 
         tools = [node(name, "acme.deskTool", item="={{ $fromAI('item') }}") for name in self.desk.tools]
-        agent = n8n_agent(export(model(options={"maxRetries": 0}), memory(), *tools), tools=self.desk.tools)
-        credentials = {"OpenAI": {"apiKey": "sk-only-a-test", "url": self.desk.model_url}}
-        outlets = await arun_node(
-            agent, {"key": id, "onError": "stop"}, self.items(text), credentials=credentials
+        agent = n8n_agent(
+            export(model(options={"maxRetries": 0}), memory(), *tools, version=2), tools=self.desk.tools
         )
-        return "" if outlets["paused"] else outlets["default"][0]["json"]["output"]
+        credentials = {"OpenAI": {"apiKey": "sk-only-a-test", "url": self.desk.model_url}}
+        parameters = {name: self.parameters(id)[name] for name in ("key", "memory", "onError")}
+        outlets = await arun_node(agent, parameters, self.items(text), credentials=credentials)
+        return "" if outlets["paused"] or outlets["merged"] else outlets["default"][0]["json"]["output"]
 
 
 class OverHttp:

@@ -2,12 +2,12 @@
 
 from tembory_nodes.channels import ConversationId, usable_id
 from tembory_nodes.client import OpenTurn, Tembory
-from tembory_nodes.contract.errors import NoConversationId
+from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.engines.n8n.item import AgentInput
-from tembory_nodes.engines.n8n.parts import plugin_for
+from tembory_nodes.engines.n8n.parts import Parts, plugin_for
 from tembory_nodes.n8n.expressions import identifier
 from tembory_nodes.n8n.memories import FROM_INPUT, TEMBORY, kept_apart, key_template
-from tembory_nodes.n8n.shapes import object_at, text_at
+from tembory_nodes.n8n.shapes import Object, object_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 from tembory_nodes.nodes.chat.agent import Agent, Place
 from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
@@ -15,7 +15,7 @@ from tembory_nodes.nodes.chat.run import ChatRun
 from tembory_nodes.nodes.incoming import locate
 from tembory_nodes.plugins.node import Step
 
-_OPTIONS = ("consolidationTimeout", "objective", "recall", "summaryModel", "waitTimeout")
+_OPTIONS = ("budgetChars", "consolidation", "consolidationTimeout", "objective", "recall", "waitTimeout")
 _TURNS_BACK = 50  # People's messages name no owner, and this many may follow the agent's last.
 
 
@@ -47,16 +47,27 @@ def _from_chat_trigger(given: AgentInput) -> str | None:
     return next((usable_id(item["json"].get("sessionId")) for first in firsts for item in first), None)
 
 
-def options_of(memory: WorkflowNode, given: AgentInput) -> MemoryOptions:
-    """Only Tembory's own node has any that apply. The budget takes the place of n8n's window."""
-    if memory.type != TEMBORY:
-        return MemoryOptions()
-    written = memory.parameters | object_at(memory.parameters, "advanced")
-    names = written.keys() & {*_OPTIONS, "budgetChars", "consolidation"}
-    options = given.resolved(memory, **{name: written[name] for name in names})
-    if user := usable_id(identifier(text_at(written, "userId") or "", given.scope)):
-        options["user"] = user
-    return MemoryOptions.parse(options, f"settings of the memory '{memory.name}'")
+def options_of(parts: Parts, given: AgentInput, hosts: MemoryOptions | None) -> MemoryOptions | None:
+    """The host's come first. Of the memory nodes, only Tembory's own has any that apply."""
+    if (memory := parts.memory) is None:
+        if hosts:
+            raise InvalidInput(
+                "The agent has no memory node. Attach one, or leave the parameter `memory` out."
+            )
+        return None
+    options: Object = {}
+    if memory.type == TEMBORY:
+        written = memory.parameters | object_at(memory.parameters, "advanced")
+        options = given.resolved(memory, **{name: written[name] for name in _OPTIONS if name in written})
+        options["user"] = usable_id(identifier(text_at(written, "userId") or "", given.scope))
+    if parts.summarizer:
+        options["summaryModel"] = parts.summarizer.name
+    own = MemoryOptions.parse(options, f"settings of the memory '{memory.name}'")
+    return (
+        own.model_copy(update={name: getattr(hosts, name) for name in hosts.model_fields_set})
+        if hosts
+        else own
+    )
 
 
 def guarded_alone(step: Step[ChatParameters]) -> ConversationId:

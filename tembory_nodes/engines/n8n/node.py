@@ -23,7 +23,7 @@ from tembory_nodes.n8n.sources.cursor import Cursor
 from tembory_nodes.n8n.sources.exports import WorkflowScanner, read_exports
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 from tembory_nodes.nodes.base import CREDENTIAL
-from tembory_nodes.nodes.chat.parameters import Id
+from tembory_nodes.nodes.chat.parameters import Id, MemoryOptions, merges_bursts
 from tembory_nodes.nodes.chat.run import feed_of
 from tembory_nodes.plugins.node import Node, Output, Step
 from tembory_nodes.plugins.tools import Tool
@@ -70,6 +70,8 @@ def n8n_agent(
 class AgentParameters(CamelModel):
     key: Id | None = None
     """Identifies the message, so that a redelivery gets the first answer. The default is a platform's message id."""
+    memory: MemoryOptions | None = None
+    """Options for the agent's memory, as in the chat node."""
 
 
 class N8nAgent(Node[AgentParameters]):
@@ -78,9 +80,9 @@ class N8nAgent(Node[AgentParameters]):
     name = "n8nAgent"
     display_name = "n8n AI Agent"
     credentials = (CREDENTIAL,)
-    outlets = ("default", "error", "paused")
+    outlets = ("default", "error", "paused", "merged")
     parameters = AgentParameters
-    identifiers = ("key",)
+    identifiers = ("key", "memory.user")
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -99,11 +101,20 @@ class N8nAgent(Node[AgentParameters]):
             run.answer()
         except TemboryError as error:
             return Output({**step.json, **run.steps}, error=error)
-        if run.transcript.unanswered:
-            return Output(step.json, "paused")
+        if outlet := run.transcript.unanswered:
+            return Output(step.json, outlet)
         if feed:
             feed.settle(run.transcript.text)
         return Output(run.output, binary={})
+
+    def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
+        return merges_bursts(parameters) and not self._setup.agent.execute_once
+
+    def _look_ahead(self, step: Step[AgentParameters]) -> None:
+        given = AgentInput.of(self._setup, step)
+        check_credentials(given)
+        check_upstream(given)
+        AgentRun(self._setup.agent, given).join_burst()
 
     def _run_options(self) -> dict[str, Any]:
         fields = self._setup.agent.fields

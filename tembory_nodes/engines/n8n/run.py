@@ -12,6 +12,7 @@ from tembory_nodes.chat.feed import Feed
 from tembory_nodes.chat.loop import Remarks
 from tembory_nodes.chat.tools.tool_list import ToolList
 from tembory_nodes.chat.transcript import Transcript
+from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.values import json_or
@@ -87,9 +88,7 @@ class AgentRun(ChatRun):
                 f"It is `{str(parts.prompt)[:80]}`, so pass what that reads.",
                 code="empty_prompt",
             )
-        memory = options_of(parts.memory, given) if parts.memory else None
-        if memory and parts.summarizer:
-            memory = memory.model_copy(update={"summary_model": parts.summarizer.name})
+        memory = options_of(parts, given, None if caller else given.step.parameters.memory)
         parameters = ChatParameters(
             data_variable="output",
             preset=Preset(provider=parts.models[0].type),
@@ -117,16 +116,21 @@ class AgentRun(ChatRun):
                 guard = tembory.conversation(self._conversation).guard.within(self._caller.key)
                 self.converse(guard, tembory.settings.policies)
                 return
-            memory = self._parts.memory
-            owner = owner_of(self._given.setup.workflow, memory) if memory else None
-            options = self.parameters.memory_options
-            while True:
-                self._conversation, is_settled = owned_conversation(tembory, self._place.id, owner)
-                place = Place(replace(self._place, id=self._conversation), options.user if options else None)
-                try:
-                    return AgentTurn(self, tembory, place, owner, is_settled).take_turn()
-                except OwnedElsewhere:
-                    continue
+            try:
+                self._turn(tembory).take_turn()
+            except OwnedElsewhere:
+                self._turn(tembory).take_turn()
+
+    def join_burst(self) -> None:
+        with connected(self.step) as tembory:
+            self._turn(tembory).join_burst()
+
+    def _turn(self, tembory: Tembory) -> AgentTurn:
+        memory, options = self._parts.memory, self.parameters.memory_options
+        owner = owner_of(self._given.setup.workflow, memory) if memory else None
+        self._conversation, is_settled = owned_conversation(tembory, self._place.id, owner)
+        place = Place(replace(self._place, id=self._conversation), options.user if options else None)
+        return AgentTurn(self, tembory, place, owner, is_settled)
 
     @property
     def output(self) -> Object:
@@ -142,8 +146,14 @@ class AgentRun(ChatRun):
         return {"intermediateSteps": intermediate_steps(self.transcript.ran, self._parts)}
 
     def connect(self, parameter: str, given: str | Preset | None) -> ChatModel:
-        node = self._parts.models[0] if parameter == "preset" else self._parts.summarizer
-        return self._models[node] if node else super().connect(parameter, given)
+        if parameter == "preset":
+            return self._models[self._parts.models[0]]
+        attached = self._parts.summarizer
+        return (
+            self._models[attached]
+            if attached and given == attached.name
+            else super().connect(parameter, given)
+        )
 
     def converse(
         self,
@@ -154,7 +164,7 @@ class AgentRun(ChatRun):
     ) -> None:
         version, fallbacks = self._parts.agent.version, self._parts.models[1:]
         with ExitStack() as stack:
-            tools = self._tools(stack).ready
+            tools = self._tools(stack, more_tools).ready
             runner = AgentRunner(
                 tools, self.step.execution, guard, lambda: policies or self._host().policies, version
             )
@@ -209,7 +219,7 @@ class AgentRun(ChatRun):
         except (TypeError, ValueError, OverflowError):
             raise InvalidInput(f"Max Iterations of '{self._parts.agent.name}' must be a number.") from None
 
-    def _tools(self, stack: ExitStack) -> ToolList:
+    def _tools(self, stack: ExitStack, more_tools: Sequence[Tool]) -> ToolList:
         message = delivery_of(self.step).message
         texts = (
             self.parameters.prompt,
@@ -229,6 +239,8 @@ class AgentRun(ChatRun):
             is_server = node.type == MCP_CLIENT and self._given.setup.is_built_in(node)
             for ready in tools_of_server(node, self._given, stack) if is_server else [toolbox.ready(node)]:
                 tools.enable(ready)
+        for tool in more_tools:
+            tools.add(tool)
         return tools
 
     def _delegate(self, agent: WorkflowNode, arguments: Mapping[str, Any], claim: Claim) -> list[Object]:

@@ -19,7 +19,7 @@ from tembory_nodes.client.sealing import seal, unseal
 from tembory_nodes.contract.errors import AccessDenied, ModelError, NodeError, NotFound, TemboryError
 from tembory_nodes.nodes.base import CREDENTIAL, TICKET, UNDEFINED, Answer, connected
 from tembory_nodes.nodes.chat.agent import Agent, Place, place_of
-from tembory_nodes.nodes.chat.parameters import ChatParameters
+from tembory_nodes.nodes.chat.parameters import ChatParameters, merges_bursts
 from tembory_nodes.nodes.chat.run import ChatRun, feed_of
 from tembory_nodes.plugins.node import Node, Output, Step
 from tembory_nodes.store.types import Underway
@@ -59,8 +59,7 @@ class AiChat(Node[ChatParameters]):
             return Answer(Transcript().result(error), "error").output(step, error)
 
     def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
-        memory = parameters.get("memory")
-        return isinstance(memory, Mapping) and bool(memory.get("mergeWait") or memory.get("merge_wait"))
+        return merges_bursts(parameters)
 
     def _look_ahead(self, step: Step[ChatParameters]) -> None:
         _check_rights(step)

@@ -149,6 +149,12 @@ class ChatParameters(DataParameters):
         return bool(self.memory) if self.guard is None else self.guard
 
 
+def merges_bursts(parameters: Mapping[str, Any]) -> bool:
+    """For parameters whose expressions are not yet evaluated."""
+    memory = parameters.get("memory")
+    return isinstance(memory, Mapping) and bool(memory.get("mergeWait") or memory.get("merge_wait"))
+
+
 def check_names(parameters: Mapping[str, Any]) -> None:
     """Raises if this host lacks one. What an expression gives, or may override, is left to the run."""
     if _is_name(preset := parameters.get("preset")):

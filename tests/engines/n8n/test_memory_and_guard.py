@@ -213,3 +213,15 @@ def test_a_credential_that_a_service_echoes_is_neither_shown_nor_stored(service,
         False,
         [],
     )
+
+
+def test_the_hosts_memory_options_merge_a_batch_into_one_turn(tembory):
+    host = {"parameters": {"memory": {"mergeWait": 300, "user": "mira"}}}
+    with ScriptedModel(["Booked."]) as scripted:
+        outlets = run(export(memory()), scripted, "Book", "09:30", host=host)
+        assert "no memory node" in error(export(), scripted, host=host)["message"]
+    assert (len(outlets["merged"]), len(outlets["default"]), inputs(tembory)) == (
+        1,
+        1,
+        {"7001": ["Book\n09:30"]},
+    )

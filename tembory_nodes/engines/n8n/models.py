@@ -90,6 +90,8 @@ def model_lack(node: WorkflowNode) -> str | None:
         return (
             "The model's built-in tools, such as web search, are not offered here. Attach tool nodes instead."
         )
+    if not (MODEL_TYPES[node.type].default_models or node.parameters.get("model")):
+        return "It names no model. Fill in the deployment's name."
     if node.parameters.get("authentication", "azureOpenAiApi") != "azureOpenAiApi":
         return "Azure is reached with an API key only. Change the node's authentication."
     return None
@@ -98,7 +100,7 @@ def model_lack(node: WorkflowNode) -> str | None:
 def model_credentials(node: WorkflowNode) -> list[str]:
     """The types that the host must pass. Where a template names none, the provider's usual variable will do."""
     kind = MODEL_TYPES[node.type]
-    has_key = kind.provider == "ollama" or os.environ.get(SERVICES[kind.provider].key_variable)
+    has_key = os.environ.get(SERVICES[kind.provider].key_variable)
     is_usual = has_key and not text_at(node.parameters, "options", "baseURL")
     return [] if is_usual and kind.credential not in node.credentials else [kind.credential]
 

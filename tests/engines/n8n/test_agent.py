@@ -93,7 +93,7 @@ def test_a_circle_of_sub_agents_is_refused():
 
 def test_missing_credentials_are_named_before_anything_runs(service):
     signed = {"authentication": "genericCredentialType", "genericAuthType": "httpHeaderAuth"}
-    other = node("Own", "lmChatGroq", on="Helper", credentials={"groqApi": "Groq"})
+    other = node("Own", "lmChatOllama", on="Helper")
     workflow = export(
         booking(service.url, credentials={"httpHeaderAuth": "Shop key"}, **signed),
         node("Helper", "agentTool", 3),
@@ -103,7 +103,7 @@ def test_missing_credentials_are_named_before_anything_runs(service):
         failure = error(workflow, scripted)
     assert (failure["code"], sorted(failure["missing"]), scripted.requests) == (
         "missing_credential",
-        ["Groq", "Shop key"],
+        ["Shop key", "ollamaApi"],
         [],
     )
 

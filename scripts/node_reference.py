@@ -24,7 +24,7 @@ INTRODUCTION = """\
 
 [Workflows](workflows.md) shows how to use these nodes. `tembory nodes schema NAME` prints a node's parameters
 as JSON Schema, and [node_schemas/](../node_schemas) holds those schemas and the contracts.
-A node's own parameters can be [expressions](workflows.md#expressions). All timeouts are in milliseconds.
+A node's own parameters can be [expressions](expressions.md). All timeouts are in milliseconds.
 """
 
 

@@ -4,7 +4,9 @@ n8n's methods can't live on prototypes: `null.isEmpty()` works, and `$json.value
 So `a.b(c)` becomes `__method(a, "b")(c)`, and the runtime decides whose method that is.
 """
 
+import re
 from functools import lru_cache
+from itertools import pairwise
 
 from tembory_nodes.n8n.javascript.syntax import KEYWORDS, BadSyntax, Token, tokens_of
 
@@ -12,14 +14,27 @@ _NO_VALUE = KEYWORDS | {"if", "for", "while", "switch", "catch", "function", "su
 
 
 @lru_cache(maxsize=512)
-def rewrite(code: str, *, watch_parts: bool = False) -> str:
+def rewrite(code: str, *, watch_parts: bool = False, like_n8n: bool = False) -> str:
     """With `watch_parts`, what is glued into text passes through `__part`. Raises BadSyntax."""
     tokens = tokens_of(code)
+    if like_n8n:
+        _add_stray_spaces(tokens)
     # Like n8n, evaluate only the first statement.
     end = next((index for index, token in enumerate(tokens) if token.text == ";"), None)
     if all(token.kind == "space" for token in tokens[:end]):
         raise BadSyntax("The expression is empty")
     return _Rewriter(tokens[:end], watch_parts).run()
+
+
+def _add_stray_spaces(tokens: list[Token]) -> None:
+    """In a template literal, n8n puts a space before a `${` that follows a line break and a word or nothing."""
+    for token in tokens:
+        _add_stray_spaces(token.inside)
+    for token, following in pairwise(tokens):
+        if following.text == "${" and token.kind == "text":
+            text = token.text.replace("\\\\", "/").replace("\n", "\\n")
+            if "\\n" in text and re.fullmatch(r"[\w$]", text[-1], re.ASCII):
+                token.text += " "
 
 
 class _Rewriter:
@@ -59,6 +74,9 @@ class _Rewriter:
             token = self.peek()
             if token.kind in ("symbol", "text") or token.text == "${":
                 texts.append(self.take())
+            elif self.is_at_typeof_name():
+                self.take()
+                texts.append(f"__typeOf(() => {self.take()})")
             elif token.text in _NO_VALUE and token.text != "new":
                 texts.append(self.take())
                 if token.text not in KEYWORDS and self.peek().text == "(":
@@ -66,6 +84,10 @@ class _Rewriter:
             else:
                 texts.append(self.operand())
         return "".join(texts) + self.gaps[-1]
+
+    def is_at_typeof_name(self) -> bool:
+        is_bare = self.peek(1).kind == "name" and self.peek(2).text not in (".", "?.", "(", "[", "`")
+        return self.peek().text == "typeof" and is_bare and self.peek(1).text not in _NO_VALUE
 
     def operand(self) -> str:
         start, after_plus = self.position, self.peek(-1).text == "+"

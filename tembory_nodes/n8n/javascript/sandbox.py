@@ -67,7 +67,7 @@ def _check_syntax(code: str) -> None:
 def run_expression(code: str, scope: Scope, wanted: Wanted) -> Any:
     """The value as JSON would carry it, or UNDEFINED."""
     _require_extra(code)
-    request = {"task": wanted, "code": _rewritten(code, wanted)}
+    request = {"task": wanted, "code": _rewritten(code, wanted, like_n8n=scope.like_n8n)}
     reply = _run(request, code, scope, EXPRESSION_SECONDS)
     if "syntax" in reply:
         raise _bad_syntax(code, reply["syntax"])
@@ -99,9 +99,9 @@ def _require_extra(code: str) -> None:
         raise InvalidInput(str(error), code="unsupported_expression", **error.facts)
 
 
-def _rewritten(code: str, wanted: Wanted) -> str:
+def _rewritten(code: str, wanted: Wanted, *, like_n8n: bool = False) -> str:
     try:
-        return rewrite(code, watch_parts=wanted == "identifier")
+        return rewrite(code, watch_parts=wanted == "identifier", like_n8n=like_n8n)
     except BadSyntax as error:
         raise _bad_syntax(code, str(error)) from None
     except RecursionError:

@@ -1,7 +1,20 @@
 // Evaluates one expression.
 
 // What rewriting.py calls.
-const hooks = { __method: method, __optionalMethod: optionalMethod, __part: part, __same: (value) => value };
+const hooks = {
+  __method: method,
+  __optionalMethod: optionalMethod,
+  __part: part,
+  __same: itself,
+  __typeOf(read) {
+    try {
+      return typeof read();
+    } catch (error) {
+      if (error instanceof ReferenceError) return "undefined";
+      throw error;
+    }
+  },
+};
 
 // Every name is looked up here, so that an assignment to an undeclared one stays within the run.
 function newScope() {

@@ -13,7 +13,6 @@ const COMPARISONS = {
   ">=": (a, b) => a >= b,
 };
 
-const itself = (value) => value;
 const isRecord = (value) => isObject(value) && !Array.isArray(value);
 const counts = (value) => (isObject(value) ? Object.keys(value).length > 0 : ![null, false, ""].includes(value));
 const ifArray = (change) => (value) => (Array.isArray(value) ? change(value) : null);

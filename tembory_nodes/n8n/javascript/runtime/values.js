@@ -4,6 +4,7 @@ const isNothing = (value) => value === null || value === undefined;
 const isObject = (value) => typeof value === "object" && value !== null;
 const isDateTime = (value) => run.luxon !== null && value instanceof run.luxon.DateTime;
 const toJsonString = (value) => JSON.stringify(value);
+const itself = (value) => value;
 const nothing = () => undefined;
 
 function areEqual(a, b) {

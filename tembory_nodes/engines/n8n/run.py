@@ -143,7 +143,7 @@ class AgentRun(ChatRun):
     def steps(self) -> Object:
         if self._options.get("returnIntermediateSteps") is not True:
             return {}
-        return {"intermediateSteps": intermediate_steps(self.transcript.ran, self._parts)}
+        return {"intermediateSteps": intermediate_steps(self.transcript, self._parts)}
 
     def connect(self, parameter: str, given: str | Preset | None) -> ChatModel:
         if parameter == "preset":

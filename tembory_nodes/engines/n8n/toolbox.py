@@ -42,7 +42,7 @@ class NodeTool:
     policy: ToolPolicy | None
     call: Run = field(repr=False)
     is_checked: bool
-    """Agent 3 runs a node with whatever the model has sent."""
+    """Agent 3 runs most nodes with whatever the model has sent."""
     for_item: str | None
     function: Any = None
     """The user's own, which may be `@guarded`."""
@@ -103,7 +103,7 @@ class Toolbox:
             offer.parameters,
             policy_of(setup, node),
             partial(self._run_bound, node, binding) if binding else self._runner_of(node),
-            is_checked=self.version < 3 or binding is not None,
+            is_checked=self.version < 3 or binding is not None or node.type == "toolCode",
             for_item=fingerprint(node, self.given.scope, implied, has_arguments) if sees_item else None,
             function=binding and binding.tool.function,
         )

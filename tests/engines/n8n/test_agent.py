@@ -239,3 +239,17 @@ def test_the_command_runs_an_agent_with_a_function_and_fails_with_its_item(cli, 
         ['[{"response":"Sent to desk."}]'],
     )
     assert "--agent" in cli("run", "export.json", cwd=tmp_path, check=False).stderr
+
+
+def test_a_steps_log_has_what_the_model_said_with_its_call():
+    workflow = export(node("Think", "toolThink", 1.1), version=2, options={"returnIntermediateSteps": True})
+    with ScriptedModel([Reply("One moment.", [Call("Think", {"input": "a"})]), "Done."]) as scripted:
+        [step] = run(workflow, scripted)["default"][0]["json"]["intermediateSteps"]
+    assert step["action"]["log"] == 'Invoking "Think" with {"input":"a"}\nOne moment.'
+
+
+def test_agent_3_tells_the_model_of_a_mistyped_argument_to_code():
+    schema = {"specifyInputSchema": True, "jsonSchemaExample": '{"n": 1}'}
+    with ScriptedModel([Call("Add", {"n": "1"}), "Done."]) as scripted:
+        output(export(node("Add", "toolCode", 1.3, jsCode="return query.n + 1", **schema)), scripted)
+    assert told(scripted)[0].startswith('[{"error":"Invalid arguments for Add: $.n')

@@ -7,6 +7,7 @@ import typer
 
 # Only the module of the command that was asked for is imported, which keeps `--help` quick.
 COMMANDS = {
+    "audit": "Tell what will go wrong with the agents in n8n workflows.",
     "replay": "Replay recorded n8n executions through memory and the guard.",
     "run": "Run a workflow file.",
     "chat": "Talk to an agent whose memory survives a restart.",

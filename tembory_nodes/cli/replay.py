@@ -25,24 +25,16 @@ from tembory_nodes.n8n.sources.readers import File, N8n, find_files
 from tembory_nodes.providers.models import connect
 from tembory_nodes.replay import player
 from tembory_nodes.replay.player import bare_result
-from tembory_nodes.replay.policies import (
-    Policies,
-    combined,
-    draft_policy_file,
-    inferred_kinds,
-    read_policy_file,
-    tools_with_free_text,
-)
+from tembory_nodes.replay.policies import Draft, Policies, combined, read_policy_file
+from tembory_nodes.cli.reports import N8nAddress, check_draft, check_writable, heading, print_json_lists, rows, short, skipped_lines, sources_of, track
+from tembory_nodes.n8n.sources.documents import Scanner
 from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport
 from tembory_nodes.replay.timeline import Skipped, Timeline
 
 app = command_group()
-_FEW = 20
 
 _MAX_REPEATS = 20
 _MAX_TURNS = 100
-_MAX_PATHS = 3
-_MAX_CHARS = 240
 _QUOTE_CHARS = 56
 _ALARM = "bold red"
 _DOUBT = "bold yellow"
@@ -69,91 +61,72 @@ def main(
     summary_model: Annotated[
         str | None, typer.Option(metavar="PRESET", help="Summarize with this model, not extractively.")
     ] = None,
-    n8n: Annotated[
-        str | None, typer.Option(metavar="URL", help="Read from this n8n, with the key in N8N_API_KEY.")
-    ] = None,
+    n8n: N8nAddress = None,
     workflow: Annotated[
         str | None, typer.Option(metavar="ID", help="With --n8n: only this workflow.")
     ] = None,
     project: Project = None,
 ) -> None:
     """Replay recorded n8n executions through memory and the guard, and show which actions were repeated."""
-    sources = _sources(paths or [], n8n, workflow)
-    _check_outputs(html, write_policy)
+    if workflow and not n8n:
+        raise InvalidInput(
+            "--workflow chooses among the executions of --n8n. Add --n8n URL, or leave it out."
+        )
+    sources = sources_of(paths or [], n8n, Scanner, workflow)
+    _check_page(html)
+    check_draft(write_policy)
     if summary_model:
         connect(summary_model)  # A wrong preset should not wait until all files have been read.
     from_file = read_policy_file(policy) if policy else {}
     tembory = Tembory(project=project, policies=combined(Settings.load().policies, from_file))
     with closing(Timeline(tembory.settings)) as timeline:
-        _collect(sources, tembory.settings, timeline)
-        if count := len(timeline):
-            _review_policies(timeline, from_file, tembory.settings.policies, write_policy)
+        draft = Draft() if from_file or write_policy else None
+        _collect(sources, tembory.settings, timeline, draft)
+        count = len(timeline)
+        if count and draft:
+            draft.add_recorded(timeline)
+            _review_policies(draft, from_file, tembory.settings.policies, write_policy)
         with closing(ReplayReport(timeline.skipped())) as report:
             if count:
                 options = {
                     "advanced": {"format": "text", "budgetChars": budget},
                     "summaryModel": summary_model,
                 }
-                repeats = player.dry_run(_track(timeline, "Replaying turns", count), tembory, report, options)
+                repeats = player.dry_run(track(timeline, "Replaying turns", count), tembory, report, options)
                 if store:
-                    report.stored = player.store(_track(timeline, "Storing turns", count), tembory, repeats)
+                    report.stored = player.store(track(timeline, "Storing turns", count), tembory, repeats)
                 if html:
                     _write_html(html, report)
             _show(report, as_json)
 
 
-def _sources(paths: list[Path], n8n: str | None, workflow: str | None) -> list[File | N8n]:
-    if workflow and not n8n:
-        raise InvalidInput(
-            "--workflow chooses among the executions of --n8n. Add --n8n URL, or leave it out."
-        )
-    if not paths and not n8n:
-        raise InvalidInput("Name a file or folder of exported n8n executions, or pass --n8n URL.")
-    live = [N8n(n8n, os.environ.get("N8N_API_KEY", "").strip(), workflow)] if n8n else []
-    return [*find_files(paths), *live]
-
-
-def _check_outputs(html: Path | None, policy: Path | None) -> None:
-    for path in filter(None, (html, policy)):
-        if path.is_dir() or not path.parent.is_dir():
-            raise InvalidInput(f"Cannot write {path}. Name a file in a folder that exists.")
+def _check_page(html: Path | None) -> None:
+    check_writable(html)
     # `--html *.json` would take the first recording for the page.
     if html and html.is_file() and html.stat().st_size and html.suffix.lower() in (".json", ".jsonl", ".txt"):
         raise InvalidInput(
             f"{html} exists, and may be a recording. Name the page first, as in --html report.html."
         )
-    if policy and policy.is_file() and policy.stat().st_size:
-        raise InvalidInput(f"{policy} exists, and may hold your edits. Name a new file, or remove it.")
 
 
-def _track(values: Iterable[Any], label: str, total: int | None) -> Iterable[Any]:
-    if not stderr.is_terminal or (total is not None and total < _FEW):
-        yield from values
-        return
-    with progress_bar() as bar:
-        yield from bar.track(values, total, description=label)
-
-
-def _collect(sources: list[File | N8n], settings: Settings, timeline: Timeline) -> None:
+def _collect(sources: list[File | N8n], settings: Settings, timeline: Timeline, draft: Draft | None) -> None:
     several = len(sources) > 1
-    for source in _track(sources, "Reading files", len(sources)):
+    for source in track(sources, "Reading files", len(sources)):
         entries = source.read(settings)
-        for found in entries if several else _track(entries, "Reading executions", None):
+        for found in entries if several else track(entries, "Reading executions", None):
             timeline.add(source.name, found)
+            if draft:
+                draft.add_workflow_of(found)
     timeline.finish()
 
 
-def _review_policies(timeline: Timeline, from_file: Policies, policies: Policies, draft: Path | None) -> None:
-    kinds = inferred_kinds(timeline) if from_file or draft else {}
-    for tool in (tool for tool in from_file if tool not in kinds and tool != EVERY_TOOL):
-        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(tool, kinds, n=1))
+def _review_policies(draft: Draft, from_file: Policies, policies: Policies, path: Path | None) -> None:
+    for tool in (tool for tool in from_file if tool not in draft.kinds and tool != EVERY_TOOL):
+        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(tool, draft.kinds, n=1))
         note(f"The policy for {tool} matches no recorded call.{hint}", "yellow")
-    if draft:
-        as_json = draft.suffix.lower() == ".json"
-        draft.write_text(
-            draft_policy_file(kinds, tools_with_free_text(timeline), policies, as_json=as_json), "utf-8"
-        )
-        note(f"Drafted {draft}. Check each tool's kind, then pass it with --policy.")
+    if path:
+        draft.write(path, policies)
+        note(f"Drafted {path}. Check each tool's kind, then pass it with --policy.")
 
 
 def _write_html(path: Path, report: ReplayReport) -> None:
@@ -167,36 +140,18 @@ def _write_html(path: Path, report: ReplayReport) -> None:
 
 def _show(report: ReplayReport, as_json: bool) -> None:
     if as_json:
-        _print_json(report)
+        turns = (turn.to_json() for turn in report.turns())
+        print_json_lists({"turns": turns, "skipped": map(vars, report.skipped)})
     elif report.turn_count:
         for part in chain(_summary(report), _repeats(report), _conversations(report), _notes(report)):
             stdout.print(part, soft_wrap=True)
     if not report.turn_count:
-        reasons = "\n".join(_skipped_lines(report.skipped)) or "The folder holds no files."
+        reasons = "\n".join(skipped_lines(report.skipped)) or "The folder holds no files."
         raise InvalidInput(f"Nothing to replay.\n{reasons}", code="nothing_to_replay")
     if report.stored and (failed := report.stored.failed):
         raise InvalidInput(
             f"{failed.total():,} of the turns could not be stored. {' '.join(list(failed)[:3])}"
         )
-
-
-def _print_json(report: ReplayReport) -> None:
-    """One entry per line, so that a long report is never in memory whole."""
-    turns = (turn.to_json() for turn in report.turns())
-    for opening, entries in [('{"turns": [', turns), ('\n], "skipped": [', map(vars, report.skipped))]:
-        print(opening, end="")
-        for position, entry in enumerate(entries):
-            print("," * bool(position), json_text(entry), sep="\n", end="")
-    print("\n]}")
-
-
-def _skipped_lines(skipped: list[Skipped]) -> Iterator[str]:
-    paths = defaultdict(list)
-    for entry in skipped:
-        paths[entry.reason].append(entry.path)
-    for reason, names in paths.items():
-        more = f" and {len(names) - _MAX_PATHS:,} more" if len(names) > _MAX_PATHS else ""
-        yield f"{', '.join(names[:_MAX_PATHS])}{more}: {reason}"
 
 
 def _summary(report: ReplayReport) -> Iterator[Text]:
@@ -232,10 +187,10 @@ def _by_tool(counts: Counter[str]) -> str:
 
 def _repeats(report: ReplayReport) -> Iterator[Text]:
     if total := report.repeats.total():
-        yield _heading("Repeated actions")
+        yield heading("Repeated actions")
         yield from _listed(report, lambda each: each.repeat, total, "repeats", _ALARM)
     if total := report.probable_repeats.total():
-        yield _heading("Probable repeats, in other words")
+        yield heading("Probable repeats, in other words")
         yield from _listed(report, lambda each: each.probable_repeat, total, "probably repeats", _DOUBT)
 
 
@@ -248,16 +203,16 @@ def _listed(
     for position, (turn, each, repeat) in enumerate(islice(found, min(total, _MAX_REPEATS))):
         title = f"Turn {turn.number} {verb} {_earlier(repeat)} {each.call.name}"
         yield Text("\n" * bool(position)) + plain(title, style) + plain(f" · {_place(turn)}", "dim")
-        yield from _rows(_evidence(turn, each, repeat), label_width=13)
+        yield from rows(_evidence(turn, each, repeat), label_width=13)
     if total > _MAX_REPEATS:
         yield Text(f"\n{total - _MAX_REPEATS:,} more are in --json and --html.", "dim")
 
 
 def _evidence(turn: ReplayedTurn, each: ReplayedCall, repeat: Repeat) -> Iterator[tuple[str, Text]]:
     if each.probable_repeat:
-        yield "First call", _short(_readable(repeat.arguments))
-    yield "Second call" if each.probable_repeat else "Arguments", _short(_readable(each.call.arguments))
-    yield "First result", _short(_UNKNOWN if repeat.was_unknown else _readable(repeat.result))
+        yield "First call", short(_readable(repeat.arguments))
+    yield "Second call" if each.probable_repeat else "Arguments", short(_readable(each.call.arguments))
+    yield "First result", short(_UNKNOWN if repeat.was_unknown else _readable(repeat.result))
     yield "Second result", _outcome(each)
     if repeat.same_turn or repeat.was_unknown:
         return
@@ -284,9 +239,9 @@ def _conversations(report: ReplayReport) -> Iterator[Text]:
     turns = (numbered for conversation in report.conversations() for numbered in enumerate(conversation))
     for position, turn in islice(turns, _MAX_TURNS):
         if position == 0:
-            yield _heading(f"Conversation {turn.conversation}" if turn.conversation else "No conversation")
+            yield heading(f"Conversation {turn.conversation}" if turn.conversation else "No conversation")
         yield Text("\n" * bool(position)) + _title(turn)
-        yield from _rows(_lines(turn))
+        yield from rows(_lines(turn))
     if report.turn_count > _MAX_TURNS:
         yield Text(f"\n{report.turn_count - _MAX_TURNS:,} more turns are in --json and --html.", "dim")
 
@@ -307,19 +262,19 @@ def _lines(turn: ReplayedTurn) -> Iterator[tuple[str, Text]]:
     if turn.context and turn.diagnostics:
         shown = _count(len(turn.diagnostics["turns"]), "earlier turn")
         yield "Context", Text(f"{shown}, {len(turn.context):,} characters", "dim")
-    yield "Input", Text("not recorded", "yellow") if turn.input is None else _short(turn.input)
+    yield "Input", Text("not recorded", "yellow") if turn.input is None else short(turn.input)
     for each in turn.calls:
-        arguments = _short("" if each.call.arguments == {} else _readable(each.call.arguments))
-        yield "Call", _short(each.call.name, _ALARM if each.repeat else "cyan") + "(" + arguments + ")"
+        arguments = short("" if each.call.arguments == {} else _readable(each.call.arguments))
+        yield "Call", short(each.call.name, _ALARM if each.repeat else "cyan") + "(" + arguments + ")"
         yield "", Text("→ ", "dim") + _outcome(each, "dim")
         if each.repeat:
             yield "", Text(f"Repeats {_earlier(each.repeat)} call{_gap(turn, each.repeat)}", _ALARM)
         if like := each.probable_repeat:
             yield "", Text(f"Probably repeats {_earlier(like)} call{_gap(turn, like)}", _DOUBT)
     if turn.output is not None:
-        yield "Output", _short(turn.output)
+        yield "Output", short(turn.output)
     if turn.error is not None:
-        yield "Failed", _short(turn.error, "red")
+        yield "Failed", short(turn.error, "red")
     if turn.flags:
         yield "Flags", Text(", ".join(turn.flags), "yellow")
 
@@ -331,30 +286,18 @@ def _gap(turn: ReplayedTurn, repeat: Repeat) -> str:
 
 def _outcome(each: ReplayedCall, style: str = "") -> Text:
     if each.call.error is not None:
-        return _short(f"failed: {each.call.error}", "red")
-    return _short(_readable(each.call.result), style) if each.call.has_result else Text("no result", "yellow")
+        return short(f"failed: {each.call.error}", "red")
+    return short(_readable(each.call.result), style) if each.call.has_result else Text("no result", "yellow")
 
 
 def _notes(report: ReplayReport) -> Iterator[Text]:
     if report.flags:
-        yield _heading("Flags")
+        yield heading("Flags")
     for (code, sentence), count in report.flags.most_common(20):
         yield plain(code, "yellow") + plain(f" ({_count(count, 'turn')}): {sentence}")
     if report.skipped:
-        yield _heading("Skipped")
-    yield from map(plain, _skipped_lines(report.skipped))
-
-
-def _heading(title: str) -> Text:
-    return Text("\n") + _short(title, "bold underline") + "\n"
-
-
-def _rows(rows: Iterable[tuple[str, Text]], label_width: int = 7) -> Iterator[Text]:
-    """Wrapped here, since a table would pad each line with spaces that end up in saved reports."""
-    for label, text in rows:
-        for position, line in enumerate(text.wrap(stdout, max(20, stdout.width - label_width - 4))):
-            line.rstrip()
-            yield Text.assemble((f"  {'' if position else label:{label_width}}  ", "dim"), line)
+        yield heading("Skipped")
+    yield from map(plain, skipped_lines(report.skipped))
 
 
 def _readable(value: Any) -> str:
@@ -364,12 +307,6 @@ def _readable(value: Any) -> str:
     if isinstance(value, dict) and value:
         return ", ".join(f"{name}: {as_text(entry)}" for name, entry in value.items())
     return as_text(value)
-
-
-def _short(value: object, style: str = "") -> Text:
-    text = as_text(value)
-    shown = " ".join(text[:_MAX_CHARS].split())
-    return plain(shown, style) + Text(f" … {len(text):,} characters" if len(text) > _MAX_CHARS else "", "dim")
 
 
 def _count(number: int, noun: str, failed: int = 0) -> str:

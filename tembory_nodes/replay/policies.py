@@ -13,12 +13,15 @@ from tembory_nodes.contract.values import sendable
 from tembory_nodes.n8n.executions.turns import RecordedCall, RecordedTurn
 from tembory_nodes.n8n.frames import without
 from tembory_nodes.n8n.kinds import ToolKind
+from tembory_nodes.n8n.toolsets import OfferedTool, tools_of
+from tembory_nodes.n8n.sources.documents import ExportedExecution, Found
+from tembory_nodes.n8n.workflow import Workflow
 from tembory_nodes.store.likeness import has_prose
 
 Policies = Mapping[str, ToolPolicy]
 
 _DRAFT_HEADER = """\
-# Tool policies, drafted from recorded executions. Check each kind:
+# Tool policies, drafted from n8n workflows. Check each kind:
 #   read    never counts as a repeat
 #   action  is a repeat once it has succeeded with the same arguments
 #   set     is a repeat only while it is the tool's latest success
@@ -74,39 +77,65 @@ def read_policy_file(path: Path) -> dict[str, ToolPolicy]:
     }
 
 
-def inferred_kinds(turns: Iterable[RecordedTurn]) -> dict[str, ToolKind]:
-    """Where two nodes share a tool name, the more careful kind stands."""
-    kinds: dict[str, ToolKind] = {}
-    for turn in turns:
-        for each in turn.with_delegated():
-            for recorded in each.calls:
-                if recorded.call.name not in kinds or (recorded.ran and recorded.kind.kind == "action"):
-                    kinds[recorded.call.name] = recorded.kind
-    return {tool: kinds[tool] for tool in sorted(kinds) if tool.strip()}
+class Draft:
+    """Collects tools from recordings and from exports, and writes a policy for each."""
 
+    def __init__(self) -> None:
+        self.kinds: dict[str, ToolKind] = {}
+        self._with_free_text: set[str] = set()
 
-def tools_with_free_text(turns: Iterable[RecordedTurn]) -> set[str]:
-    calls = (recorded.call for turn in turns for each in turn.with_delegated() for recorded in each.calls)
-    return {call.name for call in calls if has_prose(call.arguments)}
+    def add_offered(self, tools: Iterable[OfferedTool]) -> None:
+        for tool in tools:
+            if not tool.is_toolset:
+                self._add(tool.name, tool.kind, free_text=bool(tool.free_text))
 
+    def add_workflow_of(self, found: Found) -> None:
+        """Tools that have not run yet need a policy too, or the proxy holds their reads back."""
+        if isinstance(found, ExportedExecution):
+            found = Workflow(found.fields["workflowData"])
+        if isinstance(found, Workflow):
+            for agent in found.agents:
+                self.add_offered(tools_of(found, agent))
 
-def draft_policy_file(
-    kinds: Mapping[str, ToolKind], with_free_text: set[str], policies: Policies, *, as_json: bool
-) -> str:
-    import tomlkit
+    def add_recorded(self, turns: Iterable[RecordedTurn]) -> None:
+        for recorded in (call for turn in turns for each in turn.with_delegated() for call in each.calls):
+            call = recorded.call
+            # A call that did not run has no node, so its kind says nothing.
+            kind = recorded.kind if recorded.ran else self.kinds.get(call.name, recorded.kind)
+            self._add(call.name, kind, free_text=has_prose(call.arguments))
 
-    drafts = {tool: {"kind": kind.kind, **_declared(policies, tool)} for tool, kind in kinds.items()}
-    for tool in with_free_text & drafts.keys():
-        if drafts[tool]["kind"] != "read":
-            drafts[tool].setdefault("similar", "ask")
-    if as_json:
-        return json.dumps({"policies": drafts}, indent=2) + "\n"
-    parts = [_DRAFT_HEADER]
-    for tool, fields in drafts.items():
-        because = "as declared" if "kind" in _declared(policies, tool) else kinds[tool].because
-        table = tomlkit.dumps(sendable({"policies": {tool: _without_nulls(fields)}}))
-        parts.append(f"# {json.dumps(because)[1:-1]}\n{table}")
-    return "\n".join(parts)
+    def _add(self, tool: str, kind: ToolKind, *, free_text: bool) -> None:
+        """Where two nodes share a tool name, the more careful kind stands."""
+        if not tool.strip() or tool == EVERY_TOOL:
+            return
+        if tool not in self.kinds or kind.kind == "action":
+            self.kinds[tool] = kind
+        if free_text:
+            self._with_free_text.add(tool)
+
+    def write(self, path: Path, policies: Policies) -> None:
+        """As JSON if the name says so, or else as TOML. What `policies` declare is kept."""
+        import tomlkit
+
+        drafts = {
+            sendable(tool): self._policy(tool, _declared(policies, tool)) for tool in sorted(self.kinds)
+        }
+        if path.suffix.lower() == ".json":
+            content = {"policies": {tool: fields for tool, (fields, _) in drafts.items()}}
+            path.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+            return
+        parts = [_DRAFT_HEADER]
+        for tool, (fields, because) in drafts.items():
+            table = tomlkit.dumps(sendable({"policies": {tool: _without_nulls(fields)}}))
+            parts.append(f"# {json.dumps(because)[1:-1]}\n{table}")
+        path.write_text("\n".join(parts), "utf-8")
+
+    def _policy(self, tool: str, declared: dict[str, Any]) -> tuple[dict[str, Any], str]:
+        """Its fields, and the reason for its kind."""
+        fields = {"kind": self.kinds[tool].kind, **declared}
+        if tool in self._with_free_text and fields["kind"] != "read":
+            fields.setdefault("similar", "ask")
+        return fields, "as declared" if "kind" in declared else self.kinds[tool].because
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:

@@ -6,14 +6,14 @@ from typing import ClassVar
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.contract.values import check_depth, json_or
+from tembory_nodes.contract.values import check_depth, compact, json_or
 from tembory_nodes.n8n.shapes import Object, objects_at, text_at
-from tembory_nodes.n8n.sources.cursor import too_deep
+from tembory_nodes.n8n.sources.cursor import Cursor, too_deep
 from tembory_nodes.n8n.sources.documents import Found, Scanner
 from tembory_nodes.n8n.sources.readers import File, N8n
 from tembory_nodes.n8n.workflow import Workflow
 
-_WRAPPERS = ("workflow", "workflowData", "data", "json", "execution", "attributes")
+_WRAPPERS = ("workflow", "data", "json", "execution", "attributes")
 
 
 class WorkflowScanner(Scanner):
@@ -21,6 +21,10 @@ class WorkflowScanner(Scanner):
     advice = "Open the workflow in n8n and choose Download, or run `n8n export:workflow --all`."
     query: ClassVar[dict[str, str]] = {"excludePinnedData": "true"}
     lists = ("data", "executions", "results", "workflows")
+
+    def __init__(self, cursor: Cursor, settings: Settings, depth: int = 0) -> None:
+        super().__init__(cursor, settings, depth)
+        self._recorded: set[int] = set()
 
     def _found_in(self, value: Object, depth: int) -> Iterator[Found]:
         if depth >= self._settings.max_json_depth:
@@ -31,12 +35,17 @@ class WorkflowScanner(Scanner):
         if _is_workflow(fields):
             yield self._workflow(fields)
             return
+        if "workflowData" in value:  # Each execution of a workflow holds it again.
+            content = hash(compact(value["workflowData"]))
+            if content not in self._recorded:
+                self._recorded.add(content)
+                yield from self._recognize(value["workflowData"], depth + 1)
+            return
         for key in _WRAPPERS:
             inner = value.get(key)
             if key == "workflow" and isinstance(inner, dict):  # A template's name is on its wrapper.
                 inner = inner | {"name": inner.get("name") or value.get("name")}
-            if not (key == "data" and "workflowData" in value):
-                yield from self._recognize(inner, depth + 1)
+            yield from self._recognize(inner, depth + 1)
 
     def _workflow(self, fields: Object) -> Found:
         try:

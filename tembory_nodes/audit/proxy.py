@@ -1,0 +1,48 @@
+"""Whether an agent's model can go through the proxy, and whether it does."""
+
+import re
+
+from tembory_nodes.audit.findings import Finding
+from tembory_nodes.n8n.shapes import text_at
+from tembory_nodes.n8n.workflow import WorkflowNode
+
+_GATEWAY = "http://127.0.0.1:8765"
+# The preset, and the credential's field with its value.
+_DIRECT = {
+    "lmChatOpenAi": ("openai", "Base URL", f"{_GATEWAY}/v1"),
+    "lmChatAnthropic": ("anthropic", "Base URL", _GATEWAY),
+    "lmChatGoogleGemini": ("gemini", "Host", _GATEWAY),
+    "lmChatAzureOpenAi": ("azure", "classic Endpoint", _GATEWAY),
+}
+_PRESETS = {"lmChatOpenRouter": "openrouter", "lmChatOllama": "ollama", "lmOllama": "ollama"}
+_UPSTREAMS = {
+    "lmChatGroq": "https://api.groq.com/openai/v1",
+    "lmChatMistralCloud": "https://api.mistral.ai/v1",
+    "lmChatDeepSeek": "https://api.deepseek.com",
+    "lmChatXAiGrok": "https://api.x.ai/v1",
+    "lmChatVercelAiGateway": "https://ai-gateway.vercel.sh/v1",
+}
+_MARKER = re.compile(r"\[(?:conversation|session):((?:\{\{.{0,500}?\}\}|[^\]\n]){1,200}+)\]")
+
+
+def marked_key(agent: WorkflowNode) -> str | None:
+    """The key in the system message's marker, which shows that the agent is set up for the proxy."""
+    message = text_at(agent.parameters, "options", "systemMessage") or ""
+    found = _MARKER.search(message)
+    return found and "=" * message.startswith("=") + found[1]
+
+
+def proxy_finding(agent: WorkflowNode, model: WorkflowNode) -> Finding:
+    if model.type in _DIRECT:
+        preset, field, address = _DIRECT[model.type]
+        steps = f"Start `tembory serve --preset {preset}`. The {field} is {address}."
+        responses = model.type == "lmChatOpenAi" and model.version >= 1.3
+        if responses and agent.version < 3 and model.parameters.get("responsesApiEnabled") is not False:
+            steps += " Turn off Use Responses API."
+        return Finding("proxy_ready", model.name, steps)
+    if model.type in _PRESETS:
+        return Finding("proxy_by_swap", model.name, f"Start `tembory serve --preset {_PRESETS[model.type]}`.")
+    if model.type in _UPSTREAMS:
+        command = f"tembory serve --preset openai --upstream {_UPSTREAMS[model.type]}"
+        return Finding("proxy_by_swap", model.name, f"Start `{command}`, with that key in OPENAI_API_KEY.")
+    return Finding("no_proxy", model.name, f"It is a {model.type} node.")

@@ -1,0 +1,65 @@
+"""The ways in which n8n runs an agent again after it has acted."""
+
+from collections.abc import Iterator
+
+from tembory_nodes.audit.findings import Finding
+from tembory_nodes.audit.wording import listed
+from tembory_nodes.n8n.toolsets import OfferedTool, tools_of
+from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
+
+_ERROR_OUTPUT = 1
+_WAITS_FOR_A_PERSON = "sendAndWait"
+
+
+def retry_findings(workflow: Workflow, agent: WorkflowNode) -> Iterator[Finding]:
+    """For an agent or a sub-agent."""
+    if not (is_retried(agent) or _goes_on_after_error(agent)):
+        return
+    actions = _actions(workflow, agent)
+    if not actions:
+        return
+    after_error = _after_error(workflow, agent)
+    if is_retried(agent):
+        yield _finding(agent, "Retry On Fail starts the agent over", actions)
+    elif agent in after_error:
+        yield _finding(agent, "After an error, the workflow leads back to the agent", actions)
+    elif agent.fields.get("onError") == "continueErrorOutput":
+        for other in (node for node in after_error if node.type == "agent" and not node.disabled):
+            if shared := [tool for tool in _actions(workflow, other) if tool.node in {a.node for a in actions}]:
+                yield _finding(agent, f"After an error, '{other.name}' starts over", shared)
+
+
+def is_retried(node: WorkflowNode) -> bool:
+    return node.fields.get("retryOnFail") is True
+
+
+def _goes_on_after_error(node: WorkflowNode) -> bool:
+    going_on = ("continueErrorOutput", "continueRegularOutput")
+    return node.fields.get("onError") in going_on or node.fields.get("continueOnFail") is True
+
+
+def _actions(workflow: Workflow, agent: WorkflowNode) -> list[OfferedTool]:
+    tools = tools_of(workflow, agent)
+    return [t for t in tools if t.kind.kind == "action" and workflow.nodes[t.node].type != "agentTool"]
+
+
+def _finding(agent: WorkflowNode, cause: str, actions: list[OfferedTool]) -> Finding:
+    certain = [tool.node for tool in actions if not tool.kind.in_doubt]
+    names = listed(certain or [tool.node for tool in actions])
+    doubt = "" if certain else ", whose effect the export does not show"
+    return Finding("retry_repeats", agent.name, f"{cause}, so it can again call {names}{doubt}.")
+
+
+def _after_error(workflow: Workflow, agent: WorkflowNode) -> list[WorkflowNode]:
+    """The nodes that a failed item can reach. A loop over items, or a person's answer, brings a new one."""
+    first = workflow.after(agent.name)
+    if agent.fields.get("onError") == "continueErrorOutput":
+        first = [node for node in first if _ERROR_OUTPUT in workflow.outputs_between(agent.name, node.name)]
+    reached: dict[WorkflowNode, None] = {}
+    while first:
+        node = first.pop()
+        brings_new = node.type == "splitInBatches" or node.parameters.get("operation") == _WAITS_FOR_A_PERSON
+        if node not in reached and not brings_new:
+            reached[node] = None
+            first += workflow.after(node.name)
+    return list(reached)

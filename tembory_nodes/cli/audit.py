@@ -1,0 +1,170 @@
+"""`tembory audit`"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from tembory_nodes.audit.findings import RULES, Finding
+from tembory_nodes.audit.report import AuditedAgent, AuditedWorkflow, AuditReport
+from tembory_nodes.audit.wording import listed
+from tembory_nodes.audit.workflows import audit_workflow
+from tembory_nodes.cli.operating import counted
+from tembory_nodes.cli.options import AsJson, command_group
+from tembory_nodes.cli.output import note, plain, stdout
+from tembory_nodes.cli.reports import (
+    N8nAddress,
+    check_draft,
+    heading,
+    print_json_lists,
+    rows,
+    short,
+    skipped_lines,
+    sources_of,
+    track,
+    wrapped,
+)
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.settings import Settings
+from tembory_nodes.n8n.sources.exports import WorkflowScanner, workflows_in
+from tembory_nodes.n8n.workflow import Workflow
+from tembory_nodes.replay.policies import Draft
+from tembory_nodes.replay.timeline import Skipped
+
+app = command_group()
+
+_STYLES = {"fault": "bold red", "risk": "bold yellow", "note": "bold"}
+_MAX_WORKFLOWS = {"fault": 20, "risk": 5, "note": 3}
+_MAX_AGENTS = 10
+
+Found = dict[str, list[tuple[AuditedWorkflow, list[Finding]]]]
+"""Under each code, the workflows that have such findings."""
+
+
+@app.command()
+def main(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="PATH...", help="Files or folders of exported workflows.")
+    ] = None,
+    as_json: AsJson = False,
+    write_policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draft a policy file from the agents' tools.")
+    ] = None,
+    n8n: N8nAddress = None,
+) -> None:
+    """Tell what will go wrong with the agents in n8n workflows, and how to mend it. Nothing is run."""
+    sources = sources_of(paths or [], n8n, WorkflowScanner)
+    check_draft(write_policy)
+    settings, report = Settings.load(), AuditReport()
+    for source in track(sources, "Auditing", len(sources)):
+        for found in workflows_in(source, settings):
+            if isinstance(found, Workflow):
+                report.workflows.append(audit_workflow(source.name, found))
+            else:
+                report.skipped.append(Skipped(source.name, str(found)))
+    if as_json:
+        workflows = (workflow.to_json() for workflow in report.workflows)
+        print_json_lists({"workflows": workflows, "skipped": map(vars, report.skipped)})
+    if not report.workflows:
+        reasons = "\n".join(skipped_lines(report.skipped)) or "The folder holds no files."
+        raise InvalidInput(f"Nothing to audit.\n{reasons}", code="nothing_to_audit")
+    if not as_json:
+        _show(report)
+    if write_policy:
+        draft = Draft()
+        for workflow in report.workflows:
+            draft.add_offered(workflow.tools)
+        draft.write(write_policy, settings.policies)
+        note(f"Drafted {write_policy}, with {counted(len(draft.kinds), 'tool')}. Check each tool's kind.")
+
+
+def _show(report: AuditReport) -> None:
+    found: Found = {code: [] for code in RULES}
+    for workflow in report.workflows:
+        for code in dict.fromkeys(finding.code for finding in workflow.findings):
+            found[code].append((workflow, [each for each in workflow.findings if each.code == code]))
+    found = {code: entries for code, entries in found.items() if entries}
+    several = len(report.workflows) > 1
+    summary = (line for text in _summary(report, found) for line in wrapped(text))
+    details = (line for code, entries in found.items() for line in _details(code, entries, several))
+    for part in chain(summary, details, _agents(report), _skipped(report)):
+        stdout.print(part, soft_wrap=True)
+
+
+def _summary(report: AuditReport, found: Found) -> Iterator[Text]:
+    agents = [agent for workflow in report.workflows for agent in workflow.agents]
+    kinds = [tool.kind.kind for workflow in report.workflows for tool in workflow.tools]
+    audited = f"Audited {counted(len(report.workflows), 'workflow')} with {counted(len(agents), 'agent')}"
+    tools = f" and {counted(len(kinds), 'tool')}, of which {kinds.count('action'):,} can act" if kinds else ""
+    yield Text(f"{audited}{tools}.", "bold")
+    for code, entries in found.items():
+        if (rule := RULES[code]).severity != "note":
+            nodes = listed(finding.node for finding in entries[0][1])
+            where = counted(len(entries), "workflow") if len(report.workflows) > 1 else nodes
+            yield Text(rule.title, _STYLES[rule.severity]) + short(f": {where}.")
+    if agents and all(RULES[code].severity == "note" for code in found):
+        yield Text("No fault and no risk was found.", "green")
+    running = sum(not agent.missing for agent in agents)
+    if len(agents) > 1:
+        yield Text(f"{running:,} of the agents can run here in Python, with no function bound.")
+    elif running:
+        yield Text("The agent runs here in Python.")
+    elif agents:
+        yield short(f"To run here in Python, the agent lacks {listed(agents[0].missing)}.")
+    if files := len({entry.path for entry in report.skipped}):
+        yield Text(f"Skipped all or part of {counted(files, 'file')}, listed at the end.", "yellow")
+
+
+def _details(code: str, entries: list[tuple[AuditedWorkflow, list[Finding]]], several: bool) -> Iterator[Text]:
+    rule = RULES[code]
+    most = _MAX_WORKFLOWS[rule.severity]
+    yield Text.assemble("\n", (rule.title, _STYLES[rule.severity]), (f" · {code}", "dim"))
+    for workflow, findings in entries[:most]:
+        if several:
+            yield from rows([("In", _place(workflow))], label_width=4)
+        nodes = defaultdict(list)
+        for finding in findings:
+            nodes[finding.problem].append(finding.node)
+        for problem, names in nodes.items():
+            line = short(", ".join(names), "cyan") + Text(": " * any(names)) + plain(" ".join(problem.split()))
+            yield from rows([("" if several else "Node", line)], label_width=4)
+    if len(entries) > most:
+        more = Text(f"{len(entries) - most:,} more, which are listed in --json.", "dim")
+        yield from rows([("In", more)], label_width=4)
+    if rule.remedy:
+        yield from rows([("Do", Text(rule.remedy, "green"))], label_width=4)
+
+
+def _place(workflow: AuditedWorkflow) -> Text:
+    return short(workflow.name or "A workflow", "bold") + Text(" · ", "dim") + short(workflow.path, "dim")
+
+
+def _agents(report: AuditReport) -> Iterator[Text]:
+    agents = [(workflow, agent) for workflow in report.workflows for agent in workflow.agents]
+    if len(agents) > _MAX_AGENTS and len(report.workflows) > 1:
+        yield Text("\nTo see each agent and its tools, audit one workflow, or add --json.", "dim")
+        return
+    for workflow, agent in agents:
+        where = f" in {workflow.name or workflow.path}" if len(report.workflows) > 1 else ""
+        yield Text()
+        yield from wrapped(short(f"{agent.name}{where}", "bold underline"))
+        yield from rows(_lines(agent), label_width=6)
+
+
+def _lines(agent: AuditedAgent) -> Iterator[tuple[str, Text]]:
+    yield ("Lacks", short(", ".join(agent.missing))) if agent.missing else ("Runs", Text("here, as it is"))
+    for tool in agent.tools:
+        through = "" if tool.caller == agent.name else f", through {tool.caller}"
+        name = short(tool.name + "_…" * tool.is_toolset, "cyan")
+        yield tool.kind.kind.title(), name + Text(" · ", "dim") + short(tool.kind.because + through, "dim")
+
+
+def _skipped(report: AuditReport) -> Iterator[Text]:
+    if report.skipped:
+        yield heading("Skipped")
+    for line in skipped_lines(report.skipped):
+        yield from wrapped(plain(line))

@@ -1,0 +1,71 @@
+"""Every tool that an exported agent can call, itself or through sub-agents, with what a policy needs to know."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.n8n.kinds import ToolKind, infer_kind, kind_of_mcp_tool, selected_mcp_tools
+from tembory_nodes.n8n.kinds.operations import is_community
+from tembory_nodes.n8n.offers import name_of, offer_of, takes_text
+from tembory_nodes.n8n.shapes import object_at
+from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
+from tembory_nodes.store.likeness import is_prose
+
+_MAX_NAME_CHARS = 64
+
+
+@dataclass(frozen=True)
+class OfferedTool:
+    node: str
+    name: str
+    kind: ToolKind
+    caller: str
+    """The agent or sub-agent that it is attached to."""
+    free_text: tuple[str, ...] = ()
+    """The arguments that the model words anew each time, going by their names."""
+    is_toolset: bool = False
+    """It stands for all the tools of an MCP server, and `name` only starts their names."""
+
+
+def with_sub_agents(workflow: Workflow, agent: WorkflowNode) -> list[WorkflowNode]:
+    """The agent, then each agent that it can call, once."""
+    found = [agent]
+    for caller in found:
+        tools = workflow.in_use(caller.name, "ai_tool")
+        found += [tool for tool in tools if tool.type == "agentTool" and tool not in found]
+    return found
+
+
+def tools_of(workflow: Workflow, agent: WorkflowNode) -> list[OfferedTool]:
+    callers: dict[WorkflowNode, str] = {}
+    for caller in with_sub_agents(workflow, agent):
+        for node in workflow.in_use(caller.name, "ai_tool"):
+            callers.setdefault(node, caller.name)
+    return [tool for node, caller in callers.items() for tool in _offered(workflow, node, caller)]
+
+
+def _offered(workflow: Workflow, node: WorkflowNode, caller: str) -> Iterator[OfferedTool]:
+    if node.type != "mcpClientTool" or is_community(node):
+        yield OfferedTool(node.name, name_of(node), infer_kind(workflow, node.name), caller, _free_text(node))
+    elif selected := selected_mcp_tools(node):
+        for tool in dict.fromkeys(selected):
+            yield OfferedTool(node.name, _mcp_name(node, tool), kind_of_mcp_tool(tool), caller)
+    else:
+        yield OfferedTool(node.name, name_of(node), infer_kind(workflow, node.name), caller, is_toolset=True)
+
+
+def _mcp_name(node: WorkflowNode, tool: str) -> str:
+    start = re.sub("[^A-Za-z0-9]", "_", node.name)[: max(0, _MAX_NAME_CHARS - len(tool) - 1)]
+    return f"{start}_{tool}" if start else tool
+
+
+def _free_text(node: WorkflowNode) -> tuple[str, ...]:
+    try:
+        if node.type == "toolWorkflow" and takes_text(node):
+            return ("input",)
+        properties = object_at(offer_of(node).parameters, "properties")
+    except InvalidInput:
+        return ()
+    texts = (name for name in properties if object_at(properties, name).get("type") == "string")
+    return tuple(name for name in texts if is_prose(name, ""))

@@ -16,6 +16,7 @@ _KEY_REMEDY = (
     "Use an expression that names the user or the chat and stays the same from message to message, "
     "such as {{ $json.sessionId }}."
 )
+_RETRY_REMEDY = "Remove the retry, or put the model behind the proxy, which does not repeat a failed turn's actions."
 RULES = {
     "fixed_key": Rule("fault", "All users share one conversation", _KEY_REMEDY),
     "changing_key": Rule(
@@ -26,7 +27,7 @@ RULES = {
     "retry_repeats": Rule(
         "fault",
         "A retry repeats actions",
-        "Remove the retry, or put the model behind the proxy, which does not repeat a failed turn's actions.",
+        _RETRY_REMEDY
     ),
     "tool_retry": Rule(
         "fault",
@@ -37,6 +38,7 @@ RULES = {
     "damaged": Rule(
         "risk", "The export is damaged", "It was audited as far as it goes. Export it from n8n again."
     ),
+    "retry_may_repeat": Rule("risk", "A retry repeats tools that may act", _RETRY_REMEDY),
     "forgets_tools": Rule(
         "risk",
         "Memory forgets what tools did",

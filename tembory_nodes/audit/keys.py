@@ -76,7 +76,7 @@ def _why_fixed(key: str, setter: str | None) -> str:
     if setter:
         return f"The session key is a field to which '{setter}' gives a fixed value."
     if "{{" in key and not is_expression(key):
-        return "The session key has {{ }}, but its field is set to Fixed, so it is never evaluated."
+        return "The session key has {{ }}, but is never evaluated: switch its field from Fixed to Expression."
     if "{{" in key:
         return "The session key is an expression that always gives the same value."
     return "The session key is a fixed text."
@@ -150,14 +150,14 @@ def _by_name(path: str) -> set[Source]:
     return {next(named, Source.DATA)}
 
 
-def _assigned(node: WorkflowNode) -> dict[str | None, Any]:
+def _assigned(node: WorkflowNode) -> dict[str, Any]:
     """The fields of a Set node, in the forms of all its versions."""
     parameters = node.parameters
     if parameters.get("mode") == "raw":
-        return {**object_at(json_or(None, text_at(parameters, "jsonOutput") or ""))}
+        return object_at(json_or(None, text_at(parameters, "jsonOutput") or ""))
     lists = [("assignments", "assignments"), ("fields", "values"), ("values", "string"), ("values", "number")]
     return {
-        text_at(field, "name"): field.get("value", field.get("stringValue", field.get("numberValue")))
+        str(field.get("name")): field.get("value", field.get("stringValue", field.get("numberValue")))
         for path in lists
         for field in objects_at(parameters, *path)
     }

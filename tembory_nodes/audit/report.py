@@ -46,7 +46,12 @@ class AuditedWorkflow:
 
     def to_json(self) -> Object:
         findings = [
-            {"code": each.code, "node": each.node, "message": each.message, "severity": RULES[each.code].severity}
+            {
+                "code": each.code,
+                "node": each.node,
+                "message": each.message,
+                "severity": RULES[each.code].severity,
+            }
             for each in self.findings
         ]
         agents = [agent.to_json() for agent in self.agents]

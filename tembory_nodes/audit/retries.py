@@ -25,7 +25,9 @@ def retry_findings(workflow: Workflow, agent: WorkflowNode) -> Iterator[Finding]
         yield _finding(agent, "After an error, the workflow leads back to the agent", actions)
     elif agent.fields.get("onError") == "continueErrorOutput":
         for other in (node for node in after_error if node.type == "agent" and not node.disabled):
-            if shared := [tool for tool in _actions(workflow, other) if tool.node in {a.node for a in actions}]:
+            if shared := [
+                tool for tool in _actions(workflow, other) if tool.node in {a.node for a in actions}
+            ]:
                 yield _finding(agent, f"After an error, '{other.name}' starts over", shared)
 
 
@@ -46,8 +48,8 @@ def _actions(workflow: Workflow, agent: WorkflowNode) -> list[OfferedTool]:
 def _finding(agent: WorkflowNode, cause: str, actions: list[OfferedTool]) -> Finding:
     certain = [tool.node for tool in actions if not tool.kind.in_doubt]
     names = listed(certain or [tool.node for tool in actions])
-    doubt = "" if certain else ", whose effect the export does not show"
-    return Finding("retry_repeats", agent.name, f"{cause}, so it can again call {names}{doubt}.")
+    code = "retry_repeats" if certain else "retry_may_repeat"
+    return Finding(code, agent.name, f"{cause}, so it can again call {names}.")
 
 
 def _after_error(workflow: Workflow, agent: WorkflowNode) -> list[WorkflowNode]:

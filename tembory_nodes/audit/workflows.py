@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 from tembory_nodes.audit.findings import RULES, Finding
 from tembory_nodes.audit.keys import key_findings
@@ -78,7 +77,9 @@ def _of_agent(workflow: Workflow, agent: WorkflowNode, top: WorkflowNode) -> Ite
 
 def _models(workflow: Workflow, agent: WorkflowNode) -> Iterator[WorkflowNode]:
     for model in workflow.in_use(agent.name, "ai_languageModel"):
-        yield from workflow.in_use(model.name, "ai_languageModel") if model.type == "modelSelector" else [model]
+        yield from (
+            workflow.in_use(model.name, "ai_languageModel") if model.type == "modelSelector" else [model]
+        )
 
 
 def _same_names(tools: list[WorkflowNode]) -> Iterator[Finding]:
@@ -102,7 +103,9 @@ def _of_tool(workflow: Workflow, tool: OfferedTool) -> Iterator[Finding]:
     elif marked_key(workflow.nodes[tool.caller]) is None:
         yield Finding("acts", tool.node, _sentence(kind.because))
     if is_retried(node) and not kind.in_doubt:
-        yield Finding("tool_retry", tool.node, "It is tried again after a timeout, which may have had its effect.")
+        yield Finding(
+            "tool_retry", tool.node, "It is tried again after a timeout, which may have had its effect."
+        )
     if tool.free_text and not kind.in_doubt:
         yield Finding("free_text", tool.node, f"The model words {listed(tool.free_text)}.")
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -38,8 +38,9 @@ from tembory_nodes.replay.timeline import Skipped
 app = command_group()
 
 _STYLES = {"fault": "bold red", "risk": "bold yellow", "note": "bold"}
-_MAX_WORKFLOWS = {"fault": 20, "risk": 5, "note": 3}
+_MAX_WORKFLOWS = {"fault": 10, "risk": 3, "note": 2}
 _MAX_AGENTS = 10
+_NAME_CHARS = 44
 
 Found = dict[str, list[tuple[AuditedWorkflow, list[Finding]]]]
 """Under each code, the workflows that have such findings."""
@@ -119,7 +120,9 @@ def _summary(report: AuditReport, found: Found) -> Iterator[Text]:
         yield Text(f"Skipped all or part of {counted(files, 'file')}, listed at the end.", "yellow")
 
 
-def _details(code: str, entries: list[tuple[AuditedWorkflow, list[Finding]]], several: bool) -> Iterator[Text]:
+def _details(
+    code: str, entries: list[tuple[AuditedWorkflow, list[Finding]]], several: bool
+) -> Iterator[Text]:
     rule = RULES[code]
     most = _MAX_WORKFLOWS[rule.severity]
     yield Text.assemble("\n", (rule.title, _STYLES[rule.severity]), (f" · {code}", "dim"))
@@ -130,17 +133,21 @@ def _details(code: str, entries: list[tuple[AuditedWorkflow, list[Finding]]], se
         for finding in findings:
             nodes[finding.problem].append(finding.node)
         for problem, names in nodes.items():
-            line = short(", ".join(names), "cyan") + Text(": " * any(names)) + plain(" ".join(problem.split()))
+            line = (
+                short(", ".join(names), "cyan") + Text(": " * any(names)) + plain(" ".join(problem.split()))
+            )
             yield from rows([("" if several else "Node", line)], label_width=4)
     if len(entries) > most:
         more = Text(f"{len(entries) - most:,} more, which are listed in --json.", "dim")
         yield from rows([("In", more)], label_width=4)
     if rule.remedy:
-        yield from rows([("Do", Text(rule.remedy, "green"))], label_width=4)
+        yield from rows([("Fix" if rule.severity != "note" else "How", Text(rule.remedy, "green"))], label_width=4)
 
 
 def _place(workflow: AuditedWorkflow) -> Text:
-    return short(workflow.name or "A workflow", "bold") + Text(" · ", "dim") + short(workflow.path, "dim")
+    name = short(workflow.name or "A workflow", "bold")
+    name.truncate(_NAME_CHARS, overflow="ellipsis")
+    return name + plain(f" · {' '.join(workflow.path.splitlines())}", "dim")
 
 
 def _agents(report: AuditReport) -> Iterator[Text]:

@@ -1,8 +1,7 @@
 """`tembory replay`"""
 
-import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from difflib import get_close_matches
 from itertools import chain, islice
@@ -13,23 +12,34 @@ import typer
 from babel.dates import format_timedelta
 from rich.text import Text
 
-from tembory_nodes.cli.operating import counted, progress_bar, when
+from tembory_nodes.cli.operating import counted, when
 from tembory_nodes.cli.options import AsJson, Project, command_group
-from tembory_nodes.cli.output import json_text, note, plain, stderr, stdout
+from tembory_nodes.cli.output import note, plain, stdout
+from tembory_nodes.cli.reports import (
+    N8nAddress,
+    check_draft,
+    check_writable,
+    heading,
+    print_json_lists,
+    rows,
+    short,
+    skipped_lines,
+    sources_of,
+    track,
+)
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import EVERY_TOOL
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import as_text
-from tembory_nodes.n8n.sources.readers import File, N8n, find_files
+from tembory_nodes.n8n.sources.documents import Scanner
+from tembory_nodes.n8n.sources.readers import File, N8n
 from tembory_nodes.providers.models import connect
 from tembory_nodes.replay import player
 from tembory_nodes.replay.player import bare_result
 from tembory_nodes.replay.policies import Draft, Policies, combined, read_policy_file
-from tembory_nodes.cli.reports import N8nAddress, check_draft, check_writable, heading, print_json_lists, rows, short, skipped_lines, sources_of, track
-from tembory_nodes.n8n.sources.documents import Scanner
 from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport
-from tembory_nodes.replay.timeline import Skipped, Timeline
+from tembory_nodes.replay.timeline import Timeline
 
 app = command_group()
 

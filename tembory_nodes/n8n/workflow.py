@@ -72,7 +72,9 @@ class Workflow:
     @property
     def connected(self) -> set[str]:
         """The names at either end of a connection, whether or not there is such a node."""
-        return {name for source, links in self._out_of.items() for link in links for name in (source, link[0])}
+        return {
+            name for source, links in self._out_of.items() for link in links for name in (source, link[0])
+        }
 
     def attached(self, node: str, port: str) -> list[WorkflowNode]:
         return [self.nodes[name] for name, _ in self._into[node, port] if name in self.nodes]

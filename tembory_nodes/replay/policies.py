@@ -13,8 +13,8 @@ from tembory_nodes.contract.values import sendable
 from tembory_nodes.n8n.executions.turns import RecordedCall, RecordedTurn
 from tembory_nodes.n8n.frames import without
 from tembory_nodes.n8n.kinds import ToolKind
-from tembory_nodes.n8n.toolsets import OfferedTool, tools_of
 from tembory_nodes.n8n.sources.documents import ExportedExecution, Found
+from tembory_nodes.n8n.toolsets import OfferedTool, tools_of
 from tembory_nodes.n8n.workflow import Workflow
 from tembory_nodes.store.likeness import has_prose
 

@@ -16,7 +16,9 @@ _KEY_REMEDY = (
     "Use an expression that names the user or the chat and stays the same from message to message, "
     "such as {{ $json.sessionId }}."
 )
-_RETRY_REMEDY = "Remove the retry, or put the model behind the proxy, which does not repeat a failed turn's actions."
+_RETRY_REMEDY = (
+    "Remove the retry, or put the model behind the proxy, which does not repeat a failed turn's actions."
+)
 RULES = {
     "fixed_key": Rule("fault", "All users share one conversation", _KEY_REMEDY),
     "changing_key": Rule(
@@ -24,11 +26,7 @@ RULES = {
         "The conversation is lost between messages",
         f"{_KEY_REMEDY} If each run should start afresh, remove the memory.",
     ),
-    "retry_repeats": Rule(
-        "fault",
-        "A retry repeats actions",
-        _RETRY_REMEDY
-    ),
+    "retry_repeats": Rule("fault", "A retry repeats actions", _RETRY_REMEDY),
     "tool_retry": Rule(
         "fault",
         "A tool may act twice in one call",

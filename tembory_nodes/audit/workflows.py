@@ -18,6 +18,7 @@ from tembory_nodes.n8n.toolsets import OfferedTool, tools_of, with_sub_agents
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 
 _NOT_WORTH_REMEMBERING = ("toolThink", "toolCalculator", "dateTimeTool")
+_NOTE = "n8n-nodes-base.stickyNote"
 _RANKS = {code: rank for rank, code in enumerate(RULES)}
 
 
@@ -42,7 +43,7 @@ def audit_workflow(path: str, workflow: Workflow) -> AuditedWorkflow:
 
 
 def _damage(workflow: Workflow) -> Iterator[Finding]:
-    entries = list_at(workflow.fields, "nodes")
+    entries = (each for each in list_at(workflow.fields, "nodes") if text_at(each, "type") != _NOTE)
     for name, count in Counter(text_at(entry, "name") or "" for entry in entries).items():
         if not name:
             yield Finding("damaged", "", "It has a node without a name.")
@@ -51,6 +52,8 @@ def _damage(workflow: Workflow) -> Iterator[Finding]:
     if missing := workflow.connected - workflow.nodes.keys():
         problem = f"Connections name {listed(sorted(missing))}, which the export does not hold."
         yield Finding("damaged", min(missing), problem)
+    if workflow.is_stripped:
+        yield Finding("damaged", workflow.agents[0].name, "No node has any parameters, so little can be told.")
     if workflow.agents and len(workflow.nodes) > 1 and not workflow.connected:
         yield Finding("damaged", workflow.agents[0].name, "The export has no connections.")
 

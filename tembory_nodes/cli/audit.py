@@ -141,7 +141,9 @@ def _details(
         more = Text(f"{len(entries) - most:,} more, which are listed in --json.", "dim")
         yield from rows([("In", more)], label_width=4)
     if rule.remedy:
-        yield from rows([("Fix" if rule.severity != "note" else "How", Text(rule.remedy, "green"))], label_width=4)
+        yield from rows(
+            [("Fix" if rule.severity != "note" else "How", Text(rule.remedy, "green"))], label_width=4
+        )
 
 
 def _place(workflow: AuditedWorkflow) -> Text:

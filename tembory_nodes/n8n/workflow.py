@@ -1,6 +1,7 @@
 """A workflow as n8n exports it: its nodes, and what is connected to what."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 from tembory_nodes.n8n.shapes import Object, index_at, list_at, object_at, objects_at, text_at
@@ -68,6 +69,12 @@ class Workflow:
     def agents(self) -> list[WorkflowNode]:
         """The AI Agent nodes that are switched on, without those that serve another as a tool."""
         return [node for node in self.nodes.values() if node.type == "agent" and not node.disabled]
+
+    @cached_property
+    def is_stripped(self) -> bool:
+        """Some collections of templates empty every node's parameters, so that no default can be trusted."""
+        nodes = [node for node in self.nodes.values() if node.type != "stickyNote"]
+        return len(nodes) > 1 and not any(node.parameters for node in nodes) and bool(self.agents)
 
     @property
     def connected(self) -> set[str]:

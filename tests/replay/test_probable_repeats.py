@@ -40,6 +40,8 @@ def test_the_draft_asks_for_actions_with_free_text_and_both_calls_are_stored(rep
     replay(reworded(tmp_path), "--write-policy", draft := tmp_path / "draft.toml")
     assert tomllib.loads(draft.read_text())["policies"] == {
         "Book_Appointment": {"kind": "action", "similar": "ask"},
+        "Calculator": {"kind": "read"},
+        "Check_Slots": {"kind": "read"},
         "Get_Price": {"kind": "read"},
     }
     replay(reworded(tmp_path), "--policy", draft, "--store")

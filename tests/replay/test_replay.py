@@ -153,6 +153,7 @@ def test_a_drafted_policy_changes_nothing_and_is_never_overwritten(name, replay,
     drafted = (tomllib.loads if name.endswith("toml") else json.loads)(draft.read_text())["policies"]
     assert drafted == {
         "Book_Appointment": {"kind": "action"},
+        "Calculator": {"kind": "read"},  # It is attached, and has not run.
         "Check_Slots": {"kind": "read"},
         "Get_Price": {"kind": "read", "failed_when": {"fields": ["a b"]}},
     }

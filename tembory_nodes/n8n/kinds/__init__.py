@@ -21,6 +21,7 @@ _READING_TYPES = re.compile(
     r"|stopAndError|html|markdown|xml|extractFromFile|convertToFile|executeWorkflowTrigger"
     r"|agent|agentTool|chainLlm|chainSummarization|chainRetrievalQa|informationExtractor|textClassifier"
 )
+_DELEGATES = {"agentTool": "an agent", "toolWorkflow": "a sub-workflow"}
 _THIS_WORKFLOW = re.compile(r"=\s*\{\{\s*\$workflow\.id\s*\}\}\s*")
 
 
@@ -29,18 +30,14 @@ def infer_kind(workflow: Workflow, name: str) -> ToolKind:
     node = workflow.nodes.get(name)
     if node is None:
         return may_act("the recording has no workflow")
-    own = _own_kind(workflow, node)
+    own = _checked_kind(workflow, node)
     if own.kind == "action":
         return own
-    behind = [_own_kind(workflow, each) for each in _reached_from(workflow, node)]
-    what = "a sub-workflow" if node.type == "toolWorkflow" else "an agent"
+    behind = [_checked_kind(workflow, each) for each in _reached_from(workflow, node)]
+    what = _DELEGATES.get(node.type, "a node with tools")
     if actions := [each for each in behind if each.kind == "action"]:
         return ToolKind("action", f"{what} that can act", all(each.in_doubt for each in actions))
-    # A script may stand in for an action, and a template may have lost the parameters that made it one.
-    by_name = node.type in ("toolCode", "toolWorkflow") or not (node.parameters or _always_reads(node))
-    if by_name and (word := acting_word(node.name) or acting_word(text_at(node.parameters, "name") or "")):
-        return may_act(f"its name says '{word}'")
-    return reads(f"{what} that only reads") if node.type in ("agentTool", "toolWorkflow") else own
+    return reads(f"{what} that only reads") if node.type in _DELEGATES else own
 
 
 def selected_mcp_tools(node: WorkflowNode) -> list[str]:
@@ -58,8 +55,25 @@ def kind_of_mcp_tool(name: str) -> ToolKind:
     return reads("an MCP tool that is named as a lookup") if says_read(name) else may_act("an MCP tool")
 
 
+def _is_vector_store(node: WorkflowNode) -> bool:
+    return node.type.startswith(("vectorStore", "chatHubVectorStore"))
+
+
 def _always_reads(node: WorkflowNode) -> bool:
     return _READING_TYPES.fullmatch(node.type) is not None and not is_community(node)
+
+
+def _checked_kind(workflow: Workflow, node: WorkflowNode) -> ToolKind:
+    """A script may stand in for an action, and a node may have lost the parameters that made it one."""
+    kind = _own_kind(workflow, node)
+    if kind.kind == "action" or _always_reads(node) or _is_vector_store(node):
+        return kind
+    if workflow.is_stripped and not says_read(node.name):
+        return may_act("the export has lost its parameters")
+    word = acting_word(node.name) or acting_word(text_at(node.parameters, "name") or "")
+    if word and (node.type in ("toolCode", "toolWorkflow") or not node.parameters):
+        return may_act(f"its name says '{word}'")
+    return kind
 
 
 def _own_kind(workflow: Workflow, node: WorkflowNode) -> ToolKind:
@@ -72,7 +86,7 @@ def _own_kind(workflow: Workflow, node: WorkflowNode) -> ToolKind:
         return _kind_of_mcp_client(node)
     if node.type == "toolWorkflow":
         return reads("") if _entry_of(workflow, node) else may_act("another workflow")
-    if node.type.startswith(("vectorStore", "chatHubVectorStore")):
+    if _is_vector_store(node):
         mode = node.parameters.get("mode") or "retrieve"
         searches = mode in ("retrieve", "retrieve-as-tool", "load")
         return reads("a search of a vector store") if searches else acts("a write to a vector store")

@@ -82,11 +82,13 @@ def _reads(app: str, operation: str) -> bool:
 
 
 def _kind_in_community(node: WorkflowNode, operation: str, because: str) -> ToolKind:
-    """Their defaults are not known here."""
+    """Their defaults are not known here, so with no operation the node's name must tell."""
     if acting_word(operation):
         return acts(because)
     if says_read(operation):
         return reads(because)
+    if not operation and says_read(node.name):
+        return reads(f"{because}, named as a lookup")
     named = f"{node.name} {text_at(node.parameters, 'resource')}"
     drives_browser = re.search(
         r"agent|browser|interact", f"{operation} {node.parameters.get('resource')}", re.I

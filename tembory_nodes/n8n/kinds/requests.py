@@ -44,6 +44,8 @@ def kind_of_request(node: WorkflowNode) -> ToolKind:
         return acts(f"HTTP {method}")
     if _SEARCHES.fullmatch(place) and not _WEBHOOK.search(place) and not _acting_step(node, place):
         return reads("HTTP POST that only asks")
+    if place.startswith("infranodus.com/") and "doNotSave=true" in query:
+        return reads("HTTP POST that only asks")
     if place.rstrip("/").endswith("graphql") and is_graphql_query(text_at(node.parameters, "jsonBody")):
         return reads("a GraphQL query")
     return may_act("HTTP POST") if says_read(node.name) else acts("HTTP POST")

@@ -29,7 +29,7 @@ json_agg jsonb_agg json_build_object jsonb_build_object json_extract row_to_json
 
 
 def kind_of_query(query: str) -> ToolKind:
-    text = _EXPRESSION.sub(_HOLE, query[1:]) if query.startswith("=") else query
+    text = _EXPRESSION.sub(_HOLE, query.removeprefix("="))  # n8n fills in a query with or without the `=`.
     # Dialects disagree on where a string with a backslash before its quote ends.
     bare = (text if "\\'" in text else _INERT.sub(_blank, text)).lower()
     if _WRITES.search(bare):

@@ -33,7 +33,7 @@ switch transfer trigger
 
 def words_of(name: str) -> list[str]:
     """`findOneAndUpdate`, `find_one` and `Find one` alike."""
-    return [word.lower() for word in _WORD.findall(name[:500])]
+    return [word.lower() for word in _WORD.findall(name[:500].replace("add-on", ""))]
 
 
 def says_read(name: str) -> bool:

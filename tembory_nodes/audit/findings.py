@@ -10,48 +10,57 @@ class Rule(NamedTuple):
     severity: Severity
     title: str
     remedy: str
+    harm: str = ""
 
 
-_KEY_REMEDY = (
-    "Use an expression that names the user or the chat and stays the same from message to message, "
-    "such as {{ $json.sessionId }}."
-)
-_RETRY_REMEDY = (
-    "Remove the retry, or put the model behind the proxy, which does not repeat a failed turn's actions."
-)
+_KEY_REMEDY = "Use an expression that names the user or the chat, such as {{ $json.sessionId }}."
+_RETRY_REMEDY = "Remove the retry, or put the model behind the proxy, which repeats no action of a failed turn."
 RULES = {
-    "fixed_key": Rule("fault", "All users share one conversation", _KEY_REMEDY),
+    "fixed_key": Rule(
+        "fault", "All users share one conversation", _KEY_REMEDY, "The agent can tell one user what another said."
+    ),
     "changing_key": Rule(
         "fault",
         "The conversation is lost between messages",
         f"{_KEY_REMEDY} If each run should start afresh, remove the memory.",
+        "The next message finds an empty memory, or someone else's.",
     ),
-    "retry_repeats": Rule("fault", "A retry repeats actions", _RETRY_REMEDY),
+    "retry_repeats": Rule(
+        "fault", "A retry repeats actions", _RETRY_REMEDY, "If the model fails after an action, that runs twice."
+    ),
     "tool_retry": Rule(
         "fault",
         "A tool may act twice in one call",
         "Turn off Retry On Fail in that node. The proxy can't see these attempts.",
+        "An attempt that timed out may have had its effect.",
     ),
-    "same_name": Rule("fault", "Two tools have one name", "Rename one of them, in Latin letters and digits."),
-    "damaged": Rule(
-        "risk", "The export is damaged", "It was audited as far as it goes. Export it from n8n again."
+    "same_name": Rule(
+        "fault",
+        "Two tools have one name",
+        "Rename one of them, in Latin letters and digits.",
+        "Neither the model nor a policy can tell them apart.",
     ),
     "retry_may_repeat": Rule("risk", "A retry repeats tools that may act", _RETRY_REMEDY),
     "forgets_tools": Rule(
         "risk",
         "Memory forgets what tools did",
-        "In the next turn the agent may lack an id, or act again. Behind the proxy, memory keeps every call.",
+        "Put the model behind the proxy, whose memory keeps every call.",
+        "In the next turn the agent may lack an id, or act again.",
     ),
     "free_text": Rule(
         "risk",
         "Free text can hide a repeat",
-        'The same call in other words counts as new. Set similar = "ask" in the tool\'s policy, '
-        "as --write-policy does, or name the arguments that count in pick.",
+        'Set similar = "ask" in the tool\'s policy, as --write-policy does, or name the arguments that count in pick.',
+        "The guard takes the same call in other words for a new one.",
     ),
     "acts": Rule(
         "risk",
         "Nothing stops a repeated action",
         "Draft policies with --write-policy tembory.toml, and put the model behind the proxy.",
+        "Each time the model asks for it, it runs again.",
+    ),
+    "damaged": Rule(
+        "risk", "The export is damaged", "Export the workflow from n8n again.", "The audit may have missed faults."
     ),
     "may_act": Rule(
         "note",
@@ -102,4 +111,4 @@ class Finding:
     @property
     def message(self) -> str:
         rule = RULES[self.code]
-        return f"{rule.title}. {self.problem} {rule.remedy}".strip()
+        return " ".join(filter(None, [f"{rule.title}.", self.problem, rule.harm, rule.remedy]))

@@ -44,5 +44,7 @@ def proxy_finding(agent: WorkflowNode, model: WorkflowNode) -> Finding:
         return Finding("proxy_by_swap", model.name, f"Start `tembory serve --preset {_PRESETS[model.type]}`.")
     if model.type in _UPSTREAMS:
         command = f"tembory serve --preset openai --upstream {_UPSTREAMS[model.type]}"
-        return Finding("proxy_by_swap", model.name, f"Start `{command}`, with the provider's key in OPENAI_API_KEY.")
-    return Finding("no_proxy", model.name, f"It is a {model.type} node.")
+        return Finding(
+            "proxy_by_swap", model.name, f"Start `{command}`, with the provider's key in OPENAI_API_KEY."
+        )
+    return Finding("no_proxy", model.name, f"Its type is {model.type}.")

@@ -33,7 +33,7 @@ def audit_workflow(path: str, workflow: Workflow) -> AuditedWorkflow:
             findings += _of_tool(workflow, tool)
         for lack in lacks:
             if lack.can_bind and lack.node in workflow.nodes:
-                problem = f"It is a {workflow.nodes[lack.node].type} node."
+                problem = f"Its type is {workflow.nodes[lack.node].type}."
                 findings.append(Finding("needs_function", lack.node, problem))
             else:
                 findings.append(Finding("cannot_run", lack.node, hide_keys(lack.message, in_any_query=True)))
@@ -53,7 +53,9 @@ def _damage(workflow: Workflow) -> Iterator[Finding]:
         problem = f"Connections name {listed(sorted(missing))}, which the export does not hold."
         yield Finding("damaged", min(missing), problem)
     if workflow.is_stripped:
-        yield Finding("damaged", workflow.agents[0].name, "No node has any parameters, so little can be told.")
+        yield Finding(
+            "damaged", workflow.agents[0].name, "No node has any parameters, so little can be told."
+        )
     if workflow.agents and len(workflow.nodes) > 1 and not workflow.connected:
         yield Finding("damaged", workflow.agents[0].name, "The export has no connections.")
 
@@ -102,16 +104,12 @@ def _of_tool(workflow: Workflow, tool: OfferedTool) -> Iterator[Finding]:
     if tool.is_toolset:
         yield Finding("unnamed_tools", tool.node, "Only the server knows their names.")
     elif kind.in_doubt:
-        yield Finding("may_act", tool.node, _sentence(kind.because))
+        yield Finding("may_act", tool.node, f"It may act ({kind.because}).")
     elif marked_key(workflow.nodes[tool.caller]) is None:
-        yield Finding("acts", tool.node, _sentence(kind.because))
+        yield Finding("acts", tool.node, f"It acts ({kind.because}).")
     if is_retried(node) and not kind.in_doubt:
         yield Finding(
-            "tool_retry", tool.node, "It is tried again after a timeout, which may have had its effect."
+            "tool_retry", tool.node, "It acts, and has Retry On Fail."
         )
     if tool.free_text and not kind.in_doubt:
         yield Finding("free_text", tool.node, f"The model words {listed(tool.free_text)}.")
-
-
-def _sentence(because: str) -> str:
-    return f"{because[:1].upper()}{because[1:]}."

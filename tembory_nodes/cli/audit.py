@@ -140,6 +140,8 @@ def _details(
     if len(entries) > most:
         more = Text(f"{len(entries) - most:,} more, which are listed in --json.", "dim")
         yield from rows([("In", more)], label_width=4)
+    if rule.harm:
+        yield from rows([("Harm", Text(rule.harm))], label_width=4)
     if rule.remedy:
         yield from rows(
             [("Fix" if rule.severity != "note" else "How", Text(rule.remedy, "green"))], label_width=4

@@ -26,7 +26,10 @@ def export(*attached, links=(), others=(), version=2.2, system="Help.", **agent_
     if not any(port_of(each) == "ai_languageModel" for each in attached):
         attached = (*attached, node("Model", "lmChatOpenAi", version=1.2))
     connections = {}
-    for source, target, port, *output in [*((each["name"], "Agent", port_of(each)) for each in attached), *links]:
+    for source, target, port, *output in [
+        *((each["name"], "Agent", port_of(each)) for each in attached),
+        *links,
+    ]:
         outputs = connections.setdefault(source, {}).setdefault(port, [[], []])
         outputs[output[0] if output else 0].append({"node": target, "type": port, "index": 0})
     return {"id": "w1", "name": "Desk", "nodes": [agent, *attached, *others], "connections": connections}

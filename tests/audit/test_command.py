@@ -24,7 +24,10 @@ MCP = node("Shop (live)", "mcpClientTool", {"include": "selected", "includeTools
 
 
 def test_the_json_report(audit):
-    parts = {"others": [mail(), node("Off", "agent", disabled=True)], "links": [("Send Mail", "Helper", "ai_tool")]}
+    parts = {
+        "others": [mail(), node("Off", "agent", disabled=True)],
+        "links": [("Send Mail", "Helper", "ai_tool")],
+    }
     report = audit(export(node("Helper", "agentTool"), memory("demo"), mail("Spare", disabled=True), **parts))
     [workflow], [] = report["workflows"], report["skipped"]
     [agent] = workflow["agents"]
@@ -35,7 +38,11 @@ def test_the_json_report(audit):
         ("Send Mail", "Send_Mail", "action", "Helper"),
     ]
     worst = workflow["findings"][0]
-    assert (worst["code"], worst["node"], "$json.sessionId" in worst["message"]) == ("fixed_key", "Memory", True)
+    assert (worst["code"], worst["node"], "$json.sessionId" in worst["message"]) == (
+        "fixed_key",
+        "Memory",
+        True,
+    )
 
 
 def test_the_manual_shows_the_examples_report_and_every_code(run):
@@ -82,22 +89,54 @@ def test_a_damaged_export_is_audited_as_far_as_it_goes(audit):
 
 
 def test_what_is_no_workflow_is_skipped_with_its_reason(run, tmp_path):
-    files = {"a": "", "b": '{"nodes": [{"id": 1}], "edges": []}', "c": "[" * 5000, "d": f"[{TEXT}, {TEXT[:99]}"}
+    files = {
+        "a": "",
+        "b": '{"nodes": [{"id": 1}], "edges": []}',
+        "c": "[" * 5000,
+        "d": f"[{TEXT}, {TEXT[:99]}",
+    }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     report = json.loads(run(".", "--json").output)
     assert [workflow["path"] for workflow in report["workflows"]] == ["d"]
-    for entry, reason in zip(report["skipped"], ["empty", "not an n8n workflow", "nested", "cut off"], strict=True):
+    for entry, reason in zip(
+        report["skipped"], ["empty", "not an n8n workflow", "nested", "cut off"], strict=True
+    ):
         assert reason in entry["reason"]
     done = run("a", "--write-policy", "draft.toml")
-    assert (done.status, "Nothing to audit" in done.error, (tmp_path / "draft.toml").exists()) == (1, True, False)
+    assert (done.status, "Nothing to audit" in done.error, (tmp_path / "draft.toml").exists()) == (
+        1,
+        True,
+        False,
+    )
 
 
 RICH = json.loads(SHOP.read_text("utf-8"))
-RICH["nodes"] += [MCP, node("Helper", "agentTool"), node("Rows", f"{BASE}postgresTool", {"operation": "select"})]
-RICH["connections"] |= {name: {"ai_tool": [[{"node": "AI Agent"}]]} for name in (MCP["name"], "Helper", "Rows")}
+RICH["nodes"] += [
+    MCP,
+    node("Helper", "agentTool"),
+    node("Rows", f"{BASE}postgresTool", {"operation": "select"}),
+]
+RICH["connections"] |= {
+    name: {"ai_tool": [[{"node": "AI Agent"}]]} for name in (MCP["name"], "Helper", "Rows")
+}
 PLACES = sorted({path[:end] for path, _ in leaves(RICH) for end in range(1, len(path) + 1)}, key=str)
-JUNK = [None, True, -1, float("nan"), 10**400, "", "=", "={{ $fromAI(", "\ud800", "AI Agent", [], [[None]], {}, {"a": []}]
+JUNK = [
+    None,
+    True,
+    -1,
+    float("nan"),
+    10**400,
+    "",
+    "=",
+    "={{ $fromAI(",
+    "\ud800",
+    "AI Agent",
+    [],
+    [[None]],
+    {},
+    {"a": []},
+]
 
 
 @seed(1)
@@ -117,7 +156,9 @@ def test_no_field_of_a_wrong_type_stops_the_audit(damage):
 def test_an_exports_text_stays_text_and_its_secrets_stay_in_it(run, tmp_path):
     secret, odd = "hunter2hunter2", 'x"]\n[policies."*"]\x1b[2J[red]\ud800'
     tools = [
-        node("Ping", f"{BASE}httpRequestTool", {"url": f"https://a:{secret}@a.test/{secret}/send?k={secret}"}),
+        node(
+            "Ping", f"{BASE}httpRequestTool", {"url": f"https://a:{secret}@a.test/{secret}/send?k={secret}"}
+        ),
         node("Rows", f"{BASE}postgresTool", {"operation": "executeQuery", "query": f"SELECT {secret}()"}),
         node(odd, "toolCode", {"name": odd, "jsCode": f"return '{secret}'"}, 1.1),
         node("All", "toolCode", {"name": "*", "jsCode": "return 1"}, 1.1),
@@ -129,10 +170,11 @@ def test_an_exports_text_stays_text_and_its_secrets_stay_in_it(run, tmp_path):
     assert set(tomllib.loads(draft)["policies"]) == {"Ping", "Rows", odd.replace("\ud800", "\ufffd")}
 
 
-def test_the_draft_has_each_tool_under_its_real_name_and_loads(audit, run, tmp_path):
+def test_the_draft_has_each_tool_under_its_real_name_and_loads(audit, run, tmp_path, monkeypatch):
     tools = [mail("Mail (paid)"), node("Think", "toolThink", version=1), MCP, node("Hub", "mcpClientTool")]
     lookup = node("Mail  paid!", f"{BASE}gmailTool", {"operation": "getAll"})
     audit([export(*tools), export(lookup)], "--write-policy", "tembory.toml")
+    monkeypatch.setenv("TEMBORY_CONFIG", "tembory.toml")
     policies = Settings.load().policies
     assert policies == read_policy_file(tmp_path / "tembory.toml")
     assert {name: (policy.kind, policy.similar) for name, policy in policies.items()} == {
@@ -152,7 +194,10 @@ def test_a_recordings_workflow_is_audited(run):
 
 def test_all_pages_of_n8ns_api_are_audited(run, monkeypatch):
     monkeypatch.setenv("N8N_API_KEY", KEY)
-    pages = {None: {"data": [DESK], "nextCursor": "b"}, "b": {"data": [DESK | {"id": "w2"}], "nextCursor": None}}
+    pages = {
+        None: {"data": [DESK], "nextCursor": "b"},
+        "b": {"data": [DESK | {"id": "w2"}], "nextCursor": None},
+    }
     with ThreadingHTTPServer(("127.0.0.1", 0), Executions) as server:
         server.url, server.requests = f"http://127.0.0.1:{server.server_port}", []
         server.pages = {cursor: (200, json.dumps(page).encode()) for cursor, page in pages.items()}

@@ -66,7 +66,8 @@ def test_a_key_that_may_name_the_user_is_left_alone(key):
 
 @pytest.mark.parametrize("key", ["={{ $json.chat }}", "={{ $('Set').item.json.chat }}"])
 @pytest.mark.parametrize(
-    ("value", "codes"), [("demo", ["fixed_key"]), ("={{ $now }}", ["changing_key"]), ("={{ $json.from }}", [])]
+    ("value", "codes"),
+    [("demo", ["fixed_key"]), ("={{ $now }}", ["changing_key"]), ("={{ $json.from }}", [])],
 )
 def test_a_key_is_followed_to_the_set_node_that_gives_it(key, value, codes):
     links = [("Set", "Step", "main"), ("Step", "Agent", "main")]
@@ -78,7 +79,10 @@ def test_a_branch_for_testing_or_a_circle_does_not_make_a_key_fixed():
     branches = [setter("demo"), setter("={{ $json.from }}", "Live")]
     links = [("Set", "Agent", "main"), ("Live", "Agent", "main")]
     assert about_key(export(key, others=branches, links=links)) == []
-    assert about_key(export(key, others=[STEP], links=[("Step", "Step", "main"), ("Step", "Agent", "main")])) == []
+    assert (
+        about_key(export(key, others=[STEP], links=[("Step", "Step", "main"), ("Step", "Agent", "main")]))
+        == []
+    )
 
 
 def test_an_agent_behind_the_proxy_has_only_its_marker_checked():
@@ -102,7 +106,10 @@ def test_an_agent_behind_the_proxy_has_only_its_marker_checked():
     ],
 )
 def test_a_retry_counts_around_an_agent_that_acts(fields, output, step, repeats):
-    loop = {"others": [node("Step", BASE + step)], "links": [("Agent", "Step", "main", output), ("Step", "Agent", "main")]}
+    loop = {
+        "others": [node("Step", BASE + step)],
+        "links": [("Agent", "Step", "main", output), ("Step", "Agent", "main")],
+    }
     assert bool(found(export(mail(), **loop, **fields), "retry_repeats")) == repeats
     assert found(export(LOOKUP, **loop, **fields), "retry_repeats", "retry_may_repeat") == []
 
@@ -120,7 +127,9 @@ def test_a_fallback_agent_with_the_same_action_is_a_retry():
 
 
 def test_tools_that_act_are_told_from_those_that_may():
-    fields = export(mail(retryOnFail=True), LOOKUP, node("Other", "toolWorkflow"), node("Hub", "mcpClientTool"))
+    fields = export(
+        mail(retryOnFail=True), LOOKUP, node("Other", "toolWorkflow"), node("Hub", "mcpClientTool")
+    )
     codes = ("tool_retry", "free_text", "acts", "may_act", "unnamed_tools")
     assert [(each.code, each.node) for each in found(fields, *codes)] == list(
         zip(codes, ["Send Mail"] * 3 + ["Other", "Hub"], strict=True)

@@ -90,7 +90,10 @@ def test_sql_reads_only_if_all_of_it_does(kind, query):
             {"url": "https://api.telegram.org/bot1/sendMessage?text=a"},
             {"url": "={{ `https://api.test/orders/${$fromAI('id')}/delete` }}"},
             {"url": "https://api.test/api.php?action=add_user"},
-            {"url": "https://api.test/x", "queryParameters": {"parameters": [{"name": "op", "value": "delete"}]}},
+            {
+                "url": "https://api.test/x",
+                "queryParameters": {"parameters": [{"name": "op", "value": "delete"}]},
+            },
             {"url": "https://api.test/x", "name": "Book Table"},
             {"url": "https://api.test/x", "toolDescription": "Use this tool to send a text."},
             {"url": "https://api.test/x", "method": FROM_MODEL},
@@ -111,8 +114,12 @@ def test_a_request_is_judged_by_more_than_its_method(kind, parameters):
         [
             node("Price", "toolCode", {"jsCode": "// no fetch(\nreturn /\\d+/.exec(query)[0] * 2"}),
             node("Price", "toolCode", {"language": "python", "pythonCode": "import math\nreturn math.pi"}),
-            node("Docs", "mcpClientTool", {"include": "selected", "includeTools": ["get_page", "web_search"]}),
-            node("Web", "n8n-nodes-mcp.mcpClientTool", {"operation": "executeTool", "toolName": "list_pages"}),
+            node(
+                "Docs", "mcpClientTool", {"include": "selected", "includeTools": ["get_page", "web_search"]}
+            ),
+            node(
+                "Web", "n8n-nodes-mcp.mcpClientTool", {"operation": "executeTool", "toolName": "list_pages"}
+            ),
             node("Web", "@tavily/n8n-nodes-tavily.tavilyTool", {"query": FROM_MODEL}),
         ],
         [
@@ -120,7 +127,9 @@ def test_a_request_is_judged_by_more_than_its_method(kind, parameters):
             node("Price", "toolCode", {"jsCode": "return $getWorkflowStaticData('global').n++"}),
             node("Price", "toolCode", {"language": "python", "pythonCode": "import requests"}),
             node("Book Seat", "toolCode", {"jsCode": "return 'BK-1'"}),
-            node("Docs", "mcpClientTool", {"include": "selected", "includeTools": ["get_page", "close_list"]}),
+            node(
+                "Docs", "mcpClientTool", {"include": "selected", "includeTools": ["get_page", "close_list"]}
+            ),
             node("Docs", "mcpClientTool", {"include": "except", "includeTools": ["get_page"]}),
             node("Web", "n8n-nodes-mcp.mcpClientTool", {"operation": "executeTool", "toolName": FROM_MODEL}),
             node("Web", "n8n-nodes-other.googleSheetsTool", {"sheet": "a"}),
@@ -137,7 +146,10 @@ def test_code_mcp_and_community_tools(kind, tool):
 @pytest.mark.parametrize(("kind", "operation"), [("read", "getAll"), ("action", "send")])
 def test_a_sub_workflow_in_the_same_export_is_followed(kind, operation):
     tool = node("Inbox", "toolWorkflow", {"workflowId": {"value": "={{ $workflow.id }}"}})
-    steps = [node("Called", f"{BASE}executeWorkflowTrigger"), node("Step", f"{BASE}gmail", {"operation": operation})]
+    steps = [
+        node("Called", f"{BASE}executeWorkflowTrigger"),
+        node("Step", f"{BASE}gmail", {"operation": operation}),
+    ]
     assert kind_of(tool, others=steps, links=[("Called", "Step", "main")]) == kind
 
 

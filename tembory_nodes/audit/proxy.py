@@ -22,7 +22,7 @@ _UPSTREAMS = {
     "lmChatXAiGrok": "https://api.x.ai/v1",
     "lmChatVercelAiGateway": "https://ai-gateway.vercel.sh/v1",
 }
-_MARKER = re.compile(r"\[(?:conversation|session):((?:\{\{.{0,500}?\}\}|[^\]\n]){1,200}+)\]")
+_MARKER = re.compile(r"\[(?:conversation|session):((?:\{\{[^{}\n]*\}\}|[^\[\]\n])++)\]")
 
 
 def marked_key(agent: WorkflowNode) -> str | None:

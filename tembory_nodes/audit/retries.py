@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from tembory_nodes.audit.findings import Finding
 from tembory_nodes.audit.wording import listed
-from tembory_nodes.n8n.toolsets import OfferedTool, tools_of
+from tembory_nodes.n8n.kinds import ToolKind, infer_kind
+from tembory_nodes.n8n.toolsets import with_sub_agents
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 
 _ERROR_OUTPUT = 1
@@ -25,9 +26,7 @@ def retry_findings(workflow: Workflow, agent: WorkflowNode) -> Iterator[Finding]
         yield _finding(agent, "After an error, the workflow leads back to the agent", actions)
     elif agent.fields.get("onError") == "continueErrorOutput":
         for other in (node for node in after_error if node.type == "agent" and not node.disabled):
-            if shared := [
-                tool for tool in _actions(workflow, other) if tool.node in {a.node for a in actions}
-            ]:
+            if shared := {name: kind for name, kind in _actions(workflow, other).items() if name in actions}:
                 yield _finding(agent, f"After an error, '{other.name}' starts over", shared)
 
 
@@ -40,14 +39,16 @@ def _goes_on_after_error(node: WorkflowNode) -> bool:
     return node.fields.get("onError") in going_on or node.fields.get("continueOnFail") is True
 
 
-def _actions(workflow: Workflow, agent: WorkflowNode) -> list[OfferedTool]:
-    tools = tools_of(workflow, agent)
-    return [t for t in tools if t.kind.kind == "action" and workflow.nodes[t.node].type != "agentTool"]
+def _actions(workflow: Workflow, agent: WorkflowNode) -> dict[str, ToolKind]:
+    """By node. A sub-agent acts through its tools."""
+    tools = (tool for each in with_sub_agents(workflow, agent) for tool in workflow.in_use(each.name, "ai_tool"))
+    kinds = {tool.name: infer_kind(workflow, tool.name) for tool in tools if tool.type != "agentTool"}
+    return {name: kind for name, kind in kinds.items() if kind.kind == "action"}
 
 
-def _finding(agent: WorkflowNode, cause: str, actions: list[OfferedTool]) -> Finding:
-    certain = [tool.node for tool in actions if not tool.kind.in_doubt]
-    names = listed(certain or [tool.node for tool in actions])
+def _finding(agent: WorkflowNode, cause: str, actions: dict[str, ToolKind]) -> Finding:
+    certain = [name for name, kind in actions.items() if not kind.in_doubt]
+    names = listed(certain or actions)
     code = "retry_repeats" if certain else "retry_may_repeat"
     return Finding(code, agent.name, f"{cause}, so it can again call {names}.")
 

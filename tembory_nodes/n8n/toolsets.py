@@ -30,10 +30,11 @@ class OfferedTool:
 
 def with_sub_agents(workflow: Workflow, agent: WorkflowNode) -> list[WorkflowNode]:
     """The agent, then each agent that it can call, once."""
-    found = [agent]
+    found, seen = [agent], {agent}
     for caller in found:
         tools = workflow.in_use(caller.name, "ai_tool")
-        found += [tool for tool in tools if tool.type == "agentTool" and tool not in found]
+        found += [tool for tool in tools if tool.type == "agentTool" and tool not in seen]
+        seen.update(tools)
     return found
 
 

@@ -28,7 +28,7 @@ _SEARCHES = re.compile(
     )/?""",
     re.VERBOSE,
 )
-_GRAPHQL_QUERY = re.compile(r"""=?\s*(?:\{\s*"query"\s*:\s*")?(?:\s|\\n)*(?:query\b|\{(?![\s{]*["$/]))""")
+_GRAPHQL_QUERY = re.compile(r"""=?\s*+(?:\{\s*"query"\s*:\s*")?(?:\s|\\n)*(?:query\b|\{(?![\s{]*["$/]))""")
 
 
 def kind_of_request(node: WorkflowNode) -> ToolKind:

@@ -87,7 +87,10 @@ def main() -> None:
                 for report, options in (("text", []), ("json", ["--json"])):
                     seconds, megabytes = min(measure(scratch, count, options) for _ in range(3))
                     ratio = seconds / baselines.setdefault(report, seconds)
-                    print(f"{layout:8}{report:8}{count:8,}{seconds:10.1f}{megabytes:7.0f}{ratio:8.1f}", flush=True)
+                    print(
+                        f"{layout:8}{report:8}{count:8,}{seconds:10.1f}{megabytes:7.0f}{ratio:8.1f}",
+                        flush=True,
+                    )
                     passed &= ratio <= MAX_RATIO and megabytes < MAX_MEGABYTES
     if not passed:
         sys.exit("The audit grew faster than its input, or past its memory.")

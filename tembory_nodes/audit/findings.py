@@ -14,10 +14,15 @@ class Rule(NamedTuple):
 
 
 _KEY_REMEDY = "Use an expression that names the user or the chat, such as {{ $json.sessionId }}."
-_RETRY_REMEDY = "Remove the retry, or put the model behind the proxy, which repeats no action of a failed turn."
+_RETRY_REMEDY = (
+    "Remove the retry, or put the model behind the proxy, which repeats no action of a failed turn."
+)
 RULES = {
     "fixed_key": Rule(
-        "fault", "All users share one conversation", _KEY_REMEDY, "The agent can tell one user what another said."
+        "fault",
+        "All users share one conversation",
+        _KEY_REMEDY,
+        "The agent can tell one user what another said.",
     ),
     "changing_key": Rule(
         "fault",
@@ -26,7 +31,10 @@ RULES = {
         "The next message finds an empty memory, or someone else's.",
     ),
     "retry_repeats": Rule(
-        "fault", "A retry repeats actions", _RETRY_REMEDY, "If the model fails after an action, that runs twice."
+        "fault",
+        "A retry repeats actions",
+        _RETRY_REMEDY,
+        "If the model fails after an action, that runs twice.",
     ),
     "tool_retry": Rule(
         "fault",
@@ -60,7 +68,10 @@ RULES = {
         "Each time the model asks for it, it runs again.",
     ),
     "damaged": Rule(
-        "risk", "The export is damaged", "Export the workflow from n8n again.", "The audit may have missed faults."
+        "risk",
+        "The export is damaged",
+        "Export the workflow from n8n again.",
+        "The audit may have missed faults.",
     ),
     "may_act": Rule(
         "note",

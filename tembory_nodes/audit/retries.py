@@ -41,7 +41,9 @@ def _goes_on_after_error(node: WorkflowNode) -> bool:
 
 def _actions(workflow: Workflow, agent: WorkflowNode) -> dict[str, ToolKind]:
     """By node. A sub-agent acts through its tools."""
-    tools = (tool for each in with_sub_agents(workflow, agent) for tool in workflow.in_use(each.name, "ai_tool"))
+    tools = (
+        tool for each in with_sub_agents(workflow, agent) for tool in workflow.in_use(each.name, "ai_tool")
+    )
     kinds = {tool.name: infer_kind(workflow, tool.name) for tool in tools if tool.type != "agentTool"}
     return {name: kind for name, kind in kinds.items() if kind.kind == "action"}
 

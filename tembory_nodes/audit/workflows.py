@@ -10,7 +10,7 @@ from tembory_nodes.audit.report import AuditedAgent, AuditedWorkflow
 from tembory_nodes.audit.retries import is_retried, retry_findings
 from tembory_nodes.audit.wording import listed
 from tembory_nodes.contract.secrets import hide_keys
-from tembory_nodes.engines.n8n.support import lacks_of
+from tembory_nodes.engines.n8n.support import Lack, lacks_of
 from tembory_nodes.n8n.memories import key_template
 from tembory_nodes.n8n.offers import name_of
 from tembory_nodes.n8n.shapes import list_at, text_at
@@ -31,15 +31,17 @@ def audit_workflow(path: str, workflow: Workflow) -> AuditedWorkflow:
             findings += _of_agent(workflow, each, agent)
         for tool in tools:
             findings += _of_tool(workflow, tool)
-        for lack in lacks:
-            if lack.can_bind and lack.node in workflow.nodes:
-                problem = f"Its type is {workflow.nodes[lack.node].type}."
-                findings.append(Finding("needs_function", lack.node, problem))
-            else:
-                findings.append(Finding("cannot_run", lack.node, hide_keys(lack.message, in_any_query=True)))
+        findings += map(_of_lack, lacks)
     # Agents may share a memory, a model or a tool.
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: _RANKS[finding.code])
     return AuditedWorkflow(path, workflow.id, workflow.name, agents, ordered)
+
+
+def _of_lack(lack: Lack) -> Finding:
+    message = hide_keys(lack.message, in_any_query=True)
+    if lack.can_bind:  # The rule has that remedy.
+        return Finding("needs_function", lack.node, message.removesuffix(" Bind a Python function to it."))
+    return Finding("cannot_run", lack.node, message)
 
 
 def _damage(workflow: Workflow) -> Iterator[Finding]:
@@ -108,8 +110,6 @@ def _of_tool(workflow: Workflow, tool: OfferedTool) -> Iterator[Finding]:
     elif marked_key(workflow.nodes[tool.caller]) is None:
         yield Finding("acts", tool.node, f"It acts ({kind.because}).")
     if is_retried(node) and not kind.in_doubt:
-        yield Finding(
-            "tool_retry", tool.node, "It acts, and has Retry On Fail."
-        )
+        yield Finding("tool_retry", tool.node, "It acts, and has Retry On Fail.")
     if tool.free_text and not kind.in_doubt:
         yield Finding("free_text", tool.node, f"The model words {listed(tool.free_text)}.")

@@ -51,13 +51,14 @@ def _offered(workflow: Workflow, node: WorkflowNode, caller: str) -> Iterator[Of
         yield OfferedTool(node.name, name_of(node), infer_kind(workflow, node.name), caller, _free_text(node))
     elif selected := selected_mcp_tools(node):
         for tool in dict.fromkeys(selected):
-            yield OfferedTool(node.name, _mcp_name(node, tool), kind_of_mcp_tool(tool), caller)
+            yield OfferedTool(node.name, mcp_tool_name(node.name, tool), kind_of_mcp_tool(tool), caller)
     else:
         yield OfferedTool(node.name, name_of(node), infer_kind(workflow, node.name), caller, is_toolset=True)
 
 
-def _mcp_name(node: WorkflowNode, tool: str) -> str:
-    start = re.sub("[^A-Za-z0-9]", "_", node.name)[: max(0, _MAX_NAME_CHARS - len(tool) - 1)]
+def mcp_tool_name(node: str, tool: str) -> str:
+    """The node's name gives way if the two are too long together."""
+    start = re.sub("[^A-Za-z0-9]", "_", node)[: max(0, _MAX_NAME_CHARS - len(tool) - 1)]
     return f"{start}_{tool}" if start else tool
 
 

@@ -32,7 +32,9 @@ def test_the_json_report(audit):
     [workflow], [] = report["workflows"], report["skipped"]
     [agent] = workflow["agents"]
     assert (workflow["path"], agent["name"], agent["runs_here"]) == ("export.json", "Agent", False)
-    assert agent["missing"] == [each["node"] for each in workflow["findings"] if each["code"] == "needs_function"]
+    assert agent["missing"] == ["Helper", "Send Mail"]
+    lacks = {each["code"]: each["message"] for each in workflow["findings"]}
+    assert ("No chat model" in lacks["cannot_run"], "gmailTool" in lacks["needs_function"]) == (True, True)
     assert [(tool["node"], tool["name"], tool["kind"], tool["sub_agent"]) for tool in agent["tools"]] == [
         ("Helper", "Helper", "action", None),
         ("Send Mail", "Send_Mail", "action", "Helper"),
@@ -48,8 +50,7 @@ def test_the_json_report(audit):
 def test_the_manual_shows_the_examples_report_and_every_code(run):
     manual = (SHOP.parents[2] / "docs/audit.md").read_text("utf-8")
     summary, worst, *_ = run(SHOP).output.split("\n\n")
-    assert "\n".join(summary.splitlines()[:6]) in manual
-    assert worst in manual
+    assert f"{summary}\n\n{worst}" in manual
     assert [code for code in RULES if f"`{code}`" not in manual] == []
 
 

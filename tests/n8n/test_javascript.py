@@ -155,6 +155,7 @@ def test_an_identifier_is_blank_when_javascript_glued_in_a_missing_part(scope):
         "'wa:'.concat(PART)",
         "'wa:' + (PART ?? '')",
         "'wa:' + String(PART)",
+        "'wa:' + ($json.name ? ':' + PART : '')",
     ]
     for code in glued:
         for part in ("absent", "none", "blank", "order", "absent.deep"):
@@ -164,6 +165,7 @@ def test_an_identifier_is_blank_when_javascript_glued_in_a_missing_part(scope):
             )
         assert identifier("={{ " + code.replace("PART", "$json.shop") + " }}", scope), code
     assert identifier("={{ 'wa:' + ($json.absent || $json.phone) + '' }}", scope) == "wa:555"
+    assert identifier("={{ $json.phone + ($json.thread ? ':' + $json.thread : '') }}", scope) == "555"
 
 
 def test_a_template_is_read_without_running_it():

@@ -87,6 +87,15 @@ def test_no_other_state_carries_over():
     assert run_code("return [typeof kept, typeof [].kept]", None, scope) == ["undefined", "undefined"]
 
 
+def test_code_that_replaces_built_ins_cannot_forge_a_reply():
+    forgery = """
+        Object.prototype.toJSON = () => 1;
+        Array.prototype[Symbol.iterator] = function* () { yield '\\n+{"value' };
+        return "mine";
+    """
+    assert [run_code(forgery, None, Scope([])), value_of("1 + 1")] == ["mine", 2]
+
+
 def test_a_value_is_data_and_an_error_does_not_quote_it():
     trap = "'); throw 1; `${1}` {{ 1 }} \u2028 \ud83d </script>"
     assert value_of("$json.text + ''", text=trap) == trap

@@ -37,6 +37,11 @@ def _add_stray_spaces(tokens: list[Token]) -> None:
                 token.text += " "
 
 
+def _watcher(part: Token) -> str:
+    is_conditional = part.text == "$if" or any(token.text == "?" for token in part.inside)
+    return "__optionalPart" if is_conditional else "__part"
+
+
 class _Rewriter:
     """Rewrites the tokens inside one pair of brackets."""
 
@@ -64,7 +69,7 @@ class _Rewriter:
             return token.text
         inside = _Rewriter(token.inside, self.watch_parts).run()
         if token.text == "${" and self.watch_parts:
-            inside = f"__part(({inside}))"
+            inside = f"{_watcher(token)}(({inside}))"
         return token.text + inside + token.closer
 
     def run(self) -> str:
@@ -94,7 +99,9 @@ class _Rewriter:
         chain = self.take() if self.peek(-1).text == "." else self.chain()
         is_literal = self.position == start + 1 and self.tokens[start].kind == "literal"
         is_glued = (after_plus or self.peek().text == "+") and self.peek().text not in ("++", "--")
-        return f"__part({chain})" if self.watch_parts and is_glued and not is_literal else chain
+        if self.watch_parts and is_glued and not is_literal:
+            return f"{_watcher(self.tokens[start])}({chain})"
+        return chain
 
     def chain(self) -> str:
         """A value with the members and calls that follow it."""

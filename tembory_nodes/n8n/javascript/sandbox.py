@@ -89,7 +89,7 @@ def run_code(code: str, query: Any, scope: Scope) -> Any:
     request = {"task": "code", "code": code, "query": _encoded(query)}
     reply = _run(request, code, scope, CODE_SECONDS)
     if "error" in reply:
-        raise InvalidInput(reply["error"][:2000], code="code_failed")
+        raise InvalidInput(str(reply["error"])[:2000], code="code_failed")
     return reply.get("value")
 
 

@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     rf"""(?P<space>\s+|//[^\n]*|/\*.*?(?:\*/|\Z))
        | (?P<literal>{_STRING}|0[box]\w+|(?:\d[\d_]*\.?[\d_]*|\.\d+)(?:e[-+]?\d+)?n?)
        | (?P<name>[\w$#]+)
-       | (?P<symbol>\.\.\.|\?\.(?!\d)|\+[+=]|--|=>|["'].*|.)""",
+       | (?P<symbol>\.\.\.|\?\?|\?\.(?!\d)|\+[+=]|--|=>|["'].*|.)""",
     re.VERBOSE | re.DOTALL | re.IGNORECASE,
 )
 _REGEX = re.compile(r"/(?![*/])(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*+\])++/\w*")
@@ -95,6 +95,8 @@ def has_variable(tokens: list[Token], name: str) -> bool:
 
 def node_names(code: str) -> set[str]:
     """The nodes that the code names, but not in a comment or a string."""
+    if not _NODE.search(code):
+        return set()
     try:
         code = _without_prose(tokens_of(code))
     except BadSyntax:

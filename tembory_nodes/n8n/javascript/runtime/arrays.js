@@ -34,7 +34,8 @@ function compactArray(list) {
 
 function chunk(list, size) {
   if (typeof size !== "number" || !(size > 0)) fail("chunk() needs a size above zero");
-  return Array.from({ length: Math.ceil(list.length / size) }, (_, index) => list.slice(index * size, (index + 1) * size));
+  const length = Math.ceil(list.length / size);
+  return Array.from({ length }, (_, index) => list.slice(index * size, (index + 1) * size));
 }
 
 function renameKeys(list, ...names) {

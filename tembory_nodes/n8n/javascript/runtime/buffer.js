@@ -1,10 +1,11 @@
 // As much of Node's Buffer as it takes to convert text in a Code tool.
 
+const URL_SAFE = { "+": "-", "/": "_", "=": "" };
 const ENCODINGS = {
   utf8: { read: toUtf8, write: fromUtf8 },
   latin1: { read: String, write: String },
   base64: { read: atob, write: btoa },
-  base64url: { read: atob, write: (bytes) => btoa(bytes).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "") },
+  base64url: { read: atob, write: (bytes) => btoa(bytes).replace(/[+/=]/g, (mark) => URL_SAFE[mark]) },
   hex: {
     read: (text) => text.replace(/../g, (pair) => String.fromCharCode(parseInt(pair, 16))),
     write: (bytes) => bytes.replace(/./gs, (byte) => byte.charCodeAt(0).toString(16).padStart(2, "0")),

@@ -31,11 +31,12 @@ function goOn() {
   return outcome ? written(outcome) : "";
 }
 
-// Only the value is left to JSON.stringify, so that no toJSON can forge the rest of the reply.
+// Code may have replaced toJSON or an iterator, so the reply around the value is written without them.
 function written(outcome) {
   let reply;
   try {
-    const [[kind, content] = []] = entriesOf(outcome);
+    const fields = entriesOf(outcome);
+    const { 0: kind, 1: content } = fields.length ? fields[0] : ["value", undefined];
     const json = writeJson(typeof content === "bigint" ? Number(content) : content);
     reply = json === undefined ? "{}" : `{"${kind}":${json}}`;
   } catch (error) {

@@ -4,6 +4,7 @@
 const hooks = {
   __method: method,
   __optionalMethod: optionalMethod,
+  __optionalPart: optionalPart,
   __part: part,
   __same: itself,
   __typeOf(read) {

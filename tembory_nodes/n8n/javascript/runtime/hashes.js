@@ -92,9 +92,10 @@ function sha2(bytes, width, bits) {
   for (const block of paddedBlocks(bytes, width * 2)) {
     let [a, b, c, d, e, f, g, h] = state;
     const words = [];
+    const back = (count) => words.at(-count);
     for (let step = 0; step < (width === 32 ? 64 : 80); step++) {
       if (step < 16) words.push(width === 32 ? BigInt(block.getUint32(step * 4)) : block.getBigUint64(step * 8));
-      else words.push(cut(words.at(-16) + spread(words.at(-15), turns[0]) + words.at(-7) + spread(words.at(-2), turns[1])));
+      else words.push(cut(back(16) + spread(back(15), turns[0]) + back(7) + spread(back(2), turns[1])));
       const first = h + mixed(e, turns[3]) + ((e & f) ^ (~e & g)) + (CUBE_ROOTS[step] >> (64n - size)) + words[step];
       const second = mixed(a, turns[2]) + ((a & b) ^ (a & c) ^ (b & c));
       [a, b, c, d, e, f, g, h] = [cut(first + second), a, b, c, cut(d + first), e, f, g];

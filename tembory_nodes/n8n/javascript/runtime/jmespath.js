@@ -50,7 +50,8 @@ const queryFunctions = {
 
 function sliced(list, [start, stop, step = 1]) {
   if (step === 0) throw new Error("The step of a slice can't be 0");
-  if (step < 0) return sliced(list.toReversed(), [...[start, stop].map((end) => (end === undefined ? end : -end - 1)), -step]);
+  const mirrored = (end) => (end === undefined ? end : -end - 1);
+  if (step < 0) return sliced(list.toReversed(), [mirrored(start), mirrored(stop), -step]);
   return list.slice(start, stop).filter((_, index) => index % step === 0);
 }
 

@@ -22,8 +22,8 @@ function limitBuffers() {
     if (kind !== ArrayBuffer && kind !== SharedArrayBuffer && !TypedArray.isPrototypeOf(kind)) continue;
     globalThis[name] = kind.prototype.constructor = new Proxy(kind, {
       construct(target, values, subclass) {
-        const bytes = isObject(values[0]) ? 0 : values[0] * (kind.BYTES_PER_ELEMENT ?? 1);
-        if (bytes > 2 ** 28 || values[1]?.maxByteLength > 2 ** 28) throw new RangeError("Array buffer allocation failed");
+        const length = values[1]?.maxByteLength ?? (isObject(values[0]) ? 0 : values[0]);
+        if (length * (kind.BYTES_PER_ELEMENT ?? 1) > 2 ** 28) throw new RangeError("Array buffer allocation failed");
         return Reflect.construct(target, values, subclass);
       },
     });
@@ -51,7 +51,8 @@ function allowOverriding(prototype) {
     Object.defineProperty(prototype, name, {
       get: Object.assign(() => value, { value }), // The field leads `freezeAll` to the value.
       set(replacement) {
-        Reflect.defineProperty(this, name, { value: replacement, writable: true, enumerable: true, configurable: true });
+        const field = { value: replacement, writable: true, enumerable: true, configurable: true };
+        Reflect.defineProperty(this, name, field);
       },
     });
   }

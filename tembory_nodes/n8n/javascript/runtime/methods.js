@@ -47,7 +47,9 @@ const optionalMethod = (value, name) => (isNothing(value) ? undefined : method(v
 
 // Notes that something which names nobody is glued into an identifier.
 function part(value) {
-  const isBlank = isNothing(value) || ["", "NaN", "[object Object]"].includes(String(value).trim());
-  run.lacksPart ||= isBlank;
+  run.lacksPart ||= /^(|undefined|null|nan|\[object object\])$/i.test(String(value).trim());
   return value;
 }
+
+// The author's own condition may choose to add nothing.
+const optionalPart = (value) => (value === "" ? value : part(value));

@@ -2,7 +2,7 @@
 let run = null;
 
 function beginRun(request) {
-  run = { request, now: request.now, luxon: null, data: new Map(), need: null, lacksPart: false };
+  run = { __proto__: null, request, now: request.now, luxon: null, data: new Map(), need: null, lacksPart: false };
 }
 
 // An error that n8n shows. Any other error in an expression only makes it undefined.

@@ -31,9 +31,8 @@ function textToFloat(text) {
 
 function textToDateTime(text, format) {
   const { DateTime } = luxon();
-  if (format) {
-    return Object.hasOwn(MILLISECONDS_FROM, format) ? numberToDateTime(Number(text), format) : DateTime.fromFormat(text, format);
-  }
+  if (Object.hasOwn(MILLISECONDS_FROM, format)) return numberToDateTime(Number(text), format);
+  if (format) return DateTime.fromFormat(text, format);
   for (const reader of ["fromISO", "fromHTTP", "fromRFC2822", "fromSQL"]) {
     const moment = DateTime[reader](text, { setZone: true });
     if (moment.isValid) return moment;

@@ -18,10 +18,15 @@ function outputOf(node) {
     get item() {
       return itemOf("item", node);
     },
-    first: () => itemOf("first", node),
-    last: () => itemOf("last", node),
-    all: () => itemsOf("all", node),
+    first: (branch) => itemOf("first", withoutBranch(node, branch)),
+    last: (branch) => itemOf("last", withoutBranch(node, branch)),
+    all: (branch) => itemsOf("all", withoutBranch(node, branch)),
   };
+}
+
+// The host knows a node's items, but not by which output they left.
+function withoutBranch(node, branch) {
+  return branch ? fail("A node's output can't be chosen by its number. Read the node that follows that output") : node;
 }
 
 function otherNode(name) {
@@ -86,7 +91,7 @@ const variables = {
   $input: () => outputOf(null),
   $: () => otherNode,
   $node: () => byNodeName((name) => itemOf("beside", name)),
-  $items: () => (name) => itemsOf("all", isNothing(name) ? null : String(name)),
+  $items: () => (name, branch) => itemsOf("all", withoutBranch(isNothing(name) ? null : `${name}`, branch)),
   $item: () => olderItem,
   $thisItem: () => itemOf("item", null),
   $vars: () => hostData("vars"),

@@ -96,6 +96,6 @@ def test_a_missing_extra_says_what_to_install(from_wheel, project):
 def test_importing_and_help_load_no_extra_even_where_it_is_installed():
     loaded = set(run(sys.executable, "-c", LOADED).stdout.splitlines()[-1].split())
     assert "tembory_nodes.cli.serve" in loaded
-    assert loaded & {*EXTRAS, "chardet", "httpx_sse", "tomlkit"} == set()
+    assert loaded & {*EXTRAS, "chardet", "httpx_sse", "py_mini_racer", "tomlkit"} == set()
     parsers = {"bs4", "lxml", "olefile", "openpyxl", "pptx", "puremagic", "pypdfium2", "python_calamine"}
     assert loaded & parsers == set()

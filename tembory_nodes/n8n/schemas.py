@@ -64,7 +64,7 @@ def _describe(samples: list[Any], all_required: bool) -> Object:
         alike = len(set(map(_type_of, entries))) == 1
         if alike and isinstance(entries[0], list):
             entries = [[]]  # n8n doesn't look into a list within a list.
-        items = _describe(entries, all_required) if alike else {}
+        items = _describe(entries, all_required) if alike else {"oneOf": []} if entries else {}
         if alike and isinstance(entries[0], dict) and not all_required:
             seen = Counter(key for entry in entries for key in entry)
             items["required"] = [key for key, count in seen.items() if count > 1]

@@ -38,8 +38,9 @@ class Code(ToolType):
 
     def run(self, call: NodeCall) -> str:
         query = call.arguments.get("input") if takes_text(call.node) else dict(call.arguments)
+        code = _code(call.node) if query is not None else f"query = undefined; {_code(call.node)}"
         try:
-            result = run_code(_code(call.node), query, call.scope)
+            result = run_code(code, query, call.scope)
         except InvalidInput as error:
             raise ToolFailed(str(error), cause=error.code) from None  # The sandbox has no way to act.
         if result is None:

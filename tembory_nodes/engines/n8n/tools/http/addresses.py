@@ -12,9 +12,9 @@ from tembory_nodes.engines.n8n.tools.http.templates import Arguments, Gap, Templ
 
 # It survives trimming, escaping and a change of case.
 _MARK = "zqxj" * 4
+_NOTHING = "\0"
 _TRACE_OF_MARK = re.compile("zqx|qxj|xjz|jzq")
 _ORIGIN = re.compile(r"(https?://)[/\\]*([^/\\?#]*)", re.IGNORECASE)
-_OPENING_LITERAL = re.compile(r"""[\s(]*['"`](https?://[^'"`$]*)""")
 _OPENING_ARGUMENT = re.compile(r"[\s(]*(?:/\*.*?\*/\s*)?\$fromAI", re.IGNORECASE)
 
 
@@ -22,7 +22,7 @@ def address(template: Template, arguments: Arguments) -> str:
     """Raises InvalidInput if the arguments lead out of the author's host or path."""
     url = _tidy(filled(template, arguments))
     if not _ORIGIN.match(url):
-        raise InvalidInput("The URL is not valid. It must start with http:// or https:// and a host.")
+        raise InvalidInput("The URL is missing or not valid. It must start with http:// or https://.")
     if not arguments or all(isinstance(part, str) for part in template):
         return url
     marked = _marked(template, arguments, set(arguments))
@@ -69,16 +69,18 @@ def _marked(template: Template, arguments: Arguments, names: set[str]) -> str:
         except InvalidInput:
             piece = ""
         if not piece and part.text(arguments):
-            piece = _MARK if text else _opening(part)  # The expression can do nothing with a mark.
+            piece = (
+                _MARK if text.strip(f" {_NOTHING}") else _opening(part)
+            )  # The expression can do nothing with a mark.
         # The model must not get the start of the URL because the item lacks it.
-        text += piece if piece or text else "?"
-    return _tidy(text).lower()
+        text += piece if piece or text else _NOTHING
+    return re.sub(f"^{_NOTHING}(?=http)", "", _tidy(text).lower())
 
 
 def _opening(gap: Gap) -> str:
-    if literal := _OPENING_LITERAL.match(gap.source):
-        return literal[1] + _MARK
-    return _MARK if _OPENING_ARGUMENT.match(gap.source) else ""
+    if _OPENING_ARGUMENT.match(gap.source):
+        return _MARK
+    return (gap.opening() or _NOTHING) + _MARK
 
 
 def _only_chooses(template: Template, arguments: Arguments, name: str) -> bool:
@@ -87,6 +89,8 @@ def _only_chooses(template: Template, arguments: Arguments, name: str) -> bool:
 
 
 def _fits(url: str, marked: str) -> bool:
+    if marked.startswith(f"{_MARK}://"):  # Only the scheme is left to the model.
+        marked = url.lower().partition("://")[0] + marked.removeprefix(_MARK)
     if marked.startswith(_MARK):
         return True
     given, written = _ORIGIN.match(url.lower()), _ORIGIN.match(marked)

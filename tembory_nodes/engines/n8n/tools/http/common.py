@@ -11,7 +11,7 @@ from tembory_nodes.engines.n8n.tools.http.credentials import authorization, cred
 from tembory_nodes.engines.n8n.tools.http.request import READING, Request
 from tembory_nodes.n8n.expressions import UNDEFINED, resolve
 from tembory_nodes.n8n.http_nodes import ANSWER_SETTINGS
-from tembory_nodes.n8n.shapes import Object, leaves, text_at
+from tembory_nodes.n8n.shapes import Object, leaves
 from tembory_nodes.n8n.workflow import WorkflowNode
 
 BIND = "Bind a Python function to it."
@@ -29,8 +29,6 @@ class HttpTool(ToolType):
         authorization(node, credentials)
 
     def lack(self, node: WorkflowNode) -> str | None:
-        if not (text_at(node.parameters, "url") or "").strip("= "):
-            return f"'{node.name}' has no URL. Give it one in n8n."
         if credential_type(node) in ("oAuth1Api", "twitterOAuth1Api", "aws", "awsAssumeRole"):
             return (
                 f"'{node.name}' signs its requests ({credential_type(node)}), which is not done here. {BIND}"

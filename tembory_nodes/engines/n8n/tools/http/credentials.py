@@ -20,7 +20,15 @@ _FIELDS = {
     "httpHeaderAuth": ("name", "value"),
     "httpQueryAuth": ("name", "value"),
 }
-_TOKEN_FIELDS = ("accessToken", "apiKey", "token", "apiToken", "oauthTokenData.access_token", "api_key")
+_TOKEN_FIELDS = (
+    "accessToken",
+    "apiKey",
+    "token",
+    "apiToken",
+    "botToken",
+    "serviceRole",
+    "oauthTokenData.access_token",
+)
 # The services that don't take their key as a bearer token: where it goes, under what name, and after what.
 _PLACES = {
     "anthropicApi": ("headers", "x-api-key", ""),
@@ -42,6 +50,7 @@ _PLACES = {
     "shopifyAccessTokenApi": ("headers", "x-shopify-access-token", ""),
     "shopifyOAuth2Api": ("headers", "x-shopify-access-token", ""),
 }
+_DEFAULT_HEADERS = {"notionApi": {"notion-version": "2022-02-22"}}
 
 
 @dataclass(repr=False)
@@ -49,6 +58,8 @@ class Authorization:
     headers: Object = field(default_factory=dict)
     qs: Object = field(default_factory=dict)
     body: Object = field(default_factory=dict)
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """Headers that are no secret, and that the author may replace."""
     digest: tuple[str, str] | None = None
     hosts: list[str] | None = None
     """Where the credential may be sent, if it says so."""
@@ -61,12 +72,12 @@ class Authorization:
 
     def add_to(self, request: Request) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request.headers |= headers
+        request.headers = {**self.defaults, **request.headers, **headers}
         request.secret_headers |= headers.keys()
         request.query |= self.qs
         request.digest = self.digest
         if self.body:
-            request.body = object_at(request.body) | self.body
+            request.add_to_body(self.body)
             request.has_secret_body = True
 
 
@@ -121,7 +132,12 @@ def _read(kind: str, fields: Object) -> Authorization | None:
     if kind == "httpCustomAuth" or not isinstance(token, str):
         return None
     place, name, prefix = _PLACES.get(kind, ("headers", "authorization", "Bearer "))
-    return Authorization({name: prefix + token}) if place == "headers" else Authorization(qs={name: token})
+    if place == "qs":
+        return Authorization(qs={name: token})
+    return Authorization(
+        {name: prefix + token, **({"apikey": token} if kind == "supabaseApi" else {})},
+        defaults=_DEFAULT_HEADERS.get(kind, {}),
+    )
 
 
 def basic(user: str, password: str) -> str:

@@ -1,5 +1,7 @@
 """The HTTP Request node as a tool (`httpRequestTool`)."""
 
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -21,6 +23,7 @@ from tembory_nodes.engines.n8n.tools.http.credentials import authorization
 from tembory_nodes.engines.n8n.tools.http.exchange import MAX_REDIRECTS, TIMEOUT_SECONDS, Rules, send
 from tembory_nodes.engines.n8n.tools.http.json_templates import json_text, json_value
 from tembory_nodes.engines.n8n.tools.http.optimizers import put
+from tembory_nodes.engines.n8n.tools.http.pages import pages
 from tembory_nodes.engines.n8n.tools.http.request import READING, Request
 from tembory_nodes.engines.n8n.tools.http.results import failure, items_of
 from tembory_nodes.engines.n8n.tools.http.templates import Filler
@@ -43,9 +46,10 @@ class HttpRequestTool(HttpTool):
             return f"'{node.name}' uploads a file, which is not done here. {BIND}"
         if node.parameters.get("provideSslCertificates"):
             return f"'{node.name}' uses a client certificate, which is not done here. {BIND}"
-        if at_path(parameters, "options", "pagination", "pagination") is not None:
-            return f"'{node.name}' uses pagination, which is not done here. {BIND}"
         return super().lack(node)
+
+    def needs_javascript(self, node: WorkflowNode) -> bool:
+        return bool(_pagination(node))
 
     def run(self, call: NodeCall) -> list[Any]:
         with before_sending():
@@ -56,17 +60,27 @@ class HttpRequestTool(HttpTool):
             access.add_to(request)
             rules, settings = _rules(options, call, access.hosts), answer_settings(call)
         response_options = object_at(options, "response", "response")
-        answer = send(request, rules)
-        # Never Error must not let the guard take an action in doubt for a success or for a failure.
-        is_in_doubt = request.method not in READING and (
-            answer.status >= 500 or (answer.status >= 400 and answer.was_redirected)
-        )
-        if is_in_doubt or (answer.status >= 300 and not response_options.get("neverError")):
-            raise failure(answer, access.secrets)
-        try:
-            return items_of(answer, response_options, settings)
-        except InvalidInput as error:
-            raise failure(answer, access.secrets, str(error)) from None
+        paging = _pagination(call.node)
+        answers = pages(request, rules, paging, call.scope) if paging else [(send(request, rules), False)]
+        items: list[Any] = []
+        for number, (answer, is_end) in enumerate(answers):
+            if number:
+                answer = replace(answer, follows="an earlier page")
+            # An option that accepts errors must not let an action in doubt pass for a success or a failure.
+            is_in_doubt = answer.status >= (400 if answer.follows and not number else 500)
+            is_accepted = is_end or response_options.get("neverError")
+            if (is_in_doubt and request.method not in READING) or (answer.status >= 300 and not is_accepted):
+                raise failure(answer, access.secrets)
+            try:
+                items += items_of(answer, response_options, settings)
+            except InvalidInput as error:
+                raise failure(answer, access.secrets, str(error)) from None
+        return items
+
+
+def _pagination(node: WorkflowNode) -> Object:
+    written = object_at(node.parameters, "options", "pagination", "pagination")
+    return {} if written.get("paginationMode") == "off" else written
 
 
 def _rules(options: Object, call: NodeCall, credential_hosts: list[str] | None) -> Rules:
@@ -109,7 +123,7 @@ class _Builder:
         )
         form = text_at(self.options, "response", "response", "responseFormat") or ""
         request.headers.setdefault("accept", _ACCEPT.get(form, _ACCEPT_ANY))
-        if parameters.get("sendBody") and request.method != "HEAD":
+        if parameters.get("sendBody"):
             self._add_body(request)
         return request
 
@@ -118,7 +132,7 @@ class _Builder:
             return {}
         if self.parameters.get(f"specify{part}") == "json":
             return as_object(self._json(part), part.lower())
-        return self._collected(pairs, repeats=self.call.node.version >= 4.3)
+        return self._collected(pairs)
 
     def _json(self, part: str) -> Any:
         written = self.parameters.get(f"json{part}", "")
@@ -134,10 +148,11 @@ class _Builder:
             (as_javascript_text(value(pair.get("name", ""))), value(pair.get("value", ""))) for pair in pairs
         ]
 
-    def _collected(self, parameter: str, repeats: bool) -> Object:
+    def _collected(self, parameter: str) -> Object:
+        """A name that comes again makes a list, and before version 4.3 replaces the earlier value."""
         fields: Object = {}
         for name, value in self._pairs(parameter):
-            earlier = fields.get(name, UNDEFINED) if repeats else UNDEFINED
+            earlier = fields.get(name, UNDEFINED) if self.call.node.version >= 4.3 else UNDEFINED
             if earlier is not UNDEFINED:
                 value = [*earlier, value] if isinstance(earlier, list) else [earlier, value]
             fields[name] = value
@@ -145,23 +160,22 @@ class _Builder:
 
     def _add_body(self, request: Request) -> None:
         content, form = self.parameters.get("contentType", "json"), self.parameters.get("specifyBody")
-        version = self.call.node.version
         if content == "raw":
-            request.headers["content-type"] = self.filler.text(self.parameters.get("rawContentType")) or None
-            request.encoding, request.body = "raw", self._raw(request.headers["content-type"] or "")
+            request.headers["content-type"] = self.filler.text(self.parameters.get("rawContentType"))
+            request.encoding, request.body = "raw", self._raw(request.headers["content-type"])
         elif content == "multipart-form-data":
-            request.encoding, request.body = "multipart", self._collected("bodyParameters", version >= 4.2)
+            request.encoding, request.body = "multipart", tuple(self._pairs("bodyParameters"))
         elif content == "form-urlencoded" and form == "string":
             text = self.filler.text(self.parameters.get("body")).removeprefix("?")
             request.encoding, request.body = "form", dict(parse_qsl(text, keep_blank_values=True))
         elif content == "form-urlencoded":
-            request.encoding, request.body = "form", self._collected("bodyParameters", version >= 4.3)
+            request.encoding, request.body = "form", self._collected("bodyParameters")
         elif form == "json":
             request.body = self._json("Body")
         else:
             request.body = {}
             for name, value in self._pairs("bodyParameters"):
-                put(request.body, name, value)
+                put(request.body, name, deepcopy(value))  # A later pair may write into it.
 
     def _raw(self, content_type: str) -> Any:
         written = self.parameters.get("body", "")

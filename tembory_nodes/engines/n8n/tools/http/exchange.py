@@ -57,7 +57,8 @@ class Answer:
     headers: httpx.Headers
     content: bytes
     charset: str | None
-    was_redirected: bool
+    follows: str
+    """What came before it in the same call, such as a redirect."""
 
     @property
     def text(self) -> str:
@@ -122,8 +123,9 @@ class _Exchange:
                 if not (response.has_redirect_location and self.rules.max_redirects):
                     content = await _content(response)
                     status, reason = response.status_code, response.reason_phrase
+                    follows = "a redirect" if count else ""
                     return Answer(
-                        status, reason, response.headers, content, response.charset_encoding, count > 0
+                        status, reason, response.headers, content, response.charset_encoding, follows
                     )
             target = hop.url.join(response.headers["location"])
             is_trusted = self.rules.shares_credentials or _is_same_site(hop.url, target)

@@ -13,9 +13,9 @@ from tembory_nodes.contract.values import json_or, strict_json
 from tembory_nodes.engines.n8n.tools.http.templates import Arguments, Gap, Template, with_leaves
 from tembory_nodes.n8n.shapes import leaves
 
-# Private characters stand in for the model's quotes and backslashes while an author's code handles its text.
-_SHIELD = str.maketrans({'"': "\uf8f0", "\\": "\uf8f1"})
-_ESCAPED = str.maketrans({"\uf8f0": '\\"', "\uf8f1": "\\\\"})
+# Two code points that no text uses stand in for the model's quotes and backslashes while an author's code runs.
+_SHIELD = str.maketrans({'"': "\ufdd0", "\\": "\ufdd1"})
+_ESCAPED = str.maketrans({"\ufdd0": '\\"', "\ufdd1": "\\\\"})
 _JOINS_STRINGS = re.compile(r"""join\(\s*['"`]\\?"\s*,""")
 _NO_JSON: Any = object()
 

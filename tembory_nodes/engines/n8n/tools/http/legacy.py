@@ -63,6 +63,7 @@ def _request(call: NodeCall) -> Request:
         as_object(_part(parameters, "Query", filler), "query"),
         as_object(_part(parameters, "Headers", filler), "headers"),
         _part(parameters, "Body", filler) or UNDEFINED,
+        space_in_form="+",
     )
     settle_headers(request, call, [parameters.get("parametersHeaders"), parameters.get("jsonHeaders")])
     request.headers.setdefault("accept", "application/json, text/plain, */*")
@@ -94,7 +95,10 @@ def _part(parameters: Object, part: str, filler: Filler) -> Any:
         template = filler.template(parameters.get(f"json{part}"))
         return json_value(template, filler.arguments, part.lower(), forgiving=True) if template else {}
     fields = {}
-    for pair in legacy_pairs(parameters, part):
+    # The author's own values come first.
+    for pair in sorted(
+        legacy_pairs(parameters, part), key=lambda pair: pair.get("valueProvider") != "fieldValue"
+    ):
         written = pair.get("value", "")
         if pair.get("valueProvider") != "fieldValue":
             fields[pair["name"]] = filler.arguments.get(pair["name"], UNDEFINED)

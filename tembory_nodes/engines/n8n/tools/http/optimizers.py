@@ -49,21 +49,21 @@ def steps_of(path: str) -> list[str | int]:
 
 def put(target: Object, path: str, value: Any) -> None:
     """Makes the objects and lists on the way."""
-    steps: list[Any] = steps_of(path)
+    steps = steps_of(path)
     holder: Any = target
     for step, following in zip(steps, [*steps[1:], None], strict=True):
+        key: Any = step if isinstance(holder, list) else str(step)
         if isinstance(holder, dict):
-            step = str(step)
-            holder.setdefault(step, UNDEFINED)
+            holder.setdefault(key, UNDEFINED)
         elif isinstance(step, int):
             holder += [UNDEFINED] * (step + 1 - len(holder))
         else:
             return
         if following is None:
-            holder[step] = value
-        elif not isinstance(holder[step], dict | list):
-            holder[step] = [] if isinstance(following, int) else {}
-        holder = holder[step]
+            holder[key] = value
+        elif not isinstance(holder[key], dict | list):
+            holder[key] = [] if isinstance(following, int) else {}
+        holder = holder[key]
 
 
 def _fields(body: Any, settings: Object) -> list[Any]:
@@ -114,9 +114,21 @@ def _elements(html: str, settings: Object) -> str:
         if settings.get("onlyContent"):
             text = _content(copy(element), (text_at(settings, "elementsToOmit") or "").strip(", "))
         else:
-            text = re.sub(r"[\r\n]", "", element.decode_contents(formatter="minimal").replace("/>", ">"))
+            text = re.sub(r"[\r\n]", "", _inner_html(element))
         texts.append(" ".join(text.split()))
     return pretty(texts)
+
+
+def _inner_html(element: "Tag") -> str:
+    from bs4.dammit import EntitySubstitution
+    from bs4.formatter import HTMLFormatter
+
+    class AsWritten(HTMLFormatter):
+        def attributes(self, tag: "Tag") -> Any:
+            return tag.attrs.items()
+
+    formatter = AsWritten(EntitySubstitution.substitute_xml, void_element_close_prefix="")
+    return element.decode_contents(formatter=formatter)
 
 
 def _content(element: "Tag", omitted: str) -> str:

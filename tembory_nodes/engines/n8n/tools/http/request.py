@@ -15,7 +15,7 @@ from tembory_nodes.engines.n8n.tools.hosts import origin_of
 from tembory_nodes.engines.n8n.tools.http.templates import with_leaves
 from tembory_nodes.n8n.expressions import UNDEFINED
 from tembory_nodes.n8n.expressions.wording import as_javascript_text
-from tembory_nodes.n8n.shapes import Object
+from tembory_nodes.n8n.shapes import Object, object_at
 
 READING = ("GET", "HEAD", "OPTIONS")
 FORM = "application/x-www-form-urlencoded"
@@ -35,18 +35,26 @@ class Request:
     headers: Object = field(default_factory=dict)
     """With names in lower case."""
     body: Any = UNDEFINED
+    """JSON, text, or the pairs of a multipart form as a tuple."""
     encoding: Literal["json", "form", "multipart", "raw"] = "json"
     array_format: str = "indices"
+    space_in_form: str = "%20"
     secret_headers: set[str] = field(default_factory=set)
     has_secret_body: bool = False
     digest: tuple[str, str] | None = None
 
+    def add_to_body(self, fields: Object) -> None:
+        if isinstance(self.body, tuple):
+            self.body += tuple(fields.items())
+        else:
+            self.body = object_at(self.body) | fields
+
     def encoded(self) -> httpx.Request:
         """Raises InvalidInput."""
-        headers = {"user-agent": "tembory-nodes", **dict(_headers(self.headers))}
+        headers = {"user-agent": ["tembory-nodes"], **dict(_headers(self.headers))}
         content = self._content(headers)
-        headers["accept-encoding"] = "gzip, deflate"
-        wire = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()]
+        headers["accept-encoding"] = ["gzip, deflate"]
+        wire = [(name.encode(), line.encode("latin-1")) for name, lines in headers.items() for line in lines]
         return httpx.Request(self.method, self._full_url(), headers=wire, content=content)
 
     def _full_url(self) -> httpx.URL:
@@ -60,19 +68,19 @@ class Request:
         origin_of(url)
         return httpx.URL(url)
 
-    def _content(self, headers: dict[str, str]) -> bytes | None:
-        declared = headers.get("content-type", "")
+    def _content(self, headers: dict[str, list[str]]) -> bytes | None:
+        declared = "".join(headers.get("content-type", []))
         if self.body is UNDEFINED:
-            headers.pop("content-type", None)
             return None
         if self.encoding == "raw" and not isinstance(self.body, dict | list):
             return str(sendable(as_javascript_text(self.body))).encode()
         if self.encoding == "multipart" or "multipart/form-data" in declared:
             return _multipart(self.body, headers)
         if self.encoding == "form" or declared == FORM:
-            headers["content-type"] = FORM
-            return (self.body if isinstance(self.body, str) else as_query(self.body, "indices")).encode()
-        headers.setdefault("content-type", "application/json")
+            headers["content-type"] = [FORM]
+            text = sendable(self.body) if isinstance(self.body, str) else as_query(self.body, "indices")
+            return text.replace("%20", self.space_in_form).encode()
+        headers.setdefault("content-type", ["application/json"])
         return strict_json(with_leaves(defined(self.body), _whole))
 
 
@@ -109,21 +117,23 @@ def _flattened(name: str, value: Any, array_format: str) -> Iterator[tuple[str, 
         yield name, "" if value is None else as_javascript_text(value)
 
 
-def _headers(given: Object) -> Iterator[tuple[str, str]]:
+def _headers(given: Object) -> Iterator[tuple[str, list[str]]]:
     for name, value in given.items():
         if value is None or value is UNDEFINED or name in _FRAMING:
             continue
         if not _HEADER_NAME.fullmatch(name):
             raise InvalidInput(f"{name[:60]!r} is not the name of a header. Use letters, digits and hyphens.")
-        text = ", ".join(map(as_javascript_text, value if isinstance(value, list) else [value]))
-        yield name, re.sub(r"[^\t\x20-\x7e\x80-\xff]", "", text).strip(" \t")
+        lines = map(as_javascript_text, value if isinstance(value, list) else [value])
+        yield name, [re.sub(r"[^\t\x20-\x7e\x80-\xff]", "", line).strip(" \t") for line in lines]
 
 
-def _multipart(fields: Any, headers: dict[str, str]) -> bytes:
+def _multipart(fields: Any, headers: dict[str, list[str]]) -> bytes:
     boundary = secrets.token_hex(16)
-    headers["content-type"] = f"multipart/form-data; boundary={boundary}"
+    headers["content-type"] = [f"multipart/form-data; boundary={boundary}"]
     text = ""
-    for name, value in defined(fields).items() if isinstance(fields, dict) else ():
+    for name, value in fields if isinstance(fields, tuple) else object_at(fields).items():
+        if value is None or value is UNDEFINED:
+            continue
         escaped = re.sub(r'["\r\n]', lambda found: quote(found[0]), name)
         for entry in value if isinstance(value, list) else [value]:
             content = strict_json(entry).decode() if isinstance(entry, dict) else as_javascript_text(entry)

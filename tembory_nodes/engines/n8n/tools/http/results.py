@@ -23,17 +23,18 @@ def failure(answer: Answer, secrets: list[str], problem: str = "") -> Exception:
     if len(words) > _WORDS_CHARS:
         words = words[:_WORDS_CHARS] + "…"
     text = f"HTTP {answer.status} {answer.reason[:100]}".strip()
-    text += " after a redirect" if answer.was_redirected else ""
+    text += f" after {answer.follows}" if answer.follows else ""
     text += f". {problem}" if problem else ""
     text += f": {words}" if words else "."
-    is_refusal = 400 <= answer.status < 500 and not answer.was_redirected
+    is_refusal = 400 <= answer.status < 500 and not answer.follows
     return ToolFailed(text, status=answer.status) if is_refusal else NoReply(text)
 
 
 def body_of(answer: Answer, options: Object) -> Any:
     """JSON as its value, and otherwise text. `options` are those under Response. Raises InvalidInput."""
     if not _is_json(answer, options):
-        return answer.text or ("" if options.get("responseFormat") == "text" else UNDEFINED)
+        text = answer.text or UNDEFINED
+        return json_or(text, answer.text) if options.get("responseFormat") == "text" else text
     body = json_or(UNDEFINED, answer.text.strip() or "{}")
     if body is UNDEFINED and not options.get("neverError"):
         raise InvalidInput("The body is not the JSON that was expected")

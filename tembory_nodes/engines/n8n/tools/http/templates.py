@@ -1,9 +1,13 @@
 """Fills a parameter in part by part, so that it is known which text came from the model."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
+from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.n8n.expressions import UNDEFINED, Scope, evaluate, split
 from tembory_nodes.n8n.expressions.wording import as_javascript_text, as_n8n_text
 from tembory_nodes.n8n.http_nodes import PLACEHOLDER, Placeholder
@@ -17,6 +21,8 @@ class Gap(NamedTuple):
     source: str
     value: Callable[[Arguments], Any]
     text: Callable[[Arguments], str]
+    opening: Callable[[], str] = str
+    """The text that its code puts before the model's first value, as far as that can be told."""
     is_argument: bool = False
     """It is a placeholder, and so nothing but the model's value."""
     is_string: bool = False
@@ -56,7 +62,17 @@ class Filler:
             # With text beside it, a date or the like is worded by JavaScript.
             return as_n8n_text(evaluate(f"{source} ", replace(self.scope, from_ai=arguments)))[:-1]
 
-        return Gap(code, value, text)
+        return Gap(code, value, text, partial(self._opening, code))
+
+    def _opening(self, code: str) -> str:
+        head = re.split(r"\$fromAI", code, flags=re.IGNORECASE)[0].lstrip()
+        for joint in reversed(list(re.finditer(r"\+|\$\{", head))[-5:]):
+            operands = head[: joint.start()] + ("" if joint[0] == "+" else "`")
+            if operands.count("(") > operands.count(")"):
+                operands = operands.partition("(")[2]
+            with suppress(InvalidInput):
+                return self._expression(operands).text({})
+        return ""
 
     def _with_placeholders(self, text: str) -> Iterator[str | Gap]:
         position = 0

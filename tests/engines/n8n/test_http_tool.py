@@ -82,6 +82,8 @@ def url_of(written, value):
         ("={{ 'https://api.x.test' + JSON.parse($fromAI('v')).path }}", '{"path": ".evil.test"}'),
         ("={{ $json.base + $fromAI('v', '', 'json').path }}", {"path": ".evil.test"}),
         (f"=https://api.x.test{V}", "\t.evil.test"),
+        (f"=http://backend{V}", ".evil.test"),
+        ("={{ 'https://' + $fromAI('v').split('@')[1].trim() + '.x.test' }}", "a@evil.test/"),
         (f"={V}://api.x.test", "https://evil.test/#"),
         ("={{ $json.base + JSON.parse($fromAI('v')).path }}", '{"path": ".evil.test"}'),
     ],

@@ -80,7 +80,8 @@ def _marked(template: Template, arguments: Arguments, names: set[str]) -> str:
 def _opening(gap: Gap) -> str:
     if _OPENING_ARGUMENT.match(gap.source):
         return _MARK
-    return (gap.opening() or _NOTHING) + _MARK
+    opening = gap.opening()
+    return f"{opening}?{_MARK}" if opening else ""  # What follows is unknown, so the host must be complete.
 
 
 def _only_chooses(template: Template, arguments: Arguments, name: str) -> bool:
@@ -99,7 +100,7 @@ def _fits(url: str, marked: str) -> bool:
     before, mark, after = written[2].partition(_MARK)
     if not mark:
         return given[2] == before
-    if re.search(r"(?:[.:].*[\w\]]|localhost)$", before) and after.count(".") < 2:
+    if re.search(r"[\w\]]$", before) and after.count(".") < 2:
         return given[2] == before  # The host is complete, so the gap is for the path.
     if not before and not after.replace(_MARK, ""):
         return True

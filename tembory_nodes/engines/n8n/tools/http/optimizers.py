@@ -71,9 +71,9 @@ def _fields(body: Any, settings: Object) -> list[Any]:
         raise InvalidInput("The tool expects a JSON object or a list of them")
     if (name := text_at(settings, "dataField")) and isinstance(body, list):
         body = [entry.get(name) if isinstance(entry, dict) else None for entry in body]
-    elif name and name not in body:
-        raise InvalidInput(f"The tool expects a field '{name}'")
-    elif name:
+    elif name and isinstance(body, dict):
+        if name not in body:
+            raise InvalidInput(f"The tool expects a field '{name}'")
         body = body[name]
     entries = body if isinstance(body, list) else [body]
     given = settings.get("fields", "")

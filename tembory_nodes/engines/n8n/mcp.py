@@ -1,6 +1,5 @@
 """The MCP client node: the tools of a server, under the names that n8n gives them."""
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 
@@ -12,6 +11,7 @@ from tembory_nodes.engines.n8n.tools.hosts import check_host
 from tembory_nodes.engines.n8n.tools.http.credentials import authorization
 from tembory_nodes.n8n.schemas import DRAFT, as_offered
 from tembory_nodes.n8n.shapes import Object, list_at, object_at, text_at
+from tembory_nodes.n8n.toolsets import mcp_tool_name
 from tembory_nodes.n8n.workflow import WorkflowNode
 
 _CREDENTIALS = {
@@ -58,9 +58,3 @@ def _is_included(parameters: Object, tool: str) -> bool:
     listed = list_at(parameters, "includeTools" if rule == "selected" else "excludeTools")
     is_listed = tool in (offered_name(str(name)) for name in listed)
     return is_listed or not listed if rule == "selected" else not (rule == "except" and is_listed)
-
-
-def mcp_tool_name(node: str, tool: str) -> str:
-    """The node's name gives way if the two are too long together."""
-    start = re.sub(r"[^A-Za-z0-9]", "_", node)[: max(0, 63 - len(tool))]
-    return f"{start}_{tool}" if start else tool

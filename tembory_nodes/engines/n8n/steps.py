@@ -2,10 +2,10 @@
 
 from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.contract.values import as_text, compact
-from tembory_nodes.engines.n8n.mcp import mcp_tool_name
 from tembory_nodes.engines.n8n.parts import MCP_CLIENT, Parts
 from tembory_nodes.n8n.offers import name_of
 from tembory_nodes.n8n.shapes import Object
+from tembory_nodes.n8n.toolsets import mcp_tool_name
 
 
 def intermediate_steps(transcript: Transcript, parts: Parts) -> list[Object]:

@@ -43,7 +43,7 @@ def workflow(path, tool, model_credential):
         tool["name"]: link("ai_tool", "Agent"),
     }
     nodes = [each | {"position": [0, 0]} for each in nodes]
-    return {"name": path, "nodes": nodes, "connections": connections, "settings": {}}
+    return {"name": path, "nodes": nodes, "connections": connections, "settings": {"executionOrder": "v1"}}
 
 
 def record(n8n, cases):

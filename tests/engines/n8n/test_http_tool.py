@@ -167,6 +167,7 @@ def test_only_the_author_sets_the_host_header_and_nobody_the_framing(api):
         ("http://[::1]:5/", "::1", True),
         ("http://[::1]:5/", "[::1]:6", False),
         ("file:///x.test", "*", False),
+        ("http://a%2F.x.test", "*.x.test", False),
     ],
 )
 def test_allowed_hosts(url, entry, allowed):

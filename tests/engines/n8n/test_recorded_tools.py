@@ -12,8 +12,9 @@ from tests.engines.n8n.tool_rig import call, serving, tool_node
 CASES = json.loads((Path(__file__).parents[3] / "fixtures/n8n/tools.json").read_text(encoding="utf-8"))
 IN_OUR_WORDS = ("calculator", "legacy 1.0", "legacy: parts left")
 WITH_SPACES = '[\n  "Clay One & two three more [/m] * x * y Four five"\n]'
-# Where n8n fails, or glues words together.
+# Where n8n fails, glues words together, or under Agent 2 flattens a list.
 BETTER_RESULTS = {
+    "answer: a list": [{"a": 1}, 2, {}, [3], "x"],
     "answer: a JSON string": ["hi"],
     "HTML content": [{"data": WITH_SPACES}],
     "legacy: HTML content": WITH_SPACES,

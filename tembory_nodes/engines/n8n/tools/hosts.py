@@ -1,5 +1,6 @@
 """The host program's list of the hosts that tools may reach."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -31,11 +32,13 @@ def origin_of(url: str | httpx.URL) -> tuple[str, str, int]:
     """The scheme, host and port, as the client that connects will read them. Raises InvalidInput."""
     with suppress(httpx.InvalidURL, ValueError):
         parsed = httpx.URL(url)
-        if parsed.scheme in _PORTS and parsed.raw_host:
+        if parsed.scheme in _PORTS and re.fullmatch(rb"[\w.:-]+", parsed.raw_host):
             port = _PORTS[parsed.scheme] if parsed.port is None else parsed.port
             if 0 < port < 65536:
                 return parsed.scheme, parsed.raw_host.decode().lower().removesuffix("."), port
-    raise InvalidInput("The URL is not valid. It must start with http:// or https:// and a host.")
+    raise InvalidInput(
+        "The URL is not valid, or too long. It must start with http:// or https:// and a host."
+    )
 
 
 def _allows(entry: str, host: str, port: int) -> bool:

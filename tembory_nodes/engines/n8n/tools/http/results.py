@@ -56,10 +56,7 @@ def items_of(answer: Answer, options: Object, settings: Object) -> list[Any]:
         body = json_or(body, body)
     if beside:
         return [{"body": body, **beside}]
-    items: list[Any] = []
-    for entry in body if isinstance(body, list) else [body]:
-        items += entry if isinstance(entry, list) else [{} if entry is None else entry]
-    return items
+    return [{} if entry is None else entry for entry in (body if isinstance(body, list) else [body])]
 
 
 def text_of(answer: Answer, settings: Object) -> str:

@@ -37,6 +37,7 @@ from tembory_nodes.contract.errors import (
     TemboryError,
 )
 from tembory_nodes.contract.turns import Attachment, Receipt, ToolCall, Turn
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import Name
 from tembory_nodes.guard.failures import describe
 from tembory_nodes.guard.guard import Guard
@@ -71,8 +72,9 @@ class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
         "_answered", "_at", "_context", "_ended", "_has_joined", "_has_message", "_has_met_outage", "_is_saved",
-        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "_tidies", "attachments", "cues",
-        "duplicate", "first", "input", "key", "merged", "metadata", "paused", "quotes", "receipt", "resumed", "state",
+        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "_tidies", "_tokens",
+        "attachments", "cues", "duplicate", "first", "input", "key", "merged", "metadata", "paused", "quotes",
+        "receipt", "resumed", "state",
     )  # fmt: skip
 
     def __init__(
@@ -118,6 +120,7 @@ class OpenTurn:
         self._lease = Lease(*place, user=memory.user, merge_seconds=check_merge_seconds(merge_seconds))
         self._log = TurnLog(self.key, self._lease.token)
         self._output = ""
+        self._tokens: list[Usage] = []
         self._context: Context[Any] | None = None
         self._renewal: Renewal | None = None
         self._answered = 0
@@ -157,6 +160,14 @@ class OpenTurn:
     @tools.setter
     def tools(self, calls: list[ToolCall]) -> None:
         self._log.calls = list(calls)
+
+    def count_tokens(
+        self, model: str, input: int = 0, output: int = 0, cached: int = 0, cache_writes: int = 0
+    ) -> None:
+        """Report one call of a model. `input` includes the last two. It counts however the turn ends."""
+        self._tokens.append(
+            Usage(model=model, input=input, output=output, cached=cached, cache_writes=cache_writes)
+        )
 
     def ticket(self) -> dict[str, Any]:
         """The turn so far as JSON, for `Conversation.resume_turn`."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tembory_nodes.contract.base import Model
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import Json, JsonObject, Moment, Name, as_text
 
 Role = Literal["user", "assistant", "staff", "tool"]
@@ -75,6 +76,8 @@ class Turn(Model):
     """Set if it is no exchange, but one side's message alone, or calls that ran after their approval."""
     author: Name | None = None
     """The colleague who wrote the message, or approved the calls."""
+    tokens: list[Usage] = Field(default_factory=list)
+    """What its model calls used. A stored turn has one sum for each model. They are no part of its content hash."""
 
     @model_validator(mode="after")
     def _has_one_side(self) -> Self:
@@ -95,10 +98,8 @@ class Turn(Model):
         attachments = [dict(vars(attachment)) for attachment in self.attachments]
         at = self.at.isoformat() if self.at else None
         fields = {**vars(self), "tools": tools, "attachments": attachments, "at": at}
-        for name in (
-            "role",
-            "author",
-        ):  # The content hash of an exchange is a stored format, and has neither.
+        fields["tokens"] = [used.model_dump(exclude_none=True) for used in self.tokens] or None
+        for name in ("role", "author", "tokens"):  # The content hash of an exchange is a stored format.
             if fields[name] is None:
                 del fields[name]
         return fields

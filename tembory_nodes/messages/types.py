@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
+from tembory_nodes.contract.usage import Usage, reported
+
 Item = dict[str, Any]
 """A message, or a part of one, as some format spells it."""
 Role = Literal["system", "user", "assistant", "tool"]
@@ -87,6 +89,14 @@ class ChatReply:
     """As far as the provider shows it in a field of its own."""
     warnings: Sequence[str] = ()
     """Sentences for the user, such as that a parameter was left out."""
+    cached_tokens: int = 0
+    """The part of `input_tokens` that came from the provider's cache."""
+    cache_write_tokens: int = 0
+    """The part of `input_tokens` that was put into that cache."""
+
+    def usage(self, model: str) -> Usage:
+        counts = (self.input_tokens, self.output_tokens, self.cached_tokens, self.cache_write_tokens)
+        return reported(model, *counts)
 
     @property
     def text(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from tembory_nodes.contract.usage import Usage, by_model
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.messages.fitting.parameters import Retry, without_refused
 from tembory_nodes.messages.parts import MALFORMED, without
@@ -15,6 +16,7 @@ from tembory_nodes.messages.streams.base import DONE, Gathering
 from tembory_nodes.messages.streams.chat import ChatGathering
 from tembory_nodes.messages.streams.responses import ENDINGS, ResponsesGathering
 from tembory_nodes.messages.types import ChatReply, ChatRequest, Item
+from tembory_nodes.messages.usage import anthropic_usage, chat_usage, responses_usage
 from tembory_nodes.providers.failures import Failure
 from tembory_nodes.providers.http import Answer, Endpoint, Setback
 from tembory_nodes.providers.presets import Preset
@@ -32,12 +34,13 @@ class _Api(NamedTuple):
     write: Callable[[ChatRequest, Preset], Item]
     read: Callable[[Item], ChatReply]
     gathering: Callable[[], Gathering]
+    usage: Callable[[Item, str], Usage]
 
 
 _APIS = {
-    "chat": _Api("chat/completions", chat_request, chat_reply, ChatGathering),
-    "responses": _Api("responses", responses_request, responses_reply, ResponsesGathering),
-    "anthropic": _Api("messages", anthropic_request, anthropic_reply, AnthropicGathering),
+    "chat": _Api("chat/completions", chat_request, chat_reply, ChatGathering, chat_usage),
+    "responses": _Api("responses", responses_request, responses_reply, ResponsesGathering, responses_usage),
+    "anthropic": _Api("messages", anthropic_request, anthropic_reply, AnthropicGathering, anthropic_usage),
 }
 _LAST_EVENTS = (DONE["type"], "message_stop", *ENDINGS)
 _NAMES_STREAMING = re.compile(
@@ -59,6 +62,7 @@ class Completion:
         self._api, self._preset, self._endpoint = _APIS[api], preset, endpoint
         self._request, self._on_text, self._refusals = request, on_text, refusals
         self._warnings: list[str] = []
+        self._used: list[Usage] = []
         self._has_shown = self._has_given_way = False
         self._body = self._api.write(request, preset) | preset.extra_body
         if on_text:
@@ -70,7 +74,15 @@ class Completion:
 
     def run(self) -> ChatReply:
         reply = self._endpoint.retrying(self._attempt, self._request.deadline_seconds)
-        return replace(reply, warnings=tuple(self._warnings))
+        [used] = by_model(self._used)  # A try that broke off was paid for too.
+        return replace(
+            reply,
+            warnings=tuple(self._warnings),
+            input_tokens=used.input,
+            output_tokens=used.output,
+            cached_tokens=used.cached,
+            cache_write_tokens=used.cache_writes,
+        )
 
     def _attempt(self, ends: float) -> ChatReply:
         while True:
@@ -105,9 +117,9 @@ class Completion:
         path, connect_seconds = self._api.path, self._request.connect_timeout_seconds
         with self._endpoint.exchange(path, self._body, ends, connect_seconds) as answer:
             try:
-                return self._api.read(
-                    self._gather(answer) if self._body.get("stream") and answer.streams else answer.body()
-                )
+                body = self._gather(answer) if self._body.get("stream") and answer.streams else answer.body()
+                self._used.append(self._api.usage(body, self._preset.model))
+                return self._api.read(body)
             except BrokeOff:
                 raise Setback(self._endpoint.error("broke off its reply. Try again.", "bad_reply")) from None
             except MALFORMED as cause:

@@ -1,4 +1,4 @@
-"""Reads the envelope of each API's reply: how it ended, and what it cost."""
+"""Reads the envelope of each API's reply: how it ended, and what the model thought."""
 
 import re
 from typing import Any
@@ -38,10 +38,7 @@ def chat_reply(body: Item) -> ChatReply:
     message = chat_completions.decode_reply(sent)
     if refusal := sent.get("refusal"):
         message, ending = Message("assistant", str(refusal)), "contentFilter"
-    read = _tokens(body, "prompt_tokens")
-    # Gemini counts thinking only in the total.
-    written = max(_tokens(body, "completion_tokens"), _tokens(body, "total_tokens") - read)
-    return _reply(message, ending, read, written, [reasoning_of(sent)])
+    return _reply(message, ending, [reasoning_of(sent)])
 
 
 def responses_reply(body: Item) -> ChatReply:
@@ -56,26 +53,17 @@ def responses_reply(body: Item) -> ChatReply:
     thoughts = [
         text_of(one.get("content") or one.get("summary")) for one in blocks_of(body["output"], "reasoning")
     ]
-    return _reply(message, ending, _tokens(body, "input_tokens"), _tokens(body, "output_tokens"), thoughts)
+    return _reply(message, ending, thoughts)
 
 
 def anthropic_reply(body: Item) -> ChatReply:
     message, ending = anthropic.decode_reply(body["content"]), _CUT_SHORT.get(body.get("stop_reason"))
-    read = _tokens(body, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     thoughts = [text_of(block.get("thinking")) for block in blocks_of(body["content"], "thinking")]
-    return _reply(message, ending, read, _tokens(body, "output_tokens"), thoughts)
+    return _reply(message, ending, thoughts)
 
 
-def _reply(
-    message: Message, ending: FinishReason | None, read: int, written: int, thoughts: list[str]
-) -> ChatReply:
+def _reply(message: Message, ending: FinishReason | None, thoughts: list[str]) -> ChatReply:
     for call in message.calls:
         call.id = call.id or new_call_id()  # Some local servers send none.
     reasoning = "\n\n".join(filter(None, map(str.strip, thoughts)))
-    return ChatReply(message, ending or ("toolCalls" if message.calls else "stop"), read, written, reasoning)
-
-
-def _tokens(body: Item, *names: str) -> int:
-    usage = body.get("usage")
-    counts = [usage.get(name) for name in names] if isinstance(usage, dict) else []
-    return sum(number for number in counts if isinstance(number, int))
+    return ChatReply(message, ending or ("toolCalls" if message.calls else "stop"), reasoning=reasoning)

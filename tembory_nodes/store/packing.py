@@ -66,7 +66,9 @@ def cues_of(values: Iterable[str | None]) -> list[str]:
 
 
 def content_hash(turn: Turn) -> bytes:
-    return hashlib.sha256(_sorted(turn.to_json()).encode()).digest()
+    content = turn.to_json()
+    content.pop("tokens", None)  # A retry that says the same is the same turn, whatever it cost.
+    return hashlib.sha256(_sorted(content).encode()).digest()
 
 
 def pack_turn(turn: Turn) -> dict[str, Any]:

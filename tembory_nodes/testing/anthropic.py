@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from tembory_nodes.testing.script import USAGE, Json, Reply, new_id, pieces
+from tembory_nodes.testing.script import Json, Reply, new_id, pieces
 
 
 def message(reply: Reply, model: str) -> Json:
@@ -12,10 +12,16 @@ def message(reply: Reply, model: str) -> Json:
         named = {"id": call.id or new_id("toolu"), "name": call.name}
         blocks.append({"type": "tool_use", **named, "input": call.arguments, **call.provider_fields})
     stop = "tool_use" if reply.calls else "end_turn"
+    cache = {
+        "cache_read_input_tokens": reply.cached_tokens,
+        "cache_creation_input_tokens": reply.cache_write_tokens,
+    }
+    usage = {"input_tokens": reply.input_tokens - sum(cache.values()), "output_tokens": reply.output_tokens}
+    usage |= cache if any(cache.values()) else {}
     return {
         **{"id": new_id("msg"), "type": "message", "role": "assistant", "model": model, "content": blocks},
         "stop_reason": {"length": "max_tokens", "refusal": "refusal", "stop": stop}[reply.finish],
-        "usage": USAGE,
+        "usage": usage,
     }
 
 

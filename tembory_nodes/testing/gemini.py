@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from tembory_nodes.testing.script import USAGE, Json, Reply, new_id, pieces
+from tembory_nodes.testing.script import Json, Reply, new_id, pieces
 
 
 def content(reply: Reply, model: str) -> Json:
@@ -12,10 +12,11 @@ def content(reply: Reply, model: str) -> Json:
         asked = {"name": call.name, "args": call.arguments} | ({"id": call.id} if call.id else {})
         parts.append({"functionCall": asked, **call.provider_fields})
     ending = {"length": "MAX_TOKENS", "refusal": "SAFETY", "stop": "STOP"}[reply.finish]
-    usage = {"promptTokenCount": USAGE["input_tokens"], "candidatesTokenCount": USAGE["output_tokens"]}
+    usage = {"promptTokenCount": reply.input_tokens, "candidatesTokenCount": reply.output_tokens}
+    cached = {"cachedContentTokenCount": reply.cached_tokens} if reply.cached_tokens else {}
     return {
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": ending, "index": 0}],
-        "usageMetadata": {**usage, "totalTokenCount": sum(usage.values())},
+        "usageMetadata": {**usage, **cached, "totalTokenCount": sum(usage.values())},
         **{"modelVersion": model, "responseId": new_id("resp")},
     }
 

@@ -3,11 +3,15 @@
 import json
 from collections.abc import Iterator
 
-from tembory_nodes.testing.script import USAGE, Call, Json, Reply, arguments_of, new_id, pieces
+from tembory_nodes.testing.script import Call, Json, Reply, arguments_of, new_id, pieces
 
 
 def _function(call: Call) -> Json:
     return {"name": call.name, "arguments": arguments_of(call)}
+
+
+def _cache(reply: Reply) -> Json:
+    return {"cached_tokens": reply.cached_tokens, "cache_write_tokens": reply.cache_write_tokens}
 
 
 def completion(reply: Reply, model: str) -> Json:
@@ -17,11 +21,12 @@ def completion(reply: Reply, model: str) -> Json:
         asked = {"id": call.id or new_id("call"), "type": "function", "function": _function(call)}
         message.setdefault("tool_calls", []).append({**asked, **call.provider_fields})
     ending = "length" if reply.finish == "length" else "tool_calls" if reply.calls else "stop"
-    usage = {"prompt_tokens": USAGE["input_tokens"], "completion_tokens": USAGE["output_tokens"]}
+    usage = {"prompt_tokens": reply.input_tokens, "completion_tokens": reply.output_tokens}
+    details = {"prompt_tokens_details": _cache(reply)} if any(_cache(reply).values()) else {}
     return {
         **{"id": new_id("chatcmpl"), "object": "chat.completion", "created": 0, "model": model},
         "choices": [{"index": 0, "message": message, "finish_reason": ending}],
-        "usage": {**usage, "total_tokens": sum(usage.values())},
+        "usage": {**usage, **details, "total_tokens": sum(usage.values())},
     }
 
 
@@ -61,9 +66,10 @@ def response(reply: Reply, model: str) -> Json:
         "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,
         "output": [item | {"status": status} for item in items],
         "usage": {
-            **USAGE,
-            "total_tokens": sum(USAGE.values()),
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "input_tokens": reply.input_tokens,
+            "output_tokens": reply.output_tokens,
+            "total_tokens": reply.input_tokens + reply.output_tokens,
+            "input_tokens_details": _cache(reply),
             "output_tokens_details": {"reasoning_tokens": 0},
         },
     }

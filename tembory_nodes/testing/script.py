@@ -7,7 +7,6 @@ from typing import Any, Literal
 from uuid import uuid4
 
 Json = dict[str, Any]
-USAGE = {"input_tokens": 10, "output_tokens": 5}
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,12 @@ class Reply:
     """Bytes, a JSON value or an iterator of bytes, to send in place of the generated body."""
     piece_seconds: float = 0
     """The pause after each event of a stream."""
+    input_tokens: int = 10
+    """With the cached ones and the cache writes. Each API reports them in its own way."""
+    output_tokens: int = 5
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    """Gemini's API has no such figure."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,65 @@
+"""What model calls used, as their provider reported it."""
+
+from collections.abc import Iterable
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from tembory_nodes.contract.base import Model
+from tembory_nodes.contract.values import Name, sendable
+
+MOST_TOKENS = 10**12
+COUNTS = ("calls", "input", "output", "cached", "cache_writes")
+_Count = Annotated[int, Field(ge=0, le=MOST_TOKENS)]
+
+
+def _storable(model: str) -> str:
+    """The call has been paid for by now, so an odd name is mended and not refused."""
+    return str(sendable(model[:200])).replace("\0", "").strip() or "unknown"
+
+
+class Usage(Model):
+    """The tokens of one call of a model, or the sum of several."""
+
+    model: Annotated[str, AfterValidator(_storable)]
+    input: _Count = 0
+    """All that the model read, with `cached` and `cache_writes`, on every provider."""
+    output: _Count = 0
+    """All that it wrote, with its reasoning."""
+    cached: _Count = 0
+    """The part of the input that came from the provider's cache."""
+    cache_writes: _Count = 0
+    """The part of the input that was put into that cache."""
+    calls: _Count = 1
+    id: Name | None = None
+    """A call counts once under its id, however often it is reported. A sum has none."""
+
+    @model_validator(mode="after")
+    def _input_is_whole(self) -> Self:
+        if self.cached + self.cache_writes > self.input:
+            raise ValueError("input must include cached and cache_writes. Add them to it")
+        return self
+
+
+def reported(
+    model: str, input: object = 0, output: object = 0, cached: object = 0, cache_writes: object = 0
+) -> Usage:
+    """From a provider's figures, which may be missing or wrong. That must not cost anyone the reply."""
+    read, written, hit, kept = (as_count(one) for one in (input, output, cached, cache_writes))
+    read = min(max(read, hit + kept), MOST_TOKENS)
+    return Usage(model=model, input=read, output=written, cached=hit, cache_writes=min(kept, read - hit))
+
+
+def as_count(figure: object) -> int:
+    if isinstance(figure, bool) or not isinstance(figure, int | float):
+        return 0
+    return int(figure) if 0 <= figure <= MOST_TOKENS else 0
+
+
+def by_model(calls: Iterable[Usage]) -> list[Usage]:
+    sums: dict[str, dict[str, int]] = {}
+    for call in calls:
+        total = sums.setdefault(call.model, dict.fromkeys(COUNTS, 0))
+        for name in COUNTS:
+            total[name] += getattr(call, name)
+    return [Usage.trusted({"model": model, **total}) for model, total in sums.items()]

@@ -1,16 +1,15 @@
 """How n8n offers a tool node to the model: its name, its description and the schema of its arguments."""
 
-import json
-from functools import cache
-from importlib.resources import files
+import re
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.messages.types import ToolSpec
 from tembory_nodes.n8n.frames import tool_name
 from tembory_nodes.n8n.from_ai import arguments_schema
 from tembory_nodes.n8n.http_nodes import parameters_in_use, placeholders_of
+from tembory_nodes.n8n.kinds.operations import chosen_operation
 from tembory_nodes.n8n.schemas import DRAFT, object_schema, schema_of
-from tembory_nodes.n8n.shapes import Object, list_at, object_at, text_at
+from tembory_nodes.n8n.shapes import Object, list_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 
 _FIXED_NAMES = {"toolSerpApi": "search", "toolWolframAlpha": "wolfram_alpha", "toolSearXng": "searxng-search"}
@@ -24,6 +23,10 @@ _DESCRIPTIONS = {
     "toolWikipedia": "Looks a subject up in Wikipedia. Give a search query.",
     "toolWolframAlpha": "Asks Wolfram Alpha about mathematics, science or everyday facts. Give a question.",
     "code": "",
+}
+_USUAL_LABELS = {
+    "agentTool": "AI Agent that can call other tools",
+    "httpRequestTool": "Makes an HTTP request and returns the response data",
 }
 
 
@@ -104,13 +107,9 @@ def _description(node: WorkflowNode) -> str:
         return given + (_placeholders_help(parameters) if node.version < 1.1 else "")
     if _is_vector_store(node):
         return given
-    labels = object_at(_labels(), node.type)
-    automatic = parameters.get("descriptionType", "auto" if labels.get("automatic") else "") == "auto"
-    if given.strip() and not automatic:
+    if given.strip() and parameters.get("descriptionType") != "auto":
         return given
-    if not automatic and "toolDescription" not in parameters and "about" in labels:
-        return str(labels.get("default", labels["about"]))
-    return _label(node, labels)
+    return _USUAL_LABELS.get(node.type) or _label(node)
 
 
 def _placeholders_help(parameters: Object) -> str:
@@ -121,19 +120,12 @@ def _placeholders_help(parameters: Object) -> str:
     return "\nGive the input as a JSON object with these keys:" + "".join(lines) if lines else ""
 
 
-def _label(node: WorkflowNode, labels: Object) -> str:
-    """Such as `Send a message in Gmail`. An export leaves out a resource or operation that is the default."""
-    labels = next((each for each in list_at(labels, "older") if node.version <= each["until"]), labels)
-    app = text_at(labels, "app") or node.type.removesuffix("Tool")
-    resource = text_at(node.parameters, "resource") or text_at(labels, "resource") or ""
-    actions = object_at(labels, "actions", resource)
-    operation = text_at(node.parameters, "operation") or next(iter(actions), "")
-    if resource and operation:
-        return f"{actions.get(operation) or f'{operation} {resource}'} in {app}"
-    return text_at(labels, "about") or node.name
+def _label(node: WorkflowNode) -> str:
+    """Such as `Gmail: send message`. n8n has a label of its own for each operation."""
+    app = _in_words(node.type.removesuffix("Tool")).title()
+    resource, operation = chosen_operation(node)
+    return f"{app}: {_in_words(f'{operation} {resource}').strip()}" if operation else f"{app}: {node.name}"
 
 
-@cache
-def _labels() -> Object:
-    """By node type. Under each resource, the default operation comes first."""
-    return object_at(json.loads(files(__package__).joinpath("labels.json").read_text(encoding="utf-8")))
+def _in_words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).replace("|", " or ").lower()

@@ -40,12 +40,15 @@ def test_names(tool, name):
 @pytest.mark.parametrize(
     ("tool", "description"),
     [
-        (node("gmailTool", 2.1), "Send a message in Gmail"),
-        (node("gmailTool", 2.1, resource="draft", toolDescription="Hidden."), "Create a draft in Gmail"),
+        (node("gmailTool", 2.1), "Gmail: send message"),
+        (
+            node("gmailTool", 2.1, resource="draft", descriptionType="auto", toolDescription="Old."),
+            "Gmail: create draft",
+        ),
         (node("gmailTool", 2.1, descriptionType="manual", toolDescription="={{ 1 }}"), "={{ 1 }}"),
-        (node("googleSheetsTool", 4.5, operation="append"), "Append row in sheet in Google Sheets"),
+        (node("googleSheetsTool", 4.5, operation="append"), "Google Sheets: append sheet"),
         (node("agentTool", 3), "AI Agent that can call other tools"),
-        (node("unknownTool", resource="page", operation="get"), "get page in unknown"),
+        (node("unknownTool", resource="page", operation="get"), "Unknown: get page"),
         (node("unknownTool", toolDescription="Own."), "Own."),
     ],
 )

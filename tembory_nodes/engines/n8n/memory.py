@@ -7,6 +7,7 @@ from tembory_nodes.engines.n8n.item import AgentInput
 from tembory_nodes.engines.n8n.parts import Parts, plugin_for
 from tembory_nodes.n8n.expressions import identifier
 from tembory_nodes.n8n.memories import FROM_INPUT, TEMBORY, kept_apart, key_template
+from tembory_nodes.n8n.owners import stored_owner
 from tembory_nodes.n8n.shapes import Object, object_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 from tembory_nodes.nodes.chat.agent import Agent, Place
@@ -16,7 +17,6 @@ from tembory_nodes.nodes.incoming import locate
 from tembory_nodes.plugins.node import Step
 
 _OPTIONS = ("budgetChars", "consolidation", "consolidationTimeout", "objective", "recall", "waitTimeout")
-_TURNS_BACK = 50  # People's messages name no owner, and this many may follow the agent's last.
 
 
 def session_key(memory: WorkflowNode, given: AgentInput) -> str:
@@ -84,20 +84,11 @@ class OwnedElsewhere(Exception):
 
 def owned_conversation(tembory: Tembory, key: str, owner: str | None) -> tuple[str, bool]:
     """The conversation's id, and whether it is settled. The first owner to use a key has it as it is."""
-    if owner is None or (found := _owner_in(tembory, key)) == owner:
+    if owner is None or (found := stored_owner(tembory, key)) == owner:
         return key, True
     if found or tembory.store.conversation(kept_apart(key, owner)):
         return kept_apart(key, owner), True
     return key, False
-
-
-def _owner_in(tembory: Tembory, conversation: str) -> str | None:
-    for limit in (1, _TURNS_BACK):
-        turns = tembory.store.latest_turns(conversation, limit)
-        owners = (text_at(stored.turn.metadata, "n8n", "workflow") for stored in turns)
-        if (owner := next(filter(None, owners), None)) or not turns:
-            return owner
-    return None
 
 
 class AgentTurn(Agent):
@@ -116,7 +107,7 @@ class AgentTurn(Agent):
         return turn
 
     def _answer(self, turn: OpenTurn) -> None:
-        if not self._is_settled and _owner_in(self._tembory, self._chat.id) not in (None, self._owner):
+        if not self._is_settled and stored_owner(self._tembory, self._chat.id) not in (None, self._owner):
             turn.leave()
             raise OwnedElsewhere
         if turn.first is not None:

@@ -45,8 +45,7 @@ def is_community(node: WorkflowNode) -> bool:
 def kind_of_operation(node: WorkflowNode) -> ToolKind:
     app = node.type.removesuffix("Tool")
     shown = app if _NAME.fullmatch(app) else "a node"
-    operation = node.parameters.get("operation") or _default_operation(node, app)
-    operation = operation.removeprefix("=") if isinstance(operation, str) else ""
+    _, operation = chosen_operation(node)
     if operation and not _NAME.fullmatch(operation):
         return may_act(f"{shown}, with an operation that is not fixed")
     because = f"{shown}, {operation}" if operation else shown
@@ -64,15 +63,18 @@ def kind_of_operation(node: WorkflowNode) -> ToolKind:
     return reads(because) if all(_reads(app, each) for each in operation.split("|")) else acts(because)
 
 
-def _default_operation(node: WorkflowNode, app: str) -> str:
+def chosen_operation(node: WorkflowNode) -> tuple[str, str]:
+    """The resource and the operation, with the defaults filled in. What is not known is empty."""
+    app = node.type.removesuffix("Tool")
     rows = [] if is_community(node) else _defaults().get(app, [])
     fitting = [row for row in rows if row[0] <= node.version] or (rows[:1] if app != node.type else [])
-    if not fitting:
-        return ""
-    _, default, operations = fitting[-1]
-    resources = (text_at(node.parameters, "resource") or default) if default else ""
-    found = [operations.get(resource) for resource in resources.split("|")]
-    return "|".join(found) if all(found) else ""
+    row: list[Any] = fitting[-1] if fitting else [0, "", {}]
+    _, default, operations = row
+    resource = text_at(node.parameters, "resource") or default or ""
+    if given := node.parameters.get("operation"):
+        return resource, given.removeprefix("=") if isinstance(given, str) else ""
+    found = [operations.get(each) for each in (resource if default else "").split("|")]
+    return resource, "|".join(found) if all(found) else ""
 
 
 def _reads(app: str, operation: str) -> bool:

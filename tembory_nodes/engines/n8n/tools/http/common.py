@@ -29,6 +29,8 @@ class HttpTool(ToolType):
         authorization(node, credentials)
 
     def lack(self, node: WorkflowNode) -> str | None:
+        if not node.parameters.get("url"):
+            return "It has no URL. Give it one in n8n."
         if credential_type(node) in ("oAuth1Api", "twitterOAuth1Api", "aws", "awsAssumeRole"):
             return (
                 f"'{node.name}' signs its requests ({credential_type(node)}), which is not done here. {BIND}"

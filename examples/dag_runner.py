@@ -7,9 +7,18 @@ from tembory_nodes import Execution, run_node
 
 def run_dag(nodes, edges, items, execution, credentials=None):
     """`nodes` maps a name to (type, parameters), and each edge is (source, outlet, target)."""
+    results = {}
+    try:
+        run_nodes(nodes, edges, items, execution, credentials, results)
+    finally:
+        free_open_turns(results, execution, credentials)
+    return results
+
+
+def run_nodes(nodes, edges, items, execution, credentials, results):
     feeds = {name: [(source, outlet) for source, outlet, to in edges if to == name] for name in nodes}
     order = TopologicalSorter({name: [source for source, _ in feeds[name]] for name in nodes})
-    results, produced = {}, {}
+    produced = {}
     for name in order.static_order():
         inputs = [item for source, outlet in feeds[name] for item in results[source][outlet]]
         inputs = inputs if feeds[name] else items
@@ -23,7 +32,15 @@ def run_dag(nodes, edges, items, execution, credentials=None):
             if results[name].get(outlet) and not any(edge[:2] == (name, outlet) for edge in edges):
                 cause = results[name][outlet][0]["json"].get("error", "")
                 raise RuntimeError(f"An item left {name} by the unconnected outlet {outlet}. {cause}")
-    return results
+
+
+def free_open_turns(results, execution, credentials):
+    """Stores as failed what a crash or a missing `write` has left open. A turn that was written stays as it is."""
+    items = (item["json"] for outlets in results.values() for outputs in outlets.values() for item in outputs)
+    latest = {item["temboryTurn"]["token"]: item["temboryTurn"] for item in items if "temboryTurn" in item}
+    tickets = [{"temboryTurn": ticket} for ticket in latest.values()]
+    failed = {"operation": "write", "status": "failed"}
+    run_node("temboryAgentMemoryV2", failed, tickets, execution=execution, credentials=credentials)
 
 
 NODES = {

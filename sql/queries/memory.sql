@@ -48,6 +48,10 @@ SELECT tembory.open_turn(
 SELECT tembory.renew_turn(id, %(key_hash)s, %(token)s)
 FROM tembory.check_signs(%(project)s, %(conversation)s, %(token)s), tembory.find_conversation(%(project)s, %(conversation)s) id;
 
+-- lapse_turn --
+UPDATE tembory.turn_leases SET lease_until = now()
+WHERE conversation_id = tembory.find_conversation(%(project)s, %(conversation)s) AND token = %(token)s;
+
 -- release_turn --
 WITH conversation AS (SELECT tembory.find_conversation(%(project)s, %(conversation)s) AS id), discarded AS (
     DELETE FROM tembory.drafts WHERE conversation_id = (SELECT id FROM conversation) AND token = %(token)s AND %(discard)s

@@ -13,13 +13,16 @@ from tembory_nodes.chat.tools.catalogue import import_tool
 from tembory_nodes.cli.operating import counted, one_line
 from tembory_nodes.cli.options import AsJson, command_group
 from tembory_nodes.cli.output import plain, print_json, say, stdout
+from tembory_nodes.cli.progress import with_progress
 from tembory_nodes.cli.tools import Credentials, read_credentials
-from tembory_nodes.contract.errors import InvalidInput, NodeError, TemboryError
+from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.values import compact, to_json_value
 from tembory_nodes.engines.workflows.graph import Workflow, flattened, load_workflow, parse_json, read_json
-from tembory_nodes.engines.workflows.runner import WorkflowRun
-from tembory_nodes.nodes.runtime.run import Host, run_node
+from tembory_nodes.engines.workflows.runner import WorkflowRun, failure_of
+from tembory_nodes.nodes.runtime.configured import ConfiguredNode
+from tembory_nodes.nodes.runtime.lanes import MAX_CONCURRENCY
+from tembory_nodes.nodes.runtime.run import NodeRun, as_items
 from tembory_nodes.plugins.node import Item, Outlets
 
 SHOWN_ITEMS, SHOWN_CHARS = 10, 400
@@ -54,6 +57,10 @@ def run(
         list[str] | None, typer.Option("--group", help="A group of that user. Repeatable.")
     ] = None,
     execution_id: Annotated[str | None, typer.Option(help="Reuse a run's id to retry that run.")] = None,
+    concurrency: Annotated[
+        int,
+        typer.Option(min=1, max=MAX_CONCURRENCY, help="Items at once. A conversation's keep their order."),
+    ] = 1,
     check: Annotated[bool, typer.Option("--check", help="Validate the workflow and run nothing.")] = False,
     as_json: AsJson = False,
     agent: Annotated[str | None, _for_agent("The name of the AI Agent to run, in an n8n export.")] = None,
@@ -87,10 +94,12 @@ def run(
         if check:
             say(f"{agent} runs here.")
             return
-        host = Host(
-            credentials=read_credentials(credentials), execution=execution, upstream=_upstream(upstream)
+        node_run = NodeRun(
+            ConfiguredNode(node, {}), read_credentials(credentials), execution, concurrency=concurrency
         )
-        _report_agent(agent, run_node(node, items=_items(inputs), **host), execution, as_json)
+        _report_agent(
+            agent, with_progress(node_run, as_items(_items(inputs)), _upstream(upstream)), execution, as_json
+        )
         return
     if upstream or tools or hosts or timezone or unguarded:
         raise InvalidInput("--upstream, --tool, --allow-host, --timezone and --no-guard need --agent NAME.")
@@ -99,10 +108,13 @@ def run(
         say(f"{graph.name} is valid: {' → '.join(graph.vertices)}")
         return
     items = _items(inputs)
-    workflow_run = WorkflowRun(graph, read_credentials(credentials), execution)
-    failure = None
+    workflow_run = WorkflowRun(
+        graph, read_credentials(credentials), execution, with_progress, concurrency=concurrency
+    )
+    failure: TemboryError | None
     try:
         workflow_run.over(items)
+        failure = next(iter(workflow_run.failures), None)
     except TemboryError as error:
         failure = error
     if as_json:
@@ -115,12 +127,7 @@ def run(
 
 def _report_agent(name: str, outlets: Outlets, execution: Execution, as_json: bool) -> None:
     """Every item has run by now. The first failure is the command's."""
-    failure = None
-    for item in outlets["error"][:1]:
-        error, index = item["json"]["error"], item["pairedItem"]["item"]
-        failure = NodeError(
-            f"'{name}' failed on item {index}: {error['message']}", code=error["code"], node=name, item=index
-        )
+    failure = failure_of(name, outlets["error"][0]) if outlets["error"] else None
     if as_json:
         _print_run(execution, {name: outlets}, failure)
     else:

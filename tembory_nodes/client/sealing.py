@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 
 
 def seal(state: dict[str, Any], secret: str) -> dict[str, Any] | str:
-    if not registry().has_redactors:
-        return state
+    return encrypt(state, secret) if registry().has_redactors else state
+
+
+def encrypt(state: dict[str, Any], secret: str) -> str:
     return _cipher(secret).encrypt(compact(state).encode(errors="surrogatepass")).decode()
 
 

@@ -6,6 +6,7 @@ Credentials are bound to a task or flow, never passed as parameters, which Prefe
 import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import Any, cast
@@ -21,6 +22,8 @@ from tembory_nodes.engines.workflows.graph import Workflow, load_workflow
 from tembory_nodes.engines.workflows.runner import WorkflowRun
 from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
+from tembory_nodes.nodes.runtime.finished import Finished
+from tembory_nodes.nodes.runtime.lanes import check_concurrency
 from tembory_nodes.nodes.runtime.run import NodeRun, Tally, as_items
 from tembory_nodes.plugins.node import Item, Outlets
 
@@ -104,6 +107,7 @@ def node_task(
     *,
     name: str | None = None,
     credentials: Credentials = None,
+    concurrency: int = 1,
     **task_options: Any,
 ) -> Task[..., Outlets]:
     """A task that takes items, or the result of another such task, and returns items per outlet.
@@ -113,6 +117,7 @@ def node_task(
     retries apply. The other keywords go to Prefect's `@task`.
     """
     configured = ConfiguredNode(node, {"onError": "stop", **(parameters or {})}, name)
+    check_concurrency(concurrency)
 
     def run_node(
         items: Any = None, execution: Execution | None = None, upstream: Mapping[str, Any] | None = None
@@ -123,10 +128,30 @@ def node_task(
             _current_execution(execution),
             tally=_current_tally(),
             retry_follows=configured.on_error == "stop" and _retry_follows(),
+            concurrency=concurrency,
         )
-        return run.over(_items_in(items), {name: _items_in(each) for name, each in (upstream or {}).items()})
+        earlier = {name: _items_in(each) for name, each in (upstream or {}).items()}
+        return _run_batch(run, _items_in(items), earlier)
 
     return _uncached_task(run_node, configured, **task_options)
+
+
+def _run_batch(run: NodeRun, items: list[Item], upstream: Mapping[str, list[Item]]) -> Outlets:
+    """Inside a task. An item that has finished in an earlier try of it, or of its flow, gets its first result."""
+    flow, task = FlowRunContext.get(), TaskRunContext.get()
+    if task is None:
+        return run.over(items, upstream)
+    attempt = f"{flow.flow_run.id}/{flow.flow_run.run_count}" if flow and flow.flow_run else ""
+    credential, may_retry = run.credentials.get(CREDENTIAL), _retry_follows()
+    finished = Finished(run.execution.id, attempt, str(task.task_run.id), credential, may_retry)
+    run = replace(run, finished=finished)
+    outlets = run.over(items, upstream)
+    # The task's own retries are for these items too. What still fails in the last one takes the outlet.
+    if run.passing and run.configured.expects_errors and run.keeps_results(items) and _task_retry_follows():
+        raise run.passing[0]
+    if not _flow_retry_follows():
+        finished.forget()
+    return outlets
 
 
 def _items_in(given: Any) -> list[Item]:
@@ -151,6 +176,7 @@ def workflow_flow(
     *,
     credentials: Credentials = None,
     user: User | Mapping[str, Any] | None = None,
+    concurrency: int = 1,
     **flow_options: Any,
 ) -> Flow[..., dict[str, Outlets]]:
     """A flow that takes `items` and `variables`, runs each node as a task, and returns all their outlets.
@@ -158,6 +184,7 @@ def workflow_flow(
     The workflow is checked now. The other keywords go to Prefect's `@flow`.
     """
     checked = load_workflow(workflow, runs_here=False)
+    check_concurrency(concurrency)
 
     def run_workflow(
         items: list[dict[str, Any]] | dict[str, Any] | None = None, variables: dict[str, Any] | None = None
@@ -165,7 +192,12 @@ def workflow_flow(
         execution = _current_execution(Execution.parse({"user": user, "variables": variables or {}}))
         as_task = partial(_run_as_task, checked, {})
         run = WorkflowRun(
-            checked, _for_nodes(credentials), execution, as_task, retry_follows=_retry_follows()
+            checked,
+            _for_nodes(credentials),
+            execution,
+            as_task,
+            retry_follows=_retry_follows(),
+            concurrency=concurrency,
         )
         return run.over([items] if isinstance(items, dict) else items)
 
@@ -186,7 +218,7 @@ def _run_as_task(
 
     # Prefect searches a task's arguments for futures, so the items travel in the function.
     def work() -> tuple[Outlets, dict[str, Any]]:
-        return run.over(items, upstream), run.tally.counts
+        return _run_batch(run, items, upstream), run.tally.counts
 
     # These have finished already. Naming them draws the workflow's edges in Prefect's graph.
     feeders = [future for source, future in futures.items() if source in workflow.vertices[name].feeders]
@@ -237,7 +269,14 @@ def _current_tally() -> Tally:
 
 def _retry_follows() -> bool:
     """Whether Prefect will run the current task or flow again if it fails."""
-    flow, task = FlowRunContext.get(), TaskRunContext.get()
-    if task and task.task_run.run_count <= (task.task.retries or 0):
-        return True
+    return _task_retry_follows() or _flow_retry_follows()
+
+
+def _task_retry_follows() -> bool:
+    task = TaskRunContext.get()
+    return bool(task and task.task_run.run_count <= (task.task.retries or 0))
+
+
+def _flow_retry_follows() -> bool:
+    flow = FlowRunContext.get()
     return bool(flow and flow.flow and flow.flow_run and flow.flow_run.run_count <= (flow.flow.retries or 0))

@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -133,15 +133,28 @@ def tickets_in(items: Iterable[Item]) -> dict[str, dict[str, Any]]:
 
 def abandon(ticket: dict[str, Any], credential: Any, error: str | None) -> None:
     """Free the conversation of a run that failed. With an error, the turn is stored as failed."""
+    _if_still_open(ticket, credential, lambda turn: turn.release() if error is None else turn.fail(error))
+
+
+def let_lapse(ticket: dict[str, Any], credential: Any) -> None:
+    """Free the conversation of a turn that a run has left unwritten.
+
+    Its ticket works until another turn comes. That one stores it as failed, so that its message is not lost.
+    """
+
+    def lapse(turn: OpenTurn) -> None:
+        turn.save()
+        turn._memory.store.lapse_turn(ticket["conversation"], ticket["token"])
+        logger.warning("The run has ended with an open turn. Add a step that writes it, on every path.")
+
+    _if_still_open(ticket, credential, lapse)
+
+
+def _if_still_open(ticket: dict[str, Any], credential: Any, end: Callable[[OpenTurn], object]) -> None:
     try:
         with client_for(credential) as tembory:
-            turn = resume(tembory, ticket)
-            if turn.duplicate:
-                return
-            if error is None:
-                turn.release()
-            else:
-                turn.fail(error)
+            if not (turn := resume(tembory, ticket)).duplicate:
+                end(turn)
     except Conflict:
         return  # The lease has passed to someone else.
     except TemboryError as failure:
@@ -217,6 +230,9 @@ class StoreNode(Node[Parameters]):
 
     @abstractmethod
     def answer(self, step: Step[Parameters], tembory: Tembory) -> Answer: ...
+
+    def _handles_retries(self, parameters: Mapping[str, Any]) -> bool:
+        return True
 
     def client_options(self, step: Step[Parameters]) -> dict[str, Any]:
         return {}

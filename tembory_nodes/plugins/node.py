@@ -151,6 +151,14 @@ class Node(ABC, Generic[Parameters]):
         """`onError` and `retryOnFail`, where the parameters leave them out."""
         return {}
 
+    def _handles_retries(self, parameters: Mapping[str, Any]) -> bool:
+        """Whether a finished item must run again in a retry of its batch, in place of getting its first result."""
+        return False
+
+    def _conversation_named(self, step: Step[Parameters]) -> object:
+        """Where the parameters say which conversation the item belongs to. Its items keep their order."""
+        return getattr(step.parameters, "conversation_id", None)
+
     def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
         """Whether, with these unresolved parameters, `_look_ahead` sees every item before the first one runs."""
         return False

@@ -145,6 +145,7 @@ class RemoteStore:
     revision_under = _sent(PostgresStore.revision_under)
     open_turn = _sent(PostgresStore.open_turn)
     renew_turn = _sent(PostgresStore.renew_turn)
+    lapse_turn = _sent(PostgresStore.lapse_turn)
     release_turn = _sent(PostgresStore.release_turn)
     save_draft = _sent(PostgresStore.save_draft)
     drafts = _sent(PostgresStore.drafts)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tembory_nodes.testing import ScriptedModel
+from tembory_nodes.testing import Reply, ScriptedModel
 from tests.engines.workflow_samples import MEMORY, node, workflow
 from tests.nodes.samples import only
 
@@ -99,3 +99,31 @@ def test_the_example_dag_runner_pairs_items_and_drops_none_quietly(tembory):
     assert [next(tembory.conversation(name).turns()).output for name in "ab"] == ["a", "b"]
     with pytest.raises(RuntimeError, match="busy"):
         run_dag(nodes, edges, items, None)
+    for name in "ab":  # The crash has left neither of them held.
+        with tembory.conversation(name).turn("Next", wait_seconds=0) as turn:
+            turn.output = "Done."
+        assert [turn.status for turn in tembory.conversation(name).turns()] == [
+            "completed",
+            "failed",
+            "completed",
+        ]
+
+
+def test_a_long_batch_shows_its_progress_and_a_bad_item_costs_no_other(cli, tmp_path):
+    with ScriptedModel(lambda request: Reply("Read.", delay_seconds=0.3)) as model:
+        ask = {
+            "preset": model.preset(),
+            "text": "={{ $json.text }}",
+            "dataVariable": "ai",
+            "onError": "errorOutlet",
+        }
+        (tmp_path / "batch.json").write_text(
+            json.dumps({"nodes": [{"name": "Ask", "type": "temboryAiChat", "parameters": ask}]})
+        )
+        items = json.dumps([{}, *[{"text": "Read it"}] * 9])
+        done = cli(
+            "run", tmp_path / "batch.json", "--input", items, "--concurrency", 2, "--json", check=False
+        )
+    outlets = json.loads(done.stdout)["nodes"]["Ask"]
+    assert (done.returncode, len(outlets["default"]), len(outlets["error"])) == (1, 9, 1)
+    assert "Ask: 10/10 items, 1 failed" in done.stderr

@@ -2,6 +2,7 @@ import os
 import runpy
 import signal
 import sqlite3
+from base64 import b64encode
 from contextlib import closing
 from pathlib import Path
 
@@ -23,14 +24,16 @@ from prefect.settings import (
 from prefect.testing.utilities import prefect_test_harness
 from prefect_dask import DaskTaskRunner
 
-from tembory_nodes import TemboryError, run_node
+from tembory_nodes import Node, TemboryError, run_node
 from tembory_nodes.engines.prefect import TemboryCredentials, node_task, workflow_flow
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.engines.workflow_samples import GUARD, MEMORY, booking, node, workflow
 from tests.nodes import samples
 from tests.nodes.samples import only
+from tests.support import tables_holding
 
+CHAT = "temboryAiChat"
 MESSAGE = {"sessionId": "a", "chatInput": "Book 09:30", "slot": "09:30"}
 CONVERSATIONS = int(os.environ.get("TEMBORY_TEST_DASK_CONVERSATIONS", "12"))
 
@@ -234,6 +237,106 @@ def test_a_task_takes_earlier_nodes_as_items_or_as_their_tasks_results(tembory):
     )
     flow(lambda: second([MESSAGE], upstream={"A": first([MESSAGE]), "B": [{"n": 2}]}))()
     assert [turn.output for turn in turns(tembory)] == ["09:30 2"]
+
+
+def documents(count=20):
+    return [{"n": n, "file": {"name": f"{n}.txt", "text": f"Invoice {n}"}} for n in range(count)]
+
+
+def reading(model, **more):
+    preset, attached = model.preset(maxRetries=0), {"useInputVariable": True, "inputVariable": "file"}
+    return {
+        "preset": preset,
+        "text": "={{ $json.n }}",
+        "dataVariable": "ai",
+        "resultFilter": "text",
+        **attached,
+        **more,
+    }
+
+
+def failing_once_on(*numbers):
+    waiting = set(numbers)
+
+    def reply(request):
+        number = int(request.messages[-1]["content"].split()[0])
+        if number in waiting:
+            waiting.remove(number)
+            return Reply(status=500)
+        return f"Read {number}."
+
+    return ScriptedModel(reply)
+
+
+def answers(outlets):
+    return [(item["json"]["n"], item["json"]["ai"]) for item in outlets["default"]]
+
+
+BATCHES = {
+    "task": lambda ask: flow(lambda items: node_task(CHAT, ask, retries=2)(items), name="batch"),
+    "task, at once": lambda ask: flow(
+        lambda items: node_task(CHAT, ask, retries=2, concurrency=4)(items), name="batch"
+    ),
+    "task, error outlet": lambda ask: node_task(CHAT, ask | {"onError": "errorOutlet"}, retries=2),
+    "flow": lambda ask: flow(lambda items: node_task(CHAT, ask)(items), name="batch", retries=2),
+    "workflow": lambda ask: (
+        lambda items: workflow_flow(workflow([node("Ask", CHAT, ask)]), retries=2)(items)["Ask"]
+    ),
+    "retryOnFail": lambda ask: node_task(CHAT, ask | {"retryOnFail": {"wait": 0}}),
+}
+
+
+@pytest.mark.parametrize("retried", BATCHES)
+def test_twenty_documents_with_two_server_errors_cost_22_calls(retried):
+    with failing_once_on(7, 15) as model:
+        outlets = BATCHES[retried](reading(model))(documents())
+    assert (len(model.requests), answers(outlets)) == (22, [(n, f"Read {n}.") for n in range(20)])
+    assert outlets["default"][0]["json"]["file"] == documents()[0]["file"]
+
+
+def test_a_damaged_file_costs_the_others_nothing_with_the_error_outlet_and_stops_them_without():
+    items = documents()
+    items[12]["file"] = {"name": "12.pdf", "data": b64encode(b"%PDF-1.7 cut off").decode()}
+    with failing_once_on() as model:
+        outlets = node_task(CHAT, reading(model, onError="errorOutlet"), retries=1)(items)
+        assert (len(outlets["default"]), outlets["error"][0]["pairedItem"], len(model.requests)) == (
+            19,
+            {"item": 12},
+            19,
+        )
+        with pytest.raises(TemboryError, match="item 12"):
+            node_task(CHAT, reading(model), retries=1)(items)
+    assert len(model.requests) == 19 + 12
+
+
+def test_a_second_call_with_the_same_items_is_no_retry(project):
+    with failing_once_on() as model:
+        ask = node_task(CHAT, reading(model), retries=1)
+        flow(lambda: [ask(documents(2) * 2), task(lambda: [ask(documents(2)) for _ in "ab"])()], retries=1)()
+    assert len(model.requests) == 8
+
+
+def test_the_batch_of_a_killed_worker_goes_on_where_it_was(tembory, database_url, dask_runner, tmp_path):
+    block, log = TemboryCredentials(url=database_url, project=tembory.settings.project), tmp_path / "log"
+
+    class Dies(Node):
+        name = "dies"
+
+        def run(self, step):
+            with log.open("a") as file:
+                file.write(str(step.index))
+            if log.read_text() == "012":
+                os.kill(os.getpid(), signal.SIGKILL)
+            return {"total": f"plum-{step.index}"}
+
+    outlets = flow(
+        lambda: node_task(Dies, credentials=block).submit([{}] * 4).result(), task_runner=dask_runner
+    )()
+    assert (log.read_text(), samples.data(outlets["default"])) == (
+        "01223",
+        [{"total": f"plum-{n}"} for n in range(4)],
+    )
+    assert tables_holding(database_url, "plum-") == []
 
 
 @pytest.fixture(scope="module")

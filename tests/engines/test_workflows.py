@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tembory_nodes import Execution
+from tembory_nodes import Execution, run_node
 from tembory_nodes.contract.errors import InvalidInput, NodeError
 from tembory_nodes.engines.workflows import run_workflow
 from tembory_nodes.engines.workflows.graph import Document, load_workflow
@@ -192,3 +192,39 @@ def test_a_misspelled_key_preset_or_tool_is_found_before_anything_runs(entry, sa
 def test_every_other_key_of_a_real_n8n_workflow_is_ignored():
     for path in sorted(N8N.glob("*/*/execution.json")):
         assert Document.parse(load(path)["workflowData"]).nodes
+
+
+def test_a_chosen_error_outlet_ends_its_item_and_the_others_go_on(tembory):
+    nodes = [
+        node("Open", MEMORY, {"operation": "open"}),
+        node("Route", "route", onError="continueErrorOutput"),
+        node("Write", MEMORY, {"operation": "write", "output": "Done."}),
+    ]
+    items = [{"sessionId": "a", "chatInput": "Hi", "to": "error"}, {"sessionId": "a", "chatInput": "Again"}]
+    results = run_workflow(workflow(nodes, "Open>Route", "Route>Write"), items)
+    assert (len(results["Route"]["error"]), len(results["Write"]["default"])) == (1, 1)
+    stored = [(turn.input, turn.status) for turn in tembory.conversation("a").turns()]
+    assert stored == [("Hi", "failed"), ("Again", "completed")]
+
+
+def test_a_turn_that_a_run_leaves_unwritten_holds_nobody_up_and_is_not_lost(tembory):
+    opens = workflow([node("Open", MEMORY, {"operation": "open", "waitTimeout": 1000})])
+    run_workflow(opens, [{"sessionId": "a", "chatInput": text} for text in ("One", "Two")])
+    chat = tembory.conversation("a")
+    with chat.turn("Three", wait_seconds=0) as turn:
+        turn.output = "Done."
+    assert [(turn.input, turn.status) for turn in chat.turns()] == [
+        ("One", "failed"),
+        ("Two", "failed"),
+        ("Three", "completed"),
+    ]
+
+
+def test_the_caller_can_still_write_the_turn_that_a_run_has_opened(tembory):
+    opened = run_workflow(
+        workflow([node("Open", MEMORY, {"operation": "open"})]), [{"sessionId": "a", "chatInput": "Hi"}]
+    )
+    only(run_node(MEMORY, {"operation": "write", "output": "Hello."}, opened["Open"]["default"]))
+    with tembory.conversation("a").turn("Next") as turn:
+        turn.output = "Done."
+    assert [turn.output for turn in tembory.conversation("a").turns()] == ["Hello.", "Done."]

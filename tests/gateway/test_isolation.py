@@ -170,6 +170,7 @@ def store_requests(waiting, held):
         "save_draft": CHAT | {"draft": draft},
         "drafts": CHAT | {"cues": []},
         "renew_turn": lease,
+        "lapse_turn": CHAT | {"token": "t"},
         "release_turn": CHAT | {"token": "t"},
         "load": CHAT | {"user": "ana", "query": "PIN", "recall": "user"},
         "search": CHAT | {"query": "PIN", "limit": 5},

@@ -14,7 +14,8 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_timezone
 from tembory_nodes.engines.n8n.bound import Binding
 from tembory_nodes.engines.n8n.item import AgentInput, Setup
-from tembory_nodes.engines.n8n.parts import MCP_CLIENT, with_sub_agents
+from tembory_nodes.engines.n8n.memory import session_key
+from tembory_nodes.engines.n8n.parts import MCP_CLIENT, Parts, with_sub_agents
 from tembory_nodes.engines.n8n.requirements import check_credentials, check_upstream
 from tembory_nodes.engines.n8n.run import AgentRun
 from tembory_nodes.engines.n8n.support import lacks_of
@@ -106,6 +107,13 @@ class N8nAgent(Node[AgentParameters]):
         if feed:
             feed.settle(run.transcript.text)
         return Output(run.output, binary={})
+
+    def _handles_retries(self, parameters: Mapping[str, Any]) -> bool:
+        return Parts.of(self._setup.workflow, self._setup.agent).memory is not None
+
+    def _conversation_named(self, step: Step[AgentParameters]) -> str | None:
+        memory = Parts.of(self._setup.workflow, self._setup.agent).memory
+        return session_key(memory, AgentInput.of(self._setup, step)) if memory else None
 
     def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
         return merges_bursts(parameters) and not self._setup.agent.execute_once

@@ -146,6 +146,9 @@ class PassThrough(Node[Any]):
     def run(self, step: Step[Any]) -> dict[str, Any]:
         return step.json
 
+    def _handles_retries(self, parameters: Mapping[str, Any]) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class Vertex:

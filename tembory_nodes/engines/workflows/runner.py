@@ -1,5 +1,6 @@
 """Moves items through a workflow's graph."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,13 +9,19 @@ from typing import Any
 from tembory_nodes.contract.errors import NodeError
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.engines.workflows.graph import Vertex, Workflow, load_workflow
-from tembory_nodes.nodes.base import CREDENTIAL, abandon, tickets_in
+from tembory_nodes.nodes.base import CREDENTIAL, abandon, let_lapse, tickets_in
+from tembory_nodes.nodes.chat.node import AiChat
+from tembory_nodes.nodes.memory.node import AgentMemory
+from tembory_nodes.nodes.runtime.lanes import check_concurrency
 from tembory_nodes.nodes.runtime.run import NodeRun, Tally, as_items
 from tembory_nodes.plugins.node import Item, Outlets
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.1, 2.0
+_CONNECT = " To handle this in the workflow, connect the node's error outlet."
 
 Executor = Callable[[NodeRun, list[Item], dict[str, list[Item]]], Outlets]
+
+logger = logging.getLogger(__name__)
 
 
 def run_workflow(
@@ -23,9 +30,16 @@ def run_workflow(
     *,
     credentials: Mapping[str, Any] | None = None,
     execution: Execution | None = None,
+    concurrency: int = 1,
 ) -> dict[str, Outlets]:
-    """Each node's items per outlet. Raises NodeError if an item leaves by an unconnected `error` outlet."""
-    return WorkflowRun(load_workflow(workflow), credentials or {}, execution or Execution()).over(items)
+    """Each node's items per outlet. Raises NodeError if an item leaves by an unconnected `error` outlet.
+
+    Where a node's `onError` is set to `errorOutlet`, such an item ends there instead, and the others go on.
+    """
+    checked = load_workflow(workflow)
+    return WorkflowRun(checked, credentials or {}, execution or Execution(), concurrency=concurrency).over(
+        items
+    )
 
 
 class _Progress:
@@ -54,8 +68,11 @@ class WorkflowRun:
         executor: Executor = NodeRun.over,
         *,
         retry_follows: bool = False,
+        concurrency: int = 1,
     ) -> None:
-        self._retry_follows = retry_follows
+        self._retry_follows, self._concurrency = retry_follows, check_concurrency(concurrency)
+        self.failures: list[NodeError] = []
+        """One for each item that has ended at an error outlet which the author chose and left unconnected."""
         self._workflow, self._execution, self._executor = workflow, execution, executor
         self._nodes = {name: _Progress(vertex, credentials) for name, vertex in workflow.vertices.items()}
         self._counts: dict[str, Any] = {}
@@ -92,6 +109,9 @@ class WorkflowRun:
     def _has_work(self) -> bool:
         nodes = self._nodes.values()
         if not any(node.inbox for node in nodes):
+            # No item is under way that could still write them, and the held ones may be waiting for them.
+            while self._open_turns:
+                let_lapse(*self._open_turns.popitem()[1])
             for node in nodes:
                 node.inbox, node.held = node.held, []
         return any(node.inbox for node in nodes)
@@ -101,28 +121,50 @@ class WorkflowRun:
         configured = node.vertex.configured
         items, node.inbox = node.inbox, []
         upstream = {name: self._nodes[name].produced for name in configured.referenced_nodes}
-        fails_the_run = configured.on_error != "continue" and "error" not in node.vertex.targets
+        is_dead_end = "error" not in node.vertex.targets
+        fails_the_run = configured.on_error != "continue" and is_dead_end and not configured.expects_errors
         run = NodeRun(
             configured,
             node.credentials,
             self._execution,
             tally=Tally(self._counts, str(sweep)),
             retry_follows=self._retry_follows and fails_the_run,
+            concurrency=self._concurrency,
         )
         outlets = self._executor(run, items, upstream)
         waiting = _waiting_rooms(node, outlets)
+        self._follow_turns(node, items, outlets)
         for outlet, outputs in outlets.items():
-            for token, ticket in tickets_in(outputs).items():
-                self._open_turns[token] = ticket, node.credentials.get(CREDENTIAL)
             for output in outputs:
                 source = items[output["pairedItem"]["item"]]
                 if outlet in waiting:
                     waiting[outlet].append({**source, **output})
                 else:
                     self._pass_on(node, outlet, output, source)
-        if outlets.get("error") and "error" not in node.vertex.targets:
-            raise _unhandled(configured.name, node.outlets["error"][0])
+        if (failed := outlets.get("error")) and is_dead_end:
+            if not configured.expects_errors:
+                raise failure_of(configured.name, node.outlets["error"][0], _CONNECT)
+            self._end_failed(node, node.outlets["error"][-len(failed) :])
         return len(node.inbox) < len(items)
+
+    def _follow_turns(self, node: _Progress, items: list[Item], outlets: Outlets) -> None:
+        leaving = tickets_in(item for outputs in outlets.values() for item in outputs)
+        # Our own nodes drop a ticket only when they have stored its turn.
+        if isinstance(node.vertex.configured.node, AgentMemory | AiChat):
+            for token in tickets_in(items).keys() - leaving.keys():
+                self._open_turns.pop(token, None)
+        for token, ticket in leaving.items():
+            credential = (
+                self._open_turns[token][1] if token in self._open_turns else node.credentials.get(CREDENTIAL)
+            )
+            self._open_turns[token] = ticket, credential
+
+    def _end_failed(self, node: _Progress, items: list[Item]) -> None:
+        for item in items:
+            self.failures.append(failure := failure_of(node.vertex.configured.name, item))
+            logger.warning("%s", failure)
+            for token in tickets_in([item]).keys() & self._open_turns.keys():
+                abandon(*self._open_turns.pop(token), str(failure))
 
     def _pass_on(self, node: _Progress, outlet: str, output: Item, source: Item) -> None:
         output = {**output, "pairedItem": {"item": source["index"]}}
@@ -146,13 +188,13 @@ def _waiting_rooms(node: _Progress, outlets: Outlets) -> dict[str, list[Item]]:
     return {outlet: room for outlet, room in rooms.items() if outlet not in node.vertex.targets}
 
 
-def _unhandled(name: str, item: Item) -> NodeError:
+def failure_of(name: str, item: Item, advice: str = "") -> NodeError:
+    """For an item that has left by the error outlet."""
     error = item["json"].get("error")
     details = error if isinstance(error, dict) else {}
     index = item["pairedItem"]["item"]
     return NodeError(
-        f"Node '{name}' failed on item {index}: {details.get('message', 'It left by the error outlet.')} "
-        "To handle this in the workflow, connect the node's error outlet.",
+        f"Node '{name}' failed on item {index}: {details.get('message', 'It left by the error outlet.')}{advice}",
         code=details.get("code"),
         node=name,
         item=index,

@@ -58,6 +58,9 @@ class AiChat(Node[ChatParameters]):
         except TemboryError as error:
             return Answer(Transcript().result(error), "error").output(step, error)
 
+    def _handles_retries(self, parameters: Mapping[str, Any]) -> bool:
+        return bool(parameters.get("memory"))
+
     def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
         return merges_bursts(parameters)
 

@@ -77,6 +77,8 @@ class ConfiguredNode:
                 parameter="onError",
             )
         self.retry = options.retry
+        self.expects_errors = options.on_error == "errorOutlet"
+        """The author has chosen the error outlet, so an item that takes it is no failure of the run."""
         self.outlets = tuple(self.node.outlets)
         self.on_error: OnError = options.on_error or ("errorOutlet" if "error" in self.outlets else "stop")
         if self.on_error == "errorOutlet" and "error" not in self.outlets:

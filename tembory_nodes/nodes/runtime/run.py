@@ -2,18 +2,23 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from tembory_nodes.background.bridge import in_thread, pause, raise_if_cancelled
+from tembory_nodes.channels import detect_conversation_id
 from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError, StoreError, TemboryError
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import at_path
 from tembory_nodes.n8n.expressions import Scope, Upstream, pieces
+from tembory_nodes.nodes.base import TICKET
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
-from tembory_nodes.plugins.node import Item, Outlets, Output, Step
+from tembory_nodes.nodes.runtime.finished import Finished, fingerprint
+from tembory_nodes.nodes.runtime.lanes import check_concurrency, run_in_lanes
+from tembory_nodes.plugins.node import Item, Outlets, Output, Step, digest
 
 EMIT = "tembory:emit"
 """In a streamed run, `step.shared` holds the function that takes events under this key."""
@@ -32,6 +37,8 @@ class Host(TypedDict, total=False):
     """Tells the node's runs within one execution apart, as in a loop."""
     upstream: Mapping[str, Sequence[Item]] | None
     """Earlier nodes' items by name, for `$('Node')`."""
+    concurrency: int
+    """How many items may run at once. Those of one conversation keep their order."""
 
 
 def run_node(
@@ -44,13 +51,14 @@ def run_node(
     name: str | None = None,
     run: int | str = 0,
     upstream: Mapping[str, Sequence[Item]] | None = None,
+    concurrency: int = 1,
 ) -> Outlets:
     """Run a node, given by name or as an object, on each item in order. Every outlet is in the result.
 
     Wrong parameters raise InvalidInput before any item runs. What a failed item does is up to `onError`;
     `stop` raises a NodeError with the code of its cause.
     """
-    host = Host(credentials=credentials, execution=execution, name=name, run=run)
+    host = Host(credentials=credentials, execution=execution, name=name, run=run, concurrency=concurrency)
     return _prepared(node, parameters, host).over(as_items(items), upstream or {})
 
 
@@ -92,7 +100,13 @@ def _prepared(node: NodeLike, parameters: Mapping[str, Any] | None, host: Host) 
     if not isinstance(credentials, Mapping | None):
         raise InvalidInput("`credentials` must map each credential's name to its value.")
     execution = Execution() if execution is None else Execution.parse(execution)
-    return NodeRun(configured, credentials or {}, execution, host.get("run", 0))
+    return NodeRun(
+        configured,
+        credentials or {},
+        execution,
+        host.get("run", 0),
+        concurrency=check_concurrency(host.get("concurrency", 1)),
+    )
 
 
 @dataclass(frozen=True)
@@ -127,24 +141,54 @@ class NodeRun:
     shared: dict[Any, Any] = field(default_factory=dict)
     retry_follows: bool = False
     """If an item fails, the engine runs this node again."""
+    concurrency: int = 1
+    finished: Finished | None = None
+    progress: Callable[[bool], None] | None = None
+    """Is told of each item that has ended, and whether it failed."""
     undo: list[Callable[[], object]] = field(default_factory=list)
+    passing: list[TemboryError] = field(default_factory=list)
+    """The errors with which items have left, and which another try might not meet."""
 
     def over(self, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
         scope = Scope(items, 0, Upstream(upstream), self.execution.variables, self.execution.id)
-        outlets: Outlets = {outlet: [] for outlet in self.configured.outlets}
+        done: dict[int, list[Output]] = {}
+
+        def work(index: int) -> None:
+            raise_if_cancelled()
+            outputs = self._outputs(replace(scope, index=index))
+            done[index] = [
+                self._route_failure(each, each.error, index) if each.error else each for each in outputs
+            ]
+            self.passing.extend(each.error for each in outputs if each.error and _may_pass(each.error))
+            if self.progress:
+                self.progress(any(each.error for each in outputs))
+
         try:
             self._look_ahead(scope)
-            for index, item in enumerate(scope.items):
-                raise_if_cancelled()
-                for output in self._with_retries(replace(scope, index=index)):
-                    routed = self._route_failure(output, output.error, index) if output.error else output
-                    leaving: Item = {"json": routed.json, "pairedItem": {"item": index}}
-                    binary = item.get("binary") if routed.binary is None else routed.binary
-                    outlets[routed.outlet].append(leaving | {"binary": binary} if binary else leaving)
+            if self.concurrency > 1 and len(items) > 1:
+                run_in_lanes(self._lanes(scope), work, self.concurrency)
+            else:
+                for index in range(len(items)):
+                    work(index)
         except BaseException:
             self.give_back()
             raise
+        outlets: Outlets = {outlet: [] for outlet in self.configured.outlets}
+        for index, item in enumerate(items):
+            for output in done[index]:
+                leaving: Item = {"json": output.json, "pairedItem": {"item": index}}
+                binary = item.get("binary") if output.binary is None else output.binary
+                outlets[output.outlet].append(leaving | {"binary": binary} if binary else leaving)
         return outlets
+
+    def keeps_results(self, items: Sequence[Item]) -> bool:
+        """Whether a retry of this run would redo only the items that have not finished."""
+        configured = self.configured
+        return (
+            bool(self.finished)
+            and len(items) > 1
+            and not configured.node._handles_retries(configured.parameters)
+        )
 
     def give_back(self) -> None:
         """Free the turns and claims of items that no later step will get."""
@@ -162,6 +206,37 @@ class NodeRun:
                     return  # Each further item would wait for the store in vain, and then again.
                 except Exception:
                     continue
+
+    def _lanes(self, scope: Scope) -> Iterable[list[int]]:
+        lanes: dict[str | int, list[int]] = {}
+        for index, item in enumerate(scope.items):
+            raise_if_cancelled()
+            named = None
+            with suppress(Exception):  # The item's own run reports it.
+                step = self._step(replace(scope, index=index), is_last=True)
+                named = (
+                    self.configured.node._conversation_named(step)
+                    or at_path(item["json"], TICKET, "conversation")
+                    or detect_conversation_id(item["json"]).id
+                )
+            lanes.setdefault(index if named is None else str(named).strip(), []).append(index)
+        return lanes.values()
+
+    def _outputs(self, scope: Scope) -> list[Output]:
+        if not (self.finished and self.keeps_results(scope.items)):
+            return self._with_retries(scope)
+        item, configured, execution = scope.items[scope.index], self.configured, self.execution
+        node = (configured.name, configured.node.name, configured.parameters, self.run)
+        try:
+            content = fingerprint(
+                execution.id, execution.user, execution.variables, node, item["json"], item.get("binary")
+            )
+        except (ValueError, RecursionError):
+            return self._with_retries(scope)  # It holds itself, so it can't be recognized.
+        secret = f"{content}:{self.tally.ordinal(scope.index, digest(content))}"
+        if (outputs := self.finished.recall(secret, item)) is None:
+            self.finished.keep(secret, item, outputs := self._with_retries(scope))
+        return outputs
 
     def _with_retries(self, scope: Scope) -> list[Output]:
         retry = self.configured.retry

@@ -134,6 +134,10 @@ class Memory(Search):
         """Give up a lease, or a place in the queue. `discard` deletes its draft too."""
         self._one("release_turn", conversation=conversation, token=token, discard=discard)
 
+    def lapse_turn(self, conversation: Name, token: Name) -> None:
+        """Let a lease run out now. It can be renewed until another turn takes the conversation."""
+        self._one("lapse_turn", conversation=conversation, token=token)
+
     def save_draft(self, conversation: Name, draft: Draft) -> None:
         """Save an open turn under its lease, or raise `lease_lost`. A paused one gives the lease up."""
         held = {"key_hash": key_hash(draft.key), "token": draft.token}

@@ -1,0 +1,116 @@
+"""The results of a batch's finished items, kept so that a retry of the batch does not pay for them again."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from tembory_nodes.client.sealing import encrypt, unseal
+from tembory_nodes.contract.errors import InvalidInput, TemboryError
+from tembory_nodes.contract.values import to_json_value
+from tembory_nodes.nodes.base import client_for
+from tembory_nodes.plugins.node import Item, Output, digest
+from tembory_nodes.store import Store
+
+_KIND = "finished_item"
+_KEPT_SECONDS = 86_400
+_UNFINISHED = ("busy", "inProgress", "paused")
+
+Entry = dict[str, Any]
+Result = TypeVar("Result")
+
+logger = logging.getLogger(__name__)
+
+
+def fingerprint(*parts: Any) -> str:
+    """The same in every process. A function counts by its name, since its address differs."""
+
+    def described(value: Any) -> str:
+        return getattr(value, "__qualname__", None) or getattr(value, "name", None) or repr(value)
+
+    return sha256(json.dumps(parts, default=described, skipkeys=True).encode()).hexdigest()
+
+
+@lru_cache(maxsize=16)
+def _in_process(execution: str) -> dict[str, Entry]:
+    return {}
+
+
+@dataclass
+class Finished:
+    """A retry in this process finds the results here. One in another process needs a database.
+
+    There they are encrypted under the item's fingerprint, so only who has the item can read its result.
+    """
+
+    execution: str
+    attempt: str
+    """Differs each time that the whole execution is tried."""
+    call: str
+    """Within one attempt, only a retry of the same call gets its results. Another call of the node runs anew."""
+    credential: Any = field(repr=False)
+    may_retry_here: bool
+    _has_store: bool = True
+
+    def recall(self, secret: str, item: Item) -> list[Output] | None:
+        entry = deepcopy(_in_process(self.execution).get(secret)) or self._load(secret)
+        if entry is None or (entry["attempt"] == self.attempt and entry["call"] != self.call):
+            return None
+        return [_output(stored, item["json"]) for stored in entry["outputs"]]
+
+    def keep(self, secret: str, item: Item, outputs: list[Output]) -> None:
+        if any(output.error or output.outlet in _UNFINISHED for output in outputs):
+            return
+        stored = [_stored(output, item["json"]) for output in outputs]
+        entry = {"attempt": self.attempt, "call": self.call, "outputs": stored}
+        if self.may_retry_here:
+            with suppress(Exception):  # A result that can't be copied is made again.
+                _in_process(self.execution)[secret] = deepcopy(entry)
+        self._save(secret, entry)
+
+    def forget(self) -> None:
+        """No retry will come to this process."""
+        kept = _in_process(self.execution)
+        for secret in [secret for secret, entry in kept.copy().items() if entry["call"] == self.call]:
+            kept.pop(secret, None)
+
+    def _load(self, secret: str) -> Entry | None:
+        record = self._with_store(lambda store: store.get_record(_KIND, digest(secret)))
+        return unseal(record.value, secret) if record else None
+
+    def _save(self, secret: str, entry: Entry) -> None:
+        def put(store: Store) -> None:
+            with suppress(InvalidInput):  # What JSON can't hold exactly, or what is too large, is made again.
+                if to_json_value(entry) == entry:
+                    store.put_record(_KIND, digest(secret), encrypt(entry, secret), _KEPT_SECONDS)
+
+        self._with_store(put)
+
+    def _with_store(self, use: Callable[[Store], Result]) -> Result | None:
+        """The batch needs no database, so it goes on without one."""
+        if not self._has_store:
+            return None
+        try:
+            with client_for(self.credential) as tembory:
+                return use(tembory.store)
+        except TemboryError as error:
+            self._has_store = False
+            if error.code != "database_not_named":
+                logger.warning("Finished items are not kept for a retry in another process: %s", error)
+            return None
+
+
+def _stored(output: Output, given: Mapping[str, Any]) -> Entry:
+    """Without the input's own fields, which may be whole documents."""
+    new = {name: value for name, value in output.json.items() if given.get(name, ...) is not value}
+    return {"outlet": output.outlet, "names": list(output.json), "new": new, "binary": output.binary}
+
+
+def _output(stored: Entry, given: Mapping[str, Any]) -> Output:
+    fields = {**given, **stored["new"]}
+    return Output({name: fields[name] for name in stored["names"]}, stored["outlet"], binary=stored["binary"])

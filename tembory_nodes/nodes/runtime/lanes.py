@@ -1,0 +1,45 @@
+"""Runs several items at once. Those that must keep their order share a lane."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+
+from tembory_nodes.background.bridge import pause, start
+from tembory_nodes.contract.errors import InvalidInput
+
+MAX_CONCURRENCY = 64
+_GRACE_SECONDS = 2  # For cancelled items to store their turns. A tool that runs longer ends by itself.
+
+
+def check_concurrency(concurrency: int) -> int:
+    if type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise InvalidInput(f"The concurrency must be a whole number from 1 to {MAX_CONCURRENCY}.")
+    return concurrency
+
+
+def run_in_lanes(lanes: Iterable[list[int]], work: Callable[[int], object], concurrency: int) -> None:
+    """After a failure no further item starts. The earliest item's is raised once those that run have ended."""
+    waiting, failures = deque(lanes), dict[int, BaseException]()
+
+    def serve() -> None:
+        with suppress(IndexError):  # No lane is left.
+            while not failures:
+                for index in waiting.popleft():
+                    try:
+                        if not failures:
+                            work(index)
+                    except BaseException as error:
+                        failures[index] = error
+
+    cancelled: Future[None] = Future()
+    workers = [start(serve, cancelled=cancelled) for _ in range(min(concurrency, len(waiting)))]
+    try:
+        for worker in workers:
+            pause(None, until=worker)
+    except BaseException:
+        cancelled.set_result(None)
+        wait(workers, _GRACE_SECONDS)
+        raise
+    if failures:
+        raise failures[min(failures)]

@@ -1,5 +1,6 @@
 """What the adapters for agent frameworks share."""
 
+from collections.abc import Iterable
 from importlib.metadata import PackageNotFoundError, requires, version
 from typing import Any
 
@@ -8,13 +9,36 @@ from packaging.requirements import Requirement
 from tembory_nodes.client import Conversation, OpenTurn
 from tembory_nodes.client.memory_tools import memory_tools
 from tembory_nodes.contract.actions import declared_policy
-from tembory_nodes.contract.errors import TemboryError
+from tembory_nodes.contract.errors import Conflict, TemboryError
+from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.values import compact, sendable
 from tembory_nodes.guard.decorator import current_guard
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 
 WAIT_SECONDS = 300
+
+
+class NotAnswered(Conflict):
+    """Ends a run before its model is called. The code is `paused` or `merged`, and the message is stored."""
+
+
+def stop_unless_answering(turn: OpenTurn) -> None:
+    """For a framework whose run has no other way to end without an answer."""
+    if turn.paused or turn.merged:
+        why = (
+            "A person has this conversation" if turn.paused else "The run of a later message answers this one"
+        )
+        raise NotAnswered(
+            f"{why}. The message is kept: send no reply.", code="paused" if turn.paused else "merged"
+        )
+
+
+def import_history(chat: Conversation, key: str, turns: Iterable[Turn]) -> None:
+    """Store the turns from before the adapter, unless the conversation has some already."""
+    if next(chat.turns(), None) is None:
+        for number, turn in enumerate(turns):
+            chat.write(turn, f"{key}:history:{number}")
 
 
 def enclosing_guard(chat: Conversation) -> Guard | None:

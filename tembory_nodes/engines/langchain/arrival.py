@@ -13,7 +13,7 @@ from tembory_nodes.client.branches import BY_AN_EDIT, COMPARED, Branch, Recent, 
 from tembory_nodes.client.memory import Memory, ReadOptions
 from tembory_nodes.contract.errors import Conflict
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.engines.frameworks import WAIT_SECONDS
+from tembory_nodes.engines.frameworks import WAIT_SECONDS, import_history
 from tembory_nodes.engines.langchain.messages import (
     added_by_hand,
     last_exchanges,
@@ -157,9 +157,8 @@ class Arrival:
 
     def _import_thread(self, key: str) -> None:
         """The turns from before this middleware."""
-        if self._start and not self._before and next(self._chat.turns(), None) is None:
-            for number, turn in enumerate(turns_of(self._messages[: self._start])):
-                self._chat.write(turn, f"{key}:history:{number}")
+        if self._start and not self._before:
+            import_history(self._chat, key, turns_of(self._messages[: self._start]))
 
 
 def set_aside(memory: Memory, duplicate: OpenTurn, with_later: bool) -> None:

@@ -19,9 +19,8 @@ from tembory_nodes.client.bursts import around
 from tembory_nodes.client.memory import ReadOptions
 from tembory_nodes.client.open_turn import NO_ANSWER
 from tembory_nodes.contract.context import Context
-from tembory_nodes.contract.errors import Conflict
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.engines.frameworks import WAIT_SECONDS, guard_for
+from tembory_nodes.engines.frameworks import WAIT_SECONDS, guard_for, stop_unless_answering
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.turn_log import INFERRED
 from tembory_nodes.messages.codecs import chat_completions, responses
@@ -37,10 +36,6 @@ _COUNTED = re.compile(r"(?:.{1,30}[_-]|call)?\d{1,4}")
 started: ContextVar["Run | None"] = ContextVar("tembory_run", default=None)
 # The runs that have their final output, by the one object that all of a run's contexts share.
 with_output: WeakValueDictionary[int, Any] = WeakValueDictionary()
-
-
-class NotAnswered(Conflict):
-    """Ends a run before its model is called. The code is `paused` or `merged`, and the message is stored."""
 
 
 def items_of(context: Context[list[Item]]) -> list[Item]:
@@ -98,7 +93,7 @@ class Run:
         await self.turn.aopen(WAIT_SECONDS)
         self.burst = self.turn.input if is_message else None
         self._unchecked = self.burst if is_message and self.burst != said else None
-        _stop_unless_answering(self.turn)
+        stop_unless_answering(self.turn)
 
     def add(self, new: list[Item]) -> None:
         """Save the items. An answer ends the turn, and a call with no result means that it has paused."""
@@ -113,7 +108,7 @@ class Run:
                 turn.identify(key)
             if is_first and self.runner and not turn.tools:
                 turn.heed_pause()
-                _stop_unless_answering(turn)
+                stop_unless_answering(turn)
             if turn.duplicate:
                 return
             if is_waiting:
@@ -225,17 +220,6 @@ def key_of(items: Sequence[Item]) -> str | None:
     """The turn's key, if the items end in a user's message that has an id."""
     last = items[-1] if items else {}
     return f"message:{last['id']}" if last.get("role") == "user" and last.get("id") else None
-
-
-def _stop_unless_answering(turn: OpenTurn) -> None:
-    """A session can keep the Runner from its model only by raising."""
-    if turn.paused or turn.merged:
-        why = (
-            "A person has this conversation" if turn.paused else "The run of a later message answers this one"
-        )
-        raise NotAnswered(
-            f"{why}. The message is kept: send no reply.", code="paused" if turn.paused else "merged"
-        )
 
 
 def _within(sent: list[Item], burst: str) -> list[Item]:

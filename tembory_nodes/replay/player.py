@@ -1,10 +1,11 @@
 """Plays recorded turns through the memory and guard nodes: in a dry run, and then into a project."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
+from functools import cache, partial
 from typing import Any
 
 from tembory_nodes.client import Tembory
@@ -29,9 +30,12 @@ from tembory_nodes.nodes.guard import CALLS, CLAIM, ActionGuard
 from tembory_nodes.nodes.memory.node import AgentMemory
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
 from tembory_nodes.nodes.runtime.run import NodeRun
+from tembory_nodes.plugins.node import digest
+from tembory_nodes.plugins.registry import registry
 from tembory_nodes.replay.policies import policy_of
 from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport, Stored
 from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.transfer.twins import Twins
 
 _IMPORTED = "replayed"
 _CENTURY_SECONDS = 100 * 365 * 86_400
@@ -58,6 +62,8 @@ def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[st
     """Import the turns and their actions into the project, each turn once."""
     nodes, stored = _Nodes(tembory), Stored(tembory.project)
 
+    twins = cache(partial(Twins, tembory.store, replayed=False))
+
     def add(turn: RecordedTurn, guarded_in: str) -> None:
         carried: Object = {}
         for position, recorded in enumerate(turn.calls):
@@ -68,7 +74,7 @@ def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[st
                     repeat = (turn.key, position) in repeats
                     nodes.record(recorded, guarded_in, turn.key, repeat=repeat, carried=carried)
         try:
-            new = nodes.write(turn)
+            new = not _came_by_table(turn, tembory, twins) and nodes.write(turn)
         except Conflict:
             new = False
         except InvalidInput as error:
@@ -85,6 +91,19 @@ def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[st
             add(turn, _conversation_of(turn))
             tembory.store.put_record(_IMPORTED, turn.key, {}, _CENTURY_SECONDS, _conversation_of(turn))
     return stored
+
+
+def _came_by_table(turn: RecordedTurn, tembory: Tembory, twins: Callable[[str], Twins]) -> bool:
+    if turn.error is not None or (conversation := turn.conversation) is None:
+        return False
+    said = registry().redact(Turn(input=turn.input or "", output=turn.output or ""))
+    while (revision := twins(conversation).take(said)) is not None:
+        # An earlier import may have found another execution with the same words in that turn.
+        mark = digest("twin", conversation, revision)
+        if (taken := tembory.store.get_record(_IMPORTED, mark)) is None or taken.value == turn.key:
+            tembory.store.put_record(_IMPORTED, mark, turn.key, _CENTURY_SECONDS, conversation)
+            return True
+    return False
 
 
 def _kept_apart(turns: Iterable[RecordedTurn], owners: Owners) -> Iterator[RecordedTurn]:

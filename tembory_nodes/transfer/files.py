@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, Self
@@ -14,12 +15,14 @@ from typing import IO, Any, Self
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, NotFound, TemboryError
 from tembory_nodes.contract.files import is_code_page, open_export
+from tembory_nodes.contract.turns import Turn
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.archive import Archive
 from tembory_nodes.store.packing import key_hash
 from tembory_nodes.transfer import chat_table
 from tembory_nodes.transfer.dumps import DumpRecord, records
 from tembory_nodes.transfer.spool import Spool
+from tembory_nodes.transfer.twins import Twins
 
 _FORMAT = Archive.model_fields["format"].default
 _NODE_SUFFIX = re.compile(r"__\w*Memory\w*$")
@@ -64,6 +67,7 @@ class Refused:
     line: int | None
     conversation: str | None
     reason: str
+    code: str
 
     def __str__(self) -> str:
         place = f"{self.file}, line {self.line:,}" if self.line else self.file
@@ -85,7 +89,7 @@ class FileImport:
         self._spool = Spool[chat_table.Row]()
         self._places: dict[str, list[int]] = defaultdict(list)
         self._broken: set[str] = set()
-        self._damaged = False
+        self._damaged = self._has_older_rows = False
 
     def run(self) -> Self:
         """Only the store's errors are raised."""
@@ -116,7 +120,9 @@ class FileImport:
         self._advise()
 
     def _refuse(self, error: TemboryError, line: int | None = None, conversation: str | None = None) -> None:
-        self.refused.append(Refused(str(self._path), error.facts.get("line", line), conversation, str(error)))
+        self.refused.append(
+            Refused(str(self._path), error.facts.get("line", line), conversation, str(error), error.code)
+        )
 
     def _note_damage(self, error: InvalidInput, line: int | None = None) -> None:
         # A file of another kind is damaged throughout, and saying so once is enough.
@@ -163,17 +169,31 @@ class FileImport:
         try:
             turns = dict(chat_table.turns_of(rows, is_stored))
             fresh = {key: registry().redact(turns[key]) for key in turns if not is_stored(key)}
+            if archived:
+                fresh = self._not_replayed(session, fresh)
             new = store.restore(Archive.of(session, fresh)) if fresh else 0
         except InvalidInput as error:
             self._refuse(error, rows[0].line, session)
         else:
             self.imported.append(Imported(session, new, len(turns) - new))
 
+    def _not_replayed(self, session: str, turns: dict[str, Turn]) -> dict[str, Turn]:
+        twins = Twins(self._tembory.store, session, replayed=True)
+        is_new = [twins.take(turn) is None for turn in turns.values()]
+        if is_new != sorted(is_new):
+            self._has_older_rows = True
+        return dict(compress(turns.items(), is_new))
+
     def _advise(self) -> None:
         if suffix := next(filter(None, map(_NODE_SUFFIX.search, self._places)), None):
             self.notes.append(
                 f"Session ids end in {suffix[0]}, which n8n's memory node adds and incoming messages lack. "
                 f"To go on with these conversations, erase them and import with --strip-suffix {suffix[0]}."
+            )
+        if self._has_older_rows:
+            self.notes.append(
+                "Some rows are older than turns that a replay has stored, and now follow them. "
+                "For the right order, erase those conversations, import the table first, and then replay."
             )
         if self._tembory.settings.embedder and any(each.new_turns for each in self.imported):
             self.notes.append("Run `tembory reindex` to embed the turns that came without vectors.")

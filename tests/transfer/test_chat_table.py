@@ -184,3 +184,43 @@ def test_a_dump_in_a_code_page_is_read_and_says_which(tembory, saved, encoding, 
     dump = saved(table((1, "a", said("human", text))).encode(encoding))
     assert f"read as Windows-{encoding[2:]}" in attempt("conversations", "import", dump).error
     assert stored(tembory) == {"a": [(text, "")]}
+
+
+RECORDED = sorted((FIXTURES.parent / "n8n" / "double-booking").iterdir())
+
+
+def replay(*numbers):
+    printed("replay", *(RECORDED[number] for number in numbers), "--store")
+
+
+@pytest.mark.parametrize("table_first", [True, False])
+def test_the_table_and_a_replay_of_the_same_conversation_store_it_once(table_first, saved, tembory):
+    steps = [lambda: printed("conversations", "import", saved(CSV)), lambda: replay(*range(6))]
+    for step in (steps if table_first else steps[::-1]) * 2:
+        step()
+    [turns] = stored(tembory).values()
+    assert (len(turns), len(set(turns)), tembory.actions() != []) == (6, 6, True)
+
+
+def test_rows_that_are_older_than_the_replay_are_added_with_a_note(saved, tembory):
+    replay(4, 5)
+    done = attempt("conversations", "import", saved(CSV))
+    assert ("4 new turns" in done.output, "import the table first" in done.error) == (True, True)
+
+
+def test_one_row_is_the_twin_of_only_one_execution(saved, tembory, tmp_path):
+    printed("conversations", "import", saved(CSV))
+    replay(0)
+    later = json.loads(RECORDED[0].read_text())
+    for runs in later["data"]["resultData"]["runData"].values():
+        for run in runs:
+            run["startTime"] += 3_600_000
+    (tmp_path / "later.json").write_text(json.dumps(later | {"id": "999"}))
+    printed("replay", tmp_path / "later.json", "--store")
+    [turns] = stored(tembory).values()
+    assert (len(turns), turns[-1]) == (7, turns[0])
+
+
+def test_an_error_ends_with_its_code(saved):
+    assert refusal("conversations", "import", saved("nonsense")).strip().endswith("[invalid_input]")
+    assert refusal("conversations", "show", "nobody").strip().endswith("[not_found]")

@@ -12,7 +12,7 @@ import typer
 
 from tembory_nodes.chat.tools.catalogue import import_tool
 from tembory_nodes.cli.options import Project, command_group
-from tembory_nodes.cli.output import note, plain, stderr, stdout
+from tembory_nodes.cli.output import note, plain, print_error, stdout
 from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.values import as_text
@@ -109,7 +109,7 @@ def _follow(events: Iterator[Event]) -> Outlets:
 
 def _show(answer: dict[str, Any], conversation: str) -> None:
     if error := answer.get("error"):
-        stderr.print(plain("Error: ", "bold red") + plain(error["message"]))
+        print_error(error["message"], error["code"])
     elif answer.get("paused"):
         resume = f"tembory conversations resume {shlex.quote(conversation)}"
         note(

@@ -13,7 +13,7 @@ import typer
 from tembory_nodes.cli import people
 from tembory_nodes.cli.operating import confirm, counted, existing, one_line, when
 from tembory_nodes.cli.options import AsJson, ConversationId, Limit, Project, Yes, command_group, limit_for
-from tembory_nodes.cli.output import note, plain, print_json, print_list, print_result, say
+from tembory_nodes.cli.output import note, plain, print_error, print_json, print_list, print_result, say
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.context import Format, Recall
 from tembory_nodes.contract.errors import InvalidInput, NotFound
@@ -209,7 +209,7 @@ def import_files(
     for text in chain.from_iterable(result.notes for result in results):
         note(text)
     for refusal in refused:
-        note(f"Error: {refusal}")
+        print_error(refusal, refusal.code)
     if refused:
         raise typer.Exit(1)
 

@@ -70,6 +70,11 @@ def is_agreed(question: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
+def print_error(message: object, code: str) -> None:
+    """The code is what the docs and a script go by."""
+    stderr.print(Text("Error: ", style="bold red") + plain(message) + plain(f" [{code}]", "dim"))
+
+
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """End the process with a message, not a traceback, on an error that a user can mend."""
@@ -80,5 +85,5 @@ def reporting_errors() -> Iterator[None]:
     try:
         yield
     except (TemboryError, OSError) as error:
-        stderr.print(Text("Error: ", style="bold red") + plain(error))
+        print_error(error, getattr(error, "code", "os_error"))
         sys.exit(1)

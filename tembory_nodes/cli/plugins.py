@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tembory_nodes.cli.options import AsJson, Yes, command_group
-from tembory_nodes.cli.output import is_agreed, note, print_list, say
+from tembory_nodes.cli.output import is_agreed, note, print_error, print_list, say
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.marketplace import authoring
 from tembory_nodes.marketplace import install as installing
@@ -101,7 +101,7 @@ def check(
     for remark in report.notes:
         say(remark, "yellow")
     for problem in report.problems:
-        note(problem.message, "red")
+        print_error(problem.message, problem.code)
     if report.problems:
         note(f"{name} does not conform.")
         raise typer.Exit(1)

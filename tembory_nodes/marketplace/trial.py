@@ -47,13 +47,19 @@ class PluginReport(Model):
     nodes: list[str] = Field(default_factory=list)
     tools: list[str] = Field(default_factory=list)
     providers: list[str] = Field(default_factory=list)
+    n8n_nodes: list[str] = Field(default_factory=list)
     redacts: bool = False
     receives_notices: bool = False
     problems: list[Flaw] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
 
     def offers(self) -> list[str]:
-        named = {"node": self.nodes, "tool": self.tools, "provider": self.providers}
+        named = {
+            "node": self.nodes,
+            "tool": self.tools,
+            "provider": self.providers,
+            "n8n node": self.n8n_nodes,
+        }
         offers = [f"{kind} {name}" for kind, names in named.items() for name in names]
         return offers + ["redacts turns"] * self.redacts + ["receives notices"] * self.receives_notices
 
@@ -98,15 +104,20 @@ def examine(package: str, conformance: bool = False) -> PluginReport:
     except PluginError as error:
         errors.append(error)
     errors += own.problems() or _conflicts({point.name for point in points}, tools, providers)
+    n8n_types = own.n8n_types()
     problems = [Flaw(code=error.code, message=_UNINSTALL_ADVICE.sub("", str(error))) for error in errors]
     report = PluginReport(
         nodes=[node.name for node in nodes],
         tools=[tool.name for tool in tools],
         providers=providers,
+        n8n_nodes=n8n_types,
         redacts=not own.problems() and any(hasattr(point.load(), "redact_turn") for point in points),
         receives_notices=bool(own.notice_hooks()),
         problems=problems,
     )
+    if not (problems or report.offers()):
+        nothing = "The plugin offers nothing. Mark each hook with @hookimpl, and return what it offers."
+        return report.model_copy(update={"problems": [Flaw(code="nonconforming_plugin", message=nothing)]})
     return judged(report, nodes, tools, own) if conformance and not problems else report
 
 
@@ -114,7 +125,8 @@ def judged(
     report: PluginReport, nodes: list[Node[Any]], tools: list[Tool], plugins: Registry
 ) -> PluginReport:
     """Adds what engines and the store rely on, beyond a plugin that loads."""
-    flaws = [f"The node {node.name} {flaw}." for node in nodes for flaw in _attempt(_node_flaws(node))]
+    notes: list[str] = []
+    flaws = [f"The node {node.name} {flaw}." for node in nodes for flaw in _attempt(_node_flaws(node, notes))]
     flaws += [f"The tool {tool.name} {flaw}." for tool in tools for flaw in _attempt(_tool_flaws(tool))]
     flaws += [
         f"The provider {name} must be callable."
@@ -122,12 +134,10 @@ def judged(
         if not callable(plugins.provider(name))
     ]
     flaws += [f"redact_turn {flaw}." for flaw in dict.fromkeys(_attempt(_redaction_flaws(plugins)))]
-    if not report.offers():
-        flaws.append("The plugin offers nothing. Mark each hook with @hookimpl, and return what it offers.")
     idle = [] if flaws else [node.name for node in nodes if not node.schema().get("examples")]
     problems = [Flaw(code="nonconforming_plugin", message=flaw) for flaw in flaws]
-    notes = [f"The node {name} was not run, as its parameters have no `examples`." for name in idle]
-    return report.model_copy(update={"problems": problems, "notes": notes})
+    notes += [f"The node {name} was not run, as its parameters have no `examples`." for name in idle]
+    return report.model_copy(update={"problems": problems, "notes": list(dict.fromkeys(notes))})
 
 
 def _conflicts(plugins: set[str], tools: list[Tool], providers: list[str]) -> Iterator[TemboryError]:
@@ -167,7 +177,7 @@ def _attempt(flaws: Iterator[str]) -> Iterator[str]:
         yield f"fails: {kind}{cause}".rstrip(".")
 
 
-def _node_flaws(node: Node[Any]) -> Iterator[str]:
+def _node_flaws(node: Node[Any], notes: list[str]) -> Iterator[str]:
     if not node.describe()["description"]:
         yield "needs a docstring, which is its description"
     if type(node.version) is not int or node.version < 1:
@@ -182,7 +192,8 @@ def _node_flaws(node: Node[Any]) -> Iterator[str]:
         return
     yield from _schema_flaws(node, schema)
     for number, parameters in enumerate(schema.get("examples", ()), 1):
-        yield from (f"{flaw} (example {number})" for flaw in _attempt(_example_flaws(node, parameters)))
+        flaws = _attempt(_example_flaws(node, parameters, notes))
+        yield from (f"{flaw} (example {number})" for flaw in flaws)
 
 
 def _schema_flaws(node: Node[Any], schema: dict[str, Any]) -> Iterator[str]:
@@ -197,16 +208,31 @@ def _schema_flaws(node: Node[Any], schema: dict[str, Any]) -> Iterator[str]:
             yield f"lists `{path}` in `identifiers`, and has no such parameter"
 
 
-def _example_flaws(node: Node[Any], parameters: dict[str, Any]) -> Iterator[str]:
+def _example_flaws(node: Node[Any], parameters: dict[str, Any], notes: list[str]) -> Iterator[str]:
     items = [{"json": copy.deepcopy(_ITEM)} for _ in range(2)]
     state = repr(vars(node))  # Unlike a copy, this shows what changes inside a list.
-    outlets = run_node(node, {**parameters, "onError": "stop"}, items)
+    try:
+        outlets = run_node(node, {**parameters, "onError": "stop"}, items)
+    except TemboryError as error:
+        if not _lacks_credential(node, error):
+            raise
+        outlets = {}
+        notes.append(
+            f"An example of the node {node.name} ran only as far as it could without its credential."
+        )
     if any(item["json"] != _ITEM for item in items):
         yield "changes its input item, which other nodes share. Return a changed copy"
     if repr(vars(node)) != state:
         yield "keeps state on itself, and one instance serves all threads. Use `step.shared`"
     if not _survives(_STRICT_JSON.encode, [item["json"] for leaving in outlets.values() for item in leaving]):
         yield "returns a value that is no JSON"
+
+
+def _lacks_credential(node: Node[Any], error: TemboryError) -> bool:
+    """Whether the node asked `step.credential` for one, or looked a declared one up in `step.credentials`."""
+    raised = error.__cause__ and error.__cause__.__cause__
+    is_looked_up = isinstance(raised, KeyError) and any(name in raised.args for name in node.credentials)
+    return error.code == "missing_credential" or is_looked_up
 
 
 def _tool_flaws(tool: Tool) -> Iterator[str]:

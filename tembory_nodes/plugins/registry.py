@@ -107,6 +107,9 @@ class Registry:
         """The function that a plugin offers for this type of sub-node, if any."""
         return _only("n8n node", type, self._functions("register_n8n_nodes"))
 
+    def n8n_types(self) -> list[str]:
+        return sorted({offer.value[0] for offer in self._functions("register_n8n_nodes")})
+
     def provider_names(self) -> list[str]:
         return sorted({offer.value[0] for offer in self._functions("register_providers")})
 

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import runpy
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from pydantic import BaseModel, SecretStr
 
 from tembory_nodes import Node, Tool, hookimpl, run_node
 from tembory_nodes.marketplace.authoring import check, scaffold
-from tembory_nodes.marketplace.trial import PluginReport, judged
+from tembory_nodes.marketplace.trial import PluginReport, judged, require_working
 from tembory_nodes.plugins.registry import Registry
 from tests.marketplace.scratch import NODE, ROOT, wheel
 from tests.support import refused
@@ -125,6 +126,23 @@ def test_each_flaw_of_a_redactor_is_named(redact, said):
     assert said in flaws(redact=redact)
 
 
+@pytest.mark.parametrize("ask", [lambda step: step.credential("sms"), lambda step: step.credentials["sms"]])
+def test_an_example_that_needs_a_credential_is_noted_and_is_no_flaw(ask):
+    class Signed(Sound):
+        """Needs a key."""
+
+        credentials = ("sms",)
+
+        def run(self, step):
+            return {"key": ask(step)}
+
+        def __reduce__(self):
+            return Sound, ()
+
+    report = judged(PluginReport(nodes=["any"]), [Signed()], [], Registry())
+    assert (report.problems, "without its credential" in report.notes[0]) == ([], True)
+
+
 def test_a_tool_needs_a_description():
     assert "The tool send needs a docstring" in flaws(tools=[Tool(lambda text: text, name="send")])
 
@@ -164,3 +182,11 @@ def test_the_manuals_hooks_make_a_plugin_that_conforms_and_works(cli, chat, tmp_
     variables = os.environ | {"PYTHONPATH": str(plugin)}
     cli("run", tmp_path / "chat.json", "--input", json.dumps({"sessionId": chat.id}), env=variables)
     assert [(turn.input, turn.output) for turn in chat.turns()] == [("PIN [hidden] ok", "PIN 4417 OK")]
+
+
+def test_a_plugin_that_offers_nothing_does_not_pass_the_trial_before_its_install(tmp_path):
+    forgetful = "def register_nodes():\n    return []\n"
+    shutil.unpack_archive(wheel(tmp_path, forgetful), tmp_path / "unpacked", "zip")
+    assert "offers nothing" in str(
+        refused("nonconforming_plugin", require_working, "hello", tmp_path / "unpacked")
+    )

@@ -30,6 +30,7 @@ MODULES = [
     ".engines.prefect",
     ".engines.langchain",
     ".engines.openai_agents",
+    ".engines.pydantic_ai",
 ]
 # Nobody imports these, but the exported names hand them out.
 HANDED_OUT = {

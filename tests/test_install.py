@@ -8,7 +8,7 @@ import pytest
 
 from tests.marketplace.scratch import ROOT, Scratch, build_wheel, commit_all, run
 
-EXTRAS = {"agents", "fastapi", "fastembed", "langchain", "mcp", "prefect", "uvicorn"}
+EXTRAS = {"agents", "fastapi", "fastembed", "langchain", "mcp", "prefect", "pydantic_ai", "uvicorn"}
 
 SHIPPED = """
 from tembory_nodes.contract.files import shipped
@@ -22,7 +22,7 @@ from tembory_nodes import Tembory, TemboryError, run_node
 chat = {"preset": "ollama/none", "text": "Hi", "dataVariable": "ai", "onError": "stop"}
 for use in (
     *(lambda name=name: importlib.import_module(f"tembory_nodes.engines.{name}")
-      for name in ("prefect", "langchain", "openai_agents")),
+      for name in ("prefect", "langchain", "openai_agents", "pydantic_ai")),
     lambda: Tembory(embedder="fastembed/any", embedding_space="a/b/1").conversation("a").read("Hi"),
     lambda: run_node("temboryAiChat", chat | {"tools": [{"mcp": "local"}]}, [{}]),
 ):
@@ -89,7 +89,7 @@ def test_a_missing_extra_says_what_to_install(from_wheel, project):
     said = from_wheel.run("python", "-c", MISSING, variables={"TEMBORY_MCP_SERVERS": server}).stdout
 
     assert (serving.returncode, "pip install '.[gateway]'" in serving.stderr) == (1, True)
-    wanted = ["'.[prefect]'", "langchain", "openai-agents", "'.[embeddings]'", "'.[mcp]'"]
+    wanted = ["'.[prefect]'", "langchain", "openai-agents", "pydantic-ai-slim", "'.[embeddings]'", "'.[mcp]'"]
     assert [line.rpartition("pip install ")[2] for line in said.splitlines()] == wanted
 
 

@@ -30,6 +30,7 @@ class ModelCall:
     left_out: set[str]
     """The parameters whose values were made up for this one call."""
     round: int | None
+    not_started: tuple[type[Exception], ...] = ()
     outcome: Outcome | None = None
     """The guard's answer, so that the model can get the whole notice of a call that was blocked."""
 
@@ -111,6 +112,7 @@ def guarded(
             "tool": tool,
             "arguments": arguments,
             "function": functools.partial(call, args, kwargs),
+            "not_started": asked.not_started if asked else (),
             **options,
         }
 

@@ -23,6 +23,8 @@ _ERROR_CHARS = 2000
 _NEVER_CONNECTED = {
     "ConnectionRefusedError", "ConnectError", "ConnectTimeout", "NewConnectionError", "ClientConnectorError",
 }  # fmt: skip
+# How a tool answers with an error in Pydantic AI. That framework's timeouts and MCP errors take this form too.
+_REPLIES = {"pydantic_ai.exceptions.ModelRetry", "pydantic_ai.exceptions.ToolFailed"}
 _REFUSED = re.compile(rf"(?i:ECONNREFUSED|connection refused)|\b(?:{'|'.join(_NEVER_CONNECTED)})\b")
 _STATUS = re.compile(
     r"""(?: \b(?:http(?:/[\d.]+)? | status(?:[ _]?code)? | error[ _]code | returned | responded[ ]with)\W{1,3}
@@ -80,6 +82,9 @@ def judge_exception(error: BaseException, failed_on: list[str]) -> Verdict:
         return judge_error(str(error))
     if isinstance(error, ToolFailed) or _class_names(error) & set(failed_on):
         return "failed"
+    if _class_names(error) & _REPLIES:
+        behind = error.__cause__ or error.__context__
+        return judge_error(f"{error} ({describe(behind)})" if behind else str(error))
     never_ran = (
         _class_names(cause) & _NEVER_CONNECTED or _is_client_error(cause) for cause in _causes(error)
     )

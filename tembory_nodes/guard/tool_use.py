@@ -87,7 +87,7 @@ class ToolUse:
         if not (marked := guarded_as(self.function)) or not isinstance(self.arguments, dict):
             return None
         left_out = {name for name in self.parameters if name not in self.arguments}
-        return ModelCall(marked[0], self.as_sent, left_out, self.round)
+        return ModelCall(marked[0], self.as_sent, left_out, self.round, self.not_started)
 
 
 def _outcome_behind(blocked: ActionBlocked, call: ModelCall | None) -> Outcome:

@@ -451,12 +451,47 @@ class AgentsSdk(AsyncDriver):
         return lambda: asyncio.run(self.run(state, needs_approval=True)).final_output
 
 
+class PydanticAi(AsyncDriver):
+    async def run(self, text=None, id=None, pauses=False, **options):
+        from openai import AsyncOpenAI
+        from pydantic_ai import Agent, DeferredToolRequests, Tool
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        from tembory_nodes.engines.pydantic_ai import TemboryCapability
+
+        async with AsyncOpenAI(base_url=self.desk.model_url, api_key="none", max_retries=0) as client:
+            agent = Agent(
+                OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client)),
+                tools=[Tool(tool, requires_approval=pauses) for tool in self.tools()],
+                output_type=[str, DeferredToolRequests] if pauses else str,
+                capabilities=[TemboryCapability(merge_seconds=self.desk.merge_seconds)],
+            )
+            return await agent.run(
+                text, conversation_id=self.desk.conversation, metadata={"message_id": id}, **options
+            )
+
+    async def aanswer(self, text, id):
+        from tembory_nodes.engines.pydantic_ai import NotAnswered
+
+        try:
+            return (await self.run(text, id)).output
+        except NotAnswered:
+            return ""
+
+    def pause_before_booking(self, text):
+        paused = asyncio.run(self.run(text, pauses=True))
+        approval = paused.output.build_results(approve_all=True)
+        given = {"message_history": paused.all_messages(), "deferred_tool_results": approval}
+        return lambda: asyncio.run(self.run(pauses=True, **given)).output
+
+
 DRIVERS = {
     driver.__name__: driver
     for driver in (
         *(Turn, Aturn, Nodes, ChatNode, PrefectTask, N8nAgent, GatewayClient),
         *(ProxyChat, ProxyResponses, ProxyAnthropic, ProxyGemini),
-        *(LangChain, LangChainBlocking, AgentsSdk),
+        *(LangChain, LangChainBlocking, AgentsSdk, PydanticAi),
     )
 }
 QUICK = [name for name in DRIVERS if name != "PrefectTask"]

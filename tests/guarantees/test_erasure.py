@@ -87,7 +87,7 @@ def test_a_chat_node_with_the_guard_and_no_memory_ends_too(desk, model, erased, 
     assert (tables_holding(database_url, word), desk.effects) == ([], [])
 
 
-@pytest.mark.parametrize("name", ["LangChain", "AgentsSdk"])
+@pytest.mark.parametrize("name", ["LangChain", "AgentsSdk", "PydanticAi"])
 def test_a_run_that_was_paused_cannot_go_on(name, desk, model, erased, word, database_url):
     model.plans[word] = [Call("book", {"item": word}), "It is booked."]
     resume = DRIVERS[name](replace(desk, conversation=erased.id)).pause_before_booking(word)

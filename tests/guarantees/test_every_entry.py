@@ -91,7 +91,7 @@ def test_a_retried_turn_repeats_none_of_its_actions(entry, model, chat, desk):
     assert [(turn.status, len(turn.tools)) for turn in chat.turns()] == [("failed", 2), ("completed", 2)]
 
 
-@pytest.mark.parametrize("entry", [*PROXIED, "LangChain", "AgentsSdk"], indirect=True)
+@pytest.mark.parametrize("entry", [*PROXIED, "LangChain", "AgentsSdk", "PydanticAi"], indirect=True)
 def test_with_no_message_id_the_same_words_are_a_retry_only_after_a_failure(entry, model, desk):
     retry_after_an_error(entry, model, None)
     assert desk.effects == ["book", "cancel"]

@@ -98,7 +98,9 @@ def test_a_burst_that_failed_is_retried_whole(entry, model, chat, desk):
 
 
 # The others hold their turn as one of these does, and tests/client/test_bursts.py kills `chat.turn`.
-@pytest.mark.parametrize("entry", ["Nodes", "ChatNode", "ProxyChat", "LangChain", "AgentsSdk"], indirect=True)
+@pytest.mark.parametrize(
+    "entry", ["Nodes", "ChatNode", "ProxyChat", "LangChain", "AgentsSdk", "PydanticAi"], indirect=True
+)
 def test_a_burst_outlives_the_process_that_was_answering_it(entry, model, chat, desk):
     desk.merge_seconds, reached = 60, threading.Event()
     model.plans["Book\nit"] = [BOOK, once(hanging(reached), "It is booked.")]

@@ -94,12 +94,30 @@ def agents_sdk(model, chat, family, question, tools):
     asyncio.run(ask())
 
 
+def pydantic_ai(model, chat, family, question, tools):
+    from openai import AsyncOpenAI
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from tembory_nodes.engines.pydantic_ai import TemboryCapability
+
+    async def ask():
+        async with AsyncOpenAI(base_url=model.url, api_key="none") as client:
+            chosen = OpenAIChatModel(family[1], provider=OpenAIProvider(openai_client=client))
+            agent = Agent(chosen, instructions=PROMPT, tools=tools, capabilities=[TemboryCapability()])
+            await agent.run(question, conversation_id=chat.id)
+
+    asyncio.run(ask())
+
+
 # A framework's own client for that provider returns the reasoning and signatures of the current turn.
 LEFT_TO_THE_CLIENT = (rules.calls_keep_their_reasoning, rules.current_calls_are_signed)
 ENTRIES = {
     chat_node: (),
     langchain: LEFT_TO_THE_CLIENT,
     agents_sdk: (*LEFT_TO_THE_CLIENT, rules.has_no_system),  # It sends an agent's instructions itself.
+    pydantic_ai: (*LEFT_TO_THE_CLIENT, rules.has_no_system),
 }
 """With the rules that each can do nothing about."""
 

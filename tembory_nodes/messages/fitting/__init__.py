@@ -22,7 +22,7 @@ def fit(
     provider: str = "",
     request: Mapping[str, Any] | None = None,
 ) -> list[Item]:
-    """`format` is chat, responses, anthropic, gemini or langchain, and `request` the rest of the body.
+    """`format` is chat, responses, anthropic, gemini, langchain or pydantic-ai, and `request` the rest of the body.
 
     The system prompt goes in and comes out as items with the role `system`. No item is changed in place.
     """

@@ -138,6 +138,7 @@ class Gemini(Format):
 FORMATS = {
     "chat": Format(),
     "langchain": LangChain(),
+    "pydantic-ai": Format(),  # Its history is fitted in this shape, but has no place for other models' reasoning.
     "responses": Responses(),
     "anthropic": Anthropic(),
     "gemini": Gemini(),

@@ -1,0 +1,170 @@
+"""The hooks that Pydantic AI calls."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, Unpack
+
+from pydantic_ai import AgentRunResult, ModelRetry, RunContext, UserPromptNode
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.toolsets import AbstractToolset
+
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.client import Conversation, Tembory
+from tembory_nodes.client.bursts import check_merge_seconds
+from tembory_nodes.client.memory import CheckedOptions, ReadOptions
+from tembory_nodes.contract.errors import NoConversationId
+from tembory_nodes.engines.frameworks import enclosing_guard, guard_for
+from tembory_nodes.engines.pydantic_ai.context import with_memory
+from tembory_nodes.engines.pydantic_ai.guard import Calls, GuardedToolset
+from tembory_nodes.engines.pydantic_ai.run import STRUCTURED, Run
+from tembory_nodes.guard.decorator import current_guard, guarding
+from tembory_nodes.messages.parts import read_arguments
+
+_UNNAMED = "tembory-unnamed-"
+
+
+class TemboryCapability(AbstractCapability[Any]):
+    """Stores each run as one turn, shows the model its context within the budget, and guards every tool.
+
+    The run names its `conversation_id`, and may name a `user_id` and, in its `metadata`, a `message_id`. Keywords
+    are those of `Conversation.turn`.
+    """
+
+    def __init__(
+        self,
+        tembory: Tembory | None = None,
+        *,
+        merge_seconds: float | None = None,
+        **options: Unpack[ReadOptions],
+    ) -> None:
+        CheckedOptions.parse(options, "option of TemboryCapability")
+        self._tembory = tembory or Tembory()
+        self._merge_seconds = check_merge_seconds(merge_seconds)
+        self._options = options
+        self._calls: Calls | None = None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """So that no other capability can retry around the guard, or change a request that has been fitted."""
+        return CapabilityOrdering(position="innermost")
+
+    def get_default_conversation_id(self, run_id: str) -> str:
+        """The framework would make up an id that looks like a real one."""
+        return _UNNAMED + run_id
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        own = copy.copy(self)
+        if _is_named(ctx):
+            own._calls = Calls(guard_for(self._conversation(ctx), None))
+        elif guard := current_guard.get():
+            own._calls = Calls(guard)
+        else:
+            raise NoConversationId('Name the conversation: agent.run(text, conversation_id="…").')
+        return own
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        return GuardedToolset(toolset, self._calls) if self._calls else None
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        assert self._calls is not None
+        chat = self._conversation(ctx)
+        # An agent inside a tool is part of the turn that holds the conversation.
+        is_inside = not _is_named(ctx) or enclosing_guard(chat)
+        if is_inside or (run := await Run.open(ctx, chat, self._merge_seconds)) is None:
+            return await handler()
+        self._calls.run = run
+        try:
+            run.begin(ctx.prompt)
+            if run.turn.duplicate and not run.turn.output:  # The framework takes no empty response.
+                return AgentRunResult(None if run.stored(STRUCTURED) else "")
+            result = await handler()
+        except BaseException as error:
+            await in_thread(partial(run.fail, error))
+            raise
+        await in_thread(partial(run.end, result.output, result.all_messages()))
+        return result
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        if run := self._run:
+            run.messages = ctx.messages
+        if self._calls and isinstance(node, UserPromptNode) and node.deferred_tool_results:
+            self._calls.approvers = node.deferred_tool_results.answered_by
+        return node
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
+    ) -> Any:
+        if (run := self._run) is None:
+            return await handler(request_context)
+        if run.turn.duplicate:
+            return run.first_answer()
+        run.output_tools |= {tool.name for tool in request_context.model_request_parameters.output_tools}
+        await in_thread(partial(run.before_model, ctx.messages, self._options), detach=True)
+        with guarding(run.guard):  # A history processor may run an agent.
+            run.hear(response := await handler(request_context))
+        return response
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if (run := self._run) is None or run.context is None:
+            return request_context
+        return replace(request_context, messages=with_memory(request_context, run.context, run.began))
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if run := self._run:
+            used = response.usage
+            counts = (used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
+            run.turn.count_tokens(request_context.model.model_name, *counts)
+        return response
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
+    ) -> Any:
+        """Whoever puts a tool's exception into words, they lose its keys and say whether it may have acted."""
+        calls = self._calls
+        assert calls is not None
+        calls.sent[call.tool_call_id] = read_arguments(call.args)
+        try:
+            result = await handler(args)
+        except (ModelRetry, ToolFailed) as worded:
+            if raised := calls.raised.pop(call.tool_call_id, None):
+                raise type(worded)(raised[0].told(worded.message, raised[1])) from worded
+            raise
+        raised = calls.raised.pop(call.tool_call_id, None)
+        return raised[0].told(result, raised[1]) if raised else result
+
+    async def wrap_output_validate(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
+    ) -> Any:
+        return self._first_text or await handler(output)
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
+    ) -> Any:
+        with guarding(
+            self._run.guard if self._run else current_guard.get()
+        ):  # An output function may hand off.
+            return self._first_text or await handler(output)
+
+    def _conversation(self, ctx: RunContext[Any]) -> Conversation:
+        return self._tembory.conversation(ctx.conversation_id or "", user=ctx.user_id)
+
+    @property
+    def _run(self) -> Run | None:
+        return self._calls.run if self._calls else None
+
+    @property
+    def _first_text(self) -> str | None:
+        """A stored text has been through the output's validators and functions already."""
+        run = self._run
+        return run.turn.output if run and run.turn.duplicate and not run.stored(STRUCTURED) else None
+
+
+def _is_named(ctx: RunContext[Any]) -> bool:
+    return ctx.conversation_id is not None and not ctx.conversation_id.startswith(_UNNAMED)

@@ -1,0 +1,201 @@
+"""The guard around every toolset, inside all that other capabilities do to a call."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NoReturn
+
+from pydantic import ValidationError
+from pydantic_ai import DeferredToolRequests, RunContext, Tool
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
+from pydantic_ai.messages import ToolReturn, ToolReturnPart
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
+
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.contract import errors
+from tembory_nodes.contract.arguments import by_schema, by_value
+from tembory_nodes.contract.values import as_text
+from tembory_nodes.engines.frameworks import is_exempt, notice_text
+from tembory_nodes.engines.pydantic_ai.messages import value_of
+from tembory_nodes.engines.pydantic_ai.run import Run
+from tembory_nodes.guard.decorator import guarded_as
+from tembory_nodes.guard.failures import describe
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.guard.held import approve_held, settled_meanwhile
+from tembory_nodes.guard.outcome import Outcome
+from tembory_nodes.guard.tool_use import ToolUse
+
+_HANDED_OVER = "It was started, and its result comes later."
+_finishing: set[asyncio.Task[Any]] = set()
+
+
+@dataclass
+class Calls:
+    """What the capability's hooks and the toolset share during a run."""
+
+    guard: Guard
+    """For a run that has no turn of its own."""
+    run: Run | None = None
+    sent: dict[str | None, Any] = field(default_factory=dict)
+    """Each call's arguments, as the model wrote them."""
+    approvers: dict[str, str] = field(default_factory=dict)
+    raised: dict[str | None, tuple[ToolUse, Exception]] = field(default_factory=dict)
+    """Another capability may put these into words for the model."""
+
+
+@dataclass
+class GuardedToolset(WrapperToolset[Any]):
+    calls: Calls
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        run, call_id = self.calls.run, ctx.tool_call_id
+        earlier = run.earlier.get(call_id) if run else None
+        if earlier and earlier.has_result:  # The same results have been sent a second time.
+            return earlier.result
+        if run and run.turn.duplicate:
+            raise ToolFailed((earlier and earlier.error) or "This message has been answered already.")
+        own = _function_tool(self.wrapped, tool)
+        use = self._use(name, tool_args, call_id, tool, own)
+        invoke = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
+        call = _Call(self.calls, use, invoke, ctx)
+        self.calls.raised.pop(call_id, None)
+        return await (call.outlasting() if own and not own.function_schema.is_async else call.result())
+
+    def _use(
+        self,
+        name: str,
+        given: dict[str, Any],
+        call_id: str | None,
+        tool: ToolsetTool[Any],
+        own: Tool[Any] | None,
+    ) -> ToolUse:
+        run, sent = self.calls.run, self.calls.sent.get(call_id, given)
+        guard, schema = run.guard if run else self.calls.guard, tool.tool_def.parameters_json_schema
+        function = own.function if own else None
+        if own and (single := own.function_schema.single_arg_name):  # The model gives that one's fields.
+            sent = {single: sent}
+        return ToolUse(
+            guard,
+            name,
+            as_sent=sent,
+            arguments=by_schema(by_value(given, sent), schema) if own is None else by_value(given, sent),
+            parameters=given.keys(),
+            call_id=call_id,
+            round=run.round if run else None,
+            function=function,
+            not_started=(ApprovalRequired, CallDeferred),
+            # A tool with a kind is the framework's own, such as the one that loads a capability.
+            is_exempt=is_exempt(guard, name, function) or tool.tool_def.tool_kind is not None,
+        )
+
+
+@dataclass
+class _Call:
+    calls: Calls
+    use: ToolUse
+    invoke: Callable[[], Awaitable[Any]]
+    ctx: RunContext[Any]
+    reply: Any = None
+    """The agent gets this, with its files and metadata. The guard records only its value."""
+    has_started: bool = False
+
+    async def outlasting(self) -> Any:
+        """A function that blocks can't be stopped, so its result is recorded even if the run is cancelled."""
+        _finishing.add(task := asyncio.ensure_future(self.result()))
+        task.add_done_callback(_forget)
+        try:
+            return await asyncio.shield(task)
+        finally:
+            if not self.has_started:
+                task.cancel()
+
+    async def result(self) -> Any:
+        try:
+            outcome = await self._decided()
+        except (ApprovalRequired, CallDeferred):
+            raise
+        except Exception as error:
+            self._raise(error)
+        if outcome.status != "ran":
+            return self._blocked(outcome)
+        if isinstance(self.reply, CallDeferred):
+            raise self.reply
+        self._note(result=outcome.result)
+        if self.use.has_failed(outcome.result) and not isinstance(self.reply, ToolReturn):
+            return self.use.told(outcome.result)
+        return self.reply
+
+    async def _decided(self) -> Outcome:
+        run, guard = self.calls.run, self.use.guard
+        held = run.held(self.use.call_id) if run else None
+        if held and (settled := await in_thread(partial(settled_meanwhile, guard, held))):
+            return settled
+        outcome = await self.use.arun(self._run)
+        is_approved = self.ctx.tool_call_approved and (run is None or run.takes_approvals)
+        if is_approved and outcome.status == "needs_approval" and outcome.action:
+            by = self.calls.approvers.get(self.use.call_id or "")
+            await in_thread(partial(approve_held, guard, outcome.action.id, by, held))
+            return await self.use.arun(self._run)
+        return outcome
+
+    async def _run(self, _claim: object) -> Any:
+        self.has_started = True
+        try:
+            self.reply = await self.invoke()
+        except CallDeferred as deferred:
+            if guarded_as(self.use.function):
+                raise
+            self.reply = deferred  # Starting the work is the action.
+            return _HANDED_OVER
+        value = self.reply.return_value if isinstance(self.reply, ToolReturn) else self.reply
+        return value_of(ToolReturnPart(self.use.name, value))
+
+    def _blocked(self, outcome: Outcome) -> str:
+        agent, action = self.ctx.agent, outcome.action
+        if outcome.status == "repeat":
+            return notice_text(outcome)
+        may_defer = self.calls.run and agent and _allows_deferring(agent.output_type)
+        if outcome.status == "needs_approval" and action and may_defer:
+            # With an error it is no waiting call of the draft. Other turns know of it from the ledger.
+            self._note(error=outcome.notice["message"], metadata={"action": action.id})
+            raise ApprovalRequired({"action": action.id})
+        raise ToolFailed(notice_text(outcome))
+
+    def _raise(self, error: Exception) -> NoReturn:
+        told = partial(self.use.told, raised=error)
+        self._note(error=as_text(told(describe(error))))
+        if isinstance(error, errors.ActionBlocked):  # From a @guarded function that the tool has called.
+            raise ToolFailed(str(error)) from error
+        if isinstance(error, ToolFailed | errors.ToolFailed):
+            raise ToolFailed(told(str(error))) from error
+        if isinstance(error, ModelRetry | ValidationError):  # The framework would show the model either.
+            raise ModelRetry(told(str(error))) from error
+        self.calls.raised[self.use.call_id] = self.use, error
+        raise error
+
+    def _note(self, **outcome: Any) -> None:
+        if run := self.calls.run:
+            sent = self.calls.sent.get(self.use.call_id, self.use.arguments)
+            run.outcomes[self.use.call_id] = {"arguments": sent, **outcome}
+
+
+def _forget(task: asyncio.Task[Any]) -> None:
+    _finishing.discard(task)
+    if not task.cancelled():
+        task.exception()  # Or asyncio would log it as unread, where the run was cancelled.
+
+
+def _allows_deferring(output_type: Any) -> bool:
+    inner = output_type if isinstance(output_type, list | tuple) else getattr(output_type, "__args__", ())
+    return output_type is DeferredToolRequests or any(map(_allows_deferring, inner))
+
+
+def _function_tool(toolset: AbstractToolset[Any], tool: ToolsetTool[Any]) -> Tool[Any] | None:
+    """Wrappers rename a tool, but they pass its validator on."""
+    leaves: list[AbstractToolset[Any]] = []
+    toolset.apply(leaves.append)
+    tools = (one for leaf in leaves if isinstance(leaf, FunctionToolset) for one in leaf.tools.values())
+    return next((one for one in tools if one.function_schema.validator is tool.args_validator), None)

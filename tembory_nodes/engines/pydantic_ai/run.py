@@ -1,0 +1,265 @@
+"""One run of an agent, translated into the steps of a turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from pydantic_ai import DeferredToolRequests, RunContext
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+
+from tembory_nodes.background.bridge import in_thread
+from tembory_nodes.client import Conversation, OpenTurn
+from tembory_nodes.client.bursts import around
+from tembory_nodes.client.memory import ReadOptions
+from tembory_nodes.client.open_turn import PAUSE_SECONDS
+from tembory_nodes.contract.errors import Conflict
+from tembory_nodes.contract.turns import ToolCall
+from tembory_nodes.contract.values import compact
+from tembory_nodes.engines.frameworks import WAIT_SECONDS, import_history, stop_unless_answering
+from tembory_nodes.engines.pydantic_ai.context import framed
+from tembory_nodes.engines.pydantic_ai.messages import (
+    decode,
+    last_prompt,
+    last_response,
+    parts_of,
+    split,
+    waiting_calls,
+    words_of,
+)
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.guard.held import deny_held
+from tembory_nodes.messages.parts import read_arguments
+from tembory_nodes.messages.turns import turn_from, turns_from
+from tembory_nodes.messages.types import Item, Message
+from tembory_nodes.store.packing import cues_of
+from tembory_nodes.store.types import Draft
+
+# In a turn's metadata, for a redelivery: the tool that gave the output, and whether that was other than a text.
+OUTPUT_TOOL, STRUCTURED = "output_tool", "structured"
+# In a response's metadata. A history that has it is never imported, so that an erasure lasts.
+REMEMBERED = "tembory"
+
+
+@dataclass
+class Run:
+    chat: Conversation
+    turn: OpenTurn
+    messages: Sequence[ModelMessage]
+    """The framework's own list, which it goes on filling."""
+    began: datetime | None = None
+    """The time of the user's message, by which it is found again."""
+    context: list[Item] | None = None
+    """It stays fixed through the run's rounds."""
+    heard: list[Message] = field(default_factory=list)
+    """The turn up to the model's last response. A history processor may drop these from the framework's list."""
+    earlier: dict[str | None, ToolCall] = field(default_factory=dict)
+    """The calls that the run goes on with, as they were last saved."""
+    outcomes: dict[str | None, dict[str, Any]] = field(default_factory=dict)
+    """What came of the last response's calls, which the framework's list lacks if the run breaks off."""
+    output_tools: set[str] = field(default_factory=set)
+    is_new: bool = True
+    """It begins with the user's message, and not with calls that an earlier run has left."""
+    _has_asked: bool = False
+
+    @classmethod
+    async def open(
+        cls, ctx: RunContext[Any], chat: Conversation, merge_seconds: float | None
+    ) -> "Run | None":
+        """None if the run has nothing to answer, as when it only compacts a history."""
+        history, name = list(ctx.messages), uuid4().hex
+        response, later = last_response(history)
+        waiting, prompts = waiting_calls(history), parts_of(later, UserPromptPart)
+        if ctx.prompt is None and response and not (waiting or later):
+            return None
+        is_interrupted = bool(later) and later[-1].state == "interrupted"
+        has_message = ctx.prompt is not None or bool(prompts) or not response
+        is_new = has_message and (is_interrupted or not waiting)
+        message_id = (ctx.metadata or {}).get("message_id")
+        key = f"run:{name}" if message_id in (None, "") else f"message:{message_id}"
+        if is_new:
+            said = ctx.prompt if ctx.prompt is not None else prompts[-1].content if prompts else ""
+            turn = OpenTurn(chat._memory, words_of(said), key, draft=name, merge_seconds=merge_seconds)
+        elif waiting and (draft := await in_thread(partial(_paused, chat, history))):
+            turn = OpenTurn.from_draft(chat._memory, draft, queues=True)
+        else:
+            turn = OpenTurn(chat._memory, "", key, draft=name, has_message=False)
+        await turn.aopen(WAIT_SECONDS)
+        return cls(chat, turn, history, is_new=is_new)
+
+    def begin(self, prompt: Any) -> None:
+        turn = self.turn
+        stop_unless_answering(turn)
+        if not self.is_new:
+            self._go_on(prompt)
+        elif turn.key.startswith("run:"):
+            turn.recognize_retry()
+
+    def _go_on(self, prompt: Any) -> None:
+        turn, (response, later) = self.turn, last_response(self.messages)
+        assert response is not None
+        saved = turn.first.tools if turn.first else turn.tools
+        asked = last_prompt(self.messages, {(call.name, call.id) for call in saved})
+        self.began = asked.timestamp if asked else None
+        _, own = split(self.messages[: len(self.messages) - len(later)], self.began)
+        self.heard = list(decode(own))
+        ids = {call.tool_call_id for call in response.tool_calls}
+        self.earlier = {call.id: call for call in saved if call.id in ids}
+        self.outcomes = {id: call.model_dump(exclude_unset=True) for id, call in self.earlier.items()}
+        turn.input = turn.input or turn_from(self.heard).input
+        if not turn.resumed and turn.key.startswith("run:"):
+            turn.recognize_retry(start=min(_cues(self.messages), default=None))
+        if prompt is not None and not turn.input.endswith(more := f"\n{words_of(prompt)}"):
+            turn.input += more
+
+    @property
+    def round(self) -> int:
+        return max(sum(bool(message.calls) for message in self.heard) - 1, 0)
+
+    @property
+    def guard(self) -> Guard:
+        return self.turn.any_guard
+
+    @property
+    def takes_approvals(self) -> bool:
+        """Not from a history that no saved run stands behind: its calls may have run long ago."""
+        return self.is_new or self._has_asked or bool(self.earlier)
+
+    def held(self, call_id: str | None) -> str | None:
+        """The action that this call was deferred for."""
+        return self.outcomes.get(call_id, {}).get("metadata", {}).get("action")  # type: ignore[no-any-return]
+
+    def before_model(self, messages: list[ModelMessage], options: ReadOptions) -> None:
+        self.messages, turn = messages, self.turn
+        if self.is_new and not self._has_asked:
+            self._arrive(messages)
+        else:
+            self.heard += self._results()
+        self._has_asked = True
+        self._take()
+        turn.save()
+        self.context = turn.read(**options).payload if self.context is None else self.context
+
+    def _arrive(self, messages: list[ModelMessage]) -> None:
+        asked = last_prompt(last_response(messages)[1])
+        if asked and isinstance(request := messages[-1], ModelRequest):
+            self.began = asked.timestamp
+            burst = framed(asked, *around(words_of(asked.content), self.turn.input))
+            request.parts = [burst if part is asked else part for part in request.parts]
+        earlier, _ = split(messages, self.began)
+        responses = [one for one in earlier if isinstance(one, ModelResponse)]
+        if responses and not any(REMEMBERED in (one.metadata or ()) for one in responses):
+            import_history(self.chat, self.turn.key, turns_from(decode(earlier)))
+
+    def hear(self, response: ModelResponse) -> None:
+        response.metadata = (response.metadata or {}) | {REMEMBERED: True}
+        self.heard += decode([response])
+        self.earlier, self.outcomes = {}, {}
+
+    def first_answer(self) -> ModelResponse:
+        """For a redelivered message, in the model's place."""
+        if self._has_asked:
+            raise Conflict(
+                "This message was answered before, but the stored answer no longer fits the agent's output type. "
+                "Read it from the conversation's turns, or send the message under a new id.",
+                code="duplicate_turn",
+            )
+        self._has_asked, text = True, self.turn.output
+        if tool := self.stored(OUTPUT_TOOL):
+            return ModelResponse([ToolCallPart(tool, text if self.stored(STRUCTURED) else {})])
+        return ModelResponse([TextPart(text)])
+
+    def stored(self, name: str) -> Any:
+        return self.turn.first and self.turn.first.metadata.get(name)
+
+    def end(self, output: Any, messages: Sequence[ModelMessage]) -> None:
+        if not (turn := self.turn).should_answer:
+            return
+        self.messages = messages
+        try:
+            self._take(self._results())
+            if isinstance(output, DeferredToolRequests):
+                turn.cues = sorted(
+                    {*turn.cues, *cues_of(_cues(messages))}
+                )  # An earlier pause may be resumed again.
+                return turn.suspend()
+            turn.output = self._answer(output)
+            if turn.cues:
+                turn.finish_and_keep(PAUSE_SECONDS)  # The same results may be sent a second time.
+            turn.close()
+        except BaseException as error:
+            turn.close(error)
+            raise
+
+    def fail(self, error: BaseException) -> None:
+        try:
+            if self.turn.should_answer:
+                self._take(self._results())
+        finally:
+            self.turn.close(error)
+
+    def _answer(self, output: Any) -> str:
+        """A structured answer is stored as the model gave it, so that the framework can read it again."""
+        response, later = last_response(self.messages)
+        taken = {part.tool_call_id for part in parts_of(later, ToolReturnPart) if part.outcome == "success"}
+        calls = (
+            [call for call in response.tool_calls if call.tool_name in self.output_tools] if response else []
+        )
+        call = next((call for call in calls if call.tool_call_id in taken), calls[0] if calls else None)
+        if call:
+            self.turn.metadata[OUTPUT_TOOL] = call.tool_name
+        if isinstance(output, str):
+            return output
+        self.turn.metadata[STRUCTURED] = True
+        return compact(read_arguments(call.args)) if call else (response and response.text) or ""
+
+    def _results(self) -> list[Message]:
+        """Those of the last response's calls. Where a person has said no, the ledger learns of it."""
+        if not self.heard or self.heard[-1].role != "assistant":
+            return []
+        _, later = last_response(self.messages)
+        for part in parts_of(later, ToolReturnPart):
+            if part.outcome == "denied" and (action := self.held(part.tool_call_id)):
+                deny_held(self.guard, action, part.answered_by, part.model_response_str(wrap_if_error=False))
+        asked = {call.id for call in self.heard[-1].calls}
+        if not (results := [one for one in decode(later) if one.role == "tool" and one.call_id in asked]):
+            return []
+        self.heard[-1].calls = [  # A person may have edited the arguments.
+            replace(call, arguments=self.outcomes.get(call.id, {}).get("arguments", call.arguments))
+            for call in self.heard[-1].calls
+        ]
+        return results
+
+    def _take(self, results: Sequence[Message] = ()) -> None:
+        calls = turn_from([*self.heard, *results]).tools
+        self.turn.tools = [
+            call
+            if call.has_result or call.error is not None
+            else ToolCall.parse(call.model_dump(exclude_unset=True) | self.outcomes.get(call.id, {}))
+            for call in calls
+            if call.name not in self.output_tools
+        ]
+
+
+def _cues(messages: Sequence[ModelMessage]) -> list[str]:
+    """What a paused run is found by. Some servers repeat their ids, and some front ends drop a run's."""
+    response, _ = last_response(messages)
+    calls = waiting_calls(messages)
+    spelled = [compact([one.tool_call_id, one.tool_name, read_arguments(one.args)]) for one in calls]
+    return [response.run_id, *spelled] if response and response.run_id else spelled
+
+
+def _paused(chat: Conversation, messages: Sequence[ModelMessage]) -> Draft | None:
+    cues = cues_of(_cues(messages))
+    drafts = [draft for draft in chat._memory.store.drafts(chat.id, cues) if draft.state is None]
+    return next((draft for cue in cues for draft in drafts if cue in draft.cues), None)

@@ -1,0 +1,34 @@
+"""Decisions on a call that waits for approval, when they come through an agent's framework."""
+
+from contextlib import suppress
+from uuid import uuid4
+
+from tembory_nodes.contract.errors import Conflict
+from tembory_nodes.guard.guard import Guard
+from tembory_nodes.guard.outcome import Outcome
+from tembory_nodes.guard.requests import redacted
+from tembory_nodes.memory.snapshots import changing
+
+_REASON_CHARS = 500
+
+
+def settled_meanwhile(guard: Guard, action: str) -> Outcome | None:
+    """A worker may have run it, or a person denied it, and longer ago than the tool's window."""
+    for held in guard._store.actions(statuses=["succeeded", "denied"], action=action):
+        return Outcome.blocked("repeat" if held.status == "succeeded" else "denied", held)
+    return None
+
+
+def approve_held(guard: Guard, action: str, by: str | None, in_place_of: str | None) -> None:
+    """It never overturns a denial. `in_place_of` is the call as it was before the person edited it."""
+    if in_place_of not in (None, action):
+        deny_held(guard, str(in_place_of), by, "It was approved with other arguments.")
+    with suppress(Conflict), changing(guard._settings.project):
+        guard._store.decide(action, "approved", by or "operator", None, None, "needs_approval", uuid4().hex)
+
+
+def deny_held(guard: Guard, action: str, by: str | None, reason: str) -> None:
+    """An action that has started meanwhile stays as it is."""
+    stored = (redacted("denial", error=reason).error or "")[:_REASON_CHARS] or None
+    with suppress(Conflict), changing(guard._settings.project):
+        guard._store.decide(action, "denied", by or "operator", None, stored, None, uuid4().hex)

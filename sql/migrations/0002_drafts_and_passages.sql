@@ -189,6 +189,26 @@ CREATE TABLE tembory.stopped_calls (
 );
 CREATE INDEX ON tembory.stopped_calls (project, at);
 
+-- What each call of a model used. A call is reported under its id whenever its turn is saved or ends, and counts once.
+CREATE TABLE tembory.model_calls (
+    conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
+    at timestamptz NOT NULL,
+    calls bigint NOT NULL,  -- More than 1 if a writer knew only the sum.
+    input bigint NOT NULL,
+    output bigint NOT NULL,
+    cached bigint NOT NULL,
+    cache_writes bigint NOT NULL,
+    revision integer,  -- Of its turn. NULL for a summary, an open turn, and an attempt that was not stored.
+    is_summary boolean NOT NULL,
+    id text NOT NULL,
+    project text NOT NULL,
+    model text NOT NULL,
+    user_name text,
+    PRIMARY KEY (conversation_id, id)
+);
+CREATE INDEX model_calls_by_turn ON tembory.model_calls (conversation_id, revision) WHERE revision > 0;
+CREATE INDEX ON tembory.model_calls (project, at);
+
 -- The outbox: what people are to be told, written in the transaction that caused it.
 CREATE TABLE tembory.notices (
     id text NOT NULL DEFAULT gen_random_uuid(),

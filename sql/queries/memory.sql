@@ -14,18 +14,26 @@ SELECT tembory.load_window(
 SELECT tembory.write_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(content_hash)s, %(expected_revision)s::integer, %(token)s,
     %(at)s, %(user)s, %(chars)s::integer, %(body)s::jsonb, %(index)s::jsonb, %(remains)s::jsonb,
-    %(underway)s::jsonb);
+    %(underway)s::jsonb, %(tokens)s::jsonb);
+
+-- count_tokens --
+SELECT tembory.count_tokens(
+    tembory.lock_unless_erased(%(project)s, %(conversation)s, %(user)s, %(underway)s::jsonb), %(user)s, %(tokens)s::jsonb,
+    %(is_summary)s);
 
 -- page_turns --
 -- A page ends early after about 8 MB, so that huge turns don't pile up in memory.
-SELECT tembory.turn_json(turn) FROM (
-    SELECT turn, sum(chars) OVER (ORDER BY revision) - chars AS chars_before FROM tembory.turns turn
+SELECT json_build_array(revision, chars, tembory.utc(at), user_name, tembory.with_tokens(%(id)s, revision, body)) FROM (
+    SELECT *, sum(chars) OVER (ORDER BY revision) - chars AS chars_before FROM tembory.turns
     WHERE conversation_id = %(id)s AND revision > %(after)s ORDER BY revision LIMIT %(limit)s
 ) page WHERE chars_before < 8000000;
 
 -- page_all_turns --
 -- As page_turns, with those that are set aside.
-SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body, tembory.utc(set_aside_at), set_aside_by) FROM (
+SELECT json_build_array(
+    revision, chars, tembory.utc(at), user_name, tembory.with_tokens(%(id)s, revision, body), tembory.utc(set_aside_at),
+    set_aside_by
+) FROM (
     SELECT *, sum(chars) OVER (ORDER BY revision) - chars AS chars_before FROM (
         (SELECT revision, chars, at, user_name, body, set_aside_at, set_aside_by FROM tembory.set_aside
          WHERE conversation_id = %(id)s AND revision > %(after)s ORDER BY revision LIMIT %(limit)s)

@@ -29,6 +29,11 @@ SELECT json_build_object(
     'stopped_calls', ARRAY(
         SELECT json_build_object('id', id, 'tool', tool, 'status', status, 'user', user_name, 'at', tembory.utc(at))
         FROM tembory.stopped_calls WHERE conversation_id = c.id ORDER BY at, id),
+    'model_calls', ARRAY(
+        SELECT json_build_object(
+            'id', id, 'model', model, 'calls', calls, 'input', input, 'output', output, 'cached', cached,
+            'cache_writes', cache_writes, 'revision', revision, 'is_summary', is_summary, 'user', user_name, 'at', tembory.utc(at))
+        FROM tembory.model_calls WHERE conversation_id = c.id ORDER BY at, id),
     'notices', ARRAY(
         SELECT json_build_object(
             'id', id, 'type', kind, 'timestamp', tembory.utc(at), 'user', user_name, 'data', body, 'delivered_to', delivered_to)
@@ -138,6 +143,10 @@ ON CONFLICT DO NOTHING;
 WITH aged AS (UPDATE tembory.conversations SET oldest_at = least(oldest_at, %(at)s) WHERE id = %(conversation_id)s)
 INSERT INTO tembory.stopped_calls (conversation_id, id, project, tool, status, user_name, at)
 VALUES (%(conversation_id)s, %(id)s, %(project)s, %(tool)s, %(status)s, %(user)s, %(at)s) ON CONFLICT DO NOTHING;
+
+-- import_model_call --
+SELECT tembory.count_tokens(c, %(user)s, %(tokens)s::jsonb, %(is_summary)s, %(revision)s::integer, %(at)s)
+FROM tembory.conversations c WHERE id = %(id)s;
 
 -- import_notice --
 WITH aged AS (UPDATE tembory.conversations SET oldest_at = least(oldest_at, %(timestamp)s) WHERE id = %(conversation_id)s)

@@ -80,4 +80,7 @@ BEGIN
         DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token = _token;
     END IF;
     PERFORM tembory.put_draft(conversation.id, _token, _draft);
+    IF _draft ? 'tokens' THEN
+        PERFORM tembory.count_tokens(conversation, _draft ->> 'user', _draft -> 'tokens');
+    END IF;
 END $$;

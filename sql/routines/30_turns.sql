@@ -27,7 +27,8 @@ END $$;
 
 CREATE OR REPLACE FUNCTION tembory.write_turn(
     _project text, _name text, _key_hash bytea, _content_hash bytea, _expected_revision integer, _token text,
-    _at timestamptz, _user text, _chars integer, _body jsonb, _index jsonb, _remains jsonb, _underway jsonb
+    _at timestamptz, _user text, _chars integer, _body jsonb, _index jsonb, _remains jsonb, _underway jsonb,
+    _tokens jsonb
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -62,6 +63,9 @@ BEGIN
     IF earlier.content_hash = _content_hash THEN
         -- The first write may have committed a moment ago. Changing a row makes this answer wait for the disk.
         UPDATE tembory.conversations SET revision = revision WHERE id = conversation.id;
+        IF _tokens IS NOT NULL THEN  -- The model may have been asked again, and have said the same.
+            PERFORM tembory.count_tokens(conversation, _user, _tokens);
+        END IF;
         RETURN json_build_array(conversation.name, earlier.revision, true);
     ELSIF NOT held THEN
         PERFORM tembory.refuse('lease_lost', json_build_object('duplicate', earlier.revision IS NOT NULL));
@@ -73,8 +77,11 @@ BEGIN
     ELSIF _index ->> 'language' <> conversation.language THEN
         PERFORM tembory.refuse('other_locale', json_build_object('language', conversation.language));
     END IF;
-    PERFORM tembory.append_turn(
-        conversation.id, conversation.revision + 1, coalesce(_at, clock_timestamp()), _user, _chars, _body, _index);
+    _at := coalesce(_at, clock_timestamp());
+    PERFORM tembory.append_turn(conversation.id, conversation.revision + 1, _at, _user, _chars, _body, _index);
+    IF _tokens IS NOT NULL THEN
+        PERFORM tembory.count_tokens(conversation, _user, _tokens, false, conversation.revision + 1, _at);
+    END IF;
     RETURN json_build_array(conversation.name, conversation.revision + 1, false);
 END $$;
 

@@ -41,6 +41,7 @@ LANGUAGE sql STABLE AS $$
         OR EXISTS (SELECT FROM tembory.drafts WHERE conversation_id = _conversation_id AND updated_at >= _cutoff)
         OR EXISTS (SELECT FROM tembory.set_aside WHERE conversation_id = _conversation_id AND at >= _cutoff)
         OR EXISTS (SELECT FROM tembory.inbox WHERE conversation_id = _conversation_id AND at >= _cutoff)
+        OR EXISTS (SELECT FROM tembory.model_calls WHERE conversation_id = _conversation_id AND at >= _cutoff)
         OR EXISTS (SELECT FROM tembory.conversations c WHERE id = _conversation_id AND tembory.is_paused(c))
         OR EXISTS (SELECT FROM tembory.facts WHERE conversation_id = _conversation_id AND source = 'explicit' AND value IS NOT NULL)
         OR EXISTS (SELECT FROM tembory.actions WHERE conversation_id = _conversation_id
@@ -85,12 +86,14 @@ BEGIN
     DELETE FROM tembory.set_aside WHERE conversation_id = _conversation_id AND at < cutoff;
     DELETE FROM tembory.inbox WHERE conversation_id = _conversation_id AND at < cutoff;
     DELETE FROM tembory.stopped_calls WHERE conversation_id = _conversation_id AND at < cutoff;
+    DELETE FROM tembory.model_calls WHERE conversation_id = _conversation_id AND at < cutoff;
     DELETE FROM tembory.notices notice WHERE conversation_id = _conversation_id AND (at < cutoff OR (
         SELECT arguments IS NULL FROM tembory.actions WHERE id = notice.body ->> 'action' AND project = notice.project));
     UPDATE tembory.conversations SET pause_reason = NULL
     WHERE id = _conversation_id AND paused_at < cutoff AND pause_reason IS NOT NULL;
     oldest := least(
         (SELECT min(at) FROM tembory.stopped_calls WHERE conversation_id = _conversation_id),
+        (SELECT min(at) FROM tembory.model_calls WHERE conversation_id = _conversation_id),
         (SELECT min(at) FROM tembory.notices WHERE conversation_id = _conversation_id),
         (SELECT min(at) FROM tembory.set_aside WHERE conversation_id = _conversation_id),
         (SELECT min(at) FROM tembory.inbox WHERE conversation_id = _conversation_id),

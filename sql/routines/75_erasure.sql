@@ -70,6 +70,7 @@ LANGUAGE sql STABLE AS $$
             UNION SELECT conversation_id FROM tembory.records WHERE project = _project AND user_name = _user
             UNION SELECT conversation_id FROM tembory.actions WHERE project = _project AND user_name = _user
             UNION SELECT conversation_id FROM tembory.stopped_calls WHERE project = _project AND user_name = _user
+            UNION SELECT conversation_id FROM tembory.model_calls WHERE project = _project AND user_name = _user
             UNION SELECT conversation_id FROM tembory.notices WHERE project = _project AND user_name = _user
             UNION SELECT conversation_id FROM tembory.facts WHERE project = _project AND user_name = _user))
     ORDER BY id
@@ -89,6 +90,7 @@ LANGUAGE sql STABLE AS $$
             UNION ALL SELECT conversation_id, user_name FROM tembory.records
             UNION ALL SELECT conversation_id, user_name FROM tembory.actions
             UNION ALL SELECT conversation_id, user_name FROM tembory.stopped_calls
+            UNION ALL SELECT conversation_id, user_name FROM tembory.model_calls
             UNION ALL SELECT conversation_id, user_name FROM tembory.notices
             UNION ALL SELECT conversation_id, user_name FROM tembory.facts
         ) held WHERE conversation_id = _conversation_id AND user_name <> _user))
@@ -122,6 +124,7 @@ BEGIN
     WHERE conversation_id = conversation.id AND coalesce(user_name = _user, revision = ANY (revisions));
     DELETE FROM tembory.actions WHERE conversation_id = conversation.id AND user_name = _user;
     DELETE FROM tembory.stopped_calls WHERE conversation_id = conversation.id AND user_name = _user;
+    DELETE FROM tembory.model_calls WHERE conversation_id = conversation.id AND user_name = _user;
     DELETE FROM tembory.notices WHERE conversation_id = conversation.id AND user_name = _user;
     UPDATE tembory.notices SET body = '{"reason": null}' WHERE conversation_id = conversation.id AND kind = 'handover.requested';
     DELETE FROM tembory.records WHERE conversation_id = conversation.id AND coalesce(user_name = _user, true);

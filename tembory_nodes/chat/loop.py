@@ -166,8 +166,6 @@ class Loop:
 
     def _ask_again(self, tools: Sequence[ToolSpec], unusable: ChatReply, request: str) -> ChatReply:
         """Only the model sees this exchange. It is in no result and no turn."""
-        self.transcript.input_tokens += unusable.input_tokens
-        self.transcript.output_tokens += unusable.output_tokens
         said = Message("assistant", unusable.text.strip() or "(no reply)")
         self.transcript.messages += [said, Message("user", request)]
         if self.feed:
@@ -202,9 +200,18 @@ class Loop:
 
     def _complete(self, request: ChatRequest) -> ChatReply:
         if self.feed is None or not self._shows_text or not isinstance(self.model, HttpModel):
-            return self.deadline.bound(partial(self.model.complete, request), acts=False)
+            return self.deadline.bound(
+                partial(self._counted, partial(self.model.complete, request)), acts=False
+            )
         with self.feed.listening() as on_text:
-            return self.deadline.bound(partial(self.model.complete, request, on_text), acts=False)
+            ask = partial(self.model.complete, request, on_text)
+            return self.deadline.bound(partial(self._counted, ask), acts=False)
+
+    def _counted(self, ask: Callable[[], ChatReply]) -> ChatReply:
+        """In the call's own thread, so that a reply which comes after the deadline counts too."""
+        if isinstance(reply := ask(), ChatReply):
+            self.transcript.count(reply.usage(str(getattr(self.model, "name", ""))))
+        return reply
 
     def _hear(self, reply: ChatReply) -> None:
         self.transcript.hear(reply)

@@ -1,7 +1,7 @@
 """What has been said and done in one run of the node, from the history that it was given to its result."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
@@ -12,6 +12,7 @@ from tembory_nodes.chat.tools.tool_list import ToolAnswer
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.turns import ToolCall, Turn
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import Moment
 from tembory_nodes.memory.formats import layout_for
 from tembory_nodes.memory.shown import shown_turns
@@ -37,8 +38,10 @@ class Transcript:
     text: str = ""
     parsed: ParsedReply | None = None
     finish_reason: FinishReason = "stop"
-    input_tokens: int = 0
-    output_tokens: int = 0
+    used: list[Usage] = field(default_factory=list)
+    """By each call of a model, whether or not its reply was of use."""
+    report: Callable[[Usage], None] = lambda _: None
+    """Passes a call on to the turn that it belongs to."""
     duplicate: bool = False
     unanswered: Literal["paused", "merged"] | None = None
     """Why no model was asked."""
@@ -69,10 +72,12 @@ class Transcript:
         """Undo the last `ask`."""
         del self.entries[-1], self.messages[-1]
 
+    def count(self, used: Usage) -> None:
+        self.used.append(used)
+        self.report(used)
+
     def hear(self, reply: ChatReply) -> None:
         self.text, self.finish_reason = reply.text, reply.finish_reason
-        self.input_tokens += reply.input_tokens
-        self.output_tokens += reply.output_tokens
         self.messages.append(reply.message)
         self.entries.append(_entry(reply.message))
         self.calls += self.entries[-1]["toolCalls"]
@@ -100,7 +105,10 @@ class Transcript:
     def result(self, error: TemboryError | None = None) -> dict[str, Any]:
         """Nothing is parsed out of an answer that failed, so no part of it can pass for the whole."""
         parsed = ParsedReply([], [], []) if error else self.parsed or parse_reply(self.text)
-        tokens = {"input": self.input_tokens, "output": self.output_tokens}
+        tokens = {
+            "input": sum(one.input for one in self.used),
+            "output": sum(one.output for one in self.used),
+        }
         return {
             "finishReason": self.finish_reason,
             "tokens": {**tokens, "total": sum(tokens.values())},

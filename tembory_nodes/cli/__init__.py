@@ -15,6 +15,7 @@ COMMANDS = {
     "conversations": "Show, export, import, link and erase conversations.",
     "facts": "List, set, correct and forget facts.",
     "actions": "List, approve and settle guarded actions.",
+    "stats": "Show turns, tokens, and what the guard let run or stopped.",
     "nodes": "List nodes and print their schemas.",
     "tools": "Search, suggest and validate tools.",
     "plugins": "Search, install and write plugins.",

@@ -10,6 +10,7 @@ from uuid import uuid4
 from pydantic import Field
 
 from tembory_nodes.client.enclosing import EnclosedGuard, underway
+from tembory_nodes.client.tally import Tally
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import ConsolidationMode, Context, EvidenceEntry, Format, Recall
 from tembory_nodes.contract.errors import InvalidInput
@@ -104,6 +105,9 @@ class Memory:
     def facts(self, kind: FactKind, budget_chars: int | None = None) -> Facts:
         return Facts(self.store, self.settings.project, self.id, self.user, kind, underway, budget_chars)
 
+    def tally(self, is_summary: bool = False) -> Tally:
+        return Tally(self.store, self.id, self.user, is_summary, has_ended=is_summary)
+
     def redacted(self, turn: Turn) -> Turn:
         """The turn as it may be stored."""
         if turn.user is None and self.user is not None:
@@ -111,7 +115,10 @@ class Memory:
         if self.speaker and "speaker" not in turn.metadata:
             turn = turn.model_copy(update={"metadata": {**turn.metadata, "speaker": self.speaker}})
         redacted = registry().redact(turn)
-        if turn.role and not redacted.role:  # A redactor that builds a new turn may not know these fields.
+        # A redactor that builds a new turn may not know these fields.
+        if turn.tokens and not redacted.tokens:
+            redacted = redacted.model_copy(update={"tokens": turn.tokens})
+        if turn.role and not redacted.role:
             return redacted.model_copy(update={"role": turn.role, "author": turn.author})
         return redacted
 
@@ -177,4 +184,5 @@ class Memory:
         from tembory_nodes.providers.models import connect  # A read with no model loads no HTTP client.
 
         objective = options.objective or options.system_prompt
-        return Summarizer(connect(chosen or options.agent_model), objective, is_reused=not chosen)
+        model, count = connect(chosen or options.agent_model), self.tally(is_summary=True).add
+        return Summarizer(model, objective, is_reused=not chosen, count=count)

@@ -72,7 +72,7 @@ class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
         "_answered", "_at", "_context", "_ended", "_has_joined", "_has_message", "_has_met_outage", "_is_saved",
-        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "_tidies", "_tokens",
+        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "_tally", "_tidies",
         "attachments", "cues", "duplicate", "first", "input", "key", "merged", "metadata", "paused", "quotes",
         "receipt", "resumed", "state",
     )  # fmt: skip
@@ -120,7 +120,7 @@ class OpenTurn:
         self._lease = Lease(*place, user=memory.user, merge_seconds=check_merge_seconds(merge_seconds))
         self._log = TurnLog(self.key, self._lease.token)
         self._output = ""
-        self._tokens: list[Usage] = []
+        self._tally = memory.tally()
         self._context: Context[Any] | None = None
         self._renewal: Renewal | None = None
         self._answered = 0
@@ -165,7 +165,7 @@ class OpenTurn:
         self, model: str, input: int = 0, output: int = 0, cached: int = 0, cache_writes: int = 0
     ) -> None:
         """Report one call of a model. `input` includes the last two. It counts however the turn ends."""
-        self._tokens.append(
+        self._tally.add(
             Usage(model=model, input=input, output=output, cached=cached, cache_writes=cache_writes)
         )
 
@@ -311,6 +311,7 @@ class OpenTurn:
         """Adopt an entry's own account of the turn so far."""
         self.input, self._output, self.tools = content.input, content.output, content.tools
         self.metadata, self.attachments = dict(content.metadata), list(content.attachments)
+        self._tally.add(*content.tokens)
 
     def identify(self, key: str) -> None:
         """Give an open turn the key that has only now become known. It may turn out to be a duplicate."""
@@ -419,6 +420,7 @@ class OpenTurn:
             self.resumed, self.cues, self.state, self._is_saved = draft, draft.cues, draft.state, True
             self.quotes = draft.quotes
             self._log = TurnLog(draft.calls_key, self._lease.token, counts=dict(draft.counts))
+            self._tally.note_stored(draft.turn.tokens)
             self.take(draft.turn)
         elif opening.burst:
             self.take(joined(opening.burst, self.key, self._turn()))
@@ -449,9 +451,15 @@ class OpenTurn:
         self._ended = True
         if self._renewal:
             self._renewal.stop()
+        self._tally.end(self._using_store)
 
     def _turn(self, **changes: Any) -> Turn:
-        fields = {"input": self.input, "output": self._output, "tools": self.tools}
+        fields = {
+            "input": self.input,
+            "output": self._output,
+            "tools": self.tools,
+            "tokens": self._tally.calls,
+        }
         return Turn.parse(fields | {"attachments": self.attachments, "metadata": self.metadata} | changes)
 
     def _draft(
@@ -479,6 +487,7 @@ class OpenTurn:
     def _save(self, status: Literal["running", "paused"], seconds: float | None) -> None:
         def save(turn: Turn) -> None:
             self._memory.store.save_draft(self._memory.id, self._draft(status, seconds, turn))
+            self._tally.note_stored(turn.tokens)
 
         with self._using_store(), changing(self._memory.settings.project):
             store_whole_or_cut(save, self._turn(), self._memory.settings, self._memory.redacted)
@@ -492,6 +501,7 @@ class OpenTurn:
 
         with self._using_store():
             self.receipt = store_whole_or_cut(write, turn, self._memory.settings, self._memory.redacted)
+        self._tally.note_stored(turn.tokens)
         self._stop()
         return self.receipt
 

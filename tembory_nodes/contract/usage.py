@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import Annotated, Self
+from uuid import uuid4
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -9,13 +10,14 @@ from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.values import Name, sendable
 
 MOST_TOKENS = 10**12
+UNKNOWN_MODEL = "unknown"
 COUNTS = ("calls", "input", "output", "cached", "cache_writes")
 _Count = Annotated[int, Field(ge=0, le=MOST_TOKENS)]
 
 
 def _storable(model: str) -> str:
     """The call has been paid for by now, so an odd name is mended and not refused."""
-    return str(sendable(model[:200])).replace("\0", "").strip() or "unknown"
+    return str(sendable(model[:200])).replace("\0", "").strip() or UNKNOWN_MODEL
 
 
 class Usage(Model):
@@ -33,6 +35,14 @@ class Usage(Model):
     calls: _Count = 1
     id: Name | None = None
     """A call counts once under its id, however often it is reported. A sum has none."""
+
+    @property
+    def figures(self) -> tuple[str, int, int, int, int]:
+        """As `count_tokens` takes them."""
+        return self.model, self.input, self.output, self.cached, self.cache_writes
+
+    def with_id(self) -> Self:
+        return self if self.id else self.model_copy(update={"id": uuid4().hex})
 
     @model_validator(mode="after")
     def _input_is_whole(self) -> Self:

@@ -12,6 +12,7 @@ from tembory_nodes.client.open_turn import OpenTurn, Ticket
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import SearchResult
 from tembory_nodes.contract.turns import Pause, Receipt, ToolCall
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import Name
 from tembory_nodes.gateway.arguments import Context, Id, InConversation, Limit, ReadOptions
 from tembory_nodes.gateway.bodies import JsonRoute, json_response
@@ -49,6 +50,8 @@ class Finish(Arguments):
     ticket: Ticket
     output: str = ""
     tools: list[ToolCall] = Field(default_factory=list)
+    tokens: list[Usage] = Field(default_factory=list)
+    """What the turn's model calls used."""
     error: str | None = None
     """Stores the turn as failed, and leaves its key free for the retry."""
 
@@ -108,6 +111,7 @@ def finish_turn(caller: AnyCaller, given: Finish) -> Response:
     turn = caller.tembory.conversation(ticket.conversation, user=ticket.user).resume_turn(vars(ticket))
     if turn.should_answer:
         turn.output, turn.tools = given.output, given.tools
+        turn._tally.add(*given.tokens)
     return json_response(turn.finish() if given.error is None else turn.fail(given.error))
 
 

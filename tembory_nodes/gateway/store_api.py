@@ -24,7 +24,7 @@ AGENT_OPERATIONS = frozenset({
     "load", "search", "search_project", "lease_summary", "save_summary", "fail_summary", "change_fact", "facts",
     "count_unembedded", "unembedded", "add_vectors",
     "claim", "renew_claim", "report", "actions", "approved_calls", "claim_approved", "mark_recorded",
-    "lapse_turn", "get_record", "put_record",
+    "lapse_turn", "get_record", "put_record", "count_tokens", "figures",
     "settings", "conversations", "conversation", "link", "export",
 })  # fmt: skip
 

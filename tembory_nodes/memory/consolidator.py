@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Annotated, Any, Protocol
@@ -12,6 +13,7 @@ from pydantic import ConfigDict, StringConstraints
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.errors import InvalidInput, ModelError
 from tembory_nodes.contract.turns import Turn, turn_id
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import Name, compact, in_zone
 from tembory_nodes.memory import clock, extractive
 from tembory_nodes.messages.replies import parse_reply, without_thoughts
@@ -141,6 +143,8 @@ class Summarizer:
     objective: str | None = None
     is_reused: bool = False
     """The model is the agent's own, and not one chosen for summaries."""
+    count: Callable[[Usage], None] = lambda _: None
+    """Told of every reply, since one that is of no use was paid for too."""
     is_costly = True
 
     @property
@@ -166,6 +170,7 @@ class Summarizer:
             if error.code != "content_filter":
                 raise
         else:
+            self.count(reply.usage(self.name))
             if reply.finish_reason != "contentFilter":
                 return reply
         raise ModelError(REFUSED, code="content_filter")

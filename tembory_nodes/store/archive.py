@@ -8,6 +8,7 @@ from tembory_nodes.contract.actions import Action, Scope
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.notices import NoticeType
 from tembory_nodes.contract.turns import Pause, Turn
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import JsonObject, Moment, Name, to_json_value
 from tembory_nodes.store.packing import content_hash, key_hash
 from tembory_nodes.store.types import Count, Fact, SetAside, Summary, Vectors, WaitingMessage
@@ -53,6 +54,14 @@ class StoppedCall(Model):
     at: Moment
 
 
+class ModelCall(Usage):
+    id: Name
+    at: Moment
+    user: Name | None = None
+    revision: Count | None = None
+    is_summary: bool = False
+
+
 class ArchivedNotice(Model):
     id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
     """It is sent as a header."""
@@ -87,6 +96,8 @@ class Archive(Model):
     actions: list[ArchivedAction] = Field(default_factory=list)
     calls: list[ArchivedCall] = Field(default_factory=list)
     stopped_calls: list[StoppedCall] = Field(default_factory=list)
+    model_calls: list[ModelCall] = Field(default_factory=list)
+    """An import takes the tokens from here. Those in the turns are sums of these."""
     notices: list[ArchivedNotice] = Field(default_factory=list)
 
     @classmethod

@@ -10,6 +10,7 @@ from typing import Any
 from tembory_nodes.contract.actions import Action, Decision
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Attachment, Pause, ToolCall, Turn
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import compact, has_surrogate, sendable
 from tembory_nodes.messages.quoting import as_name
 from tembory_nodes.store.types import (
@@ -72,7 +73,7 @@ def content_hash(turn: Turn) -> bytes:
 
 
 def pack_turn(turn: Turn) -> dict[str, Any]:
-    """The time and the user have columns of their own, and defaults are left out."""
+    """The time, the user and the tokens are stored apart, and defaults are left out."""
     body = {"input": pack(turn.input), "output": pack(turn.output)}
     if turn.tools:
         body["tools"] = [_pack_call(call) for call in turn.tools]
@@ -87,6 +88,10 @@ def pack_turn(turn: Turn) -> dict[str, Any]:
     if turn.author:
         body["author"] = turn.author
     return body
+
+
+def pack_tokens(tokens: list[Usage]) -> list[dict[str, Any]]:
+    return [{name: getattr(used, name) for name in Usage.model_fields} for used in tokens]
 
 
 def _pack_call(call: ToolCall) -> dict[str, Any]:
@@ -108,6 +113,8 @@ def unpack_turn(row: list[Any]) -> StoredTurn:
         fields["tools"] = [ToolCall.trusted(_unpack_fields(call)) for call in fields["tools"]]
     if "attachments" in fields:
         fields["attachments"] = list(map(Attachment.trusted, fields["attachments"]))
+    if "tokens" in fields:
+        fields["tokens"] = list(map(Usage.trusted, fields["tokens"]))
     fields["at"], fields["user"] = datetime.fromisoformat(at), user
     set_aside = SetAside(datetime.fromisoformat(row[5]), row[6]) if len(row) > 5 and row[5] else None
     return StoredTurn(revision, chars, Turn.trusted(fields), set_aside)
@@ -139,7 +146,8 @@ def pack_draft(draft: Draft) -> str:
     packed = {"body": pack(body | {"turn": draft.turn.to_json()}), "waiting": pack(draft.waiting or None)}
     waiting_count = sum(not call.has_result and call.error is None for call in draft.turn.tools)
     rest = {"quotes": pack(draft.quotes), "user": draft.turn.user, "waiting_count": waiting_count}
-    return compact(columns | packed | rest)
+    tokens = {"tokens": pack_tokens(draft.turn.tokens)} if draft.turn.tokens else {}
+    return compact(columns | packed | rest | tokens)
 
 
 def aging(underway: Underway | None) -> Callable[[], str | None]:

@@ -148,6 +148,8 @@ class RemoteStore:
     lapse_turn = _sent(PostgresStore.lapse_turn)
     release_turn = _sent(PostgresStore.release_turn)
     save_draft = _sent(PostgresStore.save_draft)
+    count_tokens = _sent(PostgresStore.count_tokens)
+    figures = _sent(PostgresStore.figures)
     drafts = _sent(PostgresStore.drafts)
     inbox = _sent(PostgresStore.inbox)
     latest_turns = _sent(PostgresStore.latest_turns)

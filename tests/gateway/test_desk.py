@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tembory_nodes import ToolCall, ToolPolicy, Turn
+from tembory_nodes.client.stats import figures_of
 from tembory_nodes.gateway.inspector.matches import Marker
-from tembory_nodes.store.postgres.figures import figures_of
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.types import Lease
 from tests.gateway.pages import address, every_page, form_of, part, send, turns_on, words
@@ -161,7 +161,7 @@ def test_the_figures_count_by_the_projects_days_and_leave_out_what_has_expired(t
     figures = figures_of(tembory.store, 7, now)
     assert figures.conversations == 2
     assert [day[1:] for day in figures.days[-4:]] == [(1, 1, 0), (3, 2, 2), (0, 0, 0), (0, 0, 0)]
-    assert figures.tools == [("book", 2, 0, 2)]
+    assert figures.tools == [("book", 2, 0, 2, 0, 0)]
     page = mara.get("/inspector?days=7").text
     assert "book 2 0 2" in words(page)
     assert f"<title>{midnight:%a} {midnight.day} {midnight:%b}" in page or midnight.year != now.year

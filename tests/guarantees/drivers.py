@@ -81,6 +81,17 @@ def calls_in(message):
     ]
 
 
+def tokens_in(reply):
+    used = reply["usage"]
+    cached = used.get("prompt_tokens_details", {}).get("cached_tokens", 0)
+    return {
+        "model": "m",
+        "input": used["prompt_tokens"],
+        "output": used["completion_tokens"],
+        "cached": cached,
+    }
+
+
 def result(call_id, value):
     return {"role": "tool", "tool_call_id": call_id, "content": json.dumps(value)}
 
@@ -104,6 +115,7 @@ class Turn(Driver):
             messages = prompt_of(turn)
             while messages:
                 reply = post(f"{self.desk.model_url}/chat/completions", {"messages": messages})
+                turn.count_tokens(**tokens_in(reply))
                 messages.append(said := reply["choices"][0]["message"])
                 if not said.get("tool_calls"):
                     turn.output = said["content"]
@@ -126,6 +138,7 @@ class Aturn(AsyncDriver):
             messages = prompt_of(turn)
             while messages:
                 reply = await apost(f"{self.desk.model_url}/chat/completions", {"messages": messages})
+                turn.count_tokens(**tokens_in(reply))
                 messages.append(said := reply["choices"][0]["message"])
                 if not said.get("tool_calls"):
                     turn.output = said["content"]
@@ -155,7 +168,7 @@ class Nodes(Driver):
             return opened["duplicate"][0]["json"]["memory"]["output"]
         if opened["paused"] or opened["merged"]:
             return ""
-        item = opened["default"][0]["json"]
+        item, tokens = opened["default"][0]["json"], []
 
         def step(node, **parameters):
             outlets = run_node(node, {"onError": "stop", **parameters}, [item], execution=execution)
@@ -168,9 +181,12 @@ class Nodes(Driver):
         try:
             while True:
                 reply = post(f"{self.desk.model_url}/chat/completions", {"messages": messages})
+                tokens.append(tokens_in(reply))
                 messages.append(said := reply["choices"][0]["message"])
                 if not said.get("tool_calls"):
-                    return step(MEMORY, operation="write", output=said["content"])["memory"]["output"]
+                    return step(MEMORY, operation="write", output=said["content"], tokens=tokens)["memory"][
+                        "output"
+                    ]
                 for call_id, name, arguments in calls_in(said):
                     if name == "ask_for_person":
                         messages.append(
@@ -186,7 +202,7 @@ class Nodes(Driver):
                         )
                     messages.append(result(call_id, value))
         except BaseException:
-            step(MEMORY, operation="write", status="failed")
+            step(MEMORY, operation="write", status="failed", tokens=tokens)
             raise
 
 
@@ -266,12 +282,20 @@ class HttpApi(OverHttp, Driver):
         if turn["status"] != "open":
             return turn["output"]
         messages, ran = [*turn["context"]["payload"], {"role": "user", "content": turn["input"]}], []
+        tokens = []
         try:
             while True:
                 reply = post(f"{self.desk.model_url}/chat/completions", {"messages": messages})
+                tokens.append(tokens_in(reply))
                 messages.append(said := reply["choices"][0]["message"])
                 if not said.get("tool_calls"):
-                    self.api("turns/finish", ticket=turn["ticket"], output=said["content"], tools=ran)
+                    self.api(
+                        "turns/finish",
+                        ticket=turn["ticket"],
+                        output=said["content"],
+                        tools=ran,
+                        tokens=tokens,
+                    )
                     return said["content"]
                 for call_id, name, arguments in calls_in(said):
                     ran.append(
@@ -279,7 +303,7 @@ class HttpApi(OverHttp, Driver):
                     )
                     messages.append(result(call_id, ran[-1]["result"]))
         except httpx.HTTPError as error:
-            self.api("turns/finish", ticket=turn["ticket"], error=str(error), tools=ran)
+            self.api("turns/finish", ticket=turn["ticket"], error=str(error), tools=ran, tokens=tokens)
             raise
 
     def guarded(self, name, arguments):

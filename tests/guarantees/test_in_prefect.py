@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.guarantees import test_approvals, test_every_entry, test_people
+from tests.guarantees import test_approvals, test_every_entry, test_people, test_tokens
 
 globals().update(
     (name, case)
-    for module in (test_every_entry, test_people, test_approvals)
+    for module in (test_every_entry, test_people, test_approvals, test_tokens)
     for name, case in vars(module).items()
     if name.startswith("test_")
     and not any(mark.args[0] == "entry" for mark in getattr(case, "pytestmark", ()))

@@ -15,7 +15,7 @@ from uuid import UUID
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, ParentCommand
@@ -23,6 +23,7 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from tembory_nodes.background.bridge import in_thread, raise_if_cancelled, start
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.turns import Turn
+from tembory_nodes.contract.usage import UNKNOWN_MODEL, reported
 from tembory_nodes.engines.frameworks import WAIT_SECONDS
 from tembory_nodes.engines.langchain.guard import Reply, answer_in
 from tembory_nodes.engines.langchain.messages import turn_of
@@ -71,7 +72,26 @@ class Run:
 
     def hear(self, response: Any) -> Any:
         self.messages = [*self.messages, *response.result]
+        for message in () if self.is_watched else response.result:
+            self.count_tokens(message)
         return response
+
+    def count_tokens(self, message: Any, model: str | None = None) -> None:
+        usage: Any = getattr(message, "usage_metadata", None) or {}
+        is_from_cache = usage.get("total_cost") == 0  # LangChain's own, so no model was asked.
+        if self.turn and isinstance(message, AIMessage) and not is_from_cache:
+            model = model or message.response_metadata.get("model_name") or UNKNOWN_MODEL
+            details = usage.get("input_token_details") or {}
+            # Some providers put a service tier or a lifetime into these names.
+            cached = sum(count or 0 for name, count in details.items() if name.endswith("cache_read"))
+            kept = sum(count or 0 for name, count in details.items() if name.startswith("ephemeral_"))
+            counts = (
+                usage.get("input_tokens"),
+                usage.get("output_tokens"),
+                cached,
+                details.get("cache_creation") or kept,
+            )
+            self.turn.count_tokens(*reported(str(model), *counts).figures)
 
     def hear_tool(self, request: ToolCallRequest, reply: Reply) -> Reply:
         self.messages += filter(None, [answer_in(reply, request.tool_call["id"])])
@@ -135,6 +155,31 @@ class _Watcher(BaseCallbackHandler):
         self.graphs: dict[UUID | None, UUID | None] = {}
         """By the id of a node's run, or of one inside it, the id of its graph's run."""
         self.runs: dict[UUID | None, Run] = {}
+        self.model_calls: dict[UUID, tuple[Run, str | None]] = {}
+
+    def on_chat_model_start(
+        self,
+        serialized: Any,
+        messages: Any,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        **details: Any,
+    ) -> None:
+        """This also sees the calls of other middleware, such as a fallback, and those inside tools."""
+        graph = self.graphs.get(parent_run_id)
+        while graph and not ((run := self.runs.get(graph)) and run.turn):
+            graph = self.graphs.get(graph)
+        if graph and run:
+            self.model_calls[run_id] = run, (details.get("metadata") or {}).get("ls_model_name")
+
+    def on_llm_end(self, response: Any, *, run_id: UUID, **details: Any) -> None:
+        run, model = self.model_calls.pop(run_id, (None, None))
+        if run and response.generations and response.generations[0]:  # Each choice has the usage of them all.
+            run.count_tokens(getattr(response.generations[0][0], "message", None), model)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+        self.model_calls.pop(run_id, None)
 
     def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
@@ -166,6 +211,10 @@ class _Watcher(BaseCallbackHandler):
         if (outer := self.runs.get(self.graphs.pop(run_id, None))) and isinstance(ending, GraphBubbleUp):
             outer.is_interrupted = True  # Whoever streams the run may drop it at the sight of an interrupt.
         run = self.runs.pop(run_id, None)
+        if run:  # A call that was cancelled reports no end.
+            for call, (owner, _) in list(self.model_calls.items()):
+                if owner is run:
+                    self.model_calls.pop(call, None)
         return partial(run.end, ending if isinstance(ending, BaseException) else None) if run else None
 
 

@@ -99,6 +99,4 @@ class AgentLoop(Loop):
 
     def _ask_aside(self, model: ChatModel, prompt: str) -> str:
         reply = replace(self, model=model, fallback=None)._complete(ChatRequest([Message("user", prompt)]))
-        self.transcript.input_tokens += reply.input_tokens
-        self.transcript.output_tokens += reply.output_tokens
         return without_thoughts(reply.text)

@@ -256,5 +256,6 @@ class AgentRun(ChatRun):
             run = AgentRun(agent, replace(self._given.called_with(arguments), step=self.step), caller=caller)
         except InvalidInput as error:
             raise ToolFailed(str(error)) from None
+        run.transcript.report = self.transcript.report  # Unless it has a turn of its own.
         run.answer()
         return [run.output]

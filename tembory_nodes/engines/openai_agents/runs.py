@@ -21,6 +21,8 @@ from tembory_nodes.client.open_turn import NO_ANSWER
 from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, guard_for, stop_unless_answering
+from tembory_nodes.contract.usage import Usage
+from tembory_nodes.engines.openai_agents.tokens import ModelCalls
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.turn_log import INFERRED
 from tembory_nodes.messages.codecs import chat_completions, responses
@@ -77,6 +79,9 @@ class Run:
     _recalled: Context[list[Item]] | None = None
     _to_approve: list[Item] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self._model_calls = ModelCalls.of(self.wrapper, self.runner) if self.runner else None
 
     @property
     def is_running(self) -> bool:
@@ -191,14 +196,23 @@ class Run:
                 raise InputGuardrailTripwireTriggered(result)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        if self._model_calls:
+            used = self._model_calls.of_reply(agent, response.usage)
+            # A redelivery's turn has ended, and stores them at once.
+            await in_thread(partial(self._count, used))
         earlier = [call.round for call in self.turn.tools] + ([] if self.round is None else [self.round])
         self.round = max(earlier, default=-1) + 1
         asking = {tool.name for tool in agent.tools if getattr(tool, "needs_approval", False)}
         calls = (item for item in response.to_input_items() if responses.is_call(item))
         self._to_approve = [call for call in calls if call.get("name") in asking]
 
+    def _count(self, calls: list[Usage]) -> None:
+        for used in calls:
+            self.turn.count_tokens(*used.figures)
+
     def _update(self) -> bool:
         """Returns whether the turn waits for a result or an approval."""
+        self._count(self._model_calls.unseen() if self._model_calls else [])
         self.turn.take(content := turn_from(responses.decode(self.items)))
         self.turn.input = self.burst or content.input
         waiting = [call.id for call in content.tools if not call.has_result and call.error is None]

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
+from tembory_nodes.client.stats import figures_of
 from tembory_nodes.contract.actions import Action, declared_policy
 from tembory_nodes.contract.values import Name
 from tembory_nodes.gateway.inspector.matches import Marker, MatchPage, limit_for
@@ -11,7 +12,6 @@ from tembory_nodes.gateway.inspector.pages import Visit, asked_id
 from tembory_nodes.gateway.inspector.paging import neighbours, paged
 from tembory_nodes.gateway.inspector.sending import sending_of
 from tembory_nodes.store.postgres.desk import ActionView, Order, View
-from tembory_nodes.store.postgres.figures import figures_of
 from tembory_nodes.store.types import Count, Cursor
 
 _PER_PAGE = 50

@@ -1,6 +1,7 @@
 """The answer to a proxied request, up to its last byte. It waits with no thread and no connection."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from functools import partial
@@ -12,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.contract.errors import TemboryError
-from tembory_nodes.contract.values import check_name
+from tembory_nodes.contract.values import as_text, check_name
 from tembory_nodes.gateway.bodies import as_ours, headers_of, json_response, status_of
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
 from tembory_nodes.gateway.proxy.request import ClientRequest
@@ -24,6 +25,7 @@ from tembory_nodes.messages.types import Item, Message
 from tembory_nodes.store.remote import error_body
 
 _log = logging.getLogger(__name__)
+_NAMES_USAGE = re.compile("stream_options|include_usage")
 _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
@@ -106,19 +108,35 @@ class ProxyResponse(Response):
         with anyio.move_on_after(self._upstream.endpoint.deadline_seconds):
             request = self._turn.upstream_request()
             try:
-                body = await self._call(request)
+                body = await self._call_with_usage(request)
             except Refusal as refusal:
                 if (retry := without_refused(request, refusal.status, refusal.content)) is None:
                     raise
                 _log.warning("%s", retry.warning)
                 self._own_headers["x-tembory-warning"] = retry.warning
-                body = await self._call(retry.body)
+                body = await self._call_with_usage(retry.body)
+            self._turn.count_tokens(body)
             with self._reading():
                 reply = dialect.reply(body)
                 for call in reply.calls:
                     check_name(call.name, "tool's name")  # Or the guard's refusal would blame the client.
                 return body, reply
         raise self._upstream.too_late()
+
+    async def _call_with_usage(self, request: Item) -> Item:
+        """A server that refuses the option is not asked for it again. The client did not send it, and is not told."""
+        model = as_text(request.get("model") or "")
+        asking = self._request.dialect.with_usage(request)
+        if asking == request or model in self._upstream.without_usage:
+            return await self._call(request)
+        try:
+            return await self._call(asking)
+        except Refusal as refusal:
+            if refusal.status not in (400, 422) or not _NAMES_USAGE.search(as_text(refusal.content)):
+                raise
+        body = await self._call(request)
+        self._upstream.without_usage.add(model)
+        return body
 
     async def _call(self, request: Item) -> Item:
         dialect = self._request.dialect

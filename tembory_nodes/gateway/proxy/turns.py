@@ -97,6 +97,11 @@ class ProxiedTurn:
             body, fit(items, dialect.FORMAT, self._model, self._upstream.preset.provider, body)
         )
 
+    def count_tokens(self, body: Item) -> None:
+        """It needs no thread: the turn's next save or its write takes them along."""
+        if turn := self._turn:
+            turn.count_tokens(*self._request.dialect.usage(body, self._model).figures)
+
     def take(self, body: Item, reply: Message) -> Item | None:
         """Returns the client's reply, or None if the guard answered every call and the model must go on."""
         with self._lock:

@@ -104,6 +104,8 @@ class Upstream:
     def __init__(self, preset: Preset) -> None:
         self.preset = preset
         self.endpoint = endpoint_of(preset)
+        self.without_usage: set[str] = set()
+        """The models whose server has refused the option that asks for a stream's usage."""
         self.client = httpx.AsyncClient(
             headers=JSON_HEADERS,
             cookies=no_cookies(),

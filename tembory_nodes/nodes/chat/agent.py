@@ -86,7 +86,12 @@ class Agent:
 
     def take_turn(self) -> None:
         if self._place.ticket is not None:
-            self._continue(resume(self._tembory, self._place.ticket))
+            turn = resume(self._tembory, self._place.ticket)
+            try:
+                self._continue(turn)
+            except BaseException:
+                turn._tally.end(turn._using_store)  # A retry starts from the ticket as it was before.
+                raise
         elif self._memory is None:
             self._guard_alone()
         else:
@@ -125,7 +130,12 @@ class Agent:
     def _guard_alone(self) -> None:
         key = self._key()
         if self._chat.paused is None:
-            self._converse(self._chat.guard.within(key))
+            tally = self._chat._memory.tally()
+            self._run.transcript.report = tally.add
+            try:
+                self._converse(self._chat.guard.within(key))
+            finally:
+                tally.end()
             return
         # Though this node keeps no memory, the person who has taken over needs to see the message.
         message = Turn(input=self._parameters.prompt, attachments=self._attachments, role="user")
@@ -184,6 +194,7 @@ class Agent:
                 transcript.parsed = schema.conforming(transcript.text)[0]
             return
         earlier = list(turn.tools)
+        transcript.report = lambda used: turn.count_tokens(*used.figures)
         try:
             self._converse(turn.guard)
         finally:

@@ -116,7 +116,18 @@ def _complete(step: Step[ChatParameters], place: Place | None, feed: Feed | None
         error = NodeError(f"The chat failed with {type(cause).__name__}. Check the plugins that it uses.")
         error.__cause__ = cause
     result = transcript.result(error) | remarks.to_json()
-    return _Ending(result, place.ticket if place else step.json.get(TICKET), error)
+    return _Ending(result, place.ticket if place else _ticket_with_tokens(step, transcript), error)
+
+
+def _ticket_with_tokens(step: Step[ChatParameters], transcript: Transcript) -> Any:
+    """A plain chat has no store. An open turn that passes through takes the tokens of all its attempts along."""
+    ticket: Any = step.json.get(TICKET)
+    match ticket:
+        case {"turn": dict(turn)} if isinstance(earlier := turn.get("tokens", []), list):
+            used = step.shared.setdefault((TICKET, "tokens", step.index), [])
+            used += [call.with_id().model_dump() for call in transcript.used]
+            return {**ticket, "turn": turn | {"tokens": [*earlier, *used]}} if used else ticket
+    return ticket
 
 
 def _check_rights(step: Step[ChatParameters]) -> None:

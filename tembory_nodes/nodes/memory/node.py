@@ -7,6 +7,7 @@ from tembory_nodes.client import Conversation, OpenTurn, Tembory
 from tembory_nodes.contract.context import Context, Format
 from tembory_nodes.contract.errors import Conflict, ConversationBusy, EmbeddingError, InvalidInput, StoreError
 from tembory_nodes.contract.turns import Receipt, ToolCall, Turn
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import at_path, json_or
 from tembory_nodes.memory.snapshots import read_once
 from tembory_nodes.messages.codecs import read_messages
@@ -25,10 +26,11 @@ from tembory_nodes.nodes.base import (
 from tembory_nodes.nodes.bursts import BURST, join_early, joined_early
 from tembory_nodes.nodes.incoming import default_key, delivery_of, refuse_to_lose, store_unanswered
 from tembory_nodes.nodes.memory import people
-from tembory_nodes.nodes.memory.parameters import MemoryParameters
+from tembory_nodes.nodes.memory.parameters import MemoryParameters, Tokens
 from tembory_nodes.plugins.node import Step, digest
 from tembory_nodes.providers.embeddings import connect_embedder
 from tembory_nodes.providers.models import connect
+from tembory_nodes.store.packing import content_hash
 
 _LEASE_SECONDS = 300
 _OUTPUT_FIELDS = ("output", "reply", "answer", "response")
@@ -250,12 +252,20 @@ def _append(step: Step[MemoryParameters], turn: Turn, target: Target) -> Answer:
         if conflict.code != "key_reused" or (given.key and turn.status != "failed"):
             raise
         # The same message again, which the model has answered in other words. The first answer stands.
+        _count_unstored(target.chat, turn, key)
         first = target.chat.open_turn(turn.input, key=key, wait_seconds=0)
         if first.receipt is None:
             first.release()
             raise
         return _stored_answer(first.receipt, key, first.output)
     return _stored_answer(receipt, key, turn.output)
+
+
+def _count_unstored(chat: Conversation, turn: Turn, key: str) -> None:
+    """Under ids that are the same when this write is retried."""
+    tally, name = chat._memory.tally(), digest(key, content_hash(turn).hex())
+    tally.add(*(used.model_copy(update={"id": f"{name}:{at}"}) for at, used in enumerate(turn.tokens)))
+    tally.end()
 
 
 def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answer:
@@ -272,9 +282,20 @@ def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answe
         opened.tools = _merged(opened.tools, turn.tools)
         opened.attachments += [new for new in turn.attachments if new not in opened.attachments]
         opened.metadata |= turn.metadata
+        for used in _unreported(opened._tally.calls, turn.tokens):
+            opened.count_tokens(*used.figures)
     cause = str(at_path(step.json, "error.message") or "The workflow reported a failure.")
     receipt = opened.fail(cause) if turn.status == "failed" else opened.finish()
     return _stored_answer(receipt, opened.key, opened.output)
+
+
+def _unreported(reported: list[Usage], listed: list[Usage]) -> list[Usage]:
+    """A step may list what a chat node has put in the ticket already: the sum of some calls in a row."""
+    runs = (reported[start:end] for end in range(len(reported) + 1) for start in range(end))
+    known = (
+        {(sum(one.input for one in run), sum(one.output for one in run)) for run in runs} if listed else set()
+    )
+    return [used for used in listed if (used.input, used.output) not in known]
 
 
 def _merged(guarded: list[ToolCall], listed: list[ToolCall]) -> list[ToolCall]:
@@ -298,6 +319,7 @@ def _turn_of(step: Step[MemoryParameters]) -> tuple[Turn, list[str]]:
     """The turn to write, and what its source could not tell. A parameter wins over any source."""
     given = step.parameters
     source, warnings = _source(step)
+    tokens = [given.tokens] if isinstance(given.tokens, Tokens) else given.tokens or []
     in_item = next((step.json[name] for name in _OUTPUT_FIELDS if step.json.get(name) is not None), None)
     turn = Turn(
         input=_input_of(step) if given.given("input") or not source.input else source.input,
@@ -308,6 +330,7 @@ def _turn_of(step: Step[MemoryParameters]) -> tuple[Turn, list[str]]:
         status=given.status,
         user=given.user_id or None,
         metadata={**source.metadata, **given.metadata},
+        tokens=[one.usage() for one in tokens],
     )
     return turn, warnings
 

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tembory_nodes.contract.base import CamelModel
 from tembory_nodes.contract.context import ConsolidationMode, Format, Recall
 from tembory_nodes.contract.turns import ToolCall
+from tembory_nodes.contract.usage import UNKNOWN_MODEL, Usage
 from tembory_nodes.messages.codecs import as_item
 from tembory_nodes.nodes.base import PauseFor, StoreParameters
 from tembory_nodes.nodes.bursts import MergeWait
@@ -30,6 +31,24 @@ class Embedding(CamelModel):
     """A preset's name, a preset, or `fastembed/MODEL` for a local model."""
     space: str
     """`provider/model/revision`. Vectors of different spaces never mix."""
+
+
+class Tokens(CamelModel):
+    model: str = UNKNOWN_MODEL
+    """The model's name."""
+    input: int = Field(default=0, ge=0)
+    """With `cached` and `cacheWrites`."""
+    output: int = Field(default=0, ge=0)
+    """With the reasoning."""
+    cached: int = Field(default=0, ge=0)
+    """The part of the input that came from the provider's cache."""
+    cache_writes: int = Field(default=0, ge=0)
+    """The part of the input that was put into that cache."""
+    total: int | None = None
+    """Ignored, so that a chat result's `tokens` can be passed as it is."""
+
+    def usage(self) -> Usage:
+        return Usage.parse(self.model_dump(exclude={"total"}), "parameter 'tokens'")
 
 
 class FrameSelection(CamelModel):
@@ -67,6 +86,8 @@ class MemoryParameters(StoreParameters, FrameSelection):
     """What the agent answered. The default is the item's `output`."""
     tools: list[ToolCall] | None = None
     """The turn's tool calls, in order."""
+    tokens: list[Tokens] | Tokens | None = None
+    """What the turn's model calls used, for a `write`. A chat node inside an open turn reports its own."""
     frame: Any = None
     """An n8n agent's execution frame, or a list of its passes, to take the tool calls from."""
     messages: list[Annotated[dict[str, Any], BeforeValidator(as_item)]] | None = None

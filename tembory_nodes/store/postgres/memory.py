@@ -7,6 +7,7 @@ from tembory_nodes.channels.groups import is_group_id
 from tembory_nodes.contract.context import Recall
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Receipt, Turn, turn_id
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import Moment, Name, compact, sendable
 from tembory_nodes.store import packing
 from tembory_nodes.store.packing import key_hash
@@ -65,6 +66,7 @@ class Memory(Search):
             expected_revision=expected_revision,
             token=token,
             remains=remains and packing.pack_draft(remains),
+            tokens=compact(packing.pack_tokens(turn.tokens)) if turn.tokens else None,
         )
         if vectors:
             self._prepare_vectors(vectors.space)
@@ -88,6 +90,25 @@ class Memory(Search):
 
         name, revision, duplicate = self._indexed(write)
         return _receipt(name, revision, digest.hex(), duplicate)
+
+    def count_tokens(
+        self,
+        conversation: Name,
+        tokens: list[Usage],
+        user: Name | None = None,
+        underway: Underway | None = None,
+        is_summary: bool = False,
+    ) -> None:
+        """Count model calls that no write or draft brings along. Each needs its id, and counts once."""
+        packed = compact(packing.pack_tokens(tokens))
+        self._change(
+            "count_tokens",
+            underway,
+            conversation=conversation,
+            user=user,
+            tokens=packed,
+            is_summary=is_summary,
+        )
 
     def turns(
         self, conversation: Name, after: Count = 0, limit: Count = 200, with_set_aside: bool = False

@@ -189,6 +189,7 @@ class Projects(Search):
             actions=list(map(_archived_action, row["actions"])),
             calls=row["calls"],
             stopped_calls=row["stopped_calls"],
+            model_calls=row["model_calls"],
             notices=[ArchivedNotice.parse(packing.unpack_notice(notice)) for notice in row["notices"]],
         )
         return _part_of(archive, user) if row["shared"] else archive
@@ -227,6 +228,11 @@ class Projects(Search):
             self._restore_fact(session, found, fact, revision)
         self._restore_actions(session, found, archive.actions)
         self._restore_calls_and_notices(session, found, archive)
+        for call in archive.model_calls:
+            counted = {"id": found, "tokens": compact(packing.pack_tokens([call]))}
+            session.one(
+                "import_model_call", **vars(call) | counted | {"revision": renumbered.get(call.revision or 0)}
+            )
         for alias in archive.aliases:
             session.one("add_alias", project=self.project, alias=alias, id=found)
         return added
@@ -336,5 +342,6 @@ def _part_of(archive: Archive, user: str | None) -> Archive:
         ],
         actions=[entry for entry in archive.actions if entry.action.user == user],
         stopped_calls=[stopped for stopped in archive.stopped_calls if stopped.user == user],
+        model_calls=[call for call in archive.model_calls if call.user == user],
         notices=[notice for notice in archive.notices if notice.user == user],
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import as_text, at_path
 from tembory_nodes.gateway.proxy.dialects.base import (
     Dialect,
@@ -20,6 +21,7 @@ from tembory_nodes.messages.fitting.formats import FORMATS
 from tembory_nodes.messages.parts import blocks_of, present, text_of, without
 from tembory_nodes.messages.streams.anthropic import AnthropicGathering
 from tembory_nodes.messages.types import Call, Item, Message
+from tembory_nodes.messages.usage import anthropic_usage
 from tembory_nodes.providers.presets import Preset
 
 _ERROR_TYPES = {
@@ -117,6 +119,9 @@ class Anthropic(Dialect):
         remaining = iter(ids)
         blocks = [block | {"id": next(remaining)} if _is_call(block) else block for block in body["content"]]
         return body | {"content": [block for block in blocks if not _is_call(block) or block["id"]]}
+
+    def usage(self, body: Item, model: str) -> Usage:
+        return anthropic_usage(body, model)
 
     def answer(self, text: str, name: str, model: str) -> Item:
         return {

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import strict_json
 from tembory_nodes.messages.parts import MALFORMED, sourced, text_of
 from tembory_nodes.messages.types import Call, Item, Message
@@ -115,6 +116,10 @@ class Dialect(ABC):
     def path(self, body: Item) -> str:
         return self.NAME
 
+    def with_usage(self, request: Item) -> Item:
+        """The request, so that the reply says what it used even if the client did not ask."""
+        return request
+
     def counting(
         self, body: Item, address: Mapping[str, str], cleaned: Callable[[Item], Item]
     ) -> tuple[str, Item]:
@@ -141,6 +146,9 @@ class Dialect(ABC):
 
     @abstractmethod
     def reply(self, body: Item) -> Message: ...
+
+    @abstractmethod
+    def usage(self, body: Item, model: str) -> Usage: ...
 
     def reasoning(self, reply: Message) -> Item:
         """What is stored with the reply's calls, for the later turns of a model that wants it back."""

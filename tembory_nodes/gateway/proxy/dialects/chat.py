@@ -4,12 +4,14 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.gateway.proxy.dialects.base import Relay, frame, unsupported, with_attachments_named
 from tembory_nodes.gateway.proxy.dialects.openai import OpenAI
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.parts import filled, without
 from tembory_nodes.messages.streams.chat import ChatGathering
 from tembory_nodes.messages.types import Call, Item, Message
+from tembory_nodes.messages.usage import chat_usage
 
 
 class Chat(OpenAI):
@@ -32,8 +34,17 @@ class Chat(OpenAI):
     def request(self, body: Item, items: list[Item]) -> Item:
         return body | {"messages": items}
 
+    def with_usage(self, request: Item) -> Item:
+        options = request.get("stream_options") or {}
+        if not request.get("stream") or not isinstance(options, dict):
+            return request
+        return request | {"stream_options": options | {"include_usage": True}}
+
     def reply(self, body: Item) -> Message:
         return chat_completions.decode_reply(without(body["choices"][0]["message"], "function_call"))
+
+    def usage(self, body: Item, model: str) -> Usage:
+        return chat_usage(body, model)
 
     def answer(self, text: str, name: str, model: str) -> Item:
         choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
@@ -72,12 +83,14 @@ class _Relay(Relay):
         self._reply = ChatGathering()
         self._head: Item = {}
         self._spoke = False
+        self._counts_apart = False
         self._streamed = False
 
     def feed(self, event: Item) -> list[bytes]:
         is_first_text = "content" not in self._reply.parts
         self._reply.add(event)
         if not event.get("choices"):
+            self._counts_apart |= bool(event.get("usage"))  # As servers do when the proxy has asked them to.
             return []
         choice = event["choices"][0]
         said = without(choice.get("delta") or {}, "role", "tool_calls")
@@ -103,7 +116,7 @@ class _Relay(Relay):
         deltas += [{"tool_calls": [call | {"index": index}]} for index, call in calls]
         frames = [self._chunk(body, delta) for delta in deltas]
         # Some servers count unasked, and a client that didn't ask may not expect a chunk without choices.
-        unasked = None if self._wants_usage else body.get("usage")
+        unasked = None if self._wants_usage or self._counts_apart else body.get("usage")
         frames.append(self._chunk(body, {}, unasked, finish_reason=choice.get("finish_reason")))
         if self._wants_usage and body.get("usage"):
             frames.append(frame(self._head | {"choices": [], "usage": body["usage"]}))

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from pydantic.alias_generators import to_camel
 
 from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import at_path, strict_json
 from tembory_nodes.gateway.proxy.dialects.base import (
     Dialect,
@@ -25,6 +26,7 @@ from tembory_nodes.messages.codecs import gemini
 from tembory_nodes.messages.parts import present, text_of, without
 from tembory_nodes.messages.streams.gemini import GeminiGathering, parts_of
 from tembory_nodes.messages.types import Call, Item, Message
+from tembory_nodes.messages.usage import gemini_usage
 from tembory_nodes.providers.presets import Preset
 
 _STATUSES = {
@@ -162,6 +164,9 @@ class Gemini(Dialect):
             else:
                 orphaned = orphaned or present(thoughtSignature=part.get("thoughtSignature"))
         return _with_parts(body, parts)
+
+    def usage(self, body: Item, model: str) -> Usage:
+        return gemini_usage(body, model)
 
     def answer(self, text: str, name: str, model: str) -> Item:
         usage = {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0}

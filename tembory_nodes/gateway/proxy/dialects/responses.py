@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
+from tembory_nodes.contract.usage import Usage
 from tembory_nodes.contract.values import at_path
 from tembory_nodes.gateway.proxy.dialects.base import (
     Relay,
@@ -20,6 +21,7 @@ from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.streams.base import DONE
 from tembory_nodes.messages.streams.responses import ENDINGS, ResponsesGathering
 from tembory_nodes.messages.types import Call, Item, Message
+from tembory_nodes.messages.usage import responses_usage
 
 
 class Responses(OpenAI):
@@ -65,6 +67,9 @@ class Responses(OpenAI):
         """Without its encrypted text it is a reference, which is refused once the provider has forgotten it."""
         is_whole = not any(map(_is_reference, reply.opaque.get(self.FORMAT, ())))
         return reply.opaque if is_whole and all(call.kind == "function" for call in reply.calls) else {}
+
+    def usage(self, body: Item, model: str) -> Usage:
+        return responses_usage(body, model)
 
     def answer(self, text: str, name: str, model: str) -> Item:
         said = {"type": "message", "id": f"msg_{name}", "role": "assistant", "status": "completed"}

@@ -5,12 +5,13 @@ CREATE OR REPLACE FUNCTION tembory.count_tokens(
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO tembory.model_calls AS counted
-    SELECT DISTINCT ON (id) conversation.id, _at, calls, input, output, cached, cache_writes, _revision, _is_summary,
-           coalesce(used.id, gen_random_uuid()::text) AS id, conversation.project, model, _user
+    SELECT DISTINCT ON (call_id) conversation.id, _at, calls, input, output, cached, cache_writes, _revision, _is_summary,
+           coalesce(used.id, gen_random_uuid()::text) AS call_id, conversation.project, model, _user
     FROM jsonb_to_recordset(_tokens)
         AS used (id text, model text, calls bigint, input bigint, output bigint, cached bigint, cache_writes bigint)
     WHERE used.id IS NOT NULL OR _revision IS NOT NULL  -- Without an id, only its turn's key keeps it from counting twice.
-    ON CONFLICT (conversation_id, id) DO UPDATE SET revision = excluded.revision WHERE counted.revision IS NULL;
+    ON CONFLICT (conversation_id, id) DO UPDATE SET revision = excluded.revision
+    WHERE counted.revision IS NULL AND excluded.revision IS NOT NULL;
     IF FOUND AND (conversation.oldest_at IS NULL OR conversation.oldest_at > _at) THEN
         UPDATE tembory.conversations SET oldest_at = least(oldest_at, _at) WHERE id = conversation.id;
     END IF;

@@ -163,7 +163,7 @@ def test_the_figures_count_by_the_projects_days_and_leave_out_what_has_expired(t
     assert [day[1:] for day in figures.days[-4:]] == [(1, 1, 0), (3, 2, 2), (0, 0, 0), (0, 0, 0)]
     assert figures.tools == [("book", 2, 0, 2, 0, 0)]
     page = mara.get("/inspector?days=7").text
-    assert "book 2 0 2" in words(page)
+    assert "book 2 0 0 2" in words(page)
     assert f"<title>{midnight:%a} {midnight.day} {midnight:%b}" in page or midnight.year != now.year
 
     tembory.configure(retention_seconds=3600)

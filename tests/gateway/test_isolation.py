@@ -57,7 +57,10 @@ def gateway(database_url, model):
 def owner(tembory):
     """A project with something of every kind, and a valid request per route that aims at it."""
     chat = tembory.conversation("test-chat", user="ana")
-    chat.write(Turn(input=SECRET, tools=[ToolCall(name="look_up", result=SECRET)]), key="m1")
+    chat.write(
+        Turn(input=SECRET, tools=[ToolCall(name="look_up", result=SECRET)], tokens=[{"model": SECRET}]),
+        key="m1",
+    )
     tembory.store.change_fact(chat.id, "fact", "pin", SECRET, "ana", "user")
     tembory.store.put_record("handle", "h1", SECRET, 600, chat.id)
     paused = OpenTurn(chat._memory, SECRET, draft="d")
@@ -170,6 +173,8 @@ def store_requests(waiting, held):
         "save_draft": CHAT | {"draft": draft},
         "drafts": CHAT | {"cues": []},
         "renew_turn": lease,
+        "count_tokens": CHAT | {"tokens": [{"model": "m", "input": 1, "id": "c"}]},
+        "figures": CHAT,
         "lapse_turn": CHAT | {"token": "t"},
         "release_turn": CHAT | {"token": "t"},
         "load": CHAT | {"user": "ana", "query": "PIN", "recall": "user"},

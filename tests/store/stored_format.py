@@ -71,6 +71,7 @@ def _fill_desk(tembory):
     chat = tembory.conversation("desk")
     for text in ("Hi", "It is lost"):
         burst = chat.open_turn(text, key=text, merge_seconds=0.01)
+        burst.count_tokens("m", 100, 7, cached=60)
         burst.release() if text == "Hi" else burst.finish()
     chat.append("Take voucher V-77.", author="Mara")
     chat.rewind(chat.write(Turn(input="To Porto")).turn_id, by="Mara")

@@ -57,6 +57,10 @@ def test_what_people_did_opens_whole(folder, form, empty_database_url):
     tembory = opened(folder, form, empty_database_url)
     chat = tembory.conversation("desk")
     assert [(turn.input, turn.author) for turn in chat.turns()] == [("Hi\nIt is lost", None), ("", "Mara")]
+    assert (next(chat.turns()).tokens[0].figures, tembory.store.figures().tokens.input) == (
+        ("m", 100, 7, 60, 0),
+        200,
+    )
     assert [one["turn"]["input"] for one in chat.export()["set_aside"]] == ["To Porto"]
     assert [(one.by, one.reason) for one in tembory.actions("denied")[0].decisions] == [("Mara", "Too late.")]
     assert (chat.paused.reason, chat.resume(), chat.open_turn("Hi", key="Hi").duplicate) == (

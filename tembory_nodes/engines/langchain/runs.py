@@ -155,6 +155,7 @@ class _Watcher(BaseCallbackHandler):
         self.graphs: dict[UUID | None, UUID | None] = {}
         """By the id of a node's run, or of one inside it, the id of its graph's run."""
         self.runs: dict[UUID | None, Run] = {}
+        self.parents: dict[UUID, UUID | None] = {}
         self.model_calls: dict[UUID, tuple[Run, str | None]] = {}
 
     def on_chat_model_start(
@@ -167,10 +168,10 @@ class _Watcher(BaseCallbackHandler):
         **details: Any,
     ) -> None:
         """This also sees the calls of other middleware, such as a fallback, and those inside tools."""
-        graph = self.graphs.get(parent_run_id)
-        while graph and not ((run := self.runs.get(graph)) and run.turn):
-            graph = self.graphs.get(graph)
-        if graph and run:
+        above = parent_run_id
+        while above and not ((run := self.runs.get(above)) and run.turn):
+            above = self.parents.get(above)
+        if above and run:
             self.model_calls[run_id] = run, (details.get("metadata") or {}).get("ls_model_name")
 
     def on_llm_end(self, response: Any, *, run_id: UUID, **details: Any) -> None:
@@ -178,14 +179,28 @@ class _Watcher(BaseCallbackHandler):
         if run and response.generations and response.generations[0]:  # Each choice has the usage of them all.
             run.count_tokens(getattr(response.generations[0][0], "message", None), model)
 
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+    def on_tool_start(
+        self,
+        serialized: Any,
+        input_str: str,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        **details: Any,
+    ) -> None:
+        self.parents[run_id] = parent_run_id
+
+    def _forget(self, ending: Any, *, run_id: UUID, **details: Any) -> None:
+        self.parents.pop(run_id, None)
         self.model_calls.pop(run_id, None)
+
+    on_llm_error = on_tool_end = on_tool_error = _forget
 
     def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
     ) -> None:
         is_node = any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
-        self.inputs[run_id] = inputs
+        self.inputs[run_id], self.parents[run_id] = inputs, parent_run_id
         self.graphs[run_id] = parent_run_id if is_node else self.graphs.get(parent_run_id)
 
     @property
@@ -208,6 +223,7 @@ class _Watcher(BaseCallbackHandler):
 
     def _ending(self, run_id: UUID, ending: Any) -> Callable[[], None] | None:
         self.inputs.pop(run_id, None)
+        self.parents.pop(run_id, None)
         if (outer := self.runs.get(self.graphs.pop(run_id, None))) and isinstance(ending, GraphBubbleUp):
             outer.is_interrupted = True  # Whoever streams the run may drop it at the sight of an interrupt.
         run = self.runs.pop(run_id, None)

@@ -81,7 +81,7 @@ class Run:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
-        self._model_calls = ModelCalls.of(self.wrapper, self.runner) if self.runner else None
+        self._model_calls = ModelCalls.of(self.wrapper) if self.runner else None
 
     @property
     def is_running(self) -> bool:

@@ -1,5 +1,6 @@
 """A run's model calls, from the list that the SDK keeps of them."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,8 +24,8 @@ class ModelCalls:
     """For calls that no hook has seen. It is known only if no other agent can have made them."""
 
     @classmethod
-    def of(cls, wrapper: Any, runner: Any) -> Self:
-        arguments = runner.cr_frame.f_locals if runner.cr_frame else {}
+    def of(cls, wrapper: Any) -> Self:
+        arguments = _runners_arguments()
         chosen, agent = getattr(arguments.get("run_config"), "model", None), arguments.get("starting_agent")
         is_alone = agent and not (
             agent.handoffs or any(getattr(one, "_is_agent_tool", 0) for one in agent.tools)
@@ -53,6 +54,17 @@ class ModelCalls:
         if entry := next((one for one in self._uncounted() if _counts(one) == counts), None):
             setattr(entry, _COUNTED, True)
         return entry is not None
+
+
+def _runners_arguments() -> dict[str, Any]:
+    """A session is given neither the agent nor the configuration, but the Runner above it has both."""
+    frame = inspect.currentframe()
+    while frame and not (
+        "starting_agent" in frame.f_code.co_varnames
+        and str(frame.f_globals.get("__name__")).startswith("agents.")
+    ):
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else {}
 
 
 def _counts(usage: Any) -> tuple[int, ...]:

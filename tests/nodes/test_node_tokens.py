@@ -8,7 +8,7 @@ from tests.engines.n8n import support as n8n
 
 MEMORY, CHAT = "temboryAgentMemoryV2", "temboryAiChat"
 ITEM = {"sessionId": "test-chat", "chatInput": "Hi"}
-RETRY = {"retryOnFail": True, "waitBetweenTries": 0}
+RETRY = {"retryOnFail": {"tries": 2, "wait": 0}}
 
 
 def asking(model, provider="openai-compatible", **parameters):

@@ -194,7 +194,7 @@ class _Watcher(BaseCallbackHandler):
         self.parents.pop(run_id, None)
         self.model_calls.pop(run_id, None)
 
-    on_llm_error = on_tool_end = on_tool_error = _forget
+    on_llm_error = on_tool_end = on_tool_error = _forget  # type: ignore[assignment]
 
     def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any

@@ -20,8 +20,8 @@ from tembory_nodes.client.memory import ReadOptions
 from tembory_nodes.client.open_turn import NO_ANSWER
 from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.engines.frameworks import WAIT_SECONDS, guard_for, stop_unless_answering
 from tembory_nodes.contract.usage import Usage
+from tembory_nodes.engines.frameworks import WAIT_SECONDS, guard_for, stop_unless_answering
 from tembory_nodes.engines.openai_agents.tokens import ModelCalls
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.turn_log import INFERRED

@@ -34,6 +34,9 @@ class TemboryCapability(AbstractCapability[Any]):
     are those of `Conversation.turn`.
     """
 
+    id: str | None = "tembory"
+    """So that a run's own takes the place of the agent's. Two would wait for each other."""
+
     def __init__(
         self,
         tembory: Tembory | None = None,

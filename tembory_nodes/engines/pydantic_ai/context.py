@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from pydantic_ai.messages import (
+    CachePoint,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -57,7 +58,36 @@ def with_memory(
         own = _with_ids(own, fitted(*chat_completions.encode(rounds)))
     # A model whose roles must alternate gets what memory says last in the user's own message.
     lead = last.text.removesuffix(_OWN)
-    return _joined([*kept, *_parts(history)], _led_by(lead, own))
+    messages = _joined([*kept, *_parts(history)], _led_by(lead, own))
+    replies = sum(isinstance(one, ModelResponse) for one in own)
+    return _marked(messages, replies) if _takes_our_cache_mark(request) else messages
+
+
+def _takes_our_cache_mark(request: ModelRequestContext) -> bool:
+    """The user's own marks may clash with it, by their number or their lifetime."""
+    settings = {**(request.model.settings or {}), **(request.model_settings or {})}
+    items = (item for part in parts_of(request.messages, UserPromptPart) for item in part.content)
+    return (
+        request.model.system == "anthropic"
+        and not any("cache" in name for name in settings)
+        and not any(isinstance(item, CachePoint) for item in items)
+    )
+
+
+def _marked(messages: list[ModelMessage], own_replies: int) -> list[ModelMessage]:
+    """Memory's stable prefix ends with its last reply. A mark at the start of the next message caches up to there."""
+    replies = [place for place, one in enumerate(messages) if isinstance(one, ModelResponse)]
+    for place in replies[: len(replies) - own_replies][-1:]:
+        after = messages[place + 1]
+        if (
+            isinstance(after, ModelRequest)
+            and after.parts
+            and isinstance(said := after.parts[0], UserPromptPart)
+        ):
+            content = [said.content] if isinstance(said.content, str) else said.content
+            parts = [replace(said, content=[CachePoint(), *content]), *after.parts[1:]]
+            messages[place + 1] = replace(after, parts=parts)
+    return messages
 
 
 def _parts(history: Sequence[Message]) -> Iterator[Any]:

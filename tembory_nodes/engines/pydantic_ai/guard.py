@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -124,9 +124,10 @@ class _Call:
         if isinstance(self.reply, CallDeferred):
             raise self.reply
         self._note(result=outcome.result)
-        if self.use.has_failed(outcome.result) and not isinstance(self.reply, ToolReturn):
-            return self.use.told(outcome.result)
-        return self.reply
+        if not self.use.has_failed(outcome.result):
+            return self.reply
+        told = self.use.told(outcome.result)
+        return replace(self.reply, return_value=told) if isinstance(self.reply, ToolReturn) else told
 
     async def _decided(self) -> Outcome:
         run, guard = self.calls.run, self.use.guard

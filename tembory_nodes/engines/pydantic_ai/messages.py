@@ -72,8 +72,15 @@ def waiting_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
     return [call for call in response.tool_calls if call.tool_call_id not in answered] if response else []
 
 
+def unanswered_prompts(messages: Sequence[ModelMessage]) -> list[UserPromptPart]:
+    """Those after the last response, without what its own run has added, such as a tool's images."""
+    response, later = last_response(messages)
+    run_id = response.run_id if response else None
+    return parts_of((one for one in later if run_id is None or one.run_id != run_id), UserPromptPart)
+
+
 def last_prompt(
-    messages: Sequence[ModelMessage], own_calls: Collection[tuple[str, str | None]] = ()
+    messages: Sequence[ModelMessage], own_calls: Collection[tuple[str, str | None]]
 ) -> UserPromptPart | None:
     """The user's latest message. What follows the result of one of the turn's own calls is a part of that turn."""
     for message in reversed(messages):

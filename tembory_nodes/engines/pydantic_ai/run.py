@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from pydantic_ai import DeferredToolRequests, RunContext
+from pydantic_ai import DeferredToolRequests, RunContext, UserError
 from pydantic_ai.messages import (
     ModelMessage,
-    ModelRequest,
     ModelResponse,
     TextPart,
     ToolCallPart,
@@ -20,6 +19,7 @@ from pydantic_ai.messages import (
 
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.client import Conversation, OpenTurn
+from tembory_nodes.client.branches import Recent
 from tembory_nodes.client.bursts import around
 from tembory_nodes.client.memory import ReadOptions
 from tembory_nodes.client.open_turn import PAUSE_SECONDS
@@ -34,6 +34,7 @@ from tembory_nodes.engines.pydantic_ai.messages import (
     last_response,
     parts_of,
     split,
+    unanswered_prompts,
     waiting_calls,
     words_of,
 )
@@ -47,7 +48,7 @@ from tembory_nodes.store.types import Draft
 
 # In a turn's metadata, for a redelivery: the tool that gave the output, and whether that was other than a text.
 OUTPUT_TOOL, STRUCTURED = "output_tool", "structured"
-# In a response's metadata. A history that has it is never imported, so that an erasure lasts.
+# In a response's metadata, as a step or the answer. A history that has it is never imported, so that an erasure lasts.
 REMEMBERED = "tembory"
 
 
@@ -57,6 +58,8 @@ class Run:
     turn: OpenTurn
     messages: Sequence[ModelMessage]
     """The framework's own list, which it goes on filling."""
+    texts: list[str] | None
+    """The user's messages that it answers. None if it goes on with calls that an earlier run has left."""
     began: datetime | None = None
     """The time of the user's message, by which it is found again."""
     context: list[Item] | None = None
@@ -68,8 +71,6 @@ class Run:
     outcomes: dict[str | None, dict[str, Any]] = field(default_factory=dict)
     """What came of the last response's calls, which the framework's list lacks if the run breaks off."""
     output_tools: set[str] = field(default_factory=set)
-    is_new: bool = True
-    """It begins with the user's message, and not with calls that an earlier run has left."""
     _has_asked: bool = False
 
     @classmethod
@@ -79,28 +80,34 @@ class Run:
         """None if the run has nothing to answer, as when it only compacts a history."""
         history, name = list(ctx.messages), uuid4().hex
         response, later = last_response(history)
-        waiting, prompts = waiting_calls(history), parts_of(later, UserPromptPart)
-        if ctx.prompt is None and response and not (waiting or later):
+        waiting, prompts = waiting_calls(history), unanswered_prompts(history)
+        is_over = response and (
+            not response.tool_calls or (response.metadata or {}).get(REMEMBERED) == "answer"
+        )
+        if is_over and ctx.prompt is None and not prompts:
             return None
+        texts = [
+            words_of(said) for said in (*(one.content for one in prompts), ctx.prompt) if said is not None
+        ]
         is_interrupted = bool(later) and later[-1].state == "interrupted"
-        has_message = ctx.prompt is not None or bool(prompts) or not response
-        is_new = has_message and (is_interrupted or not waiting)
+        is_new = bool(texts or not response) and (is_interrupted or not waiting)
         message_id = (ctx.metadata or {}).get("message_id")
         key = f"run:{name}" if message_id in (None, "") else f"message:{message_id}"
         if is_new:
-            said = ctx.prompt if ctx.prompt is not None else prompts[-1].content if prompts else ""
-            turn = OpenTurn(chat._memory, words_of(said), key, draft=name, merge_seconds=merge_seconds)
+            if len(texts) > 1:  # A client keeps messages that got no answer, and we may have them already.
+                texts = texts[await in_thread(lambda: Recent(chat._memory).count_known(texts)) :]
+            turn = OpenTurn(chat._memory, "\n".join(texts), key, draft=name, merge_seconds=merge_seconds)
         elif waiting and (draft := await in_thread(partial(_paused, chat, history))):
             turn = OpenTurn.from_draft(chat._memory, draft, queues=True)
         else:
             turn = OpenTurn(chat._memory, "", key, draft=name, has_message=False)
         await turn.aopen(WAIT_SECONDS)
-        return cls(chat, turn, history, is_new=is_new)
+        return cls(chat, turn, history, texts if is_new else None)
 
     def begin(self, prompt: Any) -> None:
         turn = self.turn
         stop_unless_answering(turn)
-        if not self.is_new:
+        if self.texts is None:
             self._go_on(prompt)
         elif turn.key.startswith("run:"):
             turn.recognize_retry()
@@ -133,7 +140,7 @@ class Run:
     @property
     def takes_approvals(self) -> bool:
         """Not from a history that no saved run stands behind: its calls may have run long ago."""
-        return self.is_new or self._has_asked or bool(self.earlier)
+        return self.texts is not None or self._has_asked or bool(self.earlier)
 
     def held(self, call_id: str | None) -> str | None:
         """The action that this call was deferred for."""
@@ -141,8 +148,8 @@ class Run:
 
     def before_model(self, messages: list[ModelMessage], options: ReadOptions) -> None:
         self.messages, turn = messages, self.turn
-        if self.is_new and not self._has_asked:
-            self._arrive(messages)
+        if self.texts and not self._has_asked:
+            self._arrive(messages, self.texts)
         else:
             self.heard += self._results()
         self._has_asked = True
@@ -150,20 +157,22 @@ class Run:
         turn.save()
         self.context = turn.read(**options).payload if self.context is None else self.context
 
-    def _arrive(self, messages: list[ModelMessage]) -> None:
-        asked = last_prompt(last_response(messages)[1])
-        if asked and isinstance(request := messages[-1], ModelRequest):
-            self.began = asked.timestamp
-            burst = framed(asked, *around(words_of(asked.content), self.turn.input))
-            request.parts = [burst if part is asked else part for part in request.parts]
+    def _arrive(self, messages: list[ModelMessage], texts: list[str]) -> None:
+        own = parts_of(messages, UserPromptPart)[-len(texts) :]
+        self.began = own[0].timestamp if own else None
+        if own and self.turn.input != (said := "\n".join(texts)):
+            before, after = around(said, self.turn.input)
+            burst = {id(own[0]): framed(own[0], before, "")}
+            burst[id(own[-1])] = framed(burst.get(id(own[-1]), own[-1]), "", after)
+            for request in last_response(messages)[1]:
+                request.parts = [burst.get(id(part), part) for part in request.parts]  # type: ignore[assignment]
         earlier, _ = split(messages, self.began)
         responses = [one for one in earlier if isinstance(one, ModelResponse)]
         if responses and not any(REMEMBERED in (one.metadata or ()) for one in responses):
             import_history(self.chat, self.turn.key, turns_from(decode(earlier)))
 
     def hear(self, response: ModelResponse) -> None:
-        response.metadata = (response.metadata or {}) | {REMEMBERED: True}
-        self.heard += decode([response])
+        self.heard += decode([_marked(response, "step")])
         self.earlier, self.outcomes = {}, {}
 
     def first_answer(self) -> ModelResponse:
@@ -175,9 +184,8 @@ class Run:
                 code="duplicate_turn",
             )
         self._has_asked, text = True, self.turn.output
-        if tool := self.stored(OUTPUT_TOOL):
-            return ModelResponse([ToolCallPart(tool, text if self.stored(STRUCTURED) else {})])
-        return ModelResponse([TextPart(text)])
+        tool, arguments = self.stored(OUTPUT_TOOL), text if self.stored(STRUCTURED) else "{}"
+        return _marked(ModelResponse([ToolCallPart(tool, arguments) if tool else TextPart(text)]), "answer")
 
     def stored(self, name: str) -> Any:
         return self.turn.first and self.turn.first.metadata.get(name)
@@ -202,6 +210,8 @@ class Run:
             raise
 
     def fail(self, error: BaseException) -> None:
+        if isinstance(error, UserError) and self.turn.resumed and not self._has_asked:
+            return self.turn.leave()  # The framework has refused this way to resume it, so it stays paused.
         try:
             if self.turn.should_answer:
                 self._take(self._results())
@@ -211,6 +221,7 @@ class Run:
     def _answer(self, output: Any) -> str:
         """A structured answer is stored as the model gave it, so that the framework can read it again."""
         response, later = last_response(self.messages)
+        response = response and _marked(response, "answer")
         taken = {part.tool_call_id for part in parts_of(later, ToolReturnPart) if part.outcome == "success"}
         calls = (
             [call for call in response.tool_calls if call.tool_name in self.output_tools] if response else []
@@ -249,6 +260,11 @@ class Run:
             for call in calls
             if call.name not in self.output_tools
         ]
+
+
+def _marked(response: ModelResponse, kind: str) -> ModelResponse:
+    response.metadata = (response.metadata or {}) | {REMEMBERED: kind}
+    return response
 
 
 def _cues(messages: Sequence[ModelMessage]) -> list[str]:

@@ -400,7 +400,10 @@ def test_an_approval_is_a_deferred_call_that_acts_once(asks_too, desk, chat, tem
     [action], [turn] = tembory.actions(), chat.turns()
     assert (desk.effects, action.status, len(desk.server.requests)) == ([5], "succeeded", 2)
     assert (turn.input, [call.result for call in turn.tools]) == ("Refund it", [{"refunded": 5}])
-    assert desk.sent().count("Refund it") == 1
+    assert (desk.sent().count("Refund it"), [(used.calls, used.input) for used in turn.tokens]) == (
+        1,
+        [(2, 20)],
+    )
 
 
 def test_a_denial_reaches_the_ledger_and_a_later_message_joins_the_turn(desk, chat, tembory):
@@ -529,6 +532,14 @@ def test_a_run_that_ends_early_is_stored_as_failed_and_holds_nothing(end, desk, 
     assert leases(database_url, tembory.project) == 0
 
 
+@pytest.mark.parametrize("way", [run_sync, run_stream])
+def test_the_call_that_passes_a_token_limit_is_counted(way, desk, chat):
+    agent = desk.agent(Reply(calls=[BOOK], input_tokens=900, cached_tokens=800))
+    with pytest.raises(UsageLimitExceeded):
+        ask(way, agent, "Book it", usage_limits=UsageLimits(total_tokens_limit=500))
+    assert [(used.model, used.input, used.cached) for used in next(chat.turns()).tokens] == [("m", 900, 800)]
+
+
 def test_a_plain_function_is_recorded_though_its_run_was_cancelled(desk, chat):
     started, may_end = threading.Event(), threading.Event()
 
@@ -559,6 +570,7 @@ def test_an_agent_inside_a_tool_is_guarded_and_part_of_its_callers_turn(named, d
 
     assert (desk.effects, stored(chat)) == (["09:30"], [("completed", "Ask the clerk", "Done.")])
     assert [call.result for call in next(chat.turns()).tools] == ["The clerk has booked."]
+    assert next(chat.turns()).tokens[0].calls == len(desk.server.requests) == 5
 
 
 def test_one_agent_serves_many_runs_at_once(desk, tembory):

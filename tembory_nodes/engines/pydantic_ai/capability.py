@@ -1,6 +1,9 @@
 """The hooks that Pydantic AI calls."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, Unpack
@@ -25,6 +28,8 @@ from tembory_nodes.guard.decorator import current_guard, guarding
 from tembory_nodes.messages.parts import read_arguments
 
 _UNNAMED = "tembory-unnamed-"
+# An agent inside a tool has no turn of its own, and its tokens count for this one.
+_paying: ContextVar[Run | None] = ContextVar("tembory_paying_run", default=None)
 
 
 class TemboryCapability(AbstractCapability[Any]):
@@ -106,7 +111,7 @@ class TemboryCapability(AbstractCapability[Any]):
             return run.first_answer()
         run.output_tools |= {tool.name for tool in request_context.model_request_parameters.output_tools}
         await in_thread(partial(run.before_model, ctx.messages, self._options), detach=True)
-        with guarding(run.guard):  # A history processor may run an agent.
+        with self._enclosing():  # A history processor may run an agent.
             run.hear(response := await handler(request_context))
         return response
 
@@ -115,15 +120,14 @@ class TemboryCapability(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         if (run := self._run) is None or run.context is None:
             return request_context
+        run.asking = request_context.model.model_name
         return replace(request_context, messages=with_memory(request_context, run.context, run.began))
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        if run := self._run:
-            used = response.usage
-            counts = (used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
-            run.turn.count_tokens(request_context.model.model_name, *counts)
+        if run := self._run or _paying.get():
+            run.count(request_context.model.model_name, response)
         return response
 
     async def wrap_tool_execute(
@@ -134,7 +138,8 @@ class TemboryCapability(AbstractCapability[Any]):
         assert calls is not None
         calls.sent[call.tool_call_id] = read_arguments(call.args)
         try:
-            result = await handler(args)
+            with self._enclosing():
+                result = await handler(args)
         except (ModelRetry, ToolFailed) as worded:
             if raised := calls.raised.pop(call.tool_call_id, None):
                 raise type(worded)(raised[0].told(worded.message, raised[1])) from worded
@@ -150,10 +155,19 @@ class TemboryCapability(AbstractCapability[Any]):
     async def wrap_output_process(
         self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any
     ) -> Any:
-        with guarding(
-            self._run.guard if self._run else current_guard.get()
-        ):  # An output function may hand off.
+        with self._enclosing():  # An output function may hand off to another agent.
             return self._first_text or await handler(output)
+
+    @contextmanager
+    def _enclosing(self) -> Iterator[None]:
+        """Not around the whole run: that would reach into the block of a caller who streams it."""
+        run, outer = self._run, _paying.get()
+        _paying.set(run or outer)
+        try:
+            with guarding(run.guard if run else current_guard.get()):
+                yield
+        finally:
+            _paying.set(outer)
 
     def _conversation(self, ctx: RunContext[Any]) -> Conversation:
         return self._tembory.conversation(ctx.conversation_id or "", user=ctx.user_id)

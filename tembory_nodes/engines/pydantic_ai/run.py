@@ -25,6 +25,7 @@ from tembory_nodes.client.memory import ReadOptions
 from tembory_nodes.client.open_turn import PAUSE_SECONDS
 from tembory_nodes.contract.errors import Conflict
 from tembory_nodes.contract.turns import ToolCall
+from tembory_nodes.contract.usage import reported
 from tembory_nodes.contract.values import compact
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, import_history, stop_unless_answering
 from tembory_nodes.engines.pydantic_ai.context import framed
@@ -71,6 +72,8 @@ class Run:
     outcomes: dict[str | None, dict[str, Any]] = field(default_factory=dict)
     """What came of the last response's calls, which the framework's list lacks if the run breaks off."""
     output_tools: set[str] = field(default_factory=set)
+    asking: str | None = None
+    """The model whose response is still to be counted."""
     _has_asked: bool = False
 
     @classmethod
@@ -175,6 +178,11 @@ class Run:
         self.heard += decode([_marked(response, "step")])
         self.earlier, self.outcomes = {}, {}
 
+    def count(self, model: str, response: ModelResponse) -> None:
+        used, self.asking = response.usage, None
+        counts = (used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
+        self.turn.count_tokens(*reported(model, *counts).figures)
+
     def first_answer(self) -> ModelResponse:
         """For a redelivered message, in the model's place."""
         if self._has_asked:
@@ -213,6 +221,8 @@ class Run:
         if isinstance(error, UserError) and self.turn.resumed and not self._has_asked:
             return self.turn.leave()  # The framework has refused this way to resume it, so it stays paused.
         try:
+            if self.asking and isinstance(partial_response := self.messages[-1], ModelResponse):
+                self.count(self.asking, partial_response)  # No hook sees a stream that broke off.
             if self.turn.should_answer:
                 self._take(self._results())
         finally:

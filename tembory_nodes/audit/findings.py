@@ -81,6 +81,7 @@ RULES = {
     "unnamed_tools": Rule(
         "note",
         "An MCP server's tools get no policy",
+        "Behind the proxy, a lookup without one is held like an action. "
         "Select the tools in the node and audit again, or draft from recorded runs with `tembory replay`.",
     ),
     "proxy_ready": Rule(

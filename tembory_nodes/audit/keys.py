@@ -33,7 +33,8 @@ _TOKEN = re.compile(
         | (?:\$input | \$\(\s*(?P<called>{_STRING})\s*\)) \??\.(?:item|first\(\)|last\(\)) \??\.json
         | \$node\[(?P<indexed>{_STRING})\]\.json
       )(?P<path>(?:\??\.\w++(?!\() | (?:\?\.)?\[(?:\d+|{_STRING})\])*)
-      | (?P<inert>{_STRING} | /\*.*?\*/ | \$(?:workflow|vars|env)\b | \b(?:String|true|false|null)\b | \d\w*)
+      | (?P<inert>{_STRING} | /\*.*?\*/ | \$(?:workflow|vars|env|runIndex|itemIndex)\b
+        | \b(?:String|true|false|null)\b | \d\w*)
       | (?P<random>Math\.random | \w*(?:uuid|UUID)\w*\( | \.randomItem\()
       | (?P<execution>\$execution\.id\b | \$executionId\b)
       | (?P<time>\$now\b | \$today\b | (?:Date|DateTime)\.now\b | new\ Date\(\))
@@ -50,8 +51,13 @@ _FIELDS = {
     Source.MESSAGE: r"(?<!reply_to_message\.)(?:message_?id|(?:sms)?messagesid|update_id|client_msg_id|wamid)"
     r"|messages\.0\.id|message\.(?:id|mid)|data\.key\.id",
     Source.TEXT: r"chatinput|message\.text|text\.body",
-    Source.TIME: r"timestamp|submittedat|message\.date",
+    Source.TIME: r"timestamp|submittedat|message\.date|event\.ts|event_ts",
 }
+# These name the bot or its address, whoever writes to it.
+_SAME_FOR_ALL = re.compile(
+    r"(?:^|\.)(?:phone_number_id|display_phone_number|accountsid|api_app_id|headers\.host)$"
+    r"|^(?:webhookurl|executionmode|action)$"
+)
 _MAIL_TRIGGERS = ("gmailTrigger", "microsoftOutlookTrigger")
 _PASS_ITEMS_ON = ("if", "switch", "filter", "noOp", "wait", "limit", "sort", "splitInBatches")
 _ABSENT: Any = object()
@@ -146,6 +152,10 @@ class _Tracer:
 
 
 def _by_name(path: str) -> set[Source]:
+    if (
+        _SAME_FOR_ALL.search(path.lower()) or path == "body.To"
+    ):  # Twilio's name for the number that was written to.
+        return set()
     named = (source for source, field in _FIELDS.items() if re.search(rf"(?:^|\.)(?:{field})$", path.lower()))
     return {next(named, Source.DATA)}
 

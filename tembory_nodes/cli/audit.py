@@ -67,6 +67,8 @@ def main(
                 report.workflows.append(audit_workflow(source.name, found))
             else:
                 report.skipped.append(Skipped(source.name, str(found)))
+    # Before the report, whose reader may stop early.
+    drafted = _draft(write_policy, report, settings) if write_policy and report.workflows else None
     if as_json:
         workflows = (workflow.to_json() for workflow in report.workflows)
         print_json_lists({"workflows": workflows, "skipped": map(vars, report.skipped)})
@@ -75,12 +77,16 @@ def main(
         raise InvalidInput(f"Nothing to audit.\n{reasons}", code="nothing_to_audit")
     if not as_json:
         _show(report)
-    if write_policy:
-        draft = Draft()
-        for workflow in report.workflows:
-            draft.add_offered(workflow.tools)
-        draft.write(write_policy, settings.policies)
-        note(f"Drafted {write_policy}, with {counted(len(draft.kinds), 'tool')}. Check each tool's kind.")
+    if drafted:
+        note(drafted)
+
+
+def _draft(path: Path, report: AuditReport, settings: Settings) -> str:
+    draft = Draft()
+    for workflow in report.workflows:
+        draft.add_offered(workflow.tools)
+    draft.write(path, settings.policies)
+    return f"Drafted {path}, with {counted(len(draft.kinds), 'tool')}. Check each tool's kind."
 
 
 def _show(report: AuditReport) -> None:

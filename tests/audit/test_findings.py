@@ -23,7 +23,18 @@ def setter(value, name="Set", field="chat"):
 
 @pytest.mark.parametrize(
     "key",
-    ["abc", "=abc", "={{ 'x' }}", "={{ 7 }}", "{{ $json.chat }}", "=bot-{{ $workflow.id }}", "={{ $today }}"],
+    [
+        "abc",
+        "=abc",
+        "={{ 'x' }}",
+        "={{ 7 }}",
+        "{{ $json.chat }}",
+        "=bot-{{ $workflow.id }}",
+        "={{ $today }}",
+        "={{ $json.metadata.phone_number_id }}",
+        "={{ $json.body.To }}",
+        "={{ $runIndex }}",
+    ],
 )
 def test_a_constant_key_is_found(key):
     assert about_key(export(memory(key))) == ["fixed_key"]
@@ -36,6 +47,7 @@ def test_a_constant_key_is_found(key):
         "$json.chat + Date.now()",
         "Math.random().toString(36)",
         "$execution.id",
+        "$json.event.ts",
         "$('Telegram').item.json.message.message_id",
         "$json.messages[0].id",
         "$json['body']['MessageSid']",

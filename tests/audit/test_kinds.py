@@ -165,3 +165,30 @@ def test_no_default_is_trusted_in_a_template_without_parameters(kind, name):
     stripped = export(node(name, f"{BASE}googleSheetsTool"))
     stripped["nodes"][0]["parameters"] = {}
     assert infer_kind(Workflow(stripped), name).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        *(
+            (name, {"url": "https://a.test/x"})
+            for name in ("Termin buchen", "Réserver", "预约", "Записать клиента")
+        ),
+        *(
+            ("Device", {"url": f"https://a.test/{end}"})
+            for end in ("0?turn=on", "cm?cmnd=Power", "x.php?phone=1&text=Hi")
+        ),
+        (
+            "Thing",
+            {
+                "url": "https://a.test/x",
+                "headerParameters": {"parameters": [{"name": "X-HTTP-Method-Override"}]},
+            },
+        ),
+    ],
+)
+def test_a_get_that_acts_in_another_language_or_by_its_query_is_no_read(name, parameters):
+    workflow = Workflow(
+        {"nodes": [{"name": name, "type": "n8n-nodes-base.httpRequestTool", "parameters": parameters}]}
+    )
+    assert infer_kind(workflow, name).kind == "action"

@@ -2,6 +2,7 @@
 
 import re
 
+from tembory_nodes.n8n.expressions import texts_in
 from tembory_nodes.n8n.kinds.verdict import ToolKind, acts, may_act, reads
 from tembory_nodes.n8n.kinds.words import ACTING, acting_word, says_read
 from tembory_nodes.n8n.shapes import objects_at, text_at
@@ -15,6 +16,13 @@ _WEBHOOK = re.compile(
     re.I,
 )
 _COMMAND = re.compile(r"[?&](?:action|cmd|command|method|op|do)=([\w.-]+)", re.I)
+# Switches, and messages to a number, which simple devices and gateways take by GET.
+_ORDER = re.compile(
+    r"[?&]cmnd=|[?&](?:turn|power|relay|switch|state)=(?:on|off|toggle)\b|[?&](?:turn|power|relay)="
+    r"|^(?=.*[?&](?:to|phone|number|chat_id)=).*[?&](?:text|message|msg|body)=",
+    re.I | re.S,
+)
+_OVERRIDE = re.compile(r"x-(?:http-)?method(?:-override)?|\b_method\b", re.I)
 _PURPOSE = re.compile(r"\W*(?:(?:use|call) (?:this|it)(?: \w+)? to |this tool (?:will )?)?(\w+)", re.I)
 _SEARCHES = re.compile(
     r"""(?:
@@ -68,6 +76,10 @@ def _kind_of_get(node: WorkflowNode, method: str, place: str, query: str) -> Too
     commands = (acting_word(command) for command in _COMMAND.findall(query + _query_fields(node)))
     if word := acting_word(node.name) or _acting_step(node, place) or next(filter(None, commands), None):
         return acts(f"HTTP {method} that says '{word}'")
+    if _ORDER.search(query + _query_fields(node)):
+        return acts(f"HTTP {method} whose query gives an order")
+    if any(_OVERRIDE.search(text) for _, text in texts_in(node.parameters)):
+        return may_act(f"HTTP {method} that stands for another method")
     if not says_read(node.name):
         if word := _purpose(text_at(node.parameters, "toolDescription") or ""):
             return acts(f"HTTP {method} that says '{word}'")

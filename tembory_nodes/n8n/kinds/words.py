@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
+_WORD = re.compile(r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+")
 _JOINERS = frozenset({"and", "or", "then"})
 
 
@@ -19,7 +19,15 @@ notify publish redeem reject remove rename replace reschedule reset restart save
 unsubscribe update upsert write
 actualizar adicionar agendar atualizar cadastrar cancelar crear criar deletar eliminar enviar envia excluir guardar
 registrar reservar salvar ajouter creer créer envoyer supprimer erstellen senden speichern löschen
+acheter annuler commander enregistrer modifier payer réserver
+absagen ändern anlegen bestellen bezahlen buchen eintragen hinzufügen reservieren schicken stornieren
+aggiungi annulla cancella crea elimina invia prenota prenotare annuleren boeken versturen verwijderen
+добавить забронировать заказать записать обновить оплатить отменить отправить создать сохранить удалить
 """)
+# Chinese and Japanese put no space between words.
+_UNSPACED_VERBS = re.compile(
+    "预约|预订|发送|创建|删除|取消|添加|更新|保存|下单|支付|予約|送信|作成|削除|追加|登録"
+)
 # After a reading word, as in `get_refund`, these are nouns.
 ACTING = _VERBS | word_set(
     "buy charge invite mark move pay posting refund register reply reserve sell turn upload"
@@ -44,12 +52,16 @@ def _has_reading_word(words: list[str]) -> bool:
     """`slack_list_channels` and `web_search` have one. `close_list` and `purge_search_index` have none."""
     if not words:
         return False
+    if words[-2:] == ["for", "sale"]:  # To list something for sale is to offer it.
+        return False
     lists = any(word == "list" and following.endswith("s") for word, following in pairwise(words))
     return lists or words[0] in _READING_FIRST or words[-1] == "search" or not _READING.isdisjoint(words)
 
 
 def acting_word(name: str) -> str | None:
     """The verb by which a name tells of an effect."""
+    if found := _UNSPACED_VERBS.search(name[:500]):
+        return found[0]
     words, reading = words_of(name), False
     for before, word in pairwise(["", *words]):
         if word in _VERBS or (word in ACTING and not reading):

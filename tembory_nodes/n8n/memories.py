@@ -1,7 +1,9 @@
 """How a memory node names its conversations, and whose they are."""
 
+from tembory_nodes.contract.values import compact
 from tembory_nodes.n8n.shapes import text_at
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
+from tembory_nodes.plugins.node import digest
 
 FROM_INPUT = "={{ $json.sessionId }}"
 TEMBORY = "temboryAgentMemoryV2"
@@ -31,6 +33,14 @@ def key_template(memory: WorkflowNode) -> str:
     return "" if chosen == "customKey" else FROM_INPUT
 
 
+def identity_of(workflow: Workflow) -> str:
+    """Nodes that were copied from the editor have no workflow around them, so there the agent stands for it."""
+    if named := workflow.id or workflow.name:
+        return named
+    agent = next(iter(workflow.agents), WorkflowNode({}))
+    return text_at(agent.fields, "id") or digest(*sorted(workflow.nodes), compact(agent.parameters))[:12]
+
+
 def owner_of(workflow: Workflow, memory: WorkflowNode) -> str | None:
     """Names the store that n8n keeps this memory in. Two stores share no conversation, whatever their keys.
 
@@ -39,7 +49,7 @@ def owner_of(workflow: Workflow, memory: WorkflowNode) -> str | None:
     if memory.type not in _NAMED_SINCE:
         return None
     if memory.type == "memoryBufferWindow":
-        store = workflow.id or workflow.name or text_at(memory.fields, "id")
+        store: str | None = identity_of(workflow)
     else:
         table = text_at(memory.parameters, "tableName") or text_at(memory.parameters, "collectionName")
         store = memory.type if table in (None, "n8n_chat_histories") else table

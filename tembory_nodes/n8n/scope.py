@@ -1,7 +1,7 @@
 """What an expression can read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import Enum
 from typing import Any, Protocol
@@ -74,6 +74,15 @@ class Scope:
     """What `$workflow` gives: `id`, `name` and `active`."""
     from_ai: Mapping[str, Any] | None = None
     """In a tool, the model's arguments, which `$fromAI` gives."""
+    merges_arguments: bool = False
+    """Under Agent 3, a tool also finds them in `$json`, over the item's own fields."""
+
+    def called_with(self, arguments: Mapping[str, Any]) -> "Scope":
+        items = self.items
+        if self.merges_arguments and items:
+            items = list(items)
+            items[self.index] = {**items[self.index], "json": {**items[self.index]["json"], **arguments}}
+        return replace(self, items=items, from_ai=arguments)
 
     def select(self, node: str | None, selector: str) -> Any:
         """The `item`, `first`, `last` or `all` of a node's output, or with no node of the input.

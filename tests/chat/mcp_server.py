@@ -69,6 +69,12 @@ def careless() -> CallToolResult:
 
 
 @server.tool()
+def get_status() -> str:
+    """Look something up, without being marked as a lookup."""
+    return "open"
+
+
+@server.tool()
 def late() -> str:
     """Act, and then run into a timeout."""
     raise TimeoutError

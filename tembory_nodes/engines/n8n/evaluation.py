@@ -28,6 +28,8 @@ def evaluate(
     zone_named(timezone)
     if not isinstance(item, Mapping | None):
         raise InvalidInput('The item must be an object such as {"json": {…}}.', code="invalid_item")
+    if not isinstance(now, datetime | None):
+        raise InvalidInput("`now` must be a datetime.")
     scope = expressions.Scope(
         as_items(item),
         nodes=_FirstItems({name: as_items(items) for name, items in (upstream or {}).items()}),

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.engines.n8n.parts import AGENT_TOOL, plugin_for, with_sub_agents
 from tembory_nodes.n8n.expressions import UNDEFINED, Scope, Upstream, resolve
 from tembory_nodes.n8n.kinds import infer_kind
+from tembory_nodes.n8n.offers import name_of
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 from tembory_nodes.nodes.runtime.run import as_items
 from tembory_nodes.plugins.node import Item, Step
@@ -50,6 +51,13 @@ class Setup:
         is_sub_agent = tool.type == AGENT_TOOL and self.is_built_in(tool)
         return is_sub_agent or infer_kind(self.workflow, tool.name).kind == "read"
 
+    def has_namesake(self, tool: WorkflowNode) -> bool:
+        """Two sub-agents may each have a tool that goes by the same name."""
+        tools = (
+            each for parts in with_sub_agents(self.workflow, self.agent, self.bound) for each in parts.tools
+        )
+        return any(each is not tool and name_of(each) == name_of(tool) for each in tools)
+
     @property
     def feeders(self) -> set[str]:
         """The nodes whose output is the agent's input, if no other way leads to the agent."""
@@ -66,9 +74,10 @@ class Setup:
 class _EarlierNodes(Upstream):
     feeders: Collection[str] = ()
     """Those whose output the host has left out, so that the input stands for it."""
+    index: int = 0
 
     def paired(self, node: str, item: Item) -> Item:
-        return item if node in self.feeders else super().paired(node, item)
+        return self.outputs[node][self.index] if node in self.feeders else super().paired(node, item)
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,7 @@ class AgentInput:
         scope = Scope(
             step._items,
             step.index,
-            step.shared[_EarlierNodes],
+            replace(step.shared[_EarlierNodes], index=step.index),
             step.execution.variables,
             step.execution.id,
             like_n8n=True,
@@ -100,8 +109,11 @@ class AgentInput:
         )
         return cls(setup, step, scope)
 
+    def for_tools_of(self, agent: WorkflowNode) -> Self:
+        return replace(self, scope=replace(self.scope, merges_arguments=agent.version >= 3))
+
     def called_with(self, arguments: Mapping[str, Any]) -> Self:
-        return replace(self, scope=replace(self.scope, from_ai=arguments))
+        return replace(self, scope=self.scope.called_with(arguments))
 
     def resolved(self, node: WorkflowNode, **parameters: Any) -> dict[str, Any]:
         """These parameters of the node, evaluated. What is undefined is left out."""
@@ -119,9 +131,18 @@ class AgentInput:
 
     def sub_node(self, node: WorkflowNode, idempotency_key: str | None = None) -> SubNode:
         parameters = _defined(resolve(node.parameters, self.scope))
-        credentials, arguments = self.credentials_of(node), self.scope.from_ai or {}
+        credentials, arguments = _Credentials(self.credentials_of(node)), self.scope.from_ai or {}
         return SubNode(
             node.name, node.full_type, node.version, parameters, credentials, arguments, idempotency_key
+        )
+
+
+class _Credentials(dict[str, Any]):
+    """A bound function need not use its node's credentials, so one is missed only when it is asked for."""
+
+    def __missing__(self, kind: str) -> NoReturn:
+        raise ToolFailed(
+            f"The host has passed no {kind} credential for this node.", code="missing_credential"
         )
 
 

@@ -5,10 +5,11 @@ from contextlib import ExitStack
 
 from tembory_nodes.chat.tools.mcp_tools import McpServer, mcp_tools
 from tembory_nodes.chat.tools.tool_list import ReadyTool
-from tembory_nodes.contract.actions import offered_name
+from tembory_nodes.contract.actions import ToolPolicy, offered_name
 from tembory_nodes.engines.n8n.item import AgentInput
 from tembory_nodes.engines.n8n.tools.hosts import check_host
 from tembory_nodes.engines.n8n.tools.http.credentials import authorization
+from tembory_nodes.n8n.kinds import kind_of_mcp_tool
 from tembory_nodes.n8n.schemas import DRAFT, as_offered
 from tembory_nodes.n8n.shapes import Object, list_at, object_at, text_at
 from tembory_nodes.n8n.toolsets import mcp_tool_name
@@ -47,6 +48,8 @@ def tools_of_server(node: WorkflowNode, given: AgentInput, stack: ExitStack) -> 
     check_host(url, given.setup.allowed_hosts)
     for tool in stack.enter_context(mcp_tools(node.name, server)):
         if _is_included(parameters, tool.name):
+            if kind_of_mcp_tool(tool.name).kind == "read":  # Few servers mark their lookups.
+                tool.policy = ToolPolicy(kind="read")
             tool.name = mcp_tool_name(node.name, tool.name)
             tool.parameters = {**as_offered(tool.parameters), "$schema": DRAFT}
             yield ReadyTool(tool, secrets=server.secrets)

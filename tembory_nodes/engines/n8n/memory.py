@@ -6,17 +6,18 @@ from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.engines.n8n.item import AgentInput
 from tembory_nodes.engines.n8n.parts import Parts, plugin_for
 from tembory_nodes.n8n.expressions import identifier
-from tembory_nodes.n8n.memories import FROM_INPUT, TEMBORY, kept_apart, key_template
+from tembory_nodes.n8n.memories import FROM_INPUT, TEMBORY, identity_of, kept_apart, key_template
 from tembory_nodes.n8n.owners import stored_owner
 from tembory_nodes.n8n.shapes import Object, object_at, text_at
-from tembory_nodes.n8n.workflow import WorkflowNode
+from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 from tembory_nodes.nodes.chat.agent import Agent, Place
 from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
 from tembory_nodes.nodes.chat.run import ChatRun
 from tembory_nodes.nodes.incoming import locate
-from tembory_nodes.plugins.node import Step
+from tembory_nodes.plugins.node import Step, digest
 
 _OPTIONS = ("budgetChars", "consolidation", "consolidationTimeout", "objective", "recall", "waitTimeout")
+_OWNER, _OWNER_SECONDS = "n8n_owner", 366 * 86_400
 
 
 def session_key(memory: WorkflowNode, given: AgentInput) -> str:
@@ -75,7 +76,19 @@ def guarded_alone(step: Step[ChatParameters]) -> ConversationId:
     try:
         return locate(step, None)
     except NoConversationId:
-        return ConversationId(step.key("alone", step.parameters.prompt), "execution")
+        key = step.parameters.key
+        return ConversationId(
+            f"key:{digest(key)}" if key else step.key("alone", step.parameters.prompt), "retries"
+        )
+
+
+def guarded_conversation(tembory: Tembory, key: str, workflow: Workflow) -> str:
+    """Two bots may know one chat id. An agent without memory stores no turn, so a record says who came first."""
+    own, record = identity_of(workflow), tembory.store.get_record(_OWNER, key)
+    first = record.value if record else stored_owner(tembory, key)
+    if first is None:
+        tembory.store.put_record(_OWNER, key, own, _OWNER_SECONDS, key)
+    return key if first is None or f"{first}/".startswith(f"{own}/") else kept_apart(key, own)
 
 
 class OwnedElsewhere(Exception):

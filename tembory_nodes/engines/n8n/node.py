@@ -16,7 +16,7 @@ from tembory_nodes.engines.n8n.bound import Binding
 from tembory_nodes.engines.n8n.item import AgentInput, Setup
 from tembory_nodes.engines.n8n.memory import session_key
 from tembory_nodes.engines.n8n.parts import MCP_CLIENT, Parts, with_sub_agents
-from tembory_nodes.engines.n8n.requirements import check_credentials, check_upstream
+from tembory_nodes.engines.n8n.requirements import check_credentials, check_inputs
 from tembory_nodes.engines.n8n.run import AgentRun
 from tembory_nodes.engines.n8n.support import lacks_of
 from tembory_nodes.n8n.offers import offer_of
@@ -96,7 +96,7 @@ class N8nAgent(Node[AgentParameters]):
             feed.settle("")  # Takes back the text of an attempt that failed.
         given = AgentInput.of(self._setup, step)
         check_credentials(given)
-        check_upstream(given)
+        check_inputs(given)
         run = AgentRun(self._setup.agent, given, feed)
         try:
             run.answer()
@@ -121,7 +121,7 @@ class N8nAgent(Node[AgentParameters]):
     def _look_ahead(self, step: Step[AgentParameters]) -> None:
         given = AgentInput.of(self._setup, step)
         check_credentials(given)
-        check_upstream(given)
+        check_inputs(given)
         AgentRun(self._setup.agent, given).join_burst()
 
     def _run_options(self) -> dict[str, Any]:

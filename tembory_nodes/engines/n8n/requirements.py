@@ -1,5 +1,6 @@
 """What the host must pass to a run. It is checked before any model or tool is called."""
 
+import re
 from collections.abc import Iterator
 
 from tembory_nodes.contract.errors import InvalidInput
@@ -11,6 +12,8 @@ from tembory_nodes.engines.n8n.support import evaluated_in
 from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
 from tembory_nodes.n8n.expressions import expressions_in, nodes_read_by
 from tembory_nodes.n8n.workflow import WorkflowNode
+
+_BARE_VARIABLE = re.compile(r"\{\{\s*\$vars\.(\w+)\s*\}\}")  # With nothing to fall back on.
 
 
 def check_credentials(given: AgentInput) -> None:
@@ -49,23 +52,28 @@ def _needed_credentials(setup: Setup) -> Iterator[tuple[WorkflowNode, str]]:
             yield from ((node, kind) for kind in kinds)
 
 
-def check_upstream(given: AgentInput) -> None:
-    """Only if the host has passed none at all. Otherwise a node that is left out counts as one that did not run."""
-    setup = given.setup
-    if given.step._upstream:
-        return
-    read = {
-        name
+def check_inputs(given: AgentInput) -> None:
+    """Earlier nodes and variables, if the host has passed none at all. Otherwise one that is left out is unset."""
+    setup, step = given.setup, given.step
+    sources = [
+        source
         for parts in with_sub_agents(setup.workflow, setup.agent, setup.bound)
         for _, parameters in evaluated_in(parts, setup.bound)
         for _, source in expressions_in(parameters)
-        if "isExecuted" not in source
-        for name in nodes_read_by(source)
-    }
-    if missing := sorted((read & setup.workflow.nodes.keys()) - setup.feeders):
+    ]
+    read = {name for source in sources if "isExecuted" not in source for name in nodes_read_by(source)}
+    if not step._upstream and (missing := sorted((read & setup.workflow.nodes.keys()) - setup.feeders)):
         raise InvalidInput(
             f"The agent's expressions read the output of {', '.join(map(repr, missing))}. "
             "Pass those nodes' items by name in `upstream`, or with --upstream.",
             code="missing_upstream",
             missing=missing,
+        )
+    variables = sorted({name for source in sources for name in _BARE_VARIABLE.findall(source)})
+    if variables and not step.execution.variables:
+        raise InvalidInput(
+            f"The agent's expressions read $vars.{', $vars.'.join(variables)}. "
+            "Pass them as the execution's variables, or with --var.",
+            code="missing_variable",
+            missing=variables,
         )

@@ -23,6 +23,7 @@ from tembory_nodes.engines.n8n.memory import (
     AgentTurn,
     OwnedElsewhere,
     guarded_alone,
+    guarded_conversation,
     options_of,
     owned_conversation,
     session_key,
@@ -41,7 +42,7 @@ from tembory_nodes.nodes.base import CREDENTIAL, connected, text_from
 from tembory_nodes.nodes.chat.agent import Place
 from tembory_nodes.nodes.chat.parameters import ChatParameters
 from tembory_nodes.nodes.chat.run import ChatRun
-from tembory_nodes.nodes.incoming import delivery_of, locate
+from tembory_nodes.nodes.incoming import locate
 from tembory_nodes.plugins.node import digest
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.presets import Preset
@@ -129,6 +130,8 @@ class AgentRun(ChatRun):
         memory, options = self._parts.memory, self.parameters.memory_options
         owner = owner_of(self._given.setup.workflow, memory) if memory else None
         self._conversation, is_settled = owned_conversation(tembory, self._place.id, owner)
+        if memory is None:
+            self._conversation = guarded_conversation(tembory, self._place.id, self._given.setup.workflow)
         place = Place(replace(self._place, id=self._conversation), options.user if options else None)
         return AgentTurn(self, tembory, place, owner, is_settled)
 
@@ -220,19 +223,9 @@ class AgentRun(ChatRun):
             raise InvalidInput(f"Max Iterations of '{self._parts.agent.name}' must be a number.") from None
 
     def _tools(self, stack: ExitStack, more_tools: Sequence[Tool]) -> ToolList:
-        message = delivery_of(self.step).message
-        texts = (
-            self.parameters.prompt,
-            text_at(self.step.json, "chatInput"),
-            message.text if message else None,
-        )
-        ids = (self._place.id, text_at(self.step.json, "sessionId"))
+        agent, ids = self._parts.agent, (self._place.id, text_at(self.step.json, "sessionId"))
         toolbox = Toolbox(
-            self._given,
-            self._parts.agent.version,
-            [*filter(None, ids)],
-            [*filter(None, texts)],
-            self._delegate,
+            self._given.for_tools_of(agent), agent.version, [*filter(None, ids)], self._delegate
         )
         tools = ToolList(stack, self.step.credentials)
         for node in self._parts.tools:
@@ -252,8 +245,9 @@ class AgentRun(ChatRun):
         caller = Caller(
             self._conversation, f"agent:{digest(self.step.name, turn, call, self._delegated[call])}"
         )
+        given = self._given.for_tools_of(self._parts.agent).called_with(arguments)
         try:
-            run = AgentRun(agent, replace(self._given.called_with(arguments), step=self.step), caller=caller)
+            run = AgentRun(agent, replace(given, step=self.step), caller=caller)
         except InvalidInput as error:
             raise ToolFailed(str(error)) from None
         run.transcript.report = self.transcript.report  # Unless it has a turn of its own.

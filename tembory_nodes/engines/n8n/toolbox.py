@@ -19,7 +19,7 @@ from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import secrets_in
 from tembory_nodes.engines.n8n.bound import Binding
 from tembory_nodes.engines.n8n.item import AgentInput, Setup
-from tembory_nodes.engines.n8n.item_data import fingerprint
+from tembory_nodes.engines.n8n.item_data import data_read_by
 from tembory_nodes.engines.n8n.parsers import fitted
 from tembory_nodes.engines.n8n.parts import AGENT_TOOL, MCP_CLIENT, plugin_for
 from tembory_nodes.engines.n8n.tools.base import NodeCall
@@ -27,6 +27,7 @@ from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
 from tembory_nodes.n8n.offers import offer_of
 from tembory_nodes.n8n.workflow import WorkflowNode
 from tembory_nodes.nodes.base import text_from
+from tembory_nodes.plugins.node import digest
 from tembory_nodes.plugins.subnode import SubNode
 from tembory_nodes.plugins.tools import Tool
 
@@ -77,8 +78,6 @@ class Toolbox:
     """The agent's."""
     conversation: Sequence[str]
     """Its ids."""
-    message: Sequence[str]
-    """Its text, as it came and as the prompt has it."""
     delegate: Callable[[WorkflowNode, Mapping[str, Any], Claim], Any]
     """Runs a sub-agent."""
 
@@ -91,8 +90,6 @@ class Toolbox:
                 Tool(own.function, name=offer.name, description=own.description, policy=own.policy)
             )
         binding = Binding(setup.bound[node.name]) if node.name in setup.bound else None
-        has_arguments = bool(offer.parameters.get("properties"))
-        implied = [*self.conversation, *(self.message if has_arguments else ())]
         sees_item = binding is None or binding.node_parameter is not None
         description = (
             self.given.called_with({}).resolved(node, description=offer.description).get("description")
@@ -104,10 +101,16 @@ class Toolbox:
             policy_of(setup, node),
             partial(self._run_bound, node, binding) if binding else self._runner_of(node),
             is_checked=self.version < 3 or binding is not None or node.type == "toolCode",
-            for_item=fingerprint(node, self.given.scope, implied, has_arguments) if sees_item else None,
+            for_item=self._fingerprint(node, sees_item),
             function=binding and binding.tool.function,
         )
         return ReadyTool(tool, secrets=list(secrets_of(self._credentials(node))))
+
+    def _fingerprint(self, node: WorkflowNode, sees_item: bool) -> str | None:
+        """What tells two calls apart beside their arguments. A digest, since the ledger keeps it."""
+        parts = list(data_read_by(node, self.given.scope, self.conversation)) if sees_item else []
+        parts += [node.name] if self.given.setup.has_namesake(node) else []
+        return digest(*parts)[:16] if parts else None
 
     def _credentials(self, node: WorkflowNode) -> dict[str, Any]:
         kind = TOOL_TYPES.get(node.type)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -23,6 +24,7 @@ from tembory_nodes.nodes.chat.parameters import check_names
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode
 from tembory_nodes.plugins.node import Node, Step
 
+_N8N_AGENT = "@n8n/n8n-nodes-langchain.agent"
 MAX_FILE_BYTES = 64 * MIB
 _NOT_SPACE = re.compile(r"\S")
 _N8N_PACKAGES = ("n8n-nodes-", "@n8n/")
@@ -200,6 +202,12 @@ class _Builder:
         self.faults: list[str] = []
 
     def build(self) -> Workflow:
+        for agent in (entry for entry in self.entries if entry.type == _N8N_AGENT and not entry.disabled):
+            raise InvalidInput(
+                f"The workflow '{self.name}' has an n8n agent, which runs only by itself. "
+                f"Add --agent {shlex.quote(agent.name)}, or use n8n_agent.",
+                code="invalid_workflow",
+            )
         for entry in self.entries:
             with self.collecting_faults():
                 self.add(entry)
@@ -277,10 +285,6 @@ def _is_trigger(entry: NodeEntry) -> bool:
 
 
 def _configured(entry: NodeEntry, runs_here: bool) -> ConfiguredNode:
-    if entry.type == "@n8n/n8n-nodes-langchain.agent":
-        raise InvalidInput(
-            f"Node '{entry.name}' is an n8n agent. Run it by itself, with --agent or n8n_agent."
-        )
     try:
         configured = ConfiguredNode(entry.type, entry.all_parameters, entry.name)
         if runs_here and isinstance(configured.node, AiChat):

@@ -253,3 +253,19 @@ def test_agent_3_tells_the_model_of_a_mistyped_argument_to_code():
     with ScriptedModel([Call("Add", {"n": "1"}), "Done."]) as scripted:
         output(export(node("Add", "toolCode", 1.3, jsCode="return query.n + 1", **schema)), scripted)
     assert told(scripted)[0].startswith('[{"error":"Invalid arguments for Add: $.n')
+
+
+@pytest.mark.parametrize(("version", "path"), [(2.2, "/orders/own"), (3.1, "/orders/A-1")])
+def test_under_agent_3_a_tool_finds_its_arguments_in_the_item(version, path, service, project):
+    workflow = export(booking(f"={service.url}/orders/{{{{ $json.slot }}}}"), version=version)
+    with ScriptedModel(
+        [Call("Book", {"slot": "A-1", "chatInput": "x"}), Call("Book", {"slot": "../admin"}), "Done."]
+    ) as scripted:
+        output(workflow, scripted, {"chatInput": "Hi", "slot": "own"})
+    assert {request["path"] for request in service.requests} == {path}
+
+
+def test_a_variable_that_is_not_passed_is_named_before_anything_runs(service):
+    with ScriptedModel([]) as scripted:
+        body = {"shop": "={{ $vars.shop }}", "lang": "={{ $vars.lang || 'en' }}"}
+        assert error(export(booking(service.url, body=body)), scripted)["missing"] == ["shop"]

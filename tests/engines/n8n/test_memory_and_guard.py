@@ -109,7 +109,7 @@ def test_later_turns_see_every_round_of_tools(service, project):
 @pytest.mark.parametrize(("guard", "bookings"), [(True, 1), (False, 2)])
 def test_a_booking_is_not_repeated_in_a_later_message(kept, guard, bookings, service, project):
     varying = {
-        "said": "={{ $json.chatInput }}",
+        "login": "={{ $json.access_token }}",
         "at": "={{ $now }}",
         "sent": "={{ $json.sentAt }}",
         "run": "={{ $execution.id }}",
@@ -117,17 +117,28 @@ def test_a_booking_is_not_repeated_in_a_later_message(kept, guard, bookings, ser
     workflow = export(booking(service.url, body=varying), *kept)
     with ScriptedModel(books) as scripted:
         for number, text in enumerate(["Book it", "Is it booked?"]):
-            output(workflow, scripted, {"sessionId": "a", "chatInput": text, "sentAt": number}, guard=guard)
+            output(
+                workflow,
+                scripted,
+                {"sessionId": "a", "chatInput": text, "sentAt": number, "access_token": text},
+                guard=guard,
+            )
     assert (len(service.requests), "already done" in told(scripted)[0]) == (bookings, guard)
 
 
 @pytest.mark.parametrize(
-    "body", [{"to": "={{ $json.mail.trim() }}"}, {"slot": None, "note": "={{ $json.chatInput }}"}]
+    "body",
+    [
+        {"to": "={{ $json.mail.trim() }}"},
+        {"note": "={{ $json.chatInput }}"},
+        {"slot": None, "event": "={{ $json.event_id }}"},
+    ],
 )
 def test_calls_differ_by_what_they_take_from_the_item(body, service, database_url, tembory):
     workflow = export(booking(service.url, body=body), memory(sessionIdType="customKey", sessionKey="all"))
     leads = [
-        {"chatInput": f"Write to {name}", "mail": f"{name}@example.org"} for name in ("ana", "ben", "ana")
+        {"chatInput": f"Write to {name}", "mail": f"{name}@example.org", "event_id": name}
+        for name in ("ana", "ben", "ana")
     ]
     with ScriptedModel(books) as scripted:
         output(workflow, scripted, *leads)
@@ -225,3 +236,64 @@ def test_the_hosts_memory_options_merge_a_batch_into_one_turn(tembory):
         1,
         {"7001": ["Book\n09:30"]},
     )
+
+
+def test_a_policy_can_leave_the_items_data_out(service, project, monkeypatch):
+    monkeypatch.setenv("TEMBORY_POLICIES", json.dumps({"Book": {"ignore": ["$item"]}}))
+    with ScriptedModel(books) as scripted:
+        output(
+            export(booking(service.url, body={"note": "={{ $json.chatInput }}"}), memory()),
+            scripted,
+            "Book",
+            "Booked?",
+        )
+    assert len(service.requests) == 1
+
+
+@pytest.mark.parametrize("first", [[], [memory()]], ids=["without memory", "with memory"])
+def test_two_bots_with_one_chat_id_and_one_tool_name_both_act_once(first, service, project):
+    bots = (
+        export(booking(f"{service.url}/dentist"), *first),
+        export(booking(f"{service.url}/garage"), id="garage"),
+    )
+    with ScriptedModel(books) as scripted:
+        for bot in bots * 2:
+            output(bot, scripted)
+    assert [request["path"] for request in service.requests] == ["/dentist", "/garage"]
+
+
+def test_two_sub_agents_tools_with_one_name_both_act(service, project):
+    nodes = [
+        part
+        for name, tool in (("A", "Créer"), ("B", "Crëer"))
+        for part in (
+            node(name, "agentTool", 3, text="Go"),
+            model(f"{name}M", on=name),
+            booking(service.url, tool, on=name),
+        )
+    ]
+    act = Call("Cr_er", {"slot": "9"})
+    with ScriptedModel([Call("A"), act, "Done.", Call("B"), act, "Done.", "Both."]) as scripted:
+        output(export(*nodes), scripted)
+    assert len(service.requests) == 2
+
+
+def test_a_key_stops_a_redelivered_action_without_memory_too(service, project):
+    with ScriptedModel(books) as scripted:
+        for id in "aab":
+            output(
+                export(booking(service.url)),
+                scripted,
+                {"id": id, "chatInput": "Book"},
+                host={"parameters": {"key": "={{ $json.id }}"}},
+            )
+    assert len(service.requests) == 2
+
+
+def test_copied_nodes_that_have_no_workflow_share_no_memory(tembory):
+    with ScriptedModel(lambda request: "Noted.") as scripted:
+        for role in ("HR", "Shop", "HR"):
+            output(
+                export(memory(), options={"systemMessage": role}) | {"id": None, "name": None}, scripted, role
+            )
+    assert sorted(inputs(tembory).values()) == [["HR", "HR"], ["Shop"]]

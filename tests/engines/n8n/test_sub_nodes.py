@@ -313,3 +313,18 @@ def test_a_plugin_adds_a_tool_a_model_a_memory_and_a_parser(tembory):
             registry().unregister("acme")
     assert (told(scripted), scripted.requests[0].body["model"]) == (["Sent to 7001@example.org."], "big")
     assert [each.id for each in tembory.conversations()] == ["own:7001"]
+
+
+def test_a_credential_that_a_bound_function_misses_is_a_certain_failure(tembory):
+    def send(node: SubNode):
+        return node.credentials["gmailOAuth2"]
+
+    with ScriptedModel([SEND, "Done."]) as scripted:
+        output(export(MAIL), scripted, tools={"Send Mail": send})
+    assert ("no gmailOAuth2 credential" in told(scripted)[0], tembory.actions()[0].status) == (True, "failed")
+
+
+def test_an_mcp_tool_that_is_named_as_a_lookup_is_not_held(mcp_url, project):
+    with ScriptedModel([Call("Shop_get_status"), Call("Shop_total")] * 2 + ["Done."]) as scripted:
+        output(export(node("Shop", "mcpClientTool", 1.2, endpointUrl=mcp_url)), scripted)
+    assert ["already done" in result for result in told(scripted)] == [False, False, False, True]

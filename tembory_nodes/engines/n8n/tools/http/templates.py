@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -56,11 +56,11 @@ class Filler:
         source = "={{" + code.replace("}}", "\\}}") + " }}"
 
         def value(arguments: Arguments) -> Any:
-            return evaluate(source, replace(self.scope, from_ai=arguments))
+            return evaluate(source, self.scope.called_with(arguments))
 
         def text(arguments: Arguments) -> str:
             # With text beside it, a date or the like is worded by JavaScript.
-            return as_n8n_text(evaluate(f"{source} ", replace(self.scope, from_ai=arguments)))[:-1]
+            return as_n8n_text(evaluate(f"{source} ", self.scope.called_with(arguments)))[:-1]
 
         return Gap(code, value, text, partial(self._opening, code))
 

@@ -22,7 +22,14 @@ def fill(tembory, conversations, long_turns):
 
     def exchange(order, ago):
         asked, answered = EXCHANGES[order % len(EXCHANGES)]
-        return Turn(input=asked.format(order), output=answered, at=now - ago)
+        used = {
+            "model": "gpt-5-mini" if order % 4 else "gpt-5",
+            "input": 1800 + order % 900,
+            "output": 60 + order % 70,
+        }
+        return Turn(
+            input=asked.format(order), output=answered, at=now - ago, tokens=[used | {"cached": 1024}]
+        )
 
     for number in range(conversations - 1):
         user = f"{chance.choice(NAMES)}{number}@example.com"

@@ -155,7 +155,9 @@ def test_the_figures_count_by_the_projects_days_and_leave_out_what_has_expired(t
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=2)
     for name, seconds in [("a", -1), ("a", 0), ("a", 1), ("b", 2), ("old", -40 * 86_400)]:
         chat, at = tembory.conversation(name), midnight + timedelta(seconds=seconds)
-        chat.write(Turn(input="Hello", at=at))
+        chat.write(
+            Turn(input="Hello", at=at, tokens=[{"model": "<i>m", "input": 300, "output": 5, "cached": 20}])
+        )
         chat.guard.run("book", {}, lambda claim: "B-1", at=at)
 
     figures = figures_of(tembory.store, 7, now)
@@ -164,6 +166,8 @@ def test_the_figures_count_by_the_projects_days_and_leave_out_what_has_expired(t
     assert figures.tools == [("book", 2, 0, 2, 0, 0)]
     page = mara.get("/inspector?days=7").text
     assert "book 2 0 0 2" in words(page)
+    assert ("1,220 tokens for 4 turns" in words(page), "m 4 1,200 80 20" in words(page)) == (True, True)
+    assert "<i>m" not in page
     assert f"<title>{midnight:%a} {midnight.day} {midnight:%b}" in page or midnight.year != now.year
 
     tembory.configure(retention_seconds=3600)

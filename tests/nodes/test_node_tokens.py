@@ -1,10 +1,13 @@
 """The tokens of the nodes' model calls, beyond what tests/guarantees holds every entry to."""
 
+import threading
+
 import pytest
 
-from tembory_nodes import Execution, run_node, stream_node
+from tembory_nodes import Execution, arun_node, run_node, stream_node
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.engines.n8n import support as n8n
+from tests.support import cancel_once, eventually
 
 MEMORY, CHAT = "temboryAgentMemoryV2", "temboryAiChat"
 ITEM = {"sessionId": "test-chat", "chatInput": "Hi"}
@@ -44,6 +47,15 @@ def test_a_chat_inside_an_open_turn_counts_once_though_the_write_lists_it_too(ag
     step(MEMORY, {"operation": "write", "output": "Hello.", "tokens": tokens}, item)
 
     assert tembory.store.figures().models == {"scripted": (2, 30, 10, 0, 0), "own": (1, 4, 0, 0, 1)}
+
+
+def test_a_reply_that_comes_after_its_turn_was_given_up_counts(tembory, chat):
+    asked, given_up = threading.Event(), threading.Event()
+    with ScriptedModel(lambda request: asked.set() or (given_up.wait(60) and "Hello.")) as model:
+        cancel_once(asked, lambda: arun_node(CHAT, asking(model, memory=True), [ITEM]))
+        eventually(lambda: list(chat.turns()))
+        given_up.set()
+        eventually(lambda: tembory.store.figures().tokens == (1, 10, 5, 0, 0))
 
 
 def test_a_write_that_is_refused_for_its_other_words_still_counts_once(tembory):

@@ -17,7 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # A developer's own database, keys and settings must never reach a test.
-for name in [name for name in os.environ if name.startswith(("TEMBORY_", "OPENAI_", "ANTHROPIC_"))]:
+for name in [name for name in os.environ if name.startswith(("TEMBORY_", "OPENAI_", "ANTHROPIC_", "OTEL_"))]:
     if not name.startswith("TEMBORY_TEST_"):
         del os.environ[name]
 os.environ.update(
@@ -146,3 +146,12 @@ def pin():
     registry().register(type("Redactor", (), {"redact_turn": staticmethod(redact_turn)}), "pins")
     yield secret
     registry().unregister("pins")
+
+
+@pytest.fixture
+def telemetry(monkeypatch):
+    """OpenTelemetry's real SDK, for this test alone."""
+    from tests.telemetry.recording import recording
+
+    with recording(monkeypatch) as recorded:
+        yield recorded

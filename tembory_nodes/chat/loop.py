@@ -18,6 +18,7 @@ from tembory_nodes.messages.replies.thoughts import split_thoughts
 from tembory_nodes.messages.replies.written_calls import WrittenCalls
 from tembory_nodes.messages.types import Call, ChatModel, ChatReply, ChatRequest, Message, ToolSpec
 from tembory_nodes.providers.models import HttpModel
+from tembory_nodes.telemetry.models import complete
 
 Result = TypeVar("Result")
 
@@ -201,7 +202,7 @@ class Loop:
     def _complete(self, request: ChatRequest) -> ChatReply:
         if self.feed is None or not self._shows_text or not isinstance(self.model, HttpModel):
             return self.deadline.bound(
-                partial(self._counted, partial(self.model.complete, request)), acts=False
+                partial(self._counted, partial(complete, self.model, request)), acts=False
             )
         with self.feed.listening() as on_text:
             ask = partial(self.model.complete, request, on_text)

@@ -12,6 +12,7 @@ from tembory_nodes.contract.errors import missing_extra
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.providers.presets import Preset, PresetSettings, endpoint_of, find_preset
 from tembory_nodes.store.postgres.keys import Keys
+from tembory_nodes.telemetry.export import exporting
 
 app = command_group()
 
@@ -38,7 +39,7 @@ def serve(
 
     settings, presets = Settings.load(), _presets(upstream, preset or [])
     gateway = create_app(settings, presets)
-    with listen(host, port) as listener, suppress(KeyboardInterrupt):
+    with exporting(), listen(host, port) as listener, suppress(KeyboardInterrupt):
         _announce(url_of(listener), Keys(settings), presets)
         server_for(gateway).run([listener])
 

@@ -250,7 +250,7 @@ def holding(turn: OpenTurn, wait_seconds: float, read: Callable[[], object] = tu
         turn.leave()
         raise
     try:
-        with guarding(turn.guard if turn.should_answer else None):
+        with turn._trace.inside(), guarding(turn.guard if turn.should_answer else None):
             yield turn
     except BaseException as error:
         turn.close(error)
@@ -266,11 +266,12 @@ async def aholding(
     try:
         if turn.should_answer:
             await in_thread(read, detach=True)
-    except BaseException:
+    except BaseException as error:
+        turn._trace.fail(error)
         await in_thread(turn.leave)
         raise
     try:
-        with guarding(turn.guard if turn.should_answer else None):
+        with turn._trace.inside(), guarding(turn.guard if turn.should_answer else None):
             yield turn
     except BaseException as error:
         await in_thread(partial(turn.close, error))

@@ -29,6 +29,7 @@ from tembory_nodes.providers.embeddings import Embedding
 from tembory_nodes.store import Store
 from tembory_nodes.store.search.passages import speaker_of
 from tembory_nodes.store.types import Budget, Draft, FactKind, Vectors
+from tembory_nodes.telemetry.memory import traced_read, writing
 
 
 class ReadOptions(TypedDict, total=False):
@@ -135,7 +136,7 @@ class Memory:
         """`began` is when the turn's content was read, by `time.monotonic()`. An erasure since then refuses it."""
         began, turn = began or time.monotonic(), self.redacted(turn)
         vectors = self.embedding.of_turns([turn])[0] if self.embedding else None
-        with changing(self.settings.project):
+        with writing(), changing(self.settings.project):
             return self.store.write(
                 self.id,
                 turn,
@@ -160,7 +161,7 @@ class Memory:
         self.last_read.budget_chars = checked.budget_chars
         speaker = speaker_of(Turn.trusted({"user": self.user, "metadata": {"speaker": self.speaker}}))
         wanted = Wanted(layout, query, checked.objective, self.now or datetime.now(UTC), speaker)
-        return self.reading(query, checked).context(checked.consolidation, wanted)
+        return traced_read(lambda: self.reading(query, checked).context(checked.consolidation, wanted))
 
     def search(self, query: str, limit: int = 5) -> list[EvidenceEntry]:
         check_search(query, limit, 100)

@@ -7,11 +7,7 @@ suspended, and resumed in any process, and it ends in the log as completed or fa
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import (
-    contextmanager,
-    nullcontext,
-    suppress,
-)
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -46,6 +42,7 @@ from tembory_nodes.memory.shown import waiting_entries
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.store.packing import key_hash
 from tembory_nodes.store.types import Draft, Lease, Opening, Rewind
+from tembory_nodes.telemetry.turns import Ending, TurnTrace
 
 Overtakes = Callable[[], bool] | None
 
@@ -66,13 +63,14 @@ class Ticket(Model):
     token: Name
     turn: Turn
     counts: dict[str, int]
+    trace: Name | None = None
 
 
 class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
         "_answered", "_at", "_context", "_ended", "_has_joined", "_has_message", "_has_met_outage", "_is_saved",
-        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "_tally", "_tidies",
+        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "_tally", "_tidies", "_trace",
         "attachments", "cues", "duplicate", "first", "input", "key", "merged", "metadata", "paused", "quotes",
         "receipt", "resumed", "state",
     )  # fmt: skip
@@ -118,7 +116,8 @@ class OpenTurn:
         self._memory = memory
         place = (self.key, uuid4().hex, lease_seconds, holder, replaces, draft)
         self._lease = Lease(*place, user=memory.user, merge_seconds=check_merge_seconds(merge_seconds))
-        self._log = TurnLog(self.key, self._lease.token)
+        self._trace = TurnTrace(memory.settings, memory.id, memory.user, is_turn=tidies)
+        self._log = TurnLog(self.key, self._lease.token, trace=self._trace)
         self._output = ""
         self._tally = memory.tally()
         self._context: Context[Any] | None = None
@@ -165,9 +164,9 @@ class OpenTurn:
         self, model: str, input: int = 0, output: int = 0, cached: int = 0, cache_writes: int = 0
     ) -> None:
         """Report one call of a model. `input` includes the last two. It counts however the turn ends."""
-        self._tally.add(
-            Usage(model=model, input=input, output=output, cached=cached, cache_writes=cache_writes)
-        )
+        used = Usage(model=model, input=input, output=output, cached=cached, cache_writes=cache_writes)
+        self._trace.count(used)
+        self._tally.add(used)
 
     def ticket(self) -> dict[str, Any]:
         """The turn so far as JSON, for `Conversation.resume_turn`."""
@@ -179,6 +178,7 @@ class OpenTurn:
             "token": self._lease.token,
             "turn": self._turn().to_json(),
             "counts": dict(self._log.counts),
+            **self._trace.for_ticket(goes_on=self._renewal is not None),
         }
 
     def finish(self) -> Receipt:
@@ -205,7 +205,7 @@ class OpenTurn:
 
     def release(self) -> None:
         """Free the conversation and store nothing."""
-        self._stop()
+        self._stop("released")
         self._memory.store.release_turn(self._memory.id, self._lease.token)
 
     # The rest is for the package's own entries.
@@ -215,7 +215,8 @@ class OpenTurn:
         ticket = Ticket.parse(given, "turn ticket")
         turn = cls(memory, key=ticket.key, lease_seconds=1)
         turn._lease = replace(turn._lease, token=ticket.token)
-        turn._log = TurnLog(ticket.key, ticket.token, counts=dict(ticket.counts))
+        turn._log = TurnLog(ticket.key, ticket.token, counts=dict(ticket.counts), trace=turn._trace)
+        turn._trace.continues(ticket.trace)
         turn.take(ticket.turn)
         try:
             turn._renew()
@@ -231,9 +232,11 @@ class OpenTurn:
     ) -> Self:
         """Opening it takes the draft's own lease, if that has one. Or it `queues` behind that lease."""
         memory, replaces = replace(memory, user=draft.turn.user), None if queues else draft.token
-        return cls(
+        turn = cls(
             memory, "", draft.key, None, lease_seconds, draft=draft.id, replaces=replaces, has_message=False
         )
+        turn._trace.continues(draft.trace)
+        return turn
 
     def open(self, wait_seconds: float, *, keep_alive: bool = True, overtakes: Overtakes = None) -> None:
         """Wait for the conversation, or raise ConversationBusy.
@@ -241,7 +244,7 @@ class OpenTurn:
         A turn that `overtakes` runs beside the holder instead, once the time is up or that function says so.
         """
         ends_at = time.monotonic() + wait_seconds + self._lease.most_merge_seconds
-        with answered_by(ends_at):
+        with self._trace.waiting(), answered_by(ends_at):
             if not self._ask(brings_message=True):
                 self._wait(wait_seconds, ends_at, overtakes)
         if self._has_message:
@@ -258,12 +261,13 @@ class OpenTurn:
             self.leave()
 
         ends_at = time.monotonic() + wait_seconds + self._lease.most_merge_seconds
-        async with in_order(self._memory.settings.project, self._memory.id, wait_seconds):
-            with answered_by(ends_at):
-                is_granted = await in_thread(partial(self._ask, brings_message=True), undo)
-        if not is_granted:
-            with answered_by(ends_at):
-                await in_thread(partial(self._wait, wait_seconds, ends_at, overtakes), undo)
+        with self._trace.waiting():
+            async with in_order(self._memory.settings.project, self._memory.id, wait_seconds):
+                with answered_by(ends_at):
+                    is_granted = await in_thread(partial(self._ask, brings_message=True), undo)
+            if not is_granted:
+                with answered_by(ends_at):
+                    await in_thread(partial(self._wait, wait_seconds, ends_at, overtakes), undo)
         if self._has_message and self._meets_pause:
             await in_thread(self.heed_pause, undo)
         if keep_alive:
@@ -339,14 +343,14 @@ class OpenTurn:
     def hand_over(self, keep_seconds: float) -> None:
         """Save the draft for a later request. The lease stays, but is no longer renewed."""
         self.save(keep_seconds)
-        self._stop()
+        self._stop("handed_over")
 
     def suspend(self, keep_seconds: float | None = PAUSE_SECONDS) -> None:
         """Save the draft and free the conversation. It counts as failed only if nobody resumes it in time."""
         if not self._ended:
             try:
                 self._save("paused", keep_seconds)
-                self._stop()
+                self._stop("suspended")
             finally:
                 self.leave()
 
@@ -359,6 +363,7 @@ class OpenTurn:
         if self._ended:
             return
         self._has_met_outage |= isinstance(error, StoreUnavailable)
+        self._trace.fail(error)
         try:
             if error is None:
                 self.finish()
@@ -374,7 +379,7 @@ class OpenTurn:
     def leave(self, *, discard: bool = False) -> None:
         """Free the conversation if the turn has not ended. Its draft stays as last saved, or is discarded."""
         if not self._ended:
-            self._stop()
+            self._stop("released")
             with suppress(StoreError), self._using_store():  # The lease then runs out by itself.
                 self._memory.store.release_turn(self._memory.id, self._lease.token, discard)
 
@@ -410,16 +415,19 @@ class OpenTurn:
         # A burst may have its answer by the time that one of its messages asks again.
         if opening.status == "merged" or (opening.status == "duplicate" and self._has_joined):
             self.merged = True
-            self._stop()
+            self._stop("merged")
         elif opening.status == "duplicate":
             self.duplicate, self.first, self.receipt = True, opening.first, opening.receipt
             self.paused = opening.first is not None and opening.first.role == "user"
             self._output = opening.first.output if opening.first else ""
-            self._stop()
+            self._stop("duplicate")
         elif draft := opening.draft:
             self.resumed, self.cues, self.state, self._is_saved = draft, draft.cues, draft.state, True
             self.quotes = draft.quotes
-            self._log = TurnLog(draft.calls_key, self._lease.token, counts=dict(draft.counts))
+            self._log = TurnLog(
+                draft.calls_key, self._lease.token, counts=dict(draft.counts), trace=self._trace
+            )
+            self._trace.continues(draft.trace)
             self._tally.note_stored(draft.turn.tokens)
             self.take(draft.turn)
         elif opening.burst:
@@ -429,11 +437,10 @@ class OpenTurn:
     def _using_store(self) -> Iterator[None]:
         """Once a step has waited for the store in vain, those that tidy up don't wait as long again."""
         try:
-            with (
-                within(LAST_ANSWER_SECONDS, "statement_timeout_seconds")
-                if self._has_met_outage
-                else nullcontext()
-            ):
+            briefly = (
+                within(LAST_ANSWER_SECONDS, "statement_timeout_seconds") if self._has_met_outage else None
+            )
+            with self._trace.inside(), briefly or nullcontext():
                 yield
         except StoreUnavailable:
             self._has_met_outage = True
@@ -447,11 +454,12 @@ class OpenTurn:
     def _renew(self) -> None:
         self._memory.store.renew_turn(self._memory.id, self.key, self._lease.token)
 
-    def _stop(self) -> None:
+    def _stop(self, ending: Ending) -> None:
         self._ended = True
         if self._renewal:
             self._renewal.stop()
         self._tally.end(self._using_store)
+        self._trace.end(ending)
 
     def _turn(self, **changes: Any) -> Turn:
         fields = {
@@ -476,6 +484,7 @@ class OpenTurn:
             *content,
             keep_seconds=seconds,
             quotes=self.quotes,
+            trace=self._trace.traceparent,
         )
 
     def _remains(self, failed: Turn) -> Draft:
@@ -502,7 +511,7 @@ class OpenTurn:
         with self._using_store():
             self.receipt = store_whole_or_cut(write, turn, self._memory.settings, self._memory.redacted)
         self._tally.note_stored(turn.tokens)
-        self._stop()
+        self._stop(self._trace.stored(turn))
         return self.receipt
 
     def _refuse_unless_answering(self) -> None:

@@ -125,6 +125,8 @@ class Settings(Configured):
     """Signs them."""
     notice_timeout_seconds: float = Field(default=15, gt=0, le=3600)
     """How long the webhook, or a plugin, may take over one notice."""
+    telemetry_secret: SecretStr | None = None
+    """The key of the hashes that stand for conversations and users in spans."""
     summary_model: str | None = None
     """The preset that consolidates. Without one, the agent's own model does, or else no model."""
     embedder: str | None = None

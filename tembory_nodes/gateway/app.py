@@ -27,6 +27,8 @@ from tembory_nodes.gateway.proxy.response import failure_response
 from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.store.postgres.courier import Courier
+from tembory_nodes.store.remote import PREFIX
+from tembory_nodes.telemetry.serving import TracedRequests
 
 _BACKLOG = 2048
 
@@ -44,9 +46,12 @@ def create_app(settings: Settings, upstream: Preset | Mapping[str, Preset] | Non
         redirect_slashes=False,
         docs_url=None,  # These two pages load their scripts from other sites.
         redoc_url=None,
+        # FastAPI's own would record paths, queries and the text of errors. Older versions ignore this.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.projects = projects
     app.add_middleware(Gate, projects=projects, refuse=_refuse)
+    app.add_middleware(TracedRequests, starts_trace=_starts_trace)
     # Only an error that reaches the handler for `Exception` is logged.
     for kind in (TemboryError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
@@ -66,6 +71,11 @@ def create_app(settings: Settings, upstream: Preset | Mapping[str, Preset] | Non
         return {"status": "ok"}
 
     return app
+
+
+def _starts_trace(path: str) -> bool:
+    """A proxied turn starts its own, which its later requests join. A call of the store means little alone."""
+    return path.startswith("/api/") and not path.startswith(f"{PREFIX}/")
 
 
 @asynccontextmanager

@@ -98,7 +98,8 @@ async def open_turn(caller: AnyCaller, given: Open) -> Response:
         return json_response(opened | {"context": None, "ticket": None})
     try:
         context = await in_thread(lambda: turn.read(**given.options()), detach=True)
-    except BaseException:
+    except BaseException as error:
+        turn._trace.fail(error)
         await in_thread(turn.leave)
         raise
     return json_response(opened | {"context": context, "ticket": turn.ticket()})

@@ -92,8 +92,11 @@ class ApprovedCall:
     @contextmanager
     def _running(self, call: Callable[..., Any], claim: Claim) -> Iterator[Running]:
         function = partial(call, self.arguments, None, execution=Execution())
-        with guarding(self.guard, Claimed(claim, self.arguments)):
-            yield _Remembering(self.guard, self.action.tool, function, self._policy, (), self.unreported)
+        running = _Remembering(self.guard, self.action.tool, function, self._policy, (), self.unreported)
+        with running.traced(self.arguments) as span, guarding(self.guard, Claimed(claim, self.arguments)):
+            if span:
+                span.decided("approved")
+            yield running
 
     @property
     def _policy(self) -> ToolPolicy | None:

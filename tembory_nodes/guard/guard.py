@@ -33,6 +33,8 @@ from tembory_nodes.guard.turn_log import TurnLog
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.store import Store
 from tembory_nodes.store.claims import Blocked, ClaimRequest
+from tembory_nodes.telemetry.tools import ToolSpan, tool_call, tool_report
+from tembory_nodes.telemetry.turns import TurnTrace
 
 Reconciler = Callable[[Action], Any]
 
@@ -65,8 +67,9 @@ class Guard:
         outcome: it returns the result, raises ToolFailed if nothing happened, or returns None if it can't tell.
         """
         running = Running(self, tool, function, policy, options.pop("not_started", ()))
-        outcome = running.claim(arguments, force=force, reconcile=reconcile, **options)
-        return running.run(outcome.claim, may_await=False) if outcome.claim else outcome
+        with running.traced(arguments, options.get("call_id")):
+            outcome = running.claim(arguments, force=force, reconcile=reconcile, **options)
+            return running.run(outcome.claim, may_await=False) if outcome.claim else outcome
 
     async def arun(
         self,
@@ -86,8 +89,9 @@ class Guard:
         """
         running = Running(self, tool, function, policy, options.pop("not_started", ()))
         claiming = partial(running.claim, arguments, force=force, reconcile=reconcile, **options)
-        outcome = await in_thread(claiming, undo=lambda unused: self.withdraw(unused.claim))
-        return await running.arun(outcome.claim) if outcome.claim else outcome
+        with running.traced(arguments, options.get("call_id")):
+            outcome = await in_thread(claiming, undo=lambda unused: self.withdraw(unused.claim))
+            return await running.arun(outcome.claim) if outcome.claim else outcome
 
     def claim(
         self,
@@ -115,18 +119,23 @@ class Guard:
         arguments = as_json(tool, arguments, policy)
         check_depth(arguments, self._settings.max_json_depth)
         as_sent = self._as_sent(as_sent)
-        if policy.kind == "read" and not self._resets_another(tool):
-            unrecorded = Claim(tool=tool, idempotency_key=f"k1_{uuid4().hex}", failed_when=policy.failed_when)
-            outcome = Outcome("claimed", claim=unrecorded)
-        else:
-            asked = Asked(tool, arguments, as_sent, policy, call_id, round)
-            call = asked.as_request(self._user, self._log, timeout_seconds)
-            call = replace(call, force=force, undeclared=undeclared, at=at and in_utc(at))
-            if policy.approval and isinstance(given, Mapping):
-                kept = {name: value for name, value in given.items() if name in arguments}
-                call = replace(call, argument_types=sorted(python_types(kept)))
-            with changing(self._settings.project):
-                outcome = self._ask(call, reconcile)
+        with tool_call(self._trace, tool, arguments, call_id, runs_here=False) as span:
+            if policy.kind == "read" and not self._resets_another(tool):
+                unrecorded = Claim(
+                    tool=tool, idempotency_key=f"k1_{uuid4().hex}", failed_when=policy.failed_when
+                )
+                outcome = Outcome("claimed", claim=unrecorded)
+            else:
+                asked = Asked(tool, arguments, as_sent, policy, call_id, round)
+                call = asked.as_request(self._user, self._log, timeout_seconds)
+                call = replace(call, force=force, undeclared=undeclared, at=at and in_utc(at))
+                if policy.approval and isinstance(given, Mapping):
+                    kept = {name: value for name, value in given.items() if name in arguments}
+                    call = replace(call, argument_types=sorted(python_types(kept)))
+                with changing(self._settings.project):
+                    outcome = self._ask(call, reconcile)
+            if span:
+                span.decided(outcome.status)
         if self._log:
             written = arguments if as_sent is None else as_sent
             self._log.add(round, name=tool, arguments=written, id=call_id, **_as_logged(outcome))
@@ -155,17 +164,21 @@ class Guard:
         if self._log:
             said = with_doubt(error or "") if unknown or (status == "unknown" and claim.action) else error
             self._log.complete(claim.idempotency_key, **outcome, error=said)
-        if claim.action and claim.token:
-            stored = redacted(claim.tool, error=error, **outcome)
-            result, error = (
-                cut_to_bytes(each, self._settings.max_turn_bytes) for each in (stored.result, stored.error)
-            )
-            with changing(self._settings.project):
-                recorded = self._store.report(
-                    claim.action, claim.token, status, result, error, at and in_utc(at)
+        with tool_report(self._trace, claim.tool) as span:
+            if span:
+                span.reported(status, outcome.get("result"), error)
+            if claim.action and claim.token:
+                stored = redacted(claim.tool, error=error, **outcome)
+                result, error = (
+                    cut_to_bytes(each, self._settings.max_turn_bytes)
+                    for each in (stored.result, stored.error)
                 )
-            if recorded == "succeeded" or recorded == "failed":
-                return recorded
+                with changing(self._settings.project):
+                    recorded = self._store.report(
+                        claim.action, claim.token, status, result, error, at and in_utc(at)
+                    )
+                if recorded == "succeeded" or recorded == "failed":
+                    return recorded
         return status
 
     def within(self, key: str) -> "Guard":
@@ -180,6 +193,10 @@ class Guard:
             # If this is lost, the claim runs out and the outcome is unknown, which is the safe side.
             with suppress(StoreError), changing(self._settings.project):
                 self._store.report(claim.action, claim.token, "superseded")
+
+    @property
+    def _trace(self) -> TurnTrace | None:
+        return self._log.trace if self._log else None
 
     def _policy(self, tool: str, own: ToolPolicy | None, undeclared: bool = False) -> ToolPolicy:
         own = None if own is None else ToolPolicy.parse(own)
@@ -244,6 +261,9 @@ class Running:
     policy: ToolPolicy | None
     not_started: tuple[type[Exception], ...]
     """How a framework says that the tool has not run, or will be run again from its start."""
+
+    def traced(self, arguments: Any, call_id: str | None = None) -> AbstractContextManager[ToolSpan | None]:
+        return tool_call(self.guard._trace, self.tool, arguments, call_id, not_started=self.not_started)
 
     def claim(self, arguments: Any, **options: Any) -> Outcome:
         _check_function(self.function)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from tembory_nodes.guard.decorator import ModelCall, guarded_as, guarding
 from tembory_nodes.guard.failures import judge_exception, judge_result, with_doubt
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
+from tembory_nodes.telemetry.tools import ToolSpan, tool_call
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class ToolUse:
 
     def run(self, invoke: Callable[..., Any]) -> Outcome:
         """`invoke` is given the claim, if there is one."""
-        with guarding(self.guard, call := self._model_call()):
+        with self._traced(), guarding(self.guard, call := self._model_call()):
             if self._needs_claim:
                 return self.guard.run(self.name, self.arguments, invoke, **self._options)
             try:
@@ -44,7 +46,7 @@ class ToolUse:
 
     async def arun(self, invoke: Callable[..., Any]) -> Outcome:
         """A function that blocks gets a thread of ours, so its result is recorded even if the run is cancelled."""
-        with guarding(self.guard, call := self._model_call()):
+        with self._traced(), guarding(self.guard, call := self._model_call()):
             if self._needs_claim:
                 return await self.guard.arun(self.name, self.arguments, invoke, **self._options)
             blocks = not inspect.iscoroutinefunction(invoke)
@@ -82,6 +84,11 @@ class ToolUse:
     def _options(self) -> dict[str, Any]:
         names = ("as_sent", "call_id", "round", "policy", "not_started")
         return {"undeclared": True, **{name: getattr(self, name) for name in names}}
+
+    def _traced(self) -> AbstractContextManager[ToolSpan | None]:
+        marked, call = guarded_as(self.function), (self.name, self.as_sent, self.call_id)
+        own_name = marked[0] if marked else None
+        return tool_call(self.guard._trace, *call, guarded_as=own_name, not_started=self.not_started)
 
     def _model_call(self) -> ModelCall | None:
         if not (marked := guarded_as(self.function)) or not isinstance(self.arguments, dict):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tembory_nodes.contract.turns import ToolCall
+from tembory_nodes.telemetry.turns import TurnTrace
 
 # Starts the key of a turn that has no message id, and whose retry is known by its text.
 INFERRED = "same-text:"
@@ -18,6 +19,7 @@ class TurnLog:
     calls: list[ToolCall] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     """How often each distinct call has been made."""
+    trace: TurnTrace | None = field(default=None, repr=False)
     began: float = field(default_factory=time.monotonic)
     _hashes: dict[str, str] = field(default_factory=dict, repr=False)
     """By claim, the call that it was counted as."""

@@ -21,6 +21,7 @@ from tembory_nodes.messages.turns import outcome_text
 from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message
 from tembory_nodes.store.search.passages import answerer_of, speaker_of
 from tembory_nodes.store.types import Fact, FactChange, FactKind, StoredTurn, Summary
+from tembory_nodes.telemetry.models import complete
 
 INPUT_CHARS = 24_000
 _OBJECTIVE_CHARS = 6000
@@ -165,7 +166,7 @@ class Summarizer:
 
     def _complete(self, request: ChatRequest) -> ChatReply:
         try:
-            reply = self.model.complete(request)
+            reply = complete(self.model, request)
         except ModelError as error:
             if error.code != "content_filter":
                 raise

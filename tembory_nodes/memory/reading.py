@@ -16,6 +16,7 @@ from tembory_nodes.memory.projection import Wanted, project
 from tembory_nodes.memory.shares import Shares, is_due
 from tembory_nodes.store import Store
 from tembory_nodes.store.types import ProjectSettings, Window
+from tembory_nodes.telemetry.memory import traced_consolidation
 
 _LEASE_MARGIN_SECONDS = 5
 _SHORTEST_PAUSE_SECONDS = 2
@@ -71,6 +72,9 @@ class Reading:
 
     def consolidate(self, *, wait: bool) -> None:
         """Work through the turns that are unconsolidated now. A failure is reported, and changes nothing."""
+        traced_consolidation(lambda: self._consolidate(wait), self.report)
+
+    def _consolidate(self, wait: bool) -> None:
         goal, pause = self.window.revision, 0.02
         while (turns := self.window.unconsolidated) and turns[0].revision <= goal:
             token = uuid4().hex if self.consolidator.is_costly else None

@@ -13,10 +13,12 @@ from platformdirs import user_cache_path
 from tembory_nodes.contract.errors import EmbeddingError, InvalidInput, missing_extra
 from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.contract.values import check_name, sendable
+from tembory_nodes.contract.usage import as_count
+from tembory_nodes.contract.values import at_path, check_name, sendable
 from tembory_nodes.store import Store
 from tembory_nodes.store.search.passages import parts_of, searched_texts
 from tembory_nodes.store.types import Underway, Vectors
+from tembory_nodes.telemetry.models import Target, embedded
 
 if TYPE_CHECKING:
     from tembory_nodes.providers.http import Endpoint
@@ -43,6 +45,7 @@ class RemoteEmbedder:
         for start in range(0, len(texts), _TEXTS_PER_REQUEST):
             batch = texts[start : start + _TEXTS_PER_REQUEST]
             answer = self.endpoint.post("embeddings", {**self.body, "input": batch})
+            embedded(as_count(at_path(answer, "usage.prompt_tokens")))
             try:
                 entries = sorted(answer["data"], key=lambda entry: entry.get("index") or 0)
                 vectors += [entry["embedding"] for entry in entries]
@@ -151,12 +154,20 @@ class Embedding:
             after = batch[-1].revision
             yield len(batch)
 
+    @property
+    def _target(self) -> Target:
+        provider, _, model = self.space.rpartition("/")[0].partition("/")
+        if isinstance(self.embedder, RemoteEmbedder):
+            return Target(self.embedder.body.get("model") or model, provider, self.embedder.endpoint.base_url)
+        return Target(model, provider)
+
     def _pieces(self, text: str) -> list[str]:
         return textwrap.wrap(text, self.chunk_chars) if len(text) > self.chunk_chars else [text]
 
     def _embed(self, call: Callable[[], Any], expected: int) -> list[list[float]]:
         try:
-            vectors = [[float(number) for number in vector] for vector in call()]
+            with self._target.call("embeddings"):
+                vectors = [[float(number) for number in vector] for vector in call()]
         except Exception as error:
             said = safe_message(error, "The embedder")
             raise EmbeddingError(f"Embedding space {self.space}: {said}", space=self.space) from error

@@ -12,6 +12,7 @@ from tembory_nodes.providers.failures import Failure
 from tembory_nodes.providers.http import Endpoint
 from tembory_nodes.providers.presets import SERVICES, Credentials, Preset, api_key, endpoint_of, find_preset
 from tembory_nodes.providers.requests import tools_need_responses
+from tembory_nodes.telemetry.models import Target
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,10 @@ class HttpModel:
         is_responses = self.uses_responses(bool(request.tools), effort)
         api = "responses" if is_responses else SERVICES[self.preset.provider].api
         request = replace(request, reasoning_effort=effort)
-        return Completion(api, self.preset, self.endpoint, request, on_text, self._refusals).run()
+        completion = Completion(api, self.preset, self.endpoint, request, on_text, self._refusals)
+        return Target(self.name, self.preset.provider, self.endpoint.base_url).complete(
+            request, completion.run
+        )
 
     def uses_responses(self, with_tools: bool, effort: str | None = None) -> bool:
         if self.preset.provider in ("openai", "azure"):

@@ -142,6 +142,7 @@ def _unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
 
 def pack_draft(draft: Draft) -> str:
     body = {name: getattr(draft, name) for name in ("key", "calls_key", "counts", "state")}
+    body |= {"trace": draft.trace} if draft.trace else {}
     columns = {name: getattr(draft, name) for name in ("id", "status", "cues", "keep_seconds")}
     packed = {"body": pack(body | {"turn": draft.turn.to_json()}), "waiting": pack(draft.waiting or None)}
     waiting_count = sum(not call.has_result and call.error is None for call in draft.turn.tools)

@@ -28,6 +28,7 @@ from tembory_nodes.contract.errors import (
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Turn
 from tembory_nodes.store.postgres import PostgresStore
+from tembory_nodes.telemetry.spans import trace_headers
 
 PREFIX = "/api/store"
 VERSION = 2
@@ -204,6 +205,7 @@ class RemoteStore:
 
     def _post(self, operation: Operation, body: bytes) -> httpx.Response:
         headers = {"authorization": f"Bearer {self._key()}", "content-type": "application/json"}
+        headers |= trace_headers()
         post = partial(_request, "POST", self.url + operation.path, content=body)
         deadline = NEVER if operation.is_long_work else for_call()
         for _ in tries(self._settings.reconnect_seconds, deadline):

@@ -119,6 +119,8 @@ class Draft:
     age_seconds: float = 0
     quotes: Json = None
     """What its entry keeps of the context. It is gone once any user of the conversation has been erased."""
+    trace: Name | None = None
+    """The W3C traceparent of its first span, if it was traced."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from tembory_nodes.guard.tool_use import ToolUse
 from tembory_nodes.messages.types import Call, Image, ToolSpec
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.presets import Credentials, api_key
+from tembory_nodes.telemetry.tools import tool_call, tool_failed
 
 
 class ToolEntry(CamelModel):
@@ -289,9 +290,17 @@ class ToolRunner:
 
     def run(self, call: Call, round: int = 0) -> ToolAnswer:
         """A wrong call or a tool's exception is an answer. Only a failure of the guard raises."""
+        with tool_call(None, call.name if call.name in self.tools else None, call.arguments, call.id) as span:
+            answer = self._answer(call, round)
+            if span:
+                span.returned(answer.value, answer.is_error)
+            return answer
+
+    def _answer(self, call: Call, round: int) -> ToolAnswer:
         try:
             invocation = self._checked(call)
         except InvalidInput as error:
+            tool_failed(error)
             return ToolAnswer(str(error), is_error=True, returned=False)
         use = self.guard and self._use(self.guard, invocation, call, round)
         try:
@@ -301,6 +310,7 @@ class ToolRunner:
             # On a retried turn the guard raises ToolFailed, as the tool did the first time.
             if error is not invocation.raised and not isinstance(error, ToolFailed):
                 raise
+            tool_failed(error)
             said = use.told(describe(error), error) if use else describe(error)
             return ToolAnswer(said, is_error=True, returned=False)
 

@@ -30,6 +30,7 @@ from tembory_nodes.engines.frameworks import WAIT_SECONDS, enclosing_guard, guar
 from tembory_nodes.engines.langchain.arrival import Arrival, Progress, set_aside
 from tembory_nodes.engines.langchain.guard import Reply, tool_message, with_guard
 from tembory_nodes.engines.langchain.messages import since, with_memory
+from tembory_nodes.engines.langchain.model_calls import model_call, note_usage
 from tembory_nodes.engines.langchain.runs import Run, current_run
 
 
@@ -70,9 +71,12 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         with current_run() as run:
             self._before_model(run, request.state)
-            with _unless_marks_are_refused():
-                return _first_answer(request) or run.hear(handler(_remembering(request)))
-            return run.hear(handler(_remembering(request, marks=False)))
+            if first := _first_answer(request):
+                return first
+            with model_call(run.turn, request.model):
+                with _unless_marks_are_refused():
+                    return run.hear(note_usage(handler(_remembering(request))))
+                return run.hear(note_usage(handler(_remembering(request, marks=False))))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
         with current_run() as run:
@@ -117,9 +121,12 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
     ) -> Any:
         with current_run() as run:
             await in_thread(partial(self._before_model, run, request.state))
-            with _unless_marks_are_refused():
-                return _first_answer(request) or run.hear(await handler(_remembering(request)))
-            return run.hear(await handler(_remembering(request, marks=False)))
+            if first := _first_answer(request):
+                return first
+            with model_call(run.turn, request.model):
+                with _unless_marks_are_refused():
+                    return run.hear(note_usage(await handler(_remembering(request))))
+                return run.hear(note_usage(await handler(_remembering(request, marks=False))))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]

@@ -15,7 +15,7 @@ from uuid import UUID
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import HumanMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, ParentCommand
@@ -23,10 +23,10 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from tembory_nodes.background.bridge import in_thread, raise_if_cancelled, start
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.contract.usage import UNKNOWN_MODEL, reported
 from tembory_nodes.engines.frameworks import WAIT_SECONDS
 from tembory_nodes.engines.langchain.guard import Reply, answer_in
 from tembory_nodes.engines.langchain.messages import turn_of
+from tembory_nodes.engines.langchain.model_calls import usage_of
 
 REWRITTEN = "tembory_rewritten"
 """In a turn's metadata: other middleware has changed the user's text, so a redelivery's text will differ from it."""
@@ -77,21 +77,8 @@ class Run:
         return response
 
     def count_tokens(self, message: Any, model: str | None = None) -> None:
-        usage: Any = getattr(message, "usage_metadata", None) or {}
-        is_from_cache = usage.get("total_cost") == 0  # LangChain's own, so no model was asked.
-        if self.turn and isinstance(message, AIMessage) and not is_from_cache:
-            model = model or message.response_metadata.get("model_name") or UNKNOWN_MODEL
-            details = usage.get("input_token_details") or {}
-            # Some providers put a service tier or a lifetime into these names.
-            cached = sum(count or 0 for name, count in details.items() if name.endswith("cache_read"))
-            kept = sum(count or 0 for name, count in details.items() if name.startswith("ephemeral_"))
-            counts = (
-                usage.get("input_tokens"),
-                usage.get("output_tokens"),
-                cached,
-                details.get("cache_creation") or kept,
-            )
-            self.turn.count_tokens(*reported(str(model), *counts).figures)
+        if self.turn and (used := usage_of(message, model)):
+            self.turn.count_tokens(*used.figures)
 
     def hear_tool(self, request: ToolCallRequest, reply: Reply) -> Reply:
         self.messages += filter(None, [answer_in(reply, request.tool_call["id"])])

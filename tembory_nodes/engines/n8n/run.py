@@ -46,6 +46,7 @@ from tembory_nodes.nodes.incoming import locate
 from tembory_nodes.plugins.node import digest
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.presets import Preset
+from tembory_nodes.telemetry.turns import agent_run
 
 _FILES = "tembory:files"
 _TEXT_FILES = (
@@ -166,7 +167,7 @@ class AgentRun(ChatRun):
         recall: Callable[[], Sequence[Message]] = tuple,
     ) -> None:
         version, fallbacks = self._parts.agent.version, self._parts.models[1:]
-        with ExitStack() as stack:
+        with agent_run(), ExitStack() as stack:
             tools = self._tools(stack, more_tools).ready
             runner = AgentRunner(
                 tools, self.step.execution, guard, lambda: policies or self._host().policies, version

@@ -167,6 +167,8 @@ class Run:
         model = getattr(agent.model, "model", agent.model)
         rest = {"instructions": prompt, "tools": [*agent.tools, *agent.handoffs, *agent.mcp_servers]}
         sent[:] = fit(sent, "responses", model if isinstance(model, str) else "", "openai", rest)
+        if self._model_calls:
+            self.turn._trace.start_call(id(agent), self._model_calls.target(agent))
 
     async def _recall(self, context: Any, agent: Any, sent: list[Item]) -> None:
         """The session was read before the message was known. Now old turns can be recalled by it."""
@@ -198,6 +200,7 @@ class Run:
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         if self._model_calls:
             used = self._model_calls.of_reply(agent, response.usage)
+            self.turn._trace.end_call(id(agent), used)
             # A redelivery's turn has ended, and stores them at once.
             await in_thread(partial(self._count, used))
         earlier = [call.round for call in self.turn.tools] + ([] if self.round is None else [self.round])

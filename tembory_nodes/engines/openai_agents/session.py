@@ -159,7 +159,8 @@ class TemborySession:
             return items_of(self.conversation.read(**self._options)) + items
         if run.merge_seconds:
             return copy.deepcopy(run.items)
-        run.context = run.context or self.conversation.read(**self._options)
+        with run.turn._trace.inside():
+            run.context = run.context or self.conversation.read(**self._options)
         return history_of(run.context) + copy.deepcopy(run.items)
 
 

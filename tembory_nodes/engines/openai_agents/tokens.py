@@ -7,6 +7,7 @@ from typing import Any, Self
 from agents.models import get_default_model
 
 from tembory_nodes.contract.usage import UNKNOWN_MODEL, Usage, reported
+from tembory_nodes.telemetry.models import Target
 
 _COUNTED = (
     "_tembory_counted"  # On the entry itself, since a run shares the list with the agents in its tools.
@@ -32,6 +33,11 @@ class ModelCalls:
         )
         only_model = _name(chosen or agent.model) if agent and is_alone else UNKNOWN_MODEL
         return cls(wrapper.usage, len(wrapper.usage.request_usage_entries), chosen, only_model)
+
+    def target(self, agent: Any) -> Target:
+        model = self.chosen or agent.model
+        is_openai = isinstance(model, str | None) or type(model).__name__.startswith("OpenAI")
+        return Target(_name(model), "openai" if is_openai else None)
 
     def of_reply(self, agent: Any, usage: Any) -> list[Usage]:
         model = _name(self.chosen or agent.model)

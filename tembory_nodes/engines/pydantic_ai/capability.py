@@ -23,9 +23,10 @@ from tembory_nodes.contract.errors import NoConversationId
 from tembory_nodes.engines.frameworks import enclosing_guard, guard_for
 from tembory_nodes.engines.pydantic_ai.context import with_memory
 from tembory_nodes.engines.pydantic_ai.guard import Calls, GuardedToolset
-from tembory_nodes.engines.pydantic_ai.run import STRUCTURED, Run
+from tembory_nodes.engines.pydantic_ai.run import STRUCTURED, Run, usage_of
 from tembory_nodes.guard.decorator import current_guard, guarding
 from tembory_nodes.messages.parts import read_arguments
+from tembory_nodes.telemetry.models import Target
 
 _UNNAMED = "tembory-unnamed-"
 # An agent inside a tool has no turn of its own, and its tokens count for this one.
@@ -88,7 +89,8 @@ class TemboryCapability(AbstractCapability[Any]):
             run.begin(ctx.prompt)
             if run.turn.duplicate and not run.turn.output:  # The framework takes no empty response.
                 return AgentRunResult(None if run.stored(STRUCTURED) else "")
-            result = await handler()
+            with run.turn._trace.inside():
+                result = await handler()
         except BaseException as error:
             await in_thread(partial(run.fail, error))
             raise
@@ -106,13 +108,13 @@ class TemboryCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
     ) -> Any:
         if (run := self._run) is None:
-            return await handler(request_context)
+            return await _traced(request_context, handler)
         if run.turn.duplicate:
             return run.first_answer()
         run.output_tools |= {tool.name for tool in request_context.model_request_parameters.output_tools}
         await in_thread(partial(run.before_model, ctx.messages, self._options), detach=True)
         with self._enclosing():  # A history processor may run an agent.
-            run.hear(response := await handler(request_context))
+            run.hear(response := await _traced(request_context, handler))
         return response
 
     async def prepare_model_request(
@@ -181,6 +183,14 @@ class TemboryCapability(AbstractCapability[Any]):
         """A stored text has been through the output's validators and functions already."""
         run = self._run
         return run.turn.output if run and run.turn.duplicate and not run.stored(STRUCTURED) else None
+
+
+async def _traced(request: ModelRequestContext, handler: Any) -> Any:
+    with Target(request.model.model_name, request.model.system).call() as call:
+        response = await handler(request)
+        if call:
+            call.used(usage_of(request.model.model_name, response))
+        return response
 
 
 def _is_named(ctx: RunContext[Any]) -> bool:

@@ -25,7 +25,7 @@ from tembory_nodes.client.memory import ReadOptions
 from tembory_nodes.client.open_turn import PAUSE_SECONDS
 from tembory_nodes.contract.errors import Conflict
 from tembory_nodes.contract.turns import ToolCall
-from tembory_nodes.contract.usage import reported
+from tembory_nodes.contract.usage import Usage, reported
 from tembory_nodes.contract.values import compact
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, import_history, stop_unless_answering
 from tembory_nodes.engines.pydantic_ai.context import framed
@@ -179,9 +179,8 @@ class Run:
         self.earlier, self.outcomes = {}, {}
 
     def count(self, model: str, response: ModelResponse) -> None:
-        used, self.asking = response.usage, None
-        counts = (used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
-        self.turn.count_tokens(*reported(model, *counts).figures)
+        self.asking = None
+        self.turn.count_tokens(*usage_of(model, response).figures)
 
     def first_answer(self) -> ModelResponse:
         """For a redelivered message, in the model's place."""
@@ -270,6 +269,12 @@ class Run:
             for call in calls
             if call.name not in self.output_tools
         ]
+
+
+def usage_of(model: str, response: ModelResponse) -> Usage:
+    used = response.usage
+    counts = (used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
+    return reported(model, *counts)
 
 
 def _marked(response: ModelResponse, kind: str) -> ModelResponse:

@@ -23,6 +23,7 @@ from tembory_nodes.messages.fitting.parameters import without_refused
 from tembory_nodes.messages.parts import MALFORMED
 from tembory_nodes.messages.types import Item, Message
 from tembory_nodes.store.remote import error_body
+from tembory_nodes.telemetry.models import ModelCall
 
 _log = logging.getLogger(__name__)
 _NAMES_USAGE = re.compile("stream_options|include_usage")
@@ -97,16 +98,19 @@ class ProxyResponse(Response):
             self._own_headers["x-tembory-unanswered"] = self._turn.unanswered
         usage, field = None, self._request.dialect.USAGE
         while body is None:
-            answer, reply = await self._ask()
+            with self._turn.model_call() as traced:
+                answer, reply = await self._ask(traced)
             if usage := _added(usage, answer.get(field)):
                 answer[field] = usage
             body = await in_thread(partial(self._turn.take, answer, reply))
         return body
 
-    async def _ask(self) -> tuple[Item, Message]:
+    async def _ask(self, traced: ModelCall | None) -> tuple[Item, Message]:
         dialect = self._request.dialect
         with anyio.move_on_after(self._upstream.endpoint.deadline_seconds):
             request = self._turn.upstream_request()
+            if traced:
+                traced.asked(partial(dialect.messages, request))
             try:
                 body = await self._call_with_usage(request)
             except Refusal as refusal:
@@ -115,11 +119,14 @@ class ProxyResponse(Response):
                 _log.warning("%s", retry.warning)
                 self._own_headers["x-tembory-warning"] = retry.warning
                 body = await self._call_with_usage(retry.body)
-            self._turn.count_tokens(body)
+            self._turn.count_tokens(body, traced)
             with self._reading():
                 reply = dialect.reply(body)
                 for call in reply.calls:
                     check_name(call.name, "tool's name")  # Or the guard's refusal would blame the client.
+                if traced:
+                    ending = "toolCalls" if reply.calls else "stop"
+                    traced.answered(reply, "length" if dialect.is_cut_off(body) else ending)
                 return body, reply
         raise self._upstream.too_late()
 

@@ -27,13 +27,15 @@ from tembory_nodes.gateway.proxy.instructions import Instructions
 from tembory_nodes.gateway.proxy.opening import opening
 from tembory_nodes.gateway.proxy.request import ClientRequest
 from tembory_nodes.gateway.proxy.tools import OfferedTools
-from tembory_nodes.gateway.proxy.upstream import Upstream
+from tembory_nodes.gateway.proxy.upstream import Refusal, Upstream
 from tembory_nodes.memory.reasoning import wants_reasoning, with_reasoning
 from tembory_nodes.messages.codecs import chat_completions
 from tembory_nodes.messages.fitting import fit
 from tembory_nodes.messages.replies import without_thoughts
 from tembory_nodes.messages.types import Call, Item, Message
 from tembory_nodes.store.packing import cues_of, key_hash
+from tembory_nodes.telemetry.models import ModelCall, Target
+from tembory_nodes.telemetry.turns import inside
 
 _log = logging.getLogger(__name__)
 _ABANDONED = "The client did not come back to finish this turn."
@@ -97,10 +99,28 @@ class ProxiedTurn:
             body, fit(items, dialect.FORMAT, self._model, self._upstream.preset.provider, body)
         )
 
-    def count_tokens(self, body: Item) -> None:
+    @contextmanager
+    def model_call(self) -> Iterator[ModelCall | None]:
+        """Its failure is also the reason why the turn is interrupted."""
+        trace, upstream = self._turn._trace if self._turn else None, self._upstream
+        target = Target(self._model, upstream.preset.provider, upstream.endpoint.base_url)
+        with inside(trace), target.call() as call:
+            try:
+                yield call
+            except BaseException as error:
+                if call and isinstance(error, Refusal):
+                    call.fail(str(error.status_for_client))
+                if trace:
+                    trace.fail(error)
+                raise
+
+    def count_tokens(self, body: Item, call: ModelCall | None) -> None:
         """It needs no thread: the turn's next save or its write takes them along."""
+        used = self._request.dialect.usage(body, self._model)
+        if call:
+            call.used(used)
         if turn := self._turn:
-            turn.count_tokens(*self._request.dialect.usage(body, self._model).figures)
+            turn.count_tokens(*used.figures)
 
     def take(self, body: Item, reply: Message) -> Item | None:
         """Returns the client's reply, or None if the guard answered every call and the model must go on."""
@@ -295,6 +315,7 @@ class ProxiedTurn:
 
     def _ledger(self, turn: OpenTurn, state: State) -> Ledger:
         settings, dialect = self._memory.settings, DIALECTS[state.api]
+        turn._trace.is_made_up = self._tools.lacks
         return Ledger(turn.any_guard, settings, dialect, self._tools, self._request.may_be_n8n)
 
     def _record(self, turn: OpenTurn, state: State) -> None:

@@ -1,4 +1,4 @@
-"""The providers behind the proxy. Nothing of a client's gets there but its body and what its dialect names."""
+"""The providers behind the proxy. Of a client's, only its body, trace and what its dialect names get there."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -17,6 +17,7 @@ from tembory_nodes.messages.types import ChatModel, Item
 from tembory_nodes.providers.http import JSON_HEADERS, MAX_REPLY_BYTES, Endpoint, json_object, no_cookies
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import Preset, endpoint_of
+from tembory_nodes.telemetry.spans import trace_headers
 
 _PASSED_HEADERS = (
     "retry-after",
@@ -141,7 +142,7 @@ class Upstream:
         try:
             response = await self._send(
                 self.client.build_request(
-                    method, url, content=content, headers={**endpoint.headers, **passed}
+                    method, url, content=content, headers={**endpoint.headers, **passed, **trace_headers()}
                 )
             )
             try:

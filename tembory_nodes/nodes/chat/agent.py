@@ -88,7 +88,8 @@ class Agent:
         if self._place.ticket is not None:
             turn = resume(self._tembory, self._place.ticket)
             try:
-                self._continue(turn)
+                with turn._trace.step():
+                    self._continue(turn)
             except BaseException:
                 turn._tally.end(turn._using_store)  # A retry starts from the ticket as it was before.
                 raise

@@ -25,6 +25,7 @@ from tembory_nodes.plugins.node import Piece, Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import HttpModel, connect
 from tembory_nodes.providers.presets import Preset, find_preset
+from tembory_nodes.telemetry.turns import agent_run
 
 
 def feed_of(step: Step[Any]) -> Feed | None:
@@ -75,7 +76,7 @@ class ChatRun:
         """The arguments are what memory and the guard add."""
         step, parameters = self.step, self.parameters
         entries = [*parameters.tools, *more_tools]
-        with tool_list(entries, step.credentials, parameters.tool_overrides) as tools:
+        with agent_run(), tool_list(entries, step.credentials, parameters.tool_overrides) as tools:
             runner = ToolRunner(tools.ready, step.execution, guard, lambda: policies or self._host().policies)
             self.transcript.instruct(self._system_prompt(partial(self._run_for_context, tools, runner)))
             Loop(

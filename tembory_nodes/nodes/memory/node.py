@@ -124,7 +124,8 @@ def _open(step: Step[MemoryParameters], tembory: Tembory, target: Target) -> Ans
         stored = _stored_answer(turn.receipt, key, turn.output)
         return stored._replace(outlet="paused") if turn.paused else stored
     try:
-        result, _, fields = _context_answer(step, tembory, target.chat, turn.input)
+        with turn._trace.inside():
+            result, _, fields = _context_answer(step, tembory, target.chat, turn.input)
     except BaseException:
         turn.leave()
         raise

@@ -1,0 +1,1 @@
+"""Traces and metrics for OpenTelemetry. No other layer knows their names."""

@@ -1,0 +1,69 @@
+"""What users and tools said, for a host that asks for it: redacted as a stored turn is, scrubbed, and cut."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tembory_nodes.contract.cutting import cut_to_bytes
+from tembory_nodes.contract.secrets import hide_keys
+from tembory_nodes.contract.turns import ToolCall, Turn
+from tembory_nodes.contract.values import compact, sendable, to_json_value
+from tembory_nodes.messages.types import Message
+from tembory_nodes.plugins.registry import registry
+from tembory_nodes.telemetry.spans import Work, harmless
+
+MOST_BYTES = 16_384
+_LAST_MESSAGES = 20
+
+
+def capture_value(work: Work, field: str, tool: str, value: Any) -> None:
+    """`field` is `arguments` or `result`."""
+
+    def read() -> Any:
+        kept = _redacted(tools=[ToolCall.trusted({"name": tool, field: to_json_value(value)})]).tools
+        return getattr(kept[0], field) if kept else None
+
+    _capture(work, f"gen_ai.tool.call.{field}", read)
+
+
+def capture_input(work: Work, messages: Callable[[], Sequence[Message]]) -> None:
+    _capture(work, "gen_ai.input.messages", lambda: list(map(_shown, messages()[-_LAST_MESSAGES:])))
+
+
+def capture_output(work: Work, message: Message, finish_reason: str) -> None:
+    _capture(work, "gen_ai.output.messages", lambda: [_shown(message) | {"finish_reason": finish_reason}])
+
+
+def _capture(work: Work, attribute: str, read: Callable[[], Any]) -> None:
+    asked = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").strip().lower()
+    if asked in ("true", "span_only", "span_and_event") and work.span.is_recording():
+        with harmless():  # What could not be redacted is left out.
+            value = sendable(hide_keys(read(), in_any_query=True))
+            work.attributes[attribute] = compact(cut_to_bytes(value, MOST_BYTES))
+
+
+def _redacted(**fields: Any) -> Turn:
+    return registry().redact(Turn.trusted(fields))
+
+
+def _shown(message: Message) -> dict[str, Any]:
+    """In the conventions' shape. A redactor finds each part in the field of a turn where it would be stored."""
+    if message.role == "tool":
+        kept = _redacted(tools=[ToolCall.trusted({"name": "tool", "result": message.text or message.data})])
+        results = [
+            {"type": "tool_call_response", "id": message.call_id, "response": one.result}
+            for one in kept.tools
+        ]
+        return {"role": "tool", "parts": results}
+    field = "output" if message.role == "assistant" else "input"
+    calls = [
+        ToolCall.trusted({"id": one.id, "name": one.name, "arguments": one.arguments})
+        for one in message.calls
+    ]
+    kept = _redacted(**{field: message.text}, tools=calls)
+    texts = [{"type": "text", "content": text}] if (text := getattr(kept, field)) else []
+    asked = [
+        {"type": "tool_call", "id": one.id, "name": one.name, "arguments": one.arguments}
+        for one in kept.tools
+    ]
+    return {"role": message.role, "parts": [*texts, *asked]}

@@ -1,0 +1,72 @@
+"""Sets the SDK up for a process of our own, by the standard variables."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tembory_nodes.contract.errors import InvalidInput, missing_extra
+from tembory_nodes.telemetry.spans import api, harmless, is_on
+
+_SIGNALS = ("TRACES", "METRICS")
+
+
+@contextmanager
+def exporting() -> Iterator[None]:
+    """A provider that is there already stays as it is. Either kind is flushed at the end."""
+    if not is_on() and _is_asked_for():
+        _configure()
+    if not is_on():
+        yield
+        return
+
+    def terminate(number: int, frame: object) -> None:
+        """uvicorn raises the signal again once it has stopped, and that ends the process with no exit hooks."""
+        with harmless():
+            api().flush()
+        signal.signal(number, before)
+        signal.raise_signal(number)
+
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)  # At any other exit, the SDK flushes by itself.
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"OTEL_{name}", "").strip()
+
+
+def _exporter(kind: str) -> str:
+    """An endpoint implies OTLP. With no variable at all, nothing is sent to the default address."""
+    has_endpoint = _variable("EXPORTER_OTLP_ENDPOINT") or _variable(f"EXPORTER_OTLP_{kind}_ENDPOINT")
+    return _variable(f"{kind}_EXPORTER") or ("otlp" if has_endpoint else "none")
+
+
+def _is_asked_for() -> bool:
+    has_exporter = any(_exporter(kind).lower() != "none" for kind in _SIGNALS)
+    return (has_exporter or bool(_variable("CONFIG_FILE"))) and _variable("SDK_DISABLED").lower() != "true"
+
+
+def _configure() -> None:
+    try:
+        # Despite its name, this is what the SDK offers to distributions, and what opentelemetry-instrument runs.
+        from opentelemetry.sdk._configuration import _OTelSDKConfigurator
+    except ImportError:
+        raise missing_extra("gateway", "Exporting telemetry") from None
+    os.environ.update({f"OTEL_{kind}_EXPORTER": _exporter(kind) for kind in _SIGNALS})
+    os.environ["OTEL_EXPORTER_OTLP_PROTOCOL"] = _variable("EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+    if not _variable("SERVICE_NAME") and "service.name" not in _variable("RESOURCE_ATTRIBUTES"):
+        os.environ["OTEL_SERVICE_NAME"] = "tembory"
+    try:
+        _OTelSDKConfigurator().configure()  # type: ignore[no-untyped-call]
+    except (RuntimeError, ValueError, ImportError) as error:
+        if "otlp_proto_http" in str(error):
+            raise missing_extra("gateway", "Exporting telemetry") from None
+        remedy = (
+            "Run: pip install opentelemetry-exporter-otlp-proto-grpc"
+            if "otlp_proto_grpc" in str(error)
+            else "Check the OTEL_* variables, and install the exporter that they name."
+        )
+        raise InvalidInput(f"OpenTelemetry could not be set up: {str(error).rstrip('.')}. {remedy}") from None

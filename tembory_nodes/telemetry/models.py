@@ -1,0 +1,117 @@
+"""Calls of chat and embedding models."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from tembory_nodes.contract.usage import UNKNOWN_MODEL, Usage
+from tembory_nodes.messages.types import ChatModel, ChatReply, ChatRequest, Message
+from tembory_nodes.telemetry.content import capture_input, capture_output
+from tembory_nodes.telemetry.metrics import MODEL_CALLS, MODEL_TOKENS
+from tembory_nodes.telemetry.spans import (
+    OPERATION,
+    Work,
+    as_name,
+    current_work,
+    is_on,
+    is_traced_by_another,
+    record,
+)
+
+_PROVIDERS = {"openai-responses": "openai", "azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+_FINISH_REASONS = {"toolCalls": "tool_call", "contentFilter": "content_filter"}
+_USAGE = {
+    "input": "gen_ai.usage.input_tokens",
+    "output": "gen_ai.usage.output_tokens",
+    "cached": "gen_ai.usage.cache_read.input_tokens",
+    "cache_writes": "gen_ai.usage.cache_creation.input_tokens",
+}
+
+
+def add_usage(attributes: dict[str, Any], used: Usage) -> None:
+    for field, attribute in _USAGE.items():
+        attributes[attribute] = attributes.get(attribute, 0) + getattr(used, field)
+
+
+class ModelCall(Work):
+    def __init__(self, operation: str, model: str, attributes: Mapping[str, Any]) -> None:
+        named = {OPERATION: operation, "gen_ai.request.model": model}
+        super().__init__(f"{operation} {model}", MODEL_CALLS, {**named, **attributes}, "CLIENT")
+
+    def asked(self, messages: Callable[[], Sequence[Message]]) -> None:
+        capture_input(self, messages)
+
+    def used(self, *calls: Usage) -> None:
+        for used in calls:
+            add_usage(self.attributes, used)
+
+    def answered(self, message: Message, finish_reason: str) -> None:
+        reason = as_name(_FINISH_REASONS.get(finish_reason, finish_reason))
+        self.attributes["gen_ai.response.finish_reasons"] = [reason]
+        capture_output(self, message, reason)
+
+    def end(self) -> None:
+        for kind in () if self.has_ended else ("input", "output"):
+            if (count := self.attributes.get(_USAGE[kind])) is not None:
+                record(MODEL_TOKENS, count, self.attributes | {"gen_ai.token.type": kind})
+        super().end()
+
+
+@dataclass(frozen=True)
+class Target:
+    """The model that a call goes to."""
+
+    model: str | None
+    provider: str | None = None
+    url: str = ""
+    """Only its host and port are recorded."""
+
+    def start(self, operation: str = "chat") -> ModelCall | None:
+        """None if nothing is traced, or if a framework has its own span for this call."""
+        if not is_on() or is_traced_by_another(operation):
+            return None
+        return ModelCall(operation, as_name(self.model or UNKNOWN_MODEL), self.attributes)
+
+    def call(self, operation: str = "chat") -> AbstractContextManager[ModelCall | None]:
+        return call.running() if (call := self.start(operation)) else nullcontext()
+
+    def complete(self, request: ChatRequest, ask: Callable[[], ChatReply]) -> ChatReply:
+        if isinstance(outer := current_work.get(), ModelCall) and not outer.has_ended:
+            outer.attributes |= self.attributes  # It was begun by a caller that knows less of the model.
+            return ask()
+        with self.call() as call:
+            if call:
+                call.asked(lambda: request.messages)
+            reply = ask()
+            if call and isinstance(reply, ChatReply):  # A plugin's may be anything.
+                call.used(reply.usage(UNKNOWN_MODEL))
+                call.answered(reply.message, reply.finish_reason)
+            return reply
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        provider, address = as_name(self.provider or "unknown"), urlsplit(self.url)
+        named: dict[str, Any] = {"gen_ai.provider.name": _PROVIDERS.get(provider, provider)}
+        if address.hostname:
+            port = address.port or (443 if address.scheme == "https" else 80)
+            named |= {"server.address": address.hostname, "server.port": port}
+        return named
+
+
+def complete(model: ChatModel, request: ChatRequest) -> ChatReply:
+    """`model.complete`, which a plugin's model does not trace by itself."""
+    return Target(getattr(model, "name", None)).complete(request, lambda: model.complete(request))
+
+
+def used_now(used: Usage) -> None:
+    """Adds to the chat call that is under way."""
+    if isinstance(call := current_work.get(), ModelCall):
+        call.used(used)
+
+
+def embedded(tokens: int) -> None:
+    """Adds to the embedding call that is under way."""
+    if tokens and isinstance(call := current_work.get(), ModelCall):
+        call.attributes[_USAGE["input"]] = call.attributes.get(_USAGE["input"], 0) + tokens

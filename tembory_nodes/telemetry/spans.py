@@ -1,0 +1,149 @@
+"""One piece of work, as a span and a duration. Until the host has set a provider up, nothing is loaded or kept."""
+
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from tembory_nodes.contract.errors import TemboryError
+from tembory_nodes.contract.values import sendable
+from tembory_nodes.telemetry.metrics import Metric
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+OPERATION, ERROR = "gen_ai.operation.name", "error.type"
+UNTRACED = nullcontext()
+_CODE = re.compile(r"[a-z_]{1,48}")
+_NAME_CHARS = 128
+_IS_SET_BY_VARIABLE = any(f"OTEL_PYTHON_{kind}_PROVIDER" in os.environ for kind in ("TRACER", "METER"))
+
+logger = logging.getLogger(__name__)
+current_work: ContextVar["Work | None"] = ContextVar("current_work", default=None)
+
+
+@cache
+def api() -> Any:
+    from tembory_nodes.telemetry import api
+
+    return api
+
+
+def is_on() -> bool:
+    """Nobody can have set a provider without importing the API, which takes longer than many a command."""
+    is_loaded = "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
+    return (is_loaded or _IS_SET_BY_VARIABLE) and bool(api().has_provider())
+
+
+def trace_headers() -> dict[str, str]:
+    """The W3C headers that put a request's work under the current span."""
+    return dict(api().headers_of(api().current_span())) if is_on() else {}
+
+
+def as_name(value: object) -> str:
+    return str(sendable(str(value)[:_NAME_CHARS]))
+
+
+def error_type(error: BaseException) -> str:
+    if isinstance(error, TemboryError) and _CODE.fullmatch(str(error.code)):
+        return error.code
+    return type(error).__qualname__
+
+
+def is_traced_by_another(operation: str, **attributes: str) -> bool:
+    """Whether the current span is a framework's own for this very call."""
+    span, work = api().current_span(), current_work.get()
+    has = getattr(span, "attributes", None) or {}
+    is_same = has.get(OPERATION) == operation and all(has.get(k, v) == v for k, v in attributes.items())
+    return is_same and span.is_recording() and not (work and work.span is span)
+
+
+@contextmanager
+def harmless() -> Iterator[None]:
+    """A host's processor, sampler or redactor may raise, and that must not fail a turn."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Some telemetry was lost, because of a %s.", type(error).__name__)
+
+
+def record(metric: Metric, value: float, attributes: Mapping[str, Any]) -> None:
+    with harmless():
+        api().record(metric, value, metric.labels_from(attributes))
+
+
+class Work:
+    """Its attributes reach the span when it ends, so work that runs on after a cancellation can still set them."""
+
+    def __init__(
+        self,
+        name: str,
+        metric: Metric | None,
+        attributes: Mapping[str, Any] | None = None,
+        kind: Literal["INTERNAL", "CLIENT", "SERVER"] = "INTERNAL",
+        parent: "Span | None" = None,
+        *,
+        borrows: bool = False,
+    ) -> None:
+        """One that `borrows` adds its attributes to the current span, and leaves the end to its owner."""
+        self.metric, self.attributes = metric, dict(attributes or {})
+        self.has_ended = False
+        self.span: Span = api().current_span()
+        self._owns_span = False
+        if not borrows:
+            with harmless():
+                self.span, self._owns_span = api().start(name, kind, self.attributes, parent), True
+        self._began = time.perf_counter()
+
+    def fail(self, error: BaseException | str) -> None:
+        """The first failure is the cause of the others."""
+        self.attributes.setdefault(ERROR, error if isinstance(error, str) else error_type(error))
+
+    def end(self) -> None:
+        if self.has_ended:
+            return
+        self.has_ended, attributes = True, dict(self.attributes)
+        if self.metric:
+            record(self.metric, time.perf_counter() - self._began, attributes)
+        with harmless():
+            if self._owns_span:
+                self.span.set_attributes(attributes)
+                if ERROR in attributes:
+                    api().mark_failed(self.span)
+                self.span.end()
+            elif self.span.is_recording():
+                self.span.set_attributes({k: v for k, v in attributes.items() if k.startswith("tembory.")})
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        before = current_work.get()
+        current_work.set(self)
+        try:
+            with api().making_current(self.span):
+                yield
+        finally:  # Not `reset`: a framework may end the block in another context.
+            if current_work.get() is self:
+                current_work.set(before)
+
+    @contextmanager
+    def running(self, expected: tuple[type[BaseException], ...] = ()) -> Iterator[Self]:
+        try:
+            with self.current():
+                yield self
+        except BaseException as error:
+            if not isinstance(error, expected):
+                self.fail(error)
+            raise
+        finally:
+            self.end()
+
+
+def timed(metric: Metric) -> AbstractContextManager[Work | None]:
+    """A span that is named as its metric is."""
+    return Work(metric.name.removesuffix(".duration"), metric).running() if is_on() else UNTRACED

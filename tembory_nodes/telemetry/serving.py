@@ -37,7 +37,7 @@ class TracedRequests:
             if message["type"] == "http.response.start":
                 work.attributes["http.response.status_code"] = status = message["status"]
                 if status >= 500:
-                    work.fail(str(status))
+                    work.fail(status)
             await send(message)
 
         with work.running():

@@ -101,9 +101,11 @@ class Work:
                 self.span, self._owns_span = api().start(name, kind, self.attributes, parent), True
         self._began = time.perf_counter()
 
-    def fail(self, error: BaseException | str) -> None:
-        """The first failure is the cause of the others."""
-        self.attributes.setdefault(ERROR, error if isinstance(error, str) else error_type(error))
+    def fail(self, error: BaseException | str | int) -> None:
+        """With an exception, a code or an HTTP status. The first failure is the cause of the others."""
+        self.attributes.setdefault(
+            ERROR, error_type(error) if isinstance(error, BaseException) else str(error)
+        )
 
     def end(self) -> None:
         if self.has_ended:

@@ -38,7 +38,7 @@ class ToolSpan(Work):
         self.attributes["tembory.tool.outcome"] = verdict
         self.returned(error if result is None else result, verdict != "succeeded")
 
-    def fail(self, error: BaseException | str) -> None:
+    def fail(self, error: BaseException | str | int) -> None:
         """The class of an exception says more than the report of it, which comes first."""
         if self.attributes.get("error.type") == "tool_error":
             del self.attributes["error.type"]

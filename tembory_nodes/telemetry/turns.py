@@ -106,9 +106,9 @@ class TurnTrace:
                 labels = {"gen_ai.request.model": as_name(used.model), "tembory.token.type": kind}
                 record(TURN_TOKENS, getattr(used, kind), labels)
 
-    def fail(self, error: BaseException | str | None) -> None:
-        """Text is not recorded."""
-        if isinstance(error, BaseException) and (work := self._work):
+    def fail(self, error: BaseException | str | int | None) -> None:
+        """Text is not recorded, since it may quote a user."""
+        if isinstance(error, BaseException | int) and (work := self._work):
             work.fail(error)
 
     def stored(self, turn: Turn) -> Ending:

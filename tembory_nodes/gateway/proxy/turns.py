@@ -108,10 +108,10 @@ class ProxiedTurn:
             try:
                 yield call
             except BaseException as error:
-                if call and isinstance(error, Refusal):
-                    call.fail(str(error.status_for_client))
-                if trace:
-                    trace.fail(error)
+                reason = error.status_for_client if isinstance(error, Refusal) else error
+                if call and trace:
+                    call.fail(reason)
+                    trace.fail(reason)
                 raise
 
     def count_tokens(self, body: Item, call: ModelCall | None) -> None:

@@ -1,6 +1,8 @@
 """`tembory run`"""
 
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import uuid4
@@ -12,15 +14,18 @@ from rich.text import Text
 from tembory_nodes.chat.tools.catalogue import import_tool
 from tembory_nodes.cli.operating import counted, one_line
 from tembory_nodes.cli.options import AsJson, command_group
-from tembory_nodes.cli.output import plain, print_json, say, stdout
+from tembory_nodes.cli.output import note, plain, print_json, say, stdout
 from tembory_nodes.cli.progress import with_progress
 from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution, User
+from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import compact, to_json_value
 from tembory_nodes.engines.workflows.graph import Workflow, flattened, load_workflow, parse_json, read_json
 from tembory_nodes.engines.workflows.runner import WorkflowRun, failure_of
+from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode
+from tembory_nodes.nodes.runtime.finished import Finished
 from tembory_nodes.nodes.runtime.lanes import MAX_CONCURRENCY
 from tembory_nodes.nodes.runtime.run import NodeRun, as_items
 from tembory_nodes.plugins.node import Item, Outlets
@@ -31,6 +36,7 @@ _ENDINGS = {
     "paused": "a person has the conversation, so no model was asked",
     "merged": "a later message's turn answers this too",
 }
+_THIS_TRY = uuid4().hex
 
 app = command_group()
 
@@ -98,7 +104,7 @@ def run(
             ConfiguredNode(node, {}), read_credentials(credentials), execution, concurrency=concurrency
         )
         _report_agent(
-            agent, with_progress(node_run, as_items(_items(inputs)), _upstream(upstream)), execution, as_json
+            agent, _run_batch(node_run, as_items(_items(inputs)), _upstream(upstream)), execution, as_json
         )
         return
     if upstream or tools or hosts or timezone or unguarded:
@@ -109,7 +115,7 @@ def run(
         return
     items = _items(inputs)
     workflow_run = WorkflowRun(
-        graph, read_credentials(credentials), execution, with_progress, concurrency=concurrency
+        graph, read_credentials(credentials), execution, _run_batch, concurrency=concurrency
     )
     failure: TemboryError | None
     try:
@@ -123,6 +129,18 @@ def run(
         _show(graph, workflow_run.outlets, execution)
     if failure:
         raise failure
+
+
+def _run_batch(run: NodeRun, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
+    """A later command finds the finished items only in a database. None is started just for that."""
+    credential = run.credentials.get(CREDENTIAL)
+    if credential or Settings.load().url:
+        run = replace(run, finished=Finished(run.execution.id, _THIS_TRY, run.configured.name, credential))
+    try:
+        return with_progress(run, items, upstream)
+    except KeyboardInterrupt:
+        note(f"Stopped in '{run.configured.name}'. To retry, add --execution-id {run.execution.id}")
+        raise
 
 
 def _report_agent(name: str, outlets: Outlets, execution: Execution, as_json: bool) -> None:

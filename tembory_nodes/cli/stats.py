@@ -15,6 +15,7 @@ from tembory_nodes.client.stats import figures_json, last_days, start_of
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import check_name
 from tembory_nodes.store.postgres.figures import Figures
+from tembory_nodes.store.remote import RemoteStore
 
 app = command_group()
 
@@ -40,11 +41,17 @@ def stats(
     start, end = _period(days, since, until, zone)
     name = None if conversation is None else existing(tembory, conversation).id
     figures = tembory.store.figures(start, end, name, None if user is None else check_name(user, "user"))
+    # Behind a gateway the key decides the project, and its name stays there.
+    known = None if isinstance(tembory.store, RemoteStore) else tembory.project
     if as_json:
-        asked = {"project": tembory.project, "since": start, "until": end, "conversation": name, "user": user}
+        asked = {"project": known, "since": start, "until": end, "conversation": name, "user": user}
         print_json(figures_json(figures) | asked)
         return
-    scope = [f"Project {tembory.project}", name and f"conversation {name}", user and f"user {user}"]
+    scope = [
+        f"Project {known}" if known else "The key's project",
+        name and f"conversation {name}",
+        user and f"user {user}",
+    ]
     period = [f"{word} {at:%Y-%m-%d %H:%M}" for word, at in (("from", start), ("until", end)) if at]
     when = f"{' '.join(period)} ({zone.key})" if start or end else "all that is stored"
     say(one_line(", ".join(filter(None, [*scope, when])), 1000), "bold")

@@ -142,14 +142,14 @@ def _run_batch(run: NodeRun, items: list[Item], upstream: Mapping[str, list[Item
     if task is None:
         return run.over(items, upstream)
     attempt = f"{flow.flow_run.id}/{flow.flow_run.run_count}" if flow and flow.flow_run else ""
-    credential, may_retry = run.credentials.get(CREDENTIAL), _retry_follows()
-    finished = Finished(run.execution.id, attempt, str(task.task_run.id), credential, may_retry)
-    run = replace(run, finished=finished)
-    outlets = run.over(items, upstream)
-    # The task's own retries are for these items too. What still fails in the last one takes the outlet.
-    if run.passing and run.configured.expects_errors and run.keeps_results(items) and _task_retry_follows():
-        raise run.passing[0]
-    if not _flow_retry_follows():
+    finished = Finished(run.execution.id, attempt, str(task.task_run.id), run.credentials.get(CREDENTIAL))
+    # A condition may refuse the retry, and then no result would arrive.
+    is_retried = _task_retry_follows() and task.task.retry_condition_fn is None
+    outlets = replace(
+        run, finished=finished, retries_passing=is_retried and run.configured.expects_errors
+    ).over(items, upstream)
+    is_subflow = flow and flow.flow_run and flow.flow_run.parent_task_run_id
+    if not (_flow_retry_follows() or is_subflow):
         finished.forget()
     return outlets
 

@@ -9,7 +9,7 @@ import pickle
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -214,7 +214,7 @@ def _example_flaws(node: Node[Any], parameters: dict[str, Any], notes: list[str]
     try:
         outlets = run_node(node, {**parameters, "onError": "stop"}, items)
     except TemboryError as error:
-        if not _lacks_credential(node, error):
+        if not _lacks_credential(node, error, parameters.values()):
             raise
         outlets = {}
         notes.append(
@@ -228,11 +228,16 @@ def _example_flaws(node: Node[Any], parameters: dict[str, Any], notes: list[str]
         yield "returns a value that is no JSON"
 
 
-def _lacks_credential(node: Node[Any], error: TemboryError) -> bool:
-    """Whether the node asked `step.credential` for one, or looked a declared one up in `step.credentials`."""
+def _lacks_credential(node: Node[Any], error: TemboryError, named: Iterable[Any]) -> bool:
+    """Whether the node asked for one that it declares, or that a parameter names."""
     raised = error.__cause__ and error.__cause__.__cause__
     is_looked_up = isinstance(raised, KeyError) and any(name in raised.args for name in node.credentials)
-    return error.code == "missing_credential" or is_looked_up
+    is_misspelled = node.credentials and error.facts.get("credential") not in (
+        None,
+        *node.credentials,
+        *named,
+    )
+    return (error.code == "missing_credential" and not is_misspelled) or is_looked_up
 
 
 def _tool_flaws(tool: Tool) -> Iterator[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tembory_nodes.testing import Reply, ScriptedModel
+from tests.cli.operating import as_json, refusal
 from tests.engines.workflow_samples import MEMORY, node, workflow
 from tests.nodes.samples import only
 
@@ -127,3 +128,20 @@ def test_a_long_batch_shows_its_progress_and_a_bad_item_costs_no_other(cli, tmp_
     outlets = json.loads(done.stdout)["nodes"]["Ask"]
     assert (done.returncode, len(outlets["default"]), len(outlets["error"])) == (1, 9, 1)
     assert "Ask: 10/10 items, 1 failed" in done.stderr
+
+
+def test_a_retry_under_the_same_id_runs_only_the_unfinished_items(tmp_path, project):
+    with ScriptedModel(["One.", Reply(status=400), "Three.", "Two."]) as model:
+        ask = {
+            "preset": model.preset(),
+            "text": "={{ $json.n }}",
+            "dataVariable": "ai",
+            "resultFilter": "text",
+        }
+        (file := tmp_path / "batch.json").write_text(
+            json.dumps({"nodes": [{"name": "Ask", "type": "temboryAiChat", "parameters": ask}]})
+        )
+        command = ("run", file, "--input", '[{"n": 1}, {"n": 2}, {"n": 3}]', "--execution-id", "night-1")
+        assert "provider_rejected" in refusal(*command)
+        outlets = as_json(*command)["nodes"]["Ask"]
+    assert [item["json"]["ai"] for item in outlets["default"]] == ["One.", "Two.", "Three."]

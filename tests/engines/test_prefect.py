@@ -279,6 +279,12 @@ BATCHES = {
     ),
     "task, error outlet": lambda ask: node_task(CHAT, ask | {"onError": "errorOutlet"}, retries=2),
     "flow": lambda ask: flow(lambda items: node_task(CHAT, ask)(items), name="batch", retries=2),
+    "own task": lambda ask: flow(
+        lambda items: task(lambda: node_task(CHAT, ask)(items), retries=2)(), name="batch"
+    ),
+    "parent flow": lambda ask: flow(
+        lambda items: flow(lambda: node_task(CHAT, ask)(items), name="inner")(), name="batch", retries=2
+    ),
     "workflow": lambda ask: (
         lambda items: workflow_flow(workflow([node("Ask", CHAT, ask)]), retries=2)(items)["Ask"]
     ),
@@ -307,6 +313,35 @@ def test_a_damaged_file_costs_the_others_nothing_with_the_error_outlet_and_stops
         with pytest.raises(TemboryError, match="item 12"):
             node_task(CHAT, reading(model), retries=1)(items)
     assert len(model.requests) == 19 + 12
+
+
+@pytest.mark.parametrize("changes", ["file", "upstream"])
+def test_an_item_whose_input_has_changed_runs_again(changes, tmp_path):
+    class Reads(Node):
+        name = "reads"
+        parameters = {"type": "object", "properties": {"n": {}}}  # noqa: RUF012
+
+        def run(self, step):
+            return {"got": Path(step.json["path"]).read_text() + step.parameters["n"]}
+
+    @flow(retries=1)
+    def read():
+        tries = {"file": "0", "upstream": "0", changes: str(flow_run.run_count)}
+        (tmp_path / "in.txt").write_text(tries["file"])
+        items, earlier = [{"path": str(tmp_path / "in.txt")}] * 2, {"U": [{"n": tries["upstream"]}]}
+        outlets = node_task(Reads, {"n": "={{ $('U').item.json.n }}"})(items, upstream=earlier)
+        assert flow_run.run_count == 2
+        return samples.data(outlets["default"])
+
+    assert read() == [{"got": "20" if changes == "file" else "02"}] * 2
+
+
+def test_a_retry_that_a_condition_may_refuse_is_not_counted_on():
+    with failing_once_on(1) as model:
+        ask = node_task(
+            CHAT, reading(model, onError="errorOutlet"), retries=2, retry_condition_fn=lambda *_: False
+        )
+        assert answers(flow(lambda: ask(documents(3)))()) == [(0, "Read 0."), (2, "Read 2.")]
 
 
 def test_a_second_call_with_the_same_items_is_no_retry(project):

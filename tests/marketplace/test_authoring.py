@@ -141,6 +141,8 @@ def test_an_example_that_needs_a_credential_is_noted_and_is_no_flaw(ask):
 
     report = judged(PluginReport(nodes=["any"]), [Signed()], [], Registry())
     assert (report.problems, "without its credential" in report.notes[0]) == ([], True)
+    Signed.credentials = ("smss",)
+    assert "sms" in flaws(Signed)
 
 
 def test_a_tool_needs_a_description():

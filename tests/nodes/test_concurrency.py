@@ -62,6 +62,14 @@ def test_a_conversation_that_a_parameter_names_keeps_its_order(tembory):
     assert [[turn.input for turn in tembory.conversation(who).turns()] for who in "ab"] == [list("0123")] * 2
 
 
+def test_linked_ids_keep_their_order(tembory):
+    tembory.conversation("a").append("Hi", role="user")
+    tembory.conversation("a").link("b")
+    items = [{"sessionId": "ab"[n % 2], "chatInput": str(n), "output": "Noted."} for n in range(12)]
+    run_node("temboryAgentMemoryV2", {"operation": "write"}, items, concurrency=8)
+    assert [turn.input for turn in tembory.conversation("a").turns()] == ["Hi", *map(str, range(12))]
+
+
 def test_stop_starts_no_further_item_and_names_the_earliest_failure():
     together, ran = threading.Barrier(2, timeout=30), []
 

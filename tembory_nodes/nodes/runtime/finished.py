@@ -7,18 +7,23 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import lru_cache
-from hashlib import sha256
+from hashlib import file_digest, sha256
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tembory_nodes.client.sealing import encrypt, unseal
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
+from tembory_nodes.contract.settings import MIB
 from tembory_nodes.contract.values import to_json_value
+from tembory_nodes.n8n.shapes import leaves
 from tembory_nodes.nodes.base import client_for
 from tembory_nodes.plugins.node import Item, Output, digest
 from tembory_nodes.store import Store
 
 _KIND = "finished_item"
 _KEPT_SECONDS = 86_400
+_PATH_CHARS = 4096
+_MOST_HASHED_BYTES = 64 * MIB
 _UNFINISHED = ("busy", "inProgress", "paused")
 
 Entry = dict[str, Any]
@@ -34,6 +39,24 @@ def fingerprint(*parts: Any) -> str:
         return getattr(value, "__qualname__", None) or getattr(value, "name", None) or repr(value)
 
     return sha256(json.dumps(parts, default=described, skipkeys=True).encode()).hexdigest()
+
+
+def files_named_in(value: Any) -> list[str]:
+    """A digest of each file whose path is in the value, since a retry may find another file there."""
+    digests = []
+    for _, leaf in leaves(value):
+        if isinstance(leaf, Path) or (isinstance(leaf, str) and 0 < len(leaf) <= _PATH_CHARS):
+            with suppress(OSError, ValueError, RuntimeError):
+                if (path := Path(leaf).expanduser()).is_file():
+                    digests.append(_digest_of(path))
+    return digests
+
+
+def _digest_of(path: Path) -> str:
+    if not 0 < (facts := path.stat()).st_size <= _MOST_HASHED_BYTES:
+        return f"{facts.st_size}:{facts.st_mtime_ns}"
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 @lru_cache(maxsize=16)
@@ -52,15 +75,15 @@ class Finished:
     attempt: str
     """Differs each time that the whole execution is tried."""
     call: str
-    """Within one attempt, only a retry of the same call gets its results. Another call of the node runs anew."""
+    """Within one attempt, another call with the same items runs anew, unless this one failed."""
     credential: Any = field(repr=False)
-    may_retry_here: bool
     _has_store: bool = True
 
     def recall(self, secret: str, item: Item) -> list[Output] | None:
         entry = deepcopy(_in_process(self.execution).get(secret)) or self._load(secret)
         if entry is None or (entry["attempt"] == self.attempt and entry["call"] != self.call):
             return None
+        _in_process(self.execution)[secret] = deepcopy(entry) | {"attempt": self.attempt, "call": self.call}
         return [_output(stored, item["json"]) for stored in entry["outputs"]]
 
     def keep(self, secret: str, item: Item, outputs: list[Output]) -> None:
@@ -68,10 +91,15 @@ class Finished:
             return
         stored = [_stored(output, item["json"]) for output in outputs]
         entry = {"attempt": self.attempt, "call": self.call, "outputs": stored}
-        if self.may_retry_here:
-            with suppress(Exception):  # A result that can't be copied is made again.
-                _in_process(self.execution)[secret] = deepcopy(entry)
+        with suppress(Exception):  # A result that can't be copied is made again.
+            _in_process(self.execution)[secret] = deepcopy(entry)
         self._save(secret, entry)
+
+    def offer_to_any_call(self) -> None:
+        """The batch has failed, so the next call with its items is a retry, whoever makes it."""
+        for entry in _in_process(self.execution).copy().values():
+            if entry["call"] == self.call:
+                entry["attempt"] = None
 
     def forget(self) -> None:
         """No retry will come to this process."""

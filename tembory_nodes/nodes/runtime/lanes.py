@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from typing import Any
 
 from tembory_nodes.background.bridge import pause, start
-from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.errors import InvalidInput, TemboryError
+from tembory_nodes.nodes.base import client_for
 
 MAX_CONCURRENCY = 64
 _GRACE_SECONDS = 2  # For cancelled items to store their turns. A tool that runs longer ends by itself.
@@ -16,6 +18,27 @@ def check_concurrency(concurrency: int) -> int:
     if type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
         raise InvalidInput(f"The concurrency must be a whole number from 1 to {MAX_CONCURRENCY}.")
     return concurrency
+
+
+def with_links_followed(conversations: list[str | None], credential: Any) -> list[str | None]:
+    """Two ids may be linked to one conversation."""
+    own: dict[str | None, str] = {}
+    with (
+        suppress(TemboryError),
+        client_for(credential) as tembory,
+    ):  # The items' own runs report what fails here.
+        for name in filter(None, dict.fromkeys(conversations)):
+            with suppress(InvalidInput):
+                if found := tembory.store.conversation(name):
+                    own[name] = found.id
+    return [own.get(name, name) for name in conversations]
+
+
+def lanes_of(conversations: list[str | None]) -> Iterable[list[int]]:
+    lanes: dict[str | int, list[int]] = {}
+    for index, name in enumerate(conversations):
+        lanes.setdefault(index if name is None else name, []).append(index)
+    return lanes.values()
 
 
 def run_in_lanes(lanes: Iterable[list[int]], work: Callable[[int], object], concurrency: int) -> None:

@@ -1,7 +1,7 @@
 """Runs a node: parameters, items and an execution in, items per outlet out."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,11 +13,11 @@ from tembory_nodes.contract.errors import AccessDenied, InvalidInput, NodeError,
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import hide_known_secrets, secrets_in
 from tembory_nodes.contract.values import at_path
-from tembory_nodes.n8n.expressions import Scope, Upstream, pieces
-from tembory_nodes.nodes.base import TICKET
+from tembory_nodes.n8n.expressions import Scope, Upstream, pieces, resolve
+from tembory_nodes.nodes.base import CREDENTIAL, TICKET
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
-from tembory_nodes.nodes.runtime.finished import Finished, fingerprint
-from tembory_nodes.nodes.runtime.lanes import check_concurrency, run_in_lanes
+from tembory_nodes.nodes.runtime.finished import Finished, files_named_in, fingerprint
+from tembory_nodes.nodes.runtime.lanes import check_concurrency, lanes_of, run_in_lanes, with_links_followed
 from tembory_nodes.plugins.node import Item, Outlets, Output, Step, digest
 
 EMIT = "tembory:emit"
@@ -143,6 +143,8 @@ class NodeRun:
     """If an item fails, the engine runs this node again."""
     concurrency: int = 1
     finished: Finished | None = None
+    retries_passing: bool = False
+    """The engine will try a failed batch again, so an error that may pass fails it, whatever `onError` says."""
     progress: Callable[[bool], None] | None = None
     """Is told of each item that has ended, and whether it failed."""
     undo: list[Callable[[], object]] = field(default_factory=list)
@@ -170,8 +172,12 @@ class NodeRun:
             else:
                 for index in range(len(items)):
                     work(index)
+            if self.retries_passing and self.passing and self._keeps_results(items):
+                raise self.passing[0]
         except BaseException:
             self.give_back()
+            if self.finished:
+                self.finished.offer_to_any_call()
             raise
         outlets: Outlets = {outlet: [] for outlet in self.configured.outlets}
         for index, item in enumerate(items):
@@ -181,7 +187,7 @@ class NodeRun:
                 outlets[output.outlet].append(leaving | {"binary": binary} if binary else leaving)
         return outlets
 
-    def keeps_results(self, items: Sequence[Item]) -> bool:
+    def _keeps_results(self, items: Sequence[Item]) -> bool:
         """Whether a retry of this run would redo only the items that have not finished."""
         configured = self.configured
         return (
@@ -207,8 +213,8 @@ class NodeRun:
                 except Exception:
                     continue
 
-    def _lanes(self, scope: Scope) -> Iterable[list[int]]:
-        lanes: dict[str | int, list[int]] = {}
+    def _conversations(self, scope: Scope) -> Iterator[str | None]:
+        """Each item's, if it has one."""
         for index, item in enumerate(scope.items):
             raise_if_cancelled()
             named = None
@@ -219,24 +225,41 @@ class NodeRun:
                     or at_path(item["json"], TICKET, "conversation")
                     or detect_conversation_id(item["json"]).id
                 )
-            lanes.setdefault(index if named is None else str(named).strip(), []).append(index)
-        return lanes.values()
+            yield None if named is None else str(named).strip()
+
+    def _lanes(self, scope: Scope) -> Iterable[list[int]]:
+        names, node = list(self._conversations(scope)), self.configured.node
+        uses_store = CREDENTIAL in node.credentials and node._handles_retries(self.configured.parameters)
+        return lanes_of(with_links_followed(names, self.credentials.get(CREDENTIAL)) if uses_store else names)
 
     def _outputs(self, scope: Scope) -> list[Output]:
-        if not (self.finished and self.keeps_results(scope.items)):
+        if not (self.finished and self._keeps_results(scope.items)) or not (
+            content := self._fingerprint(scope)
+        ):
             return self._with_retries(scope)
-        item, configured, execution = scope.items[scope.index], self.configured, self.execution
-        node = (configured.name, configured.node.name, configured.parameters, self.run)
-        try:
-            content = fingerprint(
-                execution.id, execution.user, execution.variables, node, item["json"], item.get("binary")
-            )
-        except (ValueError, RecursionError):
-            return self._with_retries(scope)  # It holds itself, so it can't be recognized.
-        secret = f"{content}:{self.tally.ordinal(scope.index, digest(content))}"
+        item, secret = (
+            scope.items[scope.index],
+            f"{content}:{self.tally.ordinal(scope.index, digest(content))}",
+        )
         if (outputs := self.finished.recall(secret, item)) is None:
             self.finished.keep(secret, item, outputs := self._with_retries(scope))
         return outputs
+
+    def _fingerprint(self, scope: Scope) -> str | None:
+        """Of all that the item's result depends on. None if that can't be told."""
+        item, configured, execution = scope.items[scope.index], self.configured, self.execution
+        try:
+            if Finished not in self.shared:
+                node = (configured.name, configured.node.name, configured.parameters, self.run)
+                earlier = getattr(scope.nodes, "outputs", {})
+                self.shared[Finished] = fingerprint(
+                    execution.id, execution.user, execution.variables, node, earlier
+                )
+            given = [item["json"], item.get("binary"), item.get("origins")]
+            files = files_named_in([given, dict(execution.variables), resolve(configured.parameters, scope)])
+            return fingerprint(self.shared[Finished], given, files)
+        except (InvalidInput, ValueError, RecursionError):
+            return None
 
     def _with_retries(self, scope: Scope) -> list[Output]:
         retry = self.configured.retry

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, TypeVar, get_type_hints, overload
 
@@ -31,6 +31,7 @@ class ModelCall:
     """The parameters whose values were made up for this one call."""
     round: int | None
     not_started: tuple[type[Exception], ...] = ()
+    takes_context: bool = False
     outcome: Outcome | None = None
     """The guard's answer, so that the model can get the whole notice of a call that was blocked."""
 
@@ -100,6 +101,7 @@ def guarded(
         # An instance may be the very thing acted on, or hold a key. So it is neither dropped unasked nor stored.
         given = bound.arguments | {key: _Instance() for key in ("self", "cls") if key in bound.arguments}
         asked = _call_of(tool)
+        active = replace(active, _is_per_user=bool(asked and asked.takes_context))
         arguments = {}
         for key, value in given.items():
             if asked and key in asked.as_sent:

@@ -27,7 +27,7 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_depth, check_name, in_utc, to_json_value
 from tembory_nodes.guard.canonical import as_json
 from tembory_nodes.guard.failures import Verdict, describe, judge_exception, judge_result, with_doubt
-from tembory_nodes.guard.outcome import Outcome
+from tembory_nodes.guard.outcome import Outcome, Started
 from tembory_nodes.guard.requests import Asked, redacted
 from tembory_nodes.guard.turn_log import TurnLog
 from tembory_nodes.memory.snapshots import changing
@@ -49,6 +49,8 @@ class Guard:
     _conversation: str
     _user: str | None
     _log: TurnLog | None = None
+    _is_per_user: bool = False
+    """The tool can see whom it acts for, so the same arguments from another user make another call."""
 
     def run(
         self,
@@ -126,7 +128,8 @@ class Guard:
                 )
                 outcome = Outcome("claimed", claim=unrecorded)
             else:
-                asked = Asked(tool, arguments, as_sent, policy, call_id, round)
+                acts_for = self._user if self._is_per_user else None
+                asked = Asked(tool, arguments, as_sent, policy, call_id, round, acts_for)
                 call = asked.as_request(self._user, self._log, timeout_seconds)
                 call = replace(call, force=force, undeclared=undeclared, at=at and in_utc(at))
                 if policy.approval and isinstance(given, Mapping):
@@ -313,6 +316,8 @@ class Running:
         return Renewal(partial(self.guard._store.renew_claim, claim.action, claim.token, seconds), seconds)
 
     def _finish(self, claim: Claim, result: Any) -> Outcome:
+        if isinstance(result, Started):
+            return Outcome("ran", claim=claim, _result=result)
         self._report(claim, result=(stored := self.guard._storable(result)))
         failed = judge_result(stored, claim.failed_when) != "succeeded"
         return Outcome("ran", claim=claim, failed=failed, _result=result)

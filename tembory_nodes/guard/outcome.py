@@ -40,6 +40,10 @@ _APPROVED = (
 _SHOWN_BYTES = 2000
 
 
+class Started:
+    """In place of a result that comes later. The claim stays open, and whoever gets that result reports it."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     status: Status

@@ -24,11 +24,13 @@ class Asked:
     policy: ToolPolicy
     call_id: str | None
     round: int | None
+    acts_for: str | None = None
+    """The user whose calls alone this one can repeat."""
 
     def as_request(self, user: str | None, log: TurnLog | None, seconds: float) -> ClaimRequest:
         if not 0 < seconds <= 1e9:
             raise InvalidInput("A claim's timeout must be more than 0 seconds.")
-        call_hash, exact_hash = self._hashes(self.arguments)
+        call_hash, exact_hash = self._hashes(self.arguments, self._compared_as)
         stored = redacted(self.tool, arguments=self.arguments).arguments
         likeness = self._likeness(stored, log)  # Before this call is counted.
         token = uuid4().hex
@@ -53,22 +55,28 @@ class Asked:
     def _likeness(self, stored: Any, log: TurnLog | None) -> Likeness | None:
         if self.policy.similar != "ask" or self.policy.kind == "read":
             return None
-        found = values_hash(self.tool, compared_part(self.arguments, self.policy, self.call_id))
+        found = values_hash(self._compared_as, compared_part(self.arguments, self.policy, self.call_id))
         counts = dict(log.counts) if log else {}
         return Likeness(found, stored != self.arguments, self.round, counts) if found else None
 
     def _former_hashes(self, call_hash: str) -> tuple[str, str] | None:
         if self.as_sent is None:
             return None
-        hashes = self._hashes(self.as_sent)
+        hashes = self._hashes(self.as_sent, self.tool)
         return hashes if hashes[0] != call_hash else None
 
-    def _hashes(self, arguments: Any) -> tuple[str, str]:
+    @property
+    def _compared_as(self) -> str:
+        """A policy that says what is compared, or where, has the last word."""
+        is_stated = self.policy.pick is not None or "scope" in self.policy.model_fields_set
+        return self.tool if self.acts_for is None or is_stated else f"{self.tool}\0{self.acts_for}"
+
+    def _hashes(self, arguments: Any, name: str) -> tuple[str, str]:
         """Of what the policy compares, and of everything."""
         exact = arguments_hash(arguments, None, self.call_id, self.tool)
-        if self.policy.pick is None and not self.policy.ignore:
+        if self.policy.pick is None and not self.policy.ignore and name == self.tool:
             return exact, exact
-        return arguments_hash(arguments, self.policy, self.call_id, self.tool), exact
+        return arguments_hash(arguments, self.policy, self.call_id, name), exact
 
 
 def redacted(tool: str, **fields: Any) -> ToolCall:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tembory_nodes.background.bridge import in_thread
@@ -33,12 +33,14 @@ class ToolUse:
     policy: ToolPolicy | None = None
     not_started: tuple[type[Exception], ...] = ()
     is_exempt: bool = False
+    takes_context: bool = False
+    """Its framework gives it the run's context, so it may act on more than its arguments."""
 
     def run(self, invoke: Callable[..., Any]) -> Outcome:
         """`invoke` is given the claim, if there is one."""
         with self._traced(), guarding(self.guard, call := self._model_call()):
             if self._needs_claim:
-                return self.guard.run(self.name, self.arguments, invoke, **self._options)
+                return self._claiming.run(self.name, self.arguments, invoke, **self._options)
             try:
                 return Outcome("ran", _result=invoke(None))
             except ActionBlocked as blocked:
@@ -48,7 +50,7 @@ class ToolUse:
         """A function that blocks gets a thread of ours, so its result is recorded even if the run is cancelled."""
         with self._traced(), guarding(self.guard, call := self._model_call()):
             if self._needs_claim:
-                return await self.guard.arun(self.name, self.arguments, invoke, **self._options)
+                return await self._claiming.arun(self.name, self.arguments, invoke, **self._options)
             blocks = not inspect.iscoroutinefunction(invoke)
             try:
                 result = await (in_thread(lambda: invoke(None), detach=True) if blocks else invoke(None))
@@ -76,6 +78,10 @@ class ToolUse:
         return self.guard._policy(*guarded_as(self.function) or (self.name, self.policy))
 
     @property
+    def _claiming(self) -> Guard:
+        return replace(self.guard, _is_per_user=True) if self.takes_context else self.guard
+
+    @property
     def _needs_claim(self) -> bool:
         """A @guarded function claims its calls by itself."""
         return not self.is_exempt and not guarded_as(self.function)
@@ -94,7 +100,7 @@ class ToolUse:
         if not (marked := guarded_as(self.function)) or not isinstance(self.arguments, dict):
             return None
         left_out = {name for name in self.parameters if name not in self.arguments}
-        return ModelCall(marked[0], self.as_sent, left_out, self.round, self.not_started)
+        return ModelCall(marked[0], self.as_sent, left_out, self.round, self.not_started, self.takes_context)
 
 
 def _outcome_behind(blocked: ActionBlocked, call: ModelCall | None) -> Outcome:

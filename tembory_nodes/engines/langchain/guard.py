@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
@@ -114,6 +115,7 @@ class _GuardedCall:
             # After `interrupt()`, LangGraph runs the tool again from its start, so the claim must be free.
             not_started=(GraphBubbleUp, ValidationError),
             is_exempt=is_exempt(self.guard, call["name"], function),
+            takes_context=len(sent) < len(call["args"]) or _takes_config(function or self.tool._run),
         )
         self.raised.clear()
         try:
@@ -136,6 +138,12 @@ class _GuardedCall:
             self.reply = tool_message(call, notice_text(outcome), is_error=outcome.status != "repeat")
         elif use.has_failed(outcome.result) and (message := answer_in(self.reply, call["id"])):
             message.content = use.told(message.content)
+
+
+def _takes_config(function: Any) -> bool:
+    with suppress(NameError, TypeError):  # LangChain then passes none either.
+        return RunnableConfig in get_type_hints(function).values()
+    return False
 
 
 def _received(tool: BaseTool, given: dict[str, Any], sent: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelBehaviorError
-from agents.function_schema import function_schema
+from agents.function_schema import FuncSchema, function_schema
 from agents.tool import _FailureHandlingFunctionToolInvoker
 from agents.tool_context import ToolContext
 
@@ -148,17 +148,24 @@ class AgentGuard:
             function=function,
             not_started=(ModelBehaviorError,),
             is_exempt=is_exempt(guard, tool.name, function),
+            takes_context=_takes_context(function),
         )
 
 
 def _received(tool: FunctionTool, function: Any, sent: Any) -> Any:
     if function is not None:
         with suppress(Exception):  # The tool is about to refuse these arguments, in the SDK's own way.
-            return by_value(_arguments_model(function).model_validate(sent), sent)
+            return by_value(_schema(function).params_pydantic_model.model_validate(sent), sent)
     return by_schema(sent, tool.params_json_schema)
 
 
+def _takes_context(function: Any) -> bool:
+    with suppress(Exception):  # A tool that was built by hand may have a function that the SDK can't read.
+        return function is not None and _schema(function).takes_context
+    return False
+
+
 @functools.lru_cache(maxsize=256)
-def _arguments_model(function: Any) -> Any:
+def _schema(function: Any) -> FuncSchema:
     """The SDK keeps the one that it made to itself."""
-    return function_schema(function, use_docstring_info=False, strict_json_schema=False).params_pydantic_model
+    return function_schema(function, use_docstring_info=False, strict_json_schema=False)

@@ -281,7 +281,8 @@ async def guard_of_call(chat: Conversation, call_id: str | None, may_pause: bool
     if turn := draft and OpenTurn.from_draft(chat._memory, draft, queues=True):
         await turn.aopen(WAIT_SECONDS)
     try:
-        yield chat.guard.within(f"{INFERRED}{call_id}")  # The same approval may be acted on twice.
+        guard = turn._memory.guard if turn else chat.guard  # For the user who asked, whoever resumes it.
+        yield guard.within(f"{INFERRED}{call_id}")  # The same approval may be acted on twice.
     finally:
         if turn:
             await in_thread(turn.leave)

@@ -20,7 +20,7 @@ WAIT_SECONDS = 300
 
 
 class NotAnswered(Conflict):
-    """Ends a run before its model is called. The code is `paused` or `merged`, and the message is stored."""
+    """Ends a run before its model is called. The code is `paused`, `merged` or `waiting`, and the message is kept."""
 
 
 def stop_unless_answering(turn: OpenTurn) -> None:

@@ -65,3 +65,21 @@ def test_the_agents_sdk_counts_streamed_runs_and_agents_without_the_guard(guarde
     with ScriptedModel([*asking * delegates, "Done."]) as scripted:
         asyncio.run(run(scripted.url))
     assert by_model(chat) == [expected]
+
+
+def test_the_agents_sdk_counts_a_chat_completions_stream_that_includes_its_usage(chat):
+    from agents import Agent, ModelSettings, OpenAIChatCompletionsModel, Runner
+    from openai import AsyncOpenAI
+
+    from tembory_nodes.engines.openai_agents import TemborySession
+
+    async def run(url):
+        async with AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client:
+            model, session = OpenAIChatCompletionsModel("m", client), TemborySession(chat.id)
+            agent = Agent("Desk", model=model, model_settings=ModelSettings(include_usage=True))
+            async for _ in Runner.run_streamed(session.guard(agent), "Hi", session=session).stream_events():
+                pass
+
+    with ScriptedModel(["Done."]) as scripted:
+        asyncio.run(run(scripted.url))
+    assert by_model(chat) == [{"m": (1, 10)}]

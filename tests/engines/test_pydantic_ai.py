@@ -24,8 +24,11 @@ from pydantic_ai import (
     ModelHTTPError,
     ModelMessagesTypeAdapter,
     ModelRequest,
+    ModelResponse,
     ModelRetry,
     NativeOutput,
+    RunContext,
+    RunUsage,
     Tool,
     ToolApproved,
     ToolDefinition,
@@ -36,7 +39,8 @@ from pydantic_ai import (
     UserError,
     capture_run_messages,
 )
-from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks, ProcessHistory
+from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks, ModelFallback, ProcessHistory
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -594,3 +598,132 @@ def test_a_paused_conversation_raises_by_name_in_a_stream_too(desk, chat):
     with pytest.raises(NotAnswered) as raised:
         ask(run_stream, desk.agent(), "Hello")
     assert (raised.value.code, [turn.input for turn in chat.turns()]) == ("paused", ["Hello"])
+
+
+def test_history_processors_see_the_context_once_and_the_history_stays_free_of_it(desk, chat):
+    def mask(messages):  # It makes new parts, and a second pass over one would show.
+        def masked(part):
+            if part.part_kind not in ("user-prompt", "system-prompt"):
+                return part
+            return type(part)(part.content.replace("4111", "XXXX") + "~")
+
+        return [replace(one, parts=list(map(masked, one.parts))) for one in messages]
+
+    chat.facts.set("card", "4111")
+    agent = desk.agent(BOOK, "Booked.", others=[ProcessHistory(mask)])
+    run(agent, "Use card 4111")
+    second = run(agent, "More")
+
+    assert ("4111" in desk.sent(), "~~" in desk.sent(), desk.told) == (False, False, "More~")
+    assert [desk.sent().count(text) for text in ("XXXX", "B-7", "More")] == [2, 1, 1]
+    assert len(second.all_messages()) == 2
+
+    run(desk.agent(others=[ProcessHistory(lambda messages: messages[-1:])]), "Alone")
+    assert [one["content"] for one in desk.server.requests[-1].messages] == ["Alone"]
+
+
+@pytest.mark.parametrize(("way", "merge_seconds"), [(run_sync, None), (run_stream, 0.01)])
+def test_a_redelivery_gets_the_waiting_request_again_and_leaves_one_turn(way, merge_seconds, desk, chat):
+    def export() -> str:
+        desk.effects.append("export")
+        raise CallDeferred({"job": 7})
+
+    last = Reply(calls=[REFUND, Call("export", {}, "job"), Call("book", {"slot": "10:00"}, "other")])
+    options = {"tools": [desk.book, desk.refund, export], "memory": {"merge_seconds": merge_seconds}}
+    agent, histories, requests = desk.agent(BOOK, last, output_type=DEFERRING, **options), [], []
+    for _ in range(2):
+        with capture_run_messages() as history:
+            asked = ask(way, agent, "All of it", "m1")
+        histories.append(history)
+        requests.append(([one.tool_call_id for one in asked.approvals + asked.calls], asked.metadata))
+    assert (requests[1], asked.metadata["job"], len(desk.server.requests)) == (requests[0], {"job": 7}, 2)
+
+    results = asked.build_results(calls={"job": "a.csv"}, approve_all=True)
+    for history in (histories[1], histories[0]):
+        assert run(agent, message_history=history, deferred_tool_results=results).output == "Done."
+
+    assert (stored(chat), len(desk.server.requests)) == ([("completed", "All of it", "Done.")], 3)
+    assert [call.result for call in next(chat.turns()).tools] == ["B-7", {"refunded": 5}, "a.csv", "B-7"]
+    assert (sorted(map(str, desk.effects)), statuses()) == (
+        ["09:30", "10:00", "5", "export"],
+        ["succeeded"] * 4,
+    )
+
+
+def test_a_waiting_call_that_is_not_stored_in_full_is_not_given_again(desk, chat, monkeypatch):
+    monkeypatch.setenv("TEMBORY_MAX_TURN_BYTES", "4000")
+    call = replace(BOOK, arguments={"slot": "x" * 9000})
+    agent = desk.agent(call, tools=[Tool(desk.book, requires_approval=True)], output_type=DEFERRING)
+    paused = run(agent, "Book it", metadata={"message_id": "m1"})
+    with pytest.raises(NotAnswered) as raised:
+        ask(run_sync, agent, "Book it", "m1")
+
+    results = paused.output.build_results(approvals={"call_0": False})
+    run(agent, message_history=paused.all_messages(), deferred_tool_results=results)
+    assert (raised.value.code, stored(chat)) == ("waiting", [("completed", "Book it", "Done.")])
+
+
+@pytest.mark.parametrize(
+    ("delivered", "status", "told"),
+    [
+        ("a.csv", "succeeded", "a.csv"),
+        (ModelRetry("The job was rejected."), "failed", None),
+        (ModelRetry("The job timed out."), "unknown", "unknown"),
+    ],
+)
+def test_a_deferred_outcome_settles_its_action(delivered, status, told, desk):
+    def book(slot: str):
+        desk.effects.append(slot)
+        raise CallDeferred
+
+    agent = desk.agent(BOOK, "Noted.", BOOK, tools=[book], output_type=DEFERRING)
+    history = run(agent, "Book it").all_messages()
+    assert statuses() == ["running"]
+
+    run(
+        agent, message_history=history, deferred_tool_results=DeferredToolResults(calls={"call_0": delivered})
+    )
+    assert statuses() == [status]
+
+    run(agent, "Again")
+    assert told in desk.told if told else desk.effects == ["09:30"] * 2
+    assert len(desk.effects) == (1 if told else 2)
+
+
+def test_a_stream_that_is_read_to_its_end_frees_the_conversation_unclosed(desk, chat, tembory, database_url):
+    agent = desk.agent("Hello.", REFUND, output_type=DEFERRING)
+    for text in ("Hi", "Refund it"):
+        with agent.run_stream_sync(text, **HERE) as stream:
+            stream.get_output()
+            assert (stored(chat), leases(database_url, tembory.project)) == (
+                [("completed", "Hi", "Hello.")],
+                0,
+            )
+    assert (stored(chat), next(chat.turns()).tokens[0].input) == ([("completed", "Hi", "Hello.")], 10)
+
+
+@pytest.mark.parametrize("as_capability", [False, True])
+def test_a_rejected_response_and_a_plain_delegate_are_counted_once(as_capability, desk, chat):
+    cheap, big, inner = (OpenAIChatModel(name, provider=desk.provider) for name in ("cheap", "big", "inner"))
+
+    def is_poor(response: ModelResponse) -> bool:
+        return response.text == "Meh."
+
+    async def ask_clerk(ctx: RunContext):
+        return (await Agent(inner, tools=[desk.book]).run("Book", usage=ctx.usage)).output
+
+    how = {"model": FallbackModel(cheap, big, fallback_on=[is_poor])}
+    if as_capability:
+        how = {"model": cheap, "others": [ModelFallback(big, fallback_on=[is_poor])]}
+    script = [Call("ask_clerk"), BOOK, Reply("Booked.", input_tokens=70), "Meh.", "Fine."]
+    result = run(desk.agent(*script, tools=[ask_clerk], **how), "Ask", usage=RunUsage(input_tokens=1000))
+
+    counted = {used.model: (used.calls, used.input) for used in next(chat.turns()).tokens}
+    assert counted == {"cheap": (2, 20), "big": (1, 10), "unknown": (2, 80)}
+    assert result.usage.input_tokens == 1110
+
+
+def test_a_second_agent_on_one_message_id_is_told_that_an_id_covers_one_run(desk):
+    ask(run_sync, desk.agent(Call("final_result", {"ref": "B-7"}), output_type=Ticket), "Help", "m1")
+    with pytest.raises(TemboryError, match="An id covers one run"):
+        ask(run_sync, desk.agent(), "Help", "m1")

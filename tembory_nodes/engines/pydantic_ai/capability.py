@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, Unpack
 
-from pydantic_ai import AgentRunResult, ModelRetry, RunContext, UserPromptNode
+from pydantic_ai import Agent, AgentRunResult, DeferredToolRequests, ModelRetry, RunContext, UserPromptNode
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset
+from pydantic_graph import End
 
 from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.client import Conversation, Tembory
@@ -23,7 +24,9 @@ from tembory_nodes.contract.errors import NoConversationId
 from tembory_nodes.engines.frameworks import enclosing_guard, guard_for
 from tembory_nodes.engines.pydantic_ai.context import with_memory
 from tembory_nodes.engines.pydantic_ai.guard import Calls, GuardedToolset
-from tembory_nodes.engines.pydantic_ai.run import STRUCTURED, Run, usage_of
+from tembory_nodes.engines.pydantic_ai.processors import processed
+from tembory_nodes.engines.pydantic_ai.run import STRUCTURED, Run
+from tembory_nodes.engines.pydantic_ai.tokens import usage_of
 from tembory_nodes.guard.decorator import current_guard, guarding
 from tembory_nodes.messages.parts import read_arguments
 from tembory_nodes.telemetry.models import Target
@@ -94,7 +97,10 @@ class TemboryCapability(AbstractCapability[Any]):
         except BaseException as error:
             await in_thread(partial(run.fail, error))
             raise
-        await in_thread(partial(run.end, result.output, result.all_messages()))
+        else:
+            await in_thread(partial(run.end, result.output, result.all_messages()))
+        finally:
+            run.meter.close()
         return result
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
@@ -104,18 +110,44 @@ class TemboryCapability(AbstractCapability[Any]):
             self._calls.approvers = node.deferred_tool_results.answered_by
         return node
 
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        """A stream that nobody closes must not keep the conversation."""
+        if (run := self._run) and isinstance(result, End):
+            # After any other node, a capability may still send the run on.
+            is_streamed = not (
+                Agent.is_call_tools_node(node)
+                or Agent.is_model_request_node(node)
+                or Agent.is_user_prompt_node(node)
+            )
+            if is_streamed or isinstance(result.data.output, DeferredToolRequests):
+                await in_thread(partial(run.end_early, result.data.output, ctx.messages))
+        return result
+
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
     ) -> Any:
         if (run := self._run) is None:
+            if paying := _paying.get():
+                paying.meter.note_request(ctx.usage)
             return await _traced(request_context, handler)
         if run.turn.duplicate:
             return run.first_answer()
         run.output_tools |= {tool.name for tool in request_context.model_request_parameters.output_tools}
+        if run.repeats_request:
+            return run.waiting_response(ctx.messages)
         await in_thread(partial(run.before_model, ctx.messages, self._options), detach=True)
+        run.meter.note_request(ctx.usage)
         with self._enclosing():  # A history processor may run an agent.
             run.hear(response := await _traced(request_context, handler))
         return response
+
+    async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
+        run, root = self._run, ctx.root_capability
+        if run and run.context and root and not run.is_processed:
+            run.is_processed = True  # Now, since that pass comes through here too.
+            context, run.context = run.context, []  # If a processor raises, nothing is sent past it.
+            run.context = await processed(context, messages, run.began, partial(root.process_history, ctx))
+        return messages
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -129,7 +161,9 @@ class TemboryCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if run := self._run or _paying.get():
-            run.count(request_context.model.model_name, response)
+            run.meter.count(request_context.model, response, ctx.usage)
+        if run := self._run:
+            run.asking, run.latest = None, response
         return response
 
     async def wrap_tool_execute(
@@ -189,7 +223,7 @@ async def _traced(request: ModelRequestContext, handler: Any) -> Any:
     with Target(request.model.model_name, request.model.system).call() as call:
         response = await handler(request)
         if call:
-            call.used(usage_of(request.model.model_name, response))
+            call.used(usage_of(request.model, response))
         return response
 
 

@@ -1,6 +1,6 @@
 """Puts memory's context in place of a request's earlier messages, fitted to the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
@@ -104,11 +104,19 @@ def _parts(history: Sequence[Message]) -> Iterator[Any]:
             yield ToolCallPart(call.name, call.arguments, call.id)
 
 
-def _joined(parts: list[Any], own: list[ModelMessage]) -> list[ModelMessage]:
-    messages: list[ModelMessage] = [
+def as_messages(history: Sequence[Message]) -> list[ModelMessage]:
+    return _grouped(_parts(history))
+
+
+def _grouped(parts: Iterable[Any]) -> list[ModelMessage]:
+    return [
         ModelResponse(list(group)) if is_reply else ModelRequest(list(group))
         for is_reply, group in groupby(parts, lambda part: isinstance(part, TextPart | ToolCallPart))
     ]
+
+
+def _joined(parts: list[Any], own: list[ModelMessage]) -> list[ModelMessage]:
+    messages = _grouped(parts)
     if messages and isinstance(before := messages[-1], ModelRequest) and isinstance(own[0], ModelRequest):
         return [*messages[:-1], replace(own[0], parts=[*before.parts, *own[0].parts]), *own[1:]]
     return messages + own

@@ -18,12 +18,14 @@ from tembory_nodes.contract.arguments import by_schema, by_value
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.engines.frameworks import is_exempt, notice_text
 from tembory_nodes.engines.pydantic_ai.messages import value_of
-from tembory_nodes.engines.pydantic_ai.run import Run
+from tembory_nodes.engines.pydantic_ai.run import STARTED, Run
+from tembory_nodes.engines.pydantic_ai.waiting import defer_again
 from tembory_nodes.guard.decorator import guarded_as
 from tembory_nodes.guard.failures import describe
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.held import approve_held, settled_meanwhile
-from tembory_nodes.guard.outcome import Outcome
+from tembory_nodes.guard.outcome import Outcome, Started
+from tembory_nodes.guard.started import keep_running
 from tembory_nodes.guard.tool_use import ToolUse
 
 _HANDED_OVER = "It was started, and its result comes later."
@@ -57,6 +59,13 @@ class GuardedToolset(WrapperToolset[Any]):
             return earlier.result
         if run and run.turn.duplicate:
             raise ToolFailed((earlier and earlier.error) or "This message has been answered already.")
+        if (
+            earlier
+            and run
+            and not ctx.tool_call_approved
+            and (run.is_redelivery or STARTED in earlier.metadata)
+        ):
+            defer_again(earlier)
         own = _function_tool(self.wrapped, tool)
         use = self._use(name, tool_args, call_id, tool, own)
         invoke = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
@@ -89,6 +98,7 @@ class GuardedToolset(WrapperToolset[Any]):
             not_started=(ApprovalRequired, CallDeferred),
             # A tool with a kind is the framework's own, such as the one that loads a capability.
             is_exempt=is_exempt(guard, name, function) or tool.tool_def.tool_kind is not None,
+            takes_context=bool(own and own.takes_ctx),
         )
 
 
@@ -122,6 +132,9 @@ class _Call:
         if outcome.status != "ran":
             return self._blocked(outcome)
         if isinstance(self.reply, CallDeferred):
+            if self.calls.run and (claim := outcome.claim):
+                await in_thread(partial(keep_running, self.use.guard, claim))
+                self._note(metadata={STARTED: claim.model_dump(mode="json")})
             raise self.reply
         self._note(result=outcome.result)
         if not self.use.has_failed(outcome.result):
@@ -150,7 +163,7 @@ class _Call:
             if guarded_as(self.use.function):
                 raise
             self.reply = deferred  # Starting the work is the action.
-            return _HANDED_OVER
+            return Started() if self.calls.run else _HANDED_OVER  # With no turn, no result finds it again.
         value = self.reply.return_value if isinstance(self.reply, ToolReturn) else self.reply
         return value_of(ToolReturnPart(self.use.name, value))
 

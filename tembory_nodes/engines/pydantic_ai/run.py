@@ -25,7 +25,6 @@ from tembory_nodes.client.memory import ReadOptions
 from tembory_nodes.client.open_turn import PAUSE_SECONDS
 from tembory_nodes.contract.errors import Conflict
 from tembory_nodes.contract.turns import ToolCall
-from tembory_nodes.contract.usage import Usage, reported
 from tembory_nodes.contract.values import compact
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, import_history, stop_unless_answering
 from tembory_nodes.engines.pydantic_ai.context import framed
@@ -36,11 +35,15 @@ from tembory_nodes.engines.pydantic_ai.messages import (
     parts_of,
     split,
     unanswered_prompts,
+    value_of,
     waiting_calls,
     words_of,
 )
+from tembory_nodes.engines.pydantic_ai.tokens import Meter
+from tembory_nodes.engines.pydantic_ai.waiting import rounds_of, with_requests
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.held import deny_held
+from tembory_nodes.guard.started import deliver
 from tembory_nodes.messages.parts import read_arguments
 from tembory_nodes.messages.turns import turn_from, turns_from
 from tembory_nodes.messages.types import Item, Message
@@ -51,6 +54,8 @@ from tembory_nodes.store.types import Draft
 OUTPUT_TOOL, STRUCTURED = "output_tool", "structured"
 # In a response's metadata, as a step or the answer. A history that has it is never imported, so that an erasure lasts.
 REMEMBERED = "tembory"
+# In the metadata of a call whose function has deferred its result: the claim that this result settles.
+STARTED = "started"
 
 
 @dataclass
@@ -61,6 +66,9 @@ class Run:
     """The framework's own list, which it goes on filling."""
     texts: list[str] | None
     """The user's messages that it answers. None if it goes on with calls that an earlier run has left."""
+    meter: Meter
+    is_redelivery: bool = False
+    """Its message has a run that is paused, and it gives that one's request again."""
     began: datetime | None = None
     """The time of the user's message, by which it is found again."""
     context: list[Item] | None = None
@@ -74,7 +82,13 @@ class Run:
     output_tools: set[str] = field(default_factory=set)
     asking: str | None = None
     """The model whose response is still to be counted."""
+    latest: ModelResponse | None = None
+    """A streamed response is complete before the framework adds it to its list."""
+    is_processed: bool = False
+    """The history processors have been given the context."""
     _has_asked: bool = False
+    _has_ended: bool = False
+    _has_heard: bool = True
 
     @classmethod
     async def open(
@@ -105,7 +119,10 @@ class Run:
         else:
             turn = OpenTurn(chat._memory, "", key, draft=name, has_message=False)
         await turn.aopen(WAIT_SECONDS)
-        return cls(chat, turn, history, texts if is_new else None)
+        if is_new and key.startswith("message:") and turn.should_answer:
+            turn = await _or_paused(chat, turn)
+        is_redelivery = is_new and turn.resumed is not None and turn.resumed.status != "ended"
+        return cls(chat, turn, history, texts if is_new else None, Meter(turn, ctx.usage), is_redelivery)
 
     def begin(self, prompt: Any) -> None:
         turn = self.turn
@@ -123,9 +140,7 @@ class Run:
         self.began = asked.timestamp if asked else None
         _, own = split(self.messages[: len(self.messages) - len(later)], self.began)
         self.heard = list(decode(own))
-        ids = {call.tool_call_id for call in response.tool_calls}
-        self.earlier = {call.id: call for call in saved if call.id in ids}
-        self.outcomes = {id: call.model_dump(exclude_unset=True) for id, call in self.earlier.items()}
+        self._take_up(response, saved)
         turn.input = turn.input or turn_from(self.heard).input
         if not turn.resumed and turn.key.startswith("run:"):
             turn.recognize_retry(start=min(_cues(self.messages), default=None))
@@ -155,10 +170,34 @@ class Run:
             self._arrive(messages, self.texts)
         else:
             self.heard += self._results()
-        self._has_asked = True
+        self._has_asked, self._has_heard, self.is_redelivery = True, False, False
         self._take()
+        self.earlier, self.outcomes = {}, {}
+        self.meter.count_rest()
         turn.save()
         self.context = turn.read(**options).payload if self.context is None else self.context
+
+    @property
+    def repeats_request(self) -> bool:
+        return self.is_redelivery and not self._has_asked
+
+    def waiting_response(self, messages: list[ModelMessage]) -> ModelResponse:
+        """In the model's place. The history gets the earlier rounds, so that it can be resumed as the first can."""
+        assert self.turn.resumed is not None
+        *rounds, response = rounds_of(self.turn.resumed)
+        assert isinstance(response, ModelResponse)
+        own = parts_of(messages, UserPromptPart)[-len(self.texts or "1") :]
+        self.began = own[0].timestamp if own else None
+        messages += [_marked(one, "step") if isinstance(one, ModelResponse) else one for one in rounds]
+        self.messages, self._has_asked = messages, True
+        self.heard = list(decode([*rounds, response]))
+        self._take_up(response, self.turn.tools)
+        return _marked(response, "step")
+
+    def _take_up(self, response: ModelResponse, saved: list[ToolCall]) -> None:
+        ids = {call.tool_call_id for call in response.tool_calls}
+        self.earlier = {call.id: call for call in saved if call.id in ids}
+        self.outcomes = {id: call.model_dump(exclude_unset=True) for id, call in self.earlier.items()}
 
     def _arrive(self, messages: list[ModelMessage], texts: list[str]) -> None:
         own = parts_of(messages, UserPromptPart)[-len(texts) :]
@@ -176,18 +215,16 @@ class Run:
 
     def hear(self, response: ModelResponse) -> None:
         self.heard += decode([_marked(response, "step")])
-        self.earlier, self.outcomes = {}, {}
-
-    def count(self, model: str, response: ModelResponse) -> None:
-        self.asking = None
-        self.turn.count_tokens(*usage_of(model, response).figures)
+        self.latest, self._has_heard = response, True
 
     def first_answer(self) -> ModelResponse:
         """For a redelivered message, in the model's place."""
         if self._has_asked:
             raise Conflict(
-                "This message was answered before, but the stored answer no longer fits the agent's output type. "
-                "Read it from the conversation's turns, or send the message under a new id.",
+                "A run has answered this message_id before, and its answer does not fit this agent's output. "
+                "An id covers one run. If several agents work on one message, give each run its own, such as "
+                "'m1:triage' and 'm1:desk'. If the output type has changed, read the answer from the "
+                "conversation's turns.",
                 code="duplicate_turn",
             )
         self._has_asked, text = True, self.turn.output
@@ -197,13 +234,28 @@ class Run:
     def stored(self, name: str) -> Any:
         return self.turn.first and self.turn.first.metadata.get(name)
 
+    def end_early(self, output: Any, messages: Sequence[ModelMessage]) -> None:
+        """The output is final, but the run lasts until its caller closes it, which may be never."""
+        if response := self.latest:
+            if not self._has_heard:
+                self.hear(response)
+            messages = messages if _is_last(response, messages) else [*messages, response]
+        self.end(output, messages)
+
     def end(self, output: Any, messages: Sequence[ModelMessage]) -> None:
         if not (turn := self.turn).should_answer:
             return
         self.messages = messages
+        if self._has_ended:
+            if not isinstance(output, DeferredToolRequests) and (response := last_response(messages)[0]):
+                _marked(response, "answer")
+            return
+        self._has_ended = True
         try:
+            self.meter.count_rest()
             self._take(self._results())
             if isinstance(output, DeferredToolRequests):
+                turn.tools = with_requests(turn.tools, output)
                 turn.cues = sorted(
                     {*turn.cues, *cues_of(_cues(messages))}
                 )  # An earlier pause may be resumed again.
@@ -217,11 +269,15 @@ class Run:
             raise
 
     def fail(self, error: BaseException) -> None:
+        if self._has_ended or self.is_redelivery:
+            return self.turn.leave()
         if isinstance(error, UserError) and self.turn.resumed and not self._has_asked:
             return self.turn.leave()  # The framework has refused this way to resume it, so it stays paused.
         try:
             if self.asking and isinstance(partial_response := self.messages[-1], ModelResponse):
-                self.count(self.asking, partial_response)  # No hook sees a stream that broke off.
+                # No hook sees a stream that broke off.
+                self.meter.count(self.asking, partial_response, self.meter.usage)
+            self.meter.count_rest()
             if self.turn.should_answer:
                 self._take(self._results())
         finally:
@@ -244,13 +300,16 @@ class Run:
         return compact(read_arguments(call.args)) if call else (response and response.text) or ""
 
     def _results(self) -> list[Message]:
-        """Those of the last response's calls. Where a person has said no, the ledger learns of it."""
+        """Those of the last response's calls. The ledger learns of a person's no, and of a deferred outcome."""
         if not self.heard or self.heard[-1].role != "assistant":
             return []
         _, later = last_response(self.messages)
         for part in parts_of(later, ToolReturnPart):
             if part.outcome == "denied" and (action := self.held(part.tool_call_id)):
                 deny_held(self.guard, action, part.answered_by, part.model_response_str(wrap_if_error=False))
+            if claim := self.outcomes.get(part.tool_call_id, {}).get("metadata", {}).get(STARTED):
+                error = None if part.outcome == "success" else part.model_response_str(wrap_if_error=False)
+                deliver(self.guard, claim, value_of(part), error, part.outcome == "interrupted")
         asked = {call.id for call in self.heard[-1].calls}
         if not (results := [one for one in decode(later) if one.role == "tool" and one.call_id in asked]):
             return []
@@ -271,10 +330,24 @@ class Run:
         ]
 
 
-def usage_of(model: str, response: ModelResponse) -> Usage:
-    used = response.usage
-    counts = (used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
-    return reported(model, *counts)
+async def _or_paused(chat: Conversation, turn: OpenTurn) -> OpenTurn:
+    """The paused turn of the same message, if there is one. Asked under the lease, so deliveries may overlap."""
+    try:
+        drafts = await in_thread(partial(chat._memory.store.drafts, chat.id, []))
+    except BaseException as error:
+        await in_thread(partial(turn.close, error))
+        raise
+    for draft in drafts:
+        if (draft.key, draft.status, draft.state) == (turn.key, "paused", None):
+            await in_thread(turn.leave)
+            await (turn := OpenTurn.from_draft(chat._memory, draft, queues=True)).aopen(WAIT_SECONDS)
+            break
+    return turn
+
+
+def _is_last(response: ModelResponse, messages: Sequence[ModelMessage]) -> bool:
+    last, _ = last_response(messages)
+    return last is not None and last.timestamp == response.timestamp and last.parts == response.parts
 
 
 def _marked(response: ModelResponse, kind: str) -> ModelResponse:

@@ -61,7 +61,7 @@ def test_it_is_the_same_through_a_gateway(shop, project, database_url, monkeypat
     with serving(database_url) as gateway:
         monkeypatch.setenv("TEMBORY_API_KEY", gateway.keys.create(project))
         monkeypatch.setenv("TEMBORY_URL", gateway.url)
-        assert as_json("stats", "--since", "2020-03-02") == direct
+        assert as_json("stats", "--since", "2020-03-02") == direct | {"project": None}
 
 
 def test_an_empty_project_has_zeros_and_a_wrong_option_is_named(project):

@@ -50,7 +50,7 @@ class Guard:
     _user: str | None
     _log: TurnLog | None = None
     _is_per_user: bool = False
-    """The tool can see whom it acts for, so the same arguments from another user make another call."""
+    """The tool can see whom it acts for, so a call with no arguments is another call from another user."""
 
     def run(
         self,

@@ -25,7 +25,7 @@ class Asked:
     call_id: str | None
     round: int | None
     acts_for: str | None = None
-    """The user whose calls alone this one can repeat."""
+    """A call with no arguments can repeat only this user's calls."""
 
     def as_request(self, user: str | None, log: TurnLog | None, seconds: float) -> ClaimRequest:
         if not 0 < seconds <= 1e9:
@@ -67,8 +67,10 @@ class Asked:
 
     @property
     def _compared_as(self) -> str:
-        """A policy that says what is compared, or where, has the last word."""
-        is_stated = self.policy.pick is not None or "scope" in self.policy.model_fields_set
+        """Arguments say what is done, whoever asks, and so does a policy that says what is compared, or where."""
+        is_stated = (
+            bool(self.arguments) or self.policy.pick is not None or "scope" in self.policy.model_fields_set
+        )
         return self.tool if self.acts_for is None or is_stated else f"{self.tool}\0{self.acts_for}"
 
     def _hashes(self, arguments: Any, name: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """A tool that takes its run's context may act for the run's user, whatever its arguments say."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -101,3 +102,13 @@ def test_another_users_call_is_no_repeat_if_the_tool_takes_the_context(entry, po
         for user in ("ana", "bob", "bob"):
             run(user)
     assert effects == expected
+
+
+def test_a_call_with_arguments_is_a_repeat_whoever_makes_it(tembory):
+    guards = (
+        replace(tembory.conversation("group", user=user).guard, _is_per_user=True) for user in ("ana", "bob")
+    )
+    assert [guard.run("refund", {"order": 31}, lambda claim: "Paid.").status for guard in guards] == [
+        "ran",
+        "repeat",
+    ]

@@ -35,13 +35,14 @@ def serve(
     """Start the gateway: HTTP API, model proxy and inspector."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise missing_extra("gateway", "`tembory serve`")
-    from tembory_nodes.gateway.app import create_app, listen, server_for, url_of
-
     settings, presets = Settings.load(), _presets(upstream, preset or [])
-    gateway = create_app(settings, presets)
-    with exporting(), listen(host, port) as listener, suppress(KeyboardInterrupt):
-        _announce(url_of(listener), Keys(settings), presets)
-        server_for(gateway).run([listener])
+    with exporting():  # First, since it checks the variables that FastAPI's import would fail on.
+        from tembory_nodes.gateway.app import create_app, listen, server_for, url_of
+
+        gateway = create_app(settings, presets)
+        with listen(host, port) as listener, suppress(KeyboardInterrupt):
+            _announce(url_of(listener), Keys(settings), presets)
+            server_for(gateway).run([listener])
 
 
 def _presets(url: str | None, names: list[str]) -> dict[str, Preset]:

@@ -302,7 +302,7 @@ class OpenTurn:
     def give_up(self, error: str) -> None:
         """Store a seized turn as failed, under the time when it was last heard of."""
         if self.resumed:
-            self._at = datetime.now(UTC) - timedelta(seconds=self.resumed.age_seconds)
+            self._at = self._trace.last_heard_of = datetime.now(UTC) - timedelta(0, self.resumed.age_seconds)
         self.close(self.metadata.get("error") or error)
 
     def read(self, format: Format = "openai", **options: Any) -> Context[Any]:
@@ -379,7 +379,7 @@ class OpenTurn:
     def leave(self, *, discard: bool = False) -> None:
         """Free the conversation if the turn has not ended. Its draft stays as last saved, or is discarded."""
         if not self._ended:
-            self._stop("released")
+            self._stop("left")
             with suppress(StoreError), self._using_store():  # The lease then runs out by itself.
                 self._memory.store.release_turn(self._memory.id, self._lease.token, discard)
 
@@ -484,7 +484,7 @@ class OpenTurn:
             *content,
             keep_seconds=seconds,
             quotes=self.quotes,
-            trace=self._trace.traceparent,
+            trace=self._trace.origin,
         )
 
     def _remains(self, failed: Turn) -> Draft:

@@ -22,6 +22,7 @@ from tembory_nodes.providers.http import Answer, Endpoint, Setback
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.providers.replies import BrokeOff, anthropic_reply, chat_reply, responses_reply
 from tembory_nodes.providers.requests import anthropic_request, chat_request, responses_request
+from tembory_nodes.telemetry.models import call_under_way
 
 OnText = Callable[[str], None]
 """It is also called with no text, before each try and at each event, so that it can end the call by raising."""
@@ -119,6 +120,8 @@ class Completion:
             try:
                 body = self._gather(answer) if self._body.get("stream") and answer.streams else answer.body()
                 self._used.append(self._api.usage(body, self._preset.model))
+                if call := call_under_way():
+                    call.received(body)
                 return self._api.read(body)
             except BrokeOff:
                 raise Setback(self._endpoint.error("broke off its reply. Try again.", "bad_reply")) from None

@@ -22,6 +22,7 @@ from tembory_nodes.contract.values import json_or, strict_json
 from tembory_nodes.messages.streams.base import DONE
 from tembory_nodes.messages.types import Item
 from tembory_nodes.providers.failures import Failure, error_in
+from tembory_nodes.telemetry.content import keep_out
 
 Result = TypeVar("Result")
 
@@ -79,6 +80,7 @@ class Endpoint:
     error_class: type[TemboryError] = ModelError
 
     def __post_init__(self) -> None:
+        keep_out(self.keys)
         if "?" in self.base_url:
             logging.getLogger("httpx").addFilter(hide_queries)
 

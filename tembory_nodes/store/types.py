@@ -120,7 +120,7 @@ class Draft:
     quotes: Json = None
     """What its entry keeps of the context. It is gone once any user of the conversation has been erased."""
     trace: Name | None = None
-    """The W3C traceparent of its first span, if it was traced."""
+    """Where and when its first span began, if it was traced."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """The calls of OpenTelemetry's API. This module is loaded only once the host has loaded that API."""
 
-from collections.abc import Iterator, Mapping
+import atexit
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import Token
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
-from opentelemetry import context, metrics, trace
+from opentelemetry import baggage, context, metrics, trace
+from opentelemetry.context import Context
 from opentelemetry.trace import Span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -16,8 +19,35 @@ from tembory_nodes.telemetry.metrics import Metric
 _SCOPE = ("tembory_nodes", version("tembory-nodes"))
 # Not the host's propagators: baggage may hold anything, and must not reach a model's provider.
 _W3C = TraceContextTextMapPropagator()
+_BLOCK = context.create_key("tembory-block")
+_WITH_QUERY = ("url.full", "http.url", "http.target")
 
-current_span = trace.get_current_span
+
+@dataclass
+class _Block:
+    """A turn's block. A generator that is closed in another task or thread leaves its context behind."""
+
+    span: Span
+    outer: Context
+    has_turn_ended: Callable[[], bool]
+    is_over: bool = False
+
+
+def _context() -> Context:
+    """The current one, without the turns that were left behind in it."""
+    found = context.get_current()
+    while (
+        isinstance(block := found.get(_BLOCK), _Block)
+        and block.is_over
+        and block.has_turn_ended()
+        and block.span is trace.get_current_span(found)
+    ):
+        found = block.outer
+    return found
+
+
+def current_span() -> Span:
+    return trace.get_current_span(_context())
 
 
 def has_provider() -> bool:
@@ -28,10 +58,31 @@ def has_provider() -> bool:
     )
 
 
-def flush() -> None:
-    for provider in (trace.get_tracer_provider(), metrics.get_meter_provider()):
-        if force_flush := getattr(provider, "force_flush", None):
-            force_flush()
+def last_flushes() -> list[Callable[[], object]]:
+    """They take the place of the providers' exit hooks, which wait long for a dead collector."""
+    providers: list[Any] = [trace.get_tracer_provider(), metrics.get_meter_provider()]
+    for provider in providers:
+        if hasattr(provider, "shutdown"):
+            atexit.unregister(provider.shutdown)
+    return [provider.force_flush for provider in providers if hasattr(provider, "force_flush")]
+
+
+def hide_query() -> None:
+    """In the host's span of a request. The API can overwrite an attribute, but not remove it."""
+    span = current_span()
+    has = getattr(span, "attributes", None) or {}
+    hidden = {name: str(has[name]).partition("?")[0] for name in _WITH_QUERY if name in has}
+    if span.is_recording():
+        span.set_attributes(hidden | ({"url.query": "REDACTED"} if "url.query" in has else {}))
+
+
+@contextmanager
+def without_baggage() -> Iterator[None]:
+    token = context.attach(baggage.clear())
+    try:
+        yield
+    finally:
+        context.detach(token)
 
 
 def is_in_trace() -> bool:
@@ -39,7 +90,7 @@ def is_in_trace() -> bool:
 
 
 def start(name: str, kind: str, attributes: Mapping[str, Any], parent: Span | None) -> Span:
-    above = trace.set_span_in_context(parent) if parent else None
+    above = trace.set_span_in_context(parent) if parent else _context()
     return _tracer(trace.get_tracer_provider()).start_span(name, above, trace.SpanKind[kind], attributes)
 
 
@@ -49,12 +100,17 @@ def mark_failed(span: Span) -> None:
 
 
 @contextmanager
-def making_current(span: Span) -> Iterator[None]:
-    before, ours = context.get_current(), trace.set_span_in_context(span)
+def making_current(span: Span, has_turn_ended: Callable[[], bool] | None = None) -> Iterator[None]:
+    before, outer = context.get_current(), _context()
+    ours = trace.set_span_in_context(span, outer)
+    if block := has_turn_ended and _Block(span, outer, has_turn_ended):
+        ours = context.set_value(_BLOCK, block, ours)
     token: Any = context.attach(ours)
     try:
         yield
     finally:
+        if block:
+            block.is_over = True
         if not isinstance(token, Token):  # A vendor keeps the context in its own way.
             context.detach(token)
         else:
@@ -72,7 +128,7 @@ def headers_of(span: Span) -> dict[str, str]:
 
 
 def span_in(headers: Mapping[str, str]) -> Span | None:
-    span = current_span(_W3C.extract(headers))
+    span = trace.get_current_span(_W3C.extract(headers))
     return span if span.get_span_context().is_valid else None
 
 

@@ -1,11 +1,12 @@
 """What users and tools said, for a host that asks for it: redacted as a stored turn is, scrubbed, and cut."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tembory_nodes.contract.cutting import cut_to_bytes
-from tembory_nodes.contract.secrets import hide_keys
+from tembory_nodes.contract.secrets import hide_keys, hide_known_secrets
 from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import compact, sendable, to_json_value
 from tembory_nodes.messages.types import Message
@@ -14,6 +15,14 @@ from tembory_nodes.telemetry.spans import Work, harmless
 
 MOST_BYTES = 16_384
 _LAST_MESSAGES = 20
+_SHORTEST_KEY = 8  # A local server's dummy key, such as "null", is no secret.
+_keys: deque[str] = deque(maxlen=256)
+
+
+def keep_out(keys: Iterable[str]) -> None:
+    """A provider's key may have any shape, and a reply that quotes it reaches several spans."""
+    if _is_asked_for():
+        _keys.extend([key for key in keys if len(key) >= _SHORTEST_KEY and key not in tuple(_keys)])
 
 
 def capture_value(work: Work, field: str, tool: str, value: Any) -> None:
@@ -34,11 +43,15 @@ def capture_output(work: Work, message: Message, finish_reason: str) -> None:
     _capture(work, "gen_ai.output.messages", lambda: [_shown(message) | {"finish_reason": finish_reason}])
 
 
-def _capture(work: Work, attribute: str, read: Callable[[], Any]) -> None:
+def _is_asked_for() -> bool:
     asked = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").strip().lower()
-    if asked in ("true", "span_only", "span_and_event") and work.span.is_recording():
+    return asked in ("true", "span_only", "span_and_event")
+
+
+def _capture(work: Work, attribute: str, read: Callable[[], Any]) -> None:
+    if _is_asked_for() and work.span.is_recording():
         with harmless():  # What could not be redacted is left out.
-            value = sendable(hide_keys(read(), in_any_query=True))
+            value = sendable(hide_keys(hide_known_secrets(read(), tuple(_keys), "***"), in_any_query=True))
             work.attributes[attribute] = compact(cut_to_bytes(value, MOST_BYTES))
 
 

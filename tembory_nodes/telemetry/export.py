@@ -2,18 +2,23 @@
 
 import os
 import signal
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 
 from tembory_nodes.contract.errors import InvalidInput, missing_extra
 from tembory_nodes.telemetry.spans import api, harmless, is_on
 
 _SIGNALS = ("TRACES", "METRICS")
+FLUSH_SECONDS = 3.0
 
 
 @contextmanager
 def exporting() -> Iterator[None]:
     """A provider that is there already stays as it is. Either kind is flushed at the end."""
+    _check_propagators()
     if not is_on() and _is_asked_for():
         _configure()
     if not is_on():
@@ -22,8 +27,7 @@ def exporting() -> Iterator[None]:
 
     def terminate(number: int, frame: object) -> None:
         """uvicorn raises the signal again once it has stopped, and that ends the process with no exit hooks."""
-        with harmless():
-            api().flush()
+        _flush()
         signal.signal(number, before)
         signal.raise_signal(number)
 
@@ -31,7 +35,30 @@ def exporting() -> Iterator[None]:
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)  # At any other exit, the SDK flushes by itself.
+        signal.signal(signal.SIGTERM, before)
+        _flush()
+
+
+def _flush() -> None:
+    """In threads that can be left behind, since exporters ignore the timeout of a flush."""
+    ends_at = time.monotonic() + FLUSH_SECONDS
+    threads = [threading.Thread(target=harmless()(flush), daemon=True) for flush in api().last_flushes()]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(0, ends_at - time.monotonic()))
+
+
+def _check_propagators() -> None:
+    """FastAPI loads them as it is imported, even if nothing is exported."""
+    if _variable("PROPAGATORS"):
+        try:
+            with suppress(ImportError):
+                import_module("opentelemetry.propagate")
+        except ValueError as error:
+            raise InvalidInput(
+                f"OpenTelemetry could not be set up: {error} Check OTEL_PROPAGATORS, or install its package."
+            ) from None
 
 
 def _variable(name: str) -> str:

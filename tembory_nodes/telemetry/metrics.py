@@ -54,7 +54,7 @@ MODEL_TOKENS = Metric(
     (*_MODEL, "gen_ai.token.type"),
     _TOKENS,
 )
-TURNS = _duration("tembory.turn", "Turns, and the parts of one that goes on later.", "tembory.turn.outcome")
+TURNS = _duration("tembory.turn", "Turns, from their first part to their end.", "tembory.turn.outcome")
 WAITS = _duration("tembory.wait", "Waits for a conversation.")
 READS = _duration("tembory.read", "Reads of a context.")
 WRITES = _duration("tembory.write", "Writes of a turn.")
@@ -73,6 +73,12 @@ DECISIONS = Metric(
     "{decision}",
     "The guard's decisions.",
     ("gen_ai.tool.name", "tembory.guard.decision"),
+)
+OUTCOMES = Metric(
+    "tembory.tool.outcomes",
+    "{report}",
+    "The outcomes that were reported to the guard.",
+    ("gen_ai.tool.name", "tembory.tool.outcome"),
 )
 TURN_TOKENS = Metric(
     "tembory.turn.tokens",

@@ -15,13 +15,19 @@ from tembory_nodes.telemetry.spans import (
     Work,
     as_name,
     current_work,
+    if_id,
     is_on,
     is_traced_by_another,
     record,
 )
 
 _PROVIDERS = {"openai-responses": "openai", "azure": "azure.ai.openai", "gemini": "gcp.gemini"}
-_FINISH_REASONS = {"toolCalls": "tool_call", "contentFilter": "content_filter"}
+_FINISH_REASONS = {
+    **dict.fromkeys(("toolCalls", "tool_calls", "tool_use"), "tool_call"),
+    "contentFilter": "content_filter",
+    "end_turn": "stop",
+    "max_tokens": "length",
+}
 _USAGE = {
     "input": "gen_ai.usage.input_tokens",
     "output": "gen_ai.usage.output_tokens",
@@ -31,14 +37,23 @@ _USAGE = {
 
 
 def add_usage(attributes: dict[str, Any], used: Usage) -> None:
-    for field, attribute in _USAGE.items():
+    """A call with no tokens at all is one whose usage is unknown."""
+    for field, attribute in _USAGE.items() if used.input or used.output else ():
         attributes[attribute] = attributes.get(attribute, 0) + getattr(used, field)
 
 
+class Payer(Work):
+    """Work whose usage is that of the model calls right below it."""
+
+
 class ModelCall(Work):
-    def __init__(self, operation: str, model: str, attributes: Mapping[str, Any]) -> None:
+    def __init__(self, operation: str, model: str, attributes: Mapping[str, Any], borrows: bool) -> None:
+        self._borrows = borrows
+        self._payer = outer if isinstance(outer := current_work.get(), Payer) else None
         named = {OPERATION: operation, "gen_ai.request.model": model}
-        super().__init__(f"{operation} {model}", MODEL_CALLS, {**named, **attributes}, "CLIENT")
+        super().__init__(
+            f"{operation} {model}", MODEL_CALLS, {**named, **attributes}, "CLIENT", borrows=borrows
+        )
 
     def asked(self, messages: Callable[[], Sequence[Message]]) -> None:
         capture_input(self, messages)
@@ -46,17 +61,27 @@ class ModelCall(Work):
     def used(self, *calls: Usage) -> None:
         for used in calls:
             add_usage(self.attributes, used)
+            if self._payer:
+                add_usage(self._payer.attributes, used)
+
+    def replied(self, model: object = None, id: object = None, finish_reason: object = None) -> None:
+        """As far as the provider or the framework tells."""
+        self.attributes |= if_id("gen_ai.response.model", model) | if_id("gen_ai.response.id", id)
+        for name, reason in if_id("gen_ai.response.finish_reasons", finish_reason).items():
+            self.attributes[name] = [_FINISH_REASONS.get(reason, reason)]
+
+    def received(self, body: Mapping[str, Any]) -> None:
+        self.replied(body.get("model") or body.get("modelVersion"), body.get("id") or body.get("responseId"))
 
     def answered(self, message: Message, finish_reason: str) -> None:
-        reason = as_name(_FINISH_REASONS.get(finish_reason, finish_reason))
-        self.attributes["gen_ai.response.finish_reasons"] = [reason]
-        capture_output(self, message, reason)
+        self.replied(finish_reason=finish_reason)
+        capture_output(self, message, as_name(_FINISH_REASONS.get(finish_reason, finish_reason)))
 
-    def end(self) -> None:
-        for kind in () if self.has_ended else ("input", "output"):
-            if (count := self.attributes.get(_USAGE[kind])) is not None:
+    def end(self, seconds: float | None = None) -> None:
+        for kind in () if self.has_ended or self._borrows else ("input", "output"):
+            if count := self.attributes.get(_USAGE[kind]):  # A stream that was left early has no output yet.
                 record(MODEL_TOKENS, count, self.attributes | {"gen_ai.token.type": kind})
-        super().end()
+        super().end(seconds)
 
 
 @dataclass(frozen=True)
@@ -67,12 +92,14 @@ class Target:
     provider: str | None = None
     url: str = ""
     """Only its host and port are recorded."""
+    always_timed: bool = False
+    """For a framework whose own span of a call comes with no metric of its duration."""
 
     def start(self, operation: str = "chat") -> ModelCall | None:
         """None if nothing is traced, or if a framework has its own span for this call."""
-        if not is_on() or is_traced_by_another(operation):
+        if not is_on() or ((borrows := is_traced_by_another(operation)) and not self.always_timed):
             return None
-        return ModelCall(operation, as_name(self.model or UNKNOWN_MODEL), self.attributes)
+        return ModelCall(operation, as_name(self.model or UNKNOWN_MODEL), self.attributes, borrows)
 
     def call(self, operation: str = "chat") -> AbstractContextManager[ModelCall | None]:
         return call.running() if (call := self.start(operation)) else nullcontext()
@@ -105,13 +132,11 @@ def complete(model: ChatModel, request: ChatRequest) -> ChatReply:
     return Target(getattr(model, "name", None)).complete(request, lambda: model.complete(request))
 
 
-def used_now(used: Usage) -> None:
-    """Adds to the chat call that is under way."""
-    if isinstance(call := current_work.get(), ModelCall):
-        call.used(used)
+def call_under_way() -> ModelCall | None:
+    return call if isinstance(call := current_work.get(), ModelCall) else None
 
 
 def embedded(tokens: int) -> None:
     """Adds to the embedding call that is under way."""
-    if tokens and isinstance(call := current_work.get(), ModelCall):
+    if tokens and (call := call_under_way()):
         call.attributes[_USAGE["input"]] = call.attributes.get(_USAGE["input"], 0) + tokens

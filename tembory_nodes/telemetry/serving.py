@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from tembory_nodes.telemetry.metrics import OTHER, REQUESTS
-from tembory_nodes.telemetry.spans import Work, api, is_on
+from tembory_nodes.telemetry.spans import Work, api, harmless, is_on
 
 _Fields = MutableMapping[str, Any]
 _Receive = Callable[[], Awaitable[_Fields]]
@@ -21,10 +21,16 @@ class TracedRequests:
         self._app, self._starts_trace = app, starts_trace
 
     async def __call__(self, scope: _Fields, receive: _Receive, send: _Send) -> None:
-        if (
-            scope["type"] != "http" or not is_on() or api().is_in_trace()
-        ):  # The host may trace requests itself.
+        if scope["type"] != "http" or not is_on():
             return await self._app(scope, receive, send)
+        with api().without_baggage():  # The host's instrumentation would pass a client's on to providers.
+            if not api().is_in_trace():
+                return await self._trace(scope, receive, send)
+            with harmless():  # The host traces requests itself.
+                api().hide_query()
+            await self._app(scope, receive, send)
+
+    async def _trace(self, scope: _Fields, receive: _Receive, send: _Send) -> None:
         parent = api().span_in(
             {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         )
@@ -32,8 +38,11 @@ class TracedRequests:
         method = scope["method"] if scope["method"] in _METHODS else OTHER
         attributes = {"http.request.method": method, "url.scheme": scope.get("scheme", "http")}
         work = Work(method, REQUESTS, attributes, "SERVER", parent, borrows=not has_span)
+        is_answered = False
 
         async def sending(message: _Fields) -> None:
+            nonlocal is_answered
+            is_answered = message["type"] != "http.response.start" and not message.get("more_body")
             if message["type"] == "http.response.start":
                 work.attributes["http.response.status_code"] = status = message["status"]
                 if status >= 500:
@@ -43,6 +52,8 @@ class TracedRequests:
         with work.running():
             try:
                 await self._app(scope, receive, sending)
+                if not is_answered:
+                    work.fail("client_disconnected")
             finally:
                 if route := getattr(scope.get("route"), "path", None):
                     work.attributes["http.route"] = route

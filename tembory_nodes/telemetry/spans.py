@@ -22,6 +22,7 @@ OPERATION, ERROR = "gen_ai.operation.name", "error.type"
 UNTRACED = nullcontext()
 _CODE = re.compile(r"[a-z_]{1,48}")
 _NAME_CHARS = 128
+_ID = re.compile(r"[\w.:/|=-]{1,128}", re.ASCII)
 _IS_SET_BY_VARIABLE = any(f"OTEL_PYTHON_{kind}_PROVIDER" in os.environ for kind in ("TRACER", "METER"))
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,11 @@ def trace_headers() -> dict[str, str]:
 
 def as_name(value: object) -> str:
     return str(sendable(str(value)[:_NAME_CHARS]))
+
+
+def if_id(attribute: str, value: object) -> dict[str, str]:
+    """Where an id belongs, a model or its server may write any text."""
+    return {attribute: value} if isinstance(value, str) and _ID.fullmatch(value) else {}
 
 
 def error_type(error: BaseException) -> str:
@@ -81,6 +87,8 @@ def record(metric: Metric, value: float, attributes: Mapping[str, Any]) -> None:
 class Work:
     """Its attributes reach the span when it ends, so work that runs on after a cancellation can still set them."""
 
+    is_turn = False
+
     def __init__(
         self,
         name: str,
@@ -107,12 +115,13 @@ class Work:
             ERROR, error_type(error) if isinstance(error, BaseException) else str(error)
         )
 
-    def end(self) -> None:
+    def end(self, seconds: float | None = None) -> None:
+        """`seconds` is for a duration that is not the span's own."""
         if self.has_ended:
             return
         self.has_ended, attributes = True, dict(self.attributes)
         if self.metric:
-            record(self.metric, time.perf_counter() - self._began, attributes)
+            record(self.metric, time.perf_counter() - self._began if seconds is None else seconds, attributes)
         with harmless():
             if self._owns_span:
                 self.span.set_attributes(attributes)
@@ -127,7 +136,7 @@ class Work:
         before = current_work.get()
         current_work.set(self)
         try:
-            with api().making_current(self.span):
+            with api().making_current(self.span, (lambda: self.has_ended) if self.is_turn else None):
                 yield
         finally:  # Not `reset`: a framework may end the block in another context.
             if current_work.get() is self:

@@ -5,13 +5,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from tembory_nodes.telemetry.content import capture_value
-from tembory_nodes.telemetry.metrics import DECISIONS, OTHER, TOOLS
+from tembory_nodes.telemetry.metrics import DECISIONS, OTHER, OUTCOMES, TOOLS
 from tembory_nodes.telemetry.spans import (
     OPERATION,
     UNTRACED,
     Work,
     as_name,
     current_work,
+    if_id,
     is_on,
     is_traced_by_another,
     record,
@@ -36,6 +37,7 @@ class ToolSpan(Work):
 
     def reported(self, verdict: str, result: Any, error: str | None) -> None:
         self.attributes["tembory.tool.outcome"] = verdict
+        record(OUTCOMES, 1, self.attributes)
         self.returned(error if result is None else result, verdict != "succeeded")
 
     def fail(self, error: BaseException | str | int) -> None:
@@ -62,7 +64,7 @@ def tool_call(
         outer.tool = guarded_as or outer.tool
         return nullcontext(outer)
     attributes = {OPERATION: "execute_tool", _NAME: _shown(trace, name), "gen_ai.tool.type": "function"}
-    attributes |= {"gen_ai.tool.call.id": as_name(call_id)} if call_id else {}
+    attributes |= if_id("gen_ai.tool.call.id", call_id)
 
     @contextmanager
     def calling() -> Iterator[ToolSpan]:

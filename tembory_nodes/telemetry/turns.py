@@ -1,10 +1,13 @@
 """A turn's span. A turn that goes on in another request or task has one for each part."""
 
 import hmac
+import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Literal
 
 from tembory_nodes.contract.settings import Settings
@@ -13,7 +16,7 @@ from tembory_nodes.contract.usage import COUNTS, Usage
 from tembory_nodes.messages.types import Message
 from tembory_nodes.telemetry.content import capture_input, capture_output
 from tembory_nodes.telemetry.metrics import TURN_TOKENS, TURNS, WAITS
-from tembory_nodes.telemetry.models import ModelCall, Target, add_usage
+from tembory_nodes.telemetry.models import ModelCall, Payer, Target, add_usage
 from tembory_nodes.telemetry.spans import (
     ERROR,
     OPERATION,
@@ -28,13 +31,31 @@ from tembory_nodes.telemetry.spans import (
 )
 
 Ending = Literal[
-    "completed", "failed", "duplicate", "paused", "merged", "suspended", "handed_over", "released"
+    "completed", "failed", "duplicate", "paused", "merged", "suspended", "handed_over", "released", "left"
 ]
+"""`left` is `released` by an entry, which gives a turn up while it handles the reason."""
 
 _OUTCOME = "tembory.turn.outcome"
-_AGENT = {OPERATION: "invoke_agent", "gen_ai.provider.name": "tembory"}
-# The turns that the current span is inside of, each by a mark that does not keep it alive.
-_entered: ContextVar[tuple[object, ...]] = ContextVar("entered_turns", default=())
+_GOES_ON = ("handed_over", "suspended")
+_EPOCH_SECONDS = re.compile(r"[0-9]{1,12}\.[0-9]{1,6}")
+# The turns that the current span is inside of. A part does not keep its turn alive.
+_entered: ContextVar[tuple[Work, ...]] = ContextVar("entered_turns", default=())
+
+
+class _Part(Work):
+    is_turn = True
+
+
+class _Chat(_Part, Payer):
+    """It has no turn to report its tokens to."""
+
+
+def _invocation(agent: str | None) -> tuple[str, dict[str, object]]:
+    """The span's name and attributes."""
+    attributes: dict[str, object] = {OPERATION: "invoke_agent", "gen_ai.provider.name": "tembory"}
+    if not agent:
+        return "invoke_agent", attributes
+    return f"invoke_agent {as_name(agent)}", attributes | {"gen_ai.agent.name": as_name(agent)}
 
 
 class TurnTrace:
@@ -42,30 +63,48 @@ class TurnTrace:
 
     _work: Work | None = None
     _first: str | None = None
+    _began: float | None = None
+    _agent: str | None = None
     _ending: Ending | None = None
     _is_in_step = False
+    last_heard_of: datetime | None = None
+    """An abandoned turn lasted until then, however late it is found."""
     is_made_up: Callable[[str], bool] | None = None
     """Whether the model has invented a tool's name, which may then hold a user's words."""
 
     def __init__(self, settings: Settings, conversation: str, user: str | None, is_turn: bool = True) -> None:
         self._settings, self._conversation, self._user, self._is_turn = settings, conversation, user, is_turn
-        self._mark = object()
         self._calls: list[tuple[int, ModelCall]] = []
 
     @property
-    def traceparent(self) -> str | None:
-        """Of the turn's first span, for a ticket or a draft."""
-        return self._first or (api().headers_of(self._work.span).get("traceparent") if self._work else None)
+    def origin(self) -> str | None:
+        """For a ticket or a draft: the traceparent of the turn's first span, and when that began."""
+        return self._traceparent if self._began is None else f"{self._traceparent or ''}@{self._began:.6f}"
 
-    def continues(self, traceparent: str | None) -> None:
+    def continues(self, origin: str | None) -> None:
+        if not origin:
+            return
+        traceparent, _, began = origin.partition("@")
+        if _EPOCH_SECONDS.fullmatch(began):
+            self._began = float(began)
         if traceparent and not self._first:
             self._first = traceparent
             self._link()
 
+    def answered_by(self, agent: str | None) -> None:
+        """The first name stands, since an agent may hand over to another."""
+        if agent and not self._agent:
+            self._agent = agent
+            if (work := self._work) and not work.has_ended:
+                name, attributes = _invocation(agent)
+                work.attributes |= attributes
+                with harmless():
+                    work.span.update_name(name)
+
     def inside(self) -> AbstractContextManager[None]:
         """Makes the turn's span the current one, unless that is somewhere below it already."""
         self._begin()
-        return UNTRACED if self._work is None or self._mark in _entered.get() else self._entering(self._work)
+        return UNTRACED if self._work is None or self._work in _entered.get() else self._entering(self._work)
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -75,8 +114,9 @@ class TurnTrace:
             with self.inside():
                 yield
         except BaseException as error:
-            self.fail(error)
-            self._ending = "failed"
+            if self._ending != "duplicate":
+                self.fail(error)
+                self._ending = "failed"
             raise
         finally:
             self._is_in_step = False
@@ -92,10 +132,11 @@ class TurnTrace:
             if call := target.start():
                 self._calls.append((agent, call))
 
-    def end_call(self, agent: int, used: Iterable[Usage]) -> None:
+    def end_call(self, agent: int, used: Iterable[Usage], id: str | None, finish_reason: str) -> None:
         if found := next((each for each in reversed(self._calls) if each[0] == agent), None):
             self._calls.remove(found)
             found[1].used(*used)
+            found[1].replied(id=id, finish_reason=finish_reason)
             found[1].end()
 
     def count(self, used: Usage) -> None:
@@ -120,17 +161,23 @@ class TurnTrace:
 
     def for_ticket(self, goes_on: bool) -> dict[str, str]:
         """A ticket ends this part, unless a block holds the turn. If it is used again here, that is another."""
-        traceparent = self.traceparent
         if not goes_on and self._ending is None and (work := self._work):
-            work.attributes[_OUTCOME], self._first = "handed_over", traceparent
+            work.attributes[_OUTCOME], self._first = "handed_over", self._traceparent
             self._close()
-        return {"trace": traceparent} if traceparent else {}
+        return {"trace": origin} if (origin := self.origin) else {}
 
     def end(self, ending: Ending) -> None:
-        self._ending = self._ending or ending
-        if ending == "released":  # Entries give a turn up while they handle the reason.
+        if ending == "released":  # It may be all that is done with a ticket.
+            self._begin()
+        if ending == "left" and not self._ending:
             self.fail(sys.exception())
+        self._ending = self._ending or ("released" if ending == "left" else ending)
         self._close()
+
+    def repeated(self) -> None:
+        """For an entry that knows a redelivery by itself."""
+        self._begin()
+        self.end("duplicate")
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         """Nothing obliges a program to end a turn that it opened in steps."""
@@ -141,12 +188,17 @@ class TurnTrace:
             work.metric = None  # The collector may have interrupted a holder of the metrics' locks.
             work.end()
 
+    @property
+    def _traceparent(self) -> str | None:
+        return self._first or (api().headers_of(self._work.span).get("traceparent") if self._work else None)
+
     def _begin(self) -> None:
         """A part begins with its first work, so that a look at a ticket or a draft leaves no span."""
         if self._ending or (self._work and not self._work.has_ended) or not (self._is_turn and is_on()):
             return
-        attributes: dict[str, object] = {
-            **_AGENT,
+        self._began = self._began or time.time()
+        name, attributes = _invocation(self._agent)
+        attributes |= {
             "gen_ai.conversation.id": self._hashed(self._conversation),
             "tembory.project": self._settings.project,
         }
@@ -154,7 +206,7 @@ class TurnTrace:
             attributes["user.hash"] = self._hashed(self._user)
         # The caller's trace comes first. Without one, all parts of a turn share the trace of the first.
         parent = None if api().is_in_trace() else api().span_in({"traceparent": self._first or ""})
-        self._work, self._mark = Work("invoke_agent", TURNS, attributes, parent=parent), object()
+        self._work = _Part(name, TURNS, attributes, parent=parent)
         self._link()
 
     def _link(self) -> None:
@@ -174,7 +226,15 @@ class TurnTrace:
             for _, call in self._calls:
                 call.fail(work.attributes.get(ERROR, "no_reply"))
                 call.end()
-            work.end()
+            if work.attributes[_OUTCOME] in _GOES_ON:
+                work.metric = None  # The last part records the whole turn.
+            work.end(self._whole_seconds())
+
+    def _whole_seconds(self) -> float | None:
+        """By the wall clock, since the parts may run on several machines."""
+        if self._began is None or self._ending == "duplicate":
+            return None
+        return max(0, (self.last_heard_of.timestamp() if self.last_heard_of else time.time()) - self._began)
 
     def _hashed(self, id: str) -> str:
         """Ids are often phone numbers or addresses."""
@@ -190,7 +250,7 @@ class TurnTrace:
     @contextmanager
     def _entering(self, work: Work) -> Iterator[None]:
         before = _entered.get()
-        _entered.set(ours := (*before, self._mark))
+        _entered.set(ours := (*(one for one in before if not one.has_ended), work))
         try:
             with work.current():
                 yield
@@ -203,6 +263,15 @@ def inside(trace: TurnTrace | None) -> AbstractContextManager[None]:
     return trace.inside() if trace else UNTRACED
 
 
-def agent_run() -> AbstractContextManager[object]:
-    """Holds the calls of a chat together that has no memory, and so no turn."""
-    return Work("invoke_agent", None, _AGENT).running() if is_on() and not _entered.get() else nullcontext()
+def agent_run(agent: str) -> AbstractContextManager[None]:
+    """Stands for the turn of a chat that has no memory."""
+    return _chatting(agent) if is_on() else UNTRACED
+
+
+@contextmanager
+def _chatting(agent: str) -> Iterator[None]:
+    name, attributes = _invocation(agent)
+    with _Chat(name, TURNS, attributes).running() as chat:
+        chat.attributes[_OUTCOME] = "failed"
+        yield
+        chat.attributes[_OUTCOME] = "completed"

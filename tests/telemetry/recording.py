@@ -1,5 +1,6 @@
 """What the real SDK records in this process."""
 
+from collections import Counter
 from contextlib import contextmanager
 
 from opentelemetry import metrics, trace
@@ -53,6 +54,10 @@ class Recorded(SpanProcessor):
             key = point.attributes.get(label)
             totals[key] = totals.get(key, 0) + (point.sum if hasattr(point, "sum") else point.value)
         return totals
+
+    def counts(self, name, label):
+        """Of a histogram's samples."""
+        return Counter(one.attributes.get(label) for one in self.points(name) for _ in range(one.count))
 
     def text(self):
         return "".join([*(span.to_json() for span in self.all_ended()), repr(self.reader.get_metrics_data())])

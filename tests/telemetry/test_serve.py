@@ -17,6 +17,7 @@ from tembory_nodes import Tembory
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.postgres.keys import Keys
+from tembory_nodes.telemetry import export
 from tembory_nodes.telemetry.export import exporting
 from tembory_nodes.telemetry.spans import is_on
 from tembory_nodes.testing import Call, Reply, ScriptedModel
@@ -157,6 +158,23 @@ def test_a_provider_that_is_there_is_left_alone(variables, receiver, telemetry, 
     variables["OTEL_EXPORTER_OTLP_ENDPOINT"] = receiver.url
     with exporting():
         assert ("OTEL_TRACES_EXPORTER" in variables, caplog.messages) == (False, [])
+
+
+def test_the_end_does_not_wait_for_a_collector_that_hangs(telemetry, monkeypatch):
+    asked, may_answer, answered = threading.Event(), threading.Event(), []
+    telemetry.force_flush = lambda *_: asked.set() or answered.append(may_answer.wait(60))
+    monkeypatch.setattr(export, "FLUSH_SECONDS", 0.01)
+    with exporting():
+        pass
+    assert (asked.wait(60), answered) == (True, [])
+    may_answer.set()
+
+
+def test_an_unknown_propagator_is_named_even_with_no_exporter(variables, monkeypatch):
+    variables["OTEL_PROPAGATORS"] = "tracecontext,pigeon"
+    monkeypatch.delitem(sys.modules, "opentelemetry.propagate", raising=False)
+    with pytest.raises(TemboryError, match=r"pigeon.*Check OTEL_PROPAGATORS"), exporting():
+        pass
 
 
 def test_a_missing_part_is_named(variables, monkeypatch):

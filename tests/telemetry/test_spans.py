@@ -87,8 +87,11 @@ def test_each_way_that_a_turn_ends_ends_its_span(chat, telemetry):
     with chat.turn("Zebra", key="1"):
         pass
     with pytest.raises(KeyError), chat.turn("Zebra") as turn:
-        turn.guard.run("look", {"for": "Zebra"}, lambda _: {}["Zebra"])
-    chat.open_turn("Zebra").release()
+        turn.guard.run("look", {"for": "Zebra"}, lambda _: {}["Zebra"], call_id="My Zebra")
+    try:
+        raise KeyError("unrelated")
+    except KeyError:
+        chat.open_turn("Zebra").release()
     chat.pause()
     with chat.turn("Zebra"):
         pass
@@ -106,6 +109,7 @@ def test_each_way_that_a_turn_ends_ends_its_span(chat, telemetry):
         ("left_open", None),
     ]
     assert telemetry.values("execute_tool", "error.type") == ["KeyError"]
+    assert telemetry.totals("tembory.tool.outcomes", "tembory.tool.outcome") == {"unknown": 1}
     assert "Zebra" not in telemetry.text()
 
 
@@ -135,6 +139,42 @@ def test_a_ticket_connects_the_parts_of_a_turn_by_parent_or_else_by_link(chat, t
     assert telemetry.values(*OUTCOME) == ["handed_over", "handed_over", "completed"]
     assert second.parent.span_id == third.links[0].context.span_id == first.context.span_id
     assert telemetry.above(third) == ["another task"]
+    assert telemetry.counts("tembory.turn.duration", "tembory.turn.outcome") == {"completed": 1}
+
+
+@pytest.mark.parametrize(("end", "outcome"), [("finish", "completed"), ("release", "released")])
+def test_a_turns_duration_counts_from_its_first_part(chat, telemetry, end, outcome):
+    ticket = chat.open_turn("Hi").ticket()
+    traceparent, began = ticket["trace"].split("@")
+    getattr(chat.resume_turn(ticket | {"trace": f"{traceparent}@{float(began) - 86_400:.6f}"}), end)()
+    [sample] = telemetry.points("tembory.turn.duration")
+    assert (sample.attributes, sample.count, sample.sum // 86_400) == ({OUTCOME[1]: outcome}, 1, 1)
+
+
+def test_a_turn_that_a_generator_left_behind_is_no_parent_of_later_work(tembory, telemetry):
+    async def answer(name):
+        async with tembory.conversation(name).aturn("Hi"):
+            yield "Hel"
+
+    async def work():
+        for name in "ab":
+            await anext(stream := answer(name))
+            await asyncio.create_task(stream.aclose())  # As the loop does after a `break`.
+        run_node("temboryAiChat", {"preset": model.preset(), "dataVariable": "ai", "text": "Hi"})
+
+    with ScriptedModel(["Hello"]) as model, telemetry.span("worker"):
+        asyncio.run(work())
+    assert list(map(telemetry.above, telemetry.named("invoke_agent"))) == [["worker"]] * 3
+
+
+def test_a_chat_without_memory_has_its_own_span_inside_a_turn_and_no_usage_if_none_is_told(chat, telemetry):
+    reply = Reply(body={"choices": [{"message": {"content": "Hello"}}]})
+    with ScriptedModel([reply]) as model, chat.turn("Hi"):
+        run_node("temboryAiChat", {"preset": model.preset(), "dataVariable": "ai", "text": "Hi"})
+    [call] = telemetry.named("chat")
+    assert telemetry.above(call) == ["invoke_agent", "invoke_agent temboryAiChat"]
+    assert "gen_ai.usage.input_tokens" not in call.attributes
+    assert telemetry.points("gen_ai.client.token.usage") == []
 
 
 def test_an_approved_call_that_a_worker_runs_has_a_span(tembory, chat, telemetry):
@@ -164,14 +204,16 @@ def test_a_streamed_chat_without_memory_traces_its_unguarded_and_made_up_tools(p
             )
         )
 
-    spans = telemetry.all_ended()
+    spans, agent = telemetry.all_ended(), "invoke_agent temboryAiChat"
     assert [(*telemetry.above(span), span.name, span.attributes.get("error.type")) for span in spans] == [
-        ("invoke_agent", None),
-        ("invoke_agent", "chat scripted", None),
-        ("invoke_agent", "execute_tool look", "ValueError"),
-        ("invoke_agent", "execute_tool _OTHER", "unknown_tool"),
-        ("invoke_agent", "chat scripted", None),
+        (agent, None),
+        (agent, "chat scripted", None),
+        (agent, "execute_tool look", "ValueError"),
+        (agent, "execute_tool _OTHER", "unknown_tool"),
+        (agent, "chat scripted", None),
     ]
+    assert telemetry.values(agent, "gen_ai.usage.input_tokens") == [20]
+    assert telemetry.counts("tembory.turn.duration", "tembory.turn.outcome") == {"completed": 1}
     assert telemetry.values("chat", "gen_ai.response.finish_reasons") == [("tool_call",), ("stop",)]
     assert telemetry.values("chat", "server.address") == ["127.0.0.1"] * 2
     assert "zebra" not in telemetry.text().lower()
@@ -218,6 +260,7 @@ def test_pydantic_ais_own_spans_are_not_doubled(project, telemetry):
     calls = [*telemetry.named("chat"), *telemetry.named("execute_tool")]
     assert [span.instrumentation_scope.name for span in calls] == ["pydantic-ai"] * 3
     assert calls[-1].attributes["tembory.guard.decision"] == "allowed"
+    assert telemetry.counts("gen_ai.client.operation.duration", "gen_ai.operation.name") == {"chat": 2}
 
 
 def test_content_is_captured_on_request_redacted_scrubbed_and_cut(project, telemetry, pin, monkeypatch):
@@ -226,14 +269,15 @@ def test_content_is_captured_on_request_redacted_scrubbed_and_cut(project, telem
         return f"Stripes {pin} https://zoo.example/?ticket=hunter2 " + "long " * 20_000
 
     monkeypatch.setenv(CAPTURE, "true")
-    with ScriptedModel([Call("look", {"word": f"zebra {pin}"}), f"Striped. {pin}"]) as model:
+    with ScriptedModel([Call("look", {"word": f"zebra {pin}"}), f"Striped. {pin} zq81hhTTbw0p"]) as model:
         asked = {
             "text": f"Zebra? {pin} password=hunter2",
             "tools": [look],
             "conversationId": "c",
             "memory": True,
         }
-        run_node("temboryAiChat", {"preset": model.preset(), "dataVariable": "ai", **asked})
+        asked |= {"preset": model.preset(credential="own"), "dataVariable": "ai"}
+        run_node("temboryAiChat", asked, credentials={"own": {"apiKey": "zq81hhTTbw0p"}})
 
     [said], [answer] = (
         telemetry.values("invoke_agent", f"gen_ai.{side}.messages") for side in ("input", "output")
@@ -248,6 +292,7 @@ def test_content_is_captured_on_request_redacted_scrubbed_and_cut(project, telem
     assert max(len(str(value)) for span in telemetry.spans for value in span.attributes.values()) <= 16_384
     assert pin not in telemetry.text()
     assert "hunter2" not in telemetry.text()
+    assert "zq81hhTTbw0p" not in telemetry.text()
 
 
 @pytest.mark.parametrize("secret", [None, "pepper"])

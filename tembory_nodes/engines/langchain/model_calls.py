@@ -5,10 +5,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage
+from langgraph.config import get_config
 
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.contract.usage import UNKNOWN_MODEL, Usage, reported
-from tembory_nodes.telemetry.models import Target, used_now
+from tembory_nodes.telemetry.models import Target, call_under_way
 from tembory_nodes.telemetry.spans import is_on
 from tembory_nodes.telemetry.turns import inside
 
@@ -37,6 +38,9 @@ def model_call(turn: OpenTurn | None, model: Any) -> Iterator[None]:
     named: dict[str, Any] = {}
     with suppress(Exception):  # This is what LangChain tells its own tracers, and a model need not have it.
         named = model._get_ls_params() if is_on() else {}
+    if turn and is_on():
+        with suppress(RuntimeError):  # Outside a graph's run there is none.
+            turn._trace.answered_by(get_config().get("metadata", {}).get("lc_agent_name"))
     with (
         inside(turn._trace if turn else None),
         Target(named.get("ls_model_name"), named.get("ls_provider")).call(),
@@ -45,6 +49,9 @@ def model_call(turn: OpenTurn | None, model: Any) -> Iterator[None]:
 
 
 def note_usage(response: Any) -> Any:
-    for used in filter(None, map(usage_of, response.result if is_on() else ())):
-        used_now(used)
+    if call := call_under_way():
+        call.used(*filter(None, map(usage_of, response.result)))
+        for told in (one.response_metadata for one in response.result if isinstance(one, AIMessage)):
+            reason = told.get("finish_reason") or told.get("stop_reason")
+            call.replied(told.get("model_name"), told.get("id"), reason)
     return response

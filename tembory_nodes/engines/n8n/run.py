@@ -111,12 +111,14 @@ class AgentRun(ChatRun):
     def answer(self) -> None:
         """Leaves the answer in the transcript."""
         if not (self._parts.memory or self.parameters.guarded):
-            self.converse()
+            with agent_run(self.agent_name):
+                self.converse()
             return
         with connected(self.step) as tembory:
             if self._caller and not self._parts.memory:
                 guard = tembory.conversation(self._conversation).guard.within(self._caller.key)
-                self.converse(guard, tembory.settings.policies)
+                with agent_run(self.agent_name):
+                    self.converse(guard, tembory.settings.policies)
                 return
             try:
                 self._turn(tembory).take_turn()
@@ -144,6 +146,10 @@ class AgentRun(ChatRun):
         return {"output": parsed.get("output", text), **self.steps}
 
     @property
+    def agent_name(self) -> str:
+        return self._parts.agent.name
+
+    @property
     def steps(self) -> Object:
         if self._options.get("returnIntermediateSteps") is not True:
             return {}
@@ -167,7 +173,7 @@ class AgentRun(ChatRun):
         recall: Callable[[], Sequence[Message]] = tuple,
     ) -> None:
         version, fallbacks = self._parts.agent.version, self._parts.models[1:]
-        with agent_run(), ExitStack() as stack:
+        with ExitStack() as stack:
             tools = self._tools(stack, more_tools).ready
             runner = AgentRunner(
                 tools, self.step.execution, guard, lambda: policies or self._host().policies, version

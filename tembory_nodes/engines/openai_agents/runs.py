@@ -168,6 +168,7 @@ class Run:
         rest = {"instructions": prompt, "tools": [*agent.tools, *agent.handoffs, *agent.mcp_servers]}
         sent[:] = fit(sent, "responses", model if isinstance(model, str) else "", "openai", rest)
         if self._model_calls:
+            self.turn._trace.answered_by(agent.name)
             self.turn._trace.start_call(id(agent), self._model_calls.target(agent))
 
     async def _recall(self, context: Any, agent: Any, sent: list[Item]) -> None:
@@ -198,15 +199,15 @@ class Run:
                 raise InputGuardrailTripwireTriggered(result)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        calls = [item for item in response.to_input_items() if responses.is_call(item)]
         if self._model_calls:
             used = self._model_calls.of_reply(agent, response.usage)
-            self.turn._trace.end_call(id(agent), used)
+            self.turn._trace.end_call(id(agent), used, response.response_id, "tool_call" if calls else "stop")
             # A redelivery's turn has ended, and stores them at once.
             await in_thread(partial(self._count, used))
         earlier = [call.round for call in self.turn.tools] + ([] if self.round is None else [self.round])
         self.round = max(earlier, default=-1) + 1
         asking = {tool.name for tool in agent.tools if getattr(tool, "needs_approval", False)}
-        calls = (item for item in response.to_input_items() if responses.is_call(item))
         self._to_approve = [call for call in calls if call.get("name") in asking]
 
     def _count(self, calls: list[Usage]) -> None:

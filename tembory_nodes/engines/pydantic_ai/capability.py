@@ -88,6 +88,7 @@ class TemboryCapability(AbstractCapability[Any]):
         if is_inside or (run := await Run.open(ctx, chat, self._merge_seconds)) is None:
             return await handler()
         self._calls.run = run
+        run.turn._trace.answered_by(ctx.agent.name if ctx.agent else None)
         try:
             run.begin(ctx.prompt)
             if run.turn.duplicate and not run.turn.output:  # The framework takes no empty response.
@@ -220,10 +221,11 @@ class TemboryCapability(AbstractCapability[Any]):
 
 
 async def _traced(request: ModelRequestContext, handler: Any) -> Any:
-    with Target(request.model.model_name, request.model.system).call() as call:
+    with Target(request.model.model_name, request.model.system, always_timed=True).call() as call:
         response = await handler(request)
         if call:
             call.used(usage_of(request.model, response))
+            call.replied(response.model_name, response.provider_response_id, response.finish_reason)
         return response
 
 

@@ -35,7 +35,7 @@ from tembory_nodes.messages.replies import without_thoughts
 from tembory_nodes.messages.types import Call, Item, Message
 from tembory_nodes.store.packing import cues_of, key_hash
 from tembory_nodes.telemetry.models import ModelCall, Target
-from tembory_nodes.telemetry.turns import inside
+from tembory_nodes.telemetry.turns import TurnTrace, inside
 
 _log = logging.getLogger(__name__)
 _ABANDONED = "The client did not come back to finish this turn."
@@ -119,6 +119,7 @@ class ProxiedTurn:
         used = self._request.dialect.usage(body, self._model)
         if call:
             call.used(used)
+            call.received(body)
         if turn := self._turn:
             turn.count_tokens(*used.figures)
 
@@ -155,18 +156,22 @@ class ProxiedTurn:
                     _log.warning("An interrupted turn could not be kept: %s", error)
                 self._turn = None
 
-    def _look(self) -> Earlier:
+    def _look(self, turn: OpenTurn | None = None) -> Earlier:
         self._earlier = Earlier.load(self._memory, self._request)
         if reply := self._earlier.reply:
+            memory = self._memory
+            (turn._trace if turn else TurnTrace(memory.settings, memory.id, memory.user)).repeated()
             raise _AlreadyAnswered(reply)
         return self._earlier
 
     @contextmanager
     def _entering(self, turn: OpenTurn) -> Iterator[None]:
-        turn.open(self._waits.proxy_turn_wait_seconds, overtakes=lambda: self._look().is_waiting_in_vain())
+        turn.open(
+            self._waits.proxy_turn_wait_seconds, overtakes=lambda: self._look(turn).is_waiting_in_vain()
+        )
         try:
             if not (turn.paused or turn.merged):
-                self._look()  # A copy of this request may have been answered just now.
+                self._look(turn)  # A copy of this request may have been answered just now.
             yield
         except BaseException:
             turn.leave()

@@ -36,6 +36,7 @@ from tembory_nodes.plugins.node import Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import SERVICES
+from tembory_nodes.telemetry.turns import agent_run
 
 
 @dataclass
@@ -87,6 +88,7 @@ class Agent:
     def take_turn(self) -> None:
         if self._place.ticket is not None:
             turn = resume(self._tembory, self._place.ticket)
+            turn._trace.answered_by(self._run.agent_name)
             try:
                 with turn._trace.step():
                     self._continue(turn)
@@ -97,6 +99,7 @@ class Agent:
             self._guard_alone()
         else:
             turn = joined_early(self._run.step) or self._new_turn()
+            turn._trace.answered_by(self._run.agent_name)
             # The context is read later, once the system prompt is known.
             with holding(turn, self._run.deadline.cap(self._memory.wait_timeout / 1000)):
                 if (turn.input, turn.attachments) != (self._parameters.prompt, self._attachments):
@@ -134,7 +137,8 @@ class Agent:
             tally = self._chat._memory.tally()
             self._run.transcript.report = tally.add
             try:
-                self._converse(self._chat.guard.within(key))
+                with agent_run(self._run.agent_name):
+                    self._converse(self._chat.guard.within(key))
             finally:
                 tally.end()
             return

@@ -23,6 +23,7 @@ from tembory_nodes.nodes.chat.parameters import ChatParameters, merges_bursts
 from tembory_nodes.nodes.chat.run import ChatRun, feed_of
 from tembory_nodes.plugins.node import Node, Output, Step
 from tembory_nodes.store.types import Underway
+from tembory_nodes.telemetry.turns import agent_run
 
 _WARNINGS = "temboryWarnings"
 _KIND = "chat_call"
@@ -106,7 +107,8 @@ def _complete(step: Step[ChatParameters], place: Place | None, feed: Feed | None
     try:
         run = ChatRun(step, transcript, remarks, feed)
         if place is None:
-            run.converse()
+            with agent_run(run.agent_name):
+                run.converse()
         else:
             with connected(step) as tembory:
                 Agent(run, tembory, place).take_turn()

@@ -25,7 +25,6 @@ from tembory_nodes.plugins.node import Piece, Step
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.providers.models import HttpModel, connect
 from tembory_nodes.providers.presets import Preset, find_preset
-from tembory_nodes.telemetry.turns import agent_run
 
 
 def feed_of(step: Step[Any]) -> Feed | None:
@@ -60,6 +59,10 @@ class ChatRun:
         elif not transcript.messages or transcript.messages[-1].role == "assistant":
             raise InvalidInput("The prompt is empty. Set text, or mend its expression.", code="empty_prompt")
 
+    @property
+    def agent_name(self) -> str:
+        return self.step.name
+
     def ask_instead(self, prompt: str, documents: Sequence[Document]) -> None:
         """Put a whole burst in the place of this item's own message."""
         if self._has_asked:
@@ -76,7 +79,7 @@ class ChatRun:
         """The arguments are what memory and the guard add."""
         step, parameters = self.step, self.parameters
         entries = [*parameters.tools, *more_tools]
-        with agent_run(), tool_list(entries, step.credentials, parameters.tool_overrides) as tools:
+        with tool_list(entries, step.credentials, parameters.tool_overrides) as tools:
             runner = ToolRunner(tools.ready, step.execution, guard, lambda: policies or self._host().policies)
             self.transcript.instruct(self._system_prompt(partial(self._run_for_context, tools, runner)))
             Loop(

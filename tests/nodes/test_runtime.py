@@ -7,6 +7,7 @@ import pytest
 
 from tembory_nodes import Execution, Node, Output, TemboryError, arun_node, run_node
 from tembory_nodes.contract.errors import InvalidInput, NodeError
+from tembory_nodes.n8n.javascript import is_installed
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode
 from tests.nodes.samples import Route, Set, Shout, data, only
 
@@ -51,7 +52,11 @@ def test_the_host_supplies_variables_the_execution_and_earlier_nodes():
         (Shout, {"text": "a", "onEror": "stop"}, "Did you mean 'onError'?"),
         (Shout, {"text": "a", "onError": "ignore"}, "Parameter 'onError': expected 'stop'"),
         (Shout, {"text": "a", "retryOnFail": {"tries": 0}}, "Parameter 'retryOnFail.tries'"),
-        (Shout, {"text": "={{ 1 + }}"}, "Parameter 'text': `1 +` is not valid JavaScript"),
+        (
+            Shout,
+            {"text": "={{ 1 + }}"},
+            f"Parameter 'text': `1 +` {'is not valid JavaScript' if is_installed() else 'does more than'}",
+        ),
         (Shout, ["text"], "must be an object"),
         (Set, {}, "Parameter 'fields' is required"),
         (Set, {"fields": {"a": "={{ 1 }}"}, "copies": "two"}, "Parameter 'copies': expected type 'integer'"),

@@ -121,7 +121,7 @@ def _summary(report: AuditReport, found: Found) -> Iterator[Text]:
     elif running:
         yield Text("The agent runs here in Python.")
     elif agents:
-        yield short(f"To run here in Python, the agent lacks {listed(agents[0].missing)}.")
+        yield short(f"The agent can't run here in Python yet, because of {listed(agents[0].missing)}.")
     if files := len({entry.path for entry in report.skipped}):
         yield Text(f"Skipped all or part of {counted(files, 'file')}, listed at the end.", "yellow")
 
@@ -173,7 +173,11 @@ def _agents(report: AuditReport) -> Iterator[Text]:
 
 
 def _lines(agent: AuditedAgent) -> Iterator[tuple[str, Text]]:
-    yield ("Lacks", short(", ".join(agent.missing))) if agent.missing else ("Runs", Text("here, as it is"))
+    yield (
+        ("Runs", short(f"not yet, because of {listed(agent.missing)}"))
+        if agent.missing
+        else ("Runs", Text("here, as it is"))
+    )
     for tool in agent.tools:
         through = "" if tool.caller == agent.name else f", through {tool.caller}"
         name = short(tool.name + "_…" * tool.is_toolset, "cyan")

@@ -10,7 +10,7 @@ from uuid import uuid4
 from pydantic import Field
 
 from tembory_nodes.client.enclosing import EnclosedGuard, underway
-from tembory_nodes.client.tally import Tally
+from tembory_nodes.client.token_counter import TokenCounter
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.context import ConsolidationMode, Context, EvidenceEntry, Format, Recall
 from tembory_nodes.contract.errors import InvalidInput
@@ -106,8 +106,8 @@ class Memory:
     def facts(self, kind: FactKind, budget_chars: int | None = None) -> Facts:
         return Facts(self.store, self.settings.project, self.id, self.user, kind, underway, budget_chars)
 
-    def tally(self, is_summary: bool = False) -> Tally:
-        return Tally(self.store, self.id, self.user, is_summary, has_ended=is_summary)
+    def token_counter(self, is_summary: bool = False) -> TokenCounter:
+        return TokenCounter(self.store, self.id, self.user, is_summary, has_ended=is_summary)
 
     def redacted(self, turn: Turn) -> Turn:
         """The turn as it may be stored."""
@@ -185,5 +185,5 @@ class Memory:
         from tembory_nodes.providers.models import connect  # A read with no model loads no HTTP client.
 
         objective = options.objective or options.system_prompt
-        model, count = connect(chosen or options.agent_model), self.tally(is_summary=True).add
+        model, count = connect(chosen or options.agent_model), self.token_counter(is_summary=True).add
         return Summarizer(model, objective, is_reused=not chosen, count=count)

@@ -69,10 +69,36 @@ class Ticket(Model):
 class OpenTurn:
     # A misspelled `output` must raise, or the turn would be stored without its answer.
     __slots__ = (
-        "_answered", "_at", "_context", "_ended", "_has_joined", "_has_message", "_has_met_outage", "_is_saved",
-        "_lease", "_log", "_meets_pause", "_memory", "_output", "_renewal", "_tally", "_tidies", "_trace",
-        "attachments", "cues", "duplicate", "first", "input", "key", "merged", "metadata", "paused", "quotes",
-        "receipt", "resumed", "state",
+        "_answered",
+        "_at",
+        "_context",
+        "_counter",
+        "_ended",
+        "_has_joined",
+        "_has_message",
+        "_has_met_outage",
+        "_is_saved",
+        "_lease",
+        "_log",
+        "_meets_pause",
+        "_memory",
+        "_output",
+        "_renewal",
+        "_tidies",
+        "_trace",
+        "attachments",
+        "cues",
+        "duplicate",
+        "first",
+        "input",
+        "key",
+        "merged",
+        "metadata",
+        "paused",
+        "quotes",
+        "receipt",
+        "resumed",
+        "state",
     )  # fmt: skip
 
     def __init__(
@@ -119,7 +145,7 @@ class OpenTurn:
         self._trace = TurnTrace(memory.settings, memory.id, memory.user, is_turn=tidies)
         self._log = TurnLog(self.key, self._lease.token, trace=self._trace)
         self._output = ""
-        self._tally = memory.tally()
+        self._counter = memory.token_counter()
         self._context: Context[Any] | None = None
         self._renewal: Renewal | None = None
         self._answered = 0
@@ -166,7 +192,7 @@ class OpenTurn:
         """Report one call of a model. `input` includes the last two. It counts however the turn ends."""
         used = Usage(model=model, input=input, output=output, cached=cached, cache_writes=cache_writes)
         self._trace.count(used)
-        self._tally.add(used)
+        self._counter.add(used)
 
     def ticket(self) -> dict[str, Any]:
         """The turn so far as JSON, for `Conversation.resume_turn`."""
@@ -315,7 +341,7 @@ class OpenTurn:
         """Adopt an entry's own account of the turn so far."""
         self.input, self._output, self.tools = content.input, content.output, content.tools
         self.metadata, self.attachments = dict(content.metadata), list(content.attachments)
-        self._tally.add(*content.tokens)
+        self._counter.add(*content.tokens)
 
     def identify(self, key: str) -> None:
         """Give an open turn the key that has only now become known. It may turn out to be a duplicate."""
@@ -428,7 +454,7 @@ class OpenTurn:
                 draft.calls_key, self._lease.token, counts=dict(draft.counts), trace=self._trace
             )
             self._trace.continues(draft.trace)
-            self._tally.note_stored(draft.turn.tokens)
+            self._counter.note_stored(draft.turn.tokens)
             self.take(draft.turn)
         elif opening.burst:
             self.take(joined(opening.burst, self.key, self._turn()))
@@ -458,7 +484,7 @@ class OpenTurn:
         self._ended = True
         if self._renewal:
             self._renewal.stop()
-        self._tally.end(self._using_store)
+        self._counter.end(self._using_store)
         self._trace.end(ending)
 
     def _turn(self, **changes: Any) -> Turn:
@@ -466,7 +492,7 @@ class OpenTurn:
             "input": self.input,
             "output": self._output,
             "tools": self.tools,
-            "tokens": self._tally.calls,
+            "tokens": self._counter.calls,
         }
         return Turn.parse(fields | {"attachments": self.attachments, "metadata": self.metadata} | changes)
 
@@ -496,7 +522,7 @@ class OpenTurn:
     def _save(self, status: Literal["running", "paused"], seconds: float | None) -> None:
         def save(turn: Turn) -> None:
             self._memory.store.save_draft(self._memory.id, self._draft(status, seconds, turn))
-            self._tally.note_stored(turn.tokens)
+            self._counter.note_stored(turn.tokens)
 
         with self._using_store(), changing(self._memory.settings.project):
             store_whole_or_cut(save, self._turn(), self._memory.settings, self._memory.redacted)
@@ -510,7 +536,7 @@ class OpenTurn:
 
         with self._using_store():
             self.receipt = store_whole_or_cut(write, turn, self._memory.settings, self._memory.redacted)
-        self._tally.note_stored(turn.tokens)
+        self._counter.note_stored(turn.tokens)
         self._stop(self._trace.stored(turn))
         return self.receipt
 

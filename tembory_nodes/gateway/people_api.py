@@ -112,7 +112,7 @@ def finish_turn(caller: AnyCaller, given: Finish) -> Response:
     turn = caller.tembory.conversation(ticket.conversation, user=ticket.user).resume_turn(vars(ticket))
     if turn.should_answer:
         turn.output, turn.tools = given.output, given.tools
-        turn._tally.add(*given.tokens)
+        turn._counter.add(*given.tokens)
     return json_response(turn.finish() if given.error is None else turn.fail(given.error))
 
 

@@ -6,10 +6,10 @@ from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.engines.n8n.item import AgentInput
 from tembory_nodes.engines.n8n.parts import Parts, plugin_for
 from tembory_nodes.n8n.expressions import identifier
-from tembory_nodes.n8n.memories import FROM_INPUT, TEMBORY, identity_of, kept_apart, key_template
+from tembory_nodes.n8n.memories import FROM_INPUT, TEMBORY, key_template
 from tembory_nodes.n8n.owners import stored_owner
 from tembory_nodes.n8n.shapes import Object, object_at, text_at
-from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
+from tembory_nodes.n8n.workflow import WorkflowNode
 from tembory_nodes.nodes.chat.agent import Agent, Place
 from tembory_nodes.nodes.chat.parameters import ChatParameters, MemoryOptions
 from tembory_nodes.nodes.chat.run import ChatRun
@@ -17,7 +17,6 @@ from tembory_nodes.nodes.incoming import locate
 from tembory_nodes.plugins.node import Step, digest
 
 _OPTIONS = ("budgetChars", "consolidation", "consolidationTimeout", "objective", "recall", "waitTimeout")
-_OWNER, _OWNER_SECONDS = "n8n_owner", 366 * 86_400
 
 
 def session_key(memory: WorkflowNode, given: AgentInput) -> str:
@@ -82,26 +81,8 @@ def guarded_alone(step: Step[ChatParameters]) -> ConversationId:
         )
 
 
-def guarded_conversation(tembory: Tembory, key: str, workflow: Workflow) -> str:
-    """Two bots may know one chat id. An agent without memory stores no turn, so a record says who came first."""
-    own, record = identity_of(workflow), tembory.store.get_record(_OWNER, key)
-    first = record.value if record else stored_owner(tembory, key)
-    if first is None:
-        tembory.store.put_record(_OWNER, key, own, _OWNER_SECONDS, key)
-    return key if first is None or f"{first}/".startswith(f"{own}/") else kept_apart(key, own)
-
-
 class OwnedElsewhere(Exception):
     """Another workflow has taken the plain key while this turn waited for it."""
-
-
-def owned_conversation(tembory: Tembory, key: str, owner: str | None) -> tuple[str, bool]:
-    """The conversation's id, and whether it is settled. The first owner to use a key has it as it is."""
-    if owner is None or (found := stored_owner(tembory, key)) == owner:
-        return key, True
-    if found or tembory.store.conversation(kept_apart(key, owner)):
-        return kept_apart(key, owner), True
-    return key, False
 
 
 class AgentTurn(Agent):

@@ -23,9 +23,7 @@ from tembory_nodes.engines.n8n.memory import (
     AgentTurn,
     OwnedElsewhere,
     guarded_alone,
-    guarded_conversation,
     options_of,
-    owned_conversation,
     session_key,
 )
 from tembory_nodes.engines.n8n.models import model_of
@@ -36,6 +34,7 @@ from tembory_nodes.engines.n8n.toolbox import Toolbox
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.types import ChatModel, Message
 from tembory_nodes.n8n.memories import owner_of
+from tembory_nodes.n8n.owners import guarded_conversation, owned_conversation
 from tembory_nodes.n8n.shapes import Object, object_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 from tembory_nodes.nodes.base import CREDENTIAL, connected, text_from

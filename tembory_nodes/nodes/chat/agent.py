@@ -93,7 +93,7 @@ class Agent:
                 with turn._trace.step():
                     self._continue(turn)
             except BaseException:
-                turn._tally.end(turn._using_store)  # A retry starts from the ticket as it was before.
+                turn._counter.end(turn._using_store)  # A retry starts from the ticket as it was before.
                 raise
         elif self._memory is None:
             self._guard_alone()
@@ -134,13 +134,13 @@ class Agent:
     def _guard_alone(self) -> None:
         key = self._key()
         if self._chat.paused is None:
-            tally = self._chat._memory.tally()
-            self._run.transcript.report = tally.add
+            counter = self._chat._memory.token_counter()
+            self._run.transcript.report = counter.add
             try:
                 with agent_run(self._run.agent_name):
                     self._converse(self._chat.guard.within(key))
             finally:
-                tally.end()
+                counter.end()
             return
         # Though this node keeps no memory, the person who has taken over needs to see the message.
         message = Turn(input=self._parameters.prompt, attachments=self._attachments, role="user")

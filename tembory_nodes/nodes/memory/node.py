@@ -264,9 +264,9 @@ def _append(step: Step[MemoryParameters], turn: Turn, target: Target) -> Answer:
 
 def _count_unstored(chat: Conversation, turn: Turn, key: str) -> None:
     """Under ids that are the same when this write is retried."""
-    tally, name = chat._memory.tally(), digest(key, content_hash(turn).hex())
-    tally.add(*(used.model_copy(update={"id": f"{name}:{at}"}) for at, used in enumerate(turn.tokens)))
-    tally.end()
+    counter, name = chat._memory.token_counter(), digest(key, content_hash(turn).hex())
+    counter.add(*(used.model_copy(update={"id": f"{name}:{at}"}) for at, used in enumerate(turn.tokens)))
+    counter.end()
 
 
 def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answer:
@@ -283,7 +283,7 @@ def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answe
         opened.tools = _merged(opened.tools, turn.tools)
         opened.attachments += [new for new in turn.attachments if new not in opened.attachments]
         opened.metadata |= turn.metadata
-        for used in _unreported(opened._tally.calls, turn.tokens):
+        for used in _unreported(opened._counter.calls, turn.tokens):
             opened.count_tokens(*used.figures)
     cause = str(at_path(step.json, "error.message") or "The workflow reported a failure.")
     receipt = opened.fail(cause) if turn.status == "failed" else opened.finish()

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Tally:
+class TokenCounter:
     """A turn's write or draft takes its calls along. Only what is left then costs a call of the store."""
 
     store: Store

@@ -6,6 +6,7 @@ Run it with: TEMBORY_URL=embedded python examples/n8n-in-prefect/flow.py
 import os
 import signal
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from uuid import uuid4
@@ -13,6 +14,8 @@ from uuid import uuid4
 import dask
 from distributed import LocalCluster
 from prefect import flow
+from prefect.settings import PREFECT_API_URL
+from prefect.testing.utilities import prefect_test_harness
 from prefect_dask import DaskTaskRunner
 
 from tembory_nodes import Execution
@@ -66,6 +69,8 @@ def model_that_kills(victims):
 
 if __name__ == "__main__":
     with (
+        # Without a server to share, the worker would start one of its own, and leave it behind when it is killed.
+        nullcontext() if PREFECT_API_URL.value() else prefect_test_harness(server_startup_timeout=180),
         dask.config.set({"distributed.worker.profile.enabled": False}),  # It can freeze Python 3.11.7.
         LocalCluster(
             n_workers=1, host="127.0.0.1", dashboard_address=None, worker_dashboard_address="127.0.0.1:0"

@@ -40,7 +40,7 @@ from tembory_nodes.engines.pydantic_ai.messages import (
     words_of,
 )
 from tembory_nodes.engines.pydantic_ai.tokens import Meter
-from tembory_nodes.engines.pydantic_ai.waiting import rounds_of, with_requests
+from tembory_nodes.engines.pydantic_ai.waiting import call_cue, rounds_of, with_requests
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.held import deny_held
 from tembory_nodes.guard.started import deliver
@@ -359,7 +359,7 @@ def _cues(messages: Sequence[ModelMessage]) -> list[str]:
     """What a paused run is found by. Some servers repeat their ids, and some front ends drop a run's."""
     response, _ = last_response(messages)
     calls = waiting_calls(messages)
-    spelled = [compact([one.tool_call_id, one.tool_name, read_arguments(one.args)]) for one in calls]
+    spelled = [call_cue(one.tool_call_id, one.tool_name, read_arguments(one.args)) for one in calls]
     return [response.run_id, *spelled] if response and response.run_id else spelled
 
 

@@ -1,6 +1,6 @@
 """The request of a paused run, as it is kept with its draft and given again to a redelivery."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pydantic_ai import DeferredToolRequests
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
@@ -16,6 +16,10 @@ from tembory_nodes.store.packing import cues_of
 from tembory_nodes.store.types import Draft
 
 _DEFERRED = "deferred"
+
+
+def call_cue(id: str | None, name: str, arguments: Any) -> str:
+    return compact([id, name, arguments])
 
 
 def with_requests(calls: list[ToolCall], requests: DeferredToolRequests) -> list[ToolCall]:
@@ -42,7 +46,7 @@ def defer_again(call: ToolCall) -> NoReturn:
 def rounds_of(draft: Draft) -> list[ModelMessage]:
     """They end in the response whose calls wait."""
     waiting = [call for call in draft.turn.tools if _DEFERRED in call.metadata]
-    spelled = cues_of(compact([call.id, call.name, call.arguments]) for call in waiting)
+    spelled = cues_of(call_cue(call.id, call.name, call.arguments) for call in waiting)
     if not waiting or not set(spelled) <= set(draft.cues):  # Redacted or cut, it would be another call.
         raise NotAnswered(
             "The run of this message waits for a deferred call, whose arguments are not stored in full. "

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+ERROR = "error.type"
 OTHER = "_OTHER"
 MOST_VALUES = 200
 
@@ -13,7 +14,6 @@ _SECONDS = tuple(0.01 * 2**power for power in range(14))
 _TOKENS = tuple(4**power for power in range(14))
 _FINE_SECONDS = (0.001, 0.0025, 0.005, *_SECONDS)
 
-_ERROR = "error.type"
 _MODEL = (
     "gen_ai.operation.name",
     "gen_ai.provider.name",
@@ -34,18 +34,18 @@ class Metric:
     """A counter has none."""
 
     def labels_from(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        has_failed = _ERROR in attributes
+        has_failed = ERROR in attributes
         return {
             name: _bounded(name, attributes[name], has_failed) for name in self.labels if name in attributes
         }
 
 
 def _duration(name: str, description: str, *labels: str) -> Metric:
-    return Metric(f"{name}.duration", "s", description, (*labels, _ERROR), _FINE_SECONDS)
+    return Metric(f"{name}.duration", "s", description, (*labels, ERROR), _FINE_SECONDS)
 
 
 MODEL_CALLS = Metric(
-    "gen_ai.client.operation.duration", "s", "GenAI operation duration.", (*_MODEL, _ERROR), _SECONDS
+    "gen_ai.client.operation.duration", "s", "GenAI operation duration.", (*_MODEL, ERROR), _SECONDS
 )
 MODEL_TOKENS = Metric(
     "gen_ai.client.token.usage",

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.values import sendable
-from tembory_nodes.telemetry.metrics import Metric
+from tembory_nodes.telemetry.metrics import ERROR, Metric
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-OPERATION, ERROR = "gen_ai.operation.name", "error.type"
+OPERATION = "gen_ai.operation.name"
 UNTRACED = nullcontext()
 _CODE = re.compile(r"[a-z_]{1,48}")
 _NAME_CHARS = 128

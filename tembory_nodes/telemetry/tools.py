@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from tembory_nodes.telemetry.content import capture_value
-from tembory_nodes.telemetry.metrics import DECISIONS, OTHER, OUTCOMES, TOOLS
+from tembory_nodes.telemetry.metrics import DECISIONS, ERROR, OTHER, OUTCOMES, TOOLS
 from tembory_nodes.telemetry.spans import (
     OPERATION,
     UNTRACED,
@@ -42,8 +42,8 @@ class ToolSpan(Work):
 
     def fail(self, error: BaseException | str | int) -> None:
         """The class of an exception says more than the report of it, which comes first."""
-        if self.attributes.get("error.type") == "tool_error":
-            del self.attributes["error.type"]
+        if self.attributes.get(ERROR) == "tool_error":
+            del self.attributes[ERROR]
         super().fail(error)
 
 

@@ -15,10 +15,9 @@ from tembory_nodes.contract.turns import Turn
 from tembory_nodes.contract.usage import COUNTS, Usage
 from tembory_nodes.messages.types import Message
 from tembory_nodes.telemetry.content import capture_input, capture_output
-from tembory_nodes.telemetry.metrics import TURN_TOKENS, TURNS, WAITS
+from tembory_nodes.telemetry.metrics import ERROR, TURN_TOKENS, TURNS, WAITS
 from tembory_nodes.telemetry.models import ModelCall, Payer, Target, add_usage
 from tembory_nodes.telemetry.spans import (
-    ERROR,
     OPERATION,
     UNTRACED,
     Work,

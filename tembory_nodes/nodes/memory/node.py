@@ -292,10 +292,10 @@ def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answe
 
 def _unreported(reported: list[Usage], listed: list[Usage]) -> list[Usage]:
     """A step may list what a chat node has put in the ticket already: the sum of some calls in a row."""
+    if not listed:
+        return []
     runs = (reported[start:end] for end in range(len(reported) + 1) for start in range(end))
-    known = (
-        {(sum(one.input for one in run), sum(one.output for one in run)) for run in runs} if listed else set()
-    )
+    known = {(sum(one.input for one in run), sum(one.output for one in run)) for run in runs}
     return [used for used in listed if (used.input, used.output) not in known]
 
 

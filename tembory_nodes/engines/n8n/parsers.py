@@ -14,7 +14,7 @@ from tembory_nodes.engines.n8n.parts import Parts, plugin_for
 from tembory_nodes.messages.replies import parse_reply
 from tembory_nodes.messages.types import ChatModel, ToolSpec
 from tembory_nodes.n8n.expressions import is_expression
-from tembory_nodes.n8n.schemas import as_offered, from_example
+from tembory_nodes.n8n.schemas import DRAFT, as_offered, from_example
 from tembory_nodes.n8n.shapes import Object, object_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 
@@ -54,7 +54,7 @@ class Parser:
             "properties": {"output": answer},
             **({"required": ["output"]} if node.version >= 1.3 else {}),
             "additionalProperties": False,
-            "$schema": "http://json-schema.org/draft-07/schema#",
+            "$schema": DRAFT,
         }
         fixer, model = parts.fixer or (node, None)
         prompt = text_at(fixer.parameters, "prompt") or text_at(fixer.parameters, "options", "prompt")

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NoReturn, Self
 
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
-from tembory_nodes.engines.n8n.parts import AGENT_TOOL, plugin_for, with_sub_agents
+from tembory_nodes.engines.n8n.parts import AGENT_TOOL, Parts, plugin_for, with_sub_agents
 from tembory_nodes.n8n.expressions import UNDEFINED, Scope, Upstream, resolve
 from tembory_nodes.n8n.kinds import infer_kind
 from tembory_nodes.n8n.offers import name_of
@@ -31,6 +32,19 @@ class Setup:
     allowed_hosts: Collection[str] | None
     timezone: str
 
+    @cached_property
+    def every_agent(self) -> list[Parts]:
+        """The agent, and then its sub-agents."""
+        return list(with_sub_agents(self.workflow, self.agent, self.bound))
+
+    @property
+    def every_tool(self) -> list[WorkflowNode]:
+        return [tool for parts in self.every_agent for tool in parts.tools]
+
+    @property
+    def memory(self) -> WorkflowNode | None:
+        return self.every_agent[0].memory
+
     def is_built_in(self, node: WorkflowNode) -> bool:
         """Neither a function nor a plugin stands in for it."""
         return node.name not in self.bound and plugin_for(node) is None
@@ -38,12 +52,9 @@ class Setup:
     @property
     def reaches_out(self) -> bool:
         """Whether any tool, a sub-agent's too, does more than compute. If none does, no guard is needed."""
-        tools = (
-            tool for parts in with_sub_agents(self.workflow, self.agent, self.bound) for tool in parts.tools
-        )
         return any(
             tool.type not in _CONTAINED or not (self.is_built_in(tool) and self.only_reads(tool))
-            for tool in tools
+            for tool in self.every_tool
         )
 
     def only_reads(self, tool: WorkflowNode) -> bool:
@@ -53,10 +64,7 @@ class Setup:
 
     def has_namesake(self, tool: WorkflowNode) -> bool:
         """Two sub-agents may each have a tool that goes by the same name."""
-        tools = (
-            each for parts in with_sub_agents(self.workflow, self.agent, self.bound) for each in parts.tools
-        )
-        return any(each is not tool and name_of(each) == name_of(tool) for each in tools)
+        return any(each is not tool and name_of(each) == name_of(tool) for each in self.every_tool)
 
     @property
     def feeders(self) -> set[str]:

@@ -15,7 +15,7 @@ from tembory_nodes.contract.values import check_timezone
 from tembory_nodes.engines.n8n.bound import Binding
 from tembory_nodes.engines.n8n.item import AgentInput, Setup
 from tembory_nodes.engines.n8n.memory import session_key
-from tembory_nodes.engines.n8n.parts import MCP_CLIENT, Parts, with_sub_agents
+from tembory_nodes.engines.n8n.parts import MCP_CLIENT
 from tembory_nodes.engines.n8n.requirements import check_credentials, check_inputs
 from tembory_nodes.engines.n8n.run import AgentRun
 from tembory_nodes.engines.n8n.support import lacks_of
@@ -109,10 +109,10 @@ class N8nAgent(Node[AgentParameters]):
         return Output(run.output, binary={})
 
     def _handles_retries(self, parameters: Mapping[str, Any]) -> bool:
-        return Parts.of(self._setup.workflow, self._setup.agent).memory is not None
+        return self._setup.memory is not None
 
     def _conversation_named(self, step: Step[AgentParameters]) -> str | None:
-        memory = Parts.of(self._setup.workflow, self._setup.agent).memory
+        memory = self._setup.memory
         return session_key(memory, AgentInput.of(self._setup, step)) if memory else None
 
     def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
@@ -169,11 +169,7 @@ def _find_agent(workflows: list[Workflow], name: str | None) -> tuple[Workflow, 
 
 
 def _check_bindings(setup: Setup) -> None:
-    tools = {
-        tool.name: tool
-        for parts in with_sub_agents(setup.workflow, setup.agent, setup.bound)
-        for tool in parts.tools
-    }
+    tools = {tool.name: tool for tool in setup.every_tool}
     for name, function in setup.bound.items():
         if name not in tools:
             close = get_close_matches(str(name), tools, n=1, cutoff=0.5)

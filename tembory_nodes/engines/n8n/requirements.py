@@ -7,7 +7,7 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.engines.n8n.item import AgentInput, Setup
 from tembory_nodes.engines.n8n.mcp import mcp_credentials, mcp_headers
 from tembory_nodes.engines.n8n.models import model_credentials
-from tembory_nodes.engines.n8n.parts import MCP_CLIENT, plugin_for, with_sub_agents
+from tembory_nodes.engines.n8n.parts import MCP_CLIENT, plugin_for
 from tembory_nodes.engines.n8n.support import evaluated_in
 from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
 from tembory_nodes.n8n.expressions import expressions_in, nodes_read_by
@@ -37,7 +37,7 @@ def check_credentials(given: AgentInput) -> None:
 
 def _needed_credentials(setup: Setup) -> Iterator[tuple[WorkflowNode, str]]:
     """Each with its node, by type."""
-    for parts in with_sub_agents(setup.workflow, setup.agent, setup.bound):
+    for parts in setup.every_agent:
         for node in (*parts.every_model, *parts.tools):
             if node.name in setup.bound:
                 continue
@@ -57,7 +57,7 @@ def check_inputs(given: AgentInput) -> None:
     setup, step = given.setup, given.step
     sources = [
         source
-        for parts in with_sub_agents(setup.workflow, setup.agent, setup.bound)
+        for parts in setup.every_agent
         for _, parameters in evaluated_in(parts, setup.bound)
         for _, source in expressions_in(parameters)
     ]

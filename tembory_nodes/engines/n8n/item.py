@@ -7,7 +7,8 @@ from typing import Any, NoReturn, Self
 
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.engines.n8n.parts import AGENT_TOOL, Parts, plugin_for, with_sub_agents
-from tembory_nodes.n8n.expressions import UNDEFINED, Scope, Upstream, resolve
+from tembory_nodes.engines.n8n.values import defined
+from tembory_nodes.n8n.expressions import Scope, Upstream, resolve
 from tembory_nodes.n8n.kinds import infer_kind
 from tembory_nodes.n8n.offers import name_of
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
@@ -126,7 +127,7 @@ class AgentInput:
     def resolved(self, node: WorkflowNode, **parameters: Any) -> dict[str, Any]:
         """These parameters of the node, evaluated. What is undefined is left out."""
         try:
-            found: dict[str, Any] = _defined(resolve(parameters, self.scope))
+            found: dict[str, Any] = defined(resolve(parameters, self.scope))
         except InvalidInput as error:
             raise type(error)(f"In '{node.name}': {error}", code=error.code, **error.facts) from None
         return found
@@ -138,7 +139,7 @@ class AgentInput:
         return {kind: given[name] for kind, name in named.items() if name in given}
 
     def sub_node(self, node: WorkflowNode, idempotency_key: str | None = None) -> SubNode:
-        parameters = _defined(resolve(node.parameters, self.scope))
+        parameters = defined(resolve(node.parameters, self.scope))
         credentials, arguments = _Credentials(self.credentials_of(node)), self.scope.from_ai or {}
         return SubNode(
             node.name, node.full_type, node.version, parameters, credentials, arguments, idempotency_key
@@ -152,11 +153,3 @@ class _Credentials(dict[str, Any]):
         raise ToolFailed(
             f"The host has passed no {kind} credential for this node.", code="missing_credential"
         )
-
-
-def _defined(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _defined(child) for name, child in value.items() if child is not UNDEFINED}
-    if isinstance(value, list):
-        return [None if child is UNDEFINED else _defined(child) for child in value]
-    return value

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import at_path, json_or
-from tembory_nodes.engines.n8n.tools.http.request import defined
+from tembory_nodes.engines.n8n.values import defined
 from tembory_nodes.n8n.expressions import UNDEFINED
 from tembory_nodes.n8n.shapes import Object, text_at
 

@@ -12,8 +12,9 @@ from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.values import json_or
 from tembory_nodes.engines.n8n.tools.hosts import origin_of
 from tembory_nodes.engines.n8n.tools.http.exchange import MAX_RESPONSE_BYTES, Answer, Rules, send
-from tembory_nodes.engines.n8n.tools.http.request import Request, defined
+from tembory_nodes.engines.n8n.tools.http.request import Request
 from tembory_nodes.engines.n8n.tools.http.results import headers_of
+from tembory_nodes.engines.n8n.values import defined
 from tembory_nodes.guard.failures import NoReply
 from tembory_nodes.n8n.expressions import UNDEFINED, Scope, evaluate, is_expression, split
 from tembory_nodes.n8n.shapes import Object, objects_at, text_at

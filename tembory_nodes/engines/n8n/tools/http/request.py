@@ -12,7 +12,7 @@ import httpx
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import sendable, strict_json
 from tembory_nodes.engines.n8n.tools.hosts import origin_of
-from tembory_nodes.engines.n8n.tools.http.templates import with_leaves
+from tembory_nodes.engines.n8n.values import defined, with_leaves
 from tembory_nodes.n8n.expressions import UNDEFINED
 from tembory_nodes.n8n.expressions.wording import as_javascript_text
 from tembory_nodes.n8n.shapes import Object, object_at
@@ -82,15 +82,6 @@ class Request:
             return text.replace("%20", self.space_in_form).encode()
         headers.setdefault("content-type", ["application/json"])
         return strict_json(with_leaves(defined(self.body), _whole))
-
-
-def defined(value: Any) -> Any:
-    """As in JSON: an undefined field is left out, and in a list it is null."""
-    if isinstance(value, dict):
-        return {key: defined(child) for key, child in value.items() if child is not UNDEFINED}
-    if isinstance(value, list):
-        return list(map(defined, value))
-    return None if value is UNDEFINED else value
 
 
 def _whole(leaf: Any) -> Any:

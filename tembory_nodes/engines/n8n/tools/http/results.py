@@ -7,7 +7,7 @@ from tembory_nodes.contract.secrets import hide_quoted_secrets
 from tembory_nodes.contract.values import as_text, json_or
 from tembory_nodes.engines.n8n.tools.http.exchange import Answer
 from tembory_nodes.engines.n8n.tools.http.optimizers import optimized, pretty
-from tembory_nodes.engines.n8n.tools.http.request import defined
+from tembory_nodes.engines.n8n.values import defined
 from tembory_nodes.guard.failures import NoReply
 from tembory_nodes.n8n.expressions import UNDEFINED
 from tembory_nodes.n8n.shapes import Object, text_at

@@ -96,9 +96,3 @@ def _placeholder_gap(placeholder: Placeholder) -> Gap:
 
 def filled(template: Template, arguments: Arguments) -> str:
     return "".join(part if isinstance(part, str) else part.text(arguments) for part in template)
-
-
-def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Mapping):
-        return {key: with_leaves(child, change) for key, child in value.items()}
-    return [with_leaves(child, change) for child in value] if isinstance(value, list) else change(value)

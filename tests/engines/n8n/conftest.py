@@ -1,9 +1,10 @@
 import pytest
 
 from tests.engines.n8n.support import Service
+from tests.engines.n8n.tool_rig import serving
 
 
 @pytest.fixture
 def service():
-    with Service() as running:
+    with serving(Service) as running:
         yield running

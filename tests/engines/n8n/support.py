@@ -2,8 +2,6 @@
 
 import json
 import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from tembory_nodes import run_node
@@ -86,41 +84,24 @@ def told(scripted):
     return [message["content"] for message in messages[start:] if message["role"] == "tool"]
 
 
-class Service(ThreadingHTTPServer):
-    """Gives `replies` in order, and then a booking's reference."""
+class Service:
+    """For `serving`. Gives `replies` in order, and then a booking's reference."""
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, host):
         self.requests, self.headers, self.replies, self.closing = [], [], [], threading.Event()
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://{host}"
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *raised):
-        self.closing.set()
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        url, server = urlsplit(self.path), self.server
-        body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "null")
-        server.requests.append(
-            {"method": self.command, "path": url.path, "query": dict(parse_qsl(url.query)), "body": body}
+    def handle(self, handler):
+        url = urlsplit(handler.path)
+        body = json.loads(handler.rfile.read(int(handler.headers.get("content-length", 0))) or "null")
+        self.requests.append(
+            {"method": handler.command, "path": url.path, "query": dict(parse_qsl(url.query)), "body": body}
         )
-        server.headers.append(self.headers)
-        reply = server.replies.pop(0) if server.replies else {"body": {"ref": f"B-{len(server.requests)}"}}
-        server.closing.wait(reply.get("delay_ms", 0) / 1000)
+        self.headers.append(handler.headers)
+        reply = self.replies.pop(0) if self.replies else {"body": {"ref": f"B-{len(self.requests)}"}}
+        self.closing.wait(reply.get("delay_ms", 0) / 1000)
         is_text = isinstance(reply["body"], str)
-        with suppress(OSError):
-            self.send_response(reply.get("status", 200))
-            self.send_header("content-type", "text/plain" if is_text else "application/json")
-            self.end_headers()
-            self.wfile.write((reply["body"] if is_text else json.dumps(reply["body"])).encode())
-
-    do_POST = do_GET
-
-    def log_message(self, *arguments): ...
+        handler.send_response_only(reply.get("status", 200))
+        handler.send_header("content-type", "text/plain" if is_text else "application/json")
+        handler.end_headers()
+        handler.wfile.write((reply["body"] if is_text else json.dumps(reply["body"])).encode())

@@ -9,6 +9,7 @@ from tembory_nodes import run_node
 from tembory_nodes.engines.n8n import n8n_agent
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.engines.n8n.support import Service
+from tests.engines.n8n.tool_rig import serving
 
 RECORDED = sorted((Path(__file__).parents[3] / "fixtures/n8n/agents").glob("*.json"))
 # What the model hears in place of n8n's words, where those tell it less.
@@ -60,7 +61,7 @@ def assert_same_request(body, recorded, tools):
 @pytest.mark.parametrize("guard", [True, False])
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
 def test_the_tools_the_requests_and_the_output_are_those_of_n8n(path, guard, project):
-    with Service() as service:
+    with serving(Service) as service:
         recording = json.loads(path.read_text().replace("http://127.0.0.1:9/", f"{service.url}/"))
         agent = n8n_agent(recording["workflow"], "AI Agent", guard=guard)
         for turn in recording["turns"]:

@@ -66,7 +66,7 @@ class Api:
 
 
 @contextmanager
-def serving():
+def serving(kind=Api):
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             with suppress(OSError):
@@ -75,7 +75,7 @@ def serving():
         do_GET = do_HEAD = do_OPTIONS = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        api = Api(f"127.0.0.1:{server.server_port}")
+        api = kind(f"127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield api

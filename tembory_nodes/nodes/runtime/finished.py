@@ -41,24 +41,6 @@ def fingerprint(*parts: Any) -> str:
     return sha256(json.dumps(parts, default=described, skipkeys=True).encode()).hexdigest()
 
 
-def files_named_in(value: Any) -> list[str]:
-    """A digest of each file whose path is in the value, since a retry may find another file there."""
-    digests = []
-    for _, leaf in leaves(value):
-        if isinstance(leaf, Path) or (isinstance(leaf, str) and 0 < len(leaf) <= _PATH_CHARS):
-            with suppress(OSError, ValueError, RuntimeError):
-                if (path := Path(leaf).expanduser()).is_file():
-                    digests.append(_digest_of(path))
-    return digests
-
-
-def _digest_of(path: Path) -> str:
-    if not 0 < (facts := path.stat()).st_size <= _MOST_HASHED_BYTES:
-        return f"{facts.st_size}:{facts.st_mtime_ns}"
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
-
-
 @lru_cache(maxsize=16)
 def _in_process(execution: str) -> dict[str, Entry]:
     return {}
@@ -78,6 +60,17 @@ class Finished:
     """Within one attempt, another call with the same items runs anew, unless this one failed."""
     credential: Any = field(repr=False)
     _has_store: bool = True
+    _digests: dict[tuple[object, ...], str] = field(default_factory=dict)
+
+    def files_named_in(self, value: Any) -> list[str]:
+        """A digest of each file whose path is in the value, since a retry may find another file there."""
+        digests = []
+        for _, leaf in leaves(value):
+            if isinstance(leaf, Path) or (isinstance(leaf, str) and 0 < len(leaf) <= _PATH_CHARS):
+                with suppress(OSError, ValueError, RuntimeError):
+                    if (path := Path(leaf).expanduser()).is_file():
+                        digests.append(self._digest_of(path))
+        return digests
 
     def recall(self, secret: str, item: Item) -> list[Output] | None:
         entry = deepcopy(_in_process(self.execution).get(secret)) or self._load(secret)
@@ -106,6 +99,16 @@ class Finished:
         kept = _in_process(self.execution)
         for secret in [secret for secret, entry in kept.copy().items() if entry["call"] == self.call]:
             kept.pop(secret, None)
+
+    def _digest_of(self, path: Path) -> str:
+        """A file that every item names, such as the context, is read once while it stays unchanged."""
+        if not 0 < (facts := path.stat()).st_size <= _MOST_HASHED_BYTES:
+            return f"{facts.st_size}:{facts.st_mtime_ns}"
+        version = (path, facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+        if version not in self._digests:
+            with path.open("rb") as file:
+                self._digests[version] = file_digest(file, "sha256").hexdigest()
+        return self._digests[version]
 
     def _load(self, secret: str) -> Entry | None:
         record = self._with_store(lambda store: store.get_record(_KIND, digest(secret)))

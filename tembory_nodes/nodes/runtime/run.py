@@ -16,7 +16,7 @@ from tembory_nodes.contract.values import at_path
 from tembory_nodes.n8n.expressions import Scope, Upstream, pieces, resolve
 from tembory_nodes.nodes.base import CREDENTIAL, TICKET
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
-from tembory_nodes.nodes.runtime.finished import Finished, files_named_in, fingerprint
+from tembory_nodes.nodes.runtime.finished import Finished, fingerprint
 from tembory_nodes.nodes.runtime.lanes import check_concurrency, lanes_of, run_in_lanes, with_links_followed
 from tembory_nodes.plugins.node import Item, Outlets, Output, Step, digest
 
@@ -233,19 +233,16 @@ class NodeRun:
         return lanes_of(with_links_followed(names, self.credentials.get(CREDENTIAL)) if uses_store else names)
 
     def _outputs(self, scope: Scope) -> list[Output]:
-        if not (self.finished and self._keeps_results(scope.items)) or not (
-            content := self._fingerprint(scope)
-        ):
+        finished = self.finished if self._keeps_results(scope.items) else None
+        if finished is None or (content := self._fingerprint(scope, finished)) is None:
             return self._with_retries(scope)
-        item, secret = (
-            scope.items[scope.index],
-            f"{content}:{self.tally.ordinal(scope.index, digest(content))}",
-        )
-        if (outputs := self.finished.recall(secret, item)) is None:
-            self.finished.keep(secret, item, outputs := self._with_retries(scope))
+        item = scope.items[scope.index]
+        secret = f"{content}:{self.tally.ordinal(scope.index, digest(content))}"
+        if (outputs := finished.recall(secret, item)) is None:
+            finished.keep(secret, item, outputs := self._with_retries(scope))
         return outputs
 
-    def _fingerprint(self, scope: Scope) -> str | None:
+    def _fingerprint(self, scope: Scope, finished: Finished) -> str | None:
         """Of all that the item's result depends on. None if that can't be told."""
         item, configured, execution = scope.items[scope.index], self.configured, self.execution
         try:
@@ -256,7 +253,9 @@ class NodeRun:
                     execution.id, execution.user, execution.variables, node, earlier
                 )
             given = [item["json"], item.get("binary"), item.get("origins")]
-            files = files_named_in([given, dict(execution.variables), resolve(configured.parameters, scope)])
+            files = finished.files_named_in(
+                [given, dict(execution.variables), resolve(configured.parameters, scope)]
+            )
             return fingerprint(self.shared[Finished], given, files)
         except (InvalidInput, ValueError, RecursionError):
             return None

@@ -169,7 +169,7 @@ class FileImport:
         try:
             turns = dict(chat_table.turns_of(rows, is_stored))
             fresh = {key: registry().redact(turns[key]) for key in turns if not is_stored(key)}
-            if archived:
+            if archived and fresh:
                 fresh = self._not_replayed(session, fresh)
             new = store.restore(Archive.of(session, fresh)) if fresh else 0
         except InvalidInput as error:

@@ -36,7 +36,6 @@ _ENDINGS = {
     "paused": "a person has the conversation, so no model was asked",
     "merged": "a later message's turn answers this too",
 }
-_THIS_TRY = uuid4().hex
 
 app = command_group()
 
@@ -135,7 +134,10 @@ def _run_batch(run: NodeRun, items: Sequence[Item], upstream: Mapping[str, Seque
     """A later command finds the finished items only in a database. None is started just for that."""
     credential = run.credentials.get(CREDENTIAL)
     if credential or Settings.load().url:
-        run = replace(run, finished=Finished(run.execution.id, _THIS_TRY, run.configured.name, credential))
+        run = replace(
+            run,
+            finished=Finished(run.execution.id, attempt="", call=run.configured.name, credential=credential),
+        )
     try:
         return with_progress(run, items, upstream)
     except KeyboardInterrupt:

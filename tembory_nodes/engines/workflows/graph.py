@@ -202,10 +202,12 @@ class _Builder:
         self.faults: list[str] = []
 
     def build(self) -> Workflow:
-        for agent in (entry for entry in self.entries if entry.type == _N8N_AGENT and not entry.disabled):
+        if agents := [
+            entry.name for entry in self.entries if entry.type == _N8N_AGENT and not entry.disabled
+        ]:
             raise InvalidInput(
                 f"The workflow '{self.name}' has an n8n agent, which runs only by itself. "
-                f"Add --agent {shlex.quote(agent.name)}, or use n8n_agent.",
+                f"Add --agent {shlex.quote(agents[0])}, or use n8n_agent.",
                 code="invalid_workflow",
             )
         for entry in self.entries:

@@ -30,12 +30,17 @@ _USUAL_LABELS = {
 }
 
 
+def is_named_by_parameter(node: WorkflowNode) -> bool:
+    """Early versions of some tools are offered under their `name` parameter."""
+    return node.version <= _NAMED_BY_PARAMETER_UNTIL.get(node.type, 0)
+
+
 def name_of(node: WorkflowNode) -> str:
     """For an MCP client, the start of its tools' names."""
     if node.type == "toolThink" and node.version == 1:
         return "thinking_tool"
     given = None
-    if node.version <= _NAMED_BY_PARAMETER_UNTIL.get(node.type, 0):
+    if is_named_by_parameter(node):
         given = text_at(node.parameters, "name")
     elif _is_vector_store(node) and node.version < 1.3:
         given = text_at(node.parameters, "toolName")

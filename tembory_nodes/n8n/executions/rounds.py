@@ -22,11 +22,9 @@ from tembory_nodes.n8n.frames import (
     without,
     without_toolkit_name,
 )
+from tembory_nodes.n8n.offers import is_named_by_parameter
 from tembory_nodes.n8n.shapes import Object, index_at, object_at, objects_at, text_at
 from tembory_nodes.n8n.workflow import Workflow
-
-# Up to these versions, a tool is offered under its `name` parameter.
-_NAMED_BY_PARAMETER = {"toolCode": 1.1, "toolWorkflow": 2.1, "toolVectorStore": 1}
 
 
 @dataclass(frozen=True)
@@ -214,7 +212,7 @@ def _offered_name(pair: Pair, invocation: Invocation, workflow: Workflow) -> str
     if name := toolkit_name(pair.run.node, pair.run.input):
         return name
     node = workflow.nodes.get(pair.run.node)
-    if node and node.version <= _NAMED_BY_PARAMETER.get(node.type, 0) and text_at(node.parameters, "name"):
+    if node and is_named_by_parameter(node) and text_at(node.parameters, "name"):
         return str(node.parameters["name"])
     actions = (
         entry for entry in objects_at(invocation.frame, "actions") if entry.get("nodeName") == pair.run.node

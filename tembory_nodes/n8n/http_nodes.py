@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from tembory_nodes.n8n.expressions import IN_BRACES
 from tembory_nodes.n8n.shapes import Object, objects_at, text_at
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z0-9_-]+)\}")
@@ -82,7 +83,7 @@ def placeholders_of(parameters: Object) -> list[Placeholder]:
 
     def add_from(text: str | None) -> None:
         if text and text.startswith("="):
-            text = re.sub(r"\{\{(?:(?!\{\{).)*?\}\}", "", text, flags=re.DOTALL)
+            text = IN_BRACES.sub("", text)
         for name in PLACEHOLDER.findall(text or ""):
             add(name)
 

@@ -9,6 +9,7 @@ from tembory_nodes.n8n.expressions.evaluation import (
     resolve,
 )
 from tembory_nodes.n8n.expressions.templates import (
+    IN_BRACES,
     expressions_in,
     is_expression,
     needs_javascript,
@@ -20,6 +21,7 @@ from tembory_nodes.n8n.expressions.templates import (
 from tembory_nodes.n8n.scope import UNDEFINED, OtherNodes, Scope, Upstream
 
 __all__ = [
+    "IN_BRACES",
     "UNDEFINED",
     "OtherNodes",
     "Scope",

@@ -10,6 +10,8 @@ from tembory_nodes.n8n.expressions.data import Expression, read
 from tembory_nodes.n8n.javascript.syntax import node_names
 from tembory_nodes.n8n.shapes import Path, leaves
 
+IN_BRACES = re.compile(r"\{\{(?:(?!\{\{).)*?\}\}", re.DOTALL)
+"""For blanking out what n8n fills in. Unlike `split`, it knows no escapes and needs no leading `=`."""
 _OPENING = re.compile(r"(?<!\\)(\\*+)\{\{")
 _CLOSING = re.compile(r"(?<!\\)(\\*+)\}\}")
 

@@ -2,14 +2,14 @@
 
 import re
 
-from tembory_nodes.n8n.expressions import texts_in
+from tembory_nodes.n8n.expressions import IN_BRACES, texts_in
 from tembory_nodes.n8n.kinds.verdict import ToolKind, acts, may_act, reads
 from tembory_nodes.n8n.kinds.words import ACTING, acting_word, says_read
 from tembory_nodes.n8n.shapes import objects_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 
 _METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
-_FILLED_IN = re.compile(r"\{\{(?:(?!\{\{).)*?\}\}|\$?\{\w*\}", re.S)
+_FILLED_IN = re.compile(IN_BRACES.pattern + r"|\$?\{\w*\}", re.S)
 _ADDRESS = re.compile(r"(?:\w+://)?(?P<place>[^?#]*)(?P<query>.*)", re.S)
 _WEBHOOK = re.compile(
     r"/webhook(?:-test)?/|^hooks?\.|/hooks/|^maker\.ifttt\.com/|^script\.google\.com/|\.m\.pipedream\.net",

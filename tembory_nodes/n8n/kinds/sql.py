@@ -2,10 +2,10 @@
 
 import re
 
+from tembory_nodes.n8n.expressions import IN_BRACES
 from tembory_nodes.n8n.kinds.verdict import ToolKind, acts, may_act, reads
 from tembory_nodes.n8n.kinds.words import word_set
 
-_EXPRESSION = re.compile(r"\{\{(?:(?!\{\{).)*?\}\}", re.S)
 _INERT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--\s[^\n]*|/\*(?!!).*?(?:\*/|\Z)""", re.S)
 _HOLE = "\0"
 # Where an expression can only be meant as a value or as a table's name.
@@ -29,7 +29,7 @@ json_agg jsonb_agg json_build_object jsonb_build_object json_extract row_to_json
 
 
 def kind_of_query(query: str) -> ToolKind:
-    text = _EXPRESSION.sub(_HOLE, query.removeprefix("="))  # n8n fills in a query with or without the `=`.
+    text = IN_BRACES.sub(_HOLE, query.removeprefix("="))  # n8n fills in a query with or without the `=`.
     # Dialects disagree on where a string with a backslash before its quote ends.
     bare = (text if "\\'" in text else _INERT.sub(_blank, text)).lower()
     if _WRITES.search(bare):

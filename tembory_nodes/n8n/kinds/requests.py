@@ -73,10 +73,11 @@ def _parts(url: str) -> tuple[str, str]:
 
 
 def _kind_of_get(node: WorkflowNode, method: str, place: str, query: str) -> ToolKind:
-    commands = (acting_word(command) for command in _COMMAND.findall(query + _query_fields(node)))
+    query += _query_fields(node)
+    commands = (acting_word(command) for command in _COMMAND.findall(query))
     if word := acting_word(node.name) or _acting_step(node, place) or next(filter(None, commands), None):
         return acts(f"HTTP {method} that says '{word}'")
-    if _ORDER.search(query + _query_fields(node)):
+    if _ORDER.search(query):
         return acts(f"HTTP {method} whose query gives an order")
     if any(_OVERRIDE.search(text) for _, text in texts_in(node.parameters)):
         return may_act(f"HTTP {method} that stands for another method")

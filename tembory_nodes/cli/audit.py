@@ -24,8 +24,10 @@ from tembory_nodes.cli.reports import (
     rows,
     short,
     skipped_lines,
+    skipped_summary,
     sources_of,
     track,
+    why_nothing,
     wrapped,
 )
 from tembory_nodes.contract.errors import InvalidInput
@@ -73,8 +75,7 @@ def main(
         workflows = (workflow.to_json() for workflow in report.workflows)
         print_json_lists({"workflows": workflows, "skipped": map(vars, report.skipped)})
     if not report.workflows:
-        reasons = "\n".join(skipped_lines(report.skipped)) or "The folder holds no files."
-        raise InvalidInput(f"Nothing to audit.\n{reasons}", code="nothing_to_audit")
+        raise InvalidInput(f"Nothing to audit.\n{why_nothing(report.skipped)}", code="nothing_to_audit")
     if not as_json:
         _show(report)
     if drafted:
@@ -122,8 +123,7 @@ def _summary(report: AuditReport, found: Found) -> Iterator[Text]:
         yield Text("The agent runs here in Python.")
     elif agents:
         yield short(f"The agent can't run here in Python yet, because of {listed(agents[0].missing)}.")
-    if files := len({entry.path for entry in report.skipped}):
-        yield Text(f"Skipped all or part of {counted(files, 'file')}, listed at the end.", "yellow")
+    yield from skipped_summary(report.skipped)
 
 
 def _details(

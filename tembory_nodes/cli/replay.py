@@ -24,8 +24,10 @@ from tembory_nodes.cli.reports import (
     rows,
     short,
     skipped_lines,
+    skipped_summary,
     sources_of,
     track,
+    why_nothing,
 )
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import EVERY_TOOL
@@ -156,8 +158,7 @@ def _show(report: ReplayReport, as_json: bool) -> None:
         for part in chain(_summary(report), _repeats(report), _conversations(report), _notes(report)):
             stdout.print(part, soft_wrap=True)
     if not report.turn_count:
-        reasons = "\n".join(skipped_lines(report.skipped)) or "The folder holds no files."
-        raise InvalidInput(f"Nothing to replay.\n{reasons}", code="nothing_to_replay")
+        raise InvalidInput(f"Nothing to replay.\n{why_nothing(report.skipped)}", code="nothing_to_replay")
     if report.stored and (failed := report.stored.failed):
         raise InvalidInput(
             f"{failed.total():,} of the turns could not be stored. {' '.join(list(failed)[:3])}"
@@ -181,8 +182,7 @@ def _summary(report: ReplayReport) -> Iterator[Text]:
         yield plain(
             f'With similar = "ask" it would have held {held}: {_by_tool(report.probable_repeats)}.', _DOUBT
         )
-    if files := len({entry.path for entry in report.skipped}):
-        yield Text(f"Skipped all or part of {_count(files, 'file')}, listed at the end.", "yellow")
+    yield from skipped_summary(report.skipped)
     if stored := report.stored:
         known = f"; {stored.known:,} had been stored before" if stored.known else ""
         yield plain(f"Stored {_count(stored.new, 'new turn')} in project {stored.project}{known}.")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from tembory_nodes.cli.operating import progress_bar
+from tembory_nodes.cli.operating import counted, progress_bar
 from tembory_nodes.cli.output import json_text, plain, stderr, stdout
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text
@@ -70,6 +70,15 @@ def skipped_lines(skipped: list[Skipped]) -> Iterator[str]:
     for reason, names in paths.items():
         more = f" and {len(names) - _MAX_PATHS:,} more" if len(names) > _MAX_PATHS else ""
         yield f"{', '.join(names[:_MAX_PATHS])}{more}: {reason}"
+
+
+def skipped_summary(skipped: list[Skipped]) -> Iterator[Text]:
+    if files := len({entry.path for entry in skipped}):
+        yield Text(f"Skipped all or part of {counted(files, 'file')}, listed at the end.", "yellow")
+
+
+def why_nothing(skipped: list[Skipped]) -> str:
+    return "\n".join(skipped_lines(skipped)) or "The folder holds no files."
 
 
 def heading(title: str) -> Text:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from tembory_nodes.audit.findings import RULES, Finding
+from tembory_nodes.audit.findings import RULES, Finding, Rule
 from tembory_nodes.audit.report import AuditedAgent, AuditedWorkflow, AuditReport
 from tembory_nodes.audit.wording import listed
 from tembory_nodes.audit.workflows import audit_workflow
@@ -44,7 +44,8 @@ _MAX_WORKFLOWS = {"fault": 10, "risk": 3, "note": 2}
 _MAX_AGENTS = 10
 _NAME_CHARS = 44
 
-Found = dict[str, list[tuple[AuditedWorkflow, list[Finding]]]]
+Entries = list[tuple[AuditedWorkflow, list[Finding]]]
+Found = dict[str, Entries]
 """Under each code, the workflows that have such findings."""
 
 
@@ -126,32 +127,29 @@ def _summary(report: AuditReport, found: Found) -> Iterator[Text]:
     yield from skipped_summary(report.skipped)
 
 
-def _details(
-    code: str, entries: list[tuple[AuditedWorkflow, list[Finding]]], several: bool
-) -> Iterator[Text]:
+def _details(code: str, entries: Entries, several: bool) -> Iterator[Text]:
     rule = RULES[code]
-    most = _MAX_WORKFLOWS[rule.severity]
     yield Text.assemble("\n", (rule.title, _STYLES[rule.severity]), (f" · {code}", "dim"))
+    yield from rows(_rule_lines(rule, entries, several), label_width=4)
+
+
+def _rule_lines(rule: Rule, entries: Entries, several: bool) -> Iterator[tuple[str, Text]]:
+    most = _MAX_WORKFLOWS[rule.severity]
     for workflow, findings in entries[:most]:
         if several:
-            yield from rows([("In", _place(workflow))], label_width=4)
+            yield "In", _place(workflow)
         nodes = defaultdict(list)
         for finding in findings:
             nodes[finding.problem].append(finding.node)
         for problem, names in nodes.items():
-            line = (
-                short(", ".join(names), "cyan") + Text(": " * any(names)) + plain(" ".join(problem.split()))
-            )
-            yield from rows([("" if several else "Node", line)], label_width=4)
+            named = short(", ".join(names), "cyan") + Text(": " * any(names))
+            yield "" if several else "Node", named + plain(" ".join(problem.split()))
     if len(entries) > most:
-        more = Text(f"{len(entries) - most:,} more, which are listed in --json.", "dim")
-        yield from rows([("In", more)], label_width=4)
+        yield "In", Text(f"{len(entries) - most:,} more, which are listed in --json.", "dim")
     if rule.harm:
-        yield from rows([("Harm", Text(rule.harm))], label_width=4)
+        yield "Harm", Text(rule.harm)
     if rule.remedy:
-        yield from rows(
-            [("Fix" if rule.severity != "note" else "How", Text(rule.remedy, "green"))], label_width=4
-        )
+        yield "Fix" if rule.severity != "note" else "How", Text(rule.remedy, "green")
 
 
 def _place(workflow: AuditedWorkflow) -> Text:

@@ -91,7 +91,7 @@ if hasattr(os, "register_at_fork"):
 
 
 # Enough for any step on a working database. After it, the step goes on without its caller.
-_GRACE_SECONDS = 2
+GRACE_SECONDS = 2
 
 
 async def in_thread(
@@ -109,7 +109,7 @@ async def in_thread(
     except BaseException as error:
         ending = _cancel(running, cancelled, undo)
         if isinstance(error, asyncio.CancelledError) and not detach:
-            await asyncio.wait([_when_done(ending)], timeout=_GRACE_SECONDS)
+            await asyncio.wait([_when_done(ending)], timeout=GRACE_SECONDS)
         raise
     return running.result()
 
@@ -125,7 +125,7 @@ def relay(work: Sending[Result], undo: Undo[Result]) -> Generator[Result, None, 
             yield value
     except BaseException:
         if not sys.is_finalizing():  # The work has then ended, and no thread runs any more.
-            wait([_cancel(running, cancelled, undo)], _GRACE_SECONDS)
+            wait([_cancel(running, cancelled, undo)], GRACE_SECONDS)
         raise
     yield running.result()
 
@@ -141,7 +141,7 @@ async def arelay(work: Sending[Result], undo: Undo[Result]) -> AsyncGenerator[Re
             yield value
     except BaseException:
         if not sys.is_finalizing():
-            await asyncio.wait([_when_done(_cancel(running, cancelled, undo))], timeout=_GRACE_SECONDS)
+            await asyncio.wait([_when_done(_cancel(running, cancelled, undo))], timeout=GRACE_SECONDS)
         raise
     yield running.result()
 

@@ -6,12 +6,11 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
-from tembory_nodes.background.bridge import pause, start
+from tembory_nodes.background.bridge import GRACE_SECONDS, pause, start
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.nodes.base import client_for
 
 MAX_CONCURRENCY = 64
-_GRACE_SECONDS = 2  # For cancelled items to store their turns. A tool that runs longer ends by itself.
 
 
 def check_concurrency(concurrency: int) -> int:
@@ -62,7 +61,7 @@ def run_in_lanes(lanes: Iterable[list[int]], work: Callable[[int], object], conc
             pause(None, until=worker)
     except BaseException:
         cancelled.set_result(None)
-        wait(workers, _GRACE_SECONDS)
+        wait(workers, GRACE_SECONDS)
         raise
     if failures:
         raise failures[min(failures)]

@@ -1,23 +1,17 @@
 import json
+from functools import partial
 
 import pytest
 
-from tembory_nodes.cli import main
-from tests.replay.conftest import Done
+from tests.cli.operating import attempt
 
 
 @pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
+def run(monkeypatch, tmp_path):
     """Runs `tembory audit` in this process, in an empty folder, with no database to reach."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TEMBORY_URL", "postgresql://127.0.0.1:9/none")
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(["audit", *map(str, arguments)])
-        return Done(ended.value.code or 0, *capsys.readouterr())
-
-    return run
+    return partial(attempt, "audit")
 
 
 @pytest.fixture

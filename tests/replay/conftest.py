@@ -1,27 +1,15 @@
 import json
-from typing import NamedTuple
+from functools import partial
 
 import pytest
 
-from tembory_nodes.cli import main
-
-
-class Done(NamedTuple):
-    status: int
-    output: str
-    error: str
+from tests.cli.operating import attempt
 
 
 @pytest.fixture
-def run(project, capsys):
+def run(project):
     """Runs `tembory replay` in this process, which is much quicker than starting one."""
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(["replay", *map(str, arguments)])
-        return Done(ended.value.code or 0, *capsys.readouterr())
-
-    return run
+    return partial(attempt, "replay")
 
 
 @pytest.fixture

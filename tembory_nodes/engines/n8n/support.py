@@ -94,10 +94,11 @@ def _tool_lack(workflow: Workflow, tool: WorkflowNode, bound: Collection[str]) -
 
 
 def _missing_extras(parts: Parts, bound: Collection[str]) -> Iterator[Lack]:
+    has_javascript = is_installed()
     for node, parameters in evaluated_in(parts, bound):
         if node.type == MCP_CLIENT and find_spec("mcp") is None:
             yield Lack(node.name, str(missing_extra("mcp", "An MCP client")), extra="mcp")
-        if not is_installed() and (
+        if not has_javascript and (
             any(needs_javascript(source) for _, source in expressions_in(parameters))
             or (node.type in TOOL_TYPES and TOOL_TYPES[node.type].needs_javascript(node))
         ):

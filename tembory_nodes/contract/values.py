@@ -193,3 +193,9 @@ def check_timezone(name: str) -> str:
             f"There is no time zone {str(name)[:80]!r}. Use an IANA name, such as {similar[0]}."
         )
     return name
+
+
+def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: with_leaves(child, change) for key, child in value.items()}
+    return [with_leaves(child, change) for child in value] if isinstance(value, list) else change(value)

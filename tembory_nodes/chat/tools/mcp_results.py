@@ -4,7 +4,7 @@ from base64 import b64decode
 from typing import Any, NamedTuple
 
 from tembory_nodes.contract.settings import MIB
-from tembory_nodes.contract.values import json_or
+from tembory_nodes.contract.values import json_or, with_leaves
 from tembory_nodes.messages.images import image_of
 from tembory_nodes.messages.types import Image
 
@@ -36,7 +36,9 @@ def read_result(result: Any) -> Illustrated:
             texts.append(f"[{part.type}: {about}, not shown]" if data else f"[{part.type}: {about}]")
         if data:
             names[data] = texts[-1]
-    return Illustrated(_value(texts, _named(result.structured_content, names)), images)
+    # Structured content may repeat a binary part, which is of no use as text.
+    structured = with_leaves(result.structured_content, lambda leaf: names.get(leaf, leaf))
+    return Illustrated(_value(texts, structured), images)
 
 
 def _image(data: str) -> Image | None:
@@ -45,15 +47,6 @@ def _image(data: str) -> Image | None:
         return image_of(b64decode(data)) if len(data) <= _MOST_IMAGE_CHARS else None
     except ValueError:
         return None
-
-
-def _named(value: Any, names: dict[str, str]) -> Any:
-    """Structured content may repeat a binary part, which is of no use as text."""
-    if isinstance(value, dict):
-        return {key: _named(item, names) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_named(item, names) for item in value]
-    return names.get(value, value)
 
 
 def _value(texts: list[str], structured: Any) -> Any:

@@ -1,6 +1,5 @@
 """Copies of a value that an expression or the model has given."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from tembory_nodes.n8n.expressions import UNDEFINED
@@ -13,9 +12,3 @@ def defined(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(defined, value))
     return None if value is UNDEFINED else value
-
-
-def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Mapping):
-        return {key: with_leaves(child, change) for key, child in value.items()}
-    return [with_leaves(child, change) for child in value] if isinstance(value, list) else change(value)

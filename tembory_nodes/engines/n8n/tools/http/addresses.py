@@ -8,8 +8,8 @@ import re
 from urllib.parse import unquote
 
 from tembory_nodes.contract.errors import InvalidInput
+from tembory_nodes.contract.values import with_leaves
 from tembory_nodes.engines.n8n.tools.http.templates import Arguments, Gap, Template, filled
-from tembory_nodes.engines.n8n.values import with_leaves
 
 # It survives trimming, escaping and a change of case.
 _MARK = "zqxj" * 4

@@ -8,9 +8,8 @@ from typing import Any
 from pydantic import SecretStr
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.values import at_path, json_or
+from tembory_nodes.contract.values import at_path, json_or, with_leaves
 from tembory_nodes.engines.n8n.tools.http.request import Request
-from tembory_nodes.engines.n8n.values import with_leaves
 from tembory_nodes.n8n.shapes import Object, leaves, object_at, objects_at, text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 

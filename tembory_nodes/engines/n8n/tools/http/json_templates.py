@@ -9,9 +9,8 @@ import re
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.values import json_or, strict_json
+from tembory_nodes.contract.values import json_or, strict_json, with_leaves
 from tembory_nodes.engines.n8n.tools.http.templates import Arguments, Gap, Template
-from tembory_nodes.engines.n8n.values import with_leaves
 from tembory_nodes.n8n.shapes import leaves
 
 # Two code points that no text uses stand in for the model's quotes and backslashes while an author's code runs.

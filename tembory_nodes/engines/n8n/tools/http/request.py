@@ -10,9 +10,9 @@ from urllib.parse import quote
 import httpx
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.values import sendable, strict_json
+from tembory_nodes.contract.values import sendable, strict_json, with_leaves
 from tembory_nodes.engines.n8n.tools.hosts import origin_of
-from tembory_nodes.engines.n8n.values import defined, with_leaves
+from tembory_nodes.engines.n8n.values import defined
 from tembory_nodes.n8n.expressions import UNDEFINED
 from tembory_nodes.n8n.expressions.wording import as_javascript_text
 from tembory_nodes.n8n.shapes import Object, object_at

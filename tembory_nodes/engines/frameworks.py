@@ -24,7 +24,7 @@ class NotAnswered(Conflict):
 
 
 def stop_unless_answering(turn: OpenTurn) -> None:
-    """For a framework whose run has no other way to end without an answer."""
+    """Raise NotAnswered for a paused or merged turn, in a framework whose runs can't end without an answer."""
     if turn.paused or turn.merged:
         why = (
             "A person has this conversation" if turn.paused else "The run of a later message answers this one"
@@ -35,14 +35,17 @@ def stop_unless_answering(turn: OpenTurn) -> None:
 
 
 def import_history(chat: Conversation, key: str, turns: Iterable[Turn]) -> None:
-    """Store the turns from before the adapter, unless the conversation has some already."""
+    """Store the turns that a conversation had before it used the adapter, unless it has stored turns already."""
     if next(chat.turns(), None) is None:
         for number, turn in enumerate(turns):
             chat.write(turn, f"{key}:history:{number}")
 
 
 def enclosing_guard(chat: Conversation) -> Guard | None:
-    """The guard of this conversation's turn, if we are inside of it. Waiting for that turn would never end."""
+    """The guard of this conversation's open turn, if the caller runs inside that turn, as a tool does.
+
+    Such a caller must not open a turn of its own, because it would wait for the lease for ever.
+    """
     guard = current_guard.get()
     return guard if guard and guard._conversation == chat.id else None
 
@@ -56,7 +59,7 @@ def notice_text(outcome: Outcome) -> str:
 
 
 def is_exempt(guard: Guard, name: str, function: Any) -> bool:
-    """The memory tools are no actions, unless a policy names one."""
+    """Whether the tool bypasses the guard. Tembory's own memory tools do, unless a policy names them."""
     is_memory_tool = getattr(function, "__module__", None) == memory_tools.__module__
     return is_memory_tool and not declared_policy(guard._settings.policies, name)
 

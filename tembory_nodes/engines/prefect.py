@@ -92,7 +92,9 @@ def _revealed(credential: Any) -> Any:
 
 
 def _configured_database() -> None:
-    """Runs on the worker, once a node needs the store. None leaves the choice to the settings there."""
+    """Raise unless the worker's settings name a database. It runs on the worker, when a node first needs the
+    store.
+    """
     if Settings.load().url is None:
         raise InvalidInput(
             "In Prefect the database must be named: workers that each fell back to one of their own would "
@@ -137,13 +139,15 @@ def node_task(
 
 
 def _run_batch(run: NodeRun, items: list[Item], upstream: Mapping[str, list[Item]]) -> Outlets:
-    """Inside a task. An item that has finished in an earlier try of it, or of its flow, gets its first result."""
+    """Run the node inside a task. An item that finished in an earlier try of the task or flow keeps its
+    result.
+    """
     flow, task = FlowRunContext.get(), TaskRunContext.get()
     if task is None:
         return run.over(items, upstream)
     attempt = f"{flow.flow_run.id}/{flow.flow_run.run_count}" if flow and flow.flow_run else ""
     finished = Finished(run.execution.id, attempt, str(task.task_run.id), run.credentials.get(CREDENTIAL))
-    # A condition may refuse the retry, and then no result would arrive.
+    # A retry condition may refuse the retry, so an item can't count on one.
     is_retried = _task_retry_follows() and task.task.retry_condition_fn is None
     outlets = replace(
         run, finished=finished, retries_passing=is_retried and run.configured.expects_errors
@@ -220,11 +224,11 @@ def _run_as_task(
     def work() -> tuple[Outlets, dict[str, Any]]:
         return _run_batch(run, items, upstream), run.tally.counts
 
-    # These have finished already. Naming them draws the workflow's edges in Prefect's graph.
+    # The feeders have finished already. Waiting for them only draws the workflow's edges in Prefect's graph.
     feeders = [future for source, future in futures.items() if source in workflow.vertices[name].feeders]
     futures[name] = _uncached_task(work, run.configured).submit(wait_for=feeders)
     outlets, counts = futures[name].result()
-    run.tally.counts.update(counts)  # On another machine, the task counted in a copy.
+    run.tally.counts.update(counts)  # A task on another machine has updated only a copy of the counts.
     return dict(outlets)
 
 
@@ -242,7 +246,9 @@ def _current_execution(given: Execution | None = None) -> Execution:
 
 @lru_cache(maxsize=1024)
 def _flow_id(flow_run: UUID, parent_task_run: UUID | None) -> str:
-    """A subflow gets a new id when its parent is retried, so it goes by its place among the parent's calls."""
+    """An id that survives retries. A retried parent gives its subflow a new run id, so this uses the call's
+    position.
+    """
     if parent_task_run is None:
         return str(flow_run)
     with get_client(sync_client=True) as client:
@@ -250,16 +256,17 @@ def _flow_id(flow_run: UUID, parent_task_run: UUID | None) -> str:
         if call.flow_run_id is None:
             return str(flow_run)
         parent = client.read_flow_run(call.flow_run_id)
-    # The count of calls goes on through an enclosing task's retry, so there it tells nothing.
+    # Prefect does not reset its count of calls when an enclosing task retries, so the count is of no use
+    # there.
     place = "in-task" if call.task_inputs.get("__parents__") else call.dynamic_key
     return f"{_flow_id(parent.id, parent.parent_task_run_id)}/{call.task_key}/{place}"
 
 
 def _current_tally() -> Tally:
-    """Equal messages are numbered across the tasks that a flow's own process starts.
+    """The tally that numbers equal messages across the tasks that a flow's own process starts.
 
-    Prefect resets that counter when it retries the flow. A worker has no such count, and an enclosing task
-    can't be seen to retry, so there an equal message counts as a retry.
+    It lives in a counter that Prefect resets when it retries the flow. A remote worker lacks that counter,
+    and the retry of an enclosing task does not reset it. In both cases an equal message counts as a retry.
     """
     flow, task = FlowRunContext.get(), TaskRunContext.get()
     if flow is None or task is None or flow.detached or task.task_run.task_inputs.get("__parents__"):

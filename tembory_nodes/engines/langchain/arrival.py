@@ -1,4 +1,4 @@
-"""The start of a run: which of the thread's messages are new, and what has happened to the thread since the last."""
+"""Starts a run: finds the thread's new messages, and any edits to the thread since the previous run."""
 
 import re
 from typing import Any
@@ -26,30 +26,32 @@ from tembory_nodes.engines.langchain.messages import (
 from tembory_nodes.engines.langchain.runs import REWRITTEN, Run
 from tembory_nodes.store.types import Rewind
 
-# What LangGraph gives a message that has no id.
+# The form of the id that LangGraph gives to a message without one.
 _MADE_UP_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Progress(TypedDict, total=False):
-    """Lives in the agent's state, so a run that was paused can go on in any process."""
+    """The turn's progress. It is kept in the agent's state, so that any process can resume a paused run."""
 
     run: str
     key: str
     first: str | None
     skipped: list[str | None]
-    """What stood after the message when it came again: its earlier try, and later turns."""
+    """For a redelivered message, the ids of the messages after it: its earlier attempt and any later turns.
+    """
     last_input: str | None
     last_message: str | None
-    """Present once the run has ended."""
+    """The id of the thread's last message. It is set when the run ends."""
     metadata: dict[str, str]
     context: list[Any]
-    """Present while the turn is open. It stays fixed through the turn's rounds."""
+    """Memory's context, present while the turn is open. It stays the same through all of the turn's rounds.
+    """
     answer: str
     """The first answer to a message that has been delivered again."""
 
 
 class Arrival:
-    """Open its `turn`, then `begin` with that."""
+    """The user's new messages at the start of a run. Call `turn`, open the result, and pass it to `begin`."""
 
     def __init__(
         self,
@@ -62,12 +64,13 @@ class Arrival:
         self._chat, self._run, self._messages, self._before = chat, run, messages, before
         self._merge_seconds, self._branch = merge_seconds, Branch()
         asked = [message.id for message in messages if isinstance(message, HumanMessage)] or [None]
-        # With a checkpointer, a message that comes again takes its old place among the later ones.
+        # With a checkpointer, a redelivered message replaces its first copy, so it need not be the last one.
         message_id = run.given_id if run.given_id in asked and run.given_id else asked[-1]
         ids = [message.id for message in messages]
         self._end = ids.index(message_id) + 1 if message_id and message_id == run.given_id else len(messages)
         self._start = turn_start(messages[: self._end], before.get("last_input"))
-        # A graph may call its agents many times for one message, so only the outermost knows a redelivery.
+        # A graph may call its inner agents many times for one message, so only the outermost agent can treat
+        # a repeated message id as a redelivery.
         is_outermost = "|" not in get_config()["configurable"].get("checkpoint_ns", "")
         name = uuid4().hex
         key = f"message:{message_id}" if message_id and is_outermost else f"run:{name}"
@@ -78,7 +81,8 @@ class Arrival:
         self._store(added_by_hand([*earlier, *self._messages[self._end :]], self._before))
         recent = Recent(self._chat._memory)
         known = recent.count_known([str(one.text) for one in own if isinstance(one, HumanMessage)])
-        # Runs that overlap overwrite each other's checkpoints. What one that did not end has lost is no edit.
+        # Overlapping runs overwrite each other's checkpoints. So if the previous run did not end, messages
+        # that are missing from the thread are no sign of an edit.
         may_be_edit = not (known or self._progress["skipped"] or "run" in self._before)
         self._branch = recent.branch(
             last_exchanges(earlier, COMPARED), turn_of(own[known:]).input, may_be_edit
@@ -88,7 +92,7 @@ class Arrival:
         return self._new_turn()
 
     def begin(self, turn: OpenTurn, options: ReadOptions) -> dict[str, Any]:
-        """Returns the changes to the agent's state."""
+        """Read the context for the opened turn, and return the changes to the agent's state."""
         run, progress = self._run, self._progress
         if self._is_asked_anew(turn):
             set_aside(self._chat._memory, turn, with_later=not progress["skipped"])
@@ -100,7 +104,7 @@ class Arrival:
         run.turn = turn
         if turn.paused or turn.merged:
             self._branch.enter(self._chat._memory, turn)
-            # Or the last message would be the user's own, and the caller would send that back.
+            # Add an empty reply. Otherwise the caller would take the user's own message for the answer.
             why = {"tembory_unanswered": "paused" if turn.paused else "merged"}
             silence = {"messages": [AIMessage("", response_metadata=why)], "structured_response": None}
             return {"tembory": progress, "jump_to": "end", **silence}
@@ -136,7 +140,7 @@ class Arrival:
         )
 
     def _is_asked_anew(self, turn: OpenTurn) -> bool:
-        """A message that has its answer is no redelivery if its text has changed, or a checkpoint is being replayed."""
+        """Whether an answered message needs a new answer: its text has changed, or a checkpoint is replayed."""
         if turn.first is None:
             return False
         said = self._chat._memory.redacted(Turn(input=turn.input)).input
@@ -152,17 +156,18 @@ class Arrival:
             try:
                 self._chat.write(turn, f"message:{message_id}")
             except Conflict as conflict:
-                if conflict.code != "key_reused":  # Then a run of its own has stored it.
+                # key_reused means that the message's own run has stored it.
+                if conflict.code != "key_reused":
                     raise
 
     def _import_thread(self, key: str) -> None:
-        """The turns from before this middleware."""
+        """Import the turns that the thread had before it used this middleware."""
         if self._start and not self._before:
             import_history(self._chat, key, turns_of(self._messages[: self._start]))
 
 
 def set_aside(memory: Memory, duplicate: OpenTurn, with_later: bool) -> None:
-    """Take back the turn that was stored under its key, which frees that key."""
+    """Rewind the stored turn that has the duplicate's key, so that a new turn can use the key."""
     assert duplicate.receipt is not None
     revision = duplicate.receipt.revision
     only = Recent(memory).with_descendants(revision) if with_later else [revision]

@@ -32,10 +32,12 @@ class GuardedRequest(ToolCallRequest):
     guard: Guard | None = None
     round: int | None = None
     raised: list[tuple[ToolUse, Exception]] = field(default_factory=list)
-    """The exception of the latest try, if it had one. Every copy of the request shares this list."""
+    """The exception of the tool's latest attempt, if it raised one. All copies of the request share this
+    list.
+    """
 
     def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)  # LangGraph's own warns of any field that it does not know.
+        object.__setattr__(self, name, value)  # LangGraph's version warns about fields that it does not know.
 
     def override(self, **changes: Any) -> ToolCallRequest:
         request = super().override(**changes)
@@ -47,7 +49,10 @@ class GuardedRequest(ToolCallRequest):
         return request
 
     def told(self, reply: Reply) -> Reply:
-        """Whoever has put the tool's exception into words, they lose its keys and say whether it may have acted."""
+        """If the tool raised, hide secrets in the reply and add whether the tool may have acted.
+
+        This is done last, because any other middleware may have turned the exception into the reply.
+        """
         if self.raised and (message := answer_in(reply, self.tool_call["id"])):
             use, error = self.raised.pop()
             message.content = use.told(message.content, error)
@@ -76,11 +81,13 @@ class _GuardedCall:
     guard: Guard
     tool: BaseTool
     asked: set[str]
-    """The names of the model's own arguments. LangGraph adds the state and the like beside them."""
+    """The names of the arguments that the model sent. LangGraph injects others, such as the state."""
     round: int | None
     raised: list[tuple[ToolUse, Exception]]
     reply: Any = None
-    """The agent gets this, with its artifact or state update. The guard records only its content."""
+    """The tool's whole reply, with any artifact or state update, for the agent. The guard records only its
+    content.
+    """
 
     def invoke(self, call: Any, config: Any = None) -> Any:
         with self._using(call) as use:
@@ -122,7 +129,8 @@ class _GuardedCall:
             yield use
         except Exception as error:
             self.raised.append((use, error))
-            if not isinstance(error, ErrorReply):  # The agent gets that reply.
+            # For an ErrorReply, the agent gets the reply in `self.reply`.
+            if not isinstance(error, ErrorReply):
                 raise
 
     def _keep(self, call: Any, reply: Any) -> Any:
@@ -141,16 +149,20 @@ class _GuardedCall:
 
 
 def _takes_config(function: Any) -> bool:
-    with suppress(NameError, TypeError):  # LangChain then passes none either.
+    with suppress(NameError, TypeError):  # If the hints can't be read, LangChain passes no config either.
         return RunnableConfig in get_type_hints(function).values()
     return False
 
 
 def _received(tool: BaseTool, given: dict[str, Any], sent: dict[str, Any]) -> Any:
-    """`given` also holds what LangGraph injects. The tool's own schema needs that, and the guard must not see it."""
+    """The model's arguments as the tool will receive them, after its schema has validated them.
+
+    `given` also holds what LangGraph injects, which the schema needs and the guard must not see.
+    """
     if isinstance(own := tool.args_schema, type) and issubclass(own, BaseModel):
         for schema, arguments in ((own, given), (tool.tool_call_schema, sent)):
-            with suppress(Exception):  # The tool is about to raise the same, in LangChain's own way.
+            # If the arguments are invalid, LangChain reports that when it calls the tool.
+            with suppress(Exception):
                 received = by_value(schema.model_validate(arguments), sent)  # type: ignore[union-attr]
                 shown = {*sent, *tool.args}
                 return {name: value for name, value in received.items() if name in shown}

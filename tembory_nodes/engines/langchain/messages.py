@@ -27,7 +27,11 @@ _MESSAGES_COMPARED = 100
 
 
 def turn_start(messages: Sequence[AnyMessage], last_seen: str | None) -> int:
-    """The first of the user's latest messages. `last_seen` belongs to a turn that may have got no answer."""
+    """The index at which the user's latest unbroken series of messages starts.
+
+    The search stops at `last_seen`, the previous turn's message, which is adjacent if that turn got no
+    answer.
+    """
     start = max((i for i, message in enumerate(messages) if isinstance(message, HumanMessage)), default=0)
     while start and isinstance(messages[start - 1], HumanMessage) and messages[start - 1].id != last_seen:
         start -= 1
@@ -35,20 +39,20 @@ def turn_start(messages: Sequence[AnyMessage], last_seen: str | None) -> int:
 
 
 def since(messages: Sequence[AnyMessage], progress: Mapping[str, Any]) -> list[AnyMessage]:
-    """The turn's own messages. Other middleware may have trimmed the first one away."""
+    """The messages of the current turn, even if other middleware has trimmed its first one away."""
     ids, skipped = [message.id for message in messages], set(progress.get("skipped", ()))
     start = ids.index(progress["first"]) if progress["first"] in ids else turn_start(messages, None)
     return [message for message in messages[start:] if message.id not in skipped]
 
 
 def added_by_hand(earlier: Sequence[AnyMessage], progress: Mapping[str, Any]) -> list[AnyMessage]:
-    """What `update_state` has put after the last run's own messages."""
+    """The messages that the application has added with `update_state` since the previous run."""
     ids = [message.id for message in earlier]
     if last := progress.get("last_message"):
         return list(earlier[ids.index(last) + 1 :]) if last in ids else []
     if not (asked := progress.get("last_input")) or asked not in ids:
         return []
-    # That run did not end, or ran under a release that kept no last message.
+    # The previous run did not end, or an older release ran it and did not record its last message.
     return list(dropwhile(_is_of_a_run, earlier[ids.index(asked) + 1 :]))
 
 
@@ -58,8 +62,11 @@ def _is_of_a_run(message: AnyMessage) -> bool:
 
 
 def lone_turns(messages: Sequence[AnyMessage]) -> Iterator[tuple[str, Turn]]:
-    """Each with the id of its message. A reply that has a name is a colleague's."""
-    if any(isinstance(message, ToolMessage) for message in messages):  # Results need their calls.
+    """A turn for each message that was added by hand, with the message's id. A reply with a name is from
+    staff.
+    """
+    # A tool's result must stay in one turn with its call.
+    if any(isinstance(message, ToolMessage) for message in messages):
         yield from ((f"{messages[0].id}:{number}", turn) for number, turn in enumerate(turns_of(messages)))
         return
     for message in messages:
@@ -73,7 +80,7 @@ def lone_turns(messages: Sequence[AnyMessage]) -> Iterator[tuple[str, Turn]]:
 
 
 def within(own: Sequence[AnyMessage], burst: str) -> list[AnyMessage]:
-    """The user's messages, with the others of their burst around them. `burst` is the joined text."""
+    """`own`, with the burst's other texts added around the user's messages. `burst` is the whole joined text."""
     before, after = around(turn_of(own).input, burst)
     asked = [place for place, message in enumerate(own) if isinstance(message, HumanMessage)]
     changed = list(own)
@@ -83,7 +90,9 @@ def within(own: Sequence[AnyMessage], burst: str) -> list[AnyMessage]:
 
 
 def last_exchanges(messages: Sequence[AnyMessage], count: int) -> list[Turn]:
-    """As the proxy's clients send them, with only the last of the model's texts."""
+    """The last `count` turns in the form in which the proxy's clients send them: with only the model's final
+    text.
+    """
     groups = [group for group in exchanges(_spoken(messages[-_MESSAGES_COMPARED:])) if group][-count:]
     return [
         turn_from(group).model_copy(

@@ -110,10 +110,11 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         with current_run() as run:
             if (arrival := self._arrival(run, state)) is None:
                 return {"tembory": {}}
-            # With nothing to look up, no thread is needed, and runs keep the order in which they came.
+            # A lone message needs no database lookup. Skipping the thread keeps runs in their order of
+            # arrival.
             turn = await in_thread(arrival.turn) if len(state["messages"]) > 1 else arrival.turn()
             await turn.aopen(WAIT_SECONDS)
-            run.turn = turn  # Now, so that a cancellation during the read finds it.
+            run.turn = turn  # Set this before the read, so that a cancellation during the read ends the turn.
             return await in_thread(partial(arrival.begin, turn, self._options), detach=True)
 
     async def awrap_model_call(
@@ -154,14 +155,18 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         return self._tembory.conversation(thread, user=None if user is None else str(user))
 
     def _arrival(self, run: Run, state: _State) -> Arrival | None:
-        """None for an agent inside a tool, which is part of the turn that holds the conversation."""
+        """None if there is no message, or if the agent runs inside a tool and so belongs to the enclosing
+        turn.
+        """
         chat = self._conversation()
         if not state["messages"] or enclosing_guard(chat):
             return None
         return Arrival(chat, run, state["messages"], state.get("tembory", {}), self._merge_seconds)
 
     def _before_model(self, run: Run, state: Any) -> None:
-        """If the model is asked in a turn that is stored, the thread has been taken back to a checkpoint in it."""
+        """Save the draft. If the turn is already stored, an old checkpoint is being replayed, so rewind the
+        turn first.
+        """
         turn = self._resumed(run, state).turn
         if turn and turn.duplicate and turn.first and "context" in state["tembory"]:
             set_aside(self._conversation()._memory, turn, with_later=True)
@@ -170,10 +175,11 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         run.save()
 
     def _resumed(self, run: Run, state: Any) -> Run:
-        """Take up the turn that an earlier invocation began, unless this one holds it already."""
+        """Reopen the turn that an earlier invocation began, unless this run holds it already."""
         if "context" in (progress := state.get("tembory", {})):
             name = progress["run"]
-            holder = name if run.is_watched else None  # Takes over at once from a process that has died.
+            # Under the same holder's name, the lease of a process that has died is taken over at once.
+            holder = name if run.is_watched else None
             turn = OpenTurn(
                 self._conversation()._memory, "", progress["key"], holder, draft=name, has_message=False
             )
@@ -189,7 +195,10 @@ def _remembering(request: ModelRequest[Any], marks: bool = True) -> ModelRequest
 
 @contextmanager
 def _unless_marks_are_refused() -> Iterator[None]:
-    """Middleware further in may add cache marks that clash with ours, by their number or their lifetime."""
+    """Swallow the provider's refusal of cache marks, so that the caller can try again without ours.
+
+    Inner middleware may add marks that clash with ours in their number or their lifetime.
+    """
     try:
         yield
     except Exception as error:
@@ -198,15 +207,18 @@ def _unless_marks_are_refused() -> Iterator[None]:
 
 
 def _first_answer(request: ModelRequest[Any]) -> ModelResponse[Any] | None:
-    """A redelivered message is answered in the model's place, where the answer's schema is known."""
+    """For a redelivered message, a response with the stored answer, to be used in place of a model call.
+
+    It is made here because only the model request knows the schema of a structured answer.
+    """
     if (text := at_path(request.state.get("tembory"), "answer")) is None:
         return None
     structured, last = None, request.messages[-1]
     if (schema := getattr(request.response_format, "schema", None)) is not None:
-        with suppress(ValueError):  # A redactor or retention has changed it.
+        with suppress(ValueError):  # Redaction or retention may have changed the stored text.
             structured = (
                 json.loads(text) if isinstance(schema, dict) else TypeAdapter(schema).validate_json(text)
             )
-    # A thread that ends in this very answer is not given it a second time.
+    # If the thread already ends with this answer, don't append it again.
     is_there = isinstance(last, AIMessage) and last.text == text
     return ModelResponse([last if is_there else AIMessage(text)], structured)

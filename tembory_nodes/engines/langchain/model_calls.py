@@ -16,7 +16,7 @@ from tembory_nodes.telemetry.turns import inside
 
 def usage_of(message: Any, model: str | None = None) -> Usage | None:
     usage: Any = getattr(message, "usage_metadata", None) or {}
-    is_from_cache = usage.get("total_cost") == 0  # LangChain's own, so no model was asked.
+    is_from_cache = usage.get("total_cost") == 0  # LangChain's cache answered, so no model was called.
     if not isinstance(message, AIMessage) or is_from_cache:
         return None
     model = model or message.response_metadata.get("model_name") or UNKNOWN_MODEL
@@ -36,10 +36,10 @@ def usage_of(message: Any, model: str | None = None) -> Usage | None:
 @contextmanager
 def model_call(turn: OpenTurn | None, model: Any) -> Iterator[None]:
     named: dict[str, Any] = {}
-    with suppress(Exception):  # This is what LangChain tells its own tracers, and a model need not have it.
+    with suppress(Exception):  # LangChain uses this private method for its tracers, and a model may lack it.
         named = model._get_ls_params() if is_on() else {}
     if turn and is_on():
-        with suppress(RuntimeError):  # Outside a graph's run there is none.
+        with suppress(RuntimeError):  # There is no config outside a graph's run.
             turn._trace.answered_by(get_config().get("metadata", {}).get("lc_agent_name"))
     with (
         inside(turn._trace if turn else None),

@@ -36,11 +36,13 @@ REWRITTEN = "tembory_rewritten"
 class Run:
     inputs: Any = None
     is_watched: bool = True
-    """False under a callback manager that the caller built. Each step then holds the turn on its own."""
+    """False if the caller built its own callback manager, which lacks our handler. Each step then opens and
+    releases the turn by itself.
+    """
     is_interrupted: bool = False
     turn: OpenTurn | None = None
     messages: list[Any] = field(default_factory=list)
-    """The turn's own, as far as the hooks have seen them."""
+    """The messages of the current turn, as far as the hooks have seen them."""
     metadata: dict[str, Any] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -51,12 +53,14 @@ class Run:
 
     @property
     def is_id_explicit(self) -> bool:
-        """LangGraph writes an id of its own into a message object, but never into a dict."""
+        """Whether the caller certainly chose the id. LangGraph adds ids to message objects, but never to
+        dicts.
+        """
         return isinstance(self._given, dict) and self.given_id is not None
 
     @property
     def has_no_message(self) -> bool:
-        """The caller goes on from a checkpoint."""
+        """Whether the caller passed no message, and so resumes from a checkpoint."""
         return self.is_watched and not self._given
 
     @property
@@ -66,7 +70,9 @@ class Run:
 
     @property
     def round(self) -> int | None:
-        """Of the calls that the model last asked for. An agent inside a tool has no rounds of its own."""
+        """The round of the calls that the model last asked for. None for an agent inside a tool, which has no
+        turn.
+        """
         asked = sum(bool(getattr(message, "tool_calls", None)) for message in self.messages)
         return asked - 1 if self.turn and asked else None
 
@@ -85,7 +91,9 @@ class Run:
         return reply
 
     def content(self) -> Turn:
-        """A person may have edited a call's arguments, and the guard has logged those that ran."""
+        """The turn so far. Calls get the arguments that the guard logged, because a person may have edited
+        them.
+        """
         content = turn_of(self.messages)
         ids = [call.id for call in content.tools]
         ran = {
@@ -108,7 +116,7 @@ class Run:
             self.turn.save()
 
     def resume(self, turn: OpenTurn, messages: list[Any], first: str | None) -> None:
-        with self._lock:  # Tools that run together all come here.
+        with self._lock:  # Tools that run in parallel each call this.
             raise_if_cancelled()
             if self.turn is None:
                 turn.open(WAIT_SECONDS)
@@ -117,11 +125,12 @@ class Run:
                 messages[0].id != first and self.turn.input
             ):  # Other middleware has trimmed or summarized the turn.
                 self.messages = self.messages or [HumanMessage(self.turn.input), *messages[1:]]
-            elif self.messages[: len(messages)] != messages:  # Or the other tools' results would be dropped.
+            # An older list must not replace the results that parallel tools have added since.
+            elif self.messages[: len(messages)] != messages:
                 self.messages = messages
 
     def end(self, error: BaseException | None) -> None:
-        """A run that gives its answer has ended its turn by now. Any other has paused or failed."""
+        """Suspend or close the turn when the graph ends. A run that answered has closed it already."""
         with self._lock:
             if (turn := self.turn) is None:
                 return
@@ -140,7 +149,7 @@ class _Watcher(BaseCallbackHandler):
     def __init__(self) -> None:
         self.inputs: dict[UUID, Any] = {}
         self.graphs: dict[UUID | None, UUID | None] = {}
-        """By the id of a node's run, or of one inside it, the id of its graph's run."""
+        """Maps the run id of a graph's node, or of anything inside that node, to the run id of the graph."""
         self.runs: dict[UUID | None, Run] = {}
         self.parents: dict[UUID, UUID | None] = {}
         self.model_calls: dict[UUID, tuple[Run, str | None]] = {}
@@ -154,7 +163,7 @@ class _Watcher(BaseCallbackHandler):
         parent_run_id: UUID | None = None,
         **details: Any,
     ) -> None:
-        """This also sees the calls of other middleware, such as a fallback, and those inside tools."""
+        """Note which run the call counts for. This also sees calls made by other middleware and inside tools."""
         above = parent_run_id
         while above and not ((run := self.runs.get(above)) and run.turn):
             above = self.parents.get(above)
@@ -163,7 +172,8 @@ class _Watcher(BaseCallbackHandler):
 
     def on_llm_end(self, response: Any, *, run_id: UUID, **details: Any) -> None:
         run, model = self.model_calls.pop(run_id, (None, None))
-        if run and response.generations and response.generations[0]:  # Each choice has the usage of them all.
+        # Every choice carries the usage of the whole call.
+        if run and response.generations and response.generations[0]:
             run.count_tokens(getattr(response.generations[0][0], "message", None), model)
 
     def on_tool_start(
@@ -192,7 +202,10 @@ class _Watcher(BaseCallbackHandler):
 
     @property
     def on_chain_end(self) -> Callable[..., Any]:
-        """LangChain awaits a handler that is async, and calls any other on the event loop."""
+        """An async handler on an event loop, and otherwise a sync one.
+
+        LangChain would call a sync handler on the loop itself, which ending a turn would block.
+        """
         with suppress(RuntimeError):
             if self.runs and asyncio.get_running_loop():
                 return self._aend
@@ -212,9 +225,10 @@ class _Watcher(BaseCallbackHandler):
         self.inputs.pop(run_id, None)
         self.parents.pop(run_id, None)
         if (outer := self.runs.get(self.graphs.pop(run_id, None))) and isinstance(ending, GraphBubbleUp):
-            outer.is_interrupted = True  # Whoever streams the run may drop it at the sight of an interrupt.
+            # A caller that streams the run may abandon it as soon as it sees the interrupt.
+            outer.is_interrupted = True
         run = self.runs.pop(run_id, None)
-        if run:  # A call that was cancelled reports no end.
+        if run:  # A cancelled model call never reports its end, so forget the run's calls here.
             for call, (owner, _) in list(self.model_calls.items()):
                 if owner is run:
                     self.model_calls.pop(call, None)
@@ -238,4 +252,4 @@ def current_run() -> Iterator[Run]:
         error = raised
         raise
     finally:
-        start(partial(run.end, error))  # The next step waits for the lease, and so for this.
+        start(partial(run.end, error))  # The next step needs the lease, so it waits until this has finished.

@@ -12,14 +12,16 @@ from tembory_nodes.plugins.tools import Tool
 
 
 class Binding:
-    """The model's arguments go in by name. A parameter of the type `SubNode` gets the whole node."""
+    """Calls a bound function with the model's arguments by name. A parameter of type `SubNode` gets the node."""
 
     def __init__(self, given: Tool | Callable[..., Any]) -> None:
         self.tool = Tool(given.function if isinstance(given, Tool) else given, name="function")
         self.node_parameter = next((name for name, kind in self.tool._types.items() if kind is SubNode), None)
 
     def mismatch(self, offered: Collection[str]) -> str | None:
-        """Why the function can't take these arguments. One that takes the node may leave any of them out."""
+        """Why the function can't take these arguments, or None. A function that takes the node may ignore any
+        of them.
+        """
         schema = self._with(None).parameters
         listed = ", ".join(offered) or "nothing"
         if unfilled := [name for name in schema.get("required", ()) if name not in offered]:

@@ -18,7 +18,7 @@ from tembory_nodes.plugins.subnode import SubNode
 from tembory_nodes.plugins.tools import Tool
 
 _CONTAINED = (AGENT_TOOL, "toolCalculator", "toolCode", "toolThink")
-# These hand their items on as they are.
+# These node types pass their items on unchanged.
 _PASS_THROUGH = frozenset({"filter", "if", "limit", "noOp", "removeDuplicates", "sort", "switch"})
 
 
@@ -47,12 +47,14 @@ class Setup:
         return self.every_agent[0].memory
 
     def is_built_in(self, node: WorkflowNode) -> bool:
-        """Neither a function nor a plugin stands in for it."""
+        """Whether the node runs on our own implementation, because no bound function or plugin replaces it."""
         return node.name not in self.bound and plugin_for(node) is None
 
     @property
     def reaches_out(self) -> bool:
-        """Whether any tool, a sub-agent's too, does more than compute. If none does, no guard is needed."""
+        """Whether any tool, including those of sub-agents, does more than compute. If none does, no guard is
+        needed.
+        """
         return any(
             tool.type not in _CONTAINED or not (self.is_built_in(tool) and self.only_reads(tool))
             for tool in self.every_tool
@@ -64,12 +66,14 @@ class Setup:
         return is_sub_agent or infer_kind(self.workflow, tool.name).kind == "read"
 
     def has_namesake(self, tool: WorkflowNode) -> bool:
-        """Two sub-agents may each have a tool that goes by the same name."""
+        """Whether another tool is offered under the same name, as the tools of two sub-agents can be."""
         return any(each is not tool and name_of(each) == name_of(tool) for each in self.every_tool)
 
     @property
     def feeders(self) -> set[str]:
-        """The nodes whose output is the agent's input, if no other way leads to the agent."""
+        """The nodes whose output is exactly the agent's input, because they lie on the only path to the
+        agent.
+        """
         names: set[str] = set()
         node = self.agent
         while len(sources := self.workflow.in_use(node.name, "main")) == 1 and sources[0].name not in names:
@@ -82,7 +86,7 @@ class Setup:
 @dataclass(frozen=True)
 class _EarlierNodes(Upstream):
     feeders: Collection[str] = ()
-    """Those whose output the host has left out, so that the input stands for it."""
+    """The feeders whose output the host has not passed. The agent's input is used in its place."""
     index: int = 0
 
     def paired(self, node: str, item: Item) -> Item:
@@ -133,7 +137,7 @@ class AgentInput:
         return found
 
     def credentials_of(self, node: WorkflowNode, types: Collection[str] = ()) -> dict[str, Any]:
-        """What the host has passed for the node, by type."""
+        """The credentials that the host has passed for the node, by type."""
         named = {kind: kind for kind in types} | node.credentials
         given = self.step.credentials
         return {kind: given[name] for kind, name in named.items() if name in given}
@@ -147,7 +151,9 @@ class AgentInput:
 
 
 class _Credentials(dict[str, Any]):
-    """A bound function need not use its node's credentials, so one is missed only when it is asked for."""
+    """Fails only when a missing credential is read, because a bound function may not need its node's
+    credentials.
+    """
 
     def __missing__(self, kind: str) -> NoReturn:
         raise ToolFailed(

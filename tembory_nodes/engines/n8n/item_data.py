@@ -1,4 +1,4 @@
-"""What a tool takes from the item, which makes two calls differ although the model sent the same."""
+"""Finds the data that a tool reads from the item, which can make two calls with equal arguments differ."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -15,7 +15,8 @@ _DATA = re.compile(
     (?:\??\.[^\W\d]\w*+(?!\() | \[(?:\d+|{_NAME})\])*""",
     re.VERBOSE,
 )
-# The steps before the agent make these anew in each try, so counting them would let a retry act again.
+# Fields such as tokens and timestamps get new values in each attempt. If they counted, a retry would look
+# like a new call and act again.
 _MADE_ANEW = re.compile(
     r"""[.'"](?:(?:access|auth|bearer)_?token|jwt|now|timestamp|current_?(?:date_?)?time|(?:sent|received)_?at)['"\]]*$""",
     re.IGNORECASE,
@@ -35,7 +36,7 @@ def data_read_by(node: WorkflowNode, scope: Scope, implied: Collection[str]) -> 
         if not _MADE_ANEW.search(path) and not (_TOKEN.search(path) and "header" in str(place[0]).lower())
     }
     for path in sorted(paths):
-        with suppress(InvalidInput):  # The call itself reports it.
+        with suppress(InvalidInput):  # Running the tool will report this error.
             value = evaluate(f"={{{{ {path} }}}}", scope)
             if value is not UNDEFINED and str(value) not in implied:
                 yield compact(to_json_value(value))

@@ -1,4 +1,4 @@
-"""The chat loop, under the rules by which n8n's agent ends a run and words a result."""
+"""The chat loop, adapted to how n8n's agent ends a run and shows a tool's result to the model."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,9 @@ STOPPED = "Agent stopped due to max iterations."
 
 @dataclass(frozen=True)
 class AgentRunner(ToolRunner):
-    """The guard judges a result as the tool gave it. The model gets it in the wrapping of the agent's version."""
+    """Wraps each result as this version of n8n's agent does. The guard has judged the result before it is
+    wrapped.
+    """
 
     version: float = 3
 
@@ -55,7 +57,9 @@ class AgentLoop(Loop):
     fallback: ChatModel | None
 
     def run(self) -> None:
-        """Leaves the answer in the transcript: with a parser, as the JSON of `{"output": …}`."""
+        """Run until the transcript holds the answer. With a parser, the answer is the JSON of `{"output":
+        …}`.
+        """
         tools = [ready.spec for ready in self.runner.tools.values()]
         tools += [self.parser.tool] if self.parser else []
         for round in range(self.max_iterations):

@@ -48,7 +48,7 @@ def tools_of_server(node: WorkflowNode, given: AgentInput, stack: ExitStack) -> 
     check_host(url, given.setup.allowed_hosts)
     for tool in stack.enter_context(mcp_tools(node.name, server)):
         if _is_included(parameters, tool.name):
-            if kind_of_mcp_tool(tool.name).kind == "read":  # Few servers mark their lookups.
+            if kind_of_mcp_tool(tool.name).kind == "read":  # Few servers mark their read-only tools.
                 tool.policy = ToolPolicy(kind="read")
             tool.name = mcp_tool_name(node.name, tool.name)
             tool.parameters = {**as_offered(tool.parameters), "$schema": DRAFT}
@@ -56,7 +56,7 @@ def tools_of_server(node: WorkflowNode, given: AgentInput, stack: ExitStack) -> 
 
 
 def _is_included(parameters: Object, tool: str) -> bool:
-    """An empty selection is all tools."""
+    """Whether the node's settings offer this tool. An empty selection includes all tools."""
     rule = parameters.get("include")
     listed = list_at(parameters, "includeTools" if rule == "selected" else "excludeTools")
     is_listed = tool in (offered_name(str(name)) for name in listed)

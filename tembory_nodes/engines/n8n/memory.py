@@ -48,7 +48,7 @@ def _from_chat_trigger(given: AgentInput) -> str | None:
 
 
 def options_of(parts: Parts, given: AgentInput, hosts: MemoryOptions | None) -> MemoryOptions | None:
-    """The host's come first. Of the memory nodes, only Tembory's own has any that apply."""
+    """The memory's options, where the host's override the node's. Only Tembory's own memory node has any."""
     if (memory := parts.memory) is None:
         if hosts:
             raise InvalidInput(
@@ -71,7 +71,10 @@ def options_of(parts: Parts, given: AgentInput, hosts: MemoryOptions | None) -> 
 
 
 def guarded_alone(step: Step[ChatParameters]) -> ConversationId:
-    """Where the actions of an agent without memory count as repeats: in the item's chat, or else in its retries."""
+    """The conversation in which an agent without memory guards its actions.
+
+    That is the item's chat if it names one. Otherwise it is an id that only retries of this item share.
+    """
     try:
         return locate(step, None)
     except NoConversationId:
@@ -82,11 +85,11 @@ def guarded_alone(step: Step[ChatParameters]) -> ConversationId:
 
 
 class OwnedElsewhere(Exception):
-    """Another workflow has taken the plain key while this turn waited for it."""
+    """While this turn waited for its lease, another workflow became the owner of the conversation."""
 
 
 class AgentTurn(Agent):
-    """The chat node's turn, marked with its owner."""
+    """The chat node's turn, which also records the n8n memory that owns the conversation."""
 
     def __init__(
         self, run: ChatRun, tembory: Tembory, place: Place, owner: str | None, is_settled: bool

@@ -24,9 +24,11 @@ _COMPATIBLE = "openai-compatible"
 class ModelType:
     provider: str
     credential: str
-    """Its type in n8n."""
+    """The type of credential that n8n uses for this provider."""
     default_models: dict[float, str]
-    """By the first version of the node that has it. An export leaves the default out."""
+    """The default model, keyed by the node version that introduced it. Exports omit a model that is the
+    default.
+    """
     url: str | None = None
 
 
@@ -98,7 +100,10 @@ def model_lack(node: WorkflowNode) -> str | None:
 
 
 def model_credentials(node: WorkflowNode) -> list[str]:
-    """The types that the host must pass. Where a template names none, the provider's usual variable will do."""
+    """The types of credential that the host must pass.
+
+    None is needed if the node names no credential and no base URL, and the provider's usual variable is set.
+    """
     kind = MODEL_TYPES[node.type]
     has_key = os.environ.get(SERVICES[kind.provider].key_variable)
     is_usual = has_key and not text_at(node.parameters, "options", "baseURL")
@@ -106,7 +111,7 @@ def model_credentials(node: WorkflowNode) -> list[str]:
 
 
 def model_of(node: WorkflowNode, given: AgentInput) -> ChatModel:
-    """Nothing is sent yet."""
+    """A client for the model node. Creating it sends no request."""
     if plugin := plugin_for(node):
         return connect(plugin(given.sub_node(node)), given.step.credentials)
     kind = MODEL_TYPES[node.type]
@@ -128,7 +133,7 @@ def model_of(node: WorkflowNode, given: AgentInput) -> ChatModel:
         maxOutputTokens=next(filter(None, (_positive(options.get(name)) for name in _TOKEN_LIMITS)), None),
         reasoningEffort=options.get("reasoningEffort") or options.get("effort"),
         maxRetries=retries,
-        deadline=timeout and timeout * (1 + (_positive(retries) or 0)),  # n8n's timeout is that of one try.
+        deadline=timeout and timeout * (1 + (_positive(retries) or 0)),  # n8n's timeout is per attempt.
         extraBody=_extra_body(provider, options),
     )
     return connect(Preset.parse(fields, f"settings of the model '{node.name}'"), given.step.credentials)
@@ -150,7 +155,9 @@ def _name_of(node: WorkflowNode, parameters: Object) -> str:
 
 
 def _url_of(node: WorkflowNode, options: Object, credential: Any, given: AgentInput) -> str | None:
-    """The host's address, unless that is only the provider's usual one. Otherwise the export's, if it has one."""
+    """The base URL from the host's credential, unless it is just the provider's default. Otherwise the
+    export's.
+    """
     kind = MODEL_TYPES[node.type]
     url = next(
         filter(None, (text_at(credential, name) for name in ("url", "baseUrl", "host", "endpoint"))), None

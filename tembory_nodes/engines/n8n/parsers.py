@@ -26,14 +26,14 @@ _FIX = (
     "Reply with the corrected JSON alone."
 )
 _PLACEHOLDER = re.compile(r"\{(instructions|completion|error)\}")
-# The shape that the editor starts with, which an export leaves out like any default.
+# The editor's initial example. An export omits it, like any other default.
 _UNTOUCHED = {"state": "", "cities": [""]}
 
 
 @dataclass(frozen=True)
 class Parser:
     schema: Object
-    """Of `{"output": answer}`."""
+    """The schema of `{"output": answer}`."""
     fixer: ChatModel | None
     fix_prompt: str
 
@@ -66,7 +66,9 @@ class Parser:
         return ToolSpec(FINAL_TOOL, _DESCRIPTION, self.schema)
 
     def parse(self, said: str, ask: Callable[[ChatModel, str], str]) -> Object:
-        """`{"output": answer}`, from the final tool's arguments or from a reply. The fixer gets one try."""
+        """Read `{"output": answer}` from the final tool's arguments or a reply. The fixing model gets one
+        attempt.
+        """
         found, problems = self._read(said)
         if problems and self.fixer:
             fields = {
@@ -104,7 +106,9 @@ class Parser:
 
 
 def fitted(value: Any, schema: Any) -> Any:
-    """As n8n hands a value on: with the schema's defaults, and without the fields that it has no place for."""
+    """The value as n8n's validation leaves it: with the schema's defaults, and without fields that it
+    forbids.
+    """
     if isinstance(value, list):
         return [fitted(entry, object_at(schema, "items")) for entry in value]
     if not isinstance(value, dict) or "properties" not in object_at(schema):

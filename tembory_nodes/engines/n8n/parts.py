@@ -16,15 +16,15 @@ _PROMPT_FIELDS = {1: "input", 1.1: "chat_input"}
 class Parts:
     agent: WorkflowNode
     models: list[WorkflowNode]
-    """The agent's own, and then the one to fall back on."""
+    """The agent's model, followed by its fallback if it has one."""
     memory: WorkflowNode | None
     summarizer: WorkflowNode | None
     """The model that is attached to the memory."""
     parser: WorkflowNode | None
     fixer: tuple[WorkflowNode, WorkflowNode | None] | None
-    """The parser that asks for a correction, with its model."""
+    """The parser node that asks a model to correct a bad answer, and that model."""
     tools: list[WorkflowNode]
-    """In the order in which n8n offers them."""
+    """The tools, in the order in which n8n offers them."""
 
     @classmethod
     def of(cls, workflow: Workflow, agent: WorkflowNode) -> Self:
@@ -53,7 +53,7 @@ class Parts:
 
     @property
     def prompt(self) -> Any:
-        """As written, so usually an expression."""
+        """The agent's prompt parameter, not yet evaluated."""
         agent = self.agent
         if agent.type == AGENT_TOOL or agent.parameters.get("promptType") == "define":
             return agent.parameters.get("text", "")
@@ -79,5 +79,7 @@ def with_sub_agents(workflow: Workflow, agent: WorkflowNode, bound: Collection[s
 
 
 def plugin_for(node: WorkflowNode) -> Callable[..., Any] | None:
-    """It comes before what is built in, so that a plugin can replace that too."""
+    """The plugin that handles this type of node. Callers ask for it first, so that it can replace a built-in
+    type.
+    """
     return registry().n8n_node(node.full_type)

@@ -13,7 +13,7 @@ from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
 from tembory_nodes.n8n.expressions import expressions_in, nodes_read_by
 from tembory_nodes.n8n.workflow import WorkflowNode
 
-_BARE_VARIABLE = re.compile(r"\{\{\s*\$vars\.(\w+)\s*\}\}")  # With nothing to fall back on.
+_BARE_VARIABLE = re.compile(r"\{\{\s*\$vars\.(\w+)\s*\}\}")  # Matches only a variable that has no fallback.
 
 
 def check_credentials(given: AgentInput) -> None:
@@ -36,7 +36,7 @@ def check_credentials(given: AgentInput) -> None:
 
 
 def _needed_credentials(setup: Setup) -> Iterator[tuple[WorkflowNode, str]]:
-    """Each with its node, by type."""
+    """Each node that needs a credential, with the credential's type."""
     for parts in setup.every_agent:
         for node in (*parts.every_model, *parts.tools):
             if node.name in setup.bound:
@@ -53,7 +53,10 @@ def _needed_credentials(setup: Setup) -> Iterator[tuple[WorkflowNode, str]]:
 
 
 def check_inputs(given: AgentInput) -> None:
-    """Earlier nodes and variables, if the host has passed none at all. Otherwise one that is left out is unset."""
+    """Raise if expressions read earlier nodes or variables, and the host has passed none at all.
+
+    If it has passed some, the rest count as unset.
+    """
     setup, step = given.setup, given.step
     sources = [
         source

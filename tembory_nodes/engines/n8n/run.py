@@ -66,11 +66,11 @@ class Caller:
 
     conversation: str
     key: str
-    """The same for this call in a retry of the caller's turn."""
+    """Identifies this call of the sub-agent. It stays the same when the calling turn is retried."""
 
 
 class AgentRun(ChatRun):
-    """Making one evaluates all that precedes the first request, and opens no turn."""
+    """The constructor evaluates all that the first model request needs, but does not open a turn."""
 
     def __init__(
         self, agent: WorkflowNode, given: AgentInput, feed: Feed | None = None, caller: Caller | None = None
@@ -108,7 +108,7 @@ class AgentRun(ChatRun):
         self._conversation = self._place.id
 
     def answer(self) -> None:
-        """Leaves the answer in the transcript."""
+        """Run the agent, and leave its answer in the transcript."""
         if not (self._parts.memory or self.parameters.guarded):
             with agent_run(self.agent_name):
                 self.converse()
@@ -139,7 +139,7 @@ class AgentRun(ChatRun):
 
     @property
     def output(self) -> Object:
-        """The item, as n8n's agent gives it."""
+        """The output item, in the shape that n8n's agent gives it."""
         text = self.transcript.text
         parsed = object_at(json_or(None, text)) if self._parser else {}
         return {"output": parsed.get("output", text), **self.steps}
@@ -195,7 +195,8 @@ class AgentRun(ChatRun):
             try:
                 loop.run()
             finally:
-                for warning in dict.fromkeys(self.remarks.warnings):  # n8n's item has no place for them.
+                # n8n's output item has no field for warnings.
+                for warning in dict.fromkeys(self.remarks.warnings):
                     logger.warning("Agent '%s': %s", self._parts.agent.name, warning)
 
     def _find_place(self) -> ConversationId:
@@ -203,7 +204,7 @@ class AgentRun(ChatRun):
         if memory is None:
             return ConversationId(caller.conversation, "caller") if caller else guarded_alone(self.step)
         key = session_key(memory, self._given)
-        # The caller's turn may hold the conversation of this very key.
+        # A sub-agent gets its own conversation, since the calling turn may hold the lease of this key's.
         return locate(self.step, f"{key}/{self._parts.agent.name}" if caller else key)
 
     def _files(self) -> list[Object]:
@@ -256,6 +257,7 @@ class AgentRun(ChatRun):
             run = AgentRun(agent, replace(given, step=self.step), caller=caller)
         except InvalidInput as error:
             raise ToolFailed(str(error)) from None
-        run.transcript.report = self.transcript.report  # Unless it has a turn of its own.
+        # The calling turn counts the sub-agent's model calls, unless the sub-agent opens a turn of its own.
+        run.transcript.report = self.transcript.report
         run.answer()
         return [run.output]

@@ -9,7 +9,7 @@ from tembory_nodes.n8n.toolsets import mcp_tool_name
 
 
 def intermediate_steps(transcript: Transcript, parts: Parts) -> list[Object]:
-    """`messageLog` holds LangChain's own objects in n8n, and stays empty here."""
+    """The steps in n8n's format. `messageLog` stays empty, because n8n fills it with LangChain's own objects."""
     said = {call.id: message.text for message in transcript.messages for call in message.calls}
     steps = []
     for call in transcript.ran:

@@ -16,7 +16,8 @@ from tembory_nodes.n8n.memories import MEMORY_TYPES, key_template
 from tembory_nodes.n8n.offers import name_of, offer_of
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 
-# Agent 1 has further kinds. Those that only prompt for tools in other ways run as its Tools Agent.
+# Agent 1 has more kinds than the Tools Agent. Most only prompt for tools differently, so they run as the
+# Tools Agent. These two can't.
 _OTHER_KINDS = ("planAndExecuteAgent", "sqlAgent")
 
 
@@ -32,7 +33,9 @@ class Lack(NamedTuple):
 
 
 def lacks_of(workflow: Workflow, agent: WorkflowNode, bound: Collection[str] = ()) -> list[Lack]:
-    """Credentials are left to the run. Nothing is evaluated, and nothing is raised."""
+    """All that keeps the agent from running, except credentials. This evaluates no expression and never
+    raises.
+    """
     lacks: list[Lack] = []
     for parts in with_sub_agents(workflow, agent, bound):
         lacks += [Lack(node.name, why) for node, why in _flaws(parts) if why]

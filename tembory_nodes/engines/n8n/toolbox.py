@@ -43,10 +43,10 @@ class NodeTool:
     policy: ToolPolicy | None
     call: Run = field(repr=False)
     is_checked: bool
-    """Agent 3 runs most nodes with whatever the model has sent."""
+    """Whether arguments are validated. Agent 3 runs most nodes with whatever the model has sent."""
     for_item: str | None
     function: Any = None
-    """The user's own, which may be `@guarded`."""
+    """The bound function, if any. The guard looks at it because it may be `@guarded`."""
     settings_model: None = None
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,7 +65,7 @@ class NodeTool:
 
 
 def policy_of(setup: Setup, node: WorkflowNode) -> ToolPolicy | None:
-    """What the tool declares. The host's policy for its name comes before that."""
+    """The policy that the tool itself declares. The host's policy for the tool's name overrides it."""
     if own := getattr(setup.bound.get(node.name), "policy", None):
         return ToolPolicy.parse(own)
     return READ if setup.only_reads(node) else None
@@ -75,16 +75,17 @@ def policy_of(setup: Setup, node: WorkflowNode) -> ToolPolicy | None:
 class Toolbox:
     given: AgentInput
     version: float
-    """The agent's."""
+    """The version of the agent's node."""
     conversation: Sequence[str]
-    """Its ids."""
+    """The conversation's ids. They are the same for every call, so they are left out of a call's fingerprint.
+    """
     delegate: Callable[[WorkflowNode, Mapping[str, Any], Claim], Any]
     """Runs a sub-agent."""
 
     def ready(self, node: WorkflowNode) -> ReadyTool:
         setup, offer = self.given.setup, offer_of(node)
         if node.type == MCP_CLIENT and (given := setup.bound.get(node.name)):
-            # Only its server could say what such a node offers.
+            # Only the MCP server could list the node's tools, so the bound function describes itself.
             own = as_tool(given)
             return ReadyTool(
                 Tool(own.function, name=offer.name, description=own.description, policy=own.policy)
@@ -107,7 +108,9 @@ class Toolbox:
         return ReadyTool(tool, secrets=list(secrets_of(self._credentials(node))))
 
     def _fingerprint(self, node: WorkflowNode, sees_item: bool) -> str | None:
-        """What tells two calls apart beside their arguments. A digest, since the ledger keeps it."""
+        """A digest of what tells two calls apart besides their arguments. The ledger stores it, so it holds
+        no data.
+        """
         parts = list(data_read_by(node, self.given.scope, self.conversation)) if sees_item else []
         parts += [node.name] if self.given.setup.has_namesake(node) else []
         return digest(*parts)[:16] if parts else None
@@ -146,9 +149,12 @@ class Toolbox:
 
 
 def secrets_of(credentials: Mapping[str, Any]) -> list[str]:
-    """n8n's header and query credentials keep theirs under `value`."""
+    """The secrets in the credentials. n8n's header and query credentials keep the secret in the field
+    `value`.
+    """
     found: list[str] = []
     for credential in credentials.values():
         fields = dict(credential) if isinstance(credential, Mapping) else {"key": credential}
         found += secrets_in(fields | {"valueSecret": fields.get("value")}, by_name=True)
-    return [*found, *(secret.rpartition(" ")[2] for secret in found)]  # Also without a scheme before it.
+    # Add each without a prefix such as "Bearer".
+    return [*found, *(secret.rpartition(" ")[2] for secret in found)]

@@ -30,7 +30,9 @@ _raised: ContextVar[tuple[ToolUse, Exception] | None] = ContextVar("tembory_rais
 
 
 class _Invoker(_FailureHandlingFunctionToolInvoker):
-    """The SDK words a tool's exception for the model. This adds whether the tool may have acted."""
+    """The SDK's wrapper that turns a tool's exception into text, extended to say whether the tool may have
+    acted.
+    """
 
     def __agents_bind_function_tool__(self, function_tool: FunctionTool) -> Any:
         bound = super().__agents_bind_function_tool__(function_tool)
@@ -62,7 +64,7 @@ class AgentGuard:
         return copies[id(agent)]  # type: ignore[no-any-return]
 
     def _hooks(self, theirs: AgentHooks[Any]) -> AgentHooks[Any]:
-        """Each hook calls the run's method of the same name, if it has one, and then the agent's own."""
+        """Hooks that call our run's method of the same name, if it has one, and then the agent's own hook."""
 
         async def both(name: str, *arguments: Any, **named: Any) -> None:
             if ours := getattr(current_run(self.chat), name, None):
@@ -70,7 +72,8 @@ class AgentGuard:
             await getattr(theirs, name)(*arguments, **named)
             if name == "on_end":
                 with_output[id(arguments[0].usage)] = arguments[0].usage
-            elif name == "on_tool_end":  # The output was that of an agent which served as this tool.
+            # That final output came from an agent used as a tool, so the run goes on.
+            elif name == "on_tool_end":
                 with_output.pop(id(arguments[0].usage), None)
 
         hooks = AgentHooks[Any]()
@@ -89,16 +92,17 @@ class AgentGuard:
 
         guarded, known = copy.copy(target), target._agent_ref and target._agent_ref()
         guarded.on_invoke_handoff = hand_off
-        if isinstance(known, Agent):  # A run that is restored from its saved state finds its agent by this.
+        if isinstance(known, Agent):  # The SDK uses this reference to find the agent when it restores a run.
             guarded._agent_ref = weakref.ref(self.agent(known, copies))
         return guarded
 
     def _tool(self, original: FunctionTool) -> FunctionTool:
         if getattr(original, "_is_agent_tool", False):
-            return original  # It may pause for approval and be called again. Its own tools are what acts.
+            # An agent used as a tool may pause for approval and be called again. Only its own tools act.
+            return original
         tool = copy.copy(original)
-        # The SDK turns a tool's exception into an ordinary result. The guard has to sit inside of that, or
-        # it would take a timeout for a success.
+        # The SDK turns a tool's exception into an ordinary result. The guard has to run inside that wrapper,
+        # or it would take a timeout for a success.
         has_handler = isinstance(tool.on_invoke_tool, _FailureHandlingFunctionToolInvoker)
         if has_handler:
             tool.on_invoke_tool.__class__ = _Invoker
@@ -154,7 +158,8 @@ class AgentGuard:
 
 def _received(tool: FunctionTool, function: Any, sent: Any) -> Any:
     if function is not None:
-        with suppress(Exception):  # The tool is about to refuse these arguments, in the SDK's own way.
+        # If the arguments are invalid, the SDK reports that when it calls the tool.
+        with suppress(Exception):
             return by_value(_schema(function).params_pydantic_model.model_validate(sent), sent)
     return by_schema(sent, tool.params_json_schema)
 
@@ -167,5 +172,5 @@ def _takes_context(function: Any) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _schema(function: Any) -> FuncSchema:
-    """The SDK keeps the one that it made to itself."""
+    """Build the function's schema again, because the SDK does not expose the one that it built."""
     return function_schema(function, use_docstring_info=False, strict_json_schema=False)

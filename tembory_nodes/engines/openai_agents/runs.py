@@ -36,7 +36,8 @@ from tembory_nodes.store.types import Draft
 _COUNTED = re.compile(r"(?:.{1,30}[_-]|call)?\d{1,4}")
 # The Runner's task sets this, and its hooks and tools inherit it.
 started: ContextVar["Run | None"] = ContextVar("tembory_run", default=None)
-# The runs that have their final output, by the one object that all of a run's contexts share.
+# The runs that have reached their final output. The key is the id of the run's usage object, which is the
+# only object that all of a run's contexts share.
 with_output: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
@@ -45,7 +46,10 @@ def items_of(context: Context[list[Item]]) -> list[Item]:
 
 
 def history_of(context: Context[list[Item]]) -> list[Item]:
-    """For a run. Some servers count their ids anew in each turn, and the Runner keeps one call per id."""
+    """The context as a run's input items, with a suffix on call ids that look like counters.
+
+    Some servers restart such ids in each turn, and the Runner keeps only one call per id.
+    """
     return [
         item | {"call_id": f"{item['call_id']}_old"} if _COUNTED.fullmatch(item.get("call_id", "")) else item
         for item in items_of(context)
@@ -63,16 +67,19 @@ class Run:
     options: ReadOptions
     wrapper: Any = None
     runner: Any = None
-    """The SDK's coroutine. None for a single call on the session, which holds the turn only while it lasts."""
+    """The SDK's coroutine that drives the run. None for a direct call on the session, which holds the turn
+    only during that call.
+    """
     merge_seconds: float | None = None
-    """With it, the context reaches the model through the agent's hooks, and not through the session."""
+    """If this is set, the context reaches the model through the agent's hooks, and not through the session.
+    """
     items: list[Item] = field(default_factory=list)
-    """As the Runner gave them, since it compares them before it takes one back."""
+    """The turn's items exactly as the Runner gave them, because it compares them before it removes one."""
     context: Context[list[Item]] | None = None
     round: int | None = None
-    """Of the calls that the model last asked for."""
+    """The round of the calls that the model last asked for."""
     awaits_message: bool = False
-    """Its turn is not open yet. Without the message it could not join a burst, and would wait behind it."""
+    """Whether opening the turn is put off until the message is known, which it must be to join a burst."""
     burst: str | None = None
     """The joined text, if the turn answers other messages too."""
     _unchecked: str | None = None
@@ -127,14 +134,15 @@ class Run:
                 self._save()
 
     def go_on(self, paused: Turn, new: list[Item]) -> None:
-        """Take up the turn as it was when it paused, if these items answer what it waited for."""
+        """Restore the items of the paused turn, up to the round whose calls the `new` items answer."""
         ids = {item["call_id"] for item in new if "call_id" in item}
         if rounds := [call.round for call in paused.tools if call.id in ids]:
             self.turn.recognize_retry(start=min(ids))
             paused = paused.model_copy(
                 update={"tools": [call for call in paused.tools if call.round <= rounds[-1]]}
             )
-        # A call that the SDK held back comes again with its result, and so does a result in a retry.
+        # Drop what `new` repeats: the SDK sends a held-back call again with its result, and a retry resends
+        # results.
         again = {(item.get("type"), item.get("call_id")) for item in new if "call_id" in item}
         self.items = [
             item for item in items_so_far(paused) if (item.get("type"), item.get("call_id")) not in again
@@ -156,7 +164,8 @@ class Run:
             held_back, self._to_approve = self._to_approve, []
             self.items += held_back
             self._update()
-            if held_back:  # With an output guardrail, the SDK may keep such calls from the session.
+            # With an output guardrail, the SDK may never add calls that await approval to the session.
+            if held_back:
                 self.turn.suspend()
             elif self.items:
                 self.turn.close(NO_ANSWER)
@@ -172,7 +181,9 @@ class Run:
             self.turn._trace.start_call(id(agent), self._model_calls.target(agent))
 
     async def _recall(self, context: Any, agent: Any, sent: list[Item]) -> None:
-        """The session was read before the message was known. Now old turns can be recalled by it."""
+        """Put the context into `sent`, recalled by the user's message, which was unknown when the session was
+        read.
+        """
         await self.join_burst(sent)  # A streamed run gives the session its message only after this.
         # A provider refuses a message whose id is not one of its own.
         sent[:] = [without(item, "id") if item.get("role") == "user" else item for item in sent]
@@ -192,7 +203,7 @@ class Run:
             sent[: len(given)] = history_of(self._recalled)
 
     async def _check_burst(self, context: Any, agent: Any) -> None:
-        """The Runner shows the guardrails only its own message, and the runs of the others have ended."""
+        """Run the input guardrails on the whole burst. The Runner has shown them only this run's own message."""
         unchecked, self._unchecked = self._unchecked, None
         for guardrail in agent.input_guardrails if unchecked else ():
             if (result := await guardrail.run(agent, unchecked, context)).output.tripwire_triggered:
@@ -203,7 +214,7 @@ class Run:
         if self._model_calls:
             used = self._model_calls.of_reply(agent, response.usage)
             self.turn._trace.end_call(id(agent), used, response.response_id, "tool_call" if calls else "stop")
-            # A redelivery's turn has ended, and stores them at once.
+            # For a redelivery the turn has ended, so counting writes to the database and needs a thread.
             await in_thread(partial(self._count, used))
         earlier = [call.round for call in self.turn.tools] + ([] if self.round is None else [self.round])
         self.round = max(earlier, default=-1) + 1
@@ -215,7 +226,7 @@ class Run:
             self.turn.count_tokens(*used.figures)
 
     def _update(self) -> bool:
-        """Returns whether the turn waits for a result or an approval."""
+        """Copy the items into the turn, and return whether it waits for a result or an approval."""
         self._count(self._model_calls.unseen() if self._model_calls else [])
         self.turn.take(content := turn_from(responses.decode(self.items)))
         self.turn.input = self.burst or content.input
@@ -224,14 +235,15 @@ class Run:
         answered = {item.get("approval_request_id") for item in self.items}
         asked = {item.get("id") for item in self.items if item.get("type") == "mcp_approval_request"}
         cues = cues_of([*waiting, *(asked - answered)])
-        self.turn.cues = sorted({*self.turn.cues, *cues})  # The state of an earlier pause may be run again.
+        # Keep the old cues, since a state saved at an earlier pause may be resumed again.
+        self.turn.cues = sorted({*self.turn.cues, *cues})
         return bool(cues)
 
     def _save(self) -> None:
         if self.runner:
             self.turn.save()
         else:
-            self.turn.suspend(None)  # Unless someone adds to it, the next turn stores it as failed.
+            self.turn.suspend(None)  # If no more items are added, the next turn stores this one as failed.
 
 
 def key_of(items: Sequence[Item]) -> str | None:
@@ -241,7 +253,7 @@ def key_of(items: Sequence[Item]) -> str | None:
 
 
 def _within(sent: list[Item], burst: str) -> list[Item]:
-    """With the other messages of the burst around the user's last one."""
+    """`sent`, with the burst's other texts added around the user's last message."""
     place = max((place for place, item in enumerate(sent) if item.get("role") == "user"), default=None)
     if place is None:
         return sent
@@ -260,7 +272,10 @@ def current_run(chat: Conversation) -> Run | None:
 
 
 def open_drafts(chat: Conversation, call_ids: Iterable[str | None] = ()) -> list[Draft]:
-    """Newest first, without the proxy's. One that has failed counts if it once waited for one of these calls."""
+    """The conversation's drafts, newest first, without those of the proxy.
+
+    A draft whose turn has ended is included only if it once waited for one of these calls.
+    """
     drafts = chat._memory.store.drafts(chat.id, cues := cues_of(call_ids))
     return [
         one for one in drafts if one.state is None and (one.status != "ended" or set(cues) & set(one.cues))
@@ -274,7 +289,11 @@ def waiting_for(drafts: list[Draft], call_ids: Iterable[str | None]) -> Draft | 
 
 @asynccontextmanager
 async def guard_of_call(chat: Conversation, call_id: str | None, may_pause: bool) -> AsyncIterator[Guard]:
-    """A run that was approved starts with its tools, before it turns to the session. Each holds the turn."""
+    """The guard for one tool call.
+
+    A run that resumes after an approval calls its tools before it uses the session, so each such call opens
+    the paused turn by itself.
+    """
     if (run := current_run(chat)) or not may_pause:
         yield guard_for(chat, run.turn if run else None)
         return
@@ -282,8 +301,10 @@ async def guard_of_call(chat: Conversation, call_id: str | None, may_pause: bool
     if turn := draft and OpenTurn.from_draft(chat._memory, draft, queues=True):
         await turn.aopen(WAIT_SECONDS)
     try:
-        guard = turn._memory.guard if turn else chat.guard  # For the user who asked, whoever resumes it.
-        yield guard.within(f"{INFERRED}{call_id}")  # The same approval may be acted on twice.
+        # The turn's guard acts for the user who began it, whoever resumes it.
+        guard = turn._memory.guard if turn else chat.guard
+        # The call id is the key, since one approval may be resumed twice.
+        yield guard.within(f"{INFERRED}{call_id}")
     finally:
         if turn:
             await in_thread(turn.leave)

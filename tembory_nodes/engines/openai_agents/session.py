@@ -61,7 +61,7 @@ class TemborySession:
     async def get_items(self, limit: int | None = None, wrapper: Any = None) -> list[Any]:
         """The context, then any turn that has no answer yet. `limit` never parts a result from its call."""
         run = self._run_of(wrapper)
-        # A run that is resumed has its input already. A new one reads first.
+        # A resumed run has its input already. Without input, this is the first read of a new run.
         if run is None and wrapper is not None and not wrapper.turn_input and await runner_coroutine():
             if self._merge_seconds and not self._has_guarded:
                 raise InvalidInput(
@@ -92,7 +92,8 @@ class TemborySession:
                 drafts = [] if number else await in_thread(partial(open_drafts, self.conversation, ids))
                 draft = waiting_for(drafts, ids) or (None if wrapper else _added_to(drafts, new))
                 run = await self._open(draft, wrapper, new)
-                if wrapper and not draft and new[0].get("role") != "user":  # Its turn was completed before.
+                # The items continue a turn that has been stored.
+                if wrapper and not draft and new[0].get("role") != "user":
                     *_, asked = exchanges(responses.decode(wrapper.turn_input))
                     await in_thread(partial(run.add, responses.encode(asked)))
                     run.turn.recognize_retry(start=min(filter(None, ids), default=None))
@@ -130,7 +131,7 @@ class TemborySession:
         return AgentGuard(self.conversation).agent(agent, {})
 
     def _run_of(self, wrapper: Any) -> Run | None:
-        """The Runner passes each run's context as `wrapper`, which tells a run from one inside its tools."""
+        """The current run, if `wrapper` is its context. A run inside one of its tools passes another context."""
         run = current_run(self.conversation)
         return run if run and run.wrapper is wrapper else None
 
@@ -165,7 +166,9 @@ class TemborySession:
 
 
 def _added_to(drafts: list[Draft], items: list[Item]) -> Draft | None:
-    """Items that are added by hand go to the latest turn that was, unless they begin the next one."""
+    """The draft that items added by hand continue: the latest abandoned one, unless the items begin a new
+    turn.
+    """
     latest = next((draft for draft in drafts if draft.status == "abandoned"), None)
     has_begun = latest and (latest.turn.output or latest.turn.tools)
     return None if has_begun and items[0].get("role") == "user" else latest
@@ -175,7 +178,10 @@ _LOOK_SECONDS = 0.05
 
 
 async def runner_coroutine() -> Any:
-    """The SDK has no hook for a run that fails. Its outermost coroutine above our caller ends with the run."""
+    """The SDK's outermost coroutine above the caller, or None.
+
+    The SDK has no hook for a run that fails, but this coroutine ends whenever the run does.
+    """
     task = asyncio.current_task()
 
     async def find() -> Any:  # Only while a task is suspended can one see what it awaits.
@@ -194,12 +200,12 @@ def _awaited(link: Any) -> Iterator[Any]:
         yield link
         if inspect.iscoroutine(link) or inspect.isasyncgen(link):
             link = link.cr_await if inspect.iscoroutine(link) else link.ag_await
-        else:  # A step of an async generator, which has no attribute that names the generator.
+        else:  # This is one step of an async generator, and only the garbage collector can tell of which.
             link = next(filter(inspect.isasyncgen, gc.get_referents(link)), None)
 
 
 def when_over(runner: Any, then: Callable[[], object]) -> None:
-    """`then` may be called twice."""
+    """Call `then` once the runner's coroutine has ended. It may be called twice."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None  # The runner was found in it.
 
@@ -210,5 +216,5 @@ def when_over(runner: Any, then: Callable[[], object]) -> None:
             task.remove_done_callback(look)
             then()
 
-    task.add_done_callback(look)  # The loop may stop with this task, before the next look.
+    task.add_done_callback(look)  # The event loop may stop with this task, before the next poll.
     look()

@@ -18,11 +18,12 @@ _COUNTED = (
 class ModelCalls:
     usage: Any
     start: int
-    """The entries before this are those of an outer run, or from before a pause."""
+    """The index of this run's first usage entry. Earlier entries belong to an outer run, or predate a pause.
+    """
     chosen: Any
     """The model of the run's configuration, which overrides the agents' own."""
     only_model: str
-    """For calls that no hook has seen. It is known only if no other agent can have made them."""
+    """The model to name for calls that no hook has seen. It is unknown if other agents may have made them."""
 
     @classmethod
     def of(cls, wrapper: Any) -> Self:
@@ -49,7 +50,7 @@ class ModelCalls:
         )
 
     def unseen(self) -> list[Usage]:
-        """Those of agents that are not guarded, and so have none of our hooks."""
+        """The usage of calls that no hook has reported, because their agents are not guarded."""
         counts = filter(any, map(_counts, self._uncounted()))
         return [reported(self.only_model, *one) for one in counts if self._take(one)]
 
@@ -63,7 +64,9 @@ class ModelCalls:
 
 
 def _runners_arguments() -> dict[str, Any]:
-    """A session is given neither the agent nor the configuration, but the Runner above it has both."""
+    """The Runner's arguments, read from its stack frame. The SDK gives a session neither the agent nor the
+    config.
+    """
     frame = inspect.currentframe()
     while frame and not (
         "starting_agent" in frame.f_code.co_varnames

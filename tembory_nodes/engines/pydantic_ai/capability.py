@@ -32,7 +32,8 @@ from tembory_nodes.messages.parts import read_arguments
 from tembory_nodes.telemetry.models import Target
 
 _UNNAMED = "tembory-unnamed-"
-# An agent inside a tool has no turn of its own, and its tokens count for this one.
+# The run that is charged for model calls. An agent inside a tool has no turn, so it charges the enclosing
+# run.
 _paying: ContextVar[Run | None] = ContextVar("tembory_paying_run", default=None)
 
 
@@ -44,7 +45,9 @@ class TemboryCapability(AbstractCapability[Any]):
     """
 
     id: str | None = "tembory"
-    """So that a run's own takes the place of the agent's. Two would wait for each other."""
+    """With a fixed id, a capability given to a run replaces the agent's. Two of them would wait for each
+    other's lease.
+    """
 
     def __init__(
         self,
@@ -60,11 +63,15 @@ class TemboryCapability(AbstractCapability[Any]):
         self._calls: Calls | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
-        """So that no other capability can retry around the guard, or change a request that has been fitted."""
+        """Be innermost, so that no other capability can retry around the guard or change a request after it
+        is fitted.
+        """
         return CapabilityOrdering(position="innermost")
 
     def get_default_conversation_id(self, run_id: str) -> str:
-        """The framework would make up an id that looks like a real one."""
+        """A recognisable id for a run that names no conversation. The framework's default would look like a
+        real one.
+        """
         return _UNNAMED + run_id
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
@@ -91,7 +98,7 @@ class TemboryCapability(AbstractCapability[Any]):
         run.turn._trace.answered_by(ctx.agent.name if ctx.agent else None)
         try:
             run.begin(ctx.prompt)
-            if run.turn.duplicate and not run.turn.output:  # The framework takes no empty response.
+            if run.turn.duplicate and not run.turn.output:  # The framework refuses an empty response.
                 return AgentRunResult(None if run.stored(STRUCTURED) else "")
             with run.turn._trace.inside():
                 result = await handler()
@@ -112,9 +119,11 @@ class TemboryCapability(AbstractCapability[Any]):
         return node
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
-        """A stream that nobody closes must not keep the conversation."""
+        """End the turn as soon as the output is final, so that a stream that nobody closes does not keep the
+        lease.
+        """
         if (run := self._run) and isinstance(result, End):
-            # After any other node, a capability may still send the run on.
+            # After one of these three kinds of node, another capability may still continue the run.
             is_streamed = not (
                 Agent.is_call_tools_node(node)
                 or Agent.is_model_request_node(node)
@@ -145,8 +154,9 @@ class TemboryCapability(AbstractCapability[Any]):
     async def process_history(self, ctx: RunContext[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
         run, root = self._run, ctx.root_capability
         if run and run.context and root and not run.is_processed:
-            run.is_processed = True  # Now, since that pass comes through here too.
-            context, run.context = run.context, []  # If a processor raises, nothing is sent past it.
+            run.is_processed = True  # Set this first, because `processed` calls this hook again.
+            # If a processor raises, the unprocessed context must not be sent.
+            context, run.context = run.context, []
             run.context = await processed(context, messages, run.began, partial(root.process_history, ctx))
         return messages
 
@@ -170,7 +180,9 @@ class TemboryCapability(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
     ) -> Any:
-        """Whoever puts a tool's exception into words, they lose its keys and say whether it may have acted."""
+        """If the tool raised, hide secrets in what the model is told, and add whether the tool may have
+        acted.
+        """
         calls = self._calls
         assert calls is not None
         calls.sent[call.tool_call_id] = read_arguments(call.args)
@@ -197,7 +209,10 @@ class TemboryCapability(AbstractCapability[Any]):
 
     @contextmanager
     def _enclosing(self) -> Iterator[None]:
-        """Not around the whole run: that would reach into the block of a caller who streams it."""
+        """Make this run the enclosing one for agents and guarded functions that are called inside the block.
+
+        This can't span the whole run, or it would also cover the code of a caller who streams the run.
+        """
         run, outer = self._run, _paying.get()
         _paying.set(run or outer)
         try:
@@ -215,7 +230,9 @@ class TemboryCapability(AbstractCapability[Any]):
 
     @property
     def _first_text(self) -> str | None:
-        """A stored text has been through the output's validators and functions already."""
+        """For a redelivery, the stored text. It has passed the output's validators and functions, so it skips
+        them now.
+        """
         run = self._run
         return run.turn.output if run and run.turn.duplicate and not run.stored(STRUCTURED) else None
 

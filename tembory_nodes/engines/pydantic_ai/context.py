@@ -33,7 +33,10 @@ _OWN = "(the message)"
 def with_memory(
     request: ModelRequestContext, context: list[Item], began: datetime | None
 ) -> list[ModelMessage]:
-    """The turn's own messages stay the framework's objects, with their images and reasoning."""
+    """The request's messages, with the context in place of the earlier turns.
+
+    The current turn's messages remain the framework's objects, so they keep their images and reasoning.
+    """
     earlier, own = split(request.messages, began)
     kept = [
         part
@@ -45,7 +48,8 @@ def with_memory(
     model, parameters = request.model, request.model_request_parameters
     has_prompt = kept or parameters.instruction_parts or parameters.prompted_output_instructions
     rest = {
-        "instructions": has_prompt and model.system != "anthropic",  # Which takes any number of them.
+        # Anthropic takes any number of system prompts.
+        "instructions": has_prompt and model.system != "anthropic",
         "tools": [{"name": tool.name} for tool in (*parameters.function_tools, *parameters.output_tools)],
     }
 
@@ -56,7 +60,7 @@ def with_memory(
     *history, last = chat_completions.decode(fitted())
     if rounds := [one for one in decode(own) if one.calls or one.role == "tool"]:
         own = _with_ids(own, fitted(*chat_completions.encode(rounds)))
-    # A model whose roles must alternate gets what memory says last in the user's own message.
+    # If the model's roles must alternate, fitting has merged the end of the context into the user's message.
     lead = last.text.removesuffix(_OWN)
     messages = _joined([*kept, *_parts(history)], _led_by(lead, own))
     replies = sum(isinstance(one, ModelResponse) for one in own)
@@ -64,7 +68,9 @@ def with_memory(
 
 
 def _takes_our_cache_mark(request: ModelRequestContext) -> bool:
-    """The user's own marks may clash with it, by their number or their lifetime."""
+    """Whether to add a cache mark: only for Anthropic, and not if the user sets marks, which may clash with
+    ours.
+    """
     settings = {**(request.model.settings or {}), **(request.model_settings or {})}
     items = (item for part in parts_of(request.messages, UserPromptPart) for item in part.content)
     return (
@@ -75,7 +81,7 @@ def _takes_our_cache_mark(request: ModelRequestContext) -> bool:
 
 
 def _marked(messages: list[ModelMessage], own_replies: int) -> list[ModelMessage]:
-    """Memory's stable prefix ends with its last reply. A mark at the start of the next message caches up to there."""
+    """Add a cache mark after the context's last reply, which is where its stable prefix ends."""
     replies = [place for place, one in enumerate(messages) if isinstance(one, ModelResponse)]
     for place in replies[: len(replies) - own_replies][-1:]:
         after = messages[place + 1]
@@ -139,10 +145,12 @@ def framed(part: UserPromptPart, before: str, after: str) -> UserPromptPart:
 
 
 def _with_ids(own: list[ModelMessage], fitted: list[Item]) -> list[ModelMessage]:
-    """The turn's calls get the ids that fitting gave them, which differ from those in the context."""
+    """Give the turn's calls the ids that fitting chose for them, which don't collide with those in the
+    context.
+    """
     count = len(parts_of(own, ToolCallPart))
     ids = [call["id"] for item in fitted for call in item.get("tool_calls", ())]
-    if len(ids) < count:  # The model takes no calls, and the framework has sent it some all the same.
+    if len(ids) < count:  # Fitting dropped the calls, because it takes this model to support none.
         return own
     new, given = iter(ids[len(ids) - count :]), dict[str, list[str]]()
 

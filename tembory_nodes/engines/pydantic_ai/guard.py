@@ -1,4 +1,4 @@
-"""The guard around every toolset, inside all that other capabilities do to a call."""
+"""Wraps every toolset in the guard, closer to the tool than any other capability."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -37,13 +37,13 @@ class Calls:
     """What the capability's hooks and the toolset share during a run."""
 
     guard: Guard
-    """For a run that has no turn of its own."""
+    """The guard to use if the run has no turn of its own."""
     run: Run | None = None
     sent: dict[str | None, Any] = field(default_factory=dict)
     """Each call's arguments, as the model wrote them."""
     approvers: dict[str, str] = field(default_factory=dict)
     raised: dict[str | None, tuple[ToolUse, Exception]] = field(default_factory=dict)
-    """Another capability may put these into words for the model."""
+    """The exception that each call raised. Another capability may turn it into text for the model."""
 
 
 @dataclass
@@ -84,7 +84,8 @@ class GuardedToolset(WrapperToolset[Any]):
         run, sent = self.calls.run, self.calls.sent.get(call_id, given)
         guard, schema = run.guard if run else self.calls.guard, tool.tool_def.parameters_json_schema
         function = own.function if own else None
-        if own and (single := own.function_schema.single_arg_name):  # The model gives that one's fields.
+        # The model sends the fields of that one argument.
+        if own and (single := own.function_schema.single_arg_name):
             sent = {single: sent}
         return ToolUse(
             guard,
@@ -109,11 +110,14 @@ class _Call:
     invoke: Callable[[], Awaitable[Any]]
     ctx: RunContext[Any]
     reply: Any = None
-    """The agent gets this, with its files and metadata. The guard records only its value."""
+    """The tool's whole reply, with its files and metadata, for the agent. The guard records only its value.
+    """
     has_started: bool = False
 
     async def outlasting(self) -> Any:
-        """A function that blocks can't be stopped, so its result is recorded even if the run is cancelled."""
+        """Like `result`, for a blocking function. It can't be stopped, so it is recorded even if the run is
+        cancelled.
+        """
         _finishing.add(task := asyncio.ensure_future(self.result()))
         task.add_done_callback(_forget)
         try:
@@ -163,7 +167,8 @@ class _Call:
             if guarded_as(self.use.function):
                 raise
             self.reply = deferred  # Starting the work is the action.
-            return Started() if self.calls.run else _HANDED_OVER  # With no turn, no result finds it again.
+            # Without a turn, the later result could not be matched to this claim.
+            return Started() if self.calls.run else _HANDED_OVER
         value = self.reply.return_value if isinstance(self.reply, ToolReturn) else self.reply
         return value_of(ToolReturnPart(self.use.name, value))
 
@@ -173,7 +178,8 @@ class _Call:
             return notice_text(outcome)
         may_defer = self.calls.run and agent and _allows_deferring(agent.output_type)
         if outcome.status == "needs_approval" and action and may_defer:
-            # With an error it is no waiting call of the draft. Other turns know of it from the ledger.
+            # The error keeps the draft from listing the call as waiting. Other turns learn of it from the
+            # ledger.
             self._note(error=outcome.notice["message"], metadata={"action": action.id})
             raise ApprovalRequired({"action": action.id})
         raise ToolFailed(notice_text(outcome))
@@ -199,7 +205,8 @@ class _Call:
 def _forget(task: asyncio.Task[Any]) -> None:
     _finishing.discard(task)
     if not task.cancelled():
-        task.exception()  # Or asyncio would log it as unread, where the run was cancelled.
+        # Read the exception, or asyncio would log it as never retrieved if the run was cancelled.
+        task.exception()
 
 
 def _allows_deferring(output_type: Any) -> bool:
@@ -208,7 +215,7 @@ def _allows_deferring(output_type: Any) -> bool:
 
 
 def _function_tool(toolset: AbstractToolset[Any], tool: ToolsetTool[Any]) -> Tool[Any] | None:
-    """Wrappers rename a tool, but they pass its validator on."""
+    """The function tool behind `tool`. It is found by its validator, because wrappers may rename a tool."""
     leaves: list[AbstractToolset[Any]] = []
     toolset.apply(leaves.append)
     tools = (one for leaf in leaves if isinstance(leaf, FunctionToolset) for one in leaf.tools.values())

@@ -46,7 +46,7 @@ def words_of(content: str | Sequence[UserContent]) -> str:
 
 
 def value_of(result: ToolReturnPart) -> Any:
-    """As JSON, without its images and files."""
+    """The tool's result as a JSON value, without its images and files."""
     text = result.model_response_str(wrap_if_error=False)
     if result.content is None:
         return None
@@ -54,7 +54,7 @@ def value_of(result: ToolReturnPart) -> Any:
 
 
 def last_response(messages: Sequence[ModelMessage]) -> tuple[ModelResponse | None, Sequence[ModelMessage]]:
-    """And the requests after it."""
+    """The model's last response, and the requests after it."""
     for place in reversed(range(len(messages))):
         if isinstance(response := messages[place], ModelResponse):
             return response, messages[place + 1 :]
@@ -66,14 +66,14 @@ def parts_of(messages: Iterable[ModelMessage], kind: type[Any]) -> list[Any]:
 
 
 def waiting_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
-    """Those of the last response that have no result."""
+    """The calls of the last response that have no result."""
     response, later = last_response(messages)
     answered = {part.tool_call_id for part in parts_of(later, ToolReturnPart)}
     return [call for call in response.tool_calls if call.tool_call_id not in answered] if response else []
 
 
 def unanswered_prompts(messages: Sequence[ModelMessage]) -> list[UserPromptPart]:
-    """Those after the last response, without what its own run has added, such as a tool's images."""
+    """The user's prompts after the last response, without those that its run added, such as a tool's images."""
     response, later = last_response(messages)
     run_id = response.run_id if response else None
     return parts_of((one for one in later if run_id is None or one.run_id != run_id), UserPromptPart)
@@ -82,7 +82,9 @@ def unanswered_prompts(messages: Sequence[ModelMessage]) -> list[UserPromptPart]
 def last_prompt(
     messages: Sequence[ModelMessage], own_calls: Collection[tuple[str, str | None]]
 ) -> UserPromptPart | None:
-    """The user's latest message. What follows the result of one of the turn's own calls is a part of that turn."""
+    """The user's latest prompt. A prompt sent with the result of one of `own_calls` is inside the turn, and
+    skipped.
+    """
     for message in reversed(messages):
         results = {(part.tool_name, part.tool_call_id) for part in parts_of([message], ToolReturnPart)}
         if (prompts := parts_of([message], UserPromptPart)) and results.isdisjoint(own_calls):
@@ -93,7 +95,11 @@ def last_prompt(
 def split(
     messages: Sequence[ModelMessage], began: datetime | None
 ) -> tuple[list[ModelMessage], list[ModelMessage]]:
-    """The earlier messages and the turn's own. Its first part is known by its time, which outlasts a rewrite."""
+    """Split the messages into the earlier ones and those of the current turn.
+
+    The turn's first prompt is found by its timestamp, `began`, which survives when a processor rewrites the
+    text.
+    """
     if began is None:
         return [], list(messages)
     starts = [

@@ -18,10 +18,13 @@ Processors = Callable[[list[ModelMessage]], Awaitable[list[ModelMessage]]]
 async def processed(
     context: list[Item], history: list[ModelMessage], began: datetime | None, process: Processors
 ) -> list[Item]:
-    """In a pass of its own, since what they make of the run's `history` takes the place of that."""
+    """The context after the history processors have seen it.
+
+    This is a separate pass, because the result of their usual pass replaces the run's own `history`.
+    """
     given = as_messages(chat_completions.decode(context))
     before = list(_said(given))
-    # They expect a history to end in the user's message. It is dropped again, having been processed before.
+    # Processors expect a history to end in the user's message, so add a copy and drop it afterwards.
     prompts = parts_of(split(history, began)[1], UserPromptPart)
     now = datetime.now(UTC)
     last = UserPromptPart(deepcopy(prompts[0].content) if prompts else "", timestamp=now)

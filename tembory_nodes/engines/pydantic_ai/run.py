@@ -50,11 +50,13 @@ from tembory_nodes.messages.types import Item, Message
 from tembory_nodes.store.packing import cues_of
 from tembory_nodes.store.types import Draft
 
-# In a turn's metadata, for a redelivery: the tool that gave the output, and whether that was other than a text.
+# Keys in a turn's metadata that let a redelivery rebuild the output: the output tool's name, and whether the
+# output was structured.
 OUTPUT_TOOL, STRUCTURED = "output_tool", "structured"
-# In a response's metadata, as a step or the answer. A history that has it is never imported, so that an erasure lasts.
+# The key in a response's metadata that marks it as a "step" or the "answer" of a turn. A history with this
+# mark is never imported, or it would bring an erased conversation back.
 REMEMBERED = "tembory"
-# In the metadata of a call whose function has deferred its result: the claim that this result settles.
+# The key in a deferred call's metadata that holds its claim, which the result settles when it arrives.
 STARTED = "started"
 
 
@@ -63,27 +65,30 @@ class Run:
     chat: Conversation
     turn: OpenTurn
     messages: Sequence[ModelMessage]
-    """The framework's own list, which it goes on filling."""
+    """The framework's own list of messages, to which it keeps adding."""
     texts: list[str] | None
-    """The user's messages that it answers. None if it goes on with calls that an earlier run has left."""
+    """The user's messages that this run answers. None if it resumes the calls of an earlier run."""
     meter: Meter
     is_redelivery: bool = False
-    """Its message has a run that is paused, and it gives that one's request again."""
+    """Whether a paused run exists for the same message. This run then repeats that run's deferred requests.
+    """
     began: datetime | None = None
-    """The time of the user's message, by which it is found again."""
+    """The timestamp of the user's message, which identifies it among the framework's messages."""
     context: list[Item] | None = None
-    """It stays fixed through the run's rounds."""
+    """Memory's context. It stays the same through all of the run's rounds."""
     heard: list[Message] = field(default_factory=list)
-    """The turn up to the model's last response. A history processor may drop these from the framework's list."""
+    """The turn's messages up to the last response. This is a copy, since history processors may drop them."""
     earlier: dict[str | None, ToolCall] = field(default_factory=dict)
-    """The calls that the run goes on with, as they were last saved."""
+    """The calls that this run resumes, by id, as they were last saved."""
     outcomes: dict[str | None, dict[str, Any]] = field(default_factory=dict)
-    """What came of the last response's calls, which the framework's list lacks if the run breaks off."""
+    """The outcomes of the last response's calls, by id. The framework's list lacks them if the run breaks
+    off.
+    """
     output_tools: set[str] = field(default_factory=set)
     asking: str | None = None
-    """The model whose response is still to be counted."""
+    """The name of the model whose response has not been counted yet."""
     latest: ModelResponse | None = None
-    """A streamed response is complete before the framework adds it to its list."""
+    """The latest response. If it was streamed, it is complete before the framework adds it to its list."""
     is_processed: bool = False
     """The history processors have been given the context."""
     _has_asked: bool = False
@@ -111,7 +116,8 @@ class Run:
         message_id = (ctx.metadata or {}).get("message_id")
         key = f"run:{name}" if message_id in (None, "") else f"message:{message_id}"
         if is_new:
-            if len(texts) > 1:  # A client keeps messages that got no answer, and we may have them already.
+            # A client resends messages that got no answer, and some may be stored already.
+            if len(texts) > 1:
                 texts = texts[await in_thread(lambda: Recent(chat._memory).count_known(texts)) :]
             turn = OpenTurn(chat._memory, "\n".join(texts), key, draft=name, merge_seconds=merge_seconds)
         elif waiting and (draft := await in_thread(partial(_paused, chat, history))):
@@ -157,11 +163,13 @@ class Run:
 
     @property
     def takes_approvals(self) -> bool:
-        """Not from a history that no saved run stands behind: its calls may have run long ago."""
+        """Whether approvals count. They don't if no saved run backs the history, whose calls may have run
+        long ago.
+        """
         return self.texts is not None or self._has_asked or bool(self.earlier)
 
     def held(self, call_id: str | None) -> str | None:
-        """The action that this call was deferred for."""
+        """The id of the action whose approval this call waits for."""
         return self.outcomes.get(call_id, {}).get("metadata", {}).get("action")  # type: ignore[no-any-return]
 
     def before_model(self, messages: list[ModelMessage], options: ReadOptions) -> None:
@@ -182,7 +190,10 @@ class Run:
         return self.is_redelivery and not self._has_asked
 
     def waiting_response(self, messages: list[ModelMessage]) -> ModelResponse:
-        """In the model's place. The history gets the earlier rounds, so that it can be resumed as the first can."""
+        """The paused run's last response, to be used in place of a model call for a redelivered message.
+
+        Its earlier rounds are added to `messages`, so that this run can be resumed just like the paused one.
+        """
         assert self.turn.resumed is not None
         *rounds, response = rounds_of(self.turn.resumed)
         assert isinstance(response, ModelResponse)
@@ -218,7 +229,7 @@ class Run:
         self.latest, self._has_heard = response, True
 
     def first_answer(self) -> ModelResponse:
-        """For a redelivered message, in the model's place."""
+        """For a redelivered message, a response with the stored answer, to be used in place of a model call."""
         if self._has_asked:
             raise Conflict(
                 "A run has answered this message_id before, and its answer does not fit this agent's output. "
@@ -235,7 +246,9 @@ class Run:
         return self.turn.first and self.turn.first.metadata.get(name)
 
     def end_early(self, output: Any, messages: Sequence[ModelMessage]) -> None:
-        """The output is final, but the run lasts until its caller closes it, which may be never."""
+        """End the turn once the output is final. The run itself lasts until its caller closes it, which may
+        be never.
+        """
         if response := self.latest:
             if not self._has_heard:
                 self.hear(response)
@@ -284,7 +297,9 @@ class Run:
             self.turn.close(error)
 
     def _answer(self, output: Any) -> str:
-        """A structured answer is stored as the model gave it, so that the framework can read it again."""
+        """The answer's text. A structured answer is kept as the model gave it, so the framework can parse it
+        again.
+        """
         response, later = last_response(self.messages)
         response = response and _marked(response, "answer")
         taken = {part.tool_call_id for part in parts_of(later, ToolReturnPart) if part.outcome == "success"}
@@ -300,7 +315,9 @@ class Run:
         return compact(read_arguments(call.args)) if call else (response and response.text) or ""
 
     def _results(self) -> list[Message]:
-        """Those of the last response's calls. The ledger learns of a person's no, and of a deferred outcome."""
+        """The results of the last response's calls. Denials and deferred outcomes are also reported to the
+        ledger.
+        """
         if not self.heard or self.heard[-1].role != "assistant":
             return []
         _, later = last_response(self.messages)
@@ -331,7 +348,10 @@ class Run:
 
 
 async def _or_paused(chat: Conversation, turn: OpenTurn) -> OpenTurn:
-    """The paused turn of the same message, if there is one. Asked under the lease, so deliveries may overlap."""
+    """The paused turn of the same message, if there is one, and otherwise `turn`.
+
+    The lookup happens under the lease, so it is safe when deliveries overlap.
+    """
     try:
         drafts = await in_thread(partial(chat._memory.store.drafts, chat.id, []))
     except BaseException as error:
@@ -356,7 +376,10 @@ def _marked(response: ModelResponse, kind: str) -> ModelResponse:
 
 
 def _cues(messages: Sequence[ModelMessage]) -> list[str]:
-    """What a paused run is found by. Some servers repeat their ids, and some front ends drop a run's."""
+    """The cues by which a paused run is found: its run id, and each waiting call with its name and arguments.
+
+    Ids alone won't do, because some servers repeat call ids, and some front ends drop the run id.
+    """
     response, _ = last_response(messages)
     calls = waiting_calls(messages)
     spelled = [call_cue(one.tool_call_id, one.tool_name, read_arguments(one.args)) for one in calls]

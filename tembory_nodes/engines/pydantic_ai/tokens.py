@@ -15,11 +15,11 @@ from tembory_nodes.contract.usage import UNKNOWN_MODEL, Usage, reported
 class Meter:
     turn: OpenTurn
     usage: RunUsage
-    """The framework's own, which a delegate may be given too."""
+    """The framework's usage object for the run. An agent that the run delegates to may add to it too."""
     _known: list[int] = field(init=False)
     _requests: int = field(init=False)
     _is_shared: bool = False
-    """Another turn adds to the same usage, so nobody can tell whose the rest is."""
+    """Whether another turn adds to the same object, so that usage which no hook saw can't be attributed."""
     _responses: list[RequestUsage] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -34,7 +34,9 @@ class Meter:
             del _meters[id(self.usage)]
 
     def count(self, model: Model | str, response: ModelResponse, usage: RunUsage) -> None:
-        """With the responses that were rejected before it. `usage` is that of the run which asked."""
+        """Count a response and the attempts that were rejected before it. `usage` belongs to the run that
+        made the call.
+        """
         tries = [(one.model_name, one.usage) for one in response.failed_attempts or () if one.usage]
         for name, used in (*tries, (name_of(model, response), response.usage)):
             if any(used is seen for seen in self._responses):  # A capability rejected it after our hook.
@@ -48,7 +50,10 @@ class Meter:
         self._requests += usage is self.usage
 
     def count_rest(self) -> None:
-        """Such as a delegate's that has no capability. No model call of this run may be under way."""
+        """Count the usage that no hook has seen, such as that of a delegate agent without the capability.
+
+        Call this only while no model call of this run is under way.
+        """
         rest = [max(0, now - known) for now, known in zip(_counts(self.usage), self._known, strict=True)]
         if any(rest) and not self._is_shared:
             calls = max(1, self.usage.requests - self._requests)

@@ -1,4 +1,4 @@
-"""The request of a paused run, as it is kept with its draft and given again to a redelivery."""
+"""Stores a paused run's deferred requests in its draft, and raises them again for a redelivered message."""
 
 from typing import Any, NoReturn
 
@@ -23,7 +23,7 @@ def call_cue(id: str | None, name: str, arguments: Any) -> str:
 
 
 def with_requests(calls: list[ToolCall], requests: DeferredToolRequests) -> list[ToolCall]:
-    """Each call that waits says for what."""
+    """The calls, where each deferred one notes in its metadata whether it waits for an approval or a result."""
     approvals = {part.tool_call_id for part in requests.approvals}
     waiting = approvals | {part.tool_call_id for part in requests.calls}
 
@@ -44,10 +44,11 @@ def defer_again(call: ToolCall) -> NoReturn:
 
 
 def rounds_of(draft: Draft) -> list[ModelMessage]:
-    """They end in the response whose calls wait."""
+    """The draft's rounds as the framework's messages, ending with the response whose calls are deferred."""
     waiting = [call for call in draft.turn.tools if _DEFERRED in call.metadata]
     spelled = cues_of(call_cue(call.id, call.name, call.arguments) for call in waiting)
-    if not waiting or not set(spelled) <= set(draft.cues):  # Redacted or cut, it would be another call.
+    # A call whose stored arguments were redacted or cut is no longer the same call.
+    if not waiting or not set(spelled) <= set(draft.cues):
         raise NotAnswered(
             "The run of this message waits for a deferred call, whose arguments are not stored in full. "
             "Send no reply, and resume that run from its own history.",

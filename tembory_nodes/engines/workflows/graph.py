@@ -38,7 +38,9 @@ class _Entry(CamelModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_near_misses(cls, given: Any) -> Any:
-        """n8n's other keys are ignored, but a misspelled one of ours would drop what it holds."""
+        """Unknown keys are ignored as n8n's own, so refuse one that looks like a misspelling of a key that we
+        read.
+        """
         known = [field.alias or name for name, field in cls.model_fields.items()]
         absent = [name for name in known if name not in given] if isinstance(given, dict) else []
         for key in given if absent else ():
@@ -74,7 +76,7 @@ class NodeEntry(_Entry):
 
     @property
     def all_parameters(self) -> dict[str, Any]:
-        """With the error settings that n8n keeps beside the parameters."""
+        """The parameters, plus the error settings that n8n stores beside them."""
         options: dict[str, Any] = {}
         if self.on_error or self.continue_on_fail:
             options["onError"] = self.on_error or "continue"
@@ -176,7 +178,7 @@ class Vertex:
 class Workflow:
     name: str
     vertices: dict[str, Vertex]
-    """By node name, each after all that feed it."""
+    """The vertices by node name, ordered so that each comes after all that feed it."""
     starts: list[str]
 
 
@@ -255,7 +257,7 @@ class _Builder:
         if vertex is not None:
             outlet = _outlet(vertex.configured, port, position)
             if source == target and outlet == "inProgress":
-                return  # Feeding a node's item back to it is what an unconnected outlet does.
+                return  # An unconnected `inProgress` outlet already feeds its items back to the node.
             if target not in vertex.targets.setdefault(outlet, []):
                 vertex.targets[outlet].append(target)
         self.feeders[target].append(source)

@@ -57,8 +57,10 @@ class _Progress:
 
 
 class WorkflowRun:
-    """Sweeps the graph until no item waits. An item that must wait lets the others go on first,
-    since it may be one of those that it waits for."""
+    """Visits the nodes in order, again and again, until no item is left.
+
+    An item that must wait lets the others go first, because it may be waiting for one of them.
+    """
 
     def __init__(
         self,
@@ -109,7 +111,8 @@ class WorkflowRun:
     def _has_work(self) -> bool:
         nodes = self._nodes.values()
         if not any(node.inbox for node in nodes):
-            # No item is under way that could still write them, and the held ones may be waiting for them.
+            # No item is left that could finish the open turns, and held items may be waiting for their
+            # leases.
             while self._open_turns:
                 let_lapse(*self._open_turns.popitem()[1])
             for node in nodes:
@@ -181,7 +184,10 @@ class WorkflowRun:
 
 
 def _waiting_rooms(node: _Progress, outlets: Outlets) -> dict[str, list[Item]]:
-    """Where the items of each unconnected outlet wait. Busy ones wait only while the node lets others through."""
+    """For each unconnected outlet whose items are tried again, the list in which they wait.
+
+    Busy items are held only if other items got through the node this time.
+    """
     rooms = {"inProgress": node.inbox}
     if any(items for outlet, items in outlets.items() if outlet != "busy"):
         rooms["busy"] = node.held
@@ -189,7 +195,7 @@ def _waiting_rooms(node: _Progress, outlets: Outlets) -> dict[str, list[Item]]:
 
 
 def failure_of(name: str, item: Item, advice: str = "") -> NodeError:
-    """For an item that has left by the error outlet."""
+    """The error for an item that has left by the error outlet."""
     error = item["json"].get("error")
     details = error if isinstance(error, dict) else {}
     index = item["pairedItem"]["item"]

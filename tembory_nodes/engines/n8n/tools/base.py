@@ -1,4 +1,4 @@
-"""What a type of tool node is given, and what it answers for."""
+"""The interface that each built-in type of tool node implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -15,7 +15,7 @@ class NodeCall:
 
     node: WorkflowNode
     arguments: Mapping[str, Any]
-    """The model's, with the defaults filled in. Under Agent 3 they may not fit the schema."""
+    """The model's arguments, with defaults filled in. Under Agent 3 they may not fit the schema."""
     scope: Scope
     """The agent's item, with those arguments as `from_ai`."""
     credentials: Mapping[str, Any] = field(repr=False)
@@ -37,7 +37,9 @@ class ToolType(ABC):
         return []
 
     def check_credentials(self, node: WorkflowNode, credentials: Mapping[str, Any]) -> None:
-        """Raises InvalidInput if one of the host's values, given by type, has the wrong shape."""
+        """Raise InvalidInput if a credential has the wrong shape. `credentials` holds the host's values by
+        type.
+        """
         return None
 
     def lack(self, node: WorkflowNode) -> str | None:
@@ -45,5 +47,5 @@ class ToolType(ABC):
         return None
 
     def needs_javascript(self, node: WorkflowNode) -> bool:
-        """Apart from its expressions."""
+        """Whether the node needs JavaScript for anything other than its expressions."""
         return False

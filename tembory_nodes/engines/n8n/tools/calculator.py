@@ -17,7 +17,7 @@ MAX_NESTING = 50
 MAX_STEPS = 100_000
 
 Formula = Callable[[float], float]
-"""From the value of `n`, which only `Sigma` and `Pi` set."""
+"""A parsed expression, as a function of the variable `n`. Only `Sigma` and `Pi` give `n` a value."""
 
 
 def _divide(left: float, right: float) -> float:
@@ -163,7 +163,7 @@ class _Parser:
         return value if rest else first
 
     def implies_product(self) -> bool:
-        """As in `2pi` and `(1+2)3`, but not in `1 000`."""
+        """Whether an unwritten multiplication follows, as in `2pi` and `(1+2)3`, but not in `1 000`."""
         if _NUMBER.fullmatch(self.next):
             return not _NUMBER.fullmatch(self.last)
         return self.next in ("(", "n", *_CONSTANTS, *_FUNCTIONS, *_SERIES)

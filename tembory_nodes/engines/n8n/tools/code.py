@@ -12,7 +12,7 @@ from tembory_nodes.n8n.shapes import text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 
 _UNTOUCHED_CODE = "return query.toUpperCase()"
-"""What the node does as the editor creates it. An export then holds no code."""
+"""The code of a new node in n8n's editor. An export omits it, like any other default."""
 _PROSE = re.compile(r"""//.*|/\*[\s\S]*?\*/|(['"])(?:\\.|(?!\1)[^\\\n])*+\1""")
 _OUTSIDE = re.compile(
     r"(?<![\w$.])(?:(?:require|import|fetch|\$getWorkflowStaticData)(?=\s*\()"
@@ -42,7 +42,8 @@ class Code(ToolType):
         try:
             result = run_code(code, query, call.scope)
         except InvalidInput as error:
-            raise ToolFailed(str(error), cause=error.code) from None  # The sandbox has no way to act.
+            # Sandboxed code can't have had an effect.
+            raise ToolFailed(str(error), cause=error.code) from None
         if result is None:
             raise ToolFailed("The tool's code returned nothing. Its author must make it return a text.")
         return as_javascript_text(result) if isinstance(result, float) else as_text(result)

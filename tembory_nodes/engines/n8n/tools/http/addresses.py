@@ -1,7 +1,7 @@
-"""Keeps a request at the address that its author wrote.
+"""Keeps the model's arguments from sending a request to a host or path that the tool's author did not write.
 
-The URL is filled in twice: with the model's arguments, and with a mark in place of each. What stands around
-the marks is the author's, however the expressions put it together.
+The URL is filled in twice: once with the real arguments, and once with a mark in place of each. The text
+around the marks is then the author's, however the expressions have assembled it.
 """
 
 import re
@@ -11,7 +11,7 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import with_leaves
 from tembory_nodes.engines.n8n.tools.http.templates import Arguments, Gap, Template, filled
 
-# It survives trimming, escaping and a change of case.
+# The mark is chosen to survive trimming, escaping and a change of case.
 _MARK = "zqxj" * 4
 _NOTHING = "\0"
 _TRACE_OF_MARK = re.compile("zqx|qxj|xjz|jzq")
@@ -28,7 +28,7 @@ def address(template: Template, arguments: Arguments) -> str:
         return url
     marked = _marked(template, arguments, set(arguments))
     if not _fits(url, marked):
-        # A plain word that only chooses between the author's own texts may choose the host too.
+        # An argument that only selects among texts that the author wrote may select the host too.
         shown = {name for name in arguments if not _only_chooses(template, arguments, name)}
         if not _fits(url, marked := _marked(template, arguments, shown)):
             raise InvalidInput(
@@ -42,14 +42,14 @@ def address(template: Template, arguments: Arguments) -> str:
 
 
 def after_origin(url: str) -> tuple[str, str]:
-    """The scheme with the host, and the rest."""
+    """Split the URL into its scheme and host, and the rest."""
     origin = _ORIGIN.match(url)
     end = origin.end() if origin else 0
     return url[:end], re.sub(r"^\\", "/", url[end:])
 
 
 def _tidy(url: str) -> str:
-    """As a browser reads it."""
+    """Remove the white space that a browser would ignore."""
     return re.sub(r"[\t\r\n]", "", url).strip()
 
 
@@ -73,7 +73,7 @@ def _marked(template: Template, arguments: Arguments, names: set[str]) -> str:
             piece = (
                 _MARK if text.strip(f" {_NOTHING}") else _opening(part)
             )  # The expression can do nothing with a mark.
-        # The model must not get the start of the URL because the item lacks it.
+        # If the item lacks the URL's start, keep that place filled, so that the model can't supply the host.
         text += piece if piece or text else _NOTHING
     return re.sub(f"^{_NOTHING}(?=http)", "", _tidy(text).lower())
 
@@ -82,7 +82,7 @@ def _opening(gap: Gap) -> str:
     if _OPENING_ARGUMENT.match(gap.source):
         return _MARK
     opening = gap.opening()
-    return f"{opening}?{_MARK}" if opening else ""  # What follows is unknown, so the host must be complete.
+    return f"{opening}?{_MARK}" if opening else ""  # The `?` ends the host, because what follows is unknown.
 
 
 def _only_chooses(template: Template, arguments: Arguments, name: str) -> bool:
@@ -102,7 +102,7 @@ def _fits(url: str, marked: str) -> bool:
     if not mark:
         return given[2] == before
     if re.search(r"[\w\]]$", before) and after.count(".") < 2:
-        return given[2] == before  # The host is complete, so the gap is for the path.
+        return given[2] == before  # The author wrote a whole host, so the argument belongs in the path.
     if not before and not after.replace(_MARK, ""):
         return True
     # Runs of marks are joined, so that matching takes no time on a long host.
@@ -111,6 +111,8 @@ def _fits(url: str, marked: str) -> bool:
 
 
 def _steps_up(url: str) -> int:
-    """Some servers decode a path before they resolve it, and some ignore what follows a semicolon."""
+    """Count the `..` segments, including those that only some servers would see: encoded, or before a
+    semicolon.
+    """
     path = unquote(re.split(r"[?#]", url)[0])
     return sum(segment.partition(";")[0] == ".." for segment in re.split(r"[/\\]", path))

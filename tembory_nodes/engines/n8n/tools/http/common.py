@@ -17,7 +17,7 @@ from tembory_nodes.n8n.workflow import WorkflowNode
 BIND = "Bind a Python function to it."
 
 _METHODS = (*READING, "POST", "PUT", "PATCH", "DELETE")
-# They choose the host at a server or at a proxy before it.
+# These headers choose the host at the server, or at a proxy in front of it.
 _ROUTING_HEADERS = ("host", "x-forwarded-host", "forwarded")
 
 
@@ -65,7 +65,10 @@ def answer_settings(call: NodeCall) -> Object:
 
 
 def settle_headers(request: Request, call: NodeCall, written: Any) -> None:
-    """`written` holds the author's parameters for the headers, which tell the author's names from the model's."""
+    """Lower-case the header names, refuse routing headers that the model chose, and add the idempotency key.
+
+    `written` holds the node's header parameters, which show which names the author wrote.
+    """
     texts = [text for _, text in leaves(written) if isinstance(text, str)]
 
     def is_authored(name: str) -> bool:

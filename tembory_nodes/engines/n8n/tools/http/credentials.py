@@ -28,7 +28,8 @@ _TOKEN_FIELDS = (
     "serviceRole",
     "oauthTokenData.access_token",
 )
-# The services that don't take their key as a bearer token: where it goes, under what name, and after what.
+# For services that take no bearer token: the part of the request that holds the key, its name, and its
+# prefix.
 _PLACES = {
     "anthropicApi": ("headers", "x-api-key", ""),
     "azureOpenAiApi": ("headers", "api-key", ""),
@@ -58,14 +59,14 @@ class Authorization:
     qs: Object = field(default_factory=dict)
     body: Object = field(default_factory=dict)
     defaults: Mapping[str, str] = field(default_factory=dict)
-    """Headers that are no secret, and that the author may replace."""
+    """Headers that are not secret, and that the node's own headers override."""
     digest: tuple[str, str] | None = None
     hosts: list[str] | None = None
-    """Where the credential may be sent, if it says so."""
+    """The hosts to which the credential may be sent, or None if it sets no limit."""
 
     @property
     def secrets(self) -> list[str]:
-        """As they are sent, which is how a server may echo them."""
+        """The secrets in the form in which they are sent, since that is how a server may echo them."""
         values = [str(leaf) for _, leaf in leaves([self.headers, self.qs, self.body])]
         return [*values, *(value.partition(" ")[2] for value in values), *(self.digest or ())[1:]]
 
@@ -89,7 +90,10 @@ def credential_type(node: WorkflowNode) -> str | None:
 def authorization(
     node: WorkflowNode, credentials: Mapping[str, Any], kind: str | None = None
 ) -> Authorization:
-    """By default with the type that an HTTP node names. Raises InvalidInput, which shows no value."""
+    """What the node's credential adds to a request. `kind` defaults to the type that an HTTP node names.
+
+    Raises InvalidInput, whose message quotes no part of the credential.
+    """
     if (kind := kind or credential_type(node)) is None:
         return Authorization()
     given = with_leaves(credentials.get(kind), _revealed)

@@ -66,7 +66,7 @@ class HttpRequestTool(HttpTool):
         for number, (answer, is_end) in enumerate(answers):
             if number:
                 answer = replace(answer, follows="an earlier page")
-            # An option that accepts errors must not let an action in doubt pass for a success or a failure.
+            # Options that accept errors must not hide that an action's outcome is unknown.
             is_in_doubt = answer.status >= (400 if answer.follows and not number else 500)
             is_accepted = is_end or response_options.get("neverError")
             if (is_in_doubt and request.method not in READING) or (answer.status >= 300 and not is_accepted):
@@ -141,7 +141,9 @@ class _Builder:
         return json_value(self.filler.template(written), self.call.arguments, part.lower())
 
     def _pairs(self, parameter: str) -> list[tuple[str, Any]]:
-        """The editor starts with one blank pair, which an export leaves out and n8n sends."""
+        """The names and values, evaluated. The editor starts with one blank pair, which an export omits but
+        n8n sends.
+        """
         pairs = objects_at(self.parameters, parameter, "parameters") if parameter in self.parameters else [{}]
         value = self.filler.value
         return [
@@ -149,7 +151,9 @@ class _Builder:
         ]
 
     def _collected(self, parameter: str) -> Object:
-        """A name that comes again makes a list, and before version 4.3 replaces the earlier value."""
+        """The pairs as an object. A repeated name makes a list from version 4.3 on, and earlier replaces the
+        value.
+        """
         fields: Object = {}
         for name, value in self._pairs(parameter):
             earlier = fields.get(name, UNDEFINED) if self.call.node.version >= 4.3 else UNDEFINED

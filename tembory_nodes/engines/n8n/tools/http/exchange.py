@@ -37,11 +37,11 @@ _HARMLESS_HEADERS = ("accept", "accept-encoding", "accept-language", "content-ty
 class Rules:
     deadline: Deadline
     host_lists: Sequence[Collection[str] | None]
-    """Each of them must allow every hop."""
+    """Lists of allowed hosts. Every list must allow the request and each of its redirects."""
     max_redirects: int = MAX_REDIRECTS
-    """With 0, a redirect is the answer."""
+    """With 0, a redirect is returned as the response."""
     shares_credentials: bool = False
-    """With another origin that a redirect leads to."""
+    """Whether credentials follow a redirect to another origin."""
     verifies_certificates: bool = True
     proxy: str | None = None
 
@@ -58,7 +58,7 @@ class Answer:
     content: bytes
     charset: str | None
     follows: str
-    """What came before it in the same call, such as a redirect."""
+    """What preceded this response in the same tool call, such as "a redirect", or "" if nothing did."""
 
     @property
     def text(self) -> str:
@@ -106,7 +106,7 @@ class _Exchange:
         except (httpx.ConnectError, httpx.ProxyError) as error:
             problem = f"No connection could be made ({error}). The server may be down, or its address wrong."
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, NotImplementedError) as error:
-            # Its words may quote a header.
+            # The error's message is left out, because it may quote a header.
             problem = f"The exchange with the server broke off ({type(error).__name__})."
         raise NoReply(problem) if self.has_sent else ToolFailed(f"{problem} Nothing was sent.")
 
@@ -136,7 +136,9 @@ class _Exchange:
     async def _send(
         self, client: httpx.AsyncClient, hop: httpx.Request, digest: tuple[str, str] | None
     ) -> httpx.Response:
-        """The digest's challenge is answered here, since httpx would read its body without a bound."""
+        """Send one request. A digest challenge is answered here, because httpx would read its body without a
+        limit.
+        """
         hop.extensions["trace"] = self._trace
         response = await client.send(hop, stream=True, auth=httpx.Auth())
         if digest and response.status_code == 401:
@@ -178,7 +180,9 @@ def _is_same_site(before: httpx.URL, after: httpx.URL) -> bool:
 
 
 async def _content(response: httpx.Response) -> bytes:
-    """A refusal stays one, even if its body can't be read."""
+    """The response's body. If an error response's body can't be read, it counts as empty, so the status is
+    kept.
+    """
     try:
         content = bytearray()
         async for chunk in response.aiter_raw():
@@ -195,7 +199,7 @@ def _unpacked(content: bytes, response: httpx.Response) -> bytes:
     encoding = response.headers.get("content-encoding", "").strip().lower()
     if not content or encoding not in ("gzip", "x-gzip", "deflate", "br", "zstd", "compress"):
         return content
-    for window in (zlib.MAX_WBITS | 32, -zlib.MAX_WBITS):  # With either header, or with none.
+    for window in (zlib.MAX_WBITS | 32, -zlib.MAX_WBITS):  # Try a gzip or zlib header, and then none.
         with suppress(zlib.error):
             unpacker = zlib.decompressobj(window)
             unpacked = unpacker.decompress(content, MAX_RESPONSE_BYTES + 1)

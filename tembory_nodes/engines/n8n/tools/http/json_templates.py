@@ -1,6 +1,6 @@
-"""Fills a JSON template so that a text stays one value.
+"""Fills in a JSON template so that a text from the model stays a single JSON value.
 
-n8n pastes values in as they are. Where that gives what the author meant, the result is the same. Where a
+n8n pastes values in as they are. Where that gives what the author meant, the result here is the same. Where a
 quote or a line break would break the JSON or add fields to it, the text is escaped.
 """
 
@@ -13,7 +13,7 @@ from tembory_nodes.contract.values import json_or, strict_json, with_leaves
 from tembory_nodes.engines.n8n.tools.http.templates import Arguments, Gap, Template
 from tembory_nodes.n8n.shapes import leaves
 
-# Two code points that no text uses stand in for the model's quotes and backslashes while an author's code runs.
+# While the author's code runs, two Unicode noncharacters stand in for the model's quotes and backslashes.
 _SHIELD = str.maketrans({'"': "\ufdd0", "\\": "\ufdd1"})
 _ESCAPED = str.maketrans({"\ufdd0": '\\"', "\ufdd1": "\\\\"})
 _JOINS_STRINGS = re.compile(r"""join\(\s*['"`]\\?"\s*,""")
@@ -48,7 +48,9 @@ class _Writer:
 
 
 def json_value(template: Template, arguments: Arguments, what: str, *, forgiving: bool = False) -> Any:
-    """`forgiving` allows a comma before a closing bracket. Raises InvalidInput."""
+    """Fill in the template and parse it. `forgiving` allows a comma before a closing bracket. Raises
+    InvalidInput.
+    """
     if len(template) == 1 and isinstance(gap := template[0], Gap):
         if isinstance(value := gap.value(arguments), dict | list):
             return value
@@ -103,12 +105,17 @@ def _outside_string(gap: Gap, arguments: Arguments, in_list: bool, may_quote: bo
     if isinstance(value := gap.value(arguments), list):
         return strict_json(value).decode()
     is_argument = gap.is_argument or any(text == leaf for _, leaf in leaves(dict(arguments)))
-    # Quotes that are left are the author's, whose code writes a stretch of the JSON.
+    # Any quotes that are still unshielded come from the author's code, which writes a piece of the JSON
+    # itself.
     return escaped if '"' in shielded and not is_argument else json.dumps(text, ensure_ascii=False)
 
 
 def _shielded(arguments: Arguments) -> Arguments:
-    """Text that is JSON, or a list without its brackets, is meant to be read as that."""
+    """The arguments with their quotes and backslashes replaced by stand-ins.
+
+    A text that is itself JSON, or a list without its brackets, stays as it is, since it is meant to be
+    parsed.
+    """
 
     def shield(leaf: Any) -> Any:
         is_prose = isinstance(leaf, str) and _parsed(f"[{leaf}]") is _NO_JSON

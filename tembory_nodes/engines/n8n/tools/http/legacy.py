@@ -56,7 +56,8 @@ def _request(call: NodeCall) -> Request:
     }
     url = address(filler.template(parameters.get("url")), unquoted)
     origin, path = after_origin(url)
-    path = quote(sendable(path), "!#$&'()*+,/:;=?@")  # n8n escapes it once more, and a percent sign with it.
+    # n8n escapes the path again, including its percent signs.
+    path = quote(sendable(path), "!#$&'()*+,/:;=?@")
     request = Request(
         method_of(filler.value(parameters.get("method", "GET"))),
         origin + path,
@@ -72,7 +73,7 @@ def _request(call: NodeCall) -> Request:
 
 def _arguments(call: NodeCall, placeholders: list[Placeholder]) -> Object:
     given = dict(call.arguments)
-    if call.node.version < 1.1 and placeholders:  # They come as one text.
+    if call.node.version < 1.1 and placeholders:  # Before version 1.1, all placeholders arrive in one text.
         text = given.get("input", "")
         given = json_or(None, text) if isinstance(text, str) else text
         if not isinstance(given, dict):

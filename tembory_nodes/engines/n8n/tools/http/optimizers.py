@@ -42,13 +42,13 @@ def optimized(body: Any, settings: Object) -> Any:
 
 
 def steps_of(path: str) -> list[str | int]:
-    """`a.b[0].c`, as lodash reads it."""
+    """Split a path such as `a.b[0].c` as lodash does."""
     steps = [step.strip("'\"") for step in re.findall(r"[^.\[\]]+", path)] or [path]
     return [int(step) if re.fullmatch(r"0|[1-9][0-9]{0,3}", step) else step for step in steps]
 
 
 def put(target: Object, path: str, value: Any) -> None:
-    """Makes the objects and lists on the way."""
+    """Set the value at the path, creating the objects and lists that lead to it."""
     steps = steps_of(path)
     holder: Any = target
     for step, following in zip(steps, [*steps[1:], None], strict=True):
@@ -98,12 +98,12 @@ def _selected(entry: Any, paths: Sequence[str]) -> Any:
 def _page(html: str) -> "BeautifulSoup":
     from bs4 import BeautifulSoup
 
-    # With a body, text that resembles a URL or XML draws no warning.
+    # Without a body tag, Beautiful Soup warns about text that resembles a URL or XML.
     return BeautifulSoup(html if re.search("<body", html, re.IGNORECASE) else f"<body>{html}", "lxml")
 
 
 def _select(within: "Tag", selector: str) -> "Sequence[Tag]":
-    with suppress(Exception):  # The errors are those of a library that Beautiful Soup brings.
+    with suppress(Exception):  # The exception classes belong to soupsieve, which is no direct dependency.
         return within.select(selector)
     raise InvalidInput(f"The tool's CSS selector {selector!r} is not valid")
 

@@ -24,7 +24,10 @@ _SAME_PAGES = 5
 
 
 def pages(first: Request, rules: Rules, written: Object, scope: Scope) -> Iterator[tuple[Answer, bool]]:
-    """Each answer, and whether it marks the end, as a 404 may. The timeout and size limit hold for all."""
+    """Each page, and whether it meets the author's end condition, as even a 404 may.
+
+    The timeout and the size limit apply to all pages together.
+    """
     pager = _Pager(first, written, scope)
     try:
         while True:
@@ -51,11 +54,11 @@ class _Pager:
         self.content: bytes | None = None
 
     def value(self, parameter: Any) -> Any:
-        """Each expression becomes a function of the variables that only pagination has."""
+        """Evaluate a parameter with pagination's own variables: `$request`, `$response` and `$pageCount`."""
         if not is_expression(parameter):
             return parameter
         source = "=" + "".join(map(_with_page_variables, split(parameter)))
-        # Headers and the query may hold credentials.
+        # `$request` leaves out the headers and the query, which may hold credentials.
         request = {"url": self.first.url, "uri": self.first.url, "method": self.first.method}
         if self.first.encoding != "multipart" and not self.first.has_secret_body:
             request["body"] = defined(self.first.body)

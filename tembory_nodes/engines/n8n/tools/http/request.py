@@ -1,4 +1,4 @@
-"""A request as a node describes it, and its spelling on the wire, which is that of n8n."""
+"""A request as a node describes it, and its encoding into the same bytes that n8n would send."""
 
 import re
 import secrets
@@ -21,7 +21,7 @@ READING = ("GET", "HEAD", "OPTIONS")
 FORM = "application/x-www-form-urlencoded"
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-# The connection's own business. A wrong length would let a body pass for a second request.
+# Only the HTTP client may set these. A wrong length would let a body pass for a second request.
 _FRAMING = ("content-length", "transfer-encoding", "connection", "upgrade", "expect", "accept-encoding")
 _KEPT_IN_PATH = "!$%&'()*+,/:;=@[]|"
 _KEPT_IN_QUERY = "!$%&()*+,/:;=?@[\\]^`{|}"
@@ -33,7 +33,7 @@ class Request:
     url: str
     query: Object = field(default_factory=dict)
     headers: Object = field(default_factory=dict)
-    """With names in lower case."""
+    """The header names are in lower case."""
     body: Any = UNDEFINED
     """JSON, text, or the pairs of a multipart form as a tuple."""
     encoding: Literal["json", "form", "multipart", "raw"] = "json"

@@ -1,4 +1,4 @@
-"""What the model gets of a server's answer."""
+"""Turns a server's response into the tool's result or error."""
 
 from typing import Any
 
@@ -17,9 +17,14 @@ _MEDIA = ("image/", "audio/", "video/", "application/octet-stream", "application
 
 
 def failure(answer: Answer, secrets: list[str], problem: str = "") -> Exception:
-    """Only a refusal of the request itself is certain. The request may have taken effect before a redirect."""
+    """The exception for a failed request.
+
+    Only a 4xx to the first request shows that nothing happened, and gives ToolFailed. Anything else gives
+    NoReply.
+    """
     words = "" if _is_binary(answer) else answer.text[: 8 * _WORDS_CHARS]
-    words = " ".join(hide_quoted_secrets(words, secrets).split())  # Before the cut, which may halve a key.
+    # Hide secrets first, since cutting the text could leave half a key.
+    words = " ".join(hide_quoted_secrets(words, secrets).split())
     if len(words) > _WORDS_CHARS:
         words = words[:_WORDS_CHARS] + "…"
     text = f"HTTP {answer.status} {answer.reason[:100]}".strip()
@@ -31,7 +36,7 @@ def failure(answer: Answer, secrets: list[str], problem: str = "") -> Exception:
 
 
 def body_of(answer: Answer, options: Object) -> Any:
-    """JSON as its value, and otherwise text. `options` are those under Response. Raises InvalidInput."""
+    """The body as parsed JSON or as text. `options` are the node's Response options. Raises InvalidInput."""
     if not _is_json(answer, options):
         text = answer.text or UNDEFINED
         return json_or(text, answer.text) if options.get("responseFormat") == "text" else text
@@ -42,7 +47,7 @@ def body_of(answer: Answer, options: Object) -> Any:
 
 
 def items_of(answer: Answer, options: Object, settings: Object) -> list[Any]:
-    """Raises InvalidInput."""
+    """The output items of `httpRequestTool`. Raises InvalidInput."""
     whole = {"headers": headers_of(answer), "statusCode": answer.status, "statusMessage": answer.reason}
     beside = whole if options.get("fullResponse") else {}
     name = text_at(options, "outputPropertyName") or "data"

@@ -22,11 +22,11 @@ class Gap(NamedTuple):
     value: Callable[[Arguments], Any]
     text: Callable[[Arguments], str]
     opening: Callable[[], str] = str
-    """The text that its code puts before the model's first value, as far as that can be told."""
+    """Gives the text that the expression puts before the model's first value, as far as that can be told."""
     is_argument: bool = False
-    """It is a placeholder, and so nothing but the model's value."""
+    """Whether the gap is a placeholder, which holds nothing but the model's value."""
     is_string: bool = False
-    """Its author has declared it one."""
+    """Whether the author has declared the placeholder to be a string."""
 
 
 Template = list[str | Gap]
@@ -37,7 +37,7 @@ class Filler:
     scope: Scope
     arguments: Arguments
     placeholders: Mapping[str, Placeholder]
-    """Only the legacy tool has any."""
+    """Only the legacy HTTP tool has placeholders."""
 
     def template(self, parameter: Any) -> Template:
         parts: Template = []
@@ -59,7 +59,7 @@ class Filler:
             return evaluate(source, self.scope.called_with(arguments))
 
         def text(arguments: Arguments) -> str:
-            # With text beside it, a date or the like is worded by JavaScript.
+            # The added space makes the result a text, so JavaScript formats values such as dates.
             return as_n8n_text(evaluate(f"{source} ", self.scope.called_with(arguments)))[:-1]
 
         return Gap(code, value, text, partial(self._opening, code))

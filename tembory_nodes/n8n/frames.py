@@ -127,7 +127,7 @@ class Frame:
     input: str | None = None
     output: str | None = None
     warnings: list[str] = field(default_factory=list)
-    """What the frame does not hold."""
+    """Sentences that say what the frame lacks."""
 
 
 def read_frame(
@@ -233,7 +233,7 @@ def _round_of(metadata: Object, default: int) -> int:
 
 
 def _add_responses(read: Frame, passes: list[Object], item: int) -> int:
-    """Returns the number of the round that would come next."""
+    """Add the calls that have a response, and return the number of the next round."""
     expected = None
     for each in passes:
         responses = objects_at(each, "received", "actionResponses")

@@ -58,7 +58,7 @@ def _calls(text: str) -> Iterator[list[str]]:
 
 
 def _unquoted(argument: str) -> str:
-    """A backslash is only dropped, so `\\n` is the letter n."""
+    """Remove the quotes. As in n8n, a backslash is simply dropped, so `\\n` becomes the letter n."""
     text = _ESCAPE.sub(r"\1", argument).strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"`" else text
 

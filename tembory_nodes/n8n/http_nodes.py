@@ -23,7 +23,7 @@ ANSWER_SETTINGS = (
 
 
 def parameters_in_use(parameters: Object) -> Object:
-    """Those of `httpRequestTool` that the editor shows, in its order. n8n ignores the others."""
+    """The parameters of `httpRequestTool` that the editor shows, in its order. n8n ignores the others."""
     names = ["toolDescription", "method", "url", "authentication"]
     for part, pairs in (("Query", "queryParameters"), ("Headers", "headerParameters")):
         if parameters.get(f"send{part}"):

@@ -34,7 +34,9 @@ def key_template(memory: WorkflowNode) -> str:
 
 
 def identity_of(workflow: Workflow) -> str:
-    """Nodes that were copied from the editor have no workflow around them, so there the agent stands for it."""
+    """The workflow's id or name. Nodes copied from the editor have neither, and are identified by their
+    agent.
+    """
     if named := workflow.id or workflow.name:
         return named
     agent = next(iter(workflow.agents), WorkflowNode({}))
@@ -60,5 +62,5 @@ def owner_of(workflow: Workflow, memory: WorkflowNode) -> str | None:
 
 
 def kept_apart(key: str, owner: str) -> str:
-    """The conversation's id where the plain key already names another owner's."""
+    """The conversation id for this owner, to be used when another owner already has the plain key."""
     return f"{key}@{owner}"

@@ -36,7 +36,7 @@ def is_named_by_parameter(node: WorkflowNode) -> bool:
 
 
 def name_of(node: WorkflowNode) -> str:
-    """For an MCP client, the start of its tools' names."""
+    """The name under which the tool is offered. For an MCP client, this is the prefix of its tools' names."""
     if node.type == "toolThink" and node.version == 1:
         return "thinking_tool"
     given = None

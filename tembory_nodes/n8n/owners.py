@@ -10,7 +10,10 @@ _OWNER, _OWNER_SECONDS = "n8n_owner", 366 * 86_400
 
 
 class Owners:
-    """The first owner to use a key has it as it is. With a project, the turns stored there came first."""
+    """Assigns conversation ids. The first owner to use a session key keeps it, and later owners get a suffix.
+
+    If `tembory` is given, the owners of its stored turns count as first.
+    """
 
     def __init__(self, tembory: Tembory | None = None) -> None:
         self._tembory = tembory
@@ -25,7 +28,10 @@ class Owners:
 
 
 def owned_conversation(tembory: Tembory, key: str, owner: str | None) -> tuple[str, bool]:
-    """The conversation's id, and whether it is settled. The first owner to use a key has it as it is."""
+    """The owner's conversation id for this session key, and whether that choice is final.
+
+    The first owner to use a key keeps it. While no turn is stored, another owner may still come first.
+    """
     if owner is None or (found := stored_owner(tembory, key)) == owner:
         return key, True
     # The first owner's conversation may have been erased since.
@@ -35,7 +41,11 @@ def owned_conversation(tembory: Tembory, key: str, owner: str | None) -> tuple[s
 
 
 def guarded_conversation(tembory: Tembory, key: str, workflow: Workflow) -> str:
-    """Two bots may know one chat id. An agent without memory stores no turn, so a record says who came first."""
+    """The conversation in which an agent without memory guards its actions.
+
+    Two bots may see the same chat id. Such an agent stores no turn, so a record notes which workflow came
+    first.
+    """
     own, record = identity_of(workflow), tembory.store.get_record(_OWNER, key)
     first = record.value if record else stored_owner(tembory, key)
     if first is None:
@@ -44,7 +54,7 @@ def guarded_conversation(tembory: Tembory, key: str, workflow: Workflow) -> str:
 
 
 def stored_owner(tembory: Tembory, conversation: str) -> str | None:
-    """Turns that were not written for an n8n memory name no owner."""
+    """The owner that the latest turns name. Turns that were not written for an n8n memory name none."""
     for limit in (1, _TURNS_BACK):
         turns = tembory.store.latest_turns(conversation, limit)
         owners = (text_at(stored.turn.metadata, "n8n", "workflow") for stored in turns)

@@ -1,4 +1,4 @@
-"""How n8n wraps and words what came of a tool, read for the guard's judge.
+"""Judges whether a tool succeeded, from the way in which n8n wraps its result or error.
 
 | | Agent 1 and 2 | Agent 3 |
 |---|---|---|
@@ -26,12 +26,14 @@ _MAY_HAVE_ACTED = re.compile(
 
 
 def judge_observation(observed: Any, rule: FailedWhen) -> Verdict:
-    """For what an agent shows its model as a tool's result. An empty text is all that some say of a failure."""
+    """Judge what an agent showed its model as a tool's result. Some agents show a failure only as an empty
+    text.
+    """
     return "unknown" if observed == "" else _judge(observed, rule)
 
 
 def judge_recorded(call: ToolCall, rule: FailedWhen) -> Verdict:
-    """For a call of a recording or a frame, which holds the error even where the model saw none."""
+    """Judge a call from a recording or a frame. These hold the error even where the model saw none."""
     return _judge(call.result, rule) if call.error is None else _judge_error(call.error)
 
 

@@ -57,7 +57,7 @@ def from_example(value: Any, all_required: bool) -> Object:
 
 
 def _describe(samples: list[Any], all_required: bool) -> Object:
-    """The samples are the values that the example has in one place."""
+    """A schema for `samples`, which are all the values that the example has at one path."""
     types = list(dict.fromkeys(map(_type_of, samples)))
     if types == ["array"]:
         entries = [entry for sample in samples for entry in sample]
@@ -213,7 +213,9 @@ def _union(options: list[Any]) -> Object:
 
 
 def _is_bare(offered: Object) -> bool:
-    """A plain type without constraints. Being whole is a constraint."""
+    """Whether the schema is a plain type without constraints. As in n8n, `integer` counts as a constrained
+    number.
+    """
     plain = offered.get("type") in ("string", "number", "boolean", "null")
     return plain and offered.keys() <= {"type", "description"}
 

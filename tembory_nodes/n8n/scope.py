@@ -11,7 +11,7 @@ from tembory_nodes.plugins.node import Item
 
 
 class _Undefined(Enum):
-    """A member of an enum is still itself after it was copied or pickled."""
+    """An enum, so that UNDEFINED keeps its identity when it is copied or pickled."""
 
     UNDEFINED = "undefined"
 
@@ -75,7 +75,9 @@ class Scope:
     from_ai: Mapping[str, Any] | None = None
     """In a tool, the model's arguments, which `$fromAI` gives."""
     merges_arguments: bool = False
-    """Under Agent 3, a tool also finds them in `$json`, over the item's own fields."""
+    """Whether a tool also finds the model's arguments in `$json`, over the item's own fields, as under Agent
+    3.
+    """
 
     def called_with(self, arguments: Mapping[str, Any]) -> "Scope":
         items = self.items

@@ -23,7 +23,7 @@ class OfferedTool:
     caller: str
     """The agent or sub-agent that it is attached to."""
     free_text: tuple[str, ...] = ()
-    """The arguments that the model words anew each time, going by their names."""
+    """The text arguments that the model is likely to word differently each time, judged by their names."""
     is_toolset: bool = False
     """It stands for all the tools of an MCP server, and `name` only starts their names."""
 
@@ -57,7 +57,7 @@ def _offered(workflow: Workflow, node: WorkflowNode, caller: str) -> Iterator[Of
 
 
 def mcp_tool_name(node: str, tool: str) -> str:
-    """The node's name gives way if the two are too long together."""
+    """The name under which n8n offers an MCP tool. The node's name is cut if the two are too long together."""
     start = re.sub("[^A-Za-z0-9]", "_", node)[: max(0, _MAX_NAME_CHARS - len(tool) - 1)]
     return f"{start}_{tool}" if start else tool
 

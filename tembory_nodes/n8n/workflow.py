@@ -22,7 +22,7 @@ class WorkflowNode:
 
     @property
     def credentials(self) -> dict[str, str]:
-        """Each credential's name, by its type. A template has no names, and there the type stands in."""
+        """Each credential's name, by its type. A template has no names, so there the type serves as the name."""
         return {
             kind: text_at(named) or text_at(named, "name") or kind
             for kind, named in object_at(self.fields, "credentials").items()

@@ -76,7 +76,7 @@ class Lineage:
 
 @dataclass(frozen=True)
 class AgentItem:
-    """One input item of an agent. It answers what `$('Node')` gives in an expression."""
+    """One input item of an agent. It also resolves `$('Node')` in expressions, as `OtherNodes` describes."""
 
     lineage: Lineage
     outlet: Outlet | None
@@ -145,7 +145,10 @@ def expected_message(agent: WorkflowNode | None, item: AgentItem) -> str | None:
 def read_message(
     agent: WorkflowNode | None, item: AgentItem, expected: str | None, first: Exchange | None
 ) -> tuple[str | None, list[str]]:
-    """The prompt has the last word, because an expression may have given something else at the time."""
+    """The user's message, with flags for what is uncertain about it.
+
+    The recorded prompt wins over `expected`, because the expression may have given another value when it ran.
+    """
     # Agent 1's ReAct, SQL and conversational kinds wrap the message in instructions of their own.
     wrapped = agent is not None and agent.parameters.get("agent", "toolsAgent") != "toolsAgent"
     if first and not (wrapped and expected):
@@ -170,7 +173,8 @@ def find_conversation(
                 fixed = not (is_expression(template) and "{{" in template)
                 return check_name(key, "key", max_chars), ["fixed_key"] if fixed else []
         if template != FROM_INPUT or memory.parameters.get("sessionIdType") == "customKey":
-            # A key may say more than the chat's id, such as the tenant, so that id could join strangers.
+            # Don't fall back on the chat's id. The key may also hold a tenant, and the id alone could merge
+            # strangers.
             return None, ["key_not_evaluated"]
     elif item.arguments is not None:
         # A sub-agent without a memory starts afresh on every call.

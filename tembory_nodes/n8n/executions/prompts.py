@@ -11,7 +11,7 @@ from tembory_nodes.n8n.frames import ToolRequest, error_of, without_toolkit_name
 from tembory_nodes.n8n.shapes import objects_at, text_at
 
 Messages = Sequence[str | None]
-"""Each item's input, where that is known."""
+"""The user's message of each item, or None where it is unknown."""
 
 _HUMAN = "\nHuman: "
 _CALLS = re.compile(r'\[\{"(?:id|name|type|args)":[^\n]*(?=\nTool: )')
@@ -55,7 +55,9 @@ class Prompt(str):
 
 
 def _ends_a_turn(rest: str) -> bool:
-    """Whether a new message follows an answer, as against a tool's result that only looks like one."""
+    """Whether `rest` holds a new user's message after an answer, and not just a tool's result that resembles
+    one.
+    """
     before, marker, _ = rest.partition(_HUMAN)
     return bool(marker) and before.rfind("\nAI: ") > before.rfind("\nTool: ")
 
@@ -70,7 +72,9 @@ def _messages_in_history(memory: Run | None) -> int:
 
 
 def _requests_at(text: str, line: re.Match[str]) -> list[ToolRequest]:
-    """The list that ends the line. Before it may stand the model's own words, with JSON in them."""
+    """The calls in the JSON list that ends the line. The model's own words may precede it, and may hold JSON
+    too.
+    """
     for start in re.finditer(r'\[\{"(?:id|name|type|args)":', line[0]):
         try:
             calls, end = _decode(line[0], start.start())
@@ -130,7 +134,11 @@ def find_exchanges(invocation: Invocation, messages: Messages) -> list[Exchange]
 
 
 def _next_item(last: Exchange | None, prompt: Prompt, tools: int, *, framed: bool) -> int:
-    """Agent 3 asks for every item in each pass. Older agents finish one item before they take the next."""
+    """The item that a model call is probably for.
+
+    Agent 3 calls the model for every item in each pass. Older agents finish one item before they take the
+    next.
+    """
     if last is None:
         return 0
     if tools > last.tools_before:
@@ -142,7 +150,9 @@ def _next_item(last: Exchange | None, prompt: Prompt, tools: int, *, framed: boo
 
 
 def _confirmed(expected: int, prompt: Prompt, messages: Messages, items_of: dict[str, list[int]]) -> int:
-    """With a batch size above 1 the items are asked at once, and only the prompt tells them apart."""
+    """Check the guessed item against the prompt. With a batch size above 1, items call the model in any
+    order.
+    """
     message = messages[expected]
     if message is None or prompt.after(message) is not None:
         return expected

@@ -120,7 +120,9 @@ class Recording:
         return runs[position - 1] if position else None
 
     def without_secrets(self, value: Any) -> Any:
-        """Request headers and resume tokens are never read, but a workflow can copy them into a prompt or a tool."""
+        """Hide request headers and resume tokens. We never read them, but a workflow can copy them into a
+        prompt or tool.
+        """
         return hide_known_secrets(_without_headers(value), self._secrets, "[redacted]")
 
     @cached_property
@@ -155,7 +157,8 @@ class Invocation:
     agent: str
     index: int
     run: Run | None
-    """Agent 3 leaves only its last pass, and no run at all if a tool stopped the execution."""
+    """The agent's own run. Agent 3 records only its last pass, and nothing if a tool stopped the execution.
+    """
     pending: Object = field(default_factory=dict)
     """Its entry on the stack of a stopped execution."""
     steps: list[tuple[str, Run]] = field(default_factory=list)
@@ -180,7 +183,7 @@ class Invocation:
 
 
 def find_invocations(recording: Recording) -> list[Invocation]:
-    """In the order in which they started."""
+    """The runs of all agents, in the order in which they started."""
     groups: dict[tuple[str, int], Invocation] = {}
 
     def group(node: str, index: int) -> Invocation:
@@ -197,7 +200,8 @@ def find_invocations(recording: Recording) -> list[Invocation]:
         if port == MODEL:
             last_asked[node] = index
         elif port == TOOL and run.node in askers:
-            # A sub-agent names its own run number as its parent's. The parent's model asked for it, though.
+            # n8n records a sub-agent's own run number as its parent's, so use the run whose model was called
+            # last.
             index = last_asked.get(node, index)
         group(node, index).steps.append((port, run))
     _attach_pending(recording, groups)

@@ -29,7 +29,9 @@ from tembory_nodes.n8n.workflow import Workflow
 
 @dataclass(frozen=True)
 class Pair:
-    """A call with one side missing was not recorded in full, or did not run."""
+    """A request and the run that it caused. If one is missing, the recording is incomplete or the call did
+    not run.
+    """
 
     item: int | None
     request: ToolRequest | None
@@ -76,7 +78,8 @@ def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[Run]]]:
     group: list[Run] = []
     count = 0
     for port, run in invocation.steps:
-        # With a model that logs no runs, only the agent's unsaved pass leaves a gap between rounds.
+        # If the model logs no runs, the only sign of a new round is the gap that the agent's unsaved pass
+        # leaves.
         if group and (port != TOOL or (not logged and run.order > group[-1].order + 1)):
             yield count, group
             group = []
@@ -88,7 +91,9 @@ def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[Run]]]:
 
 
 def _newly_shown(exchanges: list[Exchange], messages: Messages) -> dict[int, list[ToolRequest]]:
-    """Per pass, the calls that no earlier pass showed. The others may be another item's."""
+    """For each pass, the calls in its prompts that no earlier pass showed. Older calls may belong to another
+    item.
+    """
     shown: dict[int, list[ToolRequest]] = {}
     earlier: Counter[str] = Counter()
     this_pass: Counter[str] = Counter()
@@ -111,7 +116,9 @@ def _newly_shown(exchanges: list[Exchange], messages: Messages) -> dict[int, lis
 
 
 def _pair_with_leading(steps: list[ToolRequest], runs: list[Run]) -> tuple[Round, list[Run]]:
-    """Takes this round's requests from the front of `steps`. n8n leaves out one whose id was used before."""
+    """Pair the runs with requests from the front of `steps`, and remove those. n8n omits a step whose id is
+    reused.
+    """
     pairs, _ = _pair(steps[: len(runs)], runs, _EXACTLY)
     taken = next((position for position, pair in enumerate(pairs) if not pair.run), len(pairs))
     pairs, unpaired = _pair(steps[:taken], runs, _EXACTLY)
@@ -192,7 +199,7 @@ def _pair(
 
 
 def call_fields(pair: Pair, invocation: Invocation, workflow: Workflow) -> Object:
-    """A ToolCall's fields, but for its round."""
+    """The fields of the pair's ToolCall, except its round."""
     request, run, framed = pair.request, pair.run, bool(invocation.frame)
     name = _offered_name(pair, invocation, workflow)
     fields = {"name": name, "id": request.id if request else None}

@@ -73,7 +73,7 @@ class AgentTurn:
 @dataclass
 class RecordedTurn(AgentTurn):
     key: str
-    """The same in every form of the execution."""
+    """Identifies the turn. It is the same however the execution was exported."""
     prompt: str | None
     """What n8n showed the model at the start of the turn."""
     flags: list[str]
@@ -240,7 +240,7 @@ def _outputs(invocation: Invocation) -> dict[int, Object]:
 
 
 def _final_answer(exchange: Exchange, invocation: Invocation) -> str | None:
-    """The model's text, unless that was only words beside a tool call."""
+    """The model's text, or None if it only accompanied a tool call."""
     generation = at_path(exchange.run.output, "response", "generations", 0, 0)
     reason = text_at(generation, "generationInfo", "finish_reason")
     is_final = reason == "stop" if reason else exchange.tools_before == len(invocation.runs_on(TOOL))

@@ -62,7 +62,9 @@ class _Member(NamedTuple):
     key: Expression
     optional: bool
     offset: int
-    """Where it starts in the template. What lies between its chain's start and here names its owner."""
+    """The member's position in the template. An error quotes the chain up to here as the value that is
+    missing.
+    """
 
 
 def read(source: str, start: int, *, lenient: bool) -> Reading | None:
@@ -117,7 +119,7 @@ def _access(source: str, start: int, target: Expression, members: list[_Member],
 
 
 def _code_units(text: str) -> list[str]:
-    """JavaScript counts an emoji as two."""
+    """The text's UTF-16 code units, by which JavaScript indexes it. An emoji is two of them."""
     return [chr(unit) for unit in memoryview(text.encode("utf-16", "surrogatepass")).cast("H")[1:]]
 
 
@@ -177,7 +179,7 @@ class _Parser:
         may_be_now = self.last_now >= start
         while self.text in (".", "?.", "["):
             members.append(self.member())
-        if members and may_be_now:  # Its members are Luxon's.
+        if members and may_be_now:  # `$now` is a Luxon object, whose members need JavaScript.
             raise _NotData
         return partial(_access, self.source, start, target, members) if members else target
 

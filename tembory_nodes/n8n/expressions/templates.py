@@ -11,7 +11,7 @@ from tembory_nodes.n8n.javascript.syntax import node_names
 from tembory_nodes.n8n.shapes import Path, leaves
 
 IN_BRACES = re.compile(r"\{\{(?:(?!\{\{).)*?\}\}", re.DOTALL)
-"""For blanking out what n8n fills in. Unlike `split`, it knows no escapes and needs no leading `=`."""
+"""Matches a `{{ … }}`, for blanking it out. Unlike `split`, it ignores escapes and needs no leading `=`."""
 _OPENING = re.compile(r"(?<!\\)(\\*+)\{\{")
 _CLOSING = re.compile(r"(?<!\\)(\\*+)\}\}")
 

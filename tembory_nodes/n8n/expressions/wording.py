@@ -1,4 +1,4 @@
-"""How a value reads inside text: in our own nodes, and in n8n."""
+"""Converts values to text, by the rules of our own nodes or by those of n8n and JavaScript."""
 
 import math
 from collections.abc import Mapping

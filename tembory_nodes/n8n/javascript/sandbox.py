@@ -153,7 +153,7 @@ def _decoded(line: bytes) -> dict[str, Any]:
 
 
 def _foreseen(code: str) -> set[tuple[str, str | None]]:
-    """What the code will probably read. Sending it along saves a second run."""
+    """The data that the code will probably read. Sending it with the request saves a second run."""
     needs = {(found[2], found[1] and unquote(found[1])) for found in _SELECTION.finditer(code)}
     return needs | {("item", None)} if "$json" in code else needs
 

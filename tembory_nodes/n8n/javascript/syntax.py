@@ -37,7 +37,7 @@ class Token:
     kind: str
     """`space`, `literal`, `name`, `symbol`, a template's `text`, or a `group` in brackets."""
     text: str
-    """Of a group, its opening bracket."""
+    """For a group, this is its opening bracket."""
     inside: list["Token"] = field(default_factory=list)
 
     @property

@@ -17,7 +17,7 @@ from typing import Any
 OUT_OF_TIME, OUT_OF_MEMORY = 71, 72
 _WATCH_SECONDS = 0.01
 _BUSY_MACHINE = 15
-"""How many times longer than its processor time a request may take."""
+"""A request may take this many times its limit of processor time by the wall clock."""
 _KEPT_BYTES = 250_000_000
 _FILES = (
     *("state", "encodings", "hashes", "jmespath", "values"),
@@ -27,7 +27,9 @@ _FILES = (
 
 
 class _Watchdog(Thread):
-    """Ends the process at a limit, wherever V8 is, and also if the host is gone by then."""
+    """Ends the process when it passes a limit of time or memory, whatever V8 is doing and even if the host
+    has died.
+    """
 
     def __init__(self) -> None:
         import psutil
@@ -57,7 +59,7 @@ class _Watchdog(Thread):
 
 
 def _runtime() -> str:
-    """The files share one scope, which the code that they run can't see."""
+    """The runtime's source. Its files share one scope, which the user's code can't see."""
     here = Path(__file__).parent
     luxon = (here / "vendor" / "luxon.min.js").read_text("utf-8")
     files = "\n".join((here / "runtime" / f"{name}.js").read_text("utf-8") for name in _FILES)
@@ -88,7 +90,9 @@ def _run_code(runtime: str, request: str) -> str:
 
 
 async def _serve() -> None:
-    """A running event loop spares mini-racer a thread of its own, and each call two thread switches."""
+    """Answer requests. This is async because mini-racer then needs no thread of its own, which makes calls
+    faster.
+    """
     from py_mini_racer import MiniRacer
 
     runtime = _runtime()

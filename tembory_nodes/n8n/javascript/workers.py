@@ -1,4 +1,6 @@
-"""Keeps the processes in which V8 runs, because V8 aborts its process when it is denied memory."""
+"""A pool of worker processes for V8. It can't run in the host, because it aborts its process when out of
+memory.
+"""
 
 import atexit
 import json
@@ -16,7 +18,7 @@ from tembory_nodes.n8n.javascript.worker import OUT_OF_MEMORY, OUT_OF_TIME
 
 MAX_MEGABYTES = 512
 MAX_WORKERS = min(os.cpu_count() or 1, 4)
-# What Python needs to start. JavaScript's Date and Intl take their zone and locale from the others.
+# Python needs these variables to start. `_ENVIRONMENT` fixes the time zone and locale of Date and Intl.
 _INHERITED = ("SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 _ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "en_US.UTF-8"}
 _ABORTS = {
@@ -91,7 +93,7 @@ _pool = _Pool()
 def ask(request: dict[str, Any], seconds: float) -> bytes:
     """The reply as JSON. Raises LimitExceeded if the worker had to end."""
     body = json.dumps(request).encode()
-    # Reading large data is not the code's fault.
+    # Large data gets extra time and memory, since reading it is not the code's fault.
     seconds += len(body) // 10_000_000
     megabytes = MAX_MEGABYTES + len(body) // 50_000
     header = json.dumps([request["task"] == "code", seconds, megabytes]).encode()
@@ -130,7 +132,7 @@ def _failure(status: int, seconds: float, megabytes: int) -> TemboryError:
 
 @atexit.register
 def _end_idle_workers() -> None:
-    """A busy one ends by itself when its pipe closes."""
+    """A busy worker ends by itself when its pipe closes."""
     with suppress(IndexError):
         while True:
             _pool.discard(_pool.idle.pop())

@@ -64,7 +64,11 @@ def _always_reads(node: WorkflowNode) -> bool:
 
 
 def _checked_kind(workflow: Workflow, node: WorkflowNode) -> ToolKind:
-    """A script may stand in for an action, and a node may have lost the parameters that made it one."""
+    """The node's own kind, but an action if there is reason to doubt that it reads.
+
+    A script's name may say that it acts, and an export may have lost the parameters that made the node an
+    action.
+    """
     kind = _own_kind(workflow, node)
     if kind.kind == "action" or _always_reads(node) or _is_vector_store(node):
         return kind
@@ -77,7 +81,7 @@ def _checked_kind(workflow: Workflow, node: WorkflowNode) -> ToolKind:
 
 
 def _own_kind(workflow: Workflow, node: WorkflowNode) -> ToolKind:
-    """Without what it hands on."""
+    """The kind of the node itself, ignoring the tools and nodes that it calls."""
     if node.type in ("httpRequest", "httpRequestTool", "toolHttpRequest"):
         return kind_of_request(node)
     if node.type in ("code", "toolCode"):

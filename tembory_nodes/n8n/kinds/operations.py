@@ -59,7 +59,7 @@ def kind_of_operation(node: WorkflowNode) -> ToolKind:
         stages = (text_at(node.parameters, "query") or "").lstrip("= \n")
         fixed = stages.startswith("[") and not re.search(r"\$out\b|\$merge\b|[\[,]\s*\{\{", stages)
         return reads(because) if fixed else may_act(f"{because}, which may write")
-    # A default that depends on further settings lists each that it may be.
+    # A default operation that depends on other settings is a list of candidates, separated by `|`.
     return reads(because) if all(_reads(app, each) for each in operation.split("|")) else acts(because)
 
 
@@ -84,7 +84,7 @@ def _reads(app: str, operation: str) -> bool:
 
 
 def _kind_in_community(node: WorkflowNode, operation: str, because: str) -> ToolKind:
-    """Their defaults are not known here, so with no operation the node's name must tell."""
+    """The kind of a community node. Its defaults are unknown, so without an operation its name decides."""
     if acting_word(operation):
         return acts(because)
     if says_read(operation):

@@ -16,7 +16,7 @@ _WEBHOOK = re.compile(
     re.I,
 )
 _COMMAND = re.compile(r"[?&](?:action|cmd|command|method|op|do)=([\w.-]+)", re.I)
-# Switches, and messages to a number, which simple devices and gateways take by GET.
+# Queries that flip a switch or send a message to a number. Simple devices and gateways take these by GET.
 _ORDER = re.compile(
     r"[?&]cmnd=|[?&](?:turn|power|relay|switch|state)=(?:on|off|toggle)\b|[?&](?:turn|power|relay)="
     r"|^(?=.*[?&](?:to|phone|number|chat_id)=).*[?&](?:text|message|msg|body)=",
@@ -64,7 +64,7 @@ def is_graphql_query(body: str | None) -> bool:
 
 
 def _parts(url: str) -> tuple[str, str]:
-    """The host with the path, and the query. What is filled in later reads `_`."""
+    """Split the URL into the host with its path, and the query. Expressions and placeholders become `_`."""
     url = url[:2000]
     if quoted := re.match(r"""\{\{\s*[`'"](https?://.*)""", url, re.S):  # An address that JavaScript builds.
         url = re.sub(r"\$\{[^}]*\}|['\"]\s*\+[^+]*(?:\+\s*['\"]|$)", "_", quoted[1]).rstrip("`'\"} ")
@@ -98,7 +98,9 @@ def _query_fields(node: WorkflowNode) -> str:
 
 
 def _acting_step(node: WorkflowNode, place: str) -> str | None:
-    """A verb in the path. A word that is a noun too, as in `/archive/2024`, must end it."""
+    """The verb in the URL's path that shows an action. One that is also a noun, as in `/archive/2024`, must
+    be last.
+    """
     steps = place.rstrip("/").split("/")[1:]
     for position, step in enumerate(steps, 1):
         word = acting_word(step)

@@ -45,5 +45,7 @@ def kind_of_query(query: str) -> ToolKind:
 
 
 def _blank(found: re.Match[str]) -> str:
-    """A quoted name stays a name, since it may be a function's."""
+    """Blank out a string or a comment. A quoted name becomes a plain name, since it may be that of a
+    function.
+    """
     return " quoted" if found[0][0] in '"`' else " "

@@ -8,7 +8,7 @@ from typing import Literal
 class ToolKind:
     kind: Literal["read", "action"]
     because: str
-    """Never quotes an address, a query or code, which may hold a secret."""
+    """The reason. It never quotes an address, a query or code, which may hold a secret."""
     in_doubt: bool = False
     """It counts as an action only because nothing shows that it reads."""
 

@@ -40,7 +40,7 @@ switch transfer trigger
 
 
 def words_of(name: str) -> list[str]:
-    """`findOneAndUpdate`, `find_one` and `Find one` alike."""
+    """The name's words in lower case, whether it is written like `findOne`, `find_one` or `Find one`."""
     return [word.lower() for word in _WORD.findall(name[:500].replace("add-on", ""))]
 
 
@@ -59,7 +59,7 @@ def _has_reading_word(words: list[str]) -> bool:
 
 
 def acting_word(name: str) -> str | None:
-    """The verb by which a name tells of an effect."""
+    """The verb in the name that shows an action, or None."""
     if found := _UNSPACED_VERBS.search(name[:500]):
         return found[0]
     words, reading = words_of(name), False

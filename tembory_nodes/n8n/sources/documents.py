@@ -21,7 +21,8 @@ _DOCUMENT = re.compile(r'\{\s*(?:"|$)|\[\s*(?:[\[{]|$)|"(?:[\[{]|\\[nr])')
 _LABEL = re.compile(r'[^\r\n{"]{1,200}?(?=(?:\[\s*)?\{\s*"(?:id|data|version|finished)"\s*:)')
 _WRAPPERS = ("data", "json", "execution")
 
-# An item that passes through many nodes is shared that many times. Only a bomb grows faster than this.
+# The most by which flatted data may grow when unfolded. Real data grows only because many nodes share an
+# item.
 _MAX_GROWTH = 500
 
 
@@ -34,17 +35,18 @@ class ExportedExecution:
 
 
 Found = ExportedExecution | Workflow | InvalidInput
-"""What can't be read is yielded and not raised, since the rest of the text may still be of use."""
+"""What a scanner yields. Errors are yielded and not raised, since the rest of the text may still be of use.
+"""
 
 
 class Scanner:
     subject = "execution"
-    """What is looked for, as messages and n8n's API name it."""
+    """What the scanner looks for, as error messages and n8n's API name it."""
     advice = HOW_TO_EXPORT
     query: ClassVar[dict[str, str]] = {"includeData": "true"}
-    """What n8n's API needs to list them whole."""
+    """The query with which n8n's API lists them with their full data."""
     lists: tuple[str, ...] = ("data", "executions", "results")
-    """The keys under which many may come."""
+    """The keys whose values may be long lists, which are read one entry at a time."""
 
     def __init__(self, cursor: Cursor, settings: Settings, depth: int = 0) -> None:
         self._cursor = cursor

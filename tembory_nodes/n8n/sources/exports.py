@@ -56,7 +56,9 @@ class WorkflowScanner(Scanner):
 
 
 def _is_workflow(fields: Object) -> bool:
-    """Other programs' graphs have `nodes` too, and so has a template's wrapper, but without n8n's types."""
+    """Whether the object is an n8n workflow. Other graphs and a template's wrapper have `nodes` too, but not
+    its types.
+    """
     if isinstance(fields.get("nodes"), list) and "connections" in fields:
         return True
     return any("." in (text_at(node, "type") or "") for node in objects_at(fields, "nodes"))

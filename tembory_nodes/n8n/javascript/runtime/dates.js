@@ -10,7 +10,7 @@ function asDateTime(value) {
   return typeof value === "string" ? textToDateTime(value) : luxon().DateTime.fromJSDate(value);
 }
 
-// A Date stays a Date.
+// Applies a change to a date. A JavaScript Date stays a Date.
 function changed(date, change) {
   return date instanceof Date ? change(asDateTime(date)).toJSDate() : change(date);
 }

@@ -3,7 +3,7 @@
 const MAX_RESULT_CHARS = 10_000_000;
 let isLockedDown = false;
 
-// An empty text means "go on" as a request, and "not finished" as a reply.
+// An empty request asks the running code to continue, and an empty reply says that it has not finished.
 function handle(text) {
   if (!text) return goOn();
   const request = parseJson(text);

@@ -1,6 +1,6 @@
 // Makes a context safe to share between the expressions of different items and projects.
 
-// They could run code after a request has ended, or take memory that V8 does not count.
+// These globals could run code after a request has ended, or take memory that V8 does not count.
 function removeGlobals() {
   const names = ["Atomics", "FinalizationRegistry", "WeakRef", "Temporal"];
   for (const name of [...names, "setTimeout", "clearTimeout", "__timer_manager", "console"]) {
@@ -14,7 +14,7 @@ function removeGlobals() {
   globalThis.console = Object.fromEntries(quiet.map((name) => [name, nothing]));
 }
 
-// The system hands out untouched memory for free, so the watchdog would not see a huge buffer.
+// Caps the size of buffers. Untouched memory is not resident, so the watchdog would not notice a huge one.
 function limitBuffers() {
   const TypedArray = Object.getPrototypeOf(Uint8Array);
   for (const name of Object.getOwnPropertyNames(globalThis)) {
@@ -30,7 +30,7 @@ function limitBuffers() {
   }
 }
 
-// Shared objects that no global leads to.
+// Built-in objects that all code shares, but that can't be reached from any global.
 function hiddenIntrinsics() {
   const segments = new Intl.Segmenter().segment("");
   const samples = [

@@ -45,11 +45,11 @@ function ownMethod(value, name) {
 
 const optionalMethod = (value, name) => (isNothing(value) ? undefined : method(value, name));
 
-// Notes that something which names nobody is glued into an identifier.
+// Notes when a value that can't be an id, such as undefined, is concatenated into an identifier.
 function part(value) {
   run.lacksPart ||= /^(|undefined|null|nan|\[object object\])$/i.test(String(value).trim());
   return value;
 }
 
-// The author's own condition may choose to add nothing.
+// An empty text from a conditional is the author's choice, so it does not count as a missing part.
 const optionalPart = (value) => (value === "" ? value : part(value));

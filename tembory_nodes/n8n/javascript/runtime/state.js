@@ -36,7 +36,7 @@ function hostData(what, node = null) {
   return error === undefined ? value : fail(error);
 }
 
-// The code of a Code tool may replace these.
+// Keep the originals, because a Code tool may replace JSON's functions.
 const { parse: parseJson, stringify: writeJson } = JSON;
 
 // The clock stands at the host's `now`, so that a replay sees the time of its recording.

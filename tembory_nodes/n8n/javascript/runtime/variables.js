@@ -1,6 +1,6 @@
 // n8n's variables and helpers. Each is made when the code first reads it.
 
-// An item's files stay with the host until they are read.
+// The items' files are fetched from the host only when the code reads them.
 function itemsOf(selector, node) {
   const items = hostData(selector, node);
   items.forEach((item, index) => {

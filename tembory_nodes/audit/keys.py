@@ -1,4 +1,4 @@
-"""Session keys that can't name a conversation. Expressions are read and never evaluated."""
+"""Finds session keys that don't identify one user's conversation. Expressions are read and never evaluated."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 
 
 class Source(Enum):
-    """What a part of a key comes from. A constant part has none."""
+    """Where a part of a session key comes from. A constant part has no source."""
 
     RANDOM = "a random value"
     EXECUTION = "the execution's id"
@@ -53,7 +53,7 @@ _FIELDS = {
     Source.TEXT: r"chatinput|message\.text|text\.body",
     Source.TIME: r"timestamp|submittedat|message\.date|event\.ts|event_ts",
 }
-# These name the bot or its address, whoever writes to it.
+# These fields name the bot or its address, so they are the same for all users.
 _SAME_FOR_ALL = re.compile(
     r"(?:^|\.)(?:phone_number_id|display_phone_number|accountsid|api_app_id|headers\.host)$"
     r"|^(?:webhookurl|executionmode|action)$"
@@ -128,7 +128,9 @@ class _Tracer:
         return self._of_output(node, path) if node else _by_name(path)
 
     def _of_input(self, node: WorkflowNode, path: str) -> set[Source]:
-        """Where several branches lead to the node, one that may name the user clears the key."""
+        """The sources of a field of the node's input. If it may name the user on any incoming branch, it
+        passes.
+        """
         branches = [self._of_output(each, path) for each in self._workflow.before(node.name)]
         return {Source.DATA} if {Source.DATA} in branches else set().union(*branches or [_by_name(path)])
 

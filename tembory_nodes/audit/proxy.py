@@ -7,7 +7,7 @@ from tembory_nodes.n8n.shapes import text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 
 _GATEWAY = "http://127.0.0.1:8765"
-# The preset, and the credential's field with its value.
+# For each model node: the gateway's preset, and the credential's field to change, with its new value.
 _DIRECT = {
     "lmChatOpenAi": ("openai", "Base URL", f"{_GATEWAY}/v1"),
     "lmChatAnthropic": ("anthropic", "Base URL", _GATEWAY),

@@ -12,7 +12,7 @@ from tembory_nodes.replay.timeline import Skipped
 class AuditedAgent:
     name: str
     missing: list[str]
-    """The nodes that keep it from running here."""
+    """The names of the nodes that keep the agent from running here."""
     tools: list[OfferedTool]
 
     def to_json(self) -> Object:
@@ -41,7 +41,7 @@ class AuditedWorkflow:
 
     @property
     def tools(self) -> list[OfferedTool]:
-        """Each once, though agents may share it."""
+        """The tools of all agents. A tool that agents share is listed once."""
         return list({(tool.node, tool.name): tool for agent in self.agents for tool in agent.tools}.values())
 
     def to_json(self) -> Object:

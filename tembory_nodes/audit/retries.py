@@ -13,7 +13,7 @@ _WAITS_FOR_A_PERSON = "sendAndWait"
 
 
 def retry_findings(workflow: Workflow, agent: WorkflowNode) -> Iterator[Finding]:
-    """For an agent or a sub-agent."""
+    """The ways in which a retry would repeat the actions of this agent or sub-agent."""
     if not (is_retried(agent) or _goes_on_after_error(agent)):
         return
     actions = _actions(workflow, agent)
@@ -40,7 +40,7 @@ def _goes_on_after_error(node: WorkflowNode) -> bool:
 
 
 def _actions(workflow: Workflow, agent: WorkflowNode) -> dict[str, ToolKind]:
-    """By node. A sub-agent acts through its tools."""
+    """The kinds of the agent's acting tools, by node name. A sub-agent is replaced by its own tools."""
     tools = (
         tool for each in with_sub_agents(workflow, agent) for tool in workflow.in_use(each.name, "ai_tool")
     )
@@ -56,7 +56,9 @@ def _finding(agent: WorkflowNode, cause: str, actions: dict[str, ToolKind]) -> F
 
 
 def _after_error(workflow: Workflow, agent: WorkflowNode) -> list[WorkflowNode]:
-    """The nodes that a failed item can reach. A loop over items, or a person's answer, brings a new one."""
+    """The nodes that a failed item can reach. The search stops at a loop or a wait for a person, which bring
+    new items.
+    """
     first = workflow.after(agent.name)
     if agent.fields.get("onError") == "continueErrorOutput":
         first = [node for node in first if _ERROR_OUTPUT in workflow.outputs_between(agent.name, node.name)]

@@ -84,7 +84,8 @@ def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[st
         stored.known += not new
 
     for turn in _kept_apart(turns, Owners(tembory)):
-        # A write key is unique in its conversation only, and a form that lacks the workflow may name another.
+        # A write key is unique only within a conversation, and an export without its workflow may give the
+        # same turn another conversation. So a record marks each imported turn.
         if tembory.store.get_record(_IMPORTED, turn.key):
             stored.known += sum(1 for _ in turn.with_delegated())
         else:
@@ -98,7 +99,7 @@ def _came_by_table(turn: RecordedTurn, tembory: Tembory, twins: Callable[[str], 
         return False
     said = registry().redact(Turn(input=turn.input or "", output=turn.output or ""))
     while (revision := twins(conversation).take(said)) is not None:
-        # An earlier import may have found another execution with the same words in that turn.
+        # An earlier import may have matched this stored turn to another execution with the same words.
         mark = digest("twin", conversation, revision)
         if (taken := tembory.store.get_record(_IMPORTED, mark)) is None or taken.value == turn.key:
             tembory.store.put_record(_IMPORTED, mark, turn.key, _CENTURY_SECONDS, conversation)
@@ -163,7 +164,10 @@ class _Nodes:
     def record(
         self, recorded: RecordedCall, conversation: str, key: str, *, repeat: bool, carried: Object
     ) -> None:
-        """Enter the call in the ledger, unless an interrupted import has. `carried` lasts for one turn."""
+        """Enter the call in the ledger, unless an interrupted import has done so.
+
+        `carried` holds the guard node's state from one call of a turn to the next.
+        """
         values = {"conversationId": conversation, "key": f"n8n:{key}", "force": repeat}
         claimed = self._claim(recorded, values, {}, carried)
         if claimed["guard"]["status"] == "similar":
@@ -208,7 +212,7 @@ class _Nodes:
         try:
             outlets = NodeRun(self._nodes[shape], self._credentials, Execution()).over([item], {})
         except NodeError as error:
-            # The user has named no node, so the cause says it better.
+            # The user ran no node, so the underlying error is the more helpful one.
             raise error.__cause__ if isinstance(error.__cause__, TemboryError) else error from None
         left: Object = next(items[0]["json"] for items in outlets.values() if items)
         return left
@@ -231,7 +235,7 @@ class _Player:
         self._nodes, self._read_options = _Nodes(tembory), read_options
         self._turn_counts: Counter[str] = Counter()
         self._places: dict[str, _Place] = {}
-        """Of each action that ran, by its id."""
+        """The turn of each action that ran, by the action's id."""
         self.repeats: set[tuple[str, int]] = set()
         """Each repeat as its turn's key and its position among the calls."""
 

@@ -26,7 +26,7 @@ class Repeat:
     arguments: Any
     result: Any
     was_unknown: bool
-    """It ended with an error that leaves open whether it took effect, so it has no result."""
+    """Whether it ended with an error that leaves open if it took effect. It then has no result."""
     same_turn: bool
     in_context: bool
     """Its result is in the context of the repeating turn."""
@@ -43,7 +43,7 @@ class ReplayedCall:
     kind: str
     repeat: Repeat | None = None
     probable_repeat: Repeat | None = None
-    """The earlier call that it says again in other words."""
+    """The earlier call that this one repeats in other words."""
 
     def to_json(self) -> dict[str, Any]:
         call, repeat = self.call, self.repeat
@@ -101,7 +101,7 @@ class Stored:
     new: int = 0
     known: int = 0
     failed: Counter[str] = field(default_factory=Counter)
-    """By reason."""
+    """How many turns could not be stored, by reason."""
 
 
 class ReplayReport:
@@ -111,7 +111,7 @@ class ReplayReport:
         self.skipped = skipped
         self.turn_count = self.failed_turns = self.call_count = self.failed_calls = 0
         self.repeats: Counter[str] = Counter()
-        """By tool."""
+        """How many calls were repeats, by tool."""
         self.probable_repeats: Counter[str] = Counter()
         self.flags: Counter[tuple[str, str]] = Counter()
         """How many turns have each code and sentence."""

@@ -36,7 +36,7 @@ class _Form(NamedTuple):
     execution: str | None
     retry: bool
     detail: int
-    """Of several forms of one turn, the one that holds most is kept."""
+    """How complete this copy is. Of several copies of one turn, the most complete is kept."""
     place: int
 
 
@@ -114,7 +114,7 @@ class Timeline:
         known[content].paths.append(path)
 
     def _add_execution(self, path: str, export: ExportedExecution, workflow: Workflow | None = None) -> bool:
-        """Returns whether it brought anything new."""
+        """Add the execution's turns, and return whether any was new or more complete than its known copy."""
         recording = Recording(export.fields, workflow)
         try:
             turns = TurnReader(recording, self._max_id_chars).turns() if recording.runs else []

@@ -93,10 +93,10 @@ def _message(cell: Any, settings: Settings) -> dict[str, Any]:
 
 
 def turns_of(rows: list[Row], is_stored: Callable[[str], bool]) -> Iterator[tuple[str, Turn]]:
-    """One session's turns, by their write keys. An InvalidInput has the `line` among its facts.
+    """One session's turns, each with its write key. An InvalidInput has the `line` among its facts.
 
-    A turn's key is that of its last row. A row under whose key a turn is stored ends a turn, so if an
-    earlier dump stopped before the answer, a later one adds the answer and not the question again.
+    A turn's key is that of its last row. A row whose key is already stored always ends a turn. So if an
+    earlier dump stopped before the answer, a later dump adds only the answer, and not the question again.
     """
     group: list[Row] = []
     answered = False
@@ -111,7 +111,9 @@ def turns_of(rows: list[Row], is_stored: Callable[[str], bool]) -> Iterator[tupl
 
 
 def _keyed(rows: list[Row]) -> Iterator[Row]:
-    """In the table's order. The content is in the key, since ids start again when a table is emptied."""
+    """The rows in the table's order, with write keys. A key includes the content, since ids restart in an
+    emptied table.
+    """
     occurrences: Counter[str] = Counter()
     previous = None
     for row in sorted(rows, key=lambda row: row.id or 0):
@@ -159,7 +161,7 @@ def _without_filler(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_the_model_called(call: ToolCall) -> ToolCall:
-    """n8n adds the call's id to its arguments, and stores every result as text."""
+    """Undo n8n's changes: it adds the call's id to the arguments, and stores every result as text."""
     fields = call.model_dump()
     if call.id is not None and at_path(call.arguments, "id") == call.id:
         fields["arguments"] = without(call.arguments, "id")

@@ -26,7 +26,9 @@ class DumpRecord:
     line: int
     fields: dict[str, Any]
     doubtful: bool = False
-    """A CSV row of several lines. If it is broken, a lost quote may have swallowed other rows."""
+    """Whether this CSV row spans several lines. If it is broken, a missing quote may have swallowed other
+    rows.
+    """
 
 
 def _column_name(name: str) -> str:
@@ -35,7 +37,7 @@ def _column_name(name: str) -> str:
 
 
 def records(text: TextIO, settings: Settings) -> Iterator[DumpRecord | InvalidInput]:
-    """A part that can't be read, so that its owner is unknown, is yielded as an error with its `line`."""
+    """The file's records. A part that can't be read is yielded as an error with its `line`."""
     if not text.encoding.lower().startswith(("utf-16", "utf-32")):
         _refuse_damaged_utf8(text.buffer)
     try:
@@ -50,7 +52,9 @@ def records(text: TextIO, settings: Settings) -> Iterator[DumpRecord | InvalidIn
 
 
 def _refuse_damaged_utf8(lines: Iterable[bytes]) -> None:
-    """With one stray byte UTF-8 passes for a code page, and every accent would be stored garbled."""
+    """Refuse UTF-8 with stray bytes. It would be taken for a code page, and every accent would be stored
+    garbled.
+    """
     accents = strays = first = 0
     for number, line in enumerate(lines, start=1):
         valid = line.decode(errors="ignore")
@@ -100,7 +104,8 @@ def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[DumpRecord | I
 
 
 def _csv_records(text: TextIO) -> Iterator[DumpRecord | InvalidInput]:
-    csv.field_size_limit(2**31 - 1)  # The process has one limit, and the file's own size is checked.
+    # The limit is global to the process. The file's size is limited elsewhere.
+    csv.field_size_limit(2**31 - 1)
     top = list(islice(text, _TITLE_LINES))
     skipped, delimiter, header = _header(top)
     reader = csv.reader(chain(top[skipped:], text), delimiter=delimiter, skipinitialspace=True)

@@ -1,4 +1,4 @@
-"""Export files out, and export files or n8n's chat table in. A conversation arrives whole or not at all."""
+"""Writes export files, and imports them or n8n's chat table. A conversation is imported whole or not at all."""
 
 import json
 import os
@@ -29,7 +29,9 @@ _NODE_SUFFIX = re.compile(r"__\w*Memory\w*$")
 
 
 def write_export(conversations: Iterable[dict[str, Any]], stream: IO[str]) -> int:
-    """As ASCII, which no shell, editor or terminal changes. Returns how many there were."""
+    """Write JSON Lines in ASCII, which no shell, editor or terminal alters. Returns the number of
+    conversations.
+    """
     count = 0
     for conversation in conversations:
         stream.write(json.dumps(conversation, separators=(",", ":")) + "\n")
@@ -38,7 +40,9 @@ def write_export(conversations: Iterable[dict[str, Any]], stream: IO[str]) -> in
 
 
 def save_export(conversations: Iterable[dict[str, Any]], path: Path) -> int:
-    """Only its owner can read the file. An export that fails leaves an older one as it was."""
+    """Write the export to a file that only its owner can read. If that fails, an existing file stays as it
+    was.
+    """
     if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
         with path.open("w") as stream:
             return write_export(conversations, stream)
@@ -78,7 +82,7 @@ class Refused:
 
 
 class FileImport:
-    """Imports one file. What is wrong with it is noted, and the rest is imported."""
+    """Imports one file. Faulty parts are listed in `refused`, and the rest is imported."""
 
     def __init__(self, tembory: Tembory, path: Path, strip_suffix: str) -> None:
         self.imported: list[Imported] = []
@@ -92,7 +96,7 @@ class FileImport:
         self._damaged = self._has_older_rows = False
 
     def run(self) -> Self:
-        """Only the store's errors are raised."""
+        """Import the file. Only the store's errors are raised."""
         path, settings = None if str(self._path) == "-" else self._path, self._tembory.settings
         try:
             with closing(self._spool), open_export(path, settings.max_recording_bytes) as text:
@@ -125,7 +129,7 @@ class FileImport:
         )
 
     def _note_damage(self, error: InvalidInput, line: int | None = None) -> None:
-        # A file of another kind is damaged throughout, and saying so once is enough.
+        # A file of the wrong kind fails on every line, so report that only once.
         if not (self._damaged and self.refused[-1].reason == str(error) and not self.imported):
             self._refuse(error, line)
         self._damaged = True

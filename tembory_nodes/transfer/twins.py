@@ -1,4 +1,7 @@
-"""Recognizes one exchange in n8n's chat table and in a recorded execution, which share no id."""
+"""Matches a turn from n8n's chat table with its twin: the same turn from a recorded execution.
+
+The two share no id, so they are matched by their text.
+"""
 
 from collections import defaultdict
 
@@ -14,14 +17,18 @@ def is_replayed(turn: Turn) -> bool:
 
 
 def words_of(turn: Turn) -> str:
-    """Under an output parser, the table keeps the answer inside `output`, and the execution bare."""
+    """A digest of the turn's text. With an output parser, the table wraps the answer in `output`, which is
+    removed.
+    """
     answer = json_or(turn.output, turn.output)
     answer = answer["output"] if object_at(answer).keys() == {"output"} else answer
     return digest(turn.input.strip(), as_text(answer).strip())
 
 
 class Twins:
-    """A conversation's answered turns that came by the other way. Each is the twin of at most one."""
+    """A conversation's completed turns that came from a replay, or that did not. Each can be matched only
+    once.
+    """
 
     def __init__(self, store: Store, conversation: str, *, replayed: bool) -> None:
         self._revisions: defaultdict[str, list[int]] = defaultdict(list)

@@ -105,7 +105,8 @@ def _sources_in(path: Path) -> Iterator[Path]:
         raise NotFound(
             f"{path} holds no pyproject.toml, no wheel and no project folder.", code="not_a_plugin"
         )
-    yield from sorted(found, key=lambda inner: inner.suffix == ".whl")  # A release's own wheel wins.
+    # Wheels come last, so they replace builds of the same release.
+    yield from sorted(found, key=lambda inner: inner.suffix == ".whl")
 
 
 def _release(source: Path, build: Build, home: Path, in_place: bool) -> tuple[IndexEntry, Path]:

@@ -38,7 +38,7 @@ class MarketplaceSettings(Configured):
 
 
 class _Lenient(CamelModel):
-    # An index is read by older versions than the one that wrote it.
+    # Unknown keys are ignored, since a later release may have written the index.
     model_config = ConfigDict(extra="ignore", str_strip_whitespace=True)
 
 

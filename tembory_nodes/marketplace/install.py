@@ -34,7 +34,7 @@ class Plan:
     commands: list[Command]
     source: str | None = None
     checksum: str | None = None
-    """It has been verified."""
+    """The source's checksum, which has already been verified."""
 
 
 Approval = Callable[[Plan], None]
@@ -65,7 +65,9 @@ def install(target: str, index: Index, approve: Approval) -> tuple[str, str, Plu
 
 
 def uninstall(name: str, approve: Approval) -> str:
-    """Takes the package's name or its plugin's, and returns the former. It loads no plugin."""
+    """Uninstall by the name of a package or of its plugin, and return the package's name. No plugin is
+    loaded.
+    """
     plugins = installed_plugins()
     by_plugin = (package for package, found in plugins.items() if name in plugin_names(found))
     package = canonicalize_name(name) if canonicalize_name(name) in plugins else next(by_plugin, None)
@@ -87,7 +89,9 @@ def uninstall(name: str, approve: Approval) -> str:
 
 
 def _entry(target: str, index: Index) -> IndexEntry | None:
-    """A listed name is never taken for a folder, which would skip its checksum."""
+    """The index entry that `target` names. A listed name wins over a folder of that name, which has no
+    checksum.
+    """
     name, _, version = (part.strip() for part in target.partition("=="))
     if not NAME.fullmatch(name):
         return None
@@ -97,7 +101,9 @@ def _entry(target: str, index: Index) -> IndexEntry | None:
 
 
 def _approved_wheel(build: Build, entry: IndexEntry | None, approve: Approval) -> Wheel:
-    """A build runs the plugin's code, so it needs approval before anyone can know what the plugin requires."""
+    """Get the wheel, with approval. A build runs the plugin's code, so it is approved before the requirements
+    are known.
+    """
     subject = f"Install {entry.name} {entry.version}" if entry else "Install a plugin"
     plan = Plan(subject, [], build.label, entry.checksum if entry else None)
     if build.commands:
@@ -132,11 +138,12 @@ def _adding(wheel: Wheel, build: Build) -> list[Command]:
 
 
 def _put_in_place(wheel: Wheel, build: Build) -> PluginReport:
-    adding = _adding(wheel, build)  # Again, as the environment may have changed while we asked.
+    adding = _adding(wheel, build)  # Check again, since the environment may have changed during approval.
     with undoing_on_failure(wheel.name, build.folder / "backup"):
         for command in adding:
             command.run(f"What {wheel.name} requires could not be added beside the installed packages")
-        # Tried from outside first, so that a broken release never replaces one that workers are loading.
+        # Try the wheel before installing it, so that a broken release never replaces one that workers are
+        # loading.
         require_working(wheel.name, wheel.unpack(build.folder / "unpacked"))
         install_command(*_NO_REGISTRY, wheel.path).run(f"{wheel.name} could not be installed")
         return require_working(wheel.name)
@@ -173,7 +180,7 @@ def applies(requirement: Requirement, extra: str = "") -> bool:
 
 
 def exclusively() -> FileLock:
-    """Two changes at once would each undo the other's packages."""
+    """A lock on the environment. Without it, two installations that overlap could undo each other's packages."""
     environment = hashlib.sha256(f"{sys.prefix}\0{Path.home()}".encode()).hexdigest()[:16]
     return FileLock(Path(tempfile.gettempdir()) / f"tembory-plugins-{environment}.lock")
 
@@ -199,7 +206,10 @@ def check_fit(wheel: Wheel, reserved: Collection[str]) -> list[str]:
 
 
 def _expanded(wheel: Wheel, present: dict[str, Distribution]) -> Iterator[Requirement]:
-    """Extras of installed packages are spelled out, so that no installer is asked for one of those."""
+    """The wheel's requirements, with the extras of installed packages replaced by what those extras require.
+
+    That way the installer is never asked for a package that is already installed.
+    """
     waiting = [(requirement, "") for requirement in wheel.requirements]
     seen: set[tuple[str, str]] = set()
     while waiting:
@@ -254,7 +264,7 @@ def undoing_on_failure(replaced: str, backup: Path) -> Iterator[None]:
         _remove(file for distribution in added for file in _files(distribution) if file not in saved)
         for file, copy in saved.items():
             if not file.exists() or file.read_bytes() != copy.read_bytes():
-                _remove([file])  # uv links files to its cache, so writing into one would spoil that.
+                _remove([file])  # uv links files to its cache, which overwriting would corrupt.
                 file.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(copy, file)
         raise

@@ -15,7 +15,7 @@ from tembory_nodes.contract.secrets import hide_secrets
 
 _SHOWN_LINES = 15
 _STACK_FRAME = ("Traceback (most recent", 'File "', "^^^", "~~~")
-# pip has read the first for builds, and reads the second from 25.3 on.
+# pip applies PIP_CONSTRAINT to builds before 25.3, and PIP_BUILD_CONSTRAINT from then on.
 _BUILD_CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT")
 
 
@@ -29,7 +29,9 @@ class Command:
         return hide_secrets(shlex.join(map(str, self.arguments)))
 
     def run(self, failure: str, code: str = "install_failed") -> None:
-        """Raises a PluginError that starts with `failure` and ends with the program's last words."""
+        """Run the program. On failure, raise a PluginError that starts with `failure` and ends with the last
+        output.
+        """
         try:
             done = subprocess.run(
                 [str(argument) for argument in self.arguments],
@@ -51,7 +53,7 @@ class Command:
 
 
 def build_command(project: Path, into: Path, barred: Path) -> Command:
-    """Make a wheel. The build's own requirements can't be any of the `barred` constraints."""
+    """The command that builds a wheel. The constraints file `barred` keeps reserved names out of the build."""
     variables = {name: f"{os.environ.get(name, '')} {barred.as_uri()}".strip() for name in _BUILD_CONSTRAINTS}
     pip = ["wheel", "--no-deps", "--wheel-dir"]
     uv = ["build", "--wheel", "--python", sys.executable, "--out-dir"]
@@ -68,7 +70,9 @@ def uninstall_command(name: str) -> Command:
 
 
 def _installer(for_pip: list[str], for_uv: list[str]) -> list[str]:
-    """The program with its own arguments. An environment made by uv has no pip, and one made by pipx borrows it."""
+    """The start of a pip or uv command line. An environment made by uv has no pip, and pipx's use a shared
+    one.
+    """
     if find_spec("pip"):
         return [sys.executable, "-P", "-m", "pip", *for_pip]
     if uv := shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv"):

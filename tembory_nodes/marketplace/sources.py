@@ -68,7 +68,7 @@ class Wheel:
         self.requirements = [Requirement(line) for line in distribution.requires or ()]
         self.entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
         self.files = [_installed_path(file) for file in archive.namelist() if not file.endswith("/")]
-        """Paths from the folder that it installs into."""
+        """The wheel's files, as paths relative to the folder that it is installed into."""
         stated = {_stated_api(archive, point) for point in self.entry_points}
         self.plugin_api = max(stated - {PLUGIN_API}, default=PLUGIN_API)
 
@@ -88,7 +88,9 @@ def _installed_path(file: str) -> str:
 
 
 def _stated_api(archive: zipfile.ZipFile, point: EntryPoint) -> int:
-    """One that is computed, or a module that does not parse, is found out when the plugin is tried."""
+    """The plugin API that the module states as a constant, or else the current one. The trial catches other
+    cases.
+    """
     stem = point.value.partition(":")[0].strip().replace(".", "/")
     for file in (f"{stem}/__init__.py", f"{stem}.py"):
         with suppress(KeyError, SyntaxError, ValueError):
@@ -108,26 +110,30 @@ class Build:
         """`plugin` is the package's name, if an index gives it."""
         self.folder, self._plugin = folder, plugin
         self.reserved = {HOST, *shipped_index().names, *indexed}
-        """Names that a stranger may hold in a public registry, and that must never be taken from one."""
+        """Package names that must never be installed from a public registry, where a stranger may own them.
+        """
         self.commands: list[Command] = []
-        """What makes a wheel in `built`, unless the source is one."""
+        """The commands that build a wheel into `built`. There are none if the source is a wheel."""
         self.built = folder / "built"
 
     def wheel(self) -> Wheel:
         for command in self.commands:
-            self._barred()  # Anew, since the command before may have fetched the project.
+            # Rewrite the constraints, since a clone may just have revealed the package's name.
+            self._barred()
             command.run(f"{self.label} could not be built", "build_failed")
         return Wheel(next(self.built.glob("*.whl")) if self.commands else self._source)
 
     def constraints(self, name: str, versions: dict[str, str], free: str | None = None) -> Path:
-        """Holds each package to its version, and makes any other reserved name unsatisfiable."""
+        """Write a constraints file that pins `versions`, and forbids every other reserved name except `free`."""
         lines = [f"{package}=={version}" for package, version in versions.items()]
         lines += [f"{package}<0" for package in self.reserved - {*versions, free}]
         (path := self.folder / name).write_text("\n".join(lines), encoding="utf-8")
         return path
 
     def fetch(self, address: Address, checksum: str | None = None) -> Self:
-        """What has a checksum is copied first, so that what is checked is what gets built."""
+        """Get the source. One with a checksum is copied first, so that it can't change between check and
+        build.
+        """
         label = hide_secrets(address)
         if isinstance(address, Path) and address.is_dir():
             path = self._copy_project(address) if checksum else address
@@ -165,7 +171,9 @@ class Build:
         return self
 
     def _barred(self) -> Path:
-        """pip holds the project itself to the constraints too."""
+        """Write the build's constraints. The plugin's own name stays allowed, since pip applies them to it
+        too.
+        """
         return self.constraints("barred.txt", {}, free=self._plugin or _package_name(self._source))
 
     def _copy_project(self, project: Path) -> Path:
@@ -200,7 +208,7 @@ def is_project(path: Path) -> bool:
 
 
 def _package_name(project: Path) -> str:
-    """As far as it can be told without a build."""
+    """The package's name, as far as it can be told without a build."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         declared = tomllib.loads(decode((project / "pyproject.toml").read_bytes()))
         return canonicalize_name(str(declared["project"]["name"]))

@@ -1,4 +1,6 @@
-"""Tries a plugin in a process of its own, where it can crash or hang without harm. That runs this module."""
+"""Tries a plugin in a separate process, where it can crash or hang without harm. That process runs this
+module.
+"""
 
 import copy
 import inspect
@@ -124,7 +126,7 @@ def examine(package: str, conformance: bool = False) -> PluginReport:
 def judged(
     report: PluginReport, nodes: list[Node[Any]], tools: list[Tool], plugins: Registry
 ) -> PluginReport:
-    """Adds what engines and the store rely on, beyond a plugin that loads."""
+    """The report, plus the conformance checks: what engines and the store need from a plugin beyond loading."""
     notes: list[str] = []
     flaws = [f"The node {node.name} {flaw}." for node in nodes for flaw in _attempt(_node_flaws(node, notes))]
     flaws += [f"The tool {tool.name} {flaw}." for tool in tools for flaw in _attempt(_tool_flaws(tool))]
@@ -164,7 +166,7 @@ def _as_tool(offered: Any) -> Tool:
 def _tool_name(offered: Any) -> str | None:
     try:
         return _as_tool(offered).name
-    except TemboryError:  # Another plugin's flaw.
+    except TemboryError:  # The tool of another plugin may be broken.
         return None
 
 
@@ -229,7 +231,7 @@ def _example_flaws(node: Node[Any], parameters: dict[str, Any], notes: list[str]
 
 
 def _lacks_credential(node: Node[Any], error: TemboryError, named: Iterable[Any]) -> bool:
-    """Whether the node asked for one that it declares, or that a parameter names."""
+    """Whether the node failed only for lack of a credential that it declares, or that a parameter names."""
     raised = error.__cause__ and error.__cause__.__cause__
     is_looked_up = isinstance(raised, KeyError) and any(name in raised.args for name in node.credentials)
     is_misspelled = node.credentials and error.facts.get("credential") not in (

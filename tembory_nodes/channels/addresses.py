@@ -37,7 +37,10 @@ def phone_and_lid(*fields: Field) -> tuple[str, str] | None:
 
 
 def message_id_spellings(message_id: str, phone: str, lid: str) -> list[str]:
-    """WAHA and the web bridges put an address into a message's id. That with the phone number comes first."""
+    """The message's id with each of the contact's addresses, the phone number first.
+
+    WAHA and the web bridges embed an address in the id, so one message can have two ids.
+    """
     parts, number = message_id.split("_"), f"{phone}@c.us"
     spellings = (
         "_".join(new if part == old else part for part in parts)

@@ -1,4 +1,4 @@
-"""The conversation and the text of an item that is no platform's, by the names that such fields commonly have."""
+"""Finds the conversation and the text in an item of no known platform, by the usual names of such fields."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _PERSON_FIELDS = {"userId": "user", "contactId": "contact", "senderId": "sender"
 _PHONE_FIELDS = ("phone", "phoneNumber", "telefone", "from")
 _PHONE = re.compile(r"\+?[\d ().-]{7,24}")
 TEXT_FIELDS = ("chatInput", "input", "message", "question", "prompt", "query", "text", "content", "Body")
-# Where the text stands in a payload that a workflow has cut down until no reader knows it.
+# Where the text is in a platform's payload that a workflow has trimmed so far that no reader recognises it.
 _NESTED_TEXTS = (
     *("message.text", "message.caption", "edited_message.text", "callback_query.data"),
     *("messages.0.text.body", "entry.0.changes.0.value.messages.0.text.body"),
@@ -25,7 +25,7 @@ _NESTED_TEXTS = (
 
 
 def common_text(item: Field) -> str:
-    """Stored keys derive from this, so it is a stored format."""
+    """The item's text. Write keys are derived from it, so it must not change for an item that has one."""
     paths = (*TEXT_FIELDS, *_NESTED_TEXTS)
     return item.first_text(*paths) or item["body"].first_text(*paths)
 

@@ -18,7 +18,7 @@ from tembory_nodes.channels.platforms import READERS, desks, whatsapp
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId, NotAMessage
 
 PICKED = "temboryMessage"
-"""The item's field that says which of its payload's messages it stands for."""
+"""The item's field that says which of the payload's messages the item stands for."""
 _ENVELOPES = ("body", "body.payload", "body.data", "payload", "data", "query", "params", "metadata", PICKED)
 _SPLIT = "Put the node temboryWebhookMessages first, or loop over webhook_messages(payload)"
 _CALLED = {"receipt": "a delivery receipt", "echo": "an echo of your own side's message"}
@@ -31,7 +31,7 @@ class Delivery:
         self._item = Field(data)
         self._places = list(_places(self._item))
         self.messages = _messages_in(self._item, self._places)
-        """Those of a platform. An ordinary item has none."""
+        """The messages that a platform's reader has found. An ordinary item has none."""
         index = self._item[PICKED]["index"].value
         self.is_picked = type(index) is int and 0 <= index < len(self.messages)
         if self.is_picked:
@@ -41,11 +41,11 @@ class Delivery:
 
     @property
     def message(self) -> WebhookMessage | None:
-        """The one that the item stands for. A receipt or an echo beside a person's message is passed over."""
+        """The message that the item stands for. A person's message wins over a receipt or an echo beside it."""
         return next(iter(self._foremost or self.messages), None)
 
     def admit_every_echo(self) -> None:
-        """For a step that starts no agent: also those that `detect_conversation_id` refuses."""
+        """Accept even the echoes that `detect_conversation_id` refuses. Only for a step that starts no agent."""
         self._foremost = self._foremost or [each for each in self.messages if each.kind == "echo"]
 
     def conversation(self) -> ConversationId:
@@ -64,17 +64,18 @@ class Delivery:
             return [message_in(self._item, self.conversation(), text=self.text)]
         if not (chosen := self._chosen()):
             return self.messages
-        self._by_platform()  # Or several customers would share the one chosen id.
+        self._by_platform()  # This raises if several conversations would share the chosen id.
         return [replace(each, conversation_id=chosen.id, aliases=()) for each in self.messages]
 
     @property
     def text(self) -> str:
-        """What the workflow put on the item wins, such as a voice message's transcript."""
+        """The message's text. A text that the workflow has put on the item wins, such as a transcript."""
         if self.message is None:
             return self.common_text
         if self.message.has_text:
             return self._item.first_text(*TEXT_FIELDS) or self.message.text
-        # The split has put its description in chatInput, and a transcript may have come in another field.
+        # The node that splits payloads puts a description such as "[voice message]" in chatInput, so look for
+        # a transcript in the other fields too.
         given = [self._item[name].text for name in TEXT_FIELDS]
         given += [] if self.is_picked or len(self.messages) > 1 else [self.common_text]
         return next((text for text in given if text not in ("", self.message.text)), self.message.text)
@@ -90,7 +91,9 @@ class Delivery:
         return labels.pop() if len(labels) == 1 else None
 
     def refuse_unless_said(self) -> None:
-        """Raises for what no agent is to answer. A workflow that has picked such a message means it."""
+        """Raise if the item holds nothing for an agent to answer, unless the workflow has picked it on
+        purpose.
+        """
         if self.message and not (self.said or self.is_picked):
             for message in self.messages:
                 if message.kind != "event":
@@ -114,7 +117,9 @@ class Delivery:
         return is_admitted and bool(message.conversation_id)
 
     def _chosen(self) -> ConversationId | None:
-        """An id that the workflow put on the item wins, unless that field is a platform's own."""
+        """The conversation id that the workflow has put on the item, unless that field belongs to a
+        platform's payload.
+        """
         item = self._item
         field = next((field for name in CHOSEN_FIELDS for field in item.named(name) if field.id), None)
         if field is None:
@@ -172,7 +177,10 @@ def _messages_in(item: Field, places: list[Field]) -> list[WebhookMessage]:
 
 
 def _is_asked_about(item: Field, place: Field, messages: list[WebhookMessage]) -> bool:
-    """A question may come with a receipt as its data. A webhook's own payload is the item, or its body."""
+    """Whether the payload is only data attached to a question, such as a receipt that the user asks about.
+
+    A webhook's own payload is the item itself or its body.
+    """
     is_attached = place.path and not place.path.startswith("body")
     is_wordless = not any(message.text for message in messages)
     return bool(is_attached and is_wordless and item["chatInput"].text and not item[PICKED])
@@ -181,14 +189,16 @@ def _is_asked_about(item: Field, place: Field, messages: list[WebhookMessage]) -
 def _read(payload: Field) -> list[WebhookMessage]:
     for reader in READERS if payload.value else ():
         messages = list(reader(payload))
-        # What only resembles a platform's message has no conversation there.
+        # A payload that merely resembles this platform's yields neither a conversation nor a platform.
         if any(message.conversation_id or message.platform for message in messages):
             return messages
     return []
 
 
 def _holds_all(text: str, parts: tuple[str, ...]) -> bool:
-    """Each part counts once, so that an "ok" is not found inside another message's "book"."""
+    """Whether `text` holds every part without overlap, so that "ok" is not found inside another part's
+    "book".
+    """
     for part in sorted(parts, key=len, reverse=True):
         spellings = (part, json.dumps(part, ensure_ascii=False)[1:-1])
         if not (spelling := next((each for each in spellings if each in text), None)):

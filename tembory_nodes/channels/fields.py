@@ -24,7 +24,9 @@ class ConversationId:
 
 
 def usable_id(value: object) -> str | None:
-    """The value as an id, unless it is blank or the trace of a failed expression, which strangers share."""
+    """The value as an id, or None if it is blank or left by a failed expression. Strangers would share such
+    an id.
+    """
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, str | int):

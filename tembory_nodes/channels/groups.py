@@ -27,7 +27,7 @@ def is_group_id(conversation_id: str) -> bool:
 
 
 def speaker_label(name: str, sender_id: str | None) -> str | None:
-    """How to call a group's member, on one line of at most 60 characters."""
+    """A label for a group's member, on one line of at most 60 characters."""
     name, sender_id = one_line(name), one_line(sender_id or "")
     if not (name and sender_id):
         return name[:_MAX_SENDER_CHARS].rstrip() or sender_id[-_MAX_SENDER_CHARS:].lstrip() or None
@@ -36,7 +36,7 @@ def speaker_label(name: str, sender_id: str | None) -> str | None:
 
 
 def one_line(text: str) -> str:
-    """Members choose their own names. Of the invisible characters, only the joiners spell anything."""
+    """The text on one line, without invisible characters except the joiners, which some scripts need."""
     shown = (
         " " if unicodedata.category(char) in ("Cc", "Cf", "Cs") and char not in "\u200c\u200d" else char
         for char in text[:500]

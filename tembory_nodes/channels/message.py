@@ -39,9 +39,11 @@ class WebhookMessage:
     _field: str = field(default="", repr=False)
     """Where the conversation id stood in the item."""
     _other_message_ids: tuple[str, ...] = field(default=(), repr=False)
-    """Its id under the contact's other address, by which its turn may be stored."""
+    """The message's id under the contact's other address. Its turn may be stored under that id."""
     _is_detected: bool = field(default=True, repr=False)
-    """Programs rely on `detect_conversation_id` to refuse some echoes, and would answer them otherwise."""
+    """False for echoes that `detect_conversation_id` refuses. Programs rely on that, so as not to answer
+    them.
+    """
 
     @property
     def should_answer(self) -> bool:
@@ -71,7 +73,7 @@ def message_in(
     aliases: tuple[str, ...] = (),
     content: Field | None = None,
 ) -> WebhookMessage:
-    """`content` is where its media stand, if not in `part` itself."""
+    """Build a message from its `part` of the payload. `content` holds its media, if `part` itself does not."""
     has_text = bool(text.strip())
     if not has_text and chat and chat.platform and kind in ("message", "edit", "echo"):
         text = describe(content or part)

@@ -1,9 +1,11 @@
-"""Mobile numbers that have two spellings. WhatsApp keeps an account under the one that it was opened with."""
+"""Mobile numbers that have a long and a short spelling. WhatsApp uses the one that the account was opened
+with.
+"""
 
 import re
 
 _PHONE_ID = re.compile(r"(wa:|phone:|sms:\+)(\d{11,13})")
-# What comes before the digits that only the longer spelling has, those digits, and what follows them.
+# Each plan has the digits before the optional ones, the optional digits, and the digits after them.
 _PLANS = (
     (r"55[1-9]{2}", "9", r"[6-9]\d{7}"),  # Brazil. Eight digits that start with 2 to 5 are a landline's.
     ("52", "1", r"[2-9]\d{9}"),  # Mexico

@@ -1,6 +1,6 @@
-"""What a message with no text is, in words for the model and the store, such as "[voice message]".
+"""Describes a message that has no text, such as "[voice message]", for the model and the store.
 
-The platforms name these things much alike, so one table serves them all.
+The platforms use similar names for these things, so one table serves them all.
 """
 
 from tembory_nodes.channels.fields import Field
@@ -15,7 +15,7 @@ _LABELS = {
     **dict.fromkeys(("contact", "contacts", "vcard"), "contact"),
     **{name: name for name in ("location", "order", "poll")},
 }
-# Each holds a name from above, or a MIME type.
+# Each of these fields holds a key of `_LABELS`, or a MIME type.
 _TYPES = (
     *("type", "_data.type", "media.mimetype", "MediaContentType0", "files.0.mimetype"),
     *(f"attachments.0.{name}" for name in ("file_type", "content_type", "contentType", "type")),

@@ -1,7 +1,8 @@
-"""One reader per platform. A reader gives no messages for a payload that is not its platform's.
+"""One reader per platform. A reader yields no messages for a payload of another platform.
 
-A reader calls something a receipt or a notice only if the payload is certainly its platform's, since that
-stops an agent. Where an ordinary item could look the same, it is an event, which a chosen id lets through.
+A receipt or a notice stops an agent, so a reader uses those kinds only if the payload is certainly its
+platform's. If an ordinary item could look the same, the kind is `event`, which reaches the agent if the
+workflow sets a conversation id.
 """
 
 from tembory_nodes.channels.platforms import desks, messengers, telegram, whatsapp, workplaces

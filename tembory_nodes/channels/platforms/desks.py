@@ -35,7 +35,7 @@ def chatwoot(payload: Field) -> Iterator[WebhookMessage]:
         message = next(iter(payload["messages"].entries()), payload["messages"])
         account = message.first_id("account_id").id or payload["account.id"].id
         chat = found("chatwoot", "chatwoot", payload["id"], message=message["id"], within=account)
-        # Any other rule fires for a reason of its own, and only quotes the latest message.
+        # Other automation rules fire for reasons of their own, and only quote the latest message.
         is_new = event.endswith(("message_created", "conversation_created"))
         yield (
             _chatwoot_message(message, chat)
@@ -60,7 +60,7 @@ def _chatwoot_message(message: Field, chat: ConversationId | None) -> WebhookMes
     kind = _CHATWOOT_KINDS.get(message["message_type"].id, "message")
     is_bot = message["sender.type"].text == "agent_bot" or message["message_type"].id in ("template", "3")
     sender = Sender(name_in(message, "sender.name"), message["sender.id"].id, is_bot=is_bot)
-    is_notice = is_update or message["private"].value  # A private note was said to no customer.
+    is_notice = is_update or message["private"].value  # The customer never sees a private note.
     return message_in(message, chat, "notice" if is_notice else kind, message["content"].text, sender)
 
 

@@ -7,7 +7,7 @@ from tembory_nodes.channels.fields import Field, found
 from tembory_nodes.channels.message import Kind, Sender, WebhookMessage, message_in, notice_in
 
 _LINE_NOTICES = ("unsend", "unfollow", "leave", "memberLeft", "videoPlayComplete", "delivery")
-# Meta's own inboxes, where people write: the Page's under both of its ids, and Instagram's.
+# The app ids of Meta's inboxes, in which staff write: two for a Page, and one for Instagram.
 _META_INBOXES = ("263902037430900", "26390203743090", "1217981644879628")
 
 

@@ -64,7 +64,7 @@ def _message(update: Field, message: Field, *, is_edit: bool) -> WebhookMessage:
 
 
 def _is_to_channel(message: Field) -> bool:
-    """All who write to a channel share one chat, in which each has a topic that the others can't see."""
+    """Whether this is a direct message to a channel. All senders share one chat, each in a private topic."""
     return bool(message["direct_messages_topic"] or message["chat.is_direct_messages"].value)
 
 

@@ -18,7 +18,7 @@ _CLOUD_TEXTS = (
     *("text.body", "image.caption", "video.caption", "document.caption", "button.text"),
     *("interactive.button_reply.title", "interactive.list_reply.title", "order.text"),
 )
-# The other fields bring no live message: `history`, for one, brings those of the past months.
+# Other fields carry no live messages. `history`, for example, carries those of past months.
 _CLOUD_LIVE_FIELDS = ("", "messages", "smb_message_echoes", "message_echoes")
 _CLOUD_KINDS: dict[str, Kind] = {
     "edit": "edit",
@@ -229,7 +229,9 @@ def _gateway_message(
     is_bot: bool = False,
     content: Field | None = None,
 ) -> WebhookMessage:
-    """The first address names the chat. The others may be the same contact's."""
+    """A message from an unofficial gateway. The first address names the chat, and the others may be its
+    aliases.
+    """
     if addresses[0].id == STATUS_FEED:
         return notice_in(part, "whatsapp")
     in_group = bool(re.fullmatch(WHATSAPP_GROUP, addresses[0].text)) or part["isGroup"].value is True
@@ -237,11 +239,13 @@ def _gateway_message(
     person = [address for address in person if address.id]
     # A phone number wins over a `@lid`, so that a member keeps one label.
     address = min((each.id or "" for each in person), key=lambda each: each.endswith("@lid"), default="")
-    # The domain is the same for everyone, and the device changes.
+    # Keep only the user part of the address: the domain is the same for everyone, and the device part
+    # changes.
     sender = Sender(name_in(part, *_NAMES), re.split("[:@]", address)[0] or None, in_group, is_bot)
     if is_ours:
         kind = "notice" if kind in ("edit", "notice") else "echo"
-    # A link can't be undone, so it never rests on an echo, whose addresses may be the business's own.
+    # Linking conversations can't be undone, so take no alias from an echo, whose addresses may be the
+    # business's.
     pair = phone_and_lid(*person) if person and not is_ours else None
     aliases = (f"wa:{pair[1]}",) if pair and not in_group else ()
     chat = whatsapp_contact(*addresses, message=message_id)

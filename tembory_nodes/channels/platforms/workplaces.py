@@ -1,4 +1,4 @@
-"""Slack, Discord, Teams and Google Chat, where other bots write too. Their messages count as a person's."""
+"""Slack, Discord, Teams and Google Chat. Other bots write there too, and their messages count as a person's."""
 
 import re
 from collections.abc import Iterator
@@ -58,7 +58,7 @@ def _is_our_app(payload: Field, message: Field, sender: Sender) -> bool:
     if sender.id and any(each["is_bot"].value and each["user_id"].id == sender.id for each in installs):
         return True
     ours, theirs = payload["api_app_id"].id, message.first_id("app_id", "bot_profile.app_id").id
-    # Where the payload doesn't name both apps: no other bot writes in a direct chat with ours.
+    # If the payload doesn't name both apps, a bot in a direct chat must be ours.
     return sender.is_bot and (ours == theirs if ours and theirs else not sender.in_group)
 
 
@@ -94,7 +94,7 @@ def discord(payload: Field) -> Iterator[WebhookMessage]:
         bool(event.first_id("guild_id", "guildId").id),
         bool(user["bot"].value or event["authorIsBot"].value),
     )
-    # No other bot writes in a direct chat with ours.
+    # A bot in a direct chat must be ours.
     kind = _DISCORD_TYPES.get(
         event["type"].id, "echo" if sender.is_bot and not sender.in_group else "message"
     )

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        """The process that parses a file needs neither, and starts three times as fast without them."""
+        """Import lazily. The process that parses a file needs neither class, and starts three times as fast
+        without them.
+        """
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.reader"), name)

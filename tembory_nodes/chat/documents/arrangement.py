@@ -22,7 +22,9 @@ def extent(start: float, length: float) -> Extent:
 
 
 def arranged(boxes: list[Placed]) -> Iterator[str]:
-    """From the top left. Boxes in rows and columns become a table, since either may be what belongs together."""
+    """The boxes' texts, from the top left. A grid becomes a table, since its rows or its columns may belong
+    together.
+    """
     for bands in _sections(_parted(boxes, "down")):
         members = [box for band in bands for box in band]
         columns = _parted(members, "across")
@@ -39,7 +41,7 @@ def arranged(boxes: list[Placed]) -> Iterator[str]:
 
 
 def _sections(bands: list[list[Placed]]) -> list[list[list[Placed]]]:
-    """Bands that follow each other and keep to the same columns."""
+    """Group the horizontal bands that follow each other and have the same columns."""
     sections: list[list[list[Placed]]] = []
     for band in bands:
         above = [box for earlier in sections[-1] for box in earlier] if sections else []
@@ -52,7 +54,7 @@ def _sections(bands: list[list[Placed]]) -> list[list[list[Placed]]]:
 
 
 def _parted(boxes: list[Placed], direction: str) -> list[list[Placed]]:
-    """Groups with a free strip between them."""
+    """Split the boxes into groups wherever there is a gap in this direction."""
     groups: list[list[Placed]] = []
     reached = float("-inf")
     for box in sorted(boxes, key=lambda box: getattr(box, direction)):

@@ -81,13 +81,13 @@ def _read(data: bytes, reading: Reading) -> str:
 
 
 def _is_pdf(name: str, data: bytes) -> bool:
-    """A PDF may start with stray bytes, but a text that quotes the signature is none."""
+    """A PDF may start with stray bytes, but a text that merely quotes the signature is not a PDF."""
     start = data[:1024].lstrip(b"\xef\xbb\xbf\0 \t\r\n")
     return start.startswith(b"%PDF-") or (name.lower().endswith(".pdf") and b"%PDF-" in start)
 
 
 def _is_mail(name: str, data: bytes) -> bool:
-    """A note that starts with From and To is no mail, unless it is named so."""
+    """A text that starts with From and To counts as mail only if it has a mailer's headers or is named .eml."""
     if not (headers := _MAIL_HEADERS.match(data[:100_000])):
         return False
     names = set(re.findall(rb"(?m)^([!-9;-~]+):", headers[1].lower()))
@@ -96,7 +96,11 @@ def _is_mail(name: str, data: bytes) -> bool:
 
 
 def _is_signed_binary(data: bytes) -> bool:
-    """Quiet sound, or a dark picture, passes for UTF-16. A short signature may be the start of a text."""
+    """Whether the data has the signature of a media file or an archive.
+
+    Quiet sound or a dark picture would pass for UTF-16 text. Short signatures are ignored, as a text may
+    start so.
+    """
     if b"\0" not in data[:1024]:
         return False
     import puremagic
@@ -138,7 +142,7 @@ def _read_zip(data: bytes, reading: Reading) -> str:
 
 
 def _read_compound(data: bytes, reading: Reading) -> str:
-    """The container of the old Office formats, in which the new ones are also put to be encrypted."""
+    """Read an OLE compound file. It holds an old Office format, or a new one that is encrypted."""
     import olefile
 
     try:

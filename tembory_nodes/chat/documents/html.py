@@ -45,7 +45,7 @@ def read_html(html: str, reading: Reading) -> str:
 
 
 def _mark(element: Tag, name: str, page: BeautifulSoup) -> None:
-    """Puts the content into an element of this name. A struck row is struck cell by cell."""
+    """Wrap the element's content in a tag of this name. In a table or a row, wrap each cell's content."""
     if element.name in ("table", "thead", "tbody", "tfoot", "tr"):
         for child in element.find_all(True, recursive=False):
             _mark(child, name, page)
@@ -55,7 +55,7 @@ def _mark(element: Tag, name: str, page: BeautifulSoup) -> None:
 
 
 def _nearest(element: Tag, name: str) -> Tag | None:
-    """Ten times as fast as `find_parent`."""
+    """The closest ancestor of this name. This is ten times as fast as `find_parent`."""
     return next((parent for parent in element.parents if parent.name == name), None)
 
 
@@ -79,7 +79,7 @@ class _Converter(MarkdownConverter):
         self._cell_texts: dict[int, str] = {}
 
     def process_tag(self, node: Tag, parent_tags: set[str] | None = None) -> str:
-        """Most cells hold only text, and markdownify's way to it takes most of a large table's time."""
+        """Take a short cut for cells that hold only text. Without it, they take most of a large table's time."""
         if node.name in ("td", "th") and all(type(child) is NavigableString for child in node.contents):
             return self.convert_td(node, " ".join("".join(map(str, node.contents)).split()))
         return str(super().process_tag(node, parent_tags))  # type: ignore[misc]
@@ -112,7 +112,7 @@ class _Converter(MarkdownConverter):
         return "" if is_dot else self._reading.skip("a picture", str(element.get("alt", "")))
 
     def convert_td(self, element: Tag, text: str, **_: Any) -> str:
-        """The cells are kept for their table, since markdownify shifts those beside a cell of several rows."""
+        """Keep the text for `convert_table`, because markdownify misplaces cells beside one that spans rows."""
         if _nearest(element, "tr") is None or _nearest(element, "table") is None:
             return f"{text} "
         self._cell_texts[id(element)] = text

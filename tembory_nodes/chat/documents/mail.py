@@ -21,7 +21,7 @@ _MAX_PART_DEPTH = 50
 _MAILBOX_SEPARATOR = re.compile(rb"(?m)^From \S+ .*\d{4}.*\n(?=[!-9;-~]+:)")
 _CUT_OFF = (CloseBoundaryNotFoundDefect, InvalidBase64LengthDefect, InvalidBase64PaddingDefect)
 _SIGNATURES = ("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature")
-# Mail programs name the smaller character set, and use Windows' larger one.
+# Mail programs often declare a character set and then use Windows' superset of it.
 _SUPERSETS = {
     **{"us-ascii": "utf-8", "iso-8859-1": "cp1252", "iso-8859-9": "cp1254", "iso-8859-8-i": "cp1255"},
     **{"gb2312": "gb18030", "shift_jis": "cp932", "euc-kr": "cp949", "ks_c_5601-1987": "cp949"},
@@ -40,7 +40,7 @@ ReadFile = Callable[[bytes, Reading], str]
 
 class _Policy(email.policy.EmailPolicy):
     def header_fetch_parse(self, name: str, value: str) -> Any:
-        """Headers name their character sets as loosely as bodies do, and a space may follow "base64"."""
+        """Correct a header's character sets as for bodies, and strip it, since a space may follow "base64"."""
         value = _HEADER_CHARSET.sub(lambda found: _SUPERSETS.get(found[0].lower(), found[0]), value)
         return super().header_fetch_parse(name, value.strip())
 
@@ -74,12 +74,12 @@ class _Mail:
         return "\n\n".join(filter(None, parts))
 
     def _header(self, raw: str) -> str:
-        """Read as free text, since the parsers of addresses and dates drop what is malformed."""
+        """Decode the header as free text, since the parsers for addresses and dates drop what is malformed."""
         text = " ".join(str(_Policy().header_fetch_parse("Subject", self._repaired(raw))).split())
         return f"{text} {self.reading.skip('letters in an unknown encoding')}" if "\ufffd" in text else text
 
     def _repaired(self, text: str) -> str:
-        """The parser keeps the bytes of a header that was sent unencoded as surrogates."""
+        """Decode a header that was sent as raw bytes, which the parser keeps as surrogates."""
         if text.isascii():
             return text
         return plain_text(text.encode(errors="surrogateescape"), self.reading) or "\ufffd"
@@ -106,7 +106,9 @@ class _Mail:
             yield self._attachment(part)
 
     def _best_alternative(self, parts: list[Any], depth: int) -> Iterator[str]:
-        """A mail program shows the last version of the text. An invitation beside the versions is none of them."""
+        """Read the last version of the text, as mail programs do. Other parts, such as an invitation, are
+        attachments.
+        """
         versions = [part for part in parts if part.is_multipart() or _is_body(part)]
         texts = ("\n\n".join(filter(None, self._parts(part, depth))) for part in reversed(versions))
         yield next(filter(None, texts), "")
@@ -166,7 +168,7 @@ def _content(part: Any) -> bytes:
 
 
 def _decoded(part: EmailMessage) -> str | None:
-    """By the declared character set. None if that is wrong."""
+    """The part's text in its declared character set, or None if it does not decode."""
     data, charset = _content(part), part.get_content_charset("us-ascii")
     with suppress(LookupError, ValueError):
         return re.sub(r"\r\n?", "\n", data.decode(_SUPERSETS.get(charset, charset)))

@@ -1,4 +1,4 @@
-"""The ZIP file of XML parts that Office documents are."""
+"""Reads the package of an Office document: a ZIP file of XML parts."""
 
 import io
 import posixpath
@@ -65,7 +65,9 @@ class Package:
         return self.read("mimetype").decode().strip().removesuffix("-template") if "mimetype" in self else ""
 
     def _count_elements(self) -> None:
-        """Counting is a hundred times faster than parsing, so a flood is refused at once."""
+        """Charge the tags to the limits. Counting is a hundred times faster than parsing, so a huge file
+        fails early.
+        """
         for name in self._members:
             if name.endswith((".xml", ".rels")):
                 for block in iter(partial(self._open(name).read, 1 << 20), b""):

@@ -25,7 +25,8 @@ def allowed_path(given: str) -> Path:
     """The real path, if it lies in an allowed folder, and is neither hidden nor the settings file."""
     folders = DocumentSettings.load().document_folders
     if folders is None:
-        folders = [Path.cwd()] if Path.cwd().name else []  # The root of a container is too much.
+        # The file system's root, as in a container, would allow every file.
+        folders = [Path.cwd()] if Path.cwd().name else []
     roots = [folder.expanduser().resolve() for folder in folders]
     settings_file = Path(os.environ.get("TEMBORY_CONFIG") or "tembory.toml").resolve()
     try:

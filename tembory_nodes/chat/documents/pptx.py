@@ -58,7 +58,9 @@ def _comments(slide: Any, package: Package) -> Iterator[str]:
 
 
 def _as_plain_pptx(package: Package) -> io.BytesIO:
-    """python-pptx refuses strict files, shows and templates, and would hold every video in memory."""
+    """A copy that python-pptx can open. It refuses strict files, shows and templates, and would load every
+    video.
+    """
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as copy:
         for name in package.names():
             content = package.read(name) if name.endswith((".xml", ".rels")) else b""
@@ -67,7 +69,9 @@ def _as_plain_pptx(package: Package) -> io.BytesIO:
 
 
 def _choose_alternatives(slide: Element) -> None:
-    """A shape with an equation comes with a picture of itself, and python-pptx would pass over both."""
+    """Unwrap each first alternative. python-pptx skips shapes that have alternatives, as those with equations
+    do.
+    """
     for alternatives in slide.findall(".//{*}AlternateContent"):
         for element in list(alternatives[0]) if len(alternatives) else ():
             alternatives.addprevious(element)
@@ -77,7 +81,9 @@ def _choose_alternatives(slide: Element) -> None:
 def _shapes(
     shapes: Any, reading: Reading, title: Any = None, size: tuple[float, float] | None = None
 ) -> list[str]:
-    """A group's shapes have measures of their own, so only the slide's come with its `size`."""
+    """The shapes' texts in reading order. `size` is the slide's, and None for a group, which has its own
+    coordinates.
+    """
     first, boxes, last = [], [], []
     for shape in shapes:
         if local_name(shape.element) == "contentPart":

@@ -19,7 +19,7 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, TemboryEr
 
 _ERRORS = {error.__name__: error for error in (TemboryError, InvalidInput, LimitExceeded)}
 _WATCH_SECONDS = 0.01
-# More at once would be no faster, and each may take all the memory that it is allowed.
+# More processes would be no faster, and each may use up its whole memory limit.
 _PROCESSES = BoundedSemaphore(os.cpu_count() or 1)
 # Native code ends in one of these ways when it is denied memory.
 _OUT_OF_MEMORY = {-number for number in signal.Signals if number.name in ("SIGABRT", "SIGKILL", "SIGTRAP")}
@@ -29,7 +29,8 @@ def read_in_process(data: bytes, reading: Reading) -> tuple[str, tuple[str, ...]
     """The file's text, and the sentences about what was not read."""
     limits = reading.limits
     request = json.dumps([reading.name, limits.max_bytes, limits.scale, reading.skip_scanned_pages]).encode()
-    # With -P, a file in the working folder can't pose as a module. NumPy would start a thread for each core.
+    # -P keeps a file in the working folder from posing as a module. OPENBLAS_NUM_THREADS keeps NumPy from
+    # starting a thread for each core.
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
     paths = os.pathsep.join(map(os.path.abspath, sys.path))
     environment = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
@@ -88,7 +89,7 @@ def serve() -> None:
     name, max_bytes, scale, skip_scanned_pages = json.loads(sys.stdin.buffer.readline())
     data = sys.stdin.buffer.read()
     reading = Reading(name, Limits(max_bytes, scale), skip_scanned_pages)
-    # If the caller is killed, nobody watches this process any more.
+    # Exit eventually even if the parent, which enforces the limits, has been killed.
     faulthandler.dump_traceback_later(10 * reading.limits.seconds(len(data)), exit=True)
     text = ""
     reply: dict[str, object]

@@ -30,7 +30,9 @@ class Document:
     """Sentences for the user about what the text leaves out, such as pictures. Each names the document."""
 
     def quoted(self) -> str:
-        """The fence is longer than any in the text, so the document can't pose as the prompt."""
+        """The document in a fence that is longer than any in its text, so that it can't pose as part of the
+        prompt.
+        """
         longest = max(map(len, re.findall(r"(?m)^ {0,3}(`{3,})", self.text)), default=2)
         fence = "`" * (longest + 1)
         return f"Filename: {self.name}\nuuid: {self.id}\nContent of file:\n{fence}\n{self.text}\n{fence}"

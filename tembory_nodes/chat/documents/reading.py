@@ -46,7 +46,7 @@ class Limits:
         return min(most, self.max_bytes) if measure == "characters" else most
 
     def seconds(self, size: int) -> int:
-        """The processor time for a file of this size. A small file has no sound reason to take long."""
+        """The limit of processor time for a file of this size in bytes."""
         return round(min(120, 10 + 20 * size / 1_000_000) * self.scale)
 
 
@@ -58,13 +58,13 @@ class Reading:
     limits: Limits
     skip_scanned_pages: bool = False
     depth: int = 0
-    """How many mails the file lies in."""
+    """How many mails enclose this file."""
     place: str = ""
     """Where the reader is, such as "page 3"."""
     _skipped: dict[tuple[str, str, str], list[str]] = field(default_factory=dict)
 
     def attachment(self, name: str) -> "Reading":
-        """An attachment spends the mail's limits, and its gaps are reported with the mail's."""
+        """The reading of an attachment. It shares the mail's limits and its list of what was not read."""
         return replace(self, name=f"{name} in {self.name}", skip_scanned_pages=True, depth=self.depth + 1)
 
     def spend(self, measure: Measure, amount: int = 1) -> None:
@@ -73,7 +73,7 @@ class Reading:
             raise too_large(self.name, f"holds more than {most:,} {measure}")
 
     def counted(self, text: str) -> str:
-        """Charges for a piece of the result as soon as it is made."""
+        """Count the text against the limit of characters, and return it."""
         self.spend("characters", len(text))
         return text
 

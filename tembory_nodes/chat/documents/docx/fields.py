@@ -31,7 +31,9 @@ class Fields:
             self._open[-1].code += code
 
     def step(self, mark: Element) -> str:
-        """Returns what a form field shows, once it ends."""
+        """Handle a field's begin, separate or end mark. At the end of a form field, return the value that it
+        shows.
+        """
         shown = ""
         match mark.get(f"{W}fldCharType"):
             case "begin":
@@ -60,7 +62,9 @@ def _form_value(begin: Element) -> str:
 
 
 def control_value(control: Element) -> str:
-    """What a content control shows, where its content would mislead."""
+    """The text for a tick box or an unfilled content control, whose own content would mislead. Otherwise
+    empty.
+    """
     properties = control.find(f"{W}sdtPr")
     if properties is None:
         return ""

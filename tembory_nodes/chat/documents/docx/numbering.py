@@ -18,7 +18,7 @@ class _Level:
     pattern: str
     """Such as "%1.%2)", where %1 is the number of the first level."""
     restarts_after: int
-    """It starts again after any level above this one."""
+    """The count restarts after an item whose depth is less than this."""
     is_legal: bool
     style: str
 
@@ -37,9 +37,10 @@ class _Level:
 class _List:
     levels: dict[int, _Level]
     counts: dict[int, int]
-    """Shared by the lists of one definition, which continue each other."""
+    """The current number at each depth. Lists with one definition share it, because they continue each other.
+    """
     restarts: dict[int, int]
-    """The numbers that this list's first item of each level takes instead."""
+    """For each depth, the number of this list's first item, where that overrides the shared count."""
 
 
 class Numbering:

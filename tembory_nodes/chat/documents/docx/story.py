@@ -35,7 +35,8 @@ class Story:
     refer: Callable[[str, str], str]
     """Gives the mark for a footnote, endnote or comment, from its kind and id."""
     left_out: set[str]
-    """What a person does not see in the final text. It is named once, at the document's end."""
+    """The kinds of content that are left out because Word does not show them. Each is named once, at the end.
+    """
 
     def __post_init__(self) -> None:
         self._fields = Fields()
@@ -44,7 +45,7 @@ class Story:
         return "".join(map(self.block, parent))
 
     def block(self, element: Element) -> str:
-        """The lines of a paragraph, a table, a row, or anything that holds such."""
+        """The lines of a paragraph, a table, a row, or an element that contains them."""
         match local_name(element):
             case "p":
                 return self._paragraph(element)
@@ -210,7 +211,8 @@ def _look(properties: Properties, address: str) -> Look:
     # Text can also be moved off the line by hand, in half points. A point or two is only a correction.
     position = properties.get("position", "")
     shift = int(position) if position.lstrip("-").isdigit() else 0
-    least = 2 if "sz" in properties else 5  # Unless the text has a size of its own, as an index has.
+    # A smaller shift is enough if the text has its own size, as indices do.
+    least = 2 if "sz" in properties else 5
     is_struck = is_on(properties.get("strike")) or is_on(properties.get("dstrike"))
     return Look(
         alignment == "superscript" or shift >= least,

@@ -14,7 +14,7 @@ _RUN_PROPERTIES = [
 
 
 def value(parent: Element | None, name: str, default: str = "") -> str:
-    """The value of a child such as <w:start w:val="3"/>. One that has none is a switch that is on."""
+    """The value of a child such as <w:start w:val="3"/>. A child without a value is a switch that is on."""
     child = None if parent is None else next(parent.iterchildren(W + name), None)
     return default if child is None else child.get(f"{W}val", "1")
 

@@ -37,7 +37,7 @@ _BOXES = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
 
 
 def _annotations(page: Any) -> Iterator[Any]:
-    """Each is closed when the next is asked for."""
+    """The page's annotations. Each is closed when the next one is requested."""
     for index in range(pdfium.FPDFPage_GetAnnotCount(page)):
         annotation = pdfium.FPDFPage_GetAnnot(page, index)
         yield annotation
@@ -45,7 +45,7 @@ def _annotations(page: Any) -> Iterator[Any]:
 
 
 def keep_ticks(page: Any) -> None:
-    """Some programs tick a box by its value alone, and PDFium clears such a box as it loads the form."""
+    """Keep the ticks of boxes that have a value but no appearance state, which PDFium would clear on loading."""
     for widget in _annotations(page):
         if _entry(widget, "FT") == "Btn" and not _entry(widget, "AS") and (value := _entry(widget, "V")):
             state = create_string_buffer(f"{value}\0".encode("utf-16-le"))
@@ -144,13 +144,15 @@ class Annotations:
             self._place(f"{tick}[Form field {name}: {value or 'Off'}]", box)
 
     def _chosen(self, widget: Any) -> Iterator[str]:
-        """A list shows the labels of its options, and stores their codes."""
+        """The labels of a list's selected options. The field's own value holds only their codes."""
         for index in range(pdfium.FPDFAnnot_GetOptionCount(self.forms, widget)):
             if pdfium.FPDFAnnot_IsOptionSelected(self.forms, widget, index):
                 yield _string(pdfium.FPDFAnnot_GetOptionLabel, self.forms, widget, index)
 
     def _read_stamps(self, page: Any, stamps: list[tuple[Box, str, str]]) -> None:
-        """A stamp's words are only in its picture, which PDFium reads once that is made part of the page."""
+        """Read the stamps' words. They are only in a stamp's appearance, which PDFium reads once the page is
+        flattened.
+        """
         pdfium.FPDFPage_Flatten(page, pdfium.FLAT_NORMALDISPLAY)
         flat = self.document[self.page_index]
         known = {(word.text, word.origin) for word in self.words}
@@ -190,7 +192,7 @@ def _entry(annotation: Any, key: str) -> str:
 
 
 def _string(function: Callable[..., int], *arguments: Any) -> str:
-    """PDFium is asked for a string twice: for its length, and to fill a buffer."""
+    """Get a string from PDFium, which takes two calls: one for its length, and one to fill a buffer."""
     buffer = create_string_buffer(function(*arguments, None, 0))
     function(*arguments, cast(buffer, POINTER(pdfium.FPDF_WCHAR)), len(buffer))
     return " ".join(buffer.raw.decode("utf-16-le", errors="replace").rstrip("\0").split())

@@ -16,13 +16,13 @@ _PLACES_TRIED = 6
 
 
 class _Gutter(NamedTuple):
-    """A strip of the page that may part two columns."""
+    """A vertical strip of the page that may separate two columns."""
 
     x: float
     bottom: float
     top: float
     is_in_order: bool
-    """Whether the file draws all that is left of it first."""
+    """Whether the file draws all text left of the strip before the text right of it."""
 
 
 def blocks(words: list[Placed], rules: Rules) -> Iterator[list[Line]]:
@@ -43,7 +43,7 @@ def blocks(words: list[Placed], rules: Rules) -> Iterator[list[Line]]:
 
 
 def _jumps(words: list[Placed]) -> Iterator[_Gutter]:
-    """Where the file goes on further up and to the right, as from the foot of a column to the next."""
+    """Gutters where the drawing order jumps up and to the right, as from the foot of a column to the next."""
     drawn = [one for one in words if one.word.index >= 0]
     for index, (last, first) in enumerate(pairwise(drawn), 1):
         if first.baseline - last.baseline > 1.5 * last.word.size and first.left > last.right:
@@ -54,7 +54,8 @@ def _gutter_before(drawn: list[Placed], index: int) -> _Gutter:
     last, first = drawn[index - 1], drawn[index]
     earlier = (drawn[before] for before in reversed(range(index)))
     left = list(takewhile(lambda one: one.right < first.left and one.baseline <= first.baseline + 1, earlier))
-    # A column is as wide as nearly all its words reach. The first word on the right may be indented.
+    # The left column's edge ignores the 2% of words that reach furthest. The first word on the right may be
+    # indented, so it can't serve as the edge.
     edge = sorted(one.right for one in left)[-1 - len(left) // 50]
     right = list(takewhile(lambda one: one.left > edge, islice(drawn, index, None)))
     slack = 0.6 * last.word.size
@@ -63,14 +64,14 @@ def _gutter_before(drawn: list[Placed], index: int) -> _Gutter:
 
 
 def _gaps(lines: list[Line]) -> Iterator[_Gutter]:
-    """Where many phrases start, and none crosses. Some programs draw each line across both columns."""
+    """Gutters just left of where many phrases start, for files that draw each line across both columns."""
     starts = Counter(round(phrase.left) for line in lines for phrase in line.phrases)
     margin = min(starts, default=0)
     places = [x - 1.5 for x, count in starts.most_common(_PLACES_TRIED) if count > 1 and x > margin + 50]
     for x in sorted(places):
         for is_crossed, same in groupby(lines, key=partial(_crosses, x)):
             if not is_crossed and len(free := list(same)) >= _FEWEST_LINES:
-                top = free[1] if _are_far_apart(*free[:2]) else free[0]  # Less the header and the footer.
+                top = free[1] if _are_far_apart(*free[:2]) else free[0]  # Leave out a header and a footer.
                 bottom = free[-2] if _are_far_apart(*free[-2:]) else free[-1]
                 yield _Gutter(x, bottom.baseline - bottom.size / 2, top.baseline + top.size / 2, False)
 
@@ -84,7 +85,10 @@ def _are_far_apart(upper: Line, lower: Line) -> bool:
 
 
 def _are_prose(left: list[Line], right: list[Line], gutter: _Gutter, rules: Rules) -> bool:
-    """A table with long texts looks much alike, but its lines are ruled off, short, or each a new start."""
+    """Whether the two sides are columns of prose.
+
+    A table of long texts looks similar, but its lines are ruled off or short, or don't continue a sentence.
+    """
     if len(left) < _FEWEST_LINES or len(right) < 2:
         return False
     if rules.count_across(gutter.x - 2, left[-1].baseline, left[0].baseline) > 1:
@@ -101,7 +105,7 @@ def _are_prose(left: list[Line], right: list[Line], gutter: _Gutter, rules: Rule
 
 
 def _is_wordy(lines: list[Line]) -> bool:
-    """A number that stands apart on its line belongs to a table, unless it counts a clause."""
+    """Whether most lines are text. A number that stands apart shows a table, unless it starts its line."""
     apart = (phrase.text for line in lines for phrase in line.phrases[1:])
     if any(sum(map(str.isdigit, text)) * 2 > len(text) for text in apart):
         return False

@@ -67,7 +67,7 @@ class Graphics:
             all(max(sizes) - min(sizes) > 2 for sizes in zip(*bars, strict=True)) for bars in upright.values()
         ):
             return True
-        # Marked lines of text are like level bars, but the text fills them.
+        # Highlighted lines of text look like horizontal bars, but text fills them.
         return any(
             len({round(bar.width / 3) for bar in bars}) > 1
             and any(sum(bar.overlap(word.box) for word in words) < 0.1 * bar.overlap(bar) for bar in bars)
@@ -99,7 +99,7 @@ def read_graphics(page: Any, reading: Reading) -> Graphics:
 
 
 def _is_figure(path: Any, segments: int) -> bool:
-    """Frames and grids consist of level and upright lines, with small round corners at most."""
+    """Whether the path is mostly slanted. Frames and grids have only straight sides and small round corners."""
     x, y, points = c_float(), c_float(), []
     for index in range(min(segments, _DRAWING_SEGMENTS)):
         segment = pdfium.FPDFPath_GetPathSegment(path, index)

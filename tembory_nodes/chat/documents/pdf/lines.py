@@ -1,6 +1,6 @@
-"""Joins words into lines, and cuts the lines into phrases where a wide gap or a drawn line parts them.
+"""Joins words into lines, and cuts the lines into phrases at wide gaps and at drawn lines.
 
-Distances are in ems, which is to say in multiples of the font's size.
+Distances are in ems, which are multiples of the font's size.
 """
 
 import re
@@ -40,7 +40,7 @@ class Line:
 
 @dataclass(slots=True)
 class Placed:
-    """A word on the page as it is held for reading."""
+    """A word's position once the page is rotated so that its text is horizontal."""
 
     word: Word
     left: float
@@ -49,7 +49,7 @@ class Placed:
 
 
 class Rules:
-    """The straight lines on a page, as it is held for reading."""
+    """The straight lines on a page, rotated so that the page's text is horizontal."""
 
     def __init__(self, graphics: Graphics, angle: float) -> None:
         rules = [rule.turned(angle) for rule in graphics.rules]
@@ -68,12 +68,12 @@ class Rules:
         )
 
     def strike(self, placed: Placed) -> bool:
-        """Whether a line runs through the word. That is all that is left of struck text in a PDF."""
+        """Whether a line runs through the word. A PDF has no other sign of struck-out text."""
         middle = (placed.left + placed.right) / 2
         return any(stroke.left < middle < stroke.right for stroke in self._through(placed))
 
     def cut(self, placed: Placed) -> Iterator[Placed]:
-        """A word that is struck in part, as when 30 was changed to 60, is two words."""
+        """Split a word that is only partly struck out, as when 30 was changed to 60."""
         word, through = placed.word, self._through(placed)
         if not through or word.angle or len(word.ends) != len(word.text):
             yield placed
@@ -104,7 +104,7 @@ def _within(boxes: list[Box], low: float, high: float) -> list[Box]:
 
 
 def make_lines(words: list[Placed], rules: Rules) -> list[Line]:
-    """From top to bottom."""
+    """The words as lines, from top to bottom."""
     has_spaces = sum(one.word.after_space for one in words) > sum(one.word.after_gap for one in words) / 4
     rows = []
     for members in _by_baseline(words):
@@ -127,7 +127,7 @@ def make_lines(words: list[Placed], rules: Rules) -> list[Line]:
 
 
 def _untouched(phrase: list[Placed], starts: Counter[int]) -> Iterator[list[Placed]]:
-    """Parts cells that are less than a space apart, where words start at the same place in other rows."""
+    """Split the phrase at a gap narrower than a space, if words in other rows start at the same place."""
     first = 0
     for index, (one, other) in enumerate(pairwise(phrase), 1):
         is_hair = 0.09 < (other.left - one.right) / other.word.size <= _SPACE and not other.word.after_space
@@ -159,7 +159,7 @@ def place(word: Word, angle: float) -> Placed:
 
 
 def _by_baseline(words: list[Placed]) -> Iterator[list[Placed]]:
-    """Rows of one baseline each, of which those a little above or below are joined to their line."""
+    """Group the words into lines. Words slightly above or below a line, such as superscripts, join it."""
     line: list[Placed] = []
     baseline = size = weight = 0.0
     words = sorted(words, key=lambda one: -one.baseline)
@@ -178,7 +178,9 @@ def _by_baseline(words: list[Placed]) -> Iterator[list[Placed]]:
 
 
 def _parted(line: list[Placed], rules: list[float], has_spaces: bool) -> Iterator[list[Placed]]:
-    """Where a file writes its spaces, as most do, even a narrow gap without one parts two cells."""
+    """Split a line into phrases. If the file writes its spaces, as most do, even a narrow gap without one
+    splits.
+    """
     gaps = [(other.left - one.right) / max(one.word.size, other.word.size) for one, other in pairwise(line)]
     # Justified text has wide spaces, but they are real spaces, and all are of one width.
     spaces = [gap for gap, one in zip(gaps, line[1:], strict=True) if one.word.after_space]
@@ -275,7 +277,7 @@ def _is_part_of_a_word(character: str) -> bool:
 
 
 def _from_the_right(pieces: list[Span]) -> list[Span]:
-    """Hebrew and Arabic letters in the order of reading. Numbers and Latin words among them keep their own."""
+    """Reverse the pieces into right-to-left reading order. Numbers and Latin words keep their inner order."""
     runs: list[list[Span]] = []
     is_open = False
     waiting: list[Span] = []

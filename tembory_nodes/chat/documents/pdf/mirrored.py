@@ -1,7 +1,7 @@
-"""Tells which way the brackets and signs such as < point on lines of Hebrew or Arabic.
+"""Finds which way brackets and signs such as < point on lines of Hebrew or Arabic.
 
-Some programs store the sign that was typed, others the mirror image that is drawn, and PDFium turns some of them
-round again. Only the ink can be trusted.
+Some programs store the sign that was typed and others its mirror image, and PDFium mirrors some of them
+again. So only the rendered page can be trusted.
 """
 
 from ctypes import c_double
@@ -25,7 +25,7 @@ _PIXELS = 3400
 
 
 def set_as_drawn(page: Any, text_page: Any, words: list[Word]) -> bool:
-    """Gives each such sign the shape that it has on the page. Tells whether all could be made out."""
+    """Change each such sign to the one that is drawn on the page. Returns whether all could be recognised."""
     lines = {round(word.origin[1]) for word in words if RIGHT_TO_LEFT.match(word.text)}
     signs = [word for word in words if word.text in MIRROR and round(word.origin[1]) in lines]
     if not signs:

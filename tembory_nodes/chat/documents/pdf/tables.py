@@ -1,4 +1,4 @@
-"""Writes lines as text. Where their phrases stand in columns, a bar parts the columns."""
+"""Writes lines as text. Where their phrases line up in columns, a `|` separates the columns."""
 
 import re
 from collections.abc import Iterator
@@ -47,7 +47,9 @@ class _Column:
 
 
 def write(lines: list[Line], reading: Reading) -> str:
-    """Text keeps its distance from the margin, so a column is known even on a page without its heading."""
+    """The lines as text. Indentation is kept, so a column can be recognised even on a page without its
+    heading.
+    """
     margin = min(line.phrases[0].left for line in lines)
     width = max(line.phrases[-1].right for line in lines) - margin
     unit = max(_CHARACTER_EMS * median(line.size for line in lines), width / _WIDEST_PAGE)
@@ -64,7 +66,9 @@ def write(lines: list[Line], reading: Reading) -> str:
 
 
 def _groups(lines: list[Line]) -> Iterator[list[Line]]:
-    """Tables, and single lines. A table may hold some lines of one phrase, such as a cell's second line."""
+    """Group the lines into tables and single lines. A table may include one-phrase lines, such as a wrapped
+    cell.
+    """
     table: list[Line] = []
     loose: list[Line] = []
     for line, below in zip(lines, [*lines[1:], None], strict=True):
@@ -81,7 +85,9 @@ def _groups(lines: list[Line]) -> Iterator[list[Line]]:
 
 
 def _ended(table: list[Line], after: list[Line]) -> Iterator[list[Line]]:
-    """The last rows may hold one cell each, such as a total."""
+    """The finished table, then each line after it. Lines that fill one cell, such as a total, still join the
+    table.
+    """
     while table and after and _is_near(table[-1], after[0]) and len(_cells_above(after[0], table)) == 1:
         if after[0].phrases[0].left < min(row.phrases[0].right for row in table):
             break
@@ -90,7 +96,9 @@ def _ended(table: list[Line], after: list[Line]) -> Iterator[list[Line]]:
 
 
 def _goes_on(table: list[Line], between: list[Line], line: Line) -> bool:
-    """After a sentence or a wide gap, a table goes on only with a row of values that keeps to its columns."""
+    """Whether the line continues the table. After a sentence or a wide gap, it must hold values in the same
+    columns.
+    """
     is_crossed = any(len(_cells_above(one, table)) > 1 for one in between)
     if not is_crossed and len(between) < 8 and all(starmap(_is_near, pairwise([table[-1], *between, line]))):
         return True
@@ -116,13 +124,13 @@ def _starts_anew(above: list[Line], line: Line, below: Line | None) -> bool:
 
 
 def _could_follow(phrase: Phrase, cell: Phrase) -> bool:
-    """A column of amounts may hold a dash or a short word, but longer text lines up with it only by chance."""
+    """Whether the phrase fits under the cell. Under an amount, a longer text lines up only by chance."""
     is_foreign = len(phrase.text) > len(cell.text) and _is_amount(cell) and not _is_amount(phrase)
     return _are_aligned(phrase, cell) and not is_foreign
 
 
 def _is_amount(phrase: Phrase) -> bool:
-    """A year or a date may be a heading."""
+    """Whether the phrase is a number. Years and dates don't count, since they may be headings."""
     digits, letters = (sum(map(test, phrase.text)) for test in (str.isdigit, str.isalpha))
     return digits > letters and letters <= len("EUR") and not _YEAR.search(phrase.text)
 
@@ -155,7 +163,9 @@ def _are_aligned(one: Phrase, other: Phrase) -> bool:
 
 
 def _columns(lines: list[Line]) -> list[_Column]:
-    """Phrases that overlap from above share a column. Narrow ones go first, as wide ones may span several."""
+    """Group the phrases into columns by horizontal overlap. Narrow ones go first, since wide ones may span
+    several.
+    """
     cells = [(row, phrase) for row, line in enumerate(lines) for phrase in line.phrases]
     cells.sort(key=lambda cell: (len(lines[cell[0]].phrases) == 1, cell[1].right - cell[1].left))
     columns: list[_Column] = []
@@ -175,15 +185,18 @@ def _columns(lines: list[Line]) -> list[_Column]:
 
 
 def _are_distinct(left: _Column, right: _Column) -> bool:
-    """Debits and credits never share a row, and one heading above both does not make them one column."""
+    """Whether two columns stay apart under one heading. Debits and credits do, although they never share a
+    row.
+    """
     return left.shares_a_row(right) or (left.has_numbers() and right.has_numbers())
 
 
 def _with_headings(columns: list[_Column], depth: int) -> tuple[list[_Column], bool]:
-    """Joins each heading to values that are aligned otherwise, and so stand beside it. Tells if that is sure.
+    """Join each heading to values that are aligned differently, and so seem to be a column beside it.
 
-    A chain is a run of headings and values of which each could belong to the next. One of even length pairs off
-    in just one way. In an odd one, it is open which is left over.
+    Also returns whether the result is certain. A chain is a run of headings and values, each of which could
+    belong to the next. A chain of even length can be paired in only one way. In an odd one, it is unclear
+    which column is left over.
     """
     chains = [columns[:1]]
     for left, right in pairwise(columns):
@@ -194,7 +207,8 @@ def _with_headings(columns: list[_Column], depth: int) -> tuple[list[_Column], b
             chains.append([right])
     is_sure = True
     if len(first := chains[0]) > 1 and _may_head(first[1], first[0], depth):
-        # The labels of the rows often have no heading. If they have, it is most likely centred over them.
+        # The column of row labels often has no heading. If it has one, that is most likely centred over the
+        # labels.
         labels, heading, *others = columns
         end = heading.left + heading.right - labels.left
         is_centred = "left" in labels.flush_sides() and (not others or end < others[0].left + 1)
@@ -219,7 +233,9 @@ def _with_headings(columns: list[_Column], depth: int) -> tuple[list[_Column], b
 
 
 def _begins_at(x: float, columns: list[_Column]) -> bool:
-    """Whether the first column does: by its text, or by a heading that is centred over values on the right."""
+    """Whether the first column begins at `x`, by its own text or as a heading centred over right-aligned
+    values.
+    """
     if not columns:
         return True
     first = columns[0]

@@ -17,8 +17,10 @@ _LIGHT, _DARK = 245, 40
 
 
 def unseen_words(page: Any, text_page: Any, words: list[Word], graphics: Graphics) -> set[int]:
-    """The indexes of the words without which the page looks just the same. Drawing is slow, so few are tried."""
-    # Each size is tried on its own, so that a watermark does not vouch for the words that it crosses.
+    """The indexes of the words whose removal does not change the rendered page. Only suspects are tested, for
+    speed.
+    """
+    # Each font size is tested separately, or a watermark would make the words that it crosses seem visible.
     suspects, annotated = defaultdict(list), covers(page)
     for word in words:
         drawn = pdfium.FPDFText_GetTextObject(text_page, word.index)
@@ -48,7 +50,9 @@ def unseen_words(page: Any, text_page: Any, words: list[Word], graphics: Graphic
 
 
 def _is_suspect(word: Word, drawn: Any, graphics: Graphics, annotated: list[Box]) -> bool:
-    """What lies on or under a picture may be the result of OCR, and is left alone."""
+    """Whether the word is covered or nearly white. Words on a picture may come from OCR, and are never
+    suspects.
+    """
     x, y = word.box.centre
     order = graphics.text_order.get(addressof(drawn.contents), 0)
     is_covered = any(box.holds(x, y) for box in annotated) or any(

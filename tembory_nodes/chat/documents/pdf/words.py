@@ -20,7 +20,7 @@ MIRROR = dict(zip(OPENING + CLOSING, CLOSING + OPENING, strict=True))
 
 _RIGHT_TO_LEFT_OR_MIRRORED = re.compile(f"{RIGHT_TO_LEFT.pattern}|[{re.escape(OPENING + CLOSING)}]")
 _MAX_PAGE_CHARACTERS = 200_000
-_LINE_END_HYPHENS = (0x02, 0xFFFE)  # PDFium's codes for it.
+_LINE_END_HYPHENS = (0x02, 0xFFFE)  # The codes that PDFium gives to a hyphen at the end of a line.
 _INVISIBLE = 3
 
 
@@ -67,7 +67,7 @@ def turn(x: float, y: float, degrees: float) -> tuple[float, float]:
 
 @dataclass(slots=True)
 class Word:
-    """Characters that touch each other on one baseline. A word in two fonts is two of these."""
+    """Characters that touch each other on one baseline. A word set in two fonts becomes two Words."""
 
     text: str
     box: Box
@@ -173,7 +173,7 @@ def _are_drawn_apart(text_page: Any, first: int, second: int) -> bool:
 
 
 def _turn_vertical_writing(words: list[Word]) -> None:
-    """Chinese and Japanese may run down the page in upright characters, also beside level text."""
+    """Give vertical Chinese and Japanese text an angle. It runs down the page in upright characters."""
     runs: list[list[Word]] = []
     for before, word in zip([None, *words], words, strict=False):
         if len(word.text) > 2:  # Two digits may share a square.
@@ -193,7 +193,9 @@ def _turn_vertical_writing(words: list[Word]) -> None:
 
 
 def _stack(line: list[Word]) -> None:
-    """Gives each character its square. Punctuation is drawn off the middle, and would change places."""
+    """Give each character an equal square. Punctuation is drawn off centre, and would otherwise be sorted
+    wrongly.
+    """
     box, size = line[0].box, max(word.size for word in line)
     top, step = box.top, (box.top - line[-1].box.bottom) / len(line)
     for word in line:
@@ -213,12 +215,14 @@ def _is_below(upper: Word, lower: Word, size: float) -> bool:
 
 
 def _is_beside(word: Word, starts: list[Box]) -> bool:
-    """The last line of a paragraph may be too short to show its direction."""
+    """Whether the word starts a line next to a vertical one. A paragraph's last line may be too short to tell
+    alone.
+    """
     box, size = word.box, word.size
     return any(0 < start.left - box.left < 2.5 * size and abs(start.top - box.top) < size for start in starts)
 
 
 def is_invisible(text_page: Any, word: Word) -> bool:
-    """OCR lays invisible text over the picture of a page."""
+    """Whether the word is drawn invisibly, as OCR does over the picture of a page."""
     drawn = pdfium.FPDFText_GetTextObject(text_page, word.index)
     return bool(drawn) and pdfium.FPDFTextObj_GetTextRenderMode(drawn) == _INVISIBLE

@@ -61,7 +61,7 @@ class _Book:
         self.package, self.reading = package, reading
         is_1904 = any(is_true(each.get("date1904")) for each in root.iter(f"{_S}workbookPr"))
         self.epoch = MAC_EPOCH if is_1904 else WINDOWS_EPOCH
-        # Programs that can't compute ask Excel to, and some store a 0 in the meantime.
+        # Programs that can't compute formulas set this flag for Excel, and some store 0 as each result.
         self.is_uncomputed = any(is_true(each.get("fullCalcOnLoad")) for each in root.iter(f"{_S}calcPr"))
         self.telling_formats: set[str] = set()
         self.strings = []
@@ -151,7 +151,9 @@ class _Sheet:
         return marks.marked(self._shown(kind, stored, pattern), look)
 
     def _is_result(self, formula: Element | None, column: int) -> bool:
-        """Of the cells that an array formula fills, only the first holds it."""
+        """Whether the cell holds a formula's result. Of the cells that an array formula fills, only the first
+        has it.
+        """
         if formula is not None and formula.get("t") == "array":
             self.arrays = [*(one for one in self.arrays if one[3] >= self.row), _bounds(formula)]
         return formula is not None or any(
@@ -174,7 +176,9 @@ class _Sheet:
         return f"{get_column_letter(column)}{self.row}"
 
     def _formula(self, formula: Element, column: int) -> str:
-        """Programs that write workbooks leave the computing to Excel."""
+        """The formula itself, for a cell with no stored result. Programs that write workbooks leave that to
+        Excel.
+        """
         self.left_out.add("the results of formulas, which are stored only once the file is saved in Excel")
         text = f"={formula.text or ''}"
         if not formula.text and (shared := self.shared_formulas.get(formula.get("si", ""))):
@@ -187,7 +191,8 @@ class _Sheet:
             for comment in root.iter(f"{_S}comment"):
                 text = "".join(map(_rich_text, comment.iter(f"{_S}text")))
                 author = authors.get(comment.get("authorId", "")) or ""
-                if author.startswith("tc="):  # A thread's copy, under a notice for older versions of Excel.
+                # A threaded comment's copy starts with a notice for older Excel, which is cut.
+                if author.startswith("tc="):
                     author, text = "", text.split("linkid=870924")[-1]
                 yield marks.comment(author, text, comment.get("ref", ""))
 

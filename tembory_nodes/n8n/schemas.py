@@ -14,16 +14,10 @@ _PLAIN_TYPES = ("string", "number", "integer", "boolean", "null")
 _FORMATS = ("email", "ipv4", "ipv6", "uri", "uuid", "date-time", "time", "date", "duration")
 
 
-def schema_of(
-    node: WorkflowNode,
-    example_parameter: str = "jsonSchemaExample",
-    schema_parameter: str = "inputSchema",
-    *,
-    all_required: bool = False,
-) -> Object:
-    """From the parameter that the node's `schemaType` chooses. Raises InvalidInput."""
+def schema_of(node: WorkflowNode, *, all_required: bool) -> Object:
+    """A tool's schema, from its example or its hand-written schema. Raises InvalidInput."""
     manual = node.parameters.get("schemaType") == "manual"
-    parameter = schema_parameter if manual else example_parameter
+    parameter = "inputSchema" if manual else "jsonSchemaExample"
     value = node.parameters.get(parameter)
     if value is None:
         value = (

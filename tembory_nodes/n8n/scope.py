@@ -23,6 +23,15 @@ UNDEFINED: Any = _Undefined.UNDEFINED
 """JavaScript's undefined, where it must be told from null."""
 
 
+def defined(value: Any) -> Any:
+    """As in JSON: an undefined field is left out, and in a list it is null."""
+    if isinstance(value, dict):
+        return {key: defined(child) for key, child in value.items() if child is not UNDEFINED}
+    if isinstance(value, list):
+        return list(map(defined, value))
+    return None if value is UNDEFINED else value
+
+
 class OtherNodes(Protocol):
     """The output of earlier nodes. Both methods raise InvalidInput when they have no answer."""
 

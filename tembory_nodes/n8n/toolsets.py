@@ -1,7 +1,7 @@
 """Every tool that an exported agent can call, itself or through sub-agents, with what a policy needs to know."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from tembory_nodes.contract.errors import InvalidInput
@@ -28,12 +28,18 @@ class OfferedTool:
     """It stands for all the tools of an MCP server, and `name` only starts their names."""
 
 
-def with_sub_agents(workflow: Workflow, agent: WorkflowNode) -> list[WorkflowNode]:
-    """The agent, then each agent that it can call, once."""
+def with_sub_agents(
+    workflow: Workflow, agent: WorkflowNode, *, skipped: Collection[str] = (), as_offered: bool = False
+) -> list[WorkflowNode]:
+    """The agent, then each agent that it can call, once. Those named in `skipped` are not followed.
+
+    `as_offered` takes an agent's tools in the order in which n8n offers them, which reverses their connections.
+    """
     found, seen = [agent], {agent}
     for caller in found:
         tools = workflow.in_use(caller.name, "ai_tool")
-        found += [tool for tool in tools if tool.type == "agentTool" and tool not in seen]
+        agents = [tool for tool in tools if tool.type == "agentTool" and tool.name not in skipped]
+        found += [each for each in (reversed(agents) if as_offered else agents) if each not in seen]
         seen.update(tools)
     return found
 

@@ -8,7 +8,7 @@ import pytest
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 from tembory_nodes.n8n.expressions import Scope, Upstream, evaluate
-from tembory_nodes.n8n.javascript import run_code, sandbox, workers
+from tembory_nodes.n8n.javascript import pool, run_code, sandbox
 
 
 def value_of(code, **data):
@@ -49,7 +49,7 @@ def test_a_runaway_expression_ends_with_a_named_error(code, limit, monkeypatch):
 )
 def test_a_runaway_code_tool_ends_with_a_named_error(code, limit, monkeypatch):
     if limit == "allocation":
-        monkeypatch.setattr(workers, "MAX_MEGABYTES", 100)
+        monkeypatch.setattr(pool, "MAX_MEGABYTES", 100)
     with pytest.raises(LimitExceeded) as failure:
         run_code(code, None, Scope([]))
     assert failure.value.facts["limit"] == f"javascript_{limit}"

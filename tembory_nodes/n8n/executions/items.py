@@ -8,7 +8,7 @@ from tembory_nodes.channels import detect_conversation_id, usable_id
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import as_text, at_path, check_name
 from tembory_nodes.n8n.executions.prompts import Exchange
-from tembory_nodes.n8n.executions.recording import Invocation, Recording, Run, find_invocations
+from tembory_nodes.n8n.executions.recording import Invocation, RecordedRun, Recording, find_invocations
 from tembory_nodes.n8n.expressions import UNDEFINED, Scope, evaluate, identifier, is_expression, texts_in
 from tembory_nodes.n8n.memories import FROM_INPUT, key_template
 from tembory_nodes.n8n.shapes import Object, index_at, object_at, objects_at, pairing, text_at
@@ -19,7 +19,7 @@ from tembory_nodes.n8n.workflow import WorkflowNode
 class Outlet:
     """One output of one run."""
 
-    run: Run
+    run: RecordedRun
     number: int
 
     @property
@@ -50,7 +50,7 @@ class Lineage:
         hinted = index_at(hint, "previousNodeOutput")
         return Outlet(previous, hinted if hinted in filled else filled[0]) if filled else None
 
-    def ancestry(self, step: Outlet | None, index: int) -> Iterator[tuple[Run, Object]]:
+    def ancestry(self, step: Outlet | None, index: int) -> Iterator[tuple[RecordedRun, Object]]:
         """An item and its ancestors, nearest first, as far as n8n paired them."""
         for _ in self.recording.runs:
             item = at_path(step.run.fields, "data", "main", step.number, index) if step else None
@@ -63,7 +63,7 @@ class Lineage:
                 return
             index = found or 0
 
-    def _parent(self, run: Run, paired: Object) -> Outlet | None:
+    def _parent(self, run: RecordedRun, paired: Object) -> Outlet | None:
         if (run.node, run.index) in self.agents:
             return self.input_of(self.agents[run.node, run.index])
         source = object_at(run.fields, "source", index_at(paired, "input") or 0)
@@ -82,7 +82,7 @@ class AgentItem:
     outlet: Outlet | None
     inputs: list[Object]
     index: int
-    start: Run | None
+    start: RecordedRun | None
     """The agent's first run."""
     arguments: Object | None
     """For a sub-agent, which works on its parent's item, the arguments that it was called with."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tembory_nodes.contract.values import at_path
-from tembory_nodes.n8n.executions.recording import MEMORY, MODEL, TOOL, Invocation, Run
+from tembory_nodes.n8n.executions.recording import MEMORY, MODEL, TOOL, Invocation, RecordedRun
 from tembory_nodes.n8n.frames import ToolRequest, error_of, without_toolkit_name
 from tembory_nodes.n8n.shapes import objects_at, text_at
 
@@ -30,7 +30,7 @@ class Prompt(str):
         rest = self[start + len(_HUMAN) + len(message) :]
         return rest if not rest or (rest.startswith("\nAI: ") and not _ends_a_turn(rest)) else None
 
-    def last_message(self, known: Iterable[str], memory: Run | None) -> tuple[str | None, bool]:
+    def last_message(self, known: Iterable[str], memory: RecordedRun | None) -> tuple[str | None, bool]:
         """The message that a first prompt ends in, and whether its start is certain.
 
         A message may itself contain a line that starts with "Human: ". The texts that the item is known
@@ -62,7 +62,7 @@ def _ends_a_turn(rest: str) -> bool:
     return bool(marker) and before.rfind("\nAI: ") > before.rfind("\nTool: ")
 
 
-def _messages_in_history(memory: Run | None) -> int:
+def _messages_in_history(memory: RecordedRun | None) -> int:
     history = objects_at(memory.output, "chatHistory") if memory else []
     return sum(
         (at_path(message, "id", -1) == "HumanMessage")
@@ -103,12 +103,12 @@ def _results_at(text: str, start: int, count: int) -> list[str | None]:
 class Exchange:
     """One request to the model."""
 
-    run: Run
+    run: RecordedRun
     prompt: Prompt
     item: int
     tools_before: int
     """How many of the agent's tools had run by then."""
-    memory: Run | None
+    memory: RecordedRun | None
     """The run that loaded the history in the prompt."""
 
 

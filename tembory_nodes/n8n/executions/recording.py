@@ -22,7 +22,7 @@ MODEL, MEMORY, TOOL = "ai_languageModel", "ai_memory", "ai_tool"
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class RecordedRun:
     node: str
     index: int
     order: int
@@ -85,15 +85,15 @@ class Recording:
         # Older versions of n8n don't number the runs.
         numbered = all("executionIndex" in run for _, _, run in recorded)
         clock = "executionIndex" if numbered else "startTime"
-        runs = (Run(node, index, index_at(run, clock) or 0, run) for node, index, run in recorded)
+        runs = (RecordedRun(node, index, index_at(run, clock) or 0, run) for node, index, run in recorded)
         self.runs = sorted(runs, key=lambda run: (run.is_placeholder, run.order))
         self._by_index = {(run.node, run.index): run for run in self.runs}
-        self._by_node: dict[str, list[Run]] = {}
+        self._by_node: dict[str, list[RecordedRun]] = {}
         for run in self.runs:
             if not run.is_placeholder:
                 self._by_node.setdefault(run.node, []).append(run)
 
-    def time_of(self, run: Run | None) -> datetime:
+    def time_of(self, run: RecordedRun | None) -> datetime:
         if run is None or run.started is None:
             return self.started or _EPOCH
         return run.started + self._clock_error
@@ -111,10 +111,10 @@ class Recording:
     def is_unfinished(self) -> bool:
         return self.status in ("running", "waiting") or bool(at_path(self.fields, "data", "waitTill"))
 
-    def run(self, node: str | None, index: int | None) -> Run | None:
+    def run(self, node: str | None, index: int | None) -> RecordedRun | None:
         return self._by_index.get((node or "", index or 0))
 
-    def latest(self, node: str | None, before: int) -> Run | None:
+    def latest(self, node: str | None, before: int) -> RecordedRun | None:
         runs = self._by_node.get(node or "", [])
         position = bisect_left(runs, before, key=lambda run: run.order)
         return runs[position - 1] if position else None
@@ -156,15 +156,15 @@ class Invocation:
 
     agent: str
     index: int
-    run: Run | None
+    run: RecordedRun | None
     """The agent's own run. Agent 3 records only its last pass, and nothing if a tool stopped the execution.
     """
     pending: Object = field(default_factory=dict)
     """Its entry on the stack of a stopped execution."""
-    steps: list[tuple[str, Run]] = field(default_factory=list)
+    steps: list[tuple[str, RecordedRun]] = field(default_factory=list)
     """The runs of its sub-nodes in order, each with its port."""
 
-    def runs_on(self, port: str) -> list[Run]:
+    def runs_on(self, port: str) -> list[RecordedRun]:
         return [run for kind, run in self.steps if kind == port]
 
     @property
@@ -173,7 +173,7 @@ class Invocation:
         return object_at(self.run and self.run.fields, *path) or object_at(self.pending, *path)
 
     @property
-    def first(self) -> Run | None:
+    def first(self) -> RecordedRun | None:
         runs = [run for run in (self.run, *(run for _, run in self.steps[:1])) if run]
         return min((run for run in runs if not run.is_placeholder), key=lambda run: run.order, default=None)
 
@@ -209,7 +209,7 @@ def find_invocations(recording: Recording) -> list[Invocation]:
     return sorted(agents, key=lambda each: each.first.order if each.first else 0)
 
 
-def _owner(recording: Recording, run: Run) -> tuple[str, int, str] | None:
+def _owner(recording: Recording, run: RecordedRun) -> tuple[str, int, str] | None:
     served = recording.workflow.served_by(run.node)
     port = run.port or (served[0][1] if served else None)
     if port not in (MODEL, MEMORY, TOOL):

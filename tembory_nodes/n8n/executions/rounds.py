@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tembory_nodes.n8n.executions.prompts import Exchange, Messages
-from tembory_nodes.n8n.executions.recording import MODEL, TOOL, Invocation, Run
+from tembory_nodes.n8n.executions.recording import MODEL, TOOL, Invocation, RecordedRun
 from tembory_nodes.n8n.frames import (
     ToolRequest,
     from_action,
@@ -35,7 +35,7 @@ class Pair:
 
     item: int | None
     request: ToolRequest | None
-    run: Run | None
+    run: RecordedRun | None
     exact: bool = False
     """The request has the model's arguments, undamaged."""
 
@@ -72,10 +72,10 @@ def _framed_rounds(invocation: Invocation, exchanges: list[Exchange], messages: 
     yield last
 
 
-def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[Run]]]:
+def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[RecordedRun]]]:
     """Each unbroken group of tool runs, with the count of tools that had run at its end."""
     logged = bool(invocation.runs_on(MODEL))
-    group: list[Run] = []
+    group: list[RecordedRun] = []
     count = 0
     for port, run in invocation.steps:
         # If the model logs no runs, the only sign of a new round is the gap that the agent's unsaved pass
@@ -115,7 +115,7 @@ def _newly_shown(exchanges: list[Exchange], messages: Messages) -> dict[int, lis
     return {tools: sorted(requests, key=lambda request: request.item) for tools, requests in shown.items()}
 
 
-def _pair_with_leading(steps: list[ToolRequest], runs: list[Run]) -> tuple[Round, list[Run]]:
+def _pair_with_leading(steps: list[ToolRequest], runs: list[RecordedRun]) -> tuple[Round, list[RecordedRun]]:
     """Pair the runs with requests from the front of `steps`, and remove those. n8n omits a step whose id is
     reused.
     """
@@ -131,7 +131,7 @@ def _inline_rounds(invocation: Invocation, exchanges: list[Exchange], messages: 
     runs = invocation.runs_on(TOOL)
     asked_at: dict[int, Exchange] = {}
     lines_seen: Counter[int] = Counter()
-    paired: set[Run] = set()
+    paired: set[RecordedRun] = set()
     rounds: list[tuple[int, Round]] = []
     for exchange in exchanges:
         lines = exchange.prompt.requests(messages[exchange.item])
@@ -165,7 +165,7 @@ def _bare_arguments(arguments: Any) -> str:
     return _canonical(arguments)
 
 
-def _name_of(run: Run) -> str:
+def _name_of(run: RecordedRun) -> str:
     return toolkit_name(run.node, run.input) or tool_name(run.node)
 
 
@@ -180,14 +180,14 @@ _LOOSELY = (*_EXACTLY, lambda name, arguments: name)
 
 
 def _pair(
-    requests: list[ToolRequest], runs: list[Run], keys: tuple[_Key, ...] = _LOOSELY
-) -> tuple[Round, list[Run]]:
+    requests: list[ToolRequest], runs: list[RecordedRun], keys: tuple[_Key, ...] = _LOOSELY
+) -> tuple[Round, list[RecordedRun]]:
     """The requests in their order, each with its run if it has one, and the runs that are left."""
     # Some versions run a round backwards, but one node's runs are always numbered in the model's order.
     free = dict.fromkeys(sorted(runs, key=lambda run: run.index))
-    found: dict[int, Run] = {}
+    found: dict[int, RecordedRun] = {}
     for key in keys:
-        waiting: dict[object, deque[Run]] = {}
+        waiting: dict[object, deque[RecordedRun]] = {}
         for run in free:
             waiting.setdefault(key(_name_of(run), run.input), deque()).append(run)
         for position, request in enumerate(requests):
@@ -228,7 +228,7 @@ def _offered_name(pair: Pair, invocation: Invocation, workflow: Workflow) -> str
     return offered or tool_name(pair.run.node)
 
 
-def _unwrapped(run: Run, workflow: Workflow) -> Any:
+def _unwrapped(run: RecordedRun, workflow: Workflow) -> Any:
     """Before Agent 3, the tools of n8n's LangChain package log their input under `query`."""
     node = workflow.nodes.get(run.node)
     if run.input.keys() != {"query"}:

@@ -16,7 +16,7 @@ from tembory_nodes.n8n.executions.items import (
     read_message,
 )
 from tembory_nodes.n8n.executions.prompts import Exchange, find_exchanges
-from tembory_nodes.n8n.executions.recording import MEMORY, TOOL, Invocation, Recording, Run
+from tembory_nodes.n8n.executions.recording import MEMORY, TOOL, Invocation, RecordedRun, Recording
 from tembory_nodes.n8n.executions.rounds import Pair, call_fields, find_rounds
 from tembory_nodes.n8n.frames import error_of
 from tembory_nodes.n8n.kinds import ToolKind, infer_kind
@@ -213,13 +213,13 @@ class TurnReader:
                 )
             )
 
-    def _delegated(self, run: Run | None, item: AgentItem) -> RecordedTurn | None:
+    def _delegated(self, run: RecordedRun | None, item: AgentItem) -> RecordedTurn | None:
         invocation = self._unread.pop((run.node, run.index), None) if run else None
         if run is None or invocation is None:
             return None
         return self._read(invocation, [replace(item, arguments=run.input)])[0]
 
-    def _is_carried_over(self, run: Run | None) -> bool:
+    def _is_carried_over(self, run: RecordedRun | None) -> bool:
         started = self._recording.started
         return bool(self._recording.fields.get("retryOf") and started and run and self._time(run) < started)
 

@@ -14,16 +14,14 @@ from tembory_nodes.n8n.expressions.templates import (
     is_expression,
     needs_javascript,
     nodes_read_by,
-    parse,
     split,
     texts_in,
 )
-from tembory_nodes.n8n.scope import UNDEFINED, OtherNodes, Scope, Upstream
+from tembory_nodes.n8n.scope import UNDEFINED, Scope, Upstream
 
 __all__ = [
     "IN_BRACES",
     "UNDEFINED",
-    "OtherNodes",
     "Scope",
     "Upstream",
     "check",
@@ -34,7 +32,6 @@ __all__ = [
     "is_expression",
     "needs_javascript",
     "nodes_read_by",
-    "parse",
     "pieces",
     "resolve",
     "split",

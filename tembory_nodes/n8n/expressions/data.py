@@ -13,7 +13,7 @@ from tembory_nodes.n8n.scope import UNDEFINED, Scope
 
 Expression = Callable[[Scope], Any]
 
-MAX_NESTING = 50
+_MAX_NESTING = 50
 _TOKEN = re.compile(
     r"""(?:\s|/\*.*?\*/)*+(?:
         (?P<string>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`(?:[^`\\$]|\\.|\$(?!\{))*+`)
@@ -34,7 +34,7 @@ _VARIABLES: dict[str, Expression] = {
 }
 
 
-class Reading(NamedTuple):
+class DataExpression(NamedTuple):
     expression: Expression
     nodes: set[str]
     """The other nodes that it reads."""
@@ -67,7 +67,7 @@ class _Member(NamedTuple):
     """
 
 
-def read(source: str, start: int, *, lenient: bool) -> Reading | None:
+def read(source: str, start: int, *, lenient: bool) -> DataExpression | None:
     """Parse from `start` to the closing `}}`, or give None if that takes JavaScript.
 
     With `lenient`, every `.` counts as `?.`.
@@ -77,7 +77,7 @@ def read(source: str, start: int, *, lenient: bool) -> Reading | None:
         expression = parser.expression()
     except _NotData:
         return None
-    return Reading(expression, parser.nodes, parser.end) if parser.text == "}}" else None
+    return DataExpression(expression, parser.nodes, parser.end) if parser.text == "}}" else None
 
 
 def _is_nothing(value: Any) -> bool:
@@ -166,7 +166,7 @@ class _Parser:
 
     def expression(self) -> Expression:
         self.depth += 1
-        if self.depth > MAX_NESTING:
+        if self.depth > _MAX_NESTING:
             raise _NotData
         first, rest = self.chain(), []
         while self.text in ("||", "??"):

@@ -12,9 +12,9 @@ from tembory_nodes.n8n.scope import UNDEFINED, Scope
 from tembory_nodes.plugins.node import Piece
 
 
-def check(source: str, *, like_n8n: bool = False) -> frozenset[str]:
+def check(source: str) -> frozenset[str]:
     """Refuse a syntax error or a missing extra before there is an item. Gives the nodes that are read."""
-    template = parse(source, like_n8n=like_n8n)
+    template = parse(source)
     for script in template.scripts:
         check_expression(script.code)
     return template.nodes

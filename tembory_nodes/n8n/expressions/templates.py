@@ -95,8 +95,8 @@ def _parts_as_in_n8n(source: str) -> _Parts:
     for text, is_code in split(source):
         if not is_code:
             yield text, set()
-        elif (reading := read(text + " }}", 0, lenient=False)) and reading.end > len(text):
-            yield reading.expression, reading.nodes
+        elif (parsed := read(text + " }}", 0, lenient=False)) and parsed.end > len(text):
+            yield parsed.expression, parsed.nodes
         else:
             yield Script(text), node_names(text)
 
@@ -105,9 +105,9 @@ def _own_parts(source: str, lenient: bool) -> _Parts:
     position = 1
     while (start := source.find("{{", position)) >= 0:
         yield source[position:start], set()
-        if reading := read(source, start + 2, lenient=lenient):
-            yield reading.expression, reading.nodes
-            position = reading.end
+        if parsed := read(source, start + 2, lenient=lenient):
+            yield parsed.expression, parsed.nodes
+            position = parsed.end
             continue
         closing = _unescaped(_CLOSING, source, start + 2)
         if closing is None:

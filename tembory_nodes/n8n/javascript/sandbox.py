@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, missing_extra
 from tembory_nodes.contract.values import DEPTH_CEILING, check_depth, to_json_value
-from tembory_nodes.n8n.javascript import workers
+from tembory_nodes.n8n.javascript import pool
 from tembory_nodes.n8n.javascript.rewriting import rewrite
 from tembory_nodes.n8n.javascript.syntax import NAME_LITERAL, BadSyntax, has_variable, tokens_of, unquote
 from tembory_nodes.n8n.scope import UNDEFINED, Scope
@@ -22,7 +22,7 @@ Wanted = Literal["value", "text", "identifier"]
 
 EXPRESSION_SECONDS = 2.0
 CODE_SECONDS = 5.0
-MAX_REQUESTS_FOR_DATA = 100
+_MAX_REQUESTS_FOR_DATA = 100
 _SELECTION = re.compile(
     rf"(?: \$input | \$\(\s*({NAME_LITERAL})\s*\) ) \s*\??\.(item|first|last|all)\b", re.VERBOSE
 )
@@ -134,14 +134,14 @@ def _run(request: dict[str, Any], code: str, scope: Scope, seconds: float) -> di
         "executionId": scope.execution_id,
         "data": data,
     }
-    for _ in range(MAX_REQUESTS_FOR_DATA):
-        reply = _decoded(workers.ask(request, seconds))
+    for _ in range(_MAX_REQUESTS_FOR_DATA):
+        reply = _decoded(pool.ask(request, seconds))
         if "limit" in reply:
-            raise workers.exceeded(_LIMITS[reply["limit"]], reply["limit"])
+            raise pool.exceeded(_LIMITS[reply["limit"]], reply["limit"])
         if "need" not in reply:
             return reply
         data[_key(*reply["need"])] = _answer(scope, *reply["need"])
-    raise workers.exceeded(f"reads from more than {MAX_REQUESTS_FOR_DATA} places. Read fewer nodes", "reads")
+    raise pool.exceeded(f"reads from more than {_MAX_REQUESTS_FOR_DATA} places. Read fewer nodes", "reads")
 
 
 def _decoded(line: bytes) -> dict[str, Any]:
@@ -149,7 +149,7 @@ def _decoded(line: bytes) -> dict[str, Any]:
         reply: dict[str, Any] = json.loads(line)
         check_depth(reply, DEPTH_CEILING)
         return reply
-    raise workers.exceeded(f"gives a value nested more than {DEPTH_CEILING} deep. Flatten it", "result")
+    raise pool.exceeded(f"gives a value nested more than {DEPTH_CEILING} deep. Flatten it", "result")
 
 
 def _foreseen(code: str) -> set[tuple[str, str | None]]:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-MAX_NESTING = 200
+_MAX_NESTING = 200
 KEYWORDS = {
     *("await", "case", "const", "delete", "do", "else", "in", "instanceof"),
     *("let", "new", "of", "return", "throw", "typeof", "var", "void", "yield"),
@@ -65,8 +65,8 @@ def tokens_of(code: str) -> list[Token]:
         if token.kind == "symbol" and token.text in _CLOSERS:
             token.kind = "group"
             groups.append(token)
-        if len(groups) > MAX_NESTING:
-            raise BadSyntax(f"Nesting more than {MAX_NESTING} deep")
+        if len(groups) > _MAX_NESTING:
+            raise BadSyntax(f"Nesting more than {_MAX_NESTING} deep")
     if len(groups) > 1:
         raise BadSyntax(f"A '{groups[-1].text}' is not closed before the first `}}}}`")
     return groups[0].inside

@@ -89,7 +89,7 @@ class Scanner:
         cursor = self._cursor
         for _ in cursor.entries("]"):
             entry = yield from self._value(depth)
-            if is_flatted_root(entry):
+            if _is_flatted_root(entry):
                 table = [entry]
                 while cursor.take(","):
                     table.append(cursor.value())
@@ -128,7 +128,7 @@ class Scanner:
     def _execution(self, fields: Object) -> Found:
         try:
             data, workflow = _parsed(fields.get("data")), _parsed(fields.get("workflowData"))
-            if isinstance(data, list) and is_flatted_root(at_path(data, 0)):
+            if isinstance(data, list) and _is_flatted_root(at_path(data, 0)):
                 data = unflatten(data, self._settings)
             else:
                 check_depth(data, self._settings.max_json_depth)
@@ -158,7 +158,7 @@ def _parsed(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and value else value
 
 
-def is_flatted_root(entry: Any) -> bool:
+def _is_flatted_root(entry: Any) -> bool:
     return text_at(entry, "resultData") is not None
 
 

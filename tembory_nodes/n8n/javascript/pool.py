@@ -17,7 +17,7 @@ from tembory_nodes.contract.errors import LimitExceeded, TemboryError
 from tembory_nodes.n8n.javascript.worker import OUT_OF_MEMORY, OUT_OF_TIME
 
 MAX_MEGABYTES = 512
-MAX_WORKERS = min(os.cpu_count() or 1, 4)
+_MAX_WORKERS = min(os.cpu_count() or 1, 4)
 # Python needs these variables to start. `_ENVIRONMENT` fixes the time zone and locale of Date and Intl.
 _INHERITED = ("SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 _ENVIRONMENT = {"TZ": "UTC", "LC_ALL": "en_US.UTF-8"}
@@ -70,7 +70,7 @@ class _Worker:
 
 class _Pool:
     def __init__(self) -> None:
-        self.places = BoundedSemaphore(MAX_WORKERS)
+        self.places = BoundedSemaphore(_MAX_WORKERS)
         self.all: set[_Worker] = set()
         self.idle: list[_Worker] = []
 

@@ -21,7 +21,13 @@ from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import compact, to_json_value
-from tembory_nodes.engines.workflows.graph import Workflow, flattened, load_workflow, parse_json, read_json
+from tembory_nodes.engines.workflows.graph import (
+    WorkflowGraph,
+    flattened,
+    load_workflow,
+    parse_json,
+    read_json,
+)
 from tembory_nodes.engines.workflows.runner import WorkflowRun, failure_of
 from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode
@@ -191,7 +197,7 @@ def _pair(assignment: str, option: str, form: str) -> tuple[str, str]:
     return name, value
 
 
-def _show(graph: Workflow, results: dict[str, Outlets], execution: Execution) -> None:
+def _show(graph: WorkflowGraph, results: dict[str, Outlets], execution: Execution) -> None:
     """Each item shows only the fields that no earlier node has shown with that value."""
     seen: dict[str, set[tuple[str, str]]] = {}
     for name, outlets in results.items():

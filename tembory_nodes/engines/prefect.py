@@ -18,7 +18,7 @@ from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput, NotFound, missing_extra
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.engines.workflows.graph import Workflow, load_workflow
+from tembory_nodes.engines.workflows.graph import WorkflowGraph, load_workflow
 from tembory_nodes.engines.workflows.runner import WorkflowRun
 from tembory_nodes.nodes.base import CREDENTIAL
 from tembory_nodes.nodes.runtime.configured import ConfiguredNode, NodeLike
@@ -211,7 +211,7 @@ def workflow_flow(
 
 
 def _run_as_task(
-    workflow: Workflow,
+    workflow: WorkflowGraph,
     futures: dict[str, PrefectFuture[Any]],
     run: NodeRun,
     items: list[Item],

@@ -5,7 +5,7 @@ import pytest
 from tembory_nodes import Execution, run_node
 from tembory_nodes.contract.errors import InvalidInput, NodeError
 from tembory_nodes.engines.workflows import run_workflow
-from tembory_nodes.engines.workflows.graph import Document, load_workflow
+from tembory_nodes.engines.workflows.graph import WorkflowFile, load_workflow
 from tembory_nodes.plugins.registry import registry
 from tests.engines.workflow_samples import MEMORY, booking, node, workflow
 from tests.nodes import samples
@@ -191,7 +191,7 @@ def test_a_misspelled_key_preset_or_tool_is_found_before_anything_runs(entry, sa
 
 def test_every_other_key_of_a_real_n8n_workflow_is_ignored():
     for path in sorted(N8N.glob("*/*/execution.json")):
-        assert Document.parse(load(path)["workflowData"]).nodes
+        assert WorkflowFile.parse(load(path)["workflowData"]).nodes
 
 
 def test_a_chosen_error_outlet_ends_its_item_and_the_others_go_on(tembory):

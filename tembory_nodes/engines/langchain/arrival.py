@@ -23,7 +23,7 @@ from tembory_nodes.engines.langchain.messages import (
     turns_of,
     within,
 )
-from tembory_nodes.engines.langchain.runs import REWRITTEN, Run
+from tembory_nodes.engines.langchain.runs import REWRITTEN, GraphRun
 from tembory_nodes.store.types import Rewind
 
 # The form of the id that LangGraph gives to a message without one.
@@ -56,7 +56,7 @@ class Arrival:
     def __init__(
         self,
         chat: Conversation,
-        run: Run,
+        run: GraphRun,
         messages: list[AnyMessage],
         before: Progress,
         merge_seconds: float | None,
@@ -97,9 +97,8 @@ class Arrival:
         if self._is_asked_anew(turn):
             set_aside(self._chat._memory, turn, with_later=not progress["skipped"])
             if not progress["skipped"] and turn.first and turn.first.role is None:
-                self._take(
-                    self._messages[self._start : self._end]
-                )  # The others of its burst have gone with it.
+                # The rewind has also set aside the other messages of its burst, so take them again.
+                self._take(self._messages[self._start : self._end])
             (turn := self._new_turn()).open(WAIT_SECONDS)
         run.turn = turn
         if turn.paused or turn.merged:

@@ -31,7 +31,7 @@ from tembory_nodes.engines.langchain.arrival import Arrival, Progress, set_aside
 from tembory_nodes.engines.langchain.guard import Reply, tool_message, with_guard
 from tembory_nodes.engines.langchain.messages import since, with_memory
 from tembory_nodes.engines.langchain.model_calls import model_call, note_usage
-from tembory_nodes.engines.langchain.runs import Run, current_run
+from tembory_nodes.engines.langchain.runs import GraphRun, current_run
 
 
 class _State(AgentState[Any]):
@@ -154,7 +154,7 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
         thread = str(thread) if isinstance(thread, UUID) else thread
         return self._tembory.conversation(thread, user=None if user is None else str(user))
 
-    def _arrival(self, run: Run, state: _State) -> Arrival | None:
+    def _arrival(self, run: GraphRun, state: _State) -> Arrival | None:
         """None if there is no message, or if the agent runs inside a tool and so belongs to the enclosing
         turn.
         """
@@ -163,7 +163,7 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
             return None
         return Arrival(chat, run, state["messages"], state.get("tembory", {}), self._merge_seconds)
 
-    def _before_model(self, run: Run, state: Any) -> None:
+    def _before_model(self, run: GraphRun, state: Any) -> None:
         """Save the draft. If the turn is already stored, an old checkpoint is being replayed, so rewind the
         turn first.
         """
@@ -174,7 +174,7 @@ class TemboryMiddleware(AgentMiddleware[_State, Any]):
             self._resumed(run, state)
         run.save()
 
-    def _resumed(self, run: Run, state: Any) -> Run:
+    def _resumed(self, run: GraphRun, state: Any) -> GraphRun:
         """Reopen the turn that an earlier invocation began, unless this run holds it already."""
         if "context" in (progress := state.get("tembory", {})):
             name = progress["run"]

@@ -33,7 +33,7 @@ REWRITTEN = "tembory_rewritten"
 
 
 @dataclass
-class Run:
+class GraphRun:
     inputs: Any = None
     is_watched: bool = True
     """False if the caller built its own callback manager, which lacks our handler. Each step then opens and
@@ -121,9 +121,8 @@ class Run:
             if self.turn is None:
                 turn.open(WAIT_SECONDS)
                 self.turn = turn
-            if (
-                messages[0].id != first and self.turn.input
-            ):  # Other middleware has trimmed or summarized the turn.
+            # Other middleware has trimmed or summarized the turn.
+            if messages[0].id != first and self.turn.input:
                 self.messages = self.messages or [HumanMessage(self.turn.input), *messages[1:]]
             # An older list must not replace the results that parallel tools have added since.
             elif self.messages[: len(messages)] != messages:
@@ -150,9 +149,9 @@ class _Watcher(BaseCallbackHandler):
         self.inputs: dict[UUID, Any] = {}
         self.graphs: dict[UUID | None, UUID | None] = {}
         """Maps the run id of a graph's node, or of anything inside that node, to the run id of the graph."""
-        self.runs: dict[UUID | None, Run] = {}
+        self.runs: dict[UUID | None, GraphRun] = {}
         self.parents: dict[UUID, UUID | None] = {}
-        self.model_calls: dict[UUID, tuple[Run, str | None]] = {}
+        self.model_calls: dict[UUID, tuple[GraphRun, str | None]] = {}
 
     def on_chat_model_start(
         self,
@@ -240,12 +239,12 @@ register_configure_hook(ContextVar("tembory_watcher", default=_watcher), inherit
 
 
 @contextmanager
-def current_run() -> Iterator[Run]:
+def current_run() -> Iterator[GraphRun]:
     graph = _watcher.graphs.get(getattr(get_config().get("callbacks"), "parent_run_id", None))
     if graph in _watcher.inputs:
-        yield _watcher.runs.setdefault(graph, Run(_watcher.inputs[graph]))
+        yield _watcher.runs.setdefault(graph, GraphRun(_watcher.inputs[graph]))
         return
-    run, error = Run(is_watched=False), None
+    run, error = GraphRun(is_watched=False), None
     try:
         yield run
     except BaseException as raised:

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, NoReturn, Self
 
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
-from tembory_nodes.engines.n8n.parts import AGENT_TOOL, Parts, plugin_for, with_sub_agents
-from tembory_nodes.engines.n8n.values import defined
+from tembory_nodes.engines.n8n.parts import AGENT_TOOL, AgentParts, parts_of_all, plugin_for
 from tembory_nodes.n8n.expressions import Scope, Upstream, resolve
 from tembory_nodes.n8n.kinds import infer_kind
 from tembory_nodes.n8n.offers import name_of
+from tembory_nodes.n8n.scope import defined
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 from tembory_nodes.nodes.runtime.run import as_items
 from tembory_nodes.plugins.node import Item, Step
@@ -23,7 +23,7 @@ _PASS_THROUGH = frozenset({"filter", "if", "limit", "noOp", "removeDuplicates", 
 
 
 @dataclass(frozen=True)
-class Setup:
+class AgentSetup:
     """The arguments of `n8n_agent`."""
 
     workflow: Workflow
@@ -34,9 +34,9 @@ class Setup:
     timezone: str
 
     @cached_property
-    def every_agent(self) -> list[Parts]:
+    def every_agent(self) -> list[AgentParts]:
         """The agent, and then its sub-agents."""
-        return list(with_sub_agents(self.workflow, self.agent, self.bound))
+        return parts_of_all(self.workflow, self.agent, self.bound)
 
     @property
     def every_tool(self) -> list[WorkflowNode]:
@@ -95,12 +95,12 @@ class _EarlierNodes(Upstream):
 
 @dataclass(frozen=True)
 class AgentInput:
-    setup: Setup
+    setup: AgentSetup
     step: Step[Any] = field(repr=False)
     scope: Scope = field(repr=False)
 
     @classmethod
-    def of(cls, setup: Setup, step: Step[Any]) -> Self:
+    def of(cls, setup: AgentSetup, step: Step[Any]) -> Self:
         if _EarlierNodes not in step.shared:
             given = {name: as_items(items) for name, items in step._upstream.items()}
             implied: dict[str, Sequence[Item]] = dict.fromkeys(setup.feeders - given.keys(), step._items)

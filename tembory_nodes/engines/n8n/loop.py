@@ -6,12 +6,12 @@ from tembory_nodes.chat.loop import Loop
 from tembory_nodes.chat.tools.tool_list import ToolAnswer, ToolRunner
 from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, ModelError
 from tembory_nodes.contract.values import compact
-from tembory_nodes.engines.n8n.parsers import FINAL_TOOL, Parser
+from tembory_nodes.engines.n8n.parsers import FINAL_TOOL, OutputParser
 from tembory_nodes.engines.n8n.toolbox import NodeTool
 from tembory_nodes.messages.replies import without_thoughts
 from tembory_nodes.messages.types import Call, ChatModel, ChatReply, ChatRequest, Message
 
-STOPPED = "Agent stopped due to max iterations."
+_STOPPED = "Agent stopped due to max iterations."
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class AgentRunner(ToolRunner):
 class AgentLoop(Loop):
     version: float
     max_iterations: int
-    parser: Parser | None
+    parser: OutputParser | None
     fallback: ChatModel | None
 
     def run(self) -> None:
@@ -85,7 +85,7 @@ class AgentLoop(Loop):
                 "Make the task or the tools' errors clearer, or raise the agent's Max Iterations.",
                 limit="maxIterations",
             )
-        self.transcript.text = STOPPED
+        self.transcript.text = _STOPPED
 
     @property
     def _shows_text(self) -> bool:

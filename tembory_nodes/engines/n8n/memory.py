@@ -4,7 +4,7 @@ from tembory_nodes.channels import ConversationId, usable_id
 from tembory_nodes.client import OpenTurn, Tembory
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.engines.n8n.item import AgentInput
-from tembory_nodes.engines.n8n.parts import Parts, plugin_for
+from tembory_nodes.engines.n8n.parts import AgentParts, plugin_for
 from tembory_nodes.n8n.expressions import identifier
 from tembory_nodes.n8n.memories import FROM_INPUT, TEMBORY, key_template
 from tembory_nodes.n8n.owners import stored_owner
@@ -47,7 +47,7 @@ def _from_chat_trigger(given: AgentInput) -> str | None:
     return next((usable_id(item["json"].get("sessionId")) for first in firsts for item in first), None)
 
 
-def options_of(parts: Parts, given: AgentInput, hosts: MemoryOptions | None) -> MemoryOptions | None:
+def options_of(parts: AgentParts, given: AgentInput, hosts: MemoryOptions | None) -> MemoryOptions | None:
     """The memory's options, where the host's override the node's. Only Tembory's own memory node has any."""
     if (memory := parts.memory) is None:
         if hosts:
@@ -88,7 +88,7 @@ class OwnedElsewhere(Exception):
     """While this turn waited for its lease, another workflow became the owner of the conversation."""
 
 
-class AgentTurn(Agent):
+class OwnedTurn(Agent):
     """The chat node's turn, which also records the n8n memory that owns the conversation."""
 
     def __init__(

@@ -88,7 +88,7 @@ def model_lack(node: WorkflowNode) -> str | None:
         return (
             f"No provider serves a {node.type} node. Attach another chat model, or add the type by a plugin."
         )
-    if object_at(node.parameters, "builtInTools") and _uses_responses(node):
+    if object_at(node.parameters, "builtInTools") and uses_responses(node):
         return (
             "The model's built-in tools, such as web search, are not offered here. Attach tool nodes instead."
         )
@@ -119,7 +119,7 @@ def model_of(node: WorkflowNode, given: AgentInput) -> ChatModel:
     options = object_at(parameters, "options")
     credential = given.credentials_of(node, [kind.credential]).get(kind.credential)
     url = _url_of(node, options, credential, given)
-    provider = "openai-responses" if _uses_responses(node) else kind.provider
+    provider = "openai-responses" if uses_responses(node) else kind.provider
     if provider == "openai" and url:  # Other servers know only the older names of some parameters.
         provider = _COMPATIBLE
     has_key = credential is not None and (provider != "ollama" or at_path(credential, "apiKey"))
@@ -139,7 +139,7 @@ def model_of(node: WorkflowNode, given: AgentInput) -> ChatModel:
     return connect(Preset.parse(fields, f"settings of the model '{node.name}'"), given.step.credentials)
 
 
-def _uses_responses(node: WorkflowNode) -> bool:
+def uses_responses(node: WorkflowNode) -> bool:
     is_offered = node.type == "lmChatOpenAi" and node.version >= 1.3
     return is_offered and node.parameters.get("responsesApiEnabled") is not False
 

@@ -13,7 +13,7 @@ from tembory_nodes.contract.errors import InvalidInput, NotFound, TemboryError
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_timezone
 from tembory_nodes.engines.n8n.bound import Binding
-from tembory_nodes.engines.n8n.item import AgentInput, Setup
+from tembory_nodes.engines.n8n.item import AgentInput, AgentSetup
 from tembory_nodes.engines.n8n.memory import session_key
 from tembory_nodes.engines.n8n.parts import MCP_CLIENT
 from tembory_nodes.engines.n8n.requirements import check_credentials, check_inputs
@@ -49,7 +49,7 @@ def n8n_agent(
     """
     workflow, agent = _find_agent(_workflows_in(export), name)
     hosts = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
-    setup = Setup(
+    setup = AgentSetup(
         workflow, agent, dict(tools or {}), guard, hosts, check_timezone(workflow.timezone or timezone)
     )
     _check_bindings(setup)
@@ -85,7 +85,7 @@ class N8nAgent(Node[AgentParameters]):
     parameters = AgentParameters
     identifiers = ("key", "memory.user")
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: AgentSetup) -> None:
         self._setup = setup
         vars(self)["name"] = setup.agent.name  # Runs and errors go by the name in the workflow.
 
@@ -168,7 +168,7 @@ def _find_agent(workflows: list[Workflow], name: str | None) -> tuple[Workflow, 
     raise NotFound(problem, code="unknown_agent")
 
 
-def _check_bindings(setup: Setup) -> None:
+def _check_bindings(setup: AgentSetup) -> None:
     tools = {tool.name: tool for tool in setup.every_tool}
     for name, function in setup.bound.items():
         if name not in tools:

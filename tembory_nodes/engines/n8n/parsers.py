@@ -10,7 +10,7 @@ from tembory_nodes.contract.errors import InvalidInput, ModelError
 from tembory_nodes.contract.values import compact, json_or
 from tembory_nodes.engines.n8n.item import AgentInput
 from tembory_nodes.engines.n8n.models import model_of
-from tembory_nodes.engines.n8n.parts import Parts, plugin_for
+from tembory_nodes.engines.n8n.parts import AgentParts, plugin_for
 from tembory_nodes.messages.replies import parse_reply
 from tembory_nodes.messages.types import ChatModel, ToolSpec
 from tembory_nodes.n8n.expressions import is_expression
@@ -31,14 +31,14 @@ _UNTOUCHED = {"state": "", "cities": [""]}
 
 
 @dataclass(frozen=True)
-class Parser:
+class OutputParser:
     schema: Object
     """The schema of `{"output": answer}`."""
     fixer: ChatModel | None
     fix_prompt: str
 
     @classmethod
-    def of(cls, parts: Parts, given: AgentInput) -> Self | None:
+    def of(cls, parts: AgentParts, given: AgentInput) -> Self | None:
         if (node := parts.parser) is None:
             return None
         if plugin := plugin_for(node):

@@ -1,9 +1,10 @@
 """An exported agent and the sub-nodes that it uses."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tembory_nodes.n8n.toolsets import with_sub_agents
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 from tembory_nodes.plugins.registry import registry
 
@@ -13,7 +14,7 @@ _PROMPT_FIELDS = {1: "input", 1.1: "chat_input"}
 
 
 @dataclass(frozen=True)
-class Parts:
+class AgentParts:
     agent: WorkflowNode
     models: list[WorkflowNode]
     """The agent's model, followed by its fallback if it has one."""
@@ -64,18 +65,10 @@ class Parts:
         return "={{ $json.guardrailsInput }}" if is_screened else "={{ $json.chatInput }}"
 
 
-def with_sub_agents(workflow: Workflow, agent: WorkflowNode, bound: Collection[str]) -> Iterator[Parts]:
-    """Each once, even if the connections form a circle. A function stands in for all that is behind its node."""
-    waiting, seen = [agent], {agent}
-    while waiting:
-        yield (parts := Parts.of(workflow, waiting.pop(0)))
-        found = [
-            tool
-            for tool in parts.tools
-            if tool.type == AGENT_TOOL and tool.name not in bound and tool not in seen
-        ]
-        waiting += found
-        seen.update(found)
+def parts_of_all(workflow: Workflow, agent: WorkflowNode, bound: Collection[str]) -> list[AgentParts]:
+    """The parts of the agent and of its sub-agents, except those that a bound function replaces."""
+    agents = with_sub_agents(workflow, agent, skipped=bound, as_offered=True)
+    return [AgentParts.of(workflow, each) for each in agents]
 
 
 def plugin_for(node: WorkflowNode) -> Callable[..., Any] | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.engines.n8n.item import AgentInput, Setup
+from tembory_nodes.engines.n8n.item import AgentInput, AgentSetup
 from tembory_nodes.engines.n8n.mcp import mcp_credentials, mcp_headers
 from tembory_nodes.engines.n8n.models import model_credentials
 from tembory_nodes.engines.n8n.parts import MCP_CLIENT, plugin_for
@@ -35,7 +35,7 @@ def check_credentials(given: AgentInput) -> None:
             TOOL_TYPES[node.type].check_credentials(node, given.credentials_of(node, [kind]))
 
 
-def _needed_credentials(setup: Setup) -> Iterator[tuple[WorkflowNode, str]]:
+def _needed_credentials(setup: AgentSetup) -> Iterator[tuple[WorkflowNode, str]]:
     """Each node that needs a credential, with the credential's type."""
     for parts in setup.every_agent:
         for node in (*parts.every_model, *parts.tools):

@@ -15,27 +15,28 @@ from tembory_nodes.chat.transcript import Transcript
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import Claim, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
-from tembory_nodes.contract.values import json_or
+from tembory_nodes.contract.values import as_text, compact, json_or
 from tembory_nodes.engines.n8n.item import AgentInput
 from tembory_nodes.engines.n8n.loop import AgentLoop, AgentRunner
 from tembory_nodes.engines.n8n.mcp import tools_of_server
 from tembory_nodes.engines.n8n.memory import (
-    AgentTurn,
     OwnedElsewhere,
+    OwnedTurn,
     guarded_alone,
     options_of,
     session_key,
 )
 from tembory_nodes.engines.n8n.models import model_of
-from tembory_nodes.engines.n8n.parsers import INSTRUCTION, Parser
-from tembory_nodes.engines.n8n.parts import MCP_CLIENT, Parts
-from tembory_nodes.engines.n8n.steps import intermediate_steps
+from tembory_nodes.engines.n8n.parsers import INSTRUCTION, OutputParser
+from tembory_nodes.engines.n8n.parts import MCP_CLIENT, AgentParts
 from tembory_nodes.engines.n8n.toolbox import Toolbox
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.messages.types import ChatModel, Message
 from tembory_nodes.n8n.memories import owner_of
+from tembory_nodes.n8n.offers import name_of
 from tembory_nodes.n8n.owners import guarded_conversation, owned_conversation
 from tembory_nodes.n8n.shapes import Object, object_at, text_at
+from tembory_nodes.n8n.toolsets import mcp_tool_name
 from tembory_nodes.n8n.workflow import WorkflowNode
 from tembory_nodes.nodes.base import CREDENTIAL, connected, text_from
 from tembory_nodes.nodes.chat.agent import Place
@@ -61,7 +62,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Caller:
+class ParentAgent:
     """The agent that has called a sub-agent."""
 
     conversation: str
@@ -73,14 +74,18 @@ class AgentRun(ChatRun):
     """The constructor evaluates all that the first model request needs, but does not open a turn."""
 
     def __init__(
-        self, agent: WorkflowNode, given: AgentInput, feed: Feed | None = None, caller: Caller | None = None
+        self,
+        agent: WorkflowNode,
+        given: AgentInput,
+        feed: Feed | None = None,
+        caller: ParentAgent | None = None,
     ) -> None:
-        self._parts = parts = Parts.of(given.setup.workflow, agent)
+        self._parts = parts = AgentParts.of(given.setup.workflow, agent)
         self._given, self._caller = given, caller
         written = given.resolved(agent, text=parts.prompt, options=object_at(agent.parameters, "options"))
         self._options, prompt = written["options"], text_from(written.get("text"))
         self._models = {node: model_of(node, given) for node in (*parts.models, parts.summarizer) if node}
-        self._parser = Parser.of(parts, given)
+        self._parser = OutputParser.of(parts, given)
         self._delegated: Counter[str] = Counter()
         files = [] if caller else self._files()
         if not prompt.strip() and not files:
@@ -128,14 +133,14 @@ class AgentRun(ChatRun):
         with connected(self.step) as tembory:
             self._turn(tembory).join_burst()
 
-    def _turn(self, tembory: Tembory) -> AgentTurn:
+    def _turn(self, tembory: Tembory) -> OwnedTurn:
         memory, options = self._parts.memory, self.parameters.memory_options
         owner = owner_of(self._given.setup.workflow, memory) if memory else None
         self._conversation, is_settled = owned_conversation(tembory, self._place.id, owner)
         if memory is None:
             self._conversation = guarded_conversation(tembory, self._place.id, self._given.setup.workflow)
         place = Place(replace(self._place, id=self._conversation), options.user if options else None)
-        return AgentTurn(self, tembory, place, owner, is_settled)
+        return OwnedTurn(self, tembory, place, owner, is_settled)
 
     @property
     def output(self) -> Object:
@@ -152,7 +157,7 @@ class AgentRun(ChatRun):
     def steps(self) -> Object:
         if self._options.get("returnIntermediateSteps") is not True:
             return {}
-        return {"intermediateSteps": intermediate_steps(self.transcript, self._parts)}
+        return {"intermediateSteps": _intermediate_steps(self.transcript, self._parts)}
 
     def connect(self, parameter: str, given: str | Preset | None) -> ChatModel:
         if parameter == "preset":
@@ -249,7 +254,7 @@ class AgentRun(ChatRun):
         turn = (
             self.parameters.key or self._place.message_id or self.step.key("caller", self.parameters.prompt)
         )
-        caller = Caller(
+        caller = ParentAgent(
             self._conversation, f"agent:{digest(self.step.name, turn, call, self._delegated[call])}"
         )
         given = self._given.for_tools_of(self._parts.agent).called_with(arguments)
@@ -261,3 +266,29 @@ class AgentRun(ChatRun):
         run.transcript.report = self.transcript.report
         run.answer()
         return [run.output]
+
+
+def _intermediate_steps(transcript: Transcript, parts: AgentParts) -> list[Object]:
+    """The steps in n8n's format. `messageLog` stays empty, because n8n fills it with LangChain's own objects."""
+    said = {call.id: message.text for message in transcript.messages for call in message.calls}
+    steps = []
+    for call in transcript.ran:
+        action = {"tool": call.name, "toolInput": call.arguments, "toolCallId": call.id, "messageLog": []}
+        if parts.agent.version < 3:
+            action["log"] = f'Invoking "{call.name}" with {compact(call.arguments)}\n' + said.get(
+                call.id or "", ""
+            )
+        else:
+            action |= {"log": f"Calling {_node_behind(call.name, parts)}", "type": "tool_call"}
+        steps.append({"action": action, "observation": call.error or as_text(call.result)})
+    return steps
+
+
+def _node_behind(tool: str, parts: AgentParts) -> str:
+    named = (node for node in parts.tools if name_of(node) == tool)
+    servers = (
+        node
+        for node in parts.tools
+        if node.type == MCP_CLIENT and tool.startswith(mcp_tool_name(node.name, ""))
+    )
+    return next((node.name for node in (*named, *servers)), tool)

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput, missing_extra
+from tembory_nodes.engines.n8n.lack import Lack
 from tembory_nodes.engines.n8n.models import model_lack
 from tembory_nodes.engines.n8n.parsers import parser_lack
-from tembory_nodes.engines.n8n.parts import AGENT_TOOL, MCP_CLIENT, Parts, plugin_for, with_sub_agents
+from tembory_nodes.engines.n8n.parts import AGENT_TOOL, MCP_CLIENT, AgentParts, parts_of_all, plugin_for
 from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
 from tembory_nodes.n8n.expressions import expressions_in, needs_javascript
 from tembory_nodes.n8n.javascript import is_installed
@@ -21,32 +22,21 @@ from tembory_nodes.n8n.workflow import Workflow, WorkflowNode
 _OTHER_KINDS = ("planAndExecuteAgent", "sqlAgent")
 
 
-class Lack(NamedTuple):
-    node: str
-    """The agent or sub-node that can't run."""
-    message: str
-    """The cause and the remedy, in whole sentences."""
-    can_bind: bool = False
-    """A Python function would do in its place."""
-    extra: str | None = None
-    """Installing this extra would do."""
-
-
 def lacks_of(workflow: Workflow, agent: WorkflowNode, bound: Collection[str] = ()) -> list[Lack]:
     """All that keeps the agent from running, except credentials. This evaluates no expression and never
     raises.
     """
     lacks: list[Lack] = []
-    for parts in with_sub_agents(workflow, agent, bound):
+    for parts in parts_of_all(workflow, agent, bound):
         lacks += [Lack(node.name, why) for node, why in _flaws(parts) if why]
         for tool in parts.tools:
-            if why := _tool_lack(workflow, tool, bound):
-                lacks.append(Lack(tool.name, why, can_bind=tool.name not in bound))
+            if lack := _tool_lack(workflow, tool, bound):
+                lacks.append(lack._replace(can_bind=tool.name not in bound))
         lacks += _missing_extras(parts, bound)
     return list(dict.fromkeys(lacks))
 
 
-def evaluated_in(parts: Parts, bound: Collection[str]) -> Iterator[tuple[WorkflowNode, Any]]:
+def evaluated_in(parts: AgentParts, bound: Collection[str]) -> Iterator[tuple[WorkflowNode, Any]]:
     """Each node, with those of its parameters that a run evaluates."""
     yield parts.agent, [parts.prompt, parts.agent.parameters.get("options")]
     if parts.memory:
@@ -56,7 +46,7 @@ def evaluated_in(parts: Parts, bound: Collection[str]) -> Iterator[tuple[Workflo
             yield node, node.parameters
 
 
-def _flaws(parts: Parts) -> Iterator[tuple[WorkflowNode, str | None]]:
+def _flaws(parts: AgentParts) -> Iterator[tuple[WorkflowNode, str | None]]:
     agent, memory = parts.agent, parts.memory
     if agent.version >= 4 or agent.parameters.get("agent") in _OTHER_KINDS:
         yield agent, "Only the Tools Agent, in versions 1 to 3, runs here. Change the node's kind."
@@ -78,25 +68,27 @@ def _flaws(parts: Parts) -> Iterator[tuple[WorkflowNode, str | None]]:
             yield tool, f"Two tools are offered as {name_of(tool)}. Rename one."
 
 
-def _tool_lack(workflow: Workflow, tool: WorkflowNode, bound: Collection[str]) -> str | None:
+def _tool_lack(workflow: Workflow, tool: WorkflowNode, bound: Collection[str]) -> Lack | None:
     if tool.type == MCP_CLIENT and not plugin_for(tool):
         has_address = any(tool.parameters.get(name) for name in ("sseEndpoint", "endpointUrl"))
-        return None if has_address or tool.name in bound else "It names no MCP server. Fill in its endpoint."
+        if has_address or tool.name in bound:
+            return None
+        return Lack(tool.name, "It names no MCP server. Fill in its endpoint.")
     try:
         offer_of(tool)
     except InvalidInput as error:
-        return str(error)
+        return Lack(tool.name, str(error))
     if tool.name in bound or plugin_for(tool):
         return None
     if tool.type == AGENT_TOOL:
-        is_circle = any(tool in parts.tools for parts in with_sub_agents(workflow, tool, bound))
-        return "It is among its own tools. Remove that connection." if is_circle else None
+        is_circle = any(tool in parts.tools for parts in parts_of_all(workflow, tool, bound))
+        return Lack(tool.name, "It is among its own tools. Remove that connection.") if is_circle else None
     if tool.type not in TOOL_TYPES:
-        return f"A {tool.type} node does not run here. Bind a Python function to it."
+        return Lack(tool.name, f"A {tool.type} node does not run here.", needs_function=True)
     return TOOL_TYPES[tool.type].lack(tool)
 
 
-def _missing_extras(parts: Parts, bound: Collection[str]) -> Iterator[Lack]:
+def _missing_extras(parts: AgentParts, bound: Collection[str]) -> Iterator[Lack]:
     has_javascript = is_installed()
     for node, parameters in evaluated_in(parts, bound):
         if node.type == MCP_CLIENT and find_spec("mcp") is None:

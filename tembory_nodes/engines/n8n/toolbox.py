@@ -18,7 +18,7 @@ from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.secrets import secrets_in
 from tembory_nodes.engines.n8n.bound import Binding
-from tembory_nodes.engines.n8n.item import AgentInput, Setup
+from tembory_nodes.engines.n8n.item import AgentInput, AgentSetup
 from tembory_nodes.engines.n8n.item_data import data_read_by
 from tembory_nodes.engines.n8n.parsers import fitted
 from tembory_nodes.engines.n8n.parts import AGENT_TOOL, MCP_CLIENT, plugin_for
@@ -32,7 +32,7 @@ from tembory_nodes.plugins.subnode import SubNode
 from tembory_nodes.plugins.tools import Tool
 
 READ = ToolPolicy(kind="read")
-Run = Callable[[Mapping[str, Any], Claim], Any]
+_Invoke = Callable[[Mapping[str, Any], Claim], Any]
 
 
 @dataclass
@@ -41,7 +41,7 @@ class NodeTool:
     description: str
     parameters: dict[str, Any]
     policy: ToolPolicy | None
-    call: Run = field(repr=False)
+    call: _Invoke = field(repr=False)
     is_checked: bool
     """Whether arguments are validated. Agent 3 runs most nodes with whatever the model has sent."""
     for_item: str | None
@@ -64,7 +64,7 @@ class NodeTool:
         return self.call(checked, claim)
 
 
-def policy_of(setup: Setup, node: WorkflowNode) -> ToolPolicy | None:
+def policy_of(setup: AgentSetup, node: WorkflowNode) -> ToolPolicy | None:
     """The policy that the tool itself declares. The host's policy for the tool's name overrides it."""
     if own := getattr(setup.bound.get(node.name), "policy", None):
         return ToolPolicy.parse(own)
@@ -105,7 +105,7 @@ class Toolbox:
             for_item=self._fingerprint(node, sees_item),
             function=binding and binding.tool.function,
         )
-        return ReadyTool(tool, secrets=list(secrets_of(self._credentials(node))))
+        return ReadyTool(tool, secrets=list(_secrets_of(self._credentials(node))))
 
     def _fingerprint(self, node: WorkflowNode, sees_item: bool) -> str | None:
         """A digest of what tells two calls apart besides their arguments. The ledger stores it, so it holds
@@ -119,7 +119,7 @@ class Toolbox:
         kind = TOOL_TYPES.get(node.type)
         return self.given.credentials_of(node, kind.credentials(node) if kind else ())
 
-    def _runner_of(self, node: WorkflowNode) -> Run:
+    def _runner_of(self, node: WorkflowNode) -> _Invoke:
         if plugin := plugin_for(node):
             return partial(self._run_plugin, node, plugin)
         return partial(self.delegate if node.type == AGENT_TOOL else self._run_built_in, node)
@@ -148,7 +148,7 @@ class Toolbox:
             raise ToolFailed(str(error)) from None  # Nothing has run yet.
 
 
-def secrets_of(credentials: Mapping[str, Any]) -> list[str]:
+def _secrets_of(credentials: Mapping[str, Any]) -> list[str]:
     """The secrets in the credentials. n8n's header and query credentials keep the secret in the field
     `value`.
     """

@@ -121,9 +121,8 @@ class AgentGuard:
                 use = self._use(guard, tool, read_arguments(text), call_id)
                 try:
                     outcome = await use.arun((lambda claim: asyncio.run(call(claim))) if blocks else call)
-                except (
-                    ActionBlocked
-                ) as blocked:  # From a @guarded function inside. The SDK would hide the reason.
+                except ActionBlocked as blocked:
+                    # A @guarded function inside the tool was blocked. The SDK would hide the reason.
                     return str(blocked)
                 except Exception as error:
                     if has_handler:

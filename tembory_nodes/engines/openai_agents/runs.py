@@ -33,9 +33,9 @@ from tembory_nodes.messages.types import Item
 from tembory_nodes.store.packing import cues_of
 from tembory_nodes.store.types import Draft
 
-_COUNTED = re.compile(r"(?:.{1,30}[_-]|call)?\d{1,4}")
+_COUNTER_ID = re.compile(r"(?:.{1,30}[_-]|call)?\d{1,4}")
 # The Runner's task sets this, and its hooks and tools inherit it.
-started: ContextVar["Run | None"] = ContextVar("tembory_run", default=None)
+started: ContextVar["SessionRun | None"] = ContextVar("tembory_run", default=None)
 # The runs that have reached their final output. The key is the id of the run's usage object, which is the
 # only object that all of a run's contexts share.
 with_output: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -51,7 +51,9 @@ def history_of(context: Context[list[Item]]) -> list[Item]:
     Some servers restart such ids in each turn, and the Runner keeps only one call per id.
     """
     return [
-        item | {"call_id": f"{item['call_id']}_old"} if _COUNTED.fullmatch(item.get("call_id", "")) else item
+        item | {"call_id": f"{item['call_id']}_old"}
+        if _COUNTER_ID.fullmatch(item.get("call_id", ""))
+        else item
         for item in items_of(context)
     ]
 
@@ -61,7 +63,7 @@ def items_so_far(turn: Turn) -> list[Item]:
 
 
 @dataclass
-class Run:
+class SessionRun:
     chat: Conversation
     turn: OpenTurn
     options: ReadOptions
@@ -100,7 +102,7 @@ class Run:
         self.awaits_message = False
         if is_message := bool(given) and all(item.get("role") == "user" for item in given):
             said, name = turn_from(responses.decode(given)).input, uuid4().hex
-            key = key_of(given) or f"run:{name}"
+            key = _key_of(given) or f"run:{name}"
             self.turn = OpenTurn(self.chat._memory, said, key, draft=name, merge_seconds=self.merge_seconds)
         await self.turn.aopen(WAIT_SECONDS)
         self.burst = self.turn.input if is_message else None
@@ -114,7 +116,7 @@ class Run:
             is_first, self._to_approve = not self.items, []
             self.items += new
             is_waiting = self._update()
-            if is_first and (key := key_of(new)) is None:
+            if is_first and (key := _key_of(new)) is None:
                 turn.recognize_retry()
             elif is_first and key and key != turn.key:
                 turn.identify(key)
@@ -246,7 +248,7 @@ class Run:
             self.turn.suspend(None)  # If no more items are added, the next turn stores this one as failed.
 
 
-def key_of(items: Sequence[Item]) -> str | None:
+def _key_of(items: Sequence[Item]) -> str | None:
     """The turn's key, if the items end in a user's message that has an id."""
     last = items[-1] if items else {}
     return f"message:{last['id']}" if last.get("role") == "user" and last.get("id") else None
@@ -266,7 +268,7 @@ def _leaves_out(context: Context[Any]) -> bool:
     return bool(context.diagnostics["omitted"]["turns"] or context.diagnostics["partial"])
 
 
-def current_run(chat: Conversation) -> Run | None:
+def current_run(chat: Conversation) -> SessionRun | None:
     run = started.get()
     return run if run and run.is_running and run.chat.id == chat.id else None
 

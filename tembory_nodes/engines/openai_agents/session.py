@@ -1,10 +1,7 @@
 """The session, through which the Runner opens, fills and ends a turn."""
 
-import asyncio
 import copy
-import gc
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Unpack
 from uuid import uuid4
@@ -18,8 +15,9 @@ from tembory_nodes.client.memory import CheckedOptions, ReadOptions
 from tembory_nodes.contract.errors import Conflict, InvalidInput
 from tembory_nodes.engines.frameworks import WAIT_SECONDS, enclosing_guard
 from tembory_nodes.engines.openai_agents.guard import AgentGuard, AnyAgent
+from tembory_nodes.engines.openai_agents.runner import runner_coroutine, when_over
 from tembory_nodes.engines.openai_agents.runs import (
-    Run,
+    SessionRun,
     current_run,
     history_of,
     items_of,
@@ -130,18 +128,18 @@ class TemborySession:
         self._has_guarded = True
         return AgentGuard(self.conversation).agent(agent, {})
 
-    def _run_of(self, wrapper: Any) -> Run | None:
+    def _run_of(self, wrapper: Any) -> SessionRun | None:
         """The current run, if `wrapper` is its context. A run inside one of its tools passes another context."""
         run = current_run(self.conversation)
         return run if run and run.wrapper is wrapper else None
 
-    async def _open(self, draft: Draft | None, wrapper: Any, new: Sequence[Item] = ()) -> Run:
+    async def _open(self, draft: Draft | None, wrapper: Any, new: Sequence[Item] = ()) -> SessionRun:
         chat, runner = self.conversation, wrapper and await runner_coroutine()
         if draft:
             turn = OpenTurn.from_draft(chat._memory, draft, queues=True)
         else:
             turn = OpenTurn(chat._memory, key=f"run:{(name := uuid4().hex)}", draft=name, has_message=False)
-        run = Run(chat, turn, self._options, wrapper, runner, self._merge_seconds)
+        run = SessionRun(chat, turn, self._options, wrapper, runner, self._merge_seconds)
         is_inside_a_turn = current_run(chat) or enclosing_guard(chat)
         run.awaits_message = bool(self._merge_seconds and runner and not (draft or new or is_inside_a_turn))
         if not run.awaits_message:
@@ -153,7 +151,7 @@ class TemborySession:
             when_over(runner, partial(start, run.end))
         return run
 
-    def _read(self, run: Run | None) -> list[Item]:
+    def _read(self, run: SessionRun | None) -> list[Item]:
         if run is None:
             unanswered = [draft for draft in open_drafts(self.conversation) if draft.status != "running"]
             items = [item for draft in reversed(unanswered) for item in items_so_far(draft.turn)]
@@ -172,49 +170,3 @@ def _added_to(drafts: list[Draft], items: list[Item]) -> Draft | None:
     latest = next((draft for draft in drafts if draft.status == "abandoned"), None)
     has_begun = latest and (latest.turn.output or latest.turn.tools)
     return None if has_begun and items[0].get("role") == "user" else latest
-
-
-_LOOK_SECONDS = 0.05
-
-
-async def runner_coroutine() -> Any:
-    """The SDK's outermost coroutine above the caller, or None.
-
-    The SDK has no hook for a run that fails, but this coroutine ends whenever the run does.
-    """
-    task = asyncio.current_task()
-
-    async def find() -> Any:  # Only while a task is suspended can one see what it awaits.
-        return next(filter(_is_of_the_sdk, _awaited(task and task.get_coro())), None)
-
-    return await asyncio.create_task(find())
-
-
-def _is_of_the_sdk(awaited: Any) -> bool:
-    frame = getattr(awaited, "cr_frame", None)
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith("agents.")
-
-
-def _awaited(link: Any) -> Iterator[Any]:
-    while link is not None:
-        yield link
-        if inspect.iscoroutine(link) or inspect.isasyncgen(link):
-            link = link.cr_await if inspect.iscoroutine(link) else link.ag_await
-        else:  # This is one step of an async generator, and only the garbage collector can tell of which.
-            link = next(filter(inspect.isasyncgen, gc.get_referents(link)), None)
-
-
-def when_over(runner: Any, then: Callable[[], object]) -> None:
-    """Call `then` once the runner's coroutine has ended. It may be called twice."""
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task is not None  # The runner was found in it.
-
-    def look(_: object = None) -> None:
-        if runner.cr_frame is not None:
-            loop.call_later(_LOOK_SECONDS, look)
-        else:
-            task.remove_done_callback(look)
-            then()
-
-    task.add_done_callback(look)  # The event loop may stop with this task, before the next poll.
-    look()

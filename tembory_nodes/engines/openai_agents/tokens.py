@@ -1,17 +1,16 @@
 """A run's model calls, from the list that the SDK keeps of them."""
 
-import inspect
 from dataclasses import dataclass
 from typing import Any, Self
 
 from agents.models import get_default_model
 
 from tembory_nodes.contract.usage import UNKNOWN_MODEL, Usage, reported
+from tembory_nodes.engines.openai_agents.runner import runner_arguments
 from tembory_nodes.telemetry.models import Target
 
-_COUNTED = (
-    "_tembory_counted"  # On the entry itself, since a run shares the list with the agents in its tools.
-)
+# The attribute that marks a usage entry as counted. It is on the entry, because agents in tools share the list.
+_COUNTED = "_tembory_counted"
 
 
 @dataclass
@@ -27,7 +26,7 @@ class ModelCalls:
 
     @classmethod
     def of(cls, wrapper: Any) -> Self:
-        arguments = _runners_arguments()
+        arguments = runner_arguments()
         chosen, agent = getattr(arguments.get("run_config"), "model", None), arguments.get("starting_agent")
         is_alone = agent and not (
             agent.handoffs or any(getattr(one, "_is_agent_tool", 0) for one in agent.tools)
@@ -61,19 +60,6 @@ class ModelCalls:
         if entry := next((one for one in self._uncounted() if _counts(one) == counts), None):
             setattr(entry, _COUNTED, True)
         return entry is not None
-
-
-def _runners_arguments() -> dict[str, Any]:
-    """The Runner's arguments, read from its stack frame. The SDK gives a session neither the agent nor the
-    config.
-    """
-    frame = inspect.currentframe()
-    while frame and not (
-        "starting_agent" in frame.f_code.co_varnames
-        and str(frame.f_globals.get("__name__")).startswith("agents.")
-    ):
-        frame = frame.f_back
-    return dict(frame.f_locals) if frame else {}
 
 
 def _counts(usage: Any) -> tuple[int, ...]:

@@ -23,9 +23,9 @@ from tembory_nodes.client.memory import CheckedOptions, ReadOptions
 from tembory_nodes.contract.errors import NoConversationId
 from tembory_nodes.engines.frameworks import enclosing_guard, guard_for
 from tembory_nodes.engines.pydantic_ai.context import with_memory
-from tembory_nodes.engines.pydantic_ai.guard import Calls, GuardedToolset
+from tembory_nodes.engines.pydantic_ai.guard import GuardedToolset, ToolState
 from tembory_nodes.engines.pydantic_ai.processors import processed
-from tembory_nodes.engines.pydantic_ai.run import STRUCTURED, Run
+from tembory_nodes.engines.pydantic_ai.run import STRUCTURED, CapabilityRun
 from tembory_nodes.engines.pydantic_ai.tokens import usage_of
 from tembory_nodes.guard.decorator import current_guard, guarding
 from tembory_nodes.messages.parts import read_arguments
@@ -34,7 +34,7 @@ from tembory_nodes.telemetry.models import Target
 _UNNAMED = "tembory-unnamed-"
 # The run that is charged for model calls. An agent inside a tool has no turn, so it charges the enclosing
 # run.
-_paying: ContextVar[Run | None] = ContextVar("tembory_paying_run", default=None)
+_paying: ContextVar[CapabilityRun | None] = ContextVar("tembory_paying_run", default=None)
 
 
 class TemboryCapability(AbstractCapability[Any]):
@@ -60,7 +60,7 @@ class TemboryCapability(AbstractCapability[Any]):
         self._tembory = tembory or Tembory()
         self._merge_seconds = check_merge_seconds(merge_seconds)
         self._options = options
-        self._calls: Calls | None = None
+        self._tools: ToolState | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
         """Be innermost, so that no other capability can retry around the guard or change a request after it
@@ -77,24 +77,24 @@ class TemboryCapability(AbstractCapability[Any]):
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         own = copy.copy(self)
         if _is_named(ctx):
-            own._calls = Calls(guard_for(self._conversation(ctx), None))
+            own._tools = ToolState(guard_for(self._conversation(ctx), None))
         elif guard := current_guard.get():
-            own._calls = Calls(guard)
+            own._tools = ToolState(guard)
         else:
             raise NoConversationId('Name the conversation: agent.run(text, conversation_id="…").')
         return own
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        return GuardedToolset(toolset, self._calls) if self._calls else None
+        return GuardedToolset(toolset, self._tools) if self._tools else None
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
-        assert self._calls is not None
+        assert self._tools is not None
         chat = self._conversation(ctx)
         # An agent inside a tool is part of the turn that holds the conversation.
         is_inside = not _is_named(ctx) or enclosing_guard(chat)
-        if is_inside or (run := await Run.open(ctx, chat, self._merge_seconds)) is None:
+        if is_inside or (run := await CapabilityRun.open(ctx, chat, self._merge_seconds)) is None:
             return await handler()
-        self._calls.run = run
+        self._tools.run = run
         run.turn._trace.answered_by(ctx.agent.name if ctx.agent else None)
         try:
             run.begin(ctx.prompt)
@@ -114,8 +114,8 @@ class TemboryCapability(AbstractCapability[Any]):
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if run := self._run:
             run.messages = ctx.messages
-        if self._calls and isinstance(node, UserPromptNode) and node.deferred_tool_results:
-            self._calls.approvers = node.deferred_tool_results.answered_by
+        if self._tools and isinstance(node, UserPromptNode) and node.deferred_tool_results:
+            self._tools.approvers = node.deferred_tool_results.answered_by
         return node
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
@@ -183,17 +183,17 @@ class TemboryCapability(AbstractCapability[Any]):
         """If the tool raised, hide secrets in what the model is told, and add whether the tool may have
         acted.
         """
-        calls = self._calls
-        assert calls is not None
-        calls.sent[call.tool_call_id] = read_arguments(call.args)
+        tools = self._tools
+        assert tools is not None
+        tools.sent[call.tool_call_id] = read_arguments(call.args)
         try:
             with self._enclosing():
                 result = await handler(args)
         except (ModelRetry, ToolFailed) as worded:
-            if raised := calls.raised.pop(call.tool_call_id, None):
+            if raised := tools.raised.pop(call.tool_call_id, None):
                 raise type(worded)(raised[0].told(worded.message, raised[1])) from worded
             raise
-        raised = calls.raised.pop(call.tool_call_id, None)
+        raised = tools.raised.pop(call.tool_call_id, None)
         return raised[0].told(result, raised[1]) if raised else result
 
     async def wrap_output_validate(
@@ -225,8 +225,8 @@ class TemboryCapability(AbstractCapability[Any]):
         return self._tembory.conversation(ctx.conversation_id or "", user=ctx.user_id)
 
     @property
-    def _run(self) -> Run | None:
-        return self._calls.run if self._calls else None
+    def _run(self) -> CapabilityRun | None:
+        return self._tools.run if self._tools else None
 
     @property
     def _first_text(self) -> str | None:

@@ -18,7 +18,7 @@ from tembory_nodes.contract.arguments import by_schema, by_value
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.engines.frameworks import is_exempt, notice_text
 from tembory_nodes.engines.pydantic_ai.messages import value_of
-from tembory_nodes.engines.pydantic_ai.run import STARTED, Run
+from tembory_nodes.engines.pydantic_ai.run import STARTED, CapabilityRun
 from tembory_nodes.engines.pydantic_ai.waiting import defer_again
 from tembory_nodes.guard.decorator import guarded_as
 from tembory_nodes.guard.failures import describe
@@ -33,12 +33,12 @@ _finishing: set[asyncio.Task[Any]] = set()
 
 
 @dataclass
-class Calls:
+class ToolState:
     """What the capability's hooks and the toolset share during a run."""
 
     guard: Guard
     """The guard to use if the run has no turn of its own."""
-    run: Run | None = None
+    run: CapabilityRun | None = None
     sent: dict[str | None, Any] = field(default_factory=dict)
     """Each call's arguments, as the model wrote them."""
     approvers: dict[str, str] = field(default_factory=dict)
@@ -48,12 +48,12 @@ class Calls:
 
 @dataclass
 class GuardedToolset(WrapperToolset[Any]):
-    calls: Calls
+    state: ToolState
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        run, call_id = self.calls.run, ctx.tool_call_id
+        run, call_id = self.state.run, ctx.tool_call_id
         earlier = run.earlier.get(call_id) if run else None
         if earlier and earlier.has_result:  # The same results have been sent a second time.
             return earlier.result
@@ -69,8 +69,8 @@ class GuardedToolset(WrapperToolset[Any]):
         own = _function_tool(self.wrapped, tool)
         use = self._use(name, tool_args, call_id, tool, own)
         invoke = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
-        call = _Call(self.calls, use, invoke, ctx)
-        self.calls.raised.pop(call_id, None)
+        call = _GuardedCall(self.state, use, invoke, ctx)
+        self.state.raised.pop(call_id, None)
         return await (call.outlasting() if own and not own.function_schema.is_async else call.result())
 
     def _use(
@@ -81,8 +81,8 @@ class GuardedToolset(WrapperToolset[Any]):
         tool: ToolsetTool[Any],
         own: Tool[Any] | None,
     ) -> ToolUse:
-        run, sent = self.calls.run, self.calls.sent.get(call_id, given)
-        guard, schema = run.guard if run else self.calls.guard, tool.tool_def.parameters_json_schema
+        run, sent = self.state.run, self.state.sent.get(call_id, given)
+        guard, schema = run.guard if run else self.state.guard, tool.tool_def.parameters_json_schema
         function = own.function if own else None
         # The model sends the fields of that one argument.
         if own and (single := own.function_schema.single_arg_name):
@@ -104,8 +104,8 @@ class GuardedToolset(WrapperToolset[Any]):
 
 
 @dataclass
-class _Call:
-    calls: Calls
+class _GuardedCall:
+    state: ToolState
     use: ToolUse
     invoke: Callable[[], Awaitable[Any]]
     ctx: RunContext[Any]
@@ -136,7 +136,7 @@ class _Call:
         if outcome.status != "ran":
             return self._blocked(outcome)
         if isinstance(self.reply, CallDeferred):
-            if self.calls.run and (claim := outcome.claim):
+            if self.state.run and (claim := outcome.claim):
                 await in_thread(partial(keep_running, self.use.guard, claim))
                 self._note(metadata={STARTED: claim.model_dump(mode="json")})
             raise self.reply
@@ -147,14 +147,14 @@ class _Call:
         return replace(self.reply, return_value=told) if isinstance(self.reply, ToolReturn) else told
 
     async def _decided(self) -> Outcome:
-        run, guard = self.calls.run, self.use.guard
+        run, guard = self.state.run, self.use.guard
         held = run.held(self.use.call_id) if run else None
         if held and (settled := await in_thread(partial(settled_meanwhile, guard, held))):
             return settled
         outcome = await self.use.arun(self._run)
         is_approved = self.ctx.tool_call_approved and (run is None or run.takes_approvals)
         if is_approved and outcome.status == "needs_approval" and outcome.action:
-            by = self.calls.approvers.get(self.use.call_id or "")
+            by = self.state.approvers.get(self.use.call_id or "")
             await in_thread(partial(approve_held, guard, outcome.action.id, by, held))
             return await self.use.arun(self._run)
         return outcome
@@ -168,7 +168,7 @@ class _Call:
                 raise
             self.reply = deferred  # Starting the work is the action.
             # Without a turn, the later result could not be matched to this claim.
-            return Started() if self.calls.run else _HANDED_OVER
+            return Started() if self.state.run else _HANDED_OVER
         value = self.reply.return_value if isinstance(self.reply, ToolReturn) else self.reply
         return value_of(ToolReturnPart(self.use.name, value))
 
@@ -176,7 +176,7 @@ class _Call:
         agent, action = self.ctx.agent, outcome.action
         if outcome.status == "repeat":
             return notice_text(outcome)
-        may_defer = self.calls.run and agent and _allows_deferring(agent.output_type)
+        may_defer = self.state.run and agent and _allows_deferring(agent.output_type)
         if outcome.status == "needs_approval" and action and may_defer:
             # The error keeps the draft from listing the call as waiting. Other turns learn of it from the
             # ledger.
@@ -193,12 +193,12 @@ class _Call:
             raise ToolFailed(told(str(error))) from error
         if isinstance(error, ModelRetry | ValidationError):  # The framework would show the model either.
             raise ModelRetry(told(str(error))) from error
-        self.calls.raised[self.use.call_id] = self.use, error
+        self.state.raised[self.use.call_id] = self.use, error
         raise error
 
     def _note(self, **outcome: Any) -> None:
-        if run := self.calls.run:
-            sent = self.calls.sent.get(self.use.call_id, self.use.arguments)
+        if run := self.state.run:
+            sent = self.state.sent.get(self.use.call_id, self.use.arguments)
             run.outcomes[self.use.call_id] = {"arguments": sent, **outcome}
 
 

@@ -39,7 +39,7 @@ from tembory_nodes.engines.pydantic_ai.messages import (
     waiting_calls,
     words_of,
 )
-from tembory_nodes.engines.pydantic_ai.tokens import Meter
+from tembory_nodes.engines.pydantic_ai.tokens import UsageMeter
 from tembory_nodes.engines.pydantic_ai.waiting import call_cue, rounds_of, with_requests
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.held import deny_held
@@ -52,23 +52,23 @@ from tembory_nodes.store.types import Draft
 
 # Keys in a turn's metadata that let a redelivery rebuild the output: the output tool's name, and whether the
 # output was structured.
-OUTPUT_TOOL, STRUCTURED = "output_tool", "structured"
+_OUTPUT_TOOL, STRUCTURED = "output_tool", "structured"
 # The key in a response's metadata that marks it as a "step" or the "answer" of a turn. A history with this
 # mark is never imported, or it would bring an erased conversation back.
-REMEMBERED = "tembory"
+_REMEMBERED = "tembory"
 # The key in a deferred call's metadata that holds its claim, which the result settles when it arrives.
 STARTED = "started"
 
 
 @dataclass
-class Run:
+class CapabilityRun:
     chat: Conversation
     turn: OpenTurn
     messages: Sequence[ModelMessage]
     """The framework's own list of messages, to which it keeps adding."""
     texts: list[str] | None
     """The user's messages that this run answers. None if it resumes the calls of an earlier run."""
-    meter: Meter
+    meter: UsageMeter
     is_redelivery: bool = False
     """Whether a paused run exists for the same message. This run then repeats that run's deferred requests.
     """
@@ -98,13 +98,13 @@ class Run:
     @classmethod
     async def open(
         cls, ctx: RunContext[Any], chat: Conversation, merge_seconds: float | None
-    ) -> "Run | None":
+    ) -> "CapabilityRun | None":
         """None if the run has nothing to answer, as when it only compacts a history."""
         history, name = list(ctx.messages), uuid4().hex
         response, later = last_response(history)
         waiting, prompts = waiting_calls(history), unanswered_prompts(history)
         is_over = response and (
-            not response.tool_calls or (response.metadata or {}).get(REMEMBERED) == "answer"
+            not response.tool_calls or (response.metadata or {}).get(_REMEMBERED) == "answer"
         )
         if is_over and ctx.prompt is None and not prompts:
             return None
@@ -128,7 +128,7 @@ class Run:
         if is_new and key.startswith("message:") and turn.should_answer:
             turn = await _or_paused(chat, turn)
         is_redelivery = is_new and turn.resumed is not None and turn.resumed.status != "ended"
-        return cls(chat, turn, history, texts if is_new else None, Meter(turn, ctx.usage), is_redelivery)
+        return cls(chat, turn, history, texts if is_new else None, UsageMeter(turn, ctx.usage), is_redelivery)
 
     def begin(self, prompt: Any) -> None:
         turn = self.turn
@@ -221,7 +221,7 @@ class Run:
                 request.parts = [burst.get(id(part), part) for part in request.parts]  # type: ignore[assignment]
         earlier, _ = split(messages, self.began)
         responses = [one for one in earlier if isinstance(one, ModelResponse)]
-        if responses and not any(REMEMBERED in (one.metadata or ()) for one in responses):
+        if responses and not any(_REMEMBERED in (one.metadata or ()) for one in responses):
             import_history(self.chat, self.turn.key, turns_from(decode(earlier)))
 
     def hear(self, response: ModelResponse) -> None:
@@ -239,7 +239,7 @@ class Run:
                 code="duplicate_turn",
             )
         self._has_asked, text = True, self.turn.output
-        tool, arguments = self.stored(OUTPUT_TOOL), text if self.stored(STRUCTURED) else "{}"
+        tool, arguments = self.stored(_OUTPUT_TOOL), text if self.stored(STRUCTURED) else "{}"
         return _marked(ModelResponse([ToolCallPart(tool, arguments) if tool else TextPart(text)]), "answer")
 
     def stored(self, name: str) -> Any:
@@ -269,9 +269,8 @@ class Run:
             self._take(self._results())
             if isinstance(output, DeferredToolRequests):
                 turn.tools = with_requests(turn.tools, output)
-                turn.cues = sorted(
-                    {*turn.cues, *cues_of(_cues(messages))}
-                )  # An earlier pause may be resumed again.
+                # Keep the old cues, since an earlier pause may be resumed again.
+                turn.cues = sorted({*turn.cues, *cues_of(_cues(messages))})
                 return turn.suspend()
             turn.output = self._answer(output)
             if turn.cues:
@@ -308,7 +307,7 @@ class Run:
         )
         call = next((call for call in calls if call.tool_call_id in taken), calls[0] if calls else None)
         if call:
-            self.turn.metadata[OUTPUT_TOOL] = call.tool_name
+            self.turn.metadata[_OUTPUT_TOOL] = call.tool_name
         if isinstance(output, str):
             return output
         self.turn.metadata[STRUCTURED] = True
@@ -371,7 +370,7 @@ def _is_last(response: ModelResponse, messages: Sequence[ModelMessage]) -> bool:
 
 
 def _marked(response: ModelResponse, kind: str) -> ModelResponse:
-    response.metadata = (response.metadata or {}) | {REMEMBERED: kind}
+    response.metadata = (response.metadata or {}) | {_REMEMBERED: kind}
     return response
 
 

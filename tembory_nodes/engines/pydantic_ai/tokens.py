@@ -12,7 +12,7 @@ from tembory_nodes.contract.usage import UNKNOWN_MODEL, Usage, reported
 
 
 @dataclass(eq=False)
-class Meter:
+class UsageMeter:
     turn: OpenTurn
     usage: RunUsage
     """The framework's usage object for the run. An agent that the run delegates to may add to it too."""
@@ -64,7 +64,7 @@ class Meter:
                 self.turn.count_tokens(UNKNOWN_MODEL)
 
 
-_meters: dict[int, list[Meter]] = {}
+_meters: dict[int, list[UsageMeter]] = {}
 
 
 def name_of(model: Model | str, response: ModelResponse) -> str:

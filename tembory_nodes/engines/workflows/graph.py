@@ -25,12 +25,12 @@ from tembory_nodes.nodes.runtime.configured import ConfiguredNode
 from tembory_nodes.plugins.node import Node, Step
 
 _N8N_AGENT = "@n8n/n8n-nodes-langchain.agent"
-MAX_FILE_BYTES = 64 * MIB
+_MAX_FILE_BYTES = 64 * MIB
 _NOT_SPACE = re.compile(r"\S")
 _N8N_PACKAGES = ("n8n-nodes-", "@n8n/")
 
 
-class _Entry(CamelModel):
+class _FilePart(CamelModel):
     """A part of a workflow file. What only n8n's editor needs, such as positions, is ignored."""
 
     model_config = ConfigDict(extra="ignore")
@@ -50,7 +50,7 @@ class _Entry(CamelModel):
         return given
 
 
-class NodeEntry(_Entry):
+class _FileNode(_FilePart):
     name: str = Field(min_length=1)
     type: str
     parameters: dict[str, Any] = Field(default_factory=dict)
@@ -87,14 +87,16 @@ class NodeEntry(_Entry):
         return {**options, **self.parameters}
 
 
-class Target(_Entry):
+class _Connection(_FilePart):
     node: str
 
 
-class Document(_Entry):
+class WorkflowFile(_FilePart):
     name: str | None = None
-    nodes: list[NodeEntry] = Field(min_length=1)
-    connections: dict[str, dict[str, list[list[Target] | Target | None]]] = Field(default_factory=dict)
+    nodes: list[_FileNode] = Field(min_length=1)
+    connections: dict[str, dict[str, list[list[_Connection] | _Connection | None]]] = Field(
+        default_factory=dict
+    )
 
 
 def read_json(path: Path | None) -> list[Any]:
@@ -102,9 +104,9 @@ def read_json(path: Path | None) -> list[Any]:
     source = str(path or "The input")
     try:
         with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise LimitExceeded(f"{source} is larger than {MAX_FILE_BYTES // MIB} MiB. Split it.")
+            data = file.read(_MAX_FILE_BYTES + 1)
+        if len(data) > _MAX_FILE_BYTES:
+            raise LimitExceeded(f"{source} is larger than {_MAX_FILE_BYTES // MIB} MiB. Split it.")
         return parse_json(decode(data), source)
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -132,14 +134,14 @@ def flattened(values: list[Any]) -> list[Any]:
     return [entry for value in values for entry in (value if isinstance(value, list) else [value])]
 
 
-def _read_document(path: Path) -> Document:
+def _read_document(path: Path) -> WorkflowFile:
     values = flattened(read_json(path))  # `n8n export:workflow` writes an array.
     if len(values) != 1 or not isinstance(values[0], dict) or "nodes" not in values[0]:
         raise InvalidInput(
             f"{path} must hold one workflow: an object with `nodes` and `connections`.",
             code="invalid_workflow",
         )
-    return Document.parse(values[0], f"workflow {path}")
+    return WorkflowFile.parse(values[0], f"workflow {path}")
 
 
 class PassThrough(Node[Any]):
@@ -175,25 +177,27 @@ class Vertex:
 
 
 @dataclass(frozen=True)
-class Workflow:
+class WorkflowGraph:
     name: str
     vertices: dict[str, Vertex]
     """The vertices by node name, ordered so that each comes after all that feed it."""
     starts: list[str]
 
 
-def load_workflow(source: str | os.PathLike[str] | Mapping[str, Any], *, runs_here: bool = True) -> Workflow:
+def load_workflow(
+    source: str | os.PathLike[str] | Mapping[str, Any], *, runs_here: bool = True
+) -> WorkflowGraph:
     """Read and check a workflow file, or its JSON. Raises InvalidInput with all the faults that it finds.
 
     If it may run on another machine, the presets and tools that it names need not be on this one.
     """
     if isinstance(source, Mapping):
-        return _Builder(Document.parse(source, "workflow"), "workflow", runs_here).build()
+        return _Builder(WorkflowFile.parse(source, "workflow"), "workflow", runs_here).build()
     return _Builder(_read_document(Path(source)), Path(source).stem, runs_here).build()
 
 
 class _Builder:
-    def __init__(self, document: Document, default_name: str, runs_here: bool) -> None:
+    def __init__(self, document: WorkflowFile, default_name: str, runs_here: bool) -> None:
         self.runs_here = runs_here
         self.document = document
         self.name = document.name or default_name
@@ -203,7 +207,7 @@ class _Builder:
         self.feeders: dict[str, list[str]] = {}
         self.faults: list[str] = []
 
-    def build(self) -> Workflow:
+    def build(self) -> WorkflowGraph:
         if agents := [
             entry.name for entry in self.entries if entry.type == _N8N_AGENT and not entry.disabled
         ]:
@@ -226,7 +230,7 @@ class _Builder:
             raise InvalidInput(message, code="invalid_workflow", faults=self.faults)
         triggers = [entry.name for entry in self.entries if _is_trigger(entry) and not entry.disabled]
         roots = [name for name in self.vertices if not self.feeders[name]]
-        return Workflow(self.name, self.vertices, triggers[:1] or roots)
+        return WorkflowGraph(self.name, self.vertices, triggers[:1] or roots)
 
     @contextmanager
     def collecting_faults(self) -> Iterator[None]:
@@ -235,7 +239,7 @@ class _Builder:
         except TemboryError as error:
             self.faults.append(str(error))
 
-    def add(self, entry: NodeEntry) -> None:
+    def add(self, entry: _FileNode) -> None:
         if entry.name in self.feeders:
             raise InvalidInput(f"Two nodes are named '{entry.name}'. Rename one.")
         feeders = self.feeders[entry.name] = []
@@ -244,11 +248,11 @@ class _Builder:
         else:
             self.vertices[entry.name] = Vertex(_configured(entry, self.runs_here), entry.credentials, feeders)
 
-    def connect(self, source: str, ports: Mapping[str, list[list[Target] | Target | None]]) -> None:
+    def connect(self, source: str, ports: Mapping[str, list[list[_Connection] | _Connection | None]]) -> None:
         self.check_known(source)
         for port, groups in ports.items():
             for position, group in enumerate(groups):
-                for target in [group] if isinstance(group, Target) else group or []:
+                for target in [group] if isinstance(group, _Connection) else group or []:
                     self.check_known(target.node)
                     self.link(source, port, position if isinstance(group, list) else 0, target.node)
 
@@ -284,11 +288,11 @@ class _Builder:
             ]
 
 
-def _is_trigger(entry: NodeEntry) -> bool:
+def _is_trigger(entry: _FileNode) -> bool:
     return entry.type.startswith(_N8N_PACKAGES) and entry.type.endswith(("Trigger", ".webhook", ".start"))
 
 
-def _configured(entry: NodeEntry, runs_here: bool) -> ConfiguredNode:
+def _configured(entry: _FileNode, runs_here: bool) -> ConfiguredNode:
     try:
         configured = ConfiguredNode(entry.type, entry.all_parameters, entry.name)
         if runs_here and isinstance(configured.node, AiChat):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tembory_nodes.contract.errors import NodeError
 from tembory_nodes.contract.execution import Execution
-from tembory_nodes.engines.workflows.graph import Vertex, Workflow, load_workflow
+from tembory_nodes.engines.workflows.graph import Vertex, WorkflowGraph, load_workflow
 from tembory_nodes.nodes.base import CREDENTIAL, abandon, let_lapse, tickets_in
 from tembory_nodes.nodes.chat.node import AiChat
 from tembory_nodes.nodes.memory.node import AgentMemory
@@ -16,7 +16,7 @@ from tembory_nodes.nodes.runtime.lanes import check_concurrency
 from tembory_nodes.nodes.runtime.run import NodeRun, Tally, as_items
 from tembory_nodes.plugins.node import Item, Outlets
 
-FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.1, 2.0
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 2.0
 _CONNECT = " To handle this in the workflow, connect the node's error outlet."
 
 Executor = Callable[[NodeRun, list[Item], dict[str, list[Item]]], Outlets]
@@ -42,7 +42,7 @@ def run_workflow(
     )
 
 
-class _Progress:
+class _NodeState:
     """One node's part in a run."""
 
     def __init__(self, vertex: Vertex, credentials: Mapping[str, Any]) -> None:
@@ -64,7 +64,7 @@ class WorkflowRun:
 
     def __init__(
         self,
-        workflow: Workflow,
+        workflow: WorkflowGraph,
         credentials: Mapping[str, Any],
         execution: Execution,
         executor: Executor = NodeRun.over,
@@ -76,7 +76,7 @@ class WorkflowRun:
         self.failures: list[NodeError] = []
         """One for each item that has ended at an error outlet which the author chose and left unconnected."""
         self._workflow, self._execution, self._executor = workflow, execution, executor
-        self._nodes = {name: _Progress(vertex, credentials) for name, vertex in workflow.vertices.items()}
+        self._nodes = {name: _NodeState(vertex, credentials) for name, vertex in workflow.vertices.items()}
         self._counts: dict[str, Any] = {}
         self._open_turns: dict[str, tuple[dict[str, Any], Any]] = {}
 
@@ -100,12 +100,12 @@ class WorkflowRun:
         return self.outlets
 
     def _sweep_until_done(self) -> None:
-        pause, sweep = FIRST_POLL_SECONDS, 0
+        pause, sweep = _FIRST_POLL_SECONDS, 0
         while self._has_work():
             moved = [self._visit(node, sweep) for node in self._nodes.values() if node.inbox]
             if not any(moved):
                 time.sleep(pause)
-                pause = min(2 * pause, LONGEST_POLL_SECONDS)
+                pause = min(2 * pause, _LONGEST_POLL_SECONDS)
             sweep += 1
 
     def _has_work(self) -> bool:
@@ -119,7 +119,7 @@ class WorkflowRun:
                 node.inbox, node.held = node.held, []
         return any(node.inbox for node in nodes)
 
-    def _visit(self, node: _Progress, sweep: int) -> bool:
+    def _visit(self, node: _NodeState, sweep: int) -> bool:
         """Run the node on its inbox, and say whether any item got past it."""
         configured = node.vertex.configured
         items, node.inbox = node.inbox, []
@@ -150,7 +150,7 @@ class WorkflowRun:
             self._end_failed(node, node.outlets["error"][-len(failed) :])
         return len(node.inbox) < len(items)
 
-    def _follow_turns(self, node: _Progress, items: list[Item], outlets: Outlets) -> None:
+    def _follow_turns(self, node: _NodeState, items: list[Item], outlets: Outlets) -> None:
         leaving = tickets_in(item for outputs in outlets.values() for item in outputs)
         # Our own nodes drop a ticket only when they have stored its turn.
         if isinstance(node.vertex.configured.node, AgentMemory | AiChat):
@@ -162,14 +162,14 @@ class WorkflowRun:
             )
             self._open_turns[token] = ticket, credential
 
-    def _end_failed(self, node: _Progress, items: list[Item]) -> None:
+    def _end_failed(self, node: _NodeState, items: list[Item]) -> None:
         for item in items:
             self.failures.append(failure := failure_of(node.vertex.configured.name, item))
             logger.warning("%s", failure)
             for token in tickets_in([item]).keys() & self._open_turns.keys():
                 abandon(*self._open_turns.pop(token), str(failure))
 
-    def _pass_on(self, node: _Progress, outlet: str, output: Item, source: Item) -> None:
+    def _pass_on(self, node: _NodeState, outlet: str, output: Item, source: Item) -> None:
         output = {**output, "pairedItem": {"item": source["index"]}}
         origins = {**source["origins"], node.vertex.configured.name: len(node.produced)}
         node.outlets[outlet].append(output)
@@ -183,7 +183,7 @@ class WorkflowRun:
         node.received += len(items)
 
 
-def _waiting_rooms(node: _Progress, outlets: Outlets) -> dict[str, list[Item]]:
+def _waiting_rooms(node: _NodeState, outlets: Outlets) -> dict[str, list[Item]]:
     """For each unconnected outlet whose items are tried again, the list in which they wait.
 
     Busy items are held only if other items got through the node this time.

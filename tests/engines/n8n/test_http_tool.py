@@ -430,4 +430,7 @@ def test_a_credential_reaches_no_error_and_no_log(api, caplog):
     ],
 )
 def test_what_does_not_run_here_is_named(parameters, words):
-    assert words in TOOL_TYPES["httpRequestTool"].lack(tool_node(**{"url": "https://x.test"} | parameters))
+    assert (
+        words
+        in TOOL_TYPES["httpRequestTool"].lack(tool_node(**{"url": "https://x.test"} | parameters)).message
+    )

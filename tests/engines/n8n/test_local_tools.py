@@ -101,4 +101,4 @@ def test_code_that_fails_certainly_had_no_effect(source, words):
 )
 def test_code_that_needs_the_outside_is_named(node, words):
     lack = TOOL_TYPES["toolCode"].lack(node)
-    assert lack is None if words is None else words in lack and "Bind" in lack
+    assert lack is None if words is None else words in lack.message and "Bind" in lack.message

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tembory_nodes.engines.n8n.lack import Lack
 from tembory_nodes.n8n.expressions import Scope
 from tembory_nodes.n8n.workflow import WorkflowNode
 
@@ -42,8 +43,8 @@ class ToolType(ABC):
         """
         return None
 
-    def lack(self, node: WorkflowNode) -> str | None:
-        """Why this node can't run here, as a sentence with a remedy."""
+    def lack(self, node: WorkflowNode) -> Lack | None:
+        """Why this node can't run here, or None if it can."""
         return None
 
     def needs_javascript(self, node: WorkflowNode) -> bool:

@@ -12,9 +12,9 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.engines.n8n.tools.base import NodeCall, ToolType
 from tembory_nodes.n8n.expressions.wording import as_javascript_text
 
-MAX_CHARS = 5000
-MAX_NESTING = 50
-MAX_STEPS = 100_000
+_MAX_CHARS = 5000
+_MAX_NESTING = 50
+_MAX_STEPS = 100_000
 
 Formula = Callable[[float], float]
 """A parsed expression, as a function of the variable `n`. Only `Sigma` and `Pi` give `n` a value."""
@@ -90,7 +90,7 @@ _TOKEN = re.compile("|".join([_NUMBER.pattern, *map(re.escape, _WORDS), r"\S"]))
 class Calculator(ToolType):
     def run(self, call: NodeCall) -> str:
         try:
-            return calculate(str(call.arguments.get("input", "")))
+            return _calculate(str(call.arguments.get("input", "")))
         except InvalidInput as error:
             return (
                 f"I don't know how to do that: {error}. Write only numbers, + - * / ^ ! Mod, brackets, pi, e "
@@ -98,10 +98,10 @@ class Calculator(ToolType):
             )
 
 
-def calculate(expression: str) -> str:
+def _calculate(expression: str) -> str:
     """The value, to 15 decimal places. Raises InvalidInput."""
-    if len(expression) > MAX_CHARS:
-        raise InvalidInput(f"the expression has over {MAX_CHARS} characters")
+    if len(expression) > _MAX_CHARS:
+        raise InvalidInput(f"the expression has over {_MAX_CHARS} characters")
     value = _Parser(expression).whole()(math.nan)
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
@@ -196,8 +196,8 @@ class _Parser:
         if self.open_series and self.take("n"):
             return lambda n: n
         self.depth += 1
-        if self.depth > MAX_NESTING:
-            raise InvalidInput(f"the expression is nested over {MAX_NESTING} deep")
+        if self.depth > _MAX_NESTING:
+            raise InvalidInput(f"the expression is nested over {_MAX_NESTING} deep")
         formula = self.series() if self.next in _SERIES else self.call()
         self.depth -= 1
         return formula
@@ -228,8 +228,8 @@ class _Parser:
 
         def term(n: float) -> float:
             self.steps += 1
-            if self.steps > MAX_STEPS:
-                raise InvalidInput(f"the series takes over {MAX_STEPS} steps")
+            if self.steps > _MAX_STEPS:
+                raise InvalidInput(f"the series takes over {_MAX_STEPS} steps")
             return arguments[2](n)
 
         def series(start: float, end: float) -> float:

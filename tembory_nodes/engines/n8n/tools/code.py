@@ -4,6 +4,7 @@ import re
 
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.values import as_text
+from tembory_nodes.engines.n8n.lack import Lack
 from tembory_nodes.engines.n8n.tools.base import NodeCall, ToolType
 from tembory_nodes.n8n.expressions.wording import as_javascript_text
 from tembory_nodes.n8n.javascript import run_code
@@ -21,17 +22,14 @@ _OUTSIDE = re.compile(
 
 
 class Code(ToolType):
-    def lack(self, node: WorkflowNode) -> str | None:
+    def lack(self, node: WorkflowNode) -> Lack | None:
         if node.parameters.get("language", "javaScript") != "javaScript":
-            return (
-                f"'{node.name}' is written in Python, which is not run from an export. Bind a function to it."
-            )
-        if found := _OUTSIDE.search(_PROSE.sub("''", _code(node))):
-            return (
-                f"'{node.name}' uses `{found[0]}`, but the sandbox has no modules, network, environment or "
-                "storage. Bind a Python function to it."
-            )
-        return None
+            problem = "is written in Python, which is not run from an export"
+        elif found := _OUTSIDE.search(_PROSE.sub("''", _code(node))):
+            problem = f"uses `{found[0]}`, but the sandbox has no modules, network, environment or storage"
+        else:
+            return None
+        return Lack(node.name, f"'{node.name}' {problem}.", needs_function=True)
 
     def needs_javascript(self, node: WorkflowNode) -> bool:
         return True

@@ -70,9 +70,8 @@ def _marked(template: Template, arguments: Arguments, names: set[str]) -> str:
         except InvalidInput:
             piece = ""
         if not piece and part.text(arguments):
-            piece = (
-                _MARK if text.strip(f" {_NOTHING}") else _opening(part)
-            )  # The expression can do nothing with a mark.
+            # The expression gives nothing for a mark, though it does for the real arguments.
+            piece = _MARK if text.strip(f" {_NOTHING}") else _opening(part)
         # If the item lacks the URL's start, keep that place filled, so that the model can't supply the host.
         text += piece if piece or text else _NOTHING
     return re.sub(f"^{_NOTHING}(?=http)", "", _tidy(text).lower())

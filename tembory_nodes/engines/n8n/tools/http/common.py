@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
+from tembory_nodes.engines.n8n.lack import Lack
 from tembory_nodes.engines.n8n.tools.base import NodeCall, ToolType
 from tembory_nodes.engines.n8n.tools.http.credentials import authorization, credential_type
 from tembory_nodes.engines.n8n.tools.http.request import READING, Request
@@ -13,8 +14,6 @@ from tembory_nodes.n8n.expressions import UNDEFINED, resolve
 from tembory_nodes.n8n.http_nodes import ANSWER_SETTINGS
 from tembory_nodes.n8n.shapes import Object, leaves
 from tembory_nodes.n8n.workflow import WorkflowNode
-
-BIND = "Bind a Python function to it."
 
 _METHODS = (*READING, "POST", "PUT", "PATCH", "DELETE")
 # These headers choose the host at the server, or at a proxy in front of it.
@@ -28,14 +27,16 @@ class HttpTool(ToolType):
     def check_credentials(self, node: WorkflowNode, credentials: Mapping[str, Any]) -> None:
         authorization(node, credentials)
 
-    def lack(self, node: WorkflowNode) -> str | None:
+    def lack(self, node: WorkflowNode) -> Lack | None:
         if not node.parameters.get("url"):
-            return "It has no URL. Give it one in n8n."
+            return Lack(node.name, "It has no URL. Give it one in n8n.")
         if credential_type(node) in ("oAuth1Api", "twitterOAuth1Api", "aws", "awsAssumeRole"):
-            return (
-                f"'{node.name}' signs its requests ({credential_type(node)}), which is not done here. {BIND}"
-            )
+            return not_done_here(node, f"signs its requests ({credential_type(node)})")
         return None
+
+
+def not_done_here(node: WorkflowNode, what: str) -> Lack:
+    return Lack(node.name, f"'{node.name}' {what}, which is not done here.", needs_function=True)
 
 
 @contextmanager

@@ -8,19 +8,20 @@ from urllib.parse import parse_qsl
 from tembory_nodes.background.deadline import Deadline
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import at_path, json_or
+from tembory_nodes.engines.n8n.lack import Lack
 from tembory_nodes.engines.n8n.tools.base import NodeCall
 from tembory_nodes.engines.n8n.tools.http.addresses import address
 from tembory_nodes.engines.n8n.tools.http.common import (
-    BIND,
     HttpTool,
     answer_settings,
     as_object,
     before_sending,
     method_of,
+    not_done_here,
     settle_headers,
 )
 from tembory_nodes.engines.n8n.tools.http.credentials import authorization
-from tembory_nodes.engines.n8n.tools.http.exchange import MAX_REDIRECTS, TIMEOUT_SECONDS, Rules, send
+from tembory_nodes.engines.n8n.tools.http.exchange import MAX_REDIRECTS, TIMEOUT_SECONDS, SendOptions, send
 from tembory_nodes.engines.n8n.tools.http.json_templates import json_text, json_value
 from tembory_nodes.engines.n8n.tools.http.optimizers import put
 from tembory_nodes.engines.n8n.tools.http.pages import pages
@@ -39,13 +40,13 @@ _ACCEPT_ANY = f"{_PAGES}, image/*;q=0.8, */*;q=0.7"
 
 
 class HttpRequestTool(HttpTool):
-    def lack(self, node: WorkflowNode) -> str | None:
+    def lack(self, node: WorkflowNode) -> Lack | None:
         parameters = parameters_in_use(node.parameters)
         kinds = [pair.get("parameterType") for pair in objects_at(parameters, "bodyParameters", "parameters")]
         if parameters.get("contentType") == "binaryData" or "formBinaryData" in kinds:
-            return f"'{node.name}' uploads a file, which is not done here. {BIND}"
+            return not_done_here(node, "uploads a file")
         if node.parameters.get("provideSslCertificates"):
-            return f"'{node.name}' uses a client certificate, which is not done here. {BIND}"
+            return not_done_here(node, "uses a client certificate")
         return super().lack(node)
 
     def needs_javascript(self, node: WorkflowNode) -> bool:
@@ -58,10 +59,10 @@ class HttpRequestTool(HttpTool):
             request = _Builder(call, options).request()
             access = authorization(call.node, call.credentials)
             access.add_to(request)
-            rules, settings = _rules(options, call, access.hosts), answer_settings(call)
+            sending, settings = _send_options(options, call, access.hosts), answer_settings(call)
         response_options = object_at(options, "response", "response")
         paging = _pagination(call.node)
-        answers = pages(request, rules, paging, call.scope) if paging else [(send(request, rules), False)]
+        answers = pages(request, sending, paging, call.scope) if paging else [(send(request, sending), False)]
         items: list[Any] = []
         for number, (answer, is_end) in enumerate(answers):
             if number:
@@ -83,12 +84,12 @@ def _pagination(node: WorkflowNode) -> Object:
     return {} if written.get("paginationMode") == "off" else written
 
 
-def _rules(options: Object, call: NodeCall, credential_hosts: list[str] | None) -> Rules:
+def _send_options(options: Object, call: NodeCall, credential_hosts: list[str] | None) -> SendOptions:
     redirect = at_path(options, "redirect", "redirect") if "redirect" in options else {}
     follows = isinstance(redirect, dict) and redirect.get("followRedirects", True)
     most = _positive(at_path(redirect, "maxRedirects")) or MAX_REDIRECTS
     seconds = (_positive(options.get("timeout")) or 1000 * TIMEOUT_SECONDS) / 1000
-    return Rules(
+    return SendOptions(
         Deadline.after(seconds, "the tool's timeout"),
         [call.allowed_hosts, credential_hosts],
         max_redirects=int(min(most, 100)) if follows else 0,

@@ -34,7 +34,7 @@ _HARMLESS_HEADERS = ("accept", "accept-encoding", "accept-language", "content-ty
 
 
 @dataclass(frozen=True, repr=False)
-class Rules:
+class SendOptions:
     deadline: Deadline
     host_lists: Sequence[Collection[str] | None]
     """Lists of allowed hosts. Every list must allow the request and each of its redirects."""
@@ -51,7 +51,7 @@ class Rules:
 
 
 @dataclass(frozen=True, repr=False)
-class Answer:
+class HttpAnswer:
     status: int
     reason: str
     headers: httpx.Headers
@@ -72,9 +72,9 @@ class Answer:
         return str(self.headers.get("content-type", "")).lower()
 
 
-def send(request: Request, rules: Rules) -> Answer:
+def send(request: Request, sending: SendOptions) -> HttpAnswer:
     logging.getLogger("httpx").addFilter(hide_queries)
-    return run_to_end(_Exchange(request, rules).run())
+    return run_to_end(_Exchange(request, sending).run())
 
 
 @cache
@@ -83,24 +83,24 @@ def _tls(verify: bool) -> ssl.SSLContext:
 
 
 class _Exchange:
-    def __init__(self, request: Request, rules: Rules) -> None:
-        self.request, self.rules = request, rules
+    def __init__(self, request: Request, sending: SendOptions) -> None:
+        self.request, self.sending = request, sending
         self.has_sent = False
 
-    async def run(self) -> Answer:
+    async def run(self) -> HttpAnswer:
         try:
-            if self.rules.proxy:
-                check_host(self.rules.proxy, self.rules.host_lists[0])
+            if self.sending.proxy:
+                check_host(self.sending.proxy, self.sending.host_lists[0])
             client = httpx.AsyncClient(
-                verify=_tls(self.rules.verifies_certificates),
-                proxy=self.rules.proxy,
+                verify=_tls(self.sending.verifies_certificates),
+                proxy=self.sending.proxy,
                 cookies=no_cookies(),
                 timeout=None,
             )
-            async with client, asyncio.timeout(self.rules.deadline.left):
+            async with client, asyncio.timeout(self.sending.deadline.left):
                 return await self._follow(client)
         except TimeoutError:
-            problem = f"The request timed out after {self.rules.deadline}."
+            problem = f"The request timed out after {self.sending.deadline}."
         except InvalidInput as error:
             problem = str(error)
         except (httpx.ConnectError, httpx.ProxyError) as error:
@@ -110,28 +110,28 @@ class _Exchange:
             problem = f"The exchange with the server broke off ({type(error).__name__})."
         raise NoReply(problem) if self.has_sent else ToolFailed(f"{problem} Nothing was sent.")
 
-    async def _follow(self, client: httpx.AsyncClient) -> Answer:
+    async def _follow(self, client: httpx.AsyncClient) -> HttpAnswer:
         hop = self.request.encoded()
         if hop.url.userinfo and "authorization" not in self.request.secret_headers:
             hop.headers["authorization"] = basic(hop.url.username, hop.url.password)
         if "host" in self.request.headers:
-            self.rules.check(f"{hop.url.scheme}://{hop.headers['host']}")
+            self.sending.check(f"{hop.url.scheme}://{hop.headers['host']}")
         digest = self.request.digest
-        for count in range(self.rules.max_redirects + 1):
-            self.rules.check(hop.url)
+        for count in range(self.sending.max_redirects + 1):
+            self.sending.check(hop.url)
             async with aclosing(await self._send(client, hop, digest)) as response:
-                if not (response.has_redirect_location and self.rules.max_redirects):
+                if not (response.has_redirect_location and self.sending.max_redirects):
                     content = await _content(response)
                     status, reason = response.status_code, response.reason_phrase
                     follows = "a redirect" if count else ""
-                    return Answer(
+                    return HttpAnswer(
                         status, reason, response.headers, content, response.charset_encoding, follows
                     )
             target = hop.url.join(response.headers["location"])
-            is_trusted = self.rules.shares_credentials or _is_same_site(hop.url, target)
+            is_trusted = self.sending.shares_credentials or _is_same_site(hop.url, target)
             hop = self._redirected(hop, response.status_code, target, is_trusted)
             digest = digest if is_trusted else None
-        raise InvalidInput(f"The server redirected more than {self.rules.max_redirects} times.")
+        raise InvalidInput(f"The server redirected more than {self.sending.max_redirects} times.")
 
     async def _send(
         self, client: httpx.AsyncClient, hop: httpx.Request, digest: tuple[str, str] | None

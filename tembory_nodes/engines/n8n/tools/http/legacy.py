@@ -17,7 +17,7 @@ from tembory_nodes.engines.n8n.tools.http.common import (
     settle_headers,
 )
 from tembory_nodes.engines.n8n.tools.http.credentials import authorization
-from tembory_nodes.engines.n8n.tools.http.exchange import TIMEOUT_SECONDS, Rules, send
+from tembory_nodes.engines.n8n.tools.http.exchange import TIMEOUT_SECONDS, SendOptions, send
 from tembory_nodes.engines.n8n.tools.http.json_templates import json_value
 from tembory_nodes.engines.n8n.tools.http.request import Request
 from tembory_nodes.engines.n8n.tools.http.results import failure, text_of
@@ -37,7 +37,7 @@ class LegacyHttpTool(HttpTool):
         if request.method == "GET":
             request.body = UNDEFINED
         deadline = Deadline.after(TIMEOUT_SECONDS, "the tool's timeout")
-        answer = send(request, Rules(deadline, [call.allowed_hosts, access.hosts]))
+        answer = send(request, SendOptions(deadline, [call.allowed_hosts, access.hosts]))
         if answer.status >= 300:
             raise failure(answer, access.secrets)
         try:

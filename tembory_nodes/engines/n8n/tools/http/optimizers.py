@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import at_path, json_or
-from tembory_nodes.engines.n8n.values import defined
 from tembory_nodes.n8n.expressions import UNDEFINED
+from tembory_nodes.n8n.scope import defined
 from tembory_nodes.n8n.shapes import Object, text_at
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def optimized(body: Any, settings: Object) -> Any:
     return text[: int(limit)] if isinstance(limit, int | float) and limit > 0 else text
 
 
-def steps_of(path: str) -> list[str | int]:
+def _steps_of(path: str) -> list[str | int]:
     """Split a path such as `a.b[0].c` as lodash does."""
     steps = [step.strip("'\"") for step in re.findall(r"[^.\[\]]+", path)] or [path]
     return [int(step) if re.fullmatch(r"0|[1-9][0-9]{0,3}", step) else step for step in steps]
@@ -49,7 +49,7 @@ def steps_of(path: str) -> list[str | int]:
 
 def put(target: Object, path: str, value: Any) -> None:
     """Set the value at the path, creating the objects and lists that lead to it."""
-    steps = steps_of(path)
+    steps = _steps_of(path)
     holder: Any = target
     for step, following in zip(steps, [*steps[1:], None], strict=True):
         key: Any = step if isinstance(holder, list) else str(step)
@@ -82,7 +82,7 @@ def _fields(body: Any, settings: Object) -> list[Any]:
         return [_selected(entry, paths) for entry in entries]
     if settings.get("fieldsToInclude") == "except":
         for entry in entries:
-            for *way, last in map(steps_of, paths):
+            for *way, last in map(_steps_of, paths):
                 if isinstance(holder := at_path(entry, *way), dict):
                     holder.pop(str(last), None)
     return entries
@@ -91,7 +91,7 @@ def _fields(body: Any, settings: Object) -> list[Any]:
 def _selected(entry: Any, paths: Sequence[str]) -> Any:
     chosen: Object = {}
     for path in paths:
-        put(chosen, path, at_path(entry, *map(str, steps_of(path)), default=UNDEFINED))
+        put(chosen, path, at_path(entry, *map(str, _steps_of(path)), default=UNDEFINED))
     return defined(chosen)
 
 

@@ -11,19 +11,21 @@ from tembory_nodes.background.bridge import pause
 from tembory_nodes.contract.errors import InvalidInput, ToolFailed
 from tembory_nodes.contract.values import json_or
 from tembory_nodes.engines.n8n.tools.hosts import origin_of
-from tembory_nodes.engines.n8n.tools.http.exchange import MAX_RESPONSE_BYTES, Answer, Rules, send
+from tembory_nodes.engines.n8n.tools.http.exchange import MAX_RESPONSE_BYTES, HttpAnswer, SendOptions, send
 from tembory_nodes.engines.n8n.tools.http.request import Request
 from tembory_nodes.engines.n8n.tools.http.results import headers_of
-from tembory_nodes.engines.n8n.values import defined
 from tembory_nodes.guard.failures import NoReply
 from tembory_nodes.n8n.expressions import UNDEFINED, Scope, evaluate, is_expression, split
+from tembory_nodes.n8n.scope import defined
 from tembory_nodes.n8n.shapes import Object, objects_at, text_at
 
-MAX_PAGES = 1000
+_MAX_PAGES = 1000
 _SAME_PAGES = 5
 
 
-def pages(first: Request, rules: Rules, written: Object, scope: Scope) -> Iterator[tuple[Answer, bool]]:
+def pages(
+    first: Request, sending: SendOptions, written: Object, scope: Scope
+) -> Iterator[tuple[HttpAnswer, bool]]:
     """Each page, and whether it meets the author's end condition, as even a 404 may.
 
     The timeout and the size limit apply to all pages together.
@@ -31,14 +33,14 @@ def pages(first: Request, rules: Rules, written: Object, scope: Scope) -> Iterat
     pager = _Pager(first, written, scope)
     try:
         while True:
-            answer = send(pager.request(), rules)
+            answer = send(pager.request(), sending)
             is_last = pager.ends_with(answer)
             yield answer, is_last and pager.is_complete
             if is_last:
                 return
             interval = pager.value(written.get("requestInterval"))
             if isinstance(interval, int | float) and interval > 0:
-                pause(min(interval / 1000, rules.deadline.left))
+                pause(min(interval / 1000, sending.deadline.left))
     except (InvalidInput, ToolFailed) as error:
         if not pager.count:
             raise ToolFailed(str(error)) from None
@@ -93,7 +95,7 @@ class _Pager:
         for name, _ in parse_qsl(urlsplit(url).query, keep_blank_values=True):
             request.query.pop(name, None)
 
-    def ends_with(self, answer: Answer) -> bool:
+    def ends_with(self, answer: HttpAnswer) -> bool:
         self.count, self.size = self.count + 1, self.size + len(answer.content)
         self.repeats = self.repeats + 1 if answer.content == self.content else 1
         self.content = answer.content
@@ -105,11 +107,11 @@ class _Pager:
             return True
         if self.repeats >= _SAME_PAGES:
             raise InvalidInput("The server keeps sending the same page. Check when pagination is complete.")
-        if self.count >= MAX_PAGES or self.size > MAX_RESPONSE_BYTES:
+        if self.count >= _MAX_PAGES or self.size > MAX_RESPONSE_BYTES:
             raise InvalidInput("There are too many pages to read. Ask for less.")
         return False
 
-    def _completes(self, answer: Answer, body: Any) -> bool:
+    def _completes(self, answer: HttpAnswer, body: Any) -> bool:
         when = self.written.get("paginationCompleteWhen")
         if when == "receiveSpecificStatusCodes":
             codes = str(self.value(self.written.get("statusCodesWhenComplete")))

@@ -12,13 +12,13 @@ import httpx
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import sendable, strict_json, with_leaves
 from tembory_nodes.engines.n8n.tools.hosts import origin_of
-from tembory_nodes.engines.n8n.values import defined
 from tembory_nodes.n8n.expressions import UNDEFINED
 from tembory_nodes.n8n.expressions.wording import as_javascript_text
+from tembory_nodes.n8n.scope import defined
 from tembory_nodes.n8n.shapes import Object, object_at
 
 READING = ("GET", "HEAD", "OPTIONS")
-FORM = "application/x-www-form-urlencoded"
+_FORM = "application/x-www-form-urlencoded"
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # Only the HTTP client may set these. A wrong length would let a body pass for a second request.
@@ -62,7 +62,7 @@ class Request:
         scheme, _, rest = start.replace("\\", "/").partition("://")
         host, _, path = rest.lstrip("/").partition("/")
         query = "&".join(
-            filter(None, [quote(query, _KEPT_IN_QUERY), as_query(self.query, self.array_format)])
+            filter(None, [quote(query, _KEPT_IN_QUERY), _as_query(self.query, self.array_format)])
         )
         url = f"{scheme}://{host}/{quote(path, _KEPT_IN_PATH)}{'?' if query else ''}{query}"
         origin_of(url)
@@ -76,9 +76,9 @@ class Request:
             return str(sendable(as_javascript_text(self.body))).encode()
         if self.encoding == "multipart" or "multipart/form-data" in declared:
             return _multipart(self.body, headers)
-        if self.encoding == "form" or declared == FORM:
-            headers["content-type"] = [FORM]
-            text = sendable(self.body) if isinstance(self.body, str) else as_query(self.body, "indices")
+        if self.encoding == "form" or declared == _FORM:
+            headers["content-type"] = [_FORM]
+            text = sendable(self.body) if isinstance(self.body, str) else _as_query(self.body, "indices")
             return text.replace("%20", self.space_in_form).encode()
         headers.setdefault("content-type", ["application/json"])
         return strict_json(with_leaves(defined(self.body), _whole))
@@ -88,7 +88,7 @@ def _whole(leaf: Any) -> Any:
     return int(leaf) if isinstance(leaf, float) and leaf.is_integer() and abs(leaf) < 1e21 else leaf
 
 
-def as_query(fields: Any, array_format: str) -> str:
+def _as_query(fields: Any, array_format: str) -> str:
     named = (
         fields.items() if isinstance(fields, dict) else enumerate(fields if isinstance(fields, list) else [])
     )

@@ -1,9 +1,11 @@
 """What an audit can find, worst first, each with its remedy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Severity = Literal["fault", "risk", "note"]
+_MOST_NAMES = 3
 
 
 class Rule(NamedTuple):
@@ -124,3 +126,11 @@ class Finding:
     def message(self) -> str:
         rule = RULES[self.code]
         return " ".join(filter(None, [f"{rule.title}.", self.problem, rule.harm, rule.remedy]))
+
+
+def listed(names: Iterable[str]) -> str:
+    """The names as they stand in a sentence, such as `'A', 'B', 'C' and 2 more`."""
+    quoted = [f"'{name}'" for name in dict.fromkeys(names)]
+    if len(quoted) > _MOST_NAMES + 1:
+        quoted[_MOST_NAMES:] = [f"{len(quoted) - _MOST_NAMES:,} more"]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

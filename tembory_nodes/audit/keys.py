@@ -154,9 +154,8 @@ class _Tracer:
 
 
 def _by_name(path: str) -> set[Source]:
-    if (
-        _SAME_FOR_ALL.search(path.lower()) or path == "body.To"
-    ):  # Twilio's name for the number that was written to.
+    # `To` is Twilio's name for the number that was written to.
+    if _SAME_FOR_ALL.search(path.lower()) or path == "body.To":
         return set()
     named = (source for source, field in _FIELDS.items() if re.search(rf"(?:^|\.)(?:{field})$", path.lower()))
     return {next(named, Source.DATA)}

@@ -3,6 +3,7 @@
 import re
 
 from tembory_nodes.audit.findings import Finding
+from tembory_nodes.engines.n8n.models import MODEL_TYPES, uses_responses
 from tembory_nodes.n8n.shapes import text_at
 from tembory_nodes.n8n.workflow import WorkflowNode
 
@@ -15,13 +16,13 @@ _DIRECT = {
     "lmChatAzureOpenAi": ("azure", "classic Endpoint", _GATEWAY),
 }
 _PRESETS = {"lmChatOpenRouter": "openrouter", "lmChatOllama": "ollama", "lmOllama": "ollama"}
-_UPSTREAMS = {
-    "lmChatGroq": "https://api.groq.com/openai/v1",
-    "lmChatMistralCloud": "https://api.mistral.ai/v1",
-    "lmChatDeepSeek": "https://api.deepseek.com",
-    "lmChatXAiGrok": "https://api.x.ai/v1",
-    "lmChatVercelAiGateway": "https://ai-gateway.vercel.sh/v1",
-}
+_OPENAI_COMPATIBLE = (
+    "lmChatGroq",
+    "lmChatMistralCloud",
+    "lmChatDeepSeek",
+    "lmChatXAiGrok",
+    "lmChatVercelAiGateway",
+)
 _MARKER = re.compile(r"\[(?:conversation|session):((?:\{\{[^{}\n]*\}\}|[^\[\]\n])++)\]")
 
 
@@ -36,14 +37,13 @@ def proxy_finding(agent: WorkflowNode, model: WorkflowNode) -> Finding:
     if model.type in _DIRECT:
         preset, field, address = _DIRECT[model.type]
         steps = f"Start `tembory serve --preset {preset}`. The {field} is {address}."
-        responses = model.type == "lmChatOpenAi" and model.version >= 1.3
-        if responses and agent.version < 3 and model.parameters.get("responsesApiEnabled") is not False:
+        if agent.version < 3 and uses_responses(model):
             steps += " Turn off Use Responses API."
         return Finding("proxy_ready", model.name, steps)
     if model.type in _PRESETS:
         return Finding("proxy_by_swap", model.name, f"Start `tembory serve --preset {_PRESETS[model.type]}`.")
-    if model.type in _UPSTREAMS:
-        command = f"tembory serve --preset openai --upstream {_UPSTREAMS[model.type]}"
+    if model.type in _OPENAI_COMPATIBLE:
+        command = f"tembory serve --preset openai --upstream {MODEL_TYPES[model.type].url}"
         return Finding(
             "proxy_by_swap", model.name, f"Start `{command}`, with the provider's key in OPENAI_API_KEY."
         )

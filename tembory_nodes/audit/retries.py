@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from tembory_nodes.audit.findings import Finding
-from tembory_nodes.audit.wording import listed
+from tembory_nodes.audit.findings import Finding, listed
 from tembory_nodes.n8n.kinds import ToolKind, infer_kind
 from tembory_nodes.n8n.toolsets import with_sub_agents
 from tembory_nodes.n8n.workflow import Workflow, WorkflowNode

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from tembory_nodes.audit.findings import RULES, Finding
+from tembory_nodes.audit.findings import RULES, Finding, listed
 from tembory_nodes.audit.keys import key_findings
 from tembory_nodes.audit.proxy import marked_key, proxy_finding
 from tembory_nodes.audit.report import AuditedAgent, AuditedWorkflow
 from tembory_nodes.audit.retries import is_retried, retry_findings
-from tembory_nodes.audit.wording import listed
 from tembory_nodes.contract.secrets import hide_keys
-from tembory_nodes.engines.n8n.support import Lack, lacks_of
+from tembory_nodes.engines.n8n.lack import Lack
+from tembory_nodes.engines.n8n.support import lacks_of
 from tembory_nodes.n8n.memories import key_template
 from tembory_nodes.n8n.offers import name_of
 from tembory_nodes.n8n.shapes import list_at, text_at
@@ -38,10 +38,8 @@ def audit_workflow(path: str, workflow: Workflow) -> AuditedWorkflow:
 
 
 def _of_lack(lack: Lack) -> Finding:
-    message = hide_keys(lack.message, in_any_query=True)
-    if lack.can_bind:  # The rule has that remedy.
-        return Finding("needs_function", lack.node, message.removesuffix(" Bind a Python function to it."))
-    return Finding("cannot_run", lack.node, message)
+    code = "needs_function" if lack.can_bind else "cannot_run"
+    return Finding(code, lack.node, hide_keys(lack.problem, in_any_query=True))
 
 
 def _damage(workflow: Workflow) -> Iterator[Finding]:

@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from tembory_nodes.audit.findings import RULES, Finding, Rule
+from tembory_nodes.audit.findings import RULES, Finding, Rule, listed
 from tembory_nodes.audit.report import AuditedAgent, AuditedWorkflow, AuditReport
-from tembory_nodes.audit.wording import listed
 from tembory_nodes.audit.workflows import audit_workflow
 from tembory_nodes.cli.operating import counted
 from tembory_nodes.cli.options import AsJson, command_group
@@ -34,7 +33,7 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.n8n.sources.exports import WorkflowScanner, workflows_in
 from tembory_nodes.n8n.workflow import Workflow
-from tembory_nodes.replay.policies import Draft
+from tembory_nodes.replay.policies import PolicyDraft
 from tembory_nodes.replay.timeline import Skipped
 
 app = command_group()
@@ -84,7 +83,7 @@ def main(
 
 
 def _draft(path: Path, report: AuditReport, settings: Settings) -> str:
-    draft = Draft()
+    draft = PolicyDraft()
     for workflow in report.workflows:
         draft.add_offered(workflow.tools)
     draft.write(path, settings.policies)

@@ -39,7 +39,7 @@ from tembory_nodes.n8n.sources.readers import File, N8n
 from tembory_nodes.providers.models import connect
 from tembory_nodes.replay import player
 from tembory_nodes.replay.player import bare_result
-from tembory_nodes.replay.policies import Draft, Policies, combined, read_policy_file
+from tembory_nodes.replay.policies import Policies, PolicyDraft, combined, read_policy_file
 from tembory_nodes.replay.report import Repeat, ReplayedCall, ReplayedTurn, ReplayReport
 from tembory_nodes.replay.timeline import Timeline
 
@@ -92,7 +92,7 @@ def main(
     from_file = read_policy_file(policy) if policy else {}
     tembory = Tembory(project=project, policies=combined(Settings.load().policies, from_file))
     with closing(Timeline(tembory.settings)) as timeline:
-        draft = Draft() if from_file or write_policy else None
+        draft = PolicyDraft() if from_file or write_policy else None
         _collect(sources, tembory.settings, timeline, draft)
         count = len(timeline)
         if count and draft:
@@ -121,7 +121,9 @@ def _check_page(html: Path | None) -> None:
         )
 
 
-def _collect(sources: list[File | N8n], settings: Settings, timeline: Timeline, draft: Draft | None) -> None:
+def _collect(
+    sources: list[File | N8n], settings: Settings, timeline: Timeline, draft: PolicyDraft | None
+) -> None:
     several = len(sources) > 1
     for source in track(sources, "Reading files", len(sources)):
         entries = source.read(settings)
@@ -132,7 +134,7 @@ def _collect(sources: list[File | N8n], settings: Settings, timeline: Timeline, 
     timeline.finish()
 
 
-def _review_policies(draft: Draft, from_file: Policies, policies: Policies, path: Path | None) -> None:
+def _review_policies(draft: PolicyDraft, from_file: Policies, policies: Policies, path: Path | None) -> None:
     for tool in (tool for tool in from_file if tool not in draft.kinds and tool != EVERY_TOOL):
         hint = "".join(f" Did you mean {close}?" for close in get_close_matches(tool, draft.kinds, n=1))
         note(f"The policy for {tool} matches no recorded call.{hint}", "yellow")

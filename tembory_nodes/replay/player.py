@@ -74,7 +74,7 @@ def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[st
                     repeat = (turn.key, position) in repeats
                     nodes.record(recorded, guarded_in, turn.key, repeat=repeat, carried=carried)
         try:
-            new = not _came_by_table(turn, tembory, twins) and nodes.write(turn)
+            new = not _is_imported_from_table(turn, tembory, twins) and nodes.write(turn)
         except Conflict:
             new = False
         except InvalidInput as error:
@@ -94,7 +94,7 @@ def store(turns: Iterable[RecordedTurn], tembory: Tembory, repeats: set[tuple[st
     return stored
 
 
-def _came_by_table(turn: RecordedTurn, tembory: Tembory, twins: Callable[[str], Twins]) -> bool:
+def _is_imported_from_table(turn: RecordedTurn, tembory: Tembory, twins: Callable[[str], Twins]) -> bool:
     if turn.error is not None or (conversation := turn.conversation) is None:
         return False
     said = registry().redact(Turn(input=turn.input or "", output=turn.output or ""))
@@ -219,7 +219,7 @@ class _Nodes:
 
 
 @dataclass(frozen=True, slots=True)
-class _Place:
+class _TopTurn:
     """A top-level turn. Its sub-agents act for it, so their calls are guarded in its conversation."""
 
     conversation: str
@@ -234,7 +234,7 @@ class _Player:
     def __init__(self, tembory: Tembory, read_options: Object) -> None:
         self._nodes, self._read_options = _Nodes(tembory), read_options
         self._turn_counts: Counter[str] = Counter()
-        self._places: dict[str, _Place] = {}
+        self._places: dict[str, _TopTurn] = {}
         """The turn of each action that ran, by the action's id."""
         self.repeats: set[tuple[str, int]] = set()
         """Each repeat as its turn's key and its position among the calls."""
@@ -243,10 +243,10 @@ class _Player:
         """The turn, then its sub-agents' turns."""
         conversation = _conversation_of(turn)
         self._turn_counts[conversation] += 1
-        place = _Place(conversation, self._turn_counts[conversation], turn.key, turn.execution)
+        place = _TopTurn(conversation, self._turn_counts[conversation], turn.key, turn.execution)
         return self._play(turn, place, None)
 
-    def _play(self, turn: RecordedTurn, place: _Place, parent: RecordedTurn | None) -> list[ReplayedTurn]:
+    def _play(self, turn: RecordedTurn, place: _TopTurn, parent: RecordedTurn | None) -> list[ReplayedTurn]:
         flags = {code: FLAGS[code] for code in turn.flags}
         context, diagnostics = None, None
         try:
@@ -285,7 +285,7 @@ class _Player:
         return [replayed, *delegated]
 
     def _guard(
-        self, recorded: RecordedCall, turn: RecordedTurn, place: _Place, context: str | None
+        self, recorded: RecordedCall, turn: RecordedTurn, place: _TopTurn, context: str | None
     ) -> dict[str, Repeat]:
         """The call that this one repeats, if any, as a `repeat` or as `similar`."""
         action, answer = self._nodes.guard(recorded, place.conversation)

@@ -77,7 +77,7 @@ def read_policy_file(path: Path) -> dict[str, ToolPolicy]:
     }
 
 
-class Draft:
+class PolicyDraft:
     """Collects tools from recordings and from exports, and writes a policy for each."""
 
     def __init__(self) -> None:

@@ -31,7 +31,7 @@ class Skipped:
     reason: str
 
 
-class _Form(NamedTuple):
+class _TurnCopy(NamedTuple):
     at: datetime
     execution: str | None
     retry: bool
@@ -51,7 +51,7 @@ class Timeline:
     def __init__(self, settings: Settings) -> None:
         self._max_id_chars = settings.max_conversation_id_chars
         self._spool = Spool[Any]()
-        self._forms: dict[str, dict[str | None, _Form]] = {}
+        self._forms: dict[str, dict[str | None, _TurnCopy]] = {}
         self._skipped: Counter[tuple[str, str]] = Counter()
         # n8n's database keeps the workflow in a column of its own, which is exported as a file of its own.
         self._lacking_workflow: list[tuple[str, int]] = []
@@ -139,7 +139,7 @@ class Timeline:
             return False
         if same:
             del forms[same.execution]
-        forms[recording.id] = _Form(turn.at, recording.id, retry, detail, self._spool.put(turn))
+        forms[recording.id] = _TurnCopy(turn.at, recording.id, retry, detail, self._spool.put(turn))
         return True
 
 

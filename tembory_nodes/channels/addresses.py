@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tembory_nodes.channels.fields import ConversationId, Field, found
+from tembory_nodes.channels.fields import ConversationId, Field, conversation_at
 
 STATUS_FEED = "status@broadcast"
 _PHONE = re.compile(r"(?:whatsapp:)?\+?(\d+)(?::\d+)?(?:@s\.whatsapp\.net|@c\.us)?")
@@ -24,7 +24,7 @@ def whatsapp_contact(*fields: Field, message: Field | None = None) -> Conversati
     address = chat.id or ""
     phone = _PHONE.fullmatch(address)
     normal = phone[1] if phone else _DEVICE.sub("", address.removeprefix("whatsapp:"))
-    return found("whatsapp", "wa", replace(chat, value=normal), message=message)
+    return conversation_at("whatsapp", "wa", replace(chat, value=normal), message=message)
 
 
 def phone_and_lid(*fields: Field) -> tuple[str, str] | None:

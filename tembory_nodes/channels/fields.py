@@ -85,7 +85,7 @@ class Field:
         return Field(json_or(self.value, self.text), self.path) if is_json else self
 
 
-def found(
+def conversation_at(
     platform: str,
     prefix: str,
     field: Field,

@@ -60,7 +60,7 @@ def install(target: str, index: Index, approve: Approval) -> tuple[str, str, Plu
         else:
             build.fetch(address_of(target))
         wheel = _approved_wheel(build, entry, approve)
-        with exclusively():
+        with _exclusively():
             return wheel.name, wheel.version, _put_in_place(wheel, build)
 
 
@@ -69,18 +69,18 @@ def uninstall(name: str, approve: Approval) -> str:
     loaded.
     """
     plugins = installed_plugins()
-    by_plugin = (package for package, found in plugins.items() if name in plugin_names(found))
+    by_plugin = (package for package, found in plugins.items() if name in _plugin_names(found))
     package = canonicalize_name(name) if canonicalize_name(name) in plugins else next(by_plugin, None)
     if package is None:
         known = f"The plugins are: {', '.join(plugins)}." if plugins else "There are none."
         raise NotFound(f"No plugin named '{name}' is installed. {known}", code="unknown_plugin", plugin=name)
     for other, found in installed().items():
-        needs = filter(applies, requirements_of(found))
+        needs = filter(_applies, _requirements_of(found))
         if other != package and package in {canonicalize_name(needed.name) for needed in needs}:
             raise PluginError(f"{other} needs {package}. Uninstall that first.", code="plugin_in_use")
     command = uninstall_command(package)
     approve(Plan(f"Uninstall {package} {plugins[package].version}", [command]))
-    with exclusively():
+    with _exclusively():
         command.run(f"{package} could not be uninstalled")
     if package in installed_plugins():
         where = plugins[package].locate_file("")
@@ -116,7 +116,7 @@ def _approved_wheel(build: Build, entry: IndexEntry | None, approve: Approval) -
             f"{wheel.version}. Tell the index's owner.",
             code="invalid_index",
         )
-    adding = _adding(wheel, build)
+    adding = _requirement_commands(wheel, build)
     if adding or not build.commands:
         old = installed().get(wheel.name)
         subject = f"Install {wheel.name} {wheel.version}" + (f" in place of {old.version}" if old else "")
@@ -125,7 +125,7 @@ def _approved_wheel(build: Build, entry: IndexEntry | None, approve: Approval) -
     return wheel
 
 
-def _adding(wheel: Wheel, build: Build) -> list[Command]:
+def _requirement_commands(wheel: Wheel, build: Build) -> list[Command]:
     build.reserved.add(wheel.name)
     if not (missing := check_fit(wheel, build.reserved)):
         return []
@@ -138,8 +138,9 @@ def _adding(wheel: Wheel, build: Build) -> list[Command]:
 
 
 def _put_in_place(wheel: Wheel, build: Build) -> PluginReport:
-    adding = _adding(wheel, build)  # Check again, since the environment may have changed during approval.
-    with undoing_on_failure(wheel.name, build.folder / "backup"):
+    # Check again, since the environment may have changed during approval.
+    adding = _requirement_commands(wheel, build)
+    with _undoing_on_failure(wheel.name, build.folder / "backup"):
         for command in adding:
             command.run(f"What {wheel.name} requires could not be added beside the installed packages")
         # Try the wheel before installing it, so that a broken release never replaces one that workers are
@@ -160,26 +161,26 @@ def installed() -> dict[str, Distribution]:
 
 def installed_plugins() -> dict[str, Distribution]:
     return {
-        name: found for name, found in sorted(installed().items()) if name != HOST and plugin_names(found)
+        name: found for name, found in sorted(installed().items()) if name != HOST and _plugin_names(found)
     }
 
 
-def plugin_names(distribution: Distribution) -> set[str]:
+def _plugin_names(distribution: Distribution) -> set[str]:
     """What the registry calls the plugins of this package."""
     return {point.name for point in distribution.entry_points.select(group=ENTRY_POINT_GROUP)}
 
 
-def requirements_of(distribution: Distribution) -> Iterator[Requirement]:
+def _requirements_of(distribution: Distribution) -> Iterator[Requirement]:
     for line in distribution.requires or ():
         with suppress(InvalidRequirement):
             yield Requirement(line)
 
 
-def applies(requirement: Requirement, extra: str = "") -> bool:
+def _applies(requirement: Requirement, extra: str = "") -> bool:
     return requirement.marker is None or requirement.marker.evaluate({"extra": extra})
 
 
-def exclusively() -> FileLock:
+def _exclusively() -> FileLock:
     """A lock on the environment. Without it, two installations that overlap could undo each other's packages."""
     environment = hashlib.sha256(f"{sys.prefix}\0{Path.home()}".encode()).hexdigest()[:16]
     return FileLock(Path(tempfile.gettempdir()) / f"tembory-plugins-{environment}.lock")
@@ -215,12 +216,12 @@ def _expanded(wheel: Wheel, present: dict[str, Distribution]) -> Iterator[Requir
     while waiting:
         requirement, within = waiting.pop()
         name = canonicalize_name(requirement.name)
-        if not applies(requirement, within) or name == wheel.name:
+        if not _applies(requirement, within) or name == wheel.name:
             continue
         for extra in requirement.extras if name in present else ():
             if (name, extra) not in seen:
                 seen.add((name, extra))
-                waiting += [(inner, extra) for inner in requirements_of(present[name]) if inner.marker]
+                waiting += [(inner, extra) for inner in _requirements_of(present[name]) if inner.marker]
         unconditional = Requirement(str(requirement))
         unconditional.marker = None
         yield unconditional
@@ -232,12 +233,12 @@ def _check_neighbours(wheel: Wheel, others: dict[str, Distribution]) -> None:
     if taken := modules & {*sys.stdlib_module_names, "tembory_nodes"}:
         raise _misfit(wheel, f"has a module named {min(taken)}, and that name is taken", "name_conflict")
     for name, other in others.items():
-        if shared := plugin_names(other) & {point.name for point in wheel.entry_points}:
+        if shared := _plugin_names(other) & {point.name for point in wheel.entry_points}:
             raise _misfit(wheel, f"and {name} both call their plugin '{min(shared)}'", "name_conflict")
         if files and (shared := files.intersection(map(str, other.files or ()))):
             raise _misfit(wheel, f"would overwrite {min(shared)}, a file of {name}", "name_conflict")
-        for needed in requirements_of(other) if name != HOST else ():
-            is_this = canonicalize_name(needed.name) == wheel.name and applies(needed)
+        for needed in _requirements_of(other) if name != HOST else ():
+            is_this = canonicalize_name(needed.name) == wheel.name and _applies(needed)
             if is_this and not needed.specifier.contains(wheel.version, prereleases=True):
                 raise _misfit(wheel, f"{wheel.version} would break {name}, which needs {needed}")
 
@@ -247,7 +248,7 @@ def _misfit(wheel: Wheel, why: str, code: str = "incompatible_plugin") -> Plugin
 
 
 @contextmanager
-def undoing_on_failure(replaced: str, backup: Path) -> Iterator[None]:
+def _undoing_on_failure(replaced: str, backup: Path) -> Iterator[None]:
     """If the block fails, remove the packages that it added and bring back the one that it replaced.
 
     This moves files by itself, since what went wrong may well stop an installer from running.

@@ -25,7 +25,7 @@ from tembory_nodes.marketplace.index import HOST, Address, chunks, shipped_index
 from tembory_nodes.marketplace.processes import Command, build_command
 from tembory_nodes.plugins.hooks import ENTRY_POINT_GROUP, PLUGIN_API
 
-MAX_ARCHIVE_BYTES = 1024 * MIB
+_MAX_ARCHIVE_BYTES = 1024 * MIB
 ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 _GIT_URL = re.compile(r"git\+\w+://|(ssh|git)://|[\w.-]+@[\w.-]+:|https?://[^#]*\.git([@#]|$)")
@@ -195,7 +195,7 @@ class Build:
                 code="not_a_plugin",
             )
         with (path := self.folder / name).open("wb") as file:
-            file.writelines(chunks(address, MAX_ARCHIVE_BYTES))
+            file.writelines(chunks(address, _MAX_ARCHIVE_BYTES))
         return path
 
 

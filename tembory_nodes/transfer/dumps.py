@@ -11,7 +11,7 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.n8n.sources.cursor import BadJson, Cursor, too_deep
 
-EXPECTED = (
+_EXPECTED = (
     "Give the output of `tembory conversations export`, or n8n_chat_histories as JSON or CSV with the "
     "columns id, session_id and message."
 )
@@ -45,7 +45,7 @@ def records(text: TextIO, settings: Settings) -> Iterator[DumpRecord | InvalidIn
         start = text.read(4096)
         text.seek(0)
         if not start.strip(" \t\r\n\ufeff"):
-            raise InvalidInput(f"The file is empty. {EXPECTED}")
+            raise InvalidInput(f"The file is empty. {_EXPECTED}")
         yield from _json_records(Cursor(text.read), settings) if _JSON.match(start) else _csv_records(text)
     except UnicodeError:
         raise InvalidInput("The file is cut off or in an unknown encoding. Save it as UTF-8.") from None
@@ -99,7 +99,7 @@ def _unwrapped(value: Any, line: int, depth: int = 0) -> Iterator[DumpRecord | I
             yield from _unwrapped(entry, line, depth + 1)
     else:
         yield InvalidInput(
-            f"This is neither a conversation nor a row of n8n's chat table. {EXPECTED}", line=line
+            f"This is neither a conversation nor a row of n8n's chat table. {_EXPECTED}", line=line
         )
 
 
@@ -133,4 +133,4 @@ def _header(top: list[str]) -> tuple[int, str, list[str]]:
             header = list(map(_column_name, next(csv.reader([line[:4096]], delimiter=delimiter), [])))
             if {"sessionid", "message"} <= set(header):
                 return number + 1, delimiter, header
-    raise InvalidInput(f"The file is no JSON, and has no CSV header with session_id and message. {EXPECTED}")
+    raise InvalidInput(f"The file is no JSON, and has no CSV header with session_id and message. {_EXPECTED}")

@@ -12,11 +12,11 @@ from tembory_nodes.plugins.node import digest
 from tembory_nodes.store import Store
 
 
-def is_replayed(turn: Turn) -> bool:
+def _is_replayed(turn: Turn) -> bool:
     return "execution" in object_at(turn.metadata, "n8n")
 
 
-def words_of(turn: Turn) -> str:
+def _text_digest(turn: Turn) -> str:
     """A digest of the turn's text. With an output parser, the table wraps the answer in `output`, which is
     removed.
     """
@@ -35,11 +35,11 @@ class Twins:
         after = 0
         while page := store.turns(conversation, after, with_set_aside=True):
             for stored in page:
-                if stored.turn.status == "completed" and is_replayed(stored.turn) == replayed:
-                    self._revisions[words_of(stored.turn)].append(stored.revision)
+                if stored.turn.status == "completed" and _is_replayed(stored.turn) == replayed:
+                    self._revisions[_text_digest(stored.turn)].append(stored.revision)
             after = page[-1].revision
 
     def take(self, turn: Turn) -> int | None:
         """The revision of the next twin of this turn, which must be redacted like those in the store."""
-        found = self._revisions.get(words_of(turn))
+        found = self._revisions.get(_text_digest(turn))
         return found.pop(0) if found else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from html.parser import HTMLParser
 
-from tembory_nodes.channels.fields import ConversationId, Field, found
+from tembory_nodes.channels.fields import ConversationId, Field, conversation_at
 from tembory_nodes.channels.message import Kind, Sender, WebhookMessage, message_in, name_in, notice_in
 
 MAILBOXES = ("gmail", "outlook")
@@ -34,7 +34,7 @@ def chatwoot(payload: Field) -> Iterator[WebhookMessage]:
     elif event.startswith("automation_event.") and payload["inbox_id"]:
         message = next(iter(payload["messages"].entries()), payload["messages"])
         account = message.first_id("account_id").id or payload["account.id"].id
-        chat = found("chatwoot", "chatwoot", payload["id"], message=message["id"], within=account)
+        chat = conversation_at("chatwoot", "chatwoot", payload["id"], message=message["id"], within=account)
         # Other automation rules fire for reasons of their own, and only quote the latest message.
         is_new = event.endswith(("message_created", "conversation_created"))
         yield (
@@ -46,7 +46,7 @@ def chatwoot(payload: Field) -> Iterator[WebhookMessage]:
         place = payload.first_id("conversation.display_id", "conversation.id")
         account = payload.first_id("account.id", "conversation.account_id").id
         yield _chatwoot_message(
-            payload, found("chatwoot", "chatwoot", place, message=payload["id"], within=account)
+            payload, conversation_at("chatwoot", "chatwoot", place, message=payload["id"], within=account)
         )
 
 
@@ -73,7 +73,7 @@ def intercom(payload: Field) -> Iterator[WebhookMessage]:
     part = [item["source"], *item["conversation_parts.conversation_parts"].entries()][-1]
     is_bot = part["author.type"].text == "bot" or topic == "operator.replied"
     sender = Sender(name_in(part, "author.name"), part["author.id"].id, is_bot=is_bot)
-    chat = found("intercom", "intercom", item["id"], message=payload["id"])
+    chat = conversation_at("intercom", "intercom", item["id"], message=payload["id"])
     yield message_in(item, chat, _INTERCOM_KINDS.get(topic, "notice"), _Words.of(part["body"].text), sender)
 
 
@@ -85,9 +85,8 @@ class _Words(HTMLParser):
     @classmethod
     def of(cls, html: str) -> str:
         parser = cls()
-        parser.feed(
-            html.replace("<![", "&lt;![")
-        )  # The parser raises on a marked section that it doesn't know.
+        # The parser raises on a marked section that it doesn't know.
+        parser.feed(html.replace("<![", "&lt;!["))
         parser.close()
         return parser.text.strip()
 
@@ -101,7 +100,7 @@ class _Words(HTMLParser):
 def gmail(payload: Field) -> Iterator[WebhookMessage]:
     if not payload.has("labelIds", "labels", "historyId", "snippet"):
         return
-    if chat := found("gmail", "gmail", payload["threadId"], message=payload["id"]):
+    if chat := conversation_at("gmail", "gmail", payload["threadId"], message=payload["id"]):
         labels = {
             label.text or label["id"].text for label in (payload["labelIds"] or payload["labels"]).entries()
         }
@@ -114,7 +113,7 @@ def gmail(payload: Field) -> Iterator[WebhookMessage]:
 def outlook(payload: Field) -> Iterator[WebhookMessage]:
     if not payload.has("bodyPreview", "internetMessageId", "conversationIndex"):
         return
-    if chat := found("outlook", "outlook", payload["conversationId"], message=payload["id"]):
+    if chat := conversation_at("outlook", "outlook", payload["conversationId"], message=payload["id"]):
         address = payload.first_id("from.emailAddress.address", "from").id
         sender = Sender(payload["from.emailAddress.name"].text, address)
         kind: Kind = "notice" if payload["isDraft"].value else "message"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tembory_nodes.channels.addresses import whatsapp_contact
-from tembory_nodes.channels.fields import Field, found
+from tembory_nodes.channels.fields import Field, conversation_at
 from tembory_nodes.channels.message import Kind, Sender, WebhookMessage, message_in, notice_in
 
 _LINE_NOTICES = ("unsend", "unfollow", "leave", "memberLeft", "videoPlayComplete", "delivery")
@@ -21,7 +21,7 @@ def twilio(payload: Field) -> Iterator[WebhookMessage]:
         status = payload.first_id("MessageStatus", "SmsStatus").text
         sender, inbound = payload["From"], status in ("", "received", "receiving")
     else:
-        if call := found("twilio", "call", payload["CallSid"]):
+        if call := conversation_at("twilio", "call", payload["CallSid"]):
             said = payload.first_text("SpeechResult", "Digits")
             yield message_in(
                 payload, call, "message" if said else "event", said, Sender(id=payload["From"].id)
@@ -34,7 +34,7 @@ def twilio(payload: Field) -> Iterator[WebhookMessage]:
     chat = (
         whatsapp_contact(sender, message=message)
         if is_whatsapp
-        else found("twilio", "sms", sender, message=message)
+        else conversation_at("twilio", "sms", sender, message=message)
     )
     text = payload.first_text("Body", "data.body")
     yield message_in(payload, chat, text=text, sender=Sender(payload["ProfileName"].text, sender.id))
@@ -45,7 +45,7 @@ def _twilio_conversation(payload: Field) -> WebhookMessage:
     if not event.startswith("onMessageAdd"):
         kind: Kind = "event" if event.endswith("Added") else "notice"
         return notice_in(payload, "twilio", "receipt" if event == "onDeliveryUpdated" else kind)
-    chat = found("twilio", "twilio", payload["ConversationSid"], message=payload["MessageSid"])
+    chat = conversation_at("twilio", "twilio", payload["ConversationSid"], message=payload["MessageSid"])
     # A program may post a customer's message through the API too, but then under their name.
     is_ours = payload["Source"].text == "API" and payload["Author"].text == "system"
     sender = Sender(id=payload["Author"].id, is_bot=is_ours)
@@ -69,7 +69,7 @@ def _messenger_edit(platform: str, prefix: str, event: Field) -> WebhookMessage:
         return notice_in(event, platform)
     # An edit keeps the id of its message.
     own_id = Field(edit["mid"].id and f"{edit['mid'].id}:{edit['num_edit'].id}")
-    chat = found(platform, prefix, person, message=own_id)
+    chat = conversation_at(platform, prefix, person, message=own_id)
     return message_in(event, chat, "edit", edit["text"].text, Sender(id=person.id))
 
 
@@ -79,7 +79,7 @@ def _messenger_event(platform: str, prefix: str, event: Field) -> WebhookMessage
         return notice_in(event, platform, "receipt" if event.has("delivery", "read") else kind)
     is_echo = event["message.is_echo"].value
     person = event["recipient.id" if is_echo else "sender.id"]
-    chat = found(platform, prefix, person, message=event.first_id("message.mid", "postback.mid"))
+    chat = conversation_at(platform, prefix, person, message=event.first_id("message.mid", "postback.mid"))
     kind = "notice" if event["message.is_deleted"].value else "echo" if is_echo else "message"
     text = event.first_text("message.text", "postback.title", "postback.payload")
     is_bot = bool(is_echo) and event["message.app_id"].id not in (None, *_META_INBOXES)
@@ -103,7 +103,7 @@ def line(payload: Field) -> Iterator[WebhookMessage]:
             yield notice_in(event, "line", "notice" if is_notice else "event")
             continue
         source = event["source"]
-        chat = found(
+        chat = conversation_at(
             "line", "line", source.first_id("groupId", "roomId", "userId"), message=event["webhookEventId"]
         )
         sender = Sender(id=source["userId"].id, in_group=source.has("groupId", "roomId"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tembory_nodes.channels.fields import ConversationId, Field, found
+from tembory_nodes.channels.fields import ConversationId, Field, conversation_at
 from tembory_nodes.channels.groups import one_line
 from tembory_nodes.channels.message import Kind, Sender, WebhookMessage, message_in, name_in, notice_in
 
@@ -43,7 +43,7 @@ def _update(update: Field) -> Iterator[WebhookMessage]:
     if not update["update_id"]:
         return
     query = update["callback_query"] or update["inline_query"]
-    if chat := found("telegram", "tg", query["from.id"], message=update["update_id"]):
+    if chat := conversation_at("telegram", "tg", query["from.id"], message=update["update_id"]):
         yield message_in(update, chat, "message", query.first_text("data", "query"), _sender(query))
     elif not update.has(*_MESSAGES):
         yield notice_in(update, "telegram", "notice" if update.has(*_NOTICES) else "event")
@@ -77,7 +77,9 @@ def _chat(update: Field, message: Field) -> ConversationId | None:
     # An edit or a pressed button keeps the message's id, but is an update of its own.
     message_id = update.first_id("update_id", "callback_query.id", "message.message_id", "message_id")
     within = message["business_connection_id"].id
-    return found("telegram", "tg", message["chat.id"], message=message_id, within=within, thread=thread)
+    return conversation_at(
+        "telegram", "tg", message["chat.id"], message=message_id, within=within, thread=thread
+    )
 
 
 def _kind(message: Field, *, is_edit: bool) -> Kind:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tembory_nodes.channels.fields import Field, found
+from tembory_nodes.channels.fields import Field, conversation_at
 from tembory_nodes.channels.groups import SLACK_GROUP
 from tembory_nodes.channels.message import Kind, Sender, WebhookMessage, message_in, name_in, notice_in
 
@@ -16,11 +16,12 @@ _SLACK_HOUSEKEEPING = re.compile(
 )
 _SNOWFLAKE = re.compile(r"\d{16,20}")
 _DISCORD_NOTICES = ("TYPING_START", "MESSAGE_DELETE", "MESSAGE_REACTION_", "CHANNEL_PINS_UPDATE")
+# These message types are a pin, a member joining, and a new thread.
 _DISCORD_TYPES: dict[str | None, Kind] = {
     "6": "notice",
     "7": "event",
     "18": "notice",
-}  # Pin, join, new thread
+}
 _ACTIVITY_NOTICES = ("typing", "messageReaction", "messageDelete", "trace")
 
 
@@ -39,7 +40,9 @@ def slack(payload: Field) -> Iterator[WebhookMessage]:
         yield notice_in(event, "slack", "notice" if is_notice else "event")
         return
     thread = event.first_id("thread_ts", "message.thread_ts", "container.thread_ts")
-    chat = found("slack", "slack", channel, message=event.first_id("ts", "trigger_id"), thread=thread.id)
+    chat = conversation_at(
+        "slack", "slack", channel, message=event.first_id("ts", "trigger_id"), thread=thread.id
+    )
     message = event["message"] if event["subtype"].text == "message_changed" else event
     name = name_in(message["user_profile"], "display_name", "real_name", "name")
     sender = Sender(
@@ -100,7 +103,7 @@ def discord(payload: Field) -> Iterator[WebhookMessage]:
     )
     if dispatch == "MESSAGE_UPDATE":  # A link's preview updates a message without marking it as edited.
         kind = "edit" if kind == "message" and event["edited_timestamp"] else "notice"
-    chat = found("discord", "discord", channel, message=event["id"])
+    chat = conversation_at("discord", "discord", channel, message=event["id"])
     yield message_in(event, chat, kind, event["content"].text, sender)
 
 
@@ -130,7 +133,7 @@ def bot_framework(payload: Field) -> Iterator[WebhookMessage]:
         kind = "edit" if payload["text"].text and not is_ours else "notice"
     yield message_in(
         payload,
-        found(platform, platform, chat["id"], message=payload["id"]),
+        conversation_at(platform, platform, chat["id"], message=payload["id"]),
         kind,
         payload["text"].text,
         sender,
@@ -154,6 +157,6 @@ def google_chat(payload: Field) -> Iterator[WebhookMessage]:
     )
     # Every message that is no reply starts a thread of its own.
     place = message["thread.name"] if message["threadReply"].value else space["name"]
-    chat = found("google-chat", "gchat", place, message=message["name"])
+    chat = conversation_at("google-chat", "gchat", place, message=message["name"])
     kind: Kind = "echo" if sender.is_bot and not in_group else "message"
     yield message_in(event, chat, kind, message["text"].text, sender)

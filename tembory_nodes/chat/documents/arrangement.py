@@ -10,7 +10,7 @@ Extent = tuple[float, float]
 _MARGIN = 0.1  # Boxes are larger than their text, and often overlap a little.
 
 
-class Placed(NamedTuple):
+class SlideBox(NamedTuple):
     text: str
     across: Extent
     down: Extent
@@ -21,7 +21,7 @@ def extent(start: float, length: float) -> Extent:
     return start + _MARGIN * length, start + (1 - _MARGIN) * length
 
 
-def arranged(boxes: list[Placed]) -> Iterator[str]:
+def arranged(boxes: list[SlideBox]) -> Iterator[str]:
     """The boxes' texts, from the top left. A grid becomes a table, since its rows or its columns may belong
     together.
     """
@@ -40,9 +40,9 @@ def arranged(boxes: list[Placed]) -> Iterator[str]:
                 yield from arranged(column)
 
 
-def _sections(bands: list[list[Placed]]) -> list[list[list[Placed]]]:
+def _sections(bands: list[list[SlideBox]]) -> list[list[list[SlideBox]]]:
     """Group the horizontal bands that follow each other and have the same columns."""
-    sections: list[list[list[Placed]]] = []
+    sections: list[list[list[SlideBox]]] = []
     for band in bands:
         above = [box for earlier in sections[-1] for box in earlier] if sections else []
         before, own, together = (len(_parted(boxes, "across")) for boxes in (above, band, above + band))
@@ -53,9 +53,9 @@ def _sections(bands: list[list[Placed]]) -> list[list[list[Placed]]]:
     return sections
 
 
-def _parted(boxes: list[Placed], direction: str) -> list[list[Placed]]:
+def _parted(boxes: list[SlideBox], direction: str) -> list[list[SlideBox]]:
     """Split the boxes into groups wherever there is a gap in this direction."""
-    groups: list[list[Placed]] = []
+    groups: list[list[SlideBox]] = []
     reached = float("-inf")
     for box in sorted(boxes, key=lambda box: getattr(box, direction)):
         start, end = getattr(box, direction)

@@ -11,7 +11,7 @@ from pptx import Presentation
 from pptx.shapes.group import GroupShape
 
 from tembory_nodes.chat.documents import marks
-from tembory_nodes.chat.documents.arrangement import Placed, arranged, extent
+from tembory_nodes.chat.documents.arrangement import SlideBox, arranged, extent
 from tembory_nodes.chat.documents.counting import numeral
 from tembory_nodes.chat.documents.equations import equation
 from tembory_nodes.chat.documents.marks import PLAIN, Look, Span
@@ -102,7 +102,7 @@ def _shapes(
         elif size and local_name(shape.element) == "pic" and width * height > size[0] * size[1] / 2:
             first.append(text)  # A backdrop would hide the gaps between the other shapes.
         else:
-            boxes.append(Placed(text, extent(left, width), extent(top, height), "|" not in text))
+            boxes.append(SlideBox(text, extent(left, width), extent(top, height), "|" not in text))
     return [*first, *arranged(boxes), *last]
 
 

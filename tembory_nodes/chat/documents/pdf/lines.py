@@ -112,21 +112,21 @@ def make_lines(words: list[Placed], rules: Rules) -> list[Line]:
         main = max(members, key=lambda one: (one.word.index >= 0, one.word.size))
         band = main.baseline + 0.2 * main.word.size, main.baseline + 0.4 * main.word.size
         borders = rules.upright_at(*band)
-        rows.append((main, borders, list(_parted(members, borders, has_spaces))))
+        rows.append((main, borders, list(_split_into_phrases(members, borders, has_spaces))))
     starts = Counter(
         round(one.left) for _, _, parts in rows if len(parts) > 1 for part in parts for one in part
     )
     lines = []
     for main, borders, parts in rows:
         if len(parts) > 1:
-            parts = [cell for part in parts for cell in _untouched(part, starts)]
+            parts = [cell for part in parts for cell in _split_at_thin_gaps(part, starts)]
         phrases = [_phrase(part, rules) for part in parts]
         _fill_cells(phrases, borders)
         lines.append(Line(phrases, main.baseline, main.word.size))
     return lines
 
 
-def _untouched(phrase: list[Placed], starts: Counter[int]) -> Iterator[list[Placed]]:
+def _split_at_thin_gaps(phrase: list[Placed], starts: Counter[int]) -> Iterator[list[Placed]]:
     """Split the phrase at a gap narrower than a space, if words in other rows start at the same place."""
     first = 0
     for index, (one, other) in enumerate(pairwise(phrase), 1):
@@ -177,7 +177,7 @@ def _by_baseline(words: list[Placed]) -> Iterator[list[Placed]]:
         yield line
 
 
-def _parted(line: list[Placed], rules: list[float], has_spaces: bool) -> Iterator[list[Placed]]:
+def _split_into_phrases(line: list[Placed], rules: list[float], has_spaces: bool) -> Iterator[list[Placed]]:
     """Split a line into phrases. If the file writes its spaces, as most do, even a narrow gap without one
     splits.
     """

@@ -213,9 +213,8 @@ def _with_headings(columns: list[_Column], depth: int) -> tuple[list[_Column], b
         end = heading.left + heading.right - labels.left
         is_centred = "left" in labels.flush_sides() and (not others or end < others[0].left + 1)
         is_sure = not is_centred if len(first) % 2 else is_centred and _begins_at(end, others)
-        is_sure &= (
-            not is_centred or len(labels.rows) > 1
-        )  # One label does not show on which side it is flush.
+        # One label does not show on which side it is flush.
+        is_sure &= not is_centred or len(labels.rows) > 1
         if len(first) % 2 or not is_centred:
             chains[:1] = first[:1], first[1:]
     joined = []

@@ -29,7 +29,9 @@ from tembory_nodes.engines.langchain.messages import turn_of
 from tembory_nodes.engines.langchain.model_calls import usage_of
 
 REWRITTEN = "tembory_rewritten"
-"""In a turn's metadata: other middleware has changed the user's text, so a redelivery's text will differ from it."""
+"""A key in a turn's metadata. It says that other middleware changed the user's text, so a redelivery's will
+differ.
+"""
 
 
 @dataclass

@@ -109,7 +109,7 @@ class Index:
         return [best[name] for name in sorted(best) if all(word in texts[name] for word in words)]
 
     def find(self, name: str, version: str | None = None) -> IndexEntry:
-        """That version, or else the newest that fits. Raises if it needs another plugin API."""
+        """The entry for that version, or else the newest that fits. Raises if it needs another plugin API."""
         releases = [entry for entry in self.entries if entry.name == canonicalize_name(name)]
         if not releases:
             close = difflib.get_close_matches(name, self.names, n=1)

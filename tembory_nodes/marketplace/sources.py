@@ -217,7 +217,9 @@ def _package_name(project: Path) -> str:
 
 
 def checksum_of(path: Path) -> str:
-    """Of a file's bytes, or of a folder's names and contents with line endings as git would store them."""
+    """The checksum of a file's bytes, or of a folder's names and contents with line endings as git stores
+    them.
+    """
     if path.is_file():
         with path.open("rb") as archive:
             return f"sha256:{hashlib.file_digest(archive, 'sha256').hexdigest()}"

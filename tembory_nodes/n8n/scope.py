@@ -24,7 +24,7 @@ UNDEFINED: Any = _Undefined.UNDEFINED
 
 
 def defined(value: Any) -> Any:
-    """As in JSON: an undefined field is left out, and in a list it is null."""
+    """The value without UNDEFINED. As in JSON, such a field is left out, and such an element becomes None."""
     if isinstance(value, dict):
         return {key: defined(child) for key, child in value.items() if child is not UNDEFINED}
     if isinstance(value, list):
@@ -77,7 +77,9 @@ class Scope:
     execution_id: str | None = None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     like_n8n: bool = False
-    """Follow n8n in the three rules in which our own nodes differ, and give UNDEFINED for undefined."""
+    """Whether to follow n8n where our own nodes differ. For example, reading from a missing value then gives
+    UNDEFINED and no error, and values become text as in JavaScript.
+    """
     timezone: str = "UTC"
     workflow: Mapping[str, Any] = field(default_factory=dict)
     """What `$workflow` gives: `id`, `name` and `active`."""

@@ -25,7 +25,7 @@ class OfferedTool:
     free_text: tuple[str, ...] = ()
     """The text arguments that the model is likely to word differently each time, judged by their names."""
     is_toolset: bool = False
-    """It stands for all the tools of an MCP server, and `name` only starts their names."""
+    """Whether this entry stands for all the tools of an MCP server. `name` is then only their prefix."""
 
 
 def with_sub_agents(

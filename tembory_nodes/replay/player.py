@@ -181,7 +181,8 @@ class _Nodes:
         call = recorded.call
         policy = defaults | policy_of(recorded, self.policies).model_dump(by_alias=True, exclude_unset=True)
         if values.get("force"):
-            policy["idempotent"] = True  # It did run, so an unknown attempt before it must give way too.
+            # The call did run, so an earlier attempt with an unknown outcome must not block it.
+            policy["idempotent"] = True
         described = {"tool": call.name, "arguments": call.arguments, "callId": call.id, "policy": policy}
         return self._run(
             ActionGuard, "claim", {**values, **described, "at": recorded.at.isoformat()}, carried

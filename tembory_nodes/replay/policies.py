@@ -131,7 +131,7 @@ class PolicyDraft:
         path.write_text("\n".join(parts), "utf-8")
 
     def _policy(self, tool: str, declared: dict[str, Any]) -> tuple[dict[str, Any], str]:
-        """Its fields, and the reason for its kind."""
+        """The policy's fields, and the reason for its kind."""
         fields = {"kind": self.kinds[tool].kind, **declared}
         if tool in self._with_free_text and fields["kind"] != "read":
             fields.setdefault("similar", "ask")

@@ -19,7 +19,7 @@ class Repeat:
     """The earlier call that a call repeats."""
 
     turn: int
-    """Its turn's number in its conversation."""
+    """The number of the earlier call's turn in its conversation."""
     conversation: str | None
     execution: str | None
     at: datetime
@@ -29,9 +29,11 @@ class Repeat:
     """Whether it ended with an error that leaves open if it took effect. It then has no result."""
     same_turn: bool
     in_context: bool
-    """Its result is in the context of the repeating turn."""
+    """Whether its result is in the context of the repeating turn."""
     shown_by_n8n: bool | None
-    """Its result was in the prompt that n8n sent for the repeating turn, if that is recorded."""
+    """Whether its result was in the prompt that n8n sent for the repeating turn. None if that is not
+    recorded.
+    """
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "at": self.at.isoformat()}
@@ -152,6 +154,6 @@ class ReplayReport:
         return chain.from_iterable(map(self._spool.get, self._places))
 
     def conversations(self) -> Iterator[Iterator[ReplayedTurn]]:
-        """Those with a repeat first. A turn that stands alone is a conversation of its own."""
+        """Each conversation's turns, those with a repeat first. A lone turn is a conversation of its own."""
         for name in sorted(self._conversations, key=lambda name: name not in self._with_repeats):
             yield chain.from_iterable(map(self._spool.get, self._conversations[name]))

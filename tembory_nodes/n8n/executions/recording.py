@@ -26,7 +26,7 @@ class RecordedRun:
     node: str
     index: int
     order: int
-    """Its place among all runs of the execution."""
+    """The run's position among all runs of the execution."""
     fields: Object
 
     @cached_property
@@ -160,7 +160,7 @@ class Invocation:
     """The agent's own run. Agent 3 records only its last pass, and nothing if a tool stopped the execution.
     """
     pending: Object = field(default_factory=dict)
-    """Its entry on the stack of a stopped execution."""
+    """The agent's entry on the stack of an execution that was stopped."""
     steps: list[tuple[str, RecordedRun]] = field(default_factory=list)
     """The runs of its sub-nodes in order, each with its port."""
 

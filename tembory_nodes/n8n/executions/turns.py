@@ -49,7 +49,7 @@ class RecordedCall:
     kind: ToolKind
     at: datetime
     ran: bool
-    """It ran in this execution, so its effect happened."""
+    """Whether the tool ran in this execution, so that its effect happened."""
     delegated: "RecordedTurn | None" = None
     """The sub-agent's turn, if the tool is an agent."""
 

@@ -136,7 +136,7 @@ def _member(value: Any, key: str) -> Any:
 
 
 def _is_false(value: Any) -> bool:
-    """As in JavaScript, where an empty list or object is true and NaN is false."""
+    """Whether the value is falsy in JavaScript, where an empty list or object is true and NaN is false."""
     return isinstance(value, str | int | float) and (not value or value != value)
 
 

@@ -8,7 +8,7 @@ from tembory_nodes.n8n.kinds.words import word_set
 
 _INERT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--\s[^\n]*|/\*(?!!).*?(?:\*/|\Z)""", re.S)
 _HOLE = "\0"
-# Where an expression can only be meant as a value or as a table's name.
+# Matches an expression in a place where it can only be a value or a table's name.
 _VALUE = re.compile(rf"(?:[=<>]|\b(?:limit|offset|like|ilike|between|from|join|in\s*\())\s*(?:\w+\.)?{_HOLE}")
 _READS = re.compile(r"[\s(]*(?:select|with|show|describe|explain)\b")
 _WRITES = re.compile(r"\b(?:insert|update|delete|merge|upsert|into|create|drop|alter|truncate|grant)\b")

@@ -10,7 +10,7 @@ class ToolKind:
     because: str
     """The reason. It never quotes an address, a query or code, which may hold a secret."""
     in_doubt: bool = False
-    """It counts as an action only because nothing shows that it reads."""
+    """Whether the tool counts as an action only because nothing shows that it reads."""
 
 
 def reads(because: str) -> ToolKind:

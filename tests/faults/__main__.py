@@ -1,7 +1,8 @@
 """Runs turns with guarded side effects through `turn`, `aturn`, the gateway's client and the proxy.
 
 Meanwhile workers and gateways are killed and paused past their leases, tasks are cancelled, connections are cut, and
-PostgreSQL crashes and freezes. Then the result is checked.
+PostgreSQL crashes and freezes. Another process erases conversations and users, during turns and between them, and their
+ids go on being used. Then the result is checked.
 
 The seed fixes the messages and when each fault is due. How processes interleave is up to the machine.
 """
@@ -32,6 +33,7 @@ def _options():
     parser.add_argument("--cancellations", type=int, default=200)
     parser.add_argument("--crashes", "--restarts", type=int, default=20)
     parser.add_argument("--freezes", type=int, default=10)
+    parser.add_argument("--erasures", type=int, default=300)
     parser.add_argument("--entries", nargs="+", choices=ENTRIES, default=ENTRIES)
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument(
@@ -40,6 +42,9 @@ def _options():
     parser.add_argument("--no-guard", dest="guard", action="store_false", help="the checker must then fail")
     parser.add_argument("--no-write-key", dest="write_key", action="store_false", help="likewise")
     parser.add_argument("--no-fencing", dest="fencing", action="store_false", help="likewise")
+    parser.add_argument("--no-erasure-fences", dest="erasure_fences", action="store_false", help="likewise")
+    parser.add_argument("--no-fresh-contexts", dest="fresh_contexts", action="store_false", help="likewise")
+    parser.add_argument("--journal", type=Path, help="a new file in which to keep the journal")
     parser.add_argument("--programs", type=Path, help="PostgreSQL's bin folder, if not the embedded server's")
     return vars(parser.parse_args())
 
@@ -53,13 +58,13 @@ def _embedded_programs(folder):
 def main():
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     options = _options()
-    programs, plan = options.pop("programs"), Plan(**options)
+    programs, kept, plan = options.pop("programs"), options.pop("journal"), Plan(**options)
     print(f"{'seed':32}{plan.seed:>8}", flush=True)
     with (
         tempfile.TemporaryDirectory(prefix="tembory-faults-") as folder,
         Postgres(programs.resolve() if programs else _embedded_programs(Path(folder))) as postgres,
     ):
-        journal, started = Journal(Path(folder, "journal")), time.monotonic()
+        journal, started = Journal(kept or Path(folder, "journal")), time.monotonic()
         url, counts = run(plan, postgres, journal)
         counts["seconds"] = round(time.monotonic() - started)
         evidence = Evidence.gather(plan, url, journal)

@@ -1,16 +1,21 @@
 """Compares what was asked for, what the journal saw, and what the store holds. It trusts no worker's word."""
 
+import json
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tembory_nodes import Tembory
 from tests.faults.model import result_of
-from tests.faults.script import answer, intended_effects
+from tests.faults.script import answer, ids_in, intended_effects
+from tests.support import sql
 
 # What a correct worker may be told while processes and the database die around it.
 _EXPECTED_ERRORS = {
     "action_blocked", "cancelled", "conversation_busy", "gateway_gone", "lease_lost", "store_unavailable",
 }  # fmt: skip
+# And one whose turn is erased.
+_ERASED_ERRORS = {"erased", "no_action"}
 
 
 @dataclass
@@ -18,10 +23,28 @@ class Evidence:
     script: list
     journal: list
     exported: list
+    """One archive for each life of a conversation, with what was erased from it put back."""
+    held: dict
+    """By table, the messages of which it holds anything at the end."""
 
     @classmethod
     def gather(cls, plan, url, journal):
-        return cls(plan.messages(), journal.entries(), list(Tembory(url, plan.project).export()))
+        script, entries = plan.messages(), journal.entries()
+        lives = {message.conversation: message.life for message in script}
+        with Tembory(url, plan.project) as tembory:
+            archives = [(lives.get(one["conversation"]), one) for one in tembory.export()]
+        archives += [(entry["life"], one) for entry in entries for one in entry.get("archives", ())]
+        tables = sql(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'tembory'")
+        held = {name: ids_in(str(sql(url, f"SELECT t::text FROM tembory.{name} t"))) for (name,) in tables}
+        return cls(script, entries, _joined(archives), held)
+
+    def cut_off(self):
+        """The messages that were erased during their turn. They need not be stored, nor do all that they ask for."""
+        return {entry["message"] for entry in self.events("cut off")}
+
+    def erasures(self):
+        """The id of the erasure that is to take each message, if there is one."""
+        return {message.id: message.erased_by and message.erased_by.id for message in self.script}
 
     def events(self, name):
         return [entry for entry in self.journal if entry["event"] == name]
@@ -50,6 +73,23 @@ class Evidence:
         return began - returned
 
 
+def _joined(archives):
+    turns, actions = defaultdict(dict), defaultdict(list)
+    for life, archive in archives:
+        actions[life] += archive["actions"]
+        for archived in archive["turns"]:
+            if not turns[life].setdefault(archived["revision"], archived)["turn"]:
+                turns[life][archived["revision"]] = archived
+    return [
+        {
+            "conversation": life,
+            "turns": [one for _, one in sorted(turns[life].items())],
+            "actions": actions[life],
+        }
+        for life in actions
+    ]
+
+
 def _message_of(archived):
     return archived["turn"]["input"].partition(":")[0]
 
@@ -62,7 +102,8 @@ def lost_turns(evidence):
     answers = {
         (_message_of(archived), archived["turn"]["output"]) for _, archived in evidence.turns("completed")
     }
-    receipts = evidence.events("receipt")
+    cut_off = evidence.cut_off()
+    receipts = [receipt for receipt in evidence.events("receipt") if receipt["message"] not in cut_off]
     for receipt in receipts:
         if "output" in receipt:  # The proxy's client gets only the answer.
             if (receipt["message"], receipt["output"]) not in answers:
@@ -72,7 +113,8 @@ def lost_turns(evidence):
             not in stored
         ):
             yield f"{receipt['message']} was acknowledged as revision {receipt['revision']}, which is not it"
-    for missing in {message.id for message in evidence.script} - {receipt["message"] for receipt in receipts}:
+    acknowledged = {receipt["message"] for receipt in receipts}
+    for missing in {message.id for message in evidence.script} - acknowledged - cut_off:
         yield f"{missing} was never acknowledged"
 
 
@@ -82,9 +124,15 @@ def doubled_turns(evidence):
 
 
 def half_turns(evidence):
+    cut_off = evidence.cut_off()
+    # A turn that races its erasure can be stored after the eraser's export, and then only its receipt stays.
+    racers = Counter(
+        one.life for one in evidence.script if one.id in cut_off and not one.erased_by.holds_the_turn
+    )
     for archive in evidence.exported:
-        revisions = [archived["revision"] for archived in archive["turns"] if archived["turn"]]
-        if revisions != list(range(1, len(archive["turns"]) + 1)):
+        revisions = [archived["revision"] for archived in archive["turns"]]
+        emptied = sum(not archived["turn"] for archived in archive["turns"])
+        if revisions != list(range(1, len(revisions) + 1)) or emptied > racers[archive["conversation"]]:
             yield f"{archive['conversation']} has a revision without its turn"
     script, effects = {message.id: message for message in evidence.script}, evidence.effects()
     given_up = {_message_of(archived) for _, archived in evidence.turns("failed")}
@@ -104,7 +152,7 @@ def half_turns(evidence):
                 max(0, len(expected) - len(calls)) :
             ]  # Its earlier rounds are in the failed turn.
         found = (conversation, turn["input"], calls, turn["output"])
-        if found != (message.conversation, message.text, expected, answer(results)):
+        if found != (message.life, message.text, expected, answer(results)):
             yield f"{message.id} is stored without all that happened in it"
 
 
@@ -133,10 +181,86 @@ def acts_after_a_takeover(evidence):
             yield f"{entry['tool']} {entry['subject']} began in a turn that had lost {conversation}"
 
 
+def _contexts(evidence):
+    """Each with the entry by which its delivery began, and the places of both in the journal."""
+    openings = {}
+    for place, entry in enumerate(evidence.journal):
+        if entry["event"] == "opening":
+            openings[entry["delivery"]] = place, entry
+        elif entry["event"] == "context":
+            yield *openings[entry["delivery"]], place, entry
+
+
+def _places(evidence, event, key):
+    """Where in the journal the event first happened for each value of that key. For any other, that is never."""
+    places = defaultdict(lambda: math.inf)
+    for place, entry in enumerate(evidence.journal):
+        if entry["event"] == event:
+            places.setdefault(entry[key], place)
+    return places
+
+
+def erased_text_in_contexts(evidence):
+    erasures, erased_at = evidence.erasures(), _places(evidence, "erased", "erasure")
+    for opened_at, opening, _, context in _contexts(evidence):
+        if found := [id for id in context["mentioned"] if erased_at[erasures[id]] < opened_at]:
+            yield f"{opening['message']} was shown {', '.join(found)}"
+
+
+def erased_text_in_the_store(evidence):
+    """A later erasure would hide what was written back, so the export that precedes it counts too."""
+    erasures, erased = evidence.erasures(), set()
+    for entry in evidence.journal:
+        if entry["event"] == "erased":
+            erased.add(entry["erasure"])
+        elif entry["event"] == "erasing":
+            for id in ids_in(json.dumps(entry["archives"])):
+                if erasures[id] in erased:
+                    yield f"{id} was back in {entry['life']}"
+    for table, ids in evidence.held.items():
+        yield from (f"{id} is in the table {table}" for id in ids if erasures[id])
+
+
+def stale_contexts(evidence):
+    """A context quotes the newest turn that was acknowledged when its delivery began, or a still newer one."""
+    erasures, erasing_at = evidence.erasures(), _places(evidence, "erasing", "erasure")
+    acknowledged_at, newest_first = _places(evidence, "receipt", "message"), defaultdict(list)
+    for life, archived in reversed(evidence.turns()):
+        newest_first[life].append((_message_of(archived), archived["turn"]["status"] == "completed"))
+    for opened_at, opening, read_at, context in _contexts(evidence):
+        quoted = set(context["quoted"]) - {
+            opening["message"]
+        }  # The proxy's request also has the live message.
+        for id, is_completed in newest_first[opening["conversation"]]:
+            if id in quoted:
+                break
+            is_due = is_completed and acknowledged_at[id] < opened_at and erasing_at[erasures[id]] > read_at
+            if is_due and id != opening["message"]:
+                yield f"{opening['message']} was not shown {id}"
+                break
+
+
+def acts_after_an_erasure(evidence):
+    erasures, erased_at = evidence.erasures(), _places(evidence, "erased", "erasure")
+    asked_at = {}
+    for place, entry in enumerate(evidence.journal):
+        if entry["event"] == "asking":
+            asked_at[entry["delivery"]] = place
+        elif (
+            entry["event"] == "began" and erased_at[erasures[entry["message"]]] < asked_at[entry["delivery"]]
+        ):
+            yield f"{entry['tool']} {entry['subject']} began in a turn that had been erased"
+
+
+def _is_cut_off(subject, cut_off):
+    return not cut_off.isdisjoint(ids_in(subject))
+
+
 def _differences(evidence):
-    effects = evidence.effects()
+    effects, cut_off = evidence.effects(), evidence.cut_off()
     for subject, intended in intended_effects(evidence.script).items():
-        if (happened := [effect["tool"] for effect in effects[subject]]) != intended:
+        happened = [effect["tool"] for effect in effects[subject]]
+        if happened != (intended[: len(happened)] if _is_cut_off(subject, cut_off) else intended):
             yield bool(Counter(happened) - Counter(intended)), f"{subject} got {happened}, not {intended}"
 
 
@@ -159,19 +283,25 @@ def interrupted_but_not_unknown(evidence):
                 yield f"{call} began again before {waiting[call]} was settled"
             if entry["action"] in interrupted:
                 waiting[call] = entry["action"]
-    for action in interrupted:
+    cut_off = evidence.cut_off()
+    for action in interrupted - {
+        one["action"] for one in evidence.events("began") if one["message"] in cut_off
+    }:
         if action in waiting.values() or actions.get(action, {}).get("settled_by") != "operator":
             yield f"{action} was interrupted, and no operator found it unknown"
 
 
 def wrong_ledger_entries(evidence):
-    real = {effect["action"]: ("succeeded", effect["result"]) for effect in evidence.events("effect")}
+    cut_off = evidence.cut_off()
+    effects = [effect for effect in evidence.events("effect") if effect["message"] not in cut_off]
+    real = {effect["action"]: ("succeeded", effect["result"]) for effect in effects}
     recorded = {
         id: (
             action["status"].replace("superseded", "failed"),
             result_of(action["result"]),
         )  # Taken back unstarted.
         for id, action in evidence.actions().items()
+        if not _is_cut_off(action["arguments"]["subject"], cut_off)
     }
     for action in real.keys() | recorded.keys():
         if recorded.get(action) != real.get(action, ("failed", None)):
@@ -179,7 +309,11 @@ def wrong_ledger_entries(evidence):
 
 
 def unexpected_errors(evidence):
-    return (error["text"] for error in evidence.events("error") if error["code"] not in _EXPECTED_ERRORS)
+    cut_off = evidence.cut_off()
+    for error in evidence.events("error"):
+        is_erased = error["code"] in _ERASED_ERRORS and error.get("message") in cut_off
+        if not (is_erased or error["code"] in _EXPECTED_ERRORS):
+            yield f"{error.get('message', 'The operator')} got {error['code']}: {error['text']}"
 
 
 _CHECKS = [
@@ -187,7 +321,11 @@ _CHECKS = [
     doubled_turns,
     half_turns,
     overlapping_turns,
+    stale_contexts,
     acts_after_a_takeover,
+    acts_after_an_erasure,
+    erased_text_in_contexts,
+    erased_text_in_the_store,
     repeated_side_effects,
     missing_side_effects,
     interrupted_but_not_unknown,
@@ -204,9 +342,15 @@ def check(evidence):
 def tally(evidence):
     entries = {message.id: message.entry for message in evidence.script}
     completed = Counter(entries[_message_of(archived)] for _, archived in evidence.turns("completed"))
+    contexts = evidence.events("context")
+    parts = Counter(part for context in contexts for part in context["parts"])
     return {
         "completed turns": completed.total(),
         **{f"  by {entry}": count for entry, count in sorted(completed.items())},
+        "turns cut off by an erasure": len(evidence.cut_off()),
+        "turns erased": sum(map(bool, evidence.erasures().values())),
+        "contexts": len(contexts),
+        **{f"  with {part}": count for part, count in sorted(parts.items())},
         "attempts stored as failed": len(evidence.turns("failed")),
         "side effects": len(evidence.events("effect")),
         "tools interrupted": len(evidence.interrupted()),

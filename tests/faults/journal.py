@@ -1,9 +1,14 @@
-"""What happened outside the database: side effects, receipts and the operator's decisions, in one order."""
+"""What happened outside the database: contexts, side effects, receipts, erasures and decisions, in one order."""
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from tests.faults.script import ids_in, quoted_in
+
+_HEADINGS = {"a summary": "Summary of earlier turns", "recalled turns": "Recalled turns"}
 
 
 @dataclass(frozen=True)
@@ -18,9 +23,14 @@ class Journal:
         finally:
             os.close(file)
 
+    def add_context(self, delivery, context):
+        text = json.dumps(context)
+        parts = [part for part, heading in _HEADINGS.items() if heading in text]
+        self.add("context", delivery=delivery, mentioned=ids_in(text), quoted=quoted_in(text), parts=parts)
+
     def entries(self):
         return [json.loads(line) for line in self.path.read_bytes().split(b"\n")[:-1]]
 
     def effect_of(self, action):
-        lines = [line for line in self.path.read_bytes().split(b"\n")[:-1] if action.encode() in line]
-        return next((entry for entry in map(json.loads, lines) if entry["event"] == "effect"), None)
+        line = re.search(rf'\{{"event": "effect".*"{action}".*\n'.encode(), self.path.read_bytes())
+        return line and json.loads(line[0])

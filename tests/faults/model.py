@@ -3,14 +3,16 @@
 import json
 
 from tembory_nodes.testing import Call, Reply
-from tests.faults.script import answer, calls_in
+from tests.faults.script import answer, calls_in, ids_in
 
 
-def reply_to(request):
+def reply_to(request, journal):
     messages = request.messages
     if "tools" not in request.body:
         events = [event["id"] for event in json.loads(messages[-1]["content"])["events"]]
-        return json.dumps({"summary": "Errands were run.", "acknowledged": events})
+        summary = f"Errands were run for {' '.join(ids_in(messages[-1]['content'])[-20:])}."
+        return json.dumps({"summary": summary, "acknowledged": events})
+    journal.add_context(request.body["metadata"]["delivery"], messages)
     start = max(place for place, message in enumerate(messages) if message["role"] == "user")
     results = []
     for said in (json.loads(message["content"]) for message in messages[start:] if message["role"] == "tool"):

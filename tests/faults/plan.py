@@ -17,6 +17,8 @@ SETTINGS = {
     "reconnect_seconds": 2,
 }
 FREEZE_SECONDS = 3
+# So small that contexts soon hold summaries and recalled passages.
+BUDGET_CHARS = 5000
 
 
 @dataclass(frozen=True)
@@ -28,19 +30,22 @@ class Plan:
     cancellations: int = 0
     crashes: int = 0
     freezes: int = 0
+    erasures: int = 0
     cut_rate: float = 0.01
     workers: int = 4
     entries: tuple[str, ...] = ENTRIES
     guard: bool = True
     write_key: bool = True
     fencing: bool = True
+    erasure_fences: bool = True
+    fresh_contexts: bool = True
 
     @property
     def project(self):
         return f"faults-{self.seed}"
 
     def messages(self):
-        return messages(self.seed, self.turns, self.entries)
+        return messages(self.seed, self.turns, self.entries, self.erasures)
 
 
 @dataclass(frozen=True)

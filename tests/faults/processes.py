@@ -8,6 +8,7 @@ import signal
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.gateway.app import create_app, server_for
 from tembory_nodes.providers.presets import Preset
+from tests.faults.eraser import erase
 from tests.faults.plan import POLICIES, SETTINGS
 from tests.faults.worker import work
 
@@ -43,6 +44,13 @@ class Worker(_Process):
     def end(self):
         super().end()
         self.pipe.close()
+
+
+class Eraser(_Process):
+    def __init__(self, setup, database_url):
+        self.pipe, theirs = _context.Pipe()
+        super().__init__(erase, setup, database_url, theirs)
+        theirs.close()
 
 
 class Gateway(_Process):

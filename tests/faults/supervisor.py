@@ -3,7 +3,8 @@
 import heapq
 import signal
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
@@ -14,11 +15,13 @@ from tembory_nodes import Tembory, TemboryError
 from tembory_nodes.gateway.app import listen, url_of
 from tembory_nodes.store.postgres.keys import Keys
 from tembory_nodes.testing import ScriptedModel
+from tests.faults.eraser import ERASED
 from tests.faults.model import reply_to
-from tests.faults.plan import FREEZE_SECONDS, LEASE_SECONDS, Setup
-from tests.faults.processes import Gateway, Worker
+from tests.faults.plan import BUDGET_CHARS, FREEZE_SECONDS, LEASE_SECONDS, Setup
+from tests.faults.processes import Eraser, Gateway, Worker
 from tests.faults.relay import Relay
-from tests.faults.worker import MOMENTS, PAUSED, Mishap
+from tests.faults.script import MOMENTS, REGULAR, SHARED
+from tests.faults.worker import PAUSED, TO_BE_ERASED, Mishap
 
 _REDELIVERED_SHARE = 0.15
 _RETRY_SECONDS = 0.2
@@ -26,6 +29,8 @@ _STALL_SECONDS = 90
 _LONGEST_PAUSE_SECONDS = 4
 # How each routine refuses a holder that has lost its lease, and what takes its place to show that it matters.
 _FENCES = {"renew_turn": ("IF NOT FOUND THEN", "IF false THEN"), "write_turn": ("held := FOUND;", "")}
+# Likewise for work that was under way during an erasure.
+_ERASURE_FENCES = {"put_fence": ("VALUES (_hash,", "VALUES (sha256(_hash),")}
 
 
 def run(plan, postgres, journal):
@@ -33,18 +38,22 @@ def run(plan, postgres, journal):
     database = postgres.new_database("postgres")
     operator = Tembory(url := postgres.url_of("postgres", database), plan.project)
     key = Keys(operator.settings).create(plan.project)
-    for routine, (fence, gap) in () if plan.fencing else _FENCES.items():
+    operator.configure(budget_chars=BUDGET_CHARS)
+    for shared in SHARED:  # Erasing a guest takes the whole conversation if nobody else has a part in it.
+        operator.conversation(shared, user=REGULAR).facts.set("host", REGULAR)
+    removed = ({} if plan.fencing else _FENCES) | ({} if plan.erasure_fences else _ERASURE_FENCES)
+    for routine, (fence, gap) in removed.items():
         [[source]] = postgres.sql(f"SELECT pg_get_functiondef('tembory.{routine}'::regproc)", database)
         assert fence in source
         postgres.sql(source.replace(fence, gap), database)
     with (
         Relay(postgres.port, plan.cut_rate, plan.seed) as relay,
         listen("127.0.0.1", 0) as listener,
-        ScriptedModel(lambda request: model.requests.clear() or reply_to(request)) as model,
+        ScriptedModel(lambda request: model.requests.clear() or reply_to(request, journal)) as model,
     ):
         relayed = postgres.url_of("postgres", database, relay.port)
         setup = Setup(plan, journal, relayed, url_of(listener), key, model.url)
-        counts = _Supervisor(setup, postgres, operator, listener).run()
+        counts = _Supervisor(setup, postgres, operator, listener, url).run()
     return url, counts | {"connections cut after a commit": relay.cuts.total()}
 
 
@@ -56,9 +65,10 @@ class _Pause:
 
 
 class _Supervisor:
-    def __init__(self, setup, postgres, operator, listener):
+    def __init__(self, setup, postgres, operator, listener, direct_url):
         self.plan, self.setup, self.postgres, self.operator = setup.plan, setup, postgres, operator
         self.new_gateway = partial(Gateway, setup, listener)
+        self.new_eraser = partial(Eraser, setup, direct_url)
         self.random = Random(self.plan.seed)
         self.queue = self._deliveries()
         self.mishaps = []  # They strike the next workers to get to their moments.
@@ -67,25 +77,33 @@ class _Supervisor:
         self.retries = []
         self.blocked = set()  # The conversations in which a retry has run into an unknown action.
         self.paused = {}
+        self.unanswered = defaultdict(set)  # By the erasure that is to take them.
+        for message in self.queue:
+            self.unanswered[message.erased_by].add(message.id)
+        self.erasures = {}  # Those that have been asked for and are not done, each with the worker that waits.
+        self.erasing, self.erased = None, set()
+        self.gateways_calm_at = 0
         self.workers, self.gateways = [], []
         self.progressed = time.monotonic()
 
     def run(self):
+        self.eraser = self.new_eraser()
         try:
             self.workers += [Worker(self.setup) for _ in range(self.plan.workers)]
             self.gateways += [
                 self.new_gateway() for _ in range(2) if {"gateway", "proxy"} & {*self.plan.entries}
             ]
-            while self.queue or self.retries or self._busy():
+            while self.queue or self.retries or self._busy() or self.erasures:
                 if time.monotonic() > self.progressed + _STALL_SECONDS:
                     raise TimeoutError(f"No delivery was acknowledged for {_STALL_SECONDS} s: {self.counts}")
                 self._resume()
                 self._settle()
                 self._deliver()
                 self._strike()
+                self._erase()
                 self._collect()
         finally:
-            for process in self.workers + self.gateways:
+            for process in [*self.workers, *self.gateways, self.eraser]:
                 process.end()
         return dict(self.counts)
 
@@ -127,6 +145,8 @@ class _Supervisor:
                 worker.pipe.send((message, worker.mishap and worker.mishap._replace(passes=passes)))
 
     def _mishap_for(self, message):
+        if message.is_last:
+            return message.erased_by.moment and Mishap("erase", message.erased_by.moment)
         for place, mishap in enumerate(self.mishaps):
             if mishap.kind != "cancel" or message.entry == "aturn":
                 return self.mishaps.pop(place)
@@ -137,10 +157,22 @@ class _Supervisor:
         running = Counter(worker.message.conversation for worker in self._busy() if worker not in self.paused)
         while (is_due := self.retries and self.retries[0][0] < time.monotonic()) or self.queue:
             message = heapq.heappop(self.retries)[-1] if is_due else self.queue.popleft()
-            if message.conversation not in self.blocked and running[message.conversation] < 2:
+            if message.erased_by in self.erasures or message.erased_by in self.erased:
+                continue  # Delivered now, it would count as a new message.
+            is_free = message.conversation not in self.blocked and running[message.conversation] < 2
+            if is_free and self._is_in_order(message):
                 return message
             self._retry(message)
         return None
+
+    def _is_in_order(self, message):
+        """A turn that has yet to open when an erasure comes is a new one. So an erasure's last message runs alone."""
+        if message.follows and message.follows not in self.erased:
+            return False
+        rivals = [one.message for one in self._busy() if one.message.erased_by == message.erased_by]
+        if message.is_last:
+            return not rivals and self.unanswered[message.erased_by] == {message.id}
+        return not any(rival.is_last for rival in rivals)
 
     def _retry(self, message):
         heapq.heappush(self.retries, (time.monotonic() + _RETRY_SECONDS, id(message), message))
@@ -152,7 +184,7 @@ class _Supervisor:
 
     def _spare(self, worker):
         """Its mishap has not struck, so it is another's."""
-        if worker.mishap:
+        if worker.mishap and worker.mishap.kind != "erase":
             self.mishaps.append(worker.mishap)
 
     def _kill(self):
@@ -186,6 +218,27 @@ class _Supervisor:
             if time.monotonic() > pause.since + seconds:
                 del self.paused[process]
                 process.resume()
+                if process in self.gateways:
+                    self.gateways_calm_at = time.monotonic() + 2 * LEASE_SECONDS
+
+    def _erase(self):
+        """Not while a gateway may be sitting on an old request, which would count as a new message."""
+        is_calm = self.paused.keys().isdisjoint(self.gateways) and time.monotonic() > self.gateways_calm_at
+        if self.erasures and is_calm and not self.erasing:
+            self.erasing = next(iter(self.erasures))
+            self.eraser.pipe.send(self.erasing)
+
+    def _hear_eraser(self):
+        is_done, erasure = self.eraser.pipe.recv() == ERASED, self.erasing
+        if (worker := self.erasures[erasure]) and is_done == erasure.holds_the_turn:
+            with suppress(OSError):  # It may have been killed.
+                worker.pipe.send("go on")
+        if is_done:
+            self.counts["erasures"] += 1
+            self.counts["  of a user"] += bool(erasure.user)
+            self.counts["  during a turn"] += bool(self.erasures.pop(erasure))
+            self.erased.add(erasure)
+            self.erasing = None
 
     def _crash(self):
         self.postgres.crash_and_restart()
@@ -198,7 +251,10 @@ class _Supervisor:
 
     def _collect(self):
         busy = {worker.pipe: worker for worker in self._busy()}
-        for pipe in wait(list(busy), timeout=0.05):
+        for pipe in wait([*busy, self.eraser.pipe], timeout=0.05):
+            if pipe is self.eraser.pipe:
+                self._hear_eraser()
+                continue
             worker = busy[pipe]
             try:
                 said = pipe.recv()
@@ -212,6 +268,9 @@ class _Supervisor:
                 worker.mishap = None
                 self._pause(worker)
                 pipe.send("go on")
+            elif said == TO_BE_ERASED:
+                self.erasures[worker.message.erased_by] = worker
+                self.setup.journal.add("cut off", message=worker.message.id)
             else:
                 self._take_answer(worker, said)
 
@@ -222,12 +281,15 @@ class _Supervisor:
         else:
             self._spare(worker)
         if failure:
-            self.setup.journal.add("error", code=failure["code"], text=failure["message"])
+            self.setup.journal.add("error", code=failure["code"], text=failure["message"], message=message.id)
             if failure.get("status") == "unknown":
                 self.blocked.add(message.conversation)
             self._retry(message)
             return
         self.progressed = time.monotonic()
+        self.unanswered[message.erased_by].discard(message.id)
+        if message.is_last and message.erased_by not in self.erased:
+            self.erasures.setdefault(message.erased_by, None)
         for process, pause in self.paused.items():
             pause.is_overtaken |= (
                 bool(process.message) and process.message.conversation == message.conversation
@@ -235,7 +297,8 @@ class _Supervisor:
 
     def _settle(self):
         """Only once nobody can still be running a tool of the conversation."""
-        for conversation in self.blocked - {worker.message.conversation for worker in self._busy()}:
+        in_use = [*(worker.message for worker in self._busy()), *self.erasures]
+        for conversation in self.blocked - {one.conversation for one in in_use}:
             self.blocked.remove(conversation)
             for action in self.operator.store.actions(conversation, ["unknown"]):
                 effect = self.setup.journal.effect_of(action.id)

@@ -17,8 +17,8 @@ from tembory_nodes import Tembory, TemboryError, ToolCall, Turn
 from tests.faults.plan import POLICIES, SETTINGS
 from tests.faults.script import answer
 
-MOMENTS = ("after the read", "before the effect", "after the effect", "after the report", "after the write")
-PAUSED = "paused"
+PAUSED, TO_BE_ERASED = "paused", "to be erased"
+_first_contexts = {}
 _TOOLS = [
     {"type": "function", "function": {"name": name}} for name in ("book", "cancel", "refund", "send_mail")
 ]
@@ -26,7 +26,7 @@ _TOOLS = [
 
 class Mishap(NamedTuple):
     kind: str
-    """kill, pause or cancel"""
+    """kill, pause, cancel or erase"""
     moment: str
     passes: int = 0
     """How often the moment goes by first."""
@@ -55,19 +55,24 @@ def work(setup, pipe):
 
 class _Delivery:
     def __init__(self, tembory, setup, pipe, message, mishap):
-        self.chat, self.message = tembory.conversation(message.conversation), message
+        self.chat, self.message = tembory.conversation(message.conversation, user=message.user), message
         self.plan, self.pipe, self.mishap = setup.plan, pipe, mishap
         self.key = message.id if setup.plan.write_key else None
         self.id = uuid4().hex
-        self.note = partial(setup.journal.add, delivery=self.id, conversation=message.conversation)
+        self.note = partial(
+            setup.journal.add, delivery=self.id, conversation=message.life, message=message.id
+        )
+        self.note_context = partial(setup.journal.add_context, self.id)
+        self.options = {"key": self.key, "wait_seconds": 0.1, "recall": message.recall}
 
     def handle(self):
+        self.note("opening")
         try:
             receipt = self.answer()
         except TemboryError as error:
             return error.to_json()
         self.reach("after the write")
-        self.note("receipt", message=self.message.id, **receipt)
+        self.note("receipt", **receipt | {"conversation": self.message.life})
         return None
 
     def begin(self, tool, subject, action):
@@ -76,15 +81,15 @@ class _Delivery:
         self.note_call("began")
         self.reach("before the effect")
 
-    def take_effect(self):
-        self.note_call("effect", result=(result := {"reference": uuid4().hex[:12]}))
+    def take_effect(self, subject):
+        self.note_call("effect", result=(result := {"reference": f"{subject}-{uuid4().hex[:8]}"}))
         self.reach("after the effect")
         return result
 
     def run_tool(self, tool, subject, action):
         self.begin(tool, subject, action)
         time.sleep(0.002)
-        result = self.take_effect()
+        result = self.take_effect(subject)
         self.note_call("returned")
         return result
 
@@ -101,6 +106,10 @@ class _Delivery:
         self.pipe.send(PAUSED)
         self.pipe.recv()  # The supervisor stops the whole process, and so its heartbeat too.
 
+    def erase(self):
+        self.pipe.send(TO_BE_ERASED)
+        self.pipe.recv()
+
 
 class _Turn(_Delivery):
     def answer(self):
@@ -108,8 +117,7 @@ class _Turn(_Delivery):
             return self.chat.write(
                 Turn(input=self.message.text, output=answer([])), key=self.key
             ).model_dump()
-        self.note("opening")
-        with self.chat.turn(self.message.text, key=self.key, wait_seconds=0.1) as turn:
+        with self.chat.turn(self.message.text, **self.options) as turn:
             if self.has_work(turn):
                 turn.output = answer([self.call(turn, *call) for call in self.message.calls])
         return turn.receipt.model_dump()
@@ -118,8 +126,16 @@ class _Turn(_Delivery):
         if not turn.duplicate:
             self.note("opened")
             turn.metadata["saw_revision"] = turn.context.diagnostics["revision"]
+            self.note_context(self.context_of(turn))
             self.reach("after the read")
         return not turn.duplicate
+
+    def context_of(self, turn):
+        if self.plan.fresh_contexts:
+            return turn.context.payload
+        if not _first_contexts.get(self.chat.id):  # A cache that is never checked.
+            _first_contexts[self.chat.id] = turn.context.payload
+        return _first_contexts[self.chat.id]
 
     def call(self, turn, tool, subject):
         self.note("asking")
@@ -143,8 +159,7 @@ class _AsyncTurn(_Turn):
             raise TemboryError("The task was cancelled.", code="cancelled") from None
 
     async def aanswer(self):
-        self.note("opening")
-        async with self.chat.aturn(self.message.text, key=self.key, wait_seconds=0.1) as turn:
+        async with self.chat.aturn(self.message.text, **self.options) as turn:
             if self.has_work(turn):
                 turn.output = answer([await self.acall(turn, *call) for call in self.message.calls])
         return turn.receipt.model_dump()
@@ -153,7 +168,7 @@ class _AsyncTurn(_Turn):
         async def run_tool(claim):
             self.begin(tool, subject, claim.action)
             await asyncio.sleep(0.002)
-            result = self.take_effect()
+            result = self.take_effect(subject)
             await asyncio.sleep(0)
             self.note_call("returned")
             return result
@@ -196,8 +211,11 @@ class _Proxied(_Delivery):
         headers = {
             "x-tembory-conversation": self.message.conversation,
             "x-tembory-message": self.key or self.id,
+            "x-tembory-user": self.message.user,
+            "x-tembory-recall": self.message.recall,
         }
-        body = {"model": "m", "messages": messages, "tools": _TOOLS}
+        self.note("asking")
+        body = {"model": "m", "messages": messages, "tools": _TOOLS, "metadata": {"delivery": self.id}}
         try:
             reply = self.http.post("/v1/chat/completions", json=body, headers=headers)
         except httpx.TransportError as error:

@@ -9,7 +9,7 @@ from tembory_nodes.store.postgres import search
 from tests.store.stored_format import STORED, client
 from tests.support import shown, sql
 
-_OLD_TURNS = """
+OLD_TURNS = """
 WITH chat AS (
     INSERT INTO tembory.conversations (project, name, language, user_name, revision, turn_count, folded_through)
     VALUES ('shop', 'old', 'mixed', 'kim', 700, 700, 512) RETURNING id
@@ -22,7 +22,7 @@ FROM chat, generate_series(1, 700) n"""
 @pytest.fixture
 def url(empty_database_url):
     sql(empty_database_url, (STORED / "format-1/database.sql").read_text(encoding="utf-8"))
-    sql(empty_database_url, _OLD_TURNS)
+    sql(empty_database_url, OLD_TURNS)
     return empty_database_url
 
 

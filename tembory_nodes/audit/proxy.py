@@ -16,13 +16,6 @@ _DIRECT = {
     "lmChatAzureOpenAi": ("azure", "classic Endpoint", _GATEWAY),
 }
 _PRESETS = {"lmChatOpenRouter": "openrouter", "lmChatOllama": "ollama", "lmOllama": "ollama"}
-_OPENAI_COMPATIBLE = (
-    "lmChatGroq",
-    "lmChatMistralCloud",
-    "lmChatDeepSeek",
-    "lmChatXAiGrok",
-    "lmChatVercelAiGateway",
-)
 _MARKER = re.compile(r"\[(?:conversation|session):((?:\{\{[^{}\n]*\}\}|[^\[\]\n])++)\]")
 
 
@@ -42,8 +35,8 @@ def proxy_finding(agent: WorkflowNode, model: WorkflowNode) -> Finding:
         return Finding("proxy_ready", model.name, steps)
     if model.type in _PRESETS:
         return Finding("proxy_by_swap", model.name, f"Start `tembory serve --preset {_PRESETS[model.type]}`.")
-    if model.type in _OPENAI_COMPATIBLE:
-        command = f"tembory serve --preset openai --upstream {MODEL_TYPES[model.type].url}"
+    if (known := MODEL_TYPES.get(model.type)) and known.url:  # Only OpenAI-compatible providers have a URL.
+        command = f"tembory serve --preset openai --upstream {known.url}"
         return Finding(
             "proxy_by_swap", model.name, f"Start `{command}`, with the provider's key in OPENAI_API_KEY."
         )

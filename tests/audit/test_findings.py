@@ -168,6 +168,8 @@ def test_what_memory_forgets_depends_on_the_agent():
         ("lmChatGoogleGemini", "proxy_ready", "--preset gemini`. The Host is"),
         ("lmChatOpenRouter", "proxy_by_swap", "--preset openrouter"),
         ("lmChatGroq", "proxy_by_swap", "--upstream https://api.groq.com"),
+        ("lmChatMoonshot", "proxy_by_swap", "--upstream https://api.moonshot.ai"),
+        ("lmChatNvidia", "proxy_by_swap", "--upstream https://integrate.api.nvidia.com"),
         ("lmChatAwsBedrock", "no_proxy", "lmChatAwsBedrock"),
     ],
 )

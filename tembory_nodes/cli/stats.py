@@ -66,20 +66,25 @@ def _period(
     if days:
         first, *_, last = last_days(days, datetime.now(zone))
         return first, last
-    start, end = _moment("--since", since, zone), _moment("--until", until, zone, days_later=1)
+    start, end = _moment("--since", since, zone), _moment("--until", until, zone, is_end=True)
     if start and end and start >= end:
         raise InvalidInput("The period is empty. --since must come before --until.")
     return start, end
 
 
-def _moment(option: str, text: str | None, zone: ZoneInfo, days_later: int = 0) -> datetime | None:
+def _moment(option: str, text: str | None, zone: ZoneInfo, is_end: bool = False) -> datetime | None:
+    """The time that an option names, or None if the period is open on that side."""
     if text is None:
         return None
     try:
-        if len(text) <= len("2026-03-01"):
-            moment = start_of(date.fromisoformat(text) + timedelta(days_later), zone)
-        else:
-            moment = datetime.fromisoformat(text)
+        is_whole_day = len(text) <= len("2026-03-01")
+        moment = start_of(date.fromisoformat(text), zone) if is_whole_day else datetime.fromisoformat(text)
+        if (
+            is_end and moment.date() == date.max
+        ):  # People write 9999-12-31 for "no end", and no day follows it.
+            return None
+        if is_end and is_whole_day:
+            moment += timedelta(days=1)
         return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
     except (ValueError, OverflowError):
         raise InvalidInput(

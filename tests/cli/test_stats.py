@@ -51,6 +51,7 @@ def test_it_is_narrowed_to_a_period_in_the_projects_zone_a_conversation_or_a_use
 
     assert seen("--until", "2020-03-01") == seen("--until", "2020-03-01T15:00Z") == (1, 1, [])
     assert seen("--since", "2020-03-02", "--until", "2020-03-02T00:01") == (1, 20, [])
+    assert seen("--until", "9999-12-31") == seen("--until", "9999-12-31T23:59:59Z") == seen()
     assert seen("--days", 2) == (1, 3000, ["book", "mail"])
     assert seen("--conversation", "a") == seen("--user", "ana") == (2, 21, ["mail"])
     assert seen("--conversation", "a", "--user", "ben") == seen("--project", "unused") == (0, 0, [])
@@ -68,7 +69,7 @@ def test_an_empty_project_has_zeros_and_a_wrong_option_is_named(project):
     assert as_json("stats")["tokens"] == NOTHING
     assert "No model call was counted." in printed("stats")
     assert "--since is no day or time" in refusal("stats", "--since", "yesterday")
-    assert "--until is no day or time" in refusal("stats", "--until", "9999-12-31")
+    assert "--until is no day or time" in refusal("stats", "--until", "2020-02-30")
     assert "period is empty" in refusal("stats", "--since", "2020-03-02", "--until", "2020-03-01")
     assert "--days is a period of its own" in refusal("stats", "--days", 1, "--since", "2020-03-02")
     assert "no conversation nobody" in refusal("stats", "--conversation", "nobody")

@@ -5,6 +5,8 @@ import threading
 import pytest
 
 from tembory_nodes import Execution, arun_node, run_node, stream_node
+from tembory_nodes.contract.usage import Usage
+from tembory_nodes.nodes.memory.node import _unreported
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.engines.n8n import support as n8n
 from tests.support import cancel_once, eventually
@@ -91,3 +93,11 @@ def test_an_n8n_agents_fallback_fixing_model_and_sub_agent_count_under_their_own
     assert [used.figures[:2] for used in turn.tokens] == [
         (name, 10) for name in ("clerk", "first", "fixer", "second")
     ]
+
+
+def test_a_listed_sum_is_recognized_among_thousands_of_calls():
+    calls = [Usage(model="m", input=number, output=1) for number in range(5000)]
+    consecutive = Usage(model="m", input=4997 + 4998 + 4999, output=3)
+    scattered = Usage(model="m", input=1 + 3, output=2)
+    empty = Usage(model="m")
+    assert _unreported(calls, [consecutive, scattered, calls[0], empty]) == [scattered, empty]

@@ -291,12 +291,20 @@ def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answe
 
 
 def _unreported(reported: list[Usage], listed: list[Usage]) -> list[Usage]:
-    """A step may list what a chat node has put in the ticket already: the sum of some calls in a row."""
-    if not listed:
-        return []
-    runs = (reported[start:end] for end in range(len(reported) + 1) for start in range(end))
-    known = {(sum(one.input for one in run), sum(one.output for one in run)) for run in runs}
-    return [used for used in listed if (used.input, used.output) not in known]
+    """The listed usages, without those that a chat node has already reported through the ticket."""
+    return [used for used in listed if not _is_sum_of_consecutive(used, reported)]
+
+
+def _is_sum_of_consecutive(used: Usage, calls: list[Usage]) -> bool:
+    """A chat node's result gives one sum for all its model calls, whereas the ticket has each call."""
+    earlier_totals: set[tuple[int, int]] = set()
+    read = written = 0
+    for call in calls:
+        earlier_totals.add((read, written))
+        read, written = read + call.input, written + call.output
+        if (read - used.input, written - used.output) in earlier_totals:
+            return True
+    return False
 
 
 def _merged(guarded: list[ToolCall], listed: list[ToolCall]) -> list[ToolCall]:

@@ -85,7 +85,11 @@ def migrate(project: AnyProject = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def maintain(project: AnyProject = None, as_json: AsJson = False) -> None:
-    """Delete what has expired in idle conversations, and other leftovers. Run it daily."""
+    """Delete what has expired, and other leftovers, now.
+
+    Processes that use the database do this in the background. Schedule it only if all of yours are
+    short-lived.
+    """
     swept = _postgres(project).maintain()
     print_result({"swept": swept}, f"Deleted what had expired in {counted(swept, 'conversation')}.", as_json)
 

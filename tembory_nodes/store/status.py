@@ -242,7 +242,7 @@ def _maintenance(overdue: int, leftovers: int) -> Finding:
         "maintenance",
         "warning",
         f"Expired over a day ago and still stored: {overdue:,} idle conversations' turns, {leftovers:,} other records.",
-        "Run `tembory db maintain`, and schedule it daily.",
+        "Run `tembory db maintain`. If all of your processes are short-lived, schedule it daily.",
     )
 
 

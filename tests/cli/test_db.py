@@ -68,6 +68,10 @@ def test_maintenance_deletes_what_expired_in_idle_conversations(url):
     assert [turn.input for turn in chat.turns()] == ["Quillon"]
 
 
+def test_the_help_of_maintain_says_that_few_need_to_schedule_it():
+    assert "do this in the background" in " ".join(printed("db", "maintain", "--help").split())
+
+
 def test_only_a_shorter_retention_asks(tembory):
     assert "Pass --yes" in refusal("db", "configure", "--retention", "90d", "--budget", 9000)
     assert (tembory.configure().retention_seconds, tembory.configure().budget_chars) == (None, 20_000)

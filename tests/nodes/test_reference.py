@@ -21,6 +21,11 @@ def test_the_schemas_and_the_reference_match_the_code():
     )
 
 
+@pytest.mark.parametrize("field", ["baseUrl", "windowSeconds", "cacheWrites"])
+def test_the_reference_lists_the_fields_of_a_shared_type_once(field):
+    assert generated()[ROOT / "docs" / "nodes.md"].count(f".{field}` |") == 1
+
+
 @pytest.mark.parametrize("path", sorted(SCHEMAS.rglob("*.json")), ids=lambda path: path.stem)
 def test_each_schema_is_valid(path):
     Draft202012Validator.check_schema(json.loads(path.read_text(encoding="utf-8")))

@@ -3,13 +3,12 @@
 from contextlib import suppress
 from uuid import uuid4
 
+from tembory_nodes.contract.actions import MAX_REASON_CHARS
 from tembory_nodes.contract.errors import Conflict
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
 from tembory_nodes.guard.requests import redacted
 from tembory_nodes.memory.snapshots import changing
-
-_REASON_CHARS = 500
 
 
 def settled_meanwhile(guard: Guard, action: str) -> Outcome | None:
@@ -29,6 +28,6 @@ def approve_held(guard: Guard, action: str, by: str | None, in_place_of: str | N
 
 def deny_held(guard: Guard, action: str, by: str | None, reason: str) -> None:
     """An action that has started meanwhile stays as it is."""
-    stored = (redacted("denial", error=reason).error or "")[:_REASON_CHARS] or None
+    stored = (redacted("denial", error=reason).error or "")[:MAX_REASON_CHARS] or None
     with suppress(Conflict), changing(guard._settings.project):
         guard._store.decide(action, "denied", by or "operator", None, stored, None, uuid4().hex)

@@ -8,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tembory_nodes import Tembory, TemboryError, ToolPolicy
+from tembory_nodes.contract.actions import MAX_REASON_CHARS
+from tembory_nodes.guard.held import deny_held
 from tembory_nodes.guard.outcome import Outcome
 from tests.gateway.serving import serving
 from tests.support import refused, sql
@@ -42,6 +44,11 @@ def test_a_decision_without_an_expected_status_overturns_and_keeps_the_earlier_o
     [done] = tembory.actions()
     assert said(done) == [("denied", "Mara", "Past 30 days."), ("approved", "Ben", "A loyal customer.")]
     assert done.at < done.decisions[0].at < done.decisions[1].at < done.settled_at
+
+
+def test_a_denial_through_a_framework_keeps_as_much_of_its_reason_as_any_other(tembory, chat):
+    deny_held(chat.guard, ask(chat).action.id, "Mara", "x" * 5000)
+    assert tembory.actions("denied")[0].reason == "x" * MAX_REASON_CHARS
 
 
 def test_a_decision_that_is_sent_again_changes_nothing(tembory, chat):

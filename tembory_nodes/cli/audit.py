@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
 
-import typer
 from rich.text import Text
 
 from tembory_nodes.audit.findings import RULES, Finding, Rule, listed
@@ -16,7 +14,9 @@ from tembory_nodes.cli.operating import counted
 from tembory_nodes.cli.options import AsJson, command_group
 from tembory_nodes.cli.output import note, plain, stdout
 from tembory_nodes.cli.reports import (
+    Exports,
     N8nAddress,
+    WritePolicy,
     check_draft,
     heading,
     print_json_lists,
@@ -50,13 +50,9 @@ Found = dict[str, Entries]
 
 @app.command()
 def main(
-    paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH...", help="Files or folders of exported workflows.")
-    ] = None,
+    paths: Exports = None,
     as_json: AsJson = False,
-    write_policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draft a policy file from the agents' tools.")
-    ] = None,
+    write_policy: WritePolicy = None,
     n8n: N8nAddress = None,
 ) -> None:
     """Tell what will go wrong with the agents in n8n workflows, and how to mend it. Nothing is run."""

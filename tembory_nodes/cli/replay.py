@@ -16,7 +16,9 @@ from tembory_nodes.cli.operating import counted, when
 from tembory_nodes.cli.options import AsJson, Project, command_group
 from tembory_nodes.cli.output import note, plain, stdout
 from tembory_nodes.cli.reports import (
+    Exports,
     N8nAddress,
+    WritePolicy,
     check_draft,
     check_writable,
     heading,
@@ -55,9 +57,7 @@ _UNKNOWN = "unknown: it may have taken effect"
 
 @app.command()
 def main(
-    paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH...", help="Files or folders of exported executions.")
-    ] = None,
+    paths: Exports = None,
     as_json: AsJson = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the report as one web page.")
@@ -66,9 +66,7 @@ def main(
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Tool policies, as TOML or JSON.")
     ] = None,
-    write_policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draft a policy file from the recorded tools.")
-    ] = None,
+    write_policy: WritePolicy = None,
     budget: Annotated[int | None, typer.Option(min=1, help="The most characters in a context.")] = None,
     summary_model: Annotated[
         str | None, typer.Option(metavar="PRESET", help="Summarize with this model, not extractively.")

@@ -17,6 +17,12 @@ from tembory_nodes.n8n.sources.documents import Scanner
 from tembory_nodes.n8n.sources.readers import File, N8n, find_files
 from tembory_nodes.replay.timeline import Skipped
 
+Exports = Annotated[
+    list[Path] | None, typer.Argument(metavar="PATH...", help="Files that n8n exported, or folders of them.")
+]
+WritePolicy = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Draft a policy file for the tools that were found.")
+]
 N8nAddress = Annotated[
     str | None, typer.Option(metavar="URL", help="Read from this n8n, with the key in N8N_API_KEY.")
 ]

@@ -14,6 +14,7 @@ from tembory_nodes.contract.secrets import hide_secrets
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.contract.values import as_text, at_path, json_or
 from tembory_nodes.messages.codecs import read_messages
+from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.turns import turns_from
 from tembory_nodes.n8n.results import CAUGHT
 from tembory_nodes.n8n.shapes import (
@@ -57,12 +58,6 @@ def without_toolkit_name(name: str, arguments: Any) -> Any:
     return without(arguments, "tool") if text_at(arguments, "tool") == name else arguments
 
 
-def without(arguments: Any, *names: str) -> Any:
-    if not isinstance(arguments, dict):
-        return arguments
-    return {name: value for name, value in arguments.items() if name not in names}
-
-
 def from_action(action: Object) -> ToolRequest:
     """An action of the latest round. Its arguments are exact."""
     node, arguments = text_at(action, "nodeName") or "", action.get("input", {})
@@ -79,7 +74,7 @@ def from_step(step: Object) -> ToolRequest:
     logged = objects_at(action, "messageLog", 0, "kwargs", "tool_calls")
     arguments = next((call.get("args") for call in logged if call.get("id") == call_id), None)
     arguments = action.get("toolInput", {}) if arguments is None else arguments
-    if at_path(arguments, "id") == call_id:
+    if isinstance(arguments, dict) and arguments.get("id") == call_id:
         arguments = without(arguments, "id")
     return ToolRequest(name, without_toolkit_name(name, arguments), call_id, 0, text_at(step, "observation"))
 

@@ -10,8 +10,8 @@ from tembory_nodes.contract.actions import EVERY_TOOL, ToolPolicy
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.files import decode
 from tembory_nodes.contract.values import sendable
+from tembory_nodes.messages.parts import without
 from tembory_nodes.n8n.executions.turns import RecordedCall, RecordedTurn
-from tembory_nodes.n8n.frames import without
 from tembory_nodes.n8n.kinds import ToolKind
 from tembory_nodes.n8n.sources.documents import ExportedExecution, Found
 from tembory_nodes.n8n.toolsets import OfferedTool, tools_of

@@ -14,8 +14,9 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Attachment, ToolCall, Turn
 from tembory_nodes.contract.values import as_text, at_path, check_conversation_id, check_depth
 from tembory_nodes.messages.codecs import read_messages
+from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.turns import turns_from
-from tembory_nodes.n8n.frames import outcome_of_observation, without
+from tembory_nodes.n8n.frames import outcome_of_observation
 from tembory_nodes.n8n.sources.cursor import too_deep
 from tembory_nodes.transfer.dumps import DumpRecord
 

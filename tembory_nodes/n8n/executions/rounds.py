@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tembory_nodes.messages.parts import without
 from tembory_nodes.n8n.executions.prompts import Exchange, Messages
 from tembory_nodes.n8n.executions.recording import MODEL, TOOL, Invocation, RecordedRun
 from tembory_nodes.n8n.frames import (
@@ -19,12 +20,13 @@ from tembory_nodes.n8n.frames import (
     outcome_of_run,
     tool_name,
     toolkit_name,
-    without,
     without_toolkit_name,
 )
 from tembory_nodes.n8n.offers import is_named_by_parameter
 from tembory_nodes.n8n.shapes import Object, index_at, object_at, objects_at, text_at
 from tembory_nodes.n8n.workflow import Workflow
+
+_FIELDS_OF_N8N = ("id", "tool", "type", "log")
 
 
 @dataclass(frozen=True)
@@ -152,17 +154,17 @@ def _inline_rounds(invocation: Invocation, exchanges: list[Exchange], messages: 
     yield from (pairs for _, pairs in sorted(rounds, key=lambda entry: entry[0]))
 
 
-def _canonical(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
+def _canonical(value: Any, *ignored: str) -> str:
+    """The value as JSON text for comparing, without the `ignored` fields if it is an object."""
+    return json.dumps(without(value, *ignored) if isinstance(value, dict) else value, sort_keys=True)
 
 
 def _bare_arguments(arguments: Any) -> str:
     """What is left of the arguments after n8n has wrapped them, and added or dropped fields."""
-    arguments = without(arguments, "id", "tool", "type", "log")
     for wrapper in ("query", "input", "query"):
-        if isinstance(arguments, dict) and arguments.keys() == {wrapper}:
-            arguments = without(arguments[wrapper], "id", "tool", "type", "log")
-    return _canonical(arguments)
+        if isinstance(arguments, dict) and without(arguments, *_FIELDS_OF_N8N).keys() == {wrapper}:
+            arguments = arguments[wrapper]
+    return _canonical(arguments, *_FIELDS_OF_N8N)
 
 
 def _name_of(run: RecordedRun) -> str:
@@ -171,7 +173,7 @@ def _name_of(run: RecordedRun) -> str:
 
 _Key = Callable[[str, Any], object]
 _EXACTLY: tuple[_Key, ...] = (
-    lambda name, arguments: (name, _canonical(without(arguments, "id"))),
+    lambda name, arguments: (name, _canonical(arguments, "id")),
     lambda name, arguments: (name, _bare_arguments(arguments)),
     # Some tools take their name from a parameter, not from the node.
     lambda name, arguments: _bare_arguments(arguments),

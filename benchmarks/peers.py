@@ -49,6 +49,7 @@ class AgentsSession(Memory):
     def __init__(self, url: str) -> None:
         parts = psycopg.conninfo.conninfo_to_dict(url)
         address = {"host": parts["host"], "user": parts["user"], "database": parts["dbname"]}
+        address["port"] = parts.get("port")
         self.engine = create_async_engine("postgresql+asyncpg://", connect_args=address)
         self.wait = asyncio.new_event_loop().run_until_complete
         self.wait(SQLAlchemySession("set-up", engine=self.engine, create_tables=True).get_items())

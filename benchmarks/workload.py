@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psycopg
 
-from tembory_nodes import Tembory, ToolCall, Turn
+from tembory_nodes import ToolCall, Turn
 
 _letters = random.Random(0)
 # Every word is about as rare as every other, which is the hardest case for a search index.
@@ -41,6 +41,7 @@ class Memory:
 
     longest = 10_000
     """The longest conversation that it can be measured at in reasonable time."""
+    calls_model = False
 
     def turn(self, conversation: str, exchange: Exchange) -> object:
         raise NotImplementedError
@@ -65,27 +66,3 @@ class Floor(Memory):
         append = "INSERT INTO log (chat, body) VALUES (%s, %s)"
         self.connection.execute(append, [conversation, json.dumps(exchange)], prepare=True)
         return rows
-
-
-class Ours(Memory):
-    def __init__(self, url: str, recall: bool = False) -> None:
-        self.tembory = Tembory(url)
-        self.recall = recall
-
-    def turn(self, conversation: str, exchange: Exchange) -> object:
-        chat = self.tembory.conversation(conversation)
-        context = chat.read(exchange.message if self.recall else None)
-        chat.write(exchange.as_turn(), key=exchange.id)
-        return context.payload
-
-
-class GuardedCall(Memory):
-    """Not a turn: one claim, a tool that takes no time, and its report."""
-
-    def __init__(self, url: str) -> None:
-        self.tembory = Tembory(url)
-
-    def turn(self, conversation: str, exchange: Exchange) -> object:
-        guard = self.tembory.conversation(conversation).guard
-        assert guard.run("lookup", exchange.arguments, lambda _: exchange.result).status == "ran"
-        return ""

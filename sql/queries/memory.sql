@@ -8,7 +8,15 @@ FROM tembory.lock_conversation(%(project)s, %(conversation)s);
 
 -- load_window --
 SELECT tembory.load_window(
-    %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(query)s::jsonb, %(across)s);
+    %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(query)s::jsonb, %(across)s, %(cached)s::jsonb);
+
+-- open_turn_and_load --
+-- The window is read only once the turn has the conversation, so it holds all that earlier turns wrote.
+SELECT json_build_array(opening, CASE WHEN opening ->> 'status' = 'granted' THEN tembory.load_window(
+    %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(query)s::jsonb, %(across)s, %(cached)s::jsonb) END)
+FROM tembory.open_turn(
+    %(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s, %(draft)s, %(replaces)s,
+    %(overtake)s, %(user)s, %(merge_seconds)s::float8, %(message)s::jsonb) opening;
 
 -- write_turn --
 SELECT tembory.write_turn(

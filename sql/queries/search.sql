@@ -1,6 +1,11 @@
--- search_conversation --
-SELECT tembory.search_conversation(
-    %(project)s, %(conversation)s, %(query)s::jsonb, %(limit)s::integer, %(turn_chars)s::integer);
+-- find_matches --
+SELECT tembory.find_matches(%(project)s, %(conversation)s, %(across)s, %(query)s::jsonb);
+
+-- rows_for_ranking --
+SELECT tembory.rows_for_ranking(%(project)s, %(source_ids)s::bigint[], %(user)s, %(places)s::text::integer[]);
+
+-- fetch_passages --
+SELECT tembory.fetch_passages(%(wanted)s::jsonb);
 
 -- search_project --
 SELECT tembory.search_project(

@@ -1,4 +1,4 @@
--- Recall within a conversation: BM25 over passages, with turns and their neighbours lending score.
+-- What recall needs from the index. The ranking itself is in Python, in store/search/ranking.py.
 -- `_query` is what `Query.to_json` in Python makes of a message.
 
 CREATE OR REPLACE FUNCTION tembory.texts(list jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
@@ -8,12 +8,6 @@ $$;
 CREATE OR REPLACE FUNCTION tembory.expired_before(project tembory.projects) RETURNS timestamptz
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(now() - make_interval(secs => project.retention_seconds), '-infinity')
-$$;
-
--- BM25's inverse frequency, lowered so that a word which half of the passages hold counts for next to nothing.
-CREATE OR REPLACE FUNCTION tembory.rarity(holding double precision, total double precision) RETURNS double precision
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT greatest(ln((total + 1) / (2 * holding + 1)), 0.1 * ln(1 + total / holding))
 $$;
 
 -- The client guesses the project's language and time zone, so that asking for them costs no round trip.
@@ -55,16 +49,16 @@ BEGIN
         ORDER BY last_at DESC, id DESC LIMIT 50);
 END $$;
 
--- What Python needs to show some passages of one row. A short turn goes whole, unless the caller has it.
+-- What Python needs to show some passages of one row. A short turn goes whole, and Python cuts it again.
 CREATE OR REPLACE FUNCTION tembory.passages_json(
-    _conversation_id bigint, _revision integer, _first integer, _numbers integer[], _is_loaded boolean
+    _conversation_id bigint, _revision integer, _first integer, _numbers integer[]
 ) RETURNS json LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT json_build_array(
             revision, tembory.utc(at), speaker, total, sizes, _numbers,
             CASE WHEN texts IS NOT NULL THEN (SELECT json_agg(texts -> (number - first)) FROM unnest(_numbers) number) END,
-            CASE WHEN texts IS NULL AND NOT _is_loaded THEN (
+            CASE WHEN texts IS NULL THEN (
                 SELECT tembory.turn_json(turn) FROM tembory.turns turn
                 WHERE conversation_id = _conversation_id AND revision = _revision) END)
         FROM tembory.passages WHERE conversation_id = _conversation_id AND revision = _revision AND first = _first);
@@ -98,136 +92,99 @@ BEGIN
         ) found WHERE abs(length(near) - size) <= 1 LIMIT 2000);
 END $$;
 
--- The best passages of the best `_turns` turns, up to `_chars` in all. What a turn has beyond `_turn_chars` comes
--- last. A search leaves that out, and the turns that are only near a match.
--- Of the first source, the turns in `_loaded` are not sent again, and those after `_through` take no room.
-CREATE OR REPLACE FUNCTION tembory.recall_json(
-    _sources tembory.conversations[], _user text, _since timestamptz, _query jsonb, _is_search boolean,
-    _turns integer, _turn_chars integer, _chars bigint, _through integer, _loaded int4range
-) RETURNS json LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    wanted text[] := tembory.texts(_query -> 'terms');
-    ids bigint[];
-    passage_count double precision;
-    turn_count double precision;
-    known text[];
-    matching integer;
-    found json[];
+-- Each term of the query that the sources hold, as [how many passages hold it, lists of hits]. A list is
+-- [source, latest, first, hits], as in `postings`. Once the rarer terms have 2,500 hits, no more lists are sent.
+CREATE OR REPLACE FUNCTION tembory.terms_json(_sources tembory.conversations[], _wanted text[]) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    SELECT array_agg(id), sum(source.passage_count), sum(source.turn_count) INTO ids, passage_count, turn_count
-    FROM unnest(_sources) source;
-    -- A turn's key is its source's place in the list, then 32 bits of revision. So neighbours differ by 1.
-    WITH source AS (
-        SELECT id, folded_through, (ordinality - 1) << 32 AS base FROM unnest(_sources) WITH ORDINALITY
-    ), lists AS MATERIALIZED (
-        SELECT base, list.* FROM source, LATERAL (
-            SELECT term, max(revision) AS latest, first, array_agg(tembory.hit(revision, place)) AS hits FROM (
-                SELECT (held).lexeme COLLATE "C" AS term, revision, first, unnest((held).positions) AS place FROM (
-                    SELECT revision, first, unnest(ts_filter(setweight(terms, 'A', wanted), '{a}')) AS held
-                    FROM tembory.passages WHERE conversation_id = source.id AND revision > folded_through
-                ) each_term
-            ) unfolded GROUP BY term, first, revision >> 17
-            UNION ALL
-            -- A rare term is in few segments, so this limit only shortens the reach of common ones.
-            SELECT folded.* FROM unnest(wanted) one, LATERAL (
-                SELECT term, latest, first, hits FROM tembory.postings
-                WHERE conversation_id = source.id AND term = one ORDER BY latest DESC LIMIT 32
-            ) folded WHERE folded_through > 0
-        ) list
-    ), rarest_first AS (
-        SELECT base, latest, first, hits, tembory.rarity(spread, passage_count) / 100 AS rarity,
-               sum(size) OVER (ORDER BY spread, term, latest DESC, base, first) - size AS hits_before
-        FROM (
-            SELECT *, cardinality(hits) AS size, (sum(cardinality(hits)) OVER (PARTITION BY term))::float8 AS spread FROM lists
-        ) counted
-    ), by_words AS (
-        SELECT base + tembory.revision_of(hit, latest) AS turn, first + (hit >> 8 & 63) AS number, sum(rarity * (hit & 255)) AS score
-        FROM (SELECT base, latest, first, rarity, unnest(hits) AS hit FROM rarest_first WHERE hits_before < 2500) each_hit
-        GROUP BY 1, 2 ORDER BY 3 DESC, 1 DESC, 2 LIMIT 100 + 2 * _turns
-    ), matches AS (
-        -- A shared rare word is surer than a similar meaning, so the nearest vector counts for less than the best.
-        SELECT turn, number, sum(score) AS score, sum(score) FILTER (WHERE is_word) AS word_score FROM (
-            SELECT *, true AS is_word FROM by_words
-            UNION ALL
-            SELECT base + near.revision, near.number,
-                   0.7 * near.similarity * (SELECT coalesce(max(score), 1) FROM by_words), false
-            FROM jsonb_to_recordset(_query -> 'similar') AS near (id bigint, revision integer, number integer, similarity float8)
-            JOIN source USING (id)
-        ) both_ways GROUP BY 1, 2
-    ), matching_turns AS (
-        -- A weak match lends less than its share, or many of them would bury the neighbours of a strong one.
-        SELECT turn, score * sqrt(score / max(score) OVER ()) AS score, best FROM (
-            SELECT turn, least(sum(score), 1.5 * max(score)) AS score, max(score) AS best FROM matches GROUP BY turn
-        ) summed
-    ), on_the_day AS (
-        -- A day counts as two words that all of its turns hold.
-        SELECT turn, max(score) AS score FROM (
-            SELECT base + revision AS turn,
-                   2 * share * tembory.rarity(count(*) OVER (PARTITION BY span.first, span.last), turn_count) AS score
-            FROM jsonb_to_recordset(_query -> 'days') AS span (first timestamptz, last timestamptz, share float8), source, LATERAL (
+    RETURN (
+        WITH lists AS (
+            SELECT source.ordinality - 1 AS source, list.* FROM unnest(_sources) WITH ORDINALITY source, LATERAL (
+                SELECT term, max(revision) AS latest, first, array_agg(tembory.hit(revision, place)) AS hits FROM (
+                    SELECT (held).lexeme COLLATE "C" AS term, revision, first, unnest((held).positions) AS place FROM (
+                        SELECT revision, first, unnest(ts_filter(setweight(terms, 'A', _wanted), '{a}')) AS held
+                        FROM tembory.passages WHERE conversation_id = source.id AND revision > source.folded_through
+                    ) each_term
+                ) unfolded GROUP BY term, first, revision >> 17
+                UNION ALL
+                -- A rare term is in few segments, so this limit only shortens the reach of common ones.
+                SELECT folded.* FROM unnest(_wanted) one, LATERAL (
+                    SELECT term, latest, first, hits FROM tembory.postings
+                    WHERE conversation_id = source.id AND term = one ORDER BY latest DESC LIMIT 32
+                ) folded WHERE source.folded_through > 0
+            ) list
+        ), rarest_first AS (
+            SELECT *, sum(size) OVER (ORDER BY spread, term, latest DESC, source, first) - size AS hits_before FROM (
+                SELECT *, cardinality(hits) AS size, sum(cardinality(hits)) OVER (PARTITION BY term) AS spread FROM lists
+            ) counted
+        )
+        SELECT coalesce(json_object_agg(term, json_build_array(spread, sent)), '{}') FROM (
+            SELECT term, spread, array_agg(json_build_array(source, latest, first, hits)) FILTER (WHERE hits_before < 2500) AS sent
+            FROM rarest_first GROUP BY term, spread
+        ) each_term);
+END $$;
+
+-- For each span of days that the query names: [its share, [source, revision] of the turns in it].
+CREATE OR REPLACE FUNCTION tembory.days_json(_sources tembory.conversations[], _days jsonb) RETURNS json[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT json_build_array(share, ARRAY(
+            SELECT json_build_array(source.ordinality - 1, then_said.revision)
+            FROM unnest(_sources) WITH ORDINALITY source, LATERAL (
                 SELECT revision FROM tembory.turns
                 WHERE conversation_id = source.id AND at >= span.first AND at < span.last AND at > '-infinity'
                 ORDER BY at LIMIT 500
-            ) then_said
-        ) each_span GROUP BY turn
-    ), best_turns AS (
-        SELECT turn, sum(lent) AS lent, sum(for_day) AS for_day, bool_or(is_own) AS matches FROM (
-            SELECT turn, score AS lent, best, 0 AS for_day, true AS is_own FROM matching_turns
-            UNION ALL
-            SELECT turn, score, 0, score, true FROM on_the_day
-            UNION ALL
-            SELECT turn + step, 0.55 * share * score, 0, 0, false
-            FROM (SELECT * FROM matching_turns WHERE NOT _is_search ORDER BY score DESC, turn DESC LIMIT 100) seeds,
-                 unnest('{-3,-2,-1,1,2,3}'::integer[], '{.16,.4,1,1,.4,.16}'::float8[]) AS nearby (step, share)
-        ) parts
-        GROUP BY turn ORDER BY sum(lent) + 2 * max(best) DESC, turn DESC LIMIT _turns
-    ), candidates AS (
-        SELECT turn, stored.first, stored.first + place - 1 AS number, sizes[place] AS size, priors[place]::float8 / 100 AS prior,
-               lent, for_day, matches
-        FROM (
-            SELECT turn, 0 AS first FROM best_turns UNION SELECT turn, number / 64 * 64 FROM matches WHERE number >= 64
-        ) needed JOIN best_turns USING (turn), LATERAL (
-            SELECT first, said, sizes, priors, generate_series(1, cardinality(sizes)) AS place FROM tembory.passages
-            WHERE conversation_id = ids[(turn >> 32) + 1] AND revision = (turn & 2147483647)::integer AND first = needed.first
-              AND (turn >> 32 = 0 OR user_name = _user AND at >= _since)
-        ) stored
-        -- In a group, even the answer to this user may quote the others.
-        WHERE turn >> 32 = 0 OR stored.first + place <= said OR NOT _sources[(turn >> 32) + 1].is_group
-    ), scored AS (
-        -- A short message belongs with what was said around it. A passage of a long one stands on its own.
-        SELECT turn, first, number, size, candidates.matches,
-               coalesce(score, 0) * (1 - prior / 2) + lent * prior * prior AS score,
-               coalesce(word_score / prior, 0) + for_day AS plain_score
-        FROM candidates LEFT JOIN matches USING (turn, number)
-    ), ranked AS (
-        -- The very best matches lead, however long their messages are and whatever stands around them.
-        SELECT turn, first, number, size, matches,
-               row_number() OVER (ORDER BY leading_place, score DESC, turn DESC, number) AS place
-        FROM scored LEFT JOIN (
-            SELECT turn, number, row_number() OVER () AS leading_place FROM (
-                SELECT turn, number FROM scored WHERE plain_score > 0 ORDER BY plain_score DESC, score DESC, turn DESC LIMIT 4
-            ) best
-        ) leaders USING (turn, number)
-    ), chosen AS (
-        SELECT *, sum(CASE WHEN turn BETWEEN _through + 1::bigint AND 2147483647 THEN 0 ELSE size + 25 END)
-                      OVER (ORDER BY place) - size AS chars_before
-        FROM (
-            SELECT turn, first, number, size, matches, place + 1000000 * (of_turn > greatest(_turn_chars, size))::integer AS place
-            FROM (SELECT *, sum(size) OVER (PARTITION BY turn ORDER BY place) AS of_turn FROM ranked) each_turn
-        ) surplus_last WHERE place < 1000000 OR NOT _is_search
-    )
-    SELECT ARRAY(SELECT DISTINCT term FROM lists), (SELECT count(*) FROM matching_turns), ARRAY(
-            SELECT json_build_array(
-                CASE WHEN turn >> 32 > 0 THEN _sources[(turn >> 32) + 1].name END, _sources[(turn >> 32) + 1].is_group,
-                matches, array_agg(place),
-                tembory.passages_json(
-                    ids[(turn >> 32) + 1], (turn & 2147483647)::integer, first, array_agg(number),
-                    turn >> 32 = 0 AND _loaded @> (turn & 2147483647)::integer))
-            FROM chosen WHERE chars_before < _chars GROUP BY turn, first, matches)
-    INTO known, matching, found;
+            ) then_said))
+        FROM jsonb_to_recordset(_days) AS span (first timestamptz, last timestamptz, share float8));
+END $$;
+
+-- What `rank` in Python starts from. A client that has a copy of the index looks the terms up itself.
+CREATE OR REPLACE FUNCTION tembory.matches_json(_sources tembory.conversations[], _query jsonb, _with_terms boolean)
+RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    source tembory.conversations;
+    listed json[] := '{}';
+    terms json;
+    near text[];
+BEGIN
+    FOREACH source IN ARRAY _sources LOOP
+        listed := listed || json_build_array(source.id, source.name, source.is_group, source.passage_count, source.turn_count);
+    END LOOP;
+    IF _with_terms THEN
+        terms := tembory.terms_json(_sources, tembory.texts(_query -> 'terms'));
+        near := tembory.near_words(_sources, _query -> 'long_words', ARRAY(SELECT json_object_keys(terms)));
+    END IF;
     RETURN json_build_object(
-        'rows', found, 'matching', matching, 'known', known,
-        'near_words', tembory.near_words(_sources, _query -> 'long_words', known));
+        'sources', listed, 'terms', terms, 'near_words', near,
+        'days', CASE WHEN _query -> 'days' <> '[]' THEN tembory.days_json(_sources, _query -> 'days') ELSE '{}' END);
+END $$;
+
+-- The index after a revision, for a client's copy of it. It ends between two turns, after about 2 MB.
+CREATE OR REPLACE FUNCTION tembory.index_rows(
+    conversation tembory.conversations, _after integer, OUT copied json[], OUT through integer
+) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    stored record;
+    chars bigint := 0;
+BEGIN
+    copied := '{}';
+    through := conversation.revision;
+    FOR stored IN
+        SELECT revision, first + cardinality(sizes) >= total AS ends_turn, json_build_array(
+            revision, first, tembory.utc(at), speaker, total, sizes, priors, terms::text, long_words,
+            coalesce(texts, (
+                SELECT body - 'metadata' FROM tembory.turns WHERE conversation_id = conversation.id AND revision = p.revision
+            ))::text) AS fields
+        FROM tembory.passages p WHERE conversation_id = conversation.id AND revision > _after ORDER BY revision, first
+    LOOP
+        copied := array_append(copied, stored.fields);
+        chars := chars + octet_length(stored.fields::text);
+        IF chars > 2000000 AND stored.ends_turn THEN
+            through := stored.revision;
+            EXIT;
+        END IF;
+    END LOOP;
 END $$;
 
 -- Refuses to go on with an index that lacks turns. The client then brings it up to date.
@@ -242,16 +199,50 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION tembory.search_conversation(
-    _project text, _name text, _query jsonb, _limit integer, _turn_chars integer
-) RETURNS json LANGUAGE plpgsql
+-- `_across` is the user whose other conversations count too.
+CREATE OR REPLACE FUNCTION tembory.find_matches(_project text, _name text, _across text, _query jsonb)
+RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     found_id bigint := tembory.find_conversation(_project, _name);
-    sources tembory.conversations[] := ARRAY(SELECT c FROM tembory.conversations c WHERE id = found_id);
+    settings tembory.projects;
+    conversation tembory.conversations;
+    sources tembory.conversations[];
 BEGIN
-    PERFORM tembory.check_query(settings, _query), tembory.check_indexed(settings, sources)
-    FROM tembory.projects settings WHERE name = _project;
-    RETURN json_build_object(
-        'recall', tembory.recall_json(sources, NULL, NULL, _query, true, _limit, _turn_chars, 2147483647, 0, 'empty'));
+    SELECT * INTO settings FROM tembory.projects WHERE name = _project;
+    SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id;
+    IF NOT FOUND THEN
+        conversation := tembory.unstored_conversation(settings);
+    END IF;
+    sources := tembory.recall_sources(conversation, _across);
+    PERFORM tembory.check_query(settings, _query), tembory.check_indexed(settings, sources);
+    RETURN tembory.matches_json(sources, _query, true);
+END $$;
+
+-- The sizes and priors of the rows at `_places`, each [source, revision, first]. Of another conversation than the first
+-- source, only the user's own turns count. In a group, even the answer to this user may quote the others, so it is cut off.
+CREATE OR REPLACE FUNCTION tembory.rows_for_ranking(_project text, _source_ids bigint[], _user text, _places integer[])
+RETURNS json LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    since timestamptz := (SELECT tembory.expired_before(settings) FROM tembory.projects settings WHERE name = _project);
+    groups bigint[] := ARRAY(SELECT id FROM tembory.conversations WHERE id = ANY (_source_ids[2:]) AND is_group);
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(_places[n][1], revision, first, sizes[1:shown], priors[1:shown])
+        FROM generate_subscripts(_places, 1) n, LATERAL (
+            SELECT revision, first, sizes, priors, CASE WHEN conversation_id = ANY (groups) THEN said - first ELSE 64 END AS shown
+            FROM tembory.passages
+            WHERE conversation_id = _source_ids[_places[n][1] + 1] AND revision = _places[n][2] AND first = _places[n][3]
+              AND (_places[n][1] = 0 OR user_name = _user AND at >= since) LIMIT 1
+        ) stored));
+END $$;
+
+-- `passages_json` for each of `_wanted`, in order. It is NULL for a row that has been deleted meanwhile.
+CREATE OR REPLACE FUNCTION tembory.fetch_passages(_wanted jsonb) RETURNS json LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT tembory.passages_json(id, revision, first, numbers)
+        FROM jsonb_to_recordset(_wanted) AS wanted (id bigint, revision integer, first integer, numbers integer[])));
 END $$;

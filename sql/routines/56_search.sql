@@ -62,7 +62,7 @@ BEGIN
             'rows', ARRAY(
                 SELECT json_build_array(
                     name, is_group, true, array_agg(place),
-                    tembory.passages_json(conversation_id, revision, first, array_agg(number), false))
+                    tembory.passages_json(conversation_id, revision, first, array_agg(number)))
                 FROM chosen, LATERAL (SELECT name, is_group FROM tembory.conversations WHERE id = conversation_id) holder
                 WHERE of_turn <= _turn_chars GROUP BY name, is_group, conversation_id, revision, first)));
 END $$;

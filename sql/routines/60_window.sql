@@ -19,14 +19,28 @@ BEGIN
     RETURN tembory.action_json(action);
 END $$;
 
+-- Stays the same for as long as the turns up to a revision do. Turns are never changed, only appended or deleted, and
+-- each deletion widens the gap between the revision and the count. The newest turn's row is named too, since a
+-- failover or a restored backup may lose turns and give their revisions to others.
+CREATE OR REPLACE FUNCTION tembory.stamp(conversation tembory.conversations, _through integer) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN concat_ws(' ', conversation.id, conversation.language, conversation.revision - conversation.turn_count, (
+        SELECT concat_ws(' ', revision, xmin, tembory.utc(at)) FROM tembory.turns
+        WHERE conversation_id = conversation.id AND revision <= _through ORDER BY revision DESC LIMIT 1));
+END $$;
+
 -- Everything that one context is made from. Being STABLE, it reads one snapshot, and every list in it
 -- is bounded by the budget, not by the conversation's length.
+-- `_cached` says what the client still has from its last read, which is left out if it is still true. A summary and
+-- an action are known by a mark that any change to their row changes. See store/postgres/cached.py.
 CREATE OR REPLACE FUNCTION tembory.window_json(
-    settings tembory.projects, _conversation_id bigint, _user text, _budget integer, _query jsonb, _across boolean
+    settings tembory.projects, _conversation_id bigint, _user text, _budget integer, _query jsonb, _across boolean,
+    _cached jsonb
 ) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     conversation tembory.conversations;
-    summary tembory.summaries;
+    summary record;
     through integer;
     first_loaded integer;
     last_loaded integer;
@@ -36,6 +50,10 @@ DECLARE
     has_backlog boolean := false;
     sources tembory.conversations[];
     since timestamptz := tembory.expired_before(settings);
+    is_cache_true boolean;
+    cached_turns int4range := 'empty';
+    copied json[];
+    copied_through integer;
 BEGIN
     SELECT * INTO conversation FROM tembory.conversations WHERE id = _conversation_id;
     IF NOT FOUND AND _user IS NOT NULL AND settings.name IS NOT NULL THEN
@@ -44,7 +62,7 @@ BEGIN
     END IF;
     sources := tembory.recall_sources(conversation, CASE WHEN _across THEN _user END);
     PERFORM tembory.check_query(settings, _query), tembory.check_indexed(settings, sources);
-    SELECT * INTO summary FROM tembory.summaries WHERE conversation_id = _conversation_id;
+    SELECT *, concat_ws(' ', version, xmin) AS mark INTO summary FROM tembory.summaries WHERE conversation_id = _conversation_id;
     through := coalesce(summary.through, 0);
 
     -- Back from the last consolidated turn, as far as a context can reach. A huge turn will be cut.
@@ -69,8 +87,25 @@ BEGIN
             SELECT FROM tembory.turns WHERE conversation_id = _conversation_id AND revision > last_loaded);
     END IF;
 
+    is_cache_true := (_cached ->> 'stamp' = tembory.stamp(conversation, (_cached ->> 'revision')::integer)) IS TRUE;
+    IF is_cache_true THEN
+        cached_turns := _cached ->> 'turns';
+    END IF;
+    -- A long index is worth copying only for a client that has come back to the conversation.
+    IF _query IS NOT NULL AND cardinality(sources) = 1
+       AND conversation.passage_count <= (_cached ->> 'most_passages')::integer AND (is_cache_true OR conversation.passage_count <= 1000)
+    THEN
+        SELECT * INTO copied, copied_through
+        FROM tembory.index_rows(conversation, CASE WHEN is_cache_true THEN _cached ->> 'copied' ELSE '0' END::integer);
+    END IF;
+
     RETURN json_build_object(
         'id', conversation.id,
+        'stamp', tembory.stamp(conversation, conversation.revision),
+        'is_cache_true', is_cache_true,
+        'loaded', ARRAY[first_loaded, last_loaded],
+        'copied', copied,
+        'copied_through', copied_through,
         'budget_chars', _budget,
         'fact_chars', coalesce(settings.budget_chars, 20000) / 2,
         'timezone', coalesce(settings.timezone, 'UTC'),
@@ -81,19 +116,17 @@ BEGIN
         'turn_count', conversation.turn_count,
         'backlog', has_backlog,
         'summary', CASE WHEN summary.version IS NOT NULL THEN json_build_object(
-            'version', summary.version, 'through', through, 'part_chars', summary.part_chars, 'body', summary.body,
+            'version', summary.version, 'through', through, 'part_chars', summary.part_chars, 'mark', summary.mark,
+            'body', CASE WHEN NOT is_cache_true OR summary.mark IS DISTINCT FROM _cached ->> 'summary' THEN summary.body END,
             'consolidator', summary.consolidator,
             'failure', CASE WHEN summary.retry_at > statement_timestamp() THEN summary.last_error END) END,
         'turns', ARRAY(
-            SELECT tembory.turn_json(turn) FROM tembory.turns turn
+            SELECT json_build_array(tembory.turn_json(turn), octet_length(body::text)) FROM tembory.turns turn
             WHERE conversation_id = _conversation_id AND revision BETWEEN first_loaded AND last_loaded
+              AND NOT cached_turns @> revision
             ORDER BY revision),
-        'recall', CASE WHEN _query IS NOT NULL AND conversation.id IS NOT NULL THEN tembory.recall_json(
-            sources, _user, since, _query, false, least(1000, 30 + _budget / 400), _budget / 3,
-            _budget * 95::bigint / 100 - (  -- Less the new turns, unless they are about to be consolidated.
-                SELECT CASE WHEN count(*) < 8 AND sum(chars) < _budget * 3 / 10 THEN sum(chars) ELSE 0 END FROM tembory.turns
-                WHERE conversation_id = _conversation_id AND revision > through AND revision <= through + 8),
-            through, int4range(first_loaded, greatest(first_loaded, last_loaded + 1))) END,
+        'matches', CASE WHEN _query IS NOT NULL AND conversation.id IS NOT NULL THEN tembory.matches_json(
+            sources, _query, copied IS NULL OR copied_through < conversation.revision) END,
         'statements', ARRAY(
             SELECT json_build_array(name, revision, tembory.utc(at), speaker, text) FROM (
                 SELECT *, sum(length(text)) OVER (ORDER BY at DESC, revision DESC, number DESC, name) AS chars FROM (
@@ -128,15 +161,16 @@ BEGIN
             WHERE conversation_id = _conversation_id AND waiting IS NOT NULL AND tembory.draft_status(draft) = 'paused'
             ORDER BY updated_at DESC LIMIT 3),
         'done', ARRAY(
-            SELECT tembory.clipped_action(action) FROM (
-                SELECT action FROM tembory.actions action
+            SELECT json_build_array(mark, CASE WHEN NOT (is_cache_true AND _cached -> 'done' ? mark) THEN tembory.clipped_action(action) END)
+            FROM (
+                SELECT action, concat_ws(' ', settled_tick, xmin, id) AS mark FROM tembory.actions action
                 WHERE conversation_id = _conversation_id AND settled_at IS NOT NULL
                 ORDER BY settled_at DESC, settled_tick DESC LIMIT 24
             ) newest WHERE (action).status IN ('succeeded', 'denied') AND (action).arguments IS NOT NULL));
 END $$;
 
 CREATE OR REPLACE FUNCTION tembory.load_window(
-    _project text, _name text, _user text, _budget integer, _query jsonb, _across boolean
+    _project text, _name text, _user text, _budget integer, _query jsonb, _across boolean, _cached jsonb
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -145,7 +179,7 @@ DECLARE
 BEGIN
     SELECT * INTO settings FROM tembory.projects WHERE name = _project;
     RETURN tembory.window_json(
-        settings, found_id, _user, coalesce(_budget, settings.budget_chars, 20000), _query, _across);
+        settings, found_id, _user, coalesce(_budget, settings.budget_chars, 20000), _query, _across, _cached);
 END $$;
 
 -- Whether the conversation that a consolidation read is still the one of that name. Refuses if it was erased.

@@ -125,6 +125,7 @@ class Conversation:
         With `merge_seconds`, messages that follow each other within that time become one turn.
         """
         turn = OpenTurn(self._memory, input, key, holder, merge_seconds=merge_seconds)
+        turn.will_read(**options)
         return holding(turn, wait_seconds, partial(turn.read, format, **options))
 
     def aturn(
@@ -139,6 +140,7 @@ class Conversation:
         **options: Unpack[ReadOptions],
     ) -> AbstractAsyncContextManager[OpenTurn]:
         turn = OpenTurn(self._memory, input, key, holder, merge_seconds=merge_seconds)
+        turn.will_read(**options)
         return aholding(turn, wait_seconds, partial(turn.read, format, **options))
 
     def open_turn(

@@ -1,14 +1,16 @@
 """One conversation's reads and writes, which `Conversation` and its open turns both go through."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 from uuid import uuid4
 
 from pydantic import Field
 
+from tembory_nodes.background.cache import shared_cache
 from tembory_nodes.client.enclosing import EnclosedGuard, underway
 from tembory_nodes.client.token_counter import TokenCounter
 from tembory_nodes.contract.base import Model
@@ -28,7 +30,7 @@ from tembory_nodes.plugins.registry import registry
 from tembory_nodes.providers.embeddings import Embedding
 from tembory_nodes.store import Store
 from tembory_nodes.store.search.passages import speaker_of
-from tembory_nodes.store.types import Budget, Draft, FactKind, Vectors
+from tembory_nodes.store.types import Budget, Draft, FactKind, Vectors, Window, WindowRequest
 from tembory_nodes.telemetry.memory import traced_read, writing
 
 
@@ -61,6 +63,15 @@ class CheckedOptions(Model):
 
 
 _NO_OPTIONS = CheckedOptions.trusted({})
+
+
+def check_options(options: Mapping[str, Any]) -> CheckedOptions:
+    return CheckedOptions.parse(options, "option of read") if options else _NO_OPTIONS
+
+
+class Loaded(NamedTuple):
+    request: WindowRequest
+    window: Window
 
 
 def write_key(key: str | int | None) -> str:
@@ -149,9 +160,12 @@ class Memory:
                 notify,
             )
 
-    def read(self, query: str | None, format: Format = "openai", **options: Any) -> Context[Any]:
+    def read(
+        self, query: str | None, format: Format = "openai", loaded: Loaded | None = None, /, **options: Any
+    ) -> Context[Any]:
+        """A window that was `loaded` a moment ago saves a round trip, if it is the one that this read needs."""
         layout = layout_for(format)
-        checked = CheckedOptions.parse(options, "option of read") if options else _NO_OPTIONS
+        checked = check_options(options)
         if not isinstance(query, str | None):
             raise InvalidInput(f"The query must be text, not a {type(query).__name__}.")
         if checked.recall == "user" and self.user is None:
@@ -161,18 +175,33 @@ class Memory:
         self.last_read.budget_chars = checked.budget_chars
         speaker = speaker_of(Turn.trusted({"user": self.user, "metadata": {"speaker": self.speaker}}))
         wanted = Wanted(layout, query, checked.objective, self.now or datetime.now(UTC), speaker)
-        return traced_read(lambda: self.reading(query, checked).context(checked.consolidation, wanted))
+        return traced_read(
+            lambda: self.reading(query, checked, loaded=loaded).context(checked.consolidation, wanted)
+        )
 
     def search(self, query: str, limit: int = 5) -> list[EvidenceEntry]:
         check_search(query, limit, 100)
         return evidence.best_matches(self.store.search(self.id, query, limit, self._vectors(query)))
 
-    def reading(self, query: str | None, options: CheckedOptions, extractive: bool = False) -> Reading:
+    def reading(
+        self,
+        query: str | None,
+        options: CheckedOptions,
+        extractive: bool = False,
+        loaded: Loaded | None = None,
+    ) -> Reading:
         consolidator = Extractive() if extractive else self._consolidator(options)
+        request = self.window_request(query, options)
+        load = partial(self.store.load, self.id, request)
+        window = loaded.window if loaded and loaded.request == request else load()
+        cache = shared_cache(self.settings.max_cache_bytes)
+        return Reading(
+            self.store, self.id, window, load, consolidator, options.consolidation_timeout_seconds, cache
+        )
+
+    def window_request(self, query: str | None, options: CheckedOptions) -> WindowRequest:
         recall = "conversation" if self.speaker else options.recall
-        asked = (options.budget_chars, query, self._vectors(query), recall, self.now)
-        load = partial(self.store.load, self.id, self.user, *asked)
-        return Reading(self.store, self.id, load, consolidator, options.consolidation_timeout_seconds)
+        return WindowRequest(self.user, options.budget_chars, query, self._vectors(query), recall, self.now)
 
     def _vectors(self, query: str | None) -> Vectors | None:
         return self.embedding.of_query(query) if self.embedding and query and query.strip() else None

@@ -18,7 +18,7 @@ from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.background.deadline import within
 from tembory_nodes.background.heartbeat import Renewal
 from tembory_nodes.client.bursts import check_merge_seconds, joined
-from tembory_nodes.client.memory import Memory, write_key
+from tembory_nodes.client.memory import Loaded, Memory, check_options, write_key
 from tembory_nodes.client.oversize import store_whole_or_cut
 from tembory_nodes.client.waiting import LAST_ANSWER_SECONDS, answered_by, in_order, keep_asking
 from tembory_nodes.contract.base import Model
@@ -41,7 +41,7 @@ from tembory_nodes.guard.turn_log import INFERRED, TurnLog
 from tembory_nodes.memory.shown import waiting_entries
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.store.packing import key_hash
-from tembory_nodes.store.types import Draft, Lease, Opening, Rewind
+from tembory_nodes.store.types import Draft, Lease, Opening, Rewind, WindowRequest
 from tembory_nodes.telemetry.turns import Ending, TurnTrace
 
 Overtakes = Callable[[], bool] | None
@@ -79,12 +79,14 @@ class OpenTurn:
         "_has_met_outage",
         "_is_saved",
         "_lease",
+        "_loaded",
         "_log",
         "_meets_pause",
         "_memory",
         "_output",
         "_renewal",
         "_tidies",
+        "_to_load",
         "_trace",
         "attachments",
         "cues",
@@ -147,6 +149,8 @@ class OpenTurn:
         self._output = ""
         self._counter = memory.token_counter()
         self._context: Context[Any] | None = None
+        self._to_load: WindowRequest | None = None
+        self._loaded: Loaded | None = None
         self._renewal: Renewal | None = None
         self._answered = 0
         self._at: datetime | None = None
@@ -264,6 +268,14 @@ class OpenTurn:
         turn._trace.continues(draft.trace)
         return turn
 
+    def will_read(self, **options: Any) -> None:
+        """Have the window for such a read come with the opening, which saves a round trip.
+
+        The context is then as of the opening. Only this turn's own rewind or guarded call makes the read load anew.
+        """
+        if self._memory.embedding is None:  # A duplicate must not pay for the vector of its query.
+            self._to_load = self._memory.window_request(self.input, check_options(options))
+
     def open(self, wait_seconds: float, *, keep_alive: bool = True, overtakes: Overtakes = None) -> None:
         """Wait for the conversation, or raise ConversationBusy.
 
@@ -314,6 +326,7 @@ class OpenTurn:
 
     def rewind(self, rewind: Rewind) -> int:
         """Set turns aside, before this one reads its context."""
+        self._loaded = None
         with self._using_store(), changing(self._memory.settings.project):
             return self._memory.store.rewind(self._memory.id, rewind, self._lease.token)
 
@@ -333,8 +346,9 @@ class OpenTurn:
 
     def read(self, format: Format = "openai", **options: Any) -> Context[Any]:
         """The context, with old turns recalled by the input."""
+        loaded, self._loaded = None if self._log.counts else self._loaded, None
         with self._using_store():
-            self._context = self._memory.read(self.input, format, **options)
+            self._context = self._memory.read(self.input, format, loaded, **options)
         return self._context
 
     def take(self, content: Turn) -> None:
@@ -429,10 +443,14 @@ class OpenTurn:
             self._memory.redacted(self._turn()) if brings_message and self._lease.merge_seconds else None
         )
         lease = replace(self._lease, key=self.key, overtake=overtake, message=message)
-        opening = self._memory.store.open_turn(self._memory.id, lease)
+        # A turn that has to wait does not send its query with every further question.
+        request, self._to_load = self._to_load, None
+        opening = self._memory.store.open_turn(self._memory.id, lease, request)
         self._adopt(opening)
         if opening.has_abandoned and self._tidies:
             fail_abandoned(self._memory)
+        elif request and opening.window:
+            self._loaded = Loaded(request, opening.window)
         return opening.status != "waiting"
 
     def _adopt(self, opening: Opening) -> None:

@@ -148,6 +148,8 @@ class Settings(Configured):
     """One document attached to a chat."""
     max_tool_rounds: int = Field(default=25, ge=1)
     """Tool rounds in one turn of the chat node or the proxy."""
+    max_cache_bytes: int = Field(default=128 * MIB, ge=0)
+    """What a process keeps of the conversations that it has read. 0 keeps nothing."""
     max_requests_per_minute: int = Field(default=6000, ge=1)
     """Requests to the gateway under one key."""
 

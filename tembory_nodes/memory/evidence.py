@@ -1,13 +1,19 @@
 """Passages of old turns as evidence: each turn once, with its passages in their own order."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from functools import partial
 
 from tembory_nodes.contract.context import EvidenceEntry, SearchResult
 from tembory_nodes.contract.turns import Turn, turn_id
 from tembory_nodes.contract.values import one_line
+from tembory_nodes.memory.formats import Layout
+from tembory_nodes.memory.shown import ShownTurn
 from tembory_nodes.messages.quoting import IN_A_TRANSCRIPT, quoted
 from tembory_nodes.store.search.passages import ASSISTANT, USER, Passage, passages_of
 from tembory_nodes.store.types import Origin, Recalled
+
+Words = tuple[str | None, str]
+"""Who said something, and what."""
 
 # A shorter passage, such as "Done.", is shown again with each turn whose meaning it completes.
 _REPEATED_CHARS = 60
@@ -75,11 +81,35 @@ def search_results(recalled: Iterable[Recalled]) -> list[SearchResult]:
     ]
 
 
+class Costs:
+    """What evidence costs in one section of a layout."""
+
+    def __init__(self, layout: Layout, section: str) -> None:
+        self.of_entries = partial(layout.entry_chars, section)
+        self._of_text = layout.text_chars
+        self._of_frames: dict[tuple[object, ...], int] = {}
+
+    def added(self, new: Recalled, beside: Container[int]) -> int:
+        """About what a passage adds to its turn's entry, which has those numbers, without building that anew."""
+        origin, number, (lead, text, is_first, is_last), _ = new
+        chars = self._of_text(_line(lead, text, origin.speaker)) + (2 if beside else self._of_frame(origin))
+        # Where its message goes on, it is joined to that neighbour, or else gets an ellipsis.
+        if not is_first:
+            chars += -len(lead) - 2 if number - 1 in beside else 2
+        if not is_last:
+            chars += -len(lead) - 2 if number + 1 in beside else 2
+        return chars
+
+    def _of_frame(self, origin: Origin) -> int:
+        """An entry with no text. Most turns have frames of the same length."""
+        shape = (origin.conversation, len(str(origin.revision)), origin.passages > 1)
+        if shape not in self._of_frames:
+            self._of_frames[shape] = self.of_entries(_entry(origin, {0: Passage("", "", True, True)}))
+        return self._of_frames[shape]
+
+
 def pack(
-    recalled: Iterable[Recalled],
-    room: int,
-    cost: Callable[..., int],
-    said: set[tuple[str | None, str]],
+    recalled: Iterable[Recalled], room: int, costs: Costs, said: set[Words]
 ) -> tuple[dict[Origin, EvidenceEntry], int]:
     """The best passages that fit, oldest turn first, and what they cost.
 
@@ -94,7 +124,7 @@ def pack(
         words = words_of(each.passage, each.origin.speaker)
         if words in said and (each.origin not in numbers or len(each.passage.text) > _REPEATED_CHARS):
             continue
-        if used + (chars := _added_chars(each, numbers.get(each.origin, set()), cost)) > room:
+        if used + (chars := costs.added(each, numbers.get(each.origin, ()))) > room:
             misses += 1
             continue
         picks.append((each, chars))
@@ -107,7 +137,7 @@ def pack(
             turns, key=lambda origin: (origin.conversation is None, origin.conversation, origin.revision)
         )
         entries = {origin: _entry(origin, turns[origin]) for origin in order}
-        if (excess := (used := cost(*entries.values())) - room) <= 0 or not picks:
+        if (excess := (used := costs.of_entries(*entries.values())) - room) <= 0 or not picks:
             return entries, used
         while (
             excess > 0 and picks
@@ -115,19 +145,10 @@ def pack(
             excess -= picks.pop()[1]
 
 
-def _added_chars(new: Recalled, beside: set[int], cost: Callable[..., int]) -> int:
-    """About what a passage adds to its turn's entry, without building that anew."""
-    origin, number, passage, _ = new
-    alone = _entry(origin, {number: passage._replace(is_first=True, is_last=True)})
-    chars = cost(alone)
-    if beside:
-        chars += 2 - cost({**alone, "text": ""})
-    for is_end, neighbour in ((passage.is_first, number - 1), (passage.is_last, number + 1)):
-        if not is_end:  # It is joined to that neighbour, or else gets an ellipsis.
-            chars += -len(passage.lead) - 2 if neighbour in beside else 2
-    return chars
+def said_in(turns: Iterable[ShownTurn]) -> set[Words]:
+    return {words_of(passage, shown.speaker) for shown in turns for passage in passages_of(shown.turn)}
 
 
-def words_of(passage: Passage, speaker: str | None) -> tuple[str | None, str]:
+def words_of(passage: Passage, speaker: str | None) -> Words:
     """The same words are news if another person says them, or a tool does to another question."""
     return (speaker if passage.lead == USER else passage.lead), passage.text.strip()

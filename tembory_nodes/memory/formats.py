@@ -214,6 +214,10 @@ class Layout(ABC):
         # The two quotes pay for the last escaped line break.
         return len(compact(_lines_of(section, entries))) if entries else 0
 
+    def text_chars(self, text: str) -> int:
+        """What a text adds to the entry that it stands in."""
+        return len(compact(text)) - len('""')
+
     @cached_property
     def opening_chars(self) -> dict[str, int]:
         """What an optional section costs before its first entry."""
@@ -267,6 +271,9 @@ class TextLayout(Layout):
 
     def entry_chars(self, section: str, *entries: Any) -> int:
         return len(_lines_of(section, entries)) + 1 if entries else 0
+
+    def text_chars(self, text: str) -> int:
+        return len(text)
 
     def assemble(self, context: AgentContext, turns: list[Any]) -> str:
         start = [f"{part}\n\n" for part in (_head(context), _lasting(context)) if part]

@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+from tembory_nodes.background.cache import Cache
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.context import (
     ActionEntry,
@@ -36,7 +37,7 @@ from tembory_nodes.memory.shown import (
     still_waiting,
     with_shorter_reasons,
 )
-from tembory_nodes.memory.stable import Chooser, Rendered, Stable, statement_entry
+from tembory_nodes.memory.stable import Chooser, Rendered, Stable, chooser_for, elements_of, statement_entry
 from tembory_nodes.store.packing import pack_fact
 from tembory_nodes.store.search.passages import passages_of
 from tembory_nodes.store.types import Fact, Origin, Recalled, Window
@@ -52,21 +53,24 @@ class Wanted(NamedTuple):
     speaker: str | None
 
 
-def project(window: Window, wanted: Wanted, consolidation: Consolidation) -> Context[Any]:
-    """Raises BudgetExceeded if the essentials don't fit."""
-    return _Projection(window, wanted).build(consolidation)
+def project(
+    window: Window, wanted: Wanted, consolidation: Consolidation, cache: Cache | None = None
+) -> Context[Any]:
+    """Raises BudgetExceeded if the essentials don't fit. The cache only saves work, and changes no result."""
+    chooser = chooser_for(window, wanted.layout, wanted.query is not None, cache)
+    return _Projection(window, wanted, chooser).build(consolidation)
 
 
 class _Projection:
-    def __init__(self, window: Window, wanted: Wanted) -> None:
+    def __init__(self, window: Window, wanted: Wanted, chooser: Chooser) -> None:
         self.window = window
         self.wanted = wanted
         self.layout = wanted.layout
         self.zone = ZoneInfo(window.timezone)
         self.shares = Shares(window.budget_chars)
-        turns = shown_turns(window.turns, self.zone, window.is_group)
-        self.older = [shown for shown in turns if shown.revision <= window.summary.through]
-        self.new = [Rendered.of(shown, self.layout) for shown in turns[len(self.older) :]]
+        self.chooser, self.older = chooser, chooser.older
+        new = shown_turns(window.turns[len(self.older) :], self.zone, window.is_group, after=self.older)
+        self.new = [Rendered.of(shown, self.layout) for shown in new]
         self.stable = Stable()
         self.context = empty_context()
         self.paused = list(map(self._rezoned, still_waiting(window.paused, window.done)))
@@ -95,7 +99,7 @@ class _Projection:
         omitted = self._omit(window.turn_count - len(turns), omitted_actions, omitted_evidence)
         self.section_chars["turns"] = sum(turn.chars for turn in turns)
 
-        payload = self.layout.assemble(context, [element for turn in turns for element in turn.elements])
+        payload = self.layout.assemble(context, elements_of(turns))
         cut = [turn_id(turn.shown.revision) for turn in turns if turn.shown.partial]
         cut += [_id_of(entry) for entry in context["evidence"] if "partial" in entry]
         made = Context(
@@ -199,13 +203,13 @@ class _Projection:
     def _place_stable(self, beside_head: int, room: int) -> int:
         """Returns what it took. It leaves room to tell the time."""
         window, for_time = self.window, self.layout.time_chars + len(self.window.timezone)
-        choose = Chooser(window, self.layout, self.older, self.wanted.query is not None).choose
+        choose = self.chooser.choose
         stable = choose(beside_head - for_time - self.shares.reserve(self.layout.turn_overhead_chars))
         if (
             stable.chars > room - for_time
         ):  # Consolidation is overdue, so the room that was left for it is used up.
             stable = choose(room - for_time - (min(self.shares.actions, room // 4) if window.done else 0))
-        self.stable, self.context["summary"] = stable, stable.summary
+        self.stable, self.context["summary"] = stable, list(stable.summary)
         self.section_chars["summary"] = stable.summary_chars
         if stable.statements:
             self.context["statements"] = list(map(statement_entry, stable.statements))
@@ -291,19 +295,16 @@ class _Projection:
     ) -> set[Origin]:
         opening = self.layout.opening_chars[section]
         entries, chars = evidence.pack(
-            passages, room - opening, partial(self.layout.entry_chars, section), self._said
+            passages, room - opening, evidence.Costs(self.layout, section), self._said
         )
         if entries:
             self.context[section], self.section_chars[section] = list(entries.values()), opening + chars
         return set(entries)
 
     @cached_property
-    def _said(self) -> set[tuple[str | None, str]]:
+    def _said(self) -> set[evidence.Words]:
         """The passages that the context holds, so that none is recalled a second time."""
-        said = {(statement.origin.speaker, statement.text) for statement in self.stable.statements}
-        for shown, *_ in (*self.stable.turns, *self.new):
-            said.update(evidence.words_of(passage, shown.speaker) for passage in passages_of(shown.turn))
-        return said
+        return self.stable.said | evidence.said_in(turn.shown for turn in self.new)
 
     def _earlier(self, taken: set[int]) -> Iterator[Recalled]:
         """Newest first. A turn that is larger than the budget is left to recall."""

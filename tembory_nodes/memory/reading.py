@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from uuid import uuid4
 
+from tembory_nodes.background.cache import Cache
 from tembory_nodes.contract.context import Consolidation, ConsolidationMode, Context
 from tembory_nodes.contract.errors import BudgetExceeded
 from tembory_nodes.contract.secrets import safe_message
@@ -30,12 +31,13 @@ logger = logging.getLogger(__name__)
 class Reading:
     store: Store
     conversation: str
+    window: Window
     load: Callable[[], Window]
     consolidator: Consolidator
     timeout_seconds: float
+    cache: Cache
 
     def __post_init__(self) -> None:
-        self.window = self.load()
         self.report: Consolidation = {
             "status": "not_due",
             "consolidator": self.window.summary.consolidator,
@@ -52,7 +54,7 @@ class Reading:
                 self.consolidate(wait=False)
         while True:
             try:
-                return project(self.window, wanted, self.report)
+                return project(self.window, wanted, self.report, self.cache)
             except BudgetExceeded:
                 is_refused = self.report.get("error") == REFUSED and self.consolidator.is_costly
                 has_failed = self.report["status"] == "failed" and not is_refused

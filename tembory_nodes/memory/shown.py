@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
@@ -57,10 +57,12 @@ def spare_call_id(revision: int, index: int) -> str:
     return f"call_t{revision}_{index}"
 
 
-def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool = False) -> list[ShownTurn]:
+def shown_turns(
+    turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool = False, after: Sequence[ShownTurn] = ()
+) -> list[ShownTurn]:
     """Each depends only on the turns before it, so a new turn never changes how an old one looks."""
-    taken: set[str] = set()
-    shown: list[ShownTurn] = []
+    taken = {id for earlier in after for id in earlier.call_ids}
+    shown = list(after)
     for stored in turns:
         turn = _without_reasoning(stored.turn)
         ids = [
@@ -74,7 +76,7 @@ def shown_turns(turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool 
             has_paused |= shown[-1].is_after_a_pause
         speaker = speaker_of(turn) if is_group and turn.role in (None, "user") else None
         shown.append(ShownTurn(stored.revision, turn, ids, at, has_paused, speaker, is_group))
-    return shown
+    return shown[len(after) :]
 
 
 def _without_reasoning(turn: Turn) -> Turn:

@@ -4,18 +4,24 @@ It is chosen without a look at the new turns or the query's words. Lasting state
 older turns and the summary, and each of those two takes the room that the other leaves.
 """
 
+import marshal
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
+from tembory_nodes.background.cache import Cache
 from tembory_nodes.contract.context import StatementEntry
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.contract.values import sendable
 from tembory_nodes.memory import extractive
+from tembory_nodes.memory.evidence import Words, said_in
 from tembory_nodes.memory.formats import Layout
 from tembory_nodes.memory.shares import Shares
-from tembory_nodes.memory.shown import ShownTurn, clip, cut_to_fit
-from tembory_nodes.store.types import Statement, Window
+from tembory_nodes.memory.shown import ShownTurn, clip, cut_to_fit, shown_turns
+from tembory_nodes.store.types import Statement, StoredTurn, Summary, Window
+
+_BYTES_PER_CHAR = 4  # Of the budget, for what a chooser works out.
 
 
 class Rendered(NamedTuple):
@@ -26,6 +32,14 @@ class Rendered(NamedTuple):
     @classmethod
     def of(cls, shown: ShownTurn, layout: Layout) -> Self:
         return cls(shown, *layout.render(shown))
+
+
+def elements_of(turns: list[Rendered]) -> list[Any]:
+    """A deep copy, since callers change their payload and later reads share its parts. `deepcopy` is far slower."""
+    elements: list[Any] = marshal.loads(
+        marshal.dumps([element for turn in turns for element in turn.elements], 2)
+    )
+    return elements
 
 
 @dataclass
@@ -46,6 +60,11 @@ class Stable:
     def whole_turns(self) -> set[int]:
         return {turn.shown.revision for turn in self.turns if not turn.shown.partial}
 
+    @cached_property
+    def said(self) -> set[Words]:
+        of_statements = {(statement.origin.speaker, statement.text) for statement in self.statements}
+        return of_statements | said_in(turn.shown for turn in self.turns)
+
 
 def statement_entry(statement: Statement) -> StatementEntry:
     origin = statement.origin
@@ -61,15 +80,67 @@ def statement_entry(statement: Statement) -> StatementEntry:
     return entry
 
 
+class Basis(NamedTuple):
+    """All that the stable part depends on. It stays the same from one consolidation to the next."""
+
+    summary: Summary
+    turns: list[StoredTurn]
+    """The last consolidated ones."""
+    statements: list[Statement]
+    has_every_turn: bool
+    timezone: str
+    is_group: bool
+    budget_chars: int
+    layout: Layout
+    has_query: bool
+
+    @classmethod
+    def of(cls, window: Window, layout: Layout, has_query: bool) -> Self:
+        through = window.summary.through
+        return cls(
+            window.summary,
+            [stored for stored in window.turns if stored.revision <= through],
+            [one for one in window.statements if one.origin.conversation or one.origin.revision <= through],
+            len(window.turns) >= window.turn_count,
+            window.timezone,
+            window.is_group,
+            window.budget_chars,
+            layout,
+            has_query,
+        )
+
+
+def chooser_for(window: Window, layout: Layout, has_query: bool, cache: Cache | None) -> "Chooser":
+    """The one that the last read used, with all that it has worked out, if its basis is equal to this window's."""
+    basis, key = (
+        Basis.of(window, layout, has_query),
+        (Chooser, window.id, layout, window.budget_chars, has_query),
+    )
+    chooser: Chooser | None = cache.get(key) if cache else None
+    if chooser is None or chooser.basis != basis:
+        chooser = Chooser(basis)
+    if cache:
+        cache.put(key, chooser, 2 * window.turns_bytes + _BYTES_PER_CHAR * window.budget_chars)
+    return chooser
+
+
 class Chooser:
-    def __init__(self, window: Window, layout: Layout, older: list[ShownTurn], has_query: bool) -> None:
-        self.window = window
-        self.layout = layout
-        self.older = older
-        self.has_query = has_query
-        self.shares = Shares(window.budget_chars)
+    """Reads share it, so nothing that it hands out may be changed."""
+
+    def __init__(self, basis: Basis) -> None:
+        self.basis = basis
+        self.layout = basis.layout
+        self.shares = Shares(basis.budget_chars)
+        self.older = shown_turns(basis.turns, ZoneInfo(basis.timezone), basis.is_group)
+        self._last: tuple[int, Stable] | None = None
 
     def choose(self, room: int) -> Stable:
+        last = self._last
+        if last is None or last[0] != room:
+            last = self._last = room, self._choose(room)
+        return last[1]
+
+    def _choose(self, room: int) -> Stable:
         if room <= 0:
             return Stable()
         if whole := self._whole_conversation(room):
@@ -81,12 +152,12 @@ class Chooser:
         stable.turns = self._older_turns(left - share)
         self._place_statements(stable, stable.statements_chars)  # Now without those that a shown turn holds.
         left = room - stable.chars
-        self._summarize(stable, min(self._summary_share(), left) if self.has_query else left)
+        self._summarize(stable, min(self._summary_share(), left) if self.basis.has_query else left)
         return stable
 
     def _whole_conversation(self, room: int) -> Stable | None:
         """If all of it fits, there is nothing to summarize or to recall."""
-        if self.window.summary.text or len(self.window.turns) < self.window.turn_count:
+        if self.basis.summary.text or not self.basis.has_every_turn:
             return None
         stable = Stable([Rendered.of(shown, self.layout) for shown in self.older])
         self._place_statements(stable, min(self.shares.statements, room // 2))
@@ -94,11 +165,11 @@ class Chooser:
 
     def _place_statements(self, stable: Stable, room: int) -> None:
         """Where they don't all fit, the newer ones win."""
-        whole, through = stable.whole_turns, self.window.summary.through
+        whole = stable.whole_turns
         chosen, used = [], self.layout.opening_chars["statements"]
-        for statement in self.window.statements:
+        for statement in self.basis.statements:
             origin = statement.origin
-            if origin.conversation is None and (origin.revision > through or origin.revision in whole):
+            if origin.conversation is None and origin.revision in whole:
                 continue
             # An older one must not outlive the newer one that took it back, so none is skipped for its length.
             if used + (chars := self.layout.entry_chars("statements", statement_entry(statement))) > room:
@@ -108,20 +179,22 @@ class Chooser:
         stable.statements, stable.statements_chars = chosen[::-1], used if chosen else 0
 
     def _summary_share(self) -> int:
-        summary, shares = self.window.summary, self.shares
+        summary, shares = self.basis.summary, self.shares
         if summary.text:  # Models overshoot the length that they are given.
             noted = shares.summary if summary.notes else 0
             return min(2 * shares.summary, len(summary.text) * 11 // 10 + 150 + noted)
         ids = sum(extractive.note_chars(note) for note in summary.notes if note.kind == "ids")
         sentences = sum(map(extractive.note_chars, summary.notes)) - ids
         # Recall finds sentences, so beside evidence the summary grows only for identifiers.
-        for_sentences = shares.sentences if self.has_query else max(shares.sentences, shares.summary - ids)
+        for_sentences = (
+            shares.sentences if self.basis.has_query else max(shares.sentences, shares.summary - ids)
+        )
         return min(ids, shares.summary) + min(sentences, for_sentences) + self.layout.opening_chars["summary"]
 
     def _older_turns(self, room: int) -> list[Rendered]:
         """The newest has first call on the room. An outsized one is cut, so that it hides no other."""
         newest_room = cut_room = room
-        if self.has_query:  # Recall brings the passages that matter of a turn that is cut.
+        if self.basis.has_query:  # Recall brings the passages that matter of a turn that is cut.
             newest_room, cut_room = min(room, self.shares.newest_whole), min(room, self.shares.newest_cut)
             room = min(room, self.shares.older_beside_evidence)
         turns: list[Rendered] = []
@@ -146,7 +219,7 @@ class Chooser:
         stable.summary_chars = opening + self.layout.entry_chars("summary", *lines) if lines else 0
 
     def _written_summary(self, stable: Stable, room: int) -> list[str]:
-        if not (text := sendable(" ".join(self.window.summary.text.split()))):
+        if not (text := sendable(" ".join(self.basis.summary.text.split()))):
             return []
         limit = room
         while limit > 0 and (excess := self.layout.entry_chars("summary", clip(text, limit)) - room) > 0:
@@ -155,15 +228,15 @@ class Chooser:
         return [clip(text, limit)] if limit > 0 else []
 
     def _noted(self, stable: Stable, room: int) -> list[str]:
-        window, whole = self.window, stable.whole_turns
-        limit = room if self.has_query else 2 * room  # Nothing else will use what the summary leaves.
-        notes = [note for note in window.summary.notes if note.revision not in whole]
+        basis, whole = self.basis, stable.whole_turns
+        limit = room if self.basis.has_query else 2 * room  # Nothing else will use what the summary leaves.
+        notes = [note for note in basis.summary.notes if note.revision not in whole]
         for turn in stable.turns:
             if turn.shown.partial:
                 notes = extractive.beyond(notes, turn.shown.revision, " ".join(turn.shown.turn.texts()))
         while limit > 0:
             notes = extractive.shrink(notes, limit, min(self.shares.sentences, limit // 2))
-            lines = extractive.lines(notes, ZoneInfo(window.timezone), window.is_group)
+            lines = extractive.lines(notes, ZoneInfo(basis.timezone), basis.is_group)
             # Shared lines are shorter than their notes, and dates, names and escapes make them longer.
             if (chars := self.layout.entry_chars("summary", *lines)) <= max(room, 0):
                 return lines

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from tembory_nodes.contract.actions import Action
 from tembory_nodes.contract.base import Model
-from tembory_nodes.contract.context import ActionEntry
+from tembory_nodes.contract.context import ActionEntry, Recall
 from tembory_nodes.contract.turns import Pause, Receipt, Turn
 from tembory_nodes.contract.values import Json, Moment, Name, check_timezone
 from tembory_nodes.store.search.passages import Passage
@@ -160,24 +160,6 @@ class Underway:
 
 
 @dataclass(frozen=True)
-class Opening:
-    status: Literal["granted", "waiting", "duplicate", "merged"]
-    receipt: Receipt | None = None
-    first: Turn | None = None
-    """On a duplicate, the turn that was written under the key, unless it has expired."""
-    draft: Draft | None = None
-    has_abandoned: bool = False
-    """Drafts or bursts of this conversation wait to be stored as failed."""
-    answered: int = 0
-    """The revision of the last completed turn, if the lease named a draft."""
-    is_paused: bool = False
-    has_joined: bool = False
-    """This delivery put the message in the inbox."""
-    burst: list[WaitingMessage] = field(default_factory=list)
-    """The messages that this turn is to answer, oldest first."""
-
-
-@dataclass(frozen=True)
 class Fact:
     kind: FactKind
     key: Name
@@ -264,6 +246,25 @@ class Statement(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Vectors:
+    space: Name
+    chunks: list[list[float]]
+
+
+@dataclass(frozen=True)
+class WindowRequest:
+    user: Name | None = None
+    budget_chars: Budget | None = None
+    """None means the project's."""
+    query: str | None = None
+    vectors: Vectors | None = None
+    """The query's."""
+    recall: Recall = "conversation"
+    now: Moment | None = None
+    """What "yesterday" counts from, if not from the present."""
+
+
+@dataclass(frozen=True)
 class Window:
     """All that one context is made from, read in one snapshot."""
 
@@ -280,6 +281,8 @@ class Window:
     summary: Summary = Summary()
     turns: list[StoredTurn] = field(default_factory=list)
     """The last consolidated turns, then the unconsolidated ones."""
+    turns_bytes: int = 0
+    """About what those turns take in memory."""
     backlog: bool = False
     """More unconsolidated turns follow, beyond what any context could hold."""
     facts: list[Fact] = field(default_factory=list)
@@ -316,9 +319,23 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Vectors:
-    space: Name
-    chunks: list[list[float]]
+class Opening:
+    status: Literal["granted", "waiting", "duplicate", "merged"]
+    receipt: Receipt | None = None
+    first: Turn | None = None
+    """On a duplicate, the turn that was written under the key, unless it has expired."""
+    draft: Draft | None = None
+    has_abandoned: bool = False
+    """Drafts or bursts of this conversation wait to be stored as failed."""
+    answered: int = 0
+    """The revision of the last completed turn, if the lease named a draft."""
+    is_paused: bool = False
+    has_joined: bool = False
+    """This delivery put the message in the inbox."""
+    burst: list[WaitingMessage] = field(default_factory=list)
+    """The messages that this turn is to answer, oldest first."""
+    window: Window | None = None
+    """If it was asked for, and the turn was granted."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tembory_nodes import Tembory, Turn
-from tembory_nodes.store.types import FactChange, Summary
+from tembory_nodes.store.types import FactChange, Summary, WindowRequest
 from tests.support import TopicEmbedder, eventually, leases, refused, shown, small_talk, tables_holding
 
 
@@ -60,7 +60,9 @@ def test_facts_are_as_before_those_turns_except_the_explicit_ones(chat):
         FactChange("pending", "call", None, "user", 2),
     ]
     store = chat._memory.store
-    assert store.save_summary(chat.id, store.load(chat.id).id, Summary(2, text="Lives in Porto."), changes)
+    assert store.save_summary(
+        chat.id, store.load(chat.id, WindowRequest()).id, Summary(2, text="Lives in Porto."), changes
+    )
     chat.facts.set("plan", "gold")
 
     chat.rewind("t2")

@@ -9,6 +9,7 @@ from tembory_nodes import Tembory, Turn
 from tembory_nodes.contract.errors import Conflict, InvalidInput, ModelError
 from tembory_nodes.contract.usage import Usage
 from tembory_nodes.messages.usage import chat_usage, gemini_usage
+from tembory_nodes.store.types import WindowRequest
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests.support import tables_holding
 
@@ -37,7 +38,7 @@ def test_a_stored_turn_has_one_sum_for_each_model_and_a_context_has_none(chat):
         Usage(model="large", input=300, output=30, cached=60, cache_writes=30, calls=2),
         Usage(model="small", input=7),
     ]
-    assert chat._memory.store.load(chat.id).turns[0].turn.tokens == []
+    assert chat._memory.store.load(chat.id, WindowRequest()).turns[0].turn.tokens == []
 
 
 def test_a_retried_write_with_other_counts_is_no_conflict_and_adds_nothing(chat, tembory):

@@ -7,6 +7,7 @@ import pytest
 
 from tembory_nodes import TemboryError, ToolCall, ToolPolicy, Turn
 from tembory_nodes.client import OpenTurn
+from tembory_nodes.store.types import WindowRequest
 from tembory_nodes.testing import ScriptedModel
 from tests.memory.test_consolidation import statement, summarize
 from tests.support import FORMATS, refused, shown, size, sql
@@ -47,7 +48,7 @@ def test_a_read_fetches_only_the_start_of_an_actions_values_and_still_finds_its_
     for page in range(3):
         chat.guard.run("render", {"text": "x" * 99_000, "page": page}, lambda claim: "y" * 99_000)
     chat.guard.report(chat.guard.claim("mail", "\ud800" * 9000).claim, error="z" * 99_000, unknown=True)
-    assert len(repr(asdict(chat._memory.store.load(chat.id)))) < 25_000
+    assert len(repr(asdict(chat._memory.store.load(chat.id, WindowRequest())))) < 25_000
     actions = chat.read(format="contract", budget_chars=60_000).payload["actions"]
     assert [action["tool"] for action in actions] == ["render"] * 3 + ["mail"]
     assert actions[0]["result"] == "y" * 300 + "… [partial: 99,000 characters in all]"

@@ -9,6 +9,7 @@ import pytest
 from tembory_nodes import Tembory, ToolCall, Turn, run_node
 from tembory_nodes.memory.consolidator import INPUT_CHARS
 from tembory_nodes.memory.identifiers import ids_in_value
+from tembory_nodes.store.types import WindowRequest
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests.support import booking, refused, shown, small_talk, sql
 
@@ -48,7 +49,7 @@ def test_the_eighth_turn_is_consolidated_and_not_the_seventh(chat):
         "consolidator": "extractive",
         "acknowledged": [f"t{n}" for n in range(1, 9)],
     }
-    assert chat._memory.store.load(chat.id).summary.notes == []
+    assert chat._memory.store.load(chat.id, WindowRequest()).summary.notes == []
 
 
 @pytest.mark.parametrize(("budget", "trigger"), [(20_000, 6000), (100_000, 12_000), (2000, 1000)])
@@ -344,9 +345,9 @@ def test_inferred_facts_leave_room_for_those_that_the_code_sets(chat):
 def test_the_window_after_a_consolidation_is_the_one_that_the_next_read_loads(tembory, chat, budget):
     for number in range(60):
         chat.write(Turn(input="word " * (number * 37 % 300)))
-    before = tembory.store.load(chat.id, budget_chars=budget)
+    before = tembory.store.load(chat.id, WindowRequest(budget_chars=budget))
     chat.consolidate()
-    loaded = tembory.store.load(chat.id, budget_chars=budget)
+    loaded = tembory.store.load(chat.id, WindowRequest(budget_chars=budget))
     assert before.after(loaded.summary).turns == loaded.turns
 
 

@@ -75,7 +75,9 @@ def test_a_read_touches_about_as_many_rows_in_a_long_conversation_as_in_a_short_
     fetched = {}
     for name in ("short", "long"):
         with psycopg.connect(database_url) as connection:
-            connection.execute("SELECT tembory.load_window('recall', %s, NULL, NULL, NULL, false)", [name])
+            connection.execute(
+                "SELECT tembory.load_window('recall', %s, NULL, NULL, NULL, false, NULL)", [name]
+            )
             rows = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
             fetched[name] = int(connection.execute(rows).fetchone()[0])
     assert 0 < fetched["long"] <= 1.2 * fetched["short"]

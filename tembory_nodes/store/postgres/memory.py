@@ -1,20 +1,18 @@
 """A conversation's memory: the log of turns, their leases, drafts and vectors, the summary and the facts."""
 
-from datetime import UTC, datetime
+from dataclasses import replace
 from typing import Any, Literal
 
-from tembory_nodes.channels.groups import is_group_id
-from tembory_nodes.contract.context import Recall
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Receipt, Turn, turn_id
 from tembory_nodes.contract.usage import Usage
-from tembory_nodes.contract.values import Moment, Name, compact, sendable
+from tembory_nodes.contract.values import Name, compact, sendable
 from tembory_nodes.store import packing
 from tembory_nodes.store.packing import key_hash
-from tembory_nodes.store.postgres.search import Search, unpack_recalled, unpack_statements
 from tembory_nodes.store.postgres.session import Session
+from tembory_nodes.store.postgres.windows import Windows
 from tembory_nodes.store.search.index import index_of
-from tembory_nodes.store.search.query import Locale, Query
+from tembory_nodes.store.search.query import Locale
 from tembory_nodes.store.types import (
     Budget,
     Count,
@@ -30,7 +28,7 @@ from tembory_nodes.store.types import (
     Summary,
     Underway,
     Vectors,
-    Window,
+    WindowRequest,
 )
 
 
@@ -39,7 +37,7 @@ def _receipt(conversation: str, revision: int, digest: str, duplicate: bool) -> 
     return Receipt.trusted(place | {"content_hash": f"sha256:{digest}", "duplicate": duplicate})
 
 
-class Memory(Search):
+class Memory(Windows):
     def write(
         self,
         conversation: Name,
@@ -122,19 +120,33 @@ class Memory(Search):
         revision: int | None = self._one("revision_under", conversation=conversation, key_hash=key_hash(key))
         return revision
 
-    def open_turn(self, conversation: Name, lease: Lease) -> Opening:
-        """Join the conversation's queue, or ask again. A waiter must ask every few seconds."""
-        row = self._one(
-            "open_turn",
-            conversation=conversation,
-            key_hash=key_hash(lease.key),
-            holder_hash=None if lease.holder is None else key_hash(f"{lease.holder}\0{lease.key}"),
-            **vars(lease) | {"seconds": float(lease.seconds), "message": self._for_burst(lease.message)},
-        )
+    def open_turn(self, conversation: Name, lease: Lease, read: WindowRequest | None = None) -> Opening:
+        """Join the conversation's queue, or ask again. A waiter must ask every few seconds.
+
+        A turn that is granted gets the window for `read` in the same round trip.
+        """
+        asked = vars(lease) | {
+            "conversation": conversation,
+            "key_hash": key_hash(lease.key),
+            "holder_hash": None if lease.holder is None else key_hash(f"{lease.holder}\0{lease.key}"),
+            "seconds": float(lease.seconds),
+            "message": self._for_burst(lease.message),
+        }
+        row: Any = None
+
+        def open_and_load(**given: Any) -> Any:
+            nonlocal row
+            row, answer = self._one("open_turn_and_load", **given | asked)
+            return answer
+
+        if read is None:
+            row, window = self._one("open_turn", **asked), None
+        else:
+            window = self._load_by(open_and_load, conversation, replace(read, user=lease.user))
         if row["status"] != "duplicate":
             draft = packing.unpack_draft(row["draft"]) if row.get("draft") else None
             burst = list(map(packing.unpack_message, row.get("burst") or ()))
-            return Opening(**row | {"draft": draft, "burst": burst})
+            return Opening(**row | {"draft": draft, "burst": burst, "window": window})
         name, revision, digest = row["receipt"]
         first = packing.unpack_turn(row["turn"]).turn if row["turn"] else None
         return Opening("duplicate", _receipt(name, revision, digest, duplicate=True), first)
@@ -170,49 +182,6 @@ class Memory(Search):
             self.database.all, "list_drafts", project=self.project, conversation=conversation, cues=cues
         )
         return list(map(packing.unpack_draft, rows))
-
-    def load(
-        self,
-        conversation: Name,
-        user: Name | None = None,
-        budget_chars: Budget | None = None,
-        query: str | None = None,
-        vectors: Vectors | None = None,
-        recall: Recall = "conversation",
-        now: Moment | None = None,
-    ) -> Window:
-        """Read what a context is made from. `vectors` holds the query's, and `now` is what "yesterday" counts from."""
-        across = recall == "user" and not is_group_id(conversation)
-        place = {"conversation": conversation, "user": user, "across": across, "budget_chars": budget_chars}
-
-        def load(locale: Locale) -> Any:
-            if not query:
-                return self._one("load_window", query=None, **place)
-            return self._recall(
-                Query(query, locale, now or datetime.now(UTC)),
-                self._similar(conversation, user if across else None, vectors),
-                lambda asked: self._one("load_window", query=asked, **place),
-            )
-
-        row = self._indexed(load)
-        if row["revision"] is None:
-            return Window(row["budget_chars"], row["timezone"])
-        turns, found = list(map(packing.unpack_turn, row["turns"])), row.pop("recall")
-        if found:
-            recalled = unpack_recalled(found["rows"], row["timezone"], turns, row["is_group"])
-            row.update(recalled=recalled, matching=found["matching"])
-        row.update(
-            summary=packing.unpack_summary(row["summary"]),
-            turns=turns,
-            statements=unpack_statements(row["statements"], row["timezone"], row["is_group"]),
-            facts=list(map(packing.unpack_fact, row["facts"])),
-            unsettled=list(map(packing.unpack_action, row["unsettled"])),
-            open_counts=row["open_counts"] or {},
-            paused=[entry for waiting, _ in row["paused"] for entry in packing.unpack(waiting)],
-            paused_count=row["paused"][0][1] if row["paused"] else 0,
-            done=list(map(packing.unpack_action, row["done"])),
-        )
-        return Window(**row)
 
     def lease_summary(
         self, conversation: Name, read_id: Cursor, version: Count, token: Name, seconds: Seconds

@@ -1,21 +1,21 @@
 """The search index: asking it, and bringing it up to date where it is behind."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
-from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
 from tembory_nodes.background.deadline import long_work
 from tembory_nodes.contract.errors import Conflict
-from tembory_nodes.contract.values import Name, compact, in_zone
+from tembory_nodes.contract.values import Name, compact
 from tembory_nodes.store import packing
 from tembory_nodes.store.postgres.base import Subject, check_vectors
+from tembory_nodes.store.postgres.recall import Near, Recall, unpack_recalled
 from tembory_nodes.store.search.index import index_of
-from tembory_nodes.store.search.passages import Passage, passages_of
 from tembory_nodes.store.search.query import Locale, Query
-from tembory_nodes.store.types import Origin, Recalled, Statement, StoredTurn, Vectors
+from tembory_nodes.store.search.ranking import Room
+from tembory_nodes.store.types import Recalled, Vectors
 
 Result = TypeVar("Result")
 Limit = Annotated[int, Field(ge=1, le=1000)]
@@ -35,15 +35,14 @@ class Search(Subject):
         """The best passages of the conversation's best turns. `vectors` holds the query's."""
 
         def search(locale: Locale) -> list[Recalled]:
-            sizes = {"limit": limit, "turn_chars": _RESULT_CHARS}
-            answer = self._recall(
+            asked, similar = (
                 Query(query, locale, datetime.now(UTC)),
                 self._similar(conversation, None, vectors),
-                lambda asked: self._one(
-                    "search_conversation", conversation=conversation, query=asked, **sizes
-                ),
             )
-            return unpack_recalled(answer["recall"]["rows"], locale.timezone)
+            recall = Recall(
+                self._one, conversation, None, asked, similar, Room(limit, _RESULT_CHARS, is_search=True)
+            )
+            return recall.from_database(recall.find_matches())[0]
 
         return self._indexed(search)
 
@@ -104,14 +103,7 @@ class Search(Subject):
                     raise
         return work(locale)
 
-    def _recall(self, query: Query, similar: list[dict[str, Any]], ask: Callable[[str], Any]) -> Any:
-        """Only a query that does hold a typo is asked twice."""
-        answer = ask(compact(query.to_json() | {"similar": similar}))
-        if (found := answer["recall"]) and query.mend(found["known"], found["near_words"]):
-            return ask(compact(query.to_json() | {"similar": similar}))
-        return answer
-
-    def _similar(self, conversation: str, across: str | None, query: Vectors | None) -> list[dict[str, Any]]:
+    def _similar(self, conversation: str, across: str | None, query: Vectors | None) -> list[Near]:
         """The nearest passages. The best scores 1 and the last 0. Squared, only the clearly near ones count."""
         if query is None:
             return []
@@ -128,7 +120,7 @@ class Search(Subject):
             return []
         best, worst = rows[0][3], rows[-1][3] if len(rows) > 1 else 0
         return [
-            {"id": id, "revision": revision, "number": number, "similarity": (scaled * prior / 100) ** 2}
+            Near(id, revision, number, (scaled * prior / 100) ** 2)
             for id, revision, number, nearness, prior in rows
             if nearness > worst + 1e-9 and (scaled := (nearness - worst) / (best - worst))
         ]
@@ -137,39 +129,3 @@ class Search(Subject):
         """Its id and its dimensions. Both are None until it has a vector."""
         self._prepare_vectors(space)
         return self._one("find_space", space=space) or (None, None)
-
-
-def unpack_recalled(
-    rows: list[Any], timezone: str, loaded: Iterable[StoredTurn] = (), is_group: bool = False
-) -> list[Recalled]:
-    """Best first. `loaded` has the turns that the database did not send again."""
-    zone, turns = ZoneInfo(timezone), {stored.revision: stored for stored in loaded}
-    placed = []
-    for conversation, in_group, matches, places, row in rows:
-        revision, at, speaker, total, sizes, numbers, texts, whole = row
-        when = in_zone(datetime.fromisoformat(at), zone)
-        origin = Origin(conversation, revision, when, speaker if in_group or is_group else None, total)
-        if texts is None:
-            every = passages_of((packing.unpack_turn(whole) if whole else turns[revision]).turn, sizes)
-            passages = [every[number] for number in numbers]
-        else:
-            passages = [Passage(*text) for text in texts]
-        for place, number, passage in zip(places, numbers, passages, strict=True):
-            placed.append((place, Recalled(origin, number, passage, matches)))
-    return [recalled for _, recalled in sorted(placed, key=lambda entry: entry[0])]
-
-
-def unpack_statements(rows: list[Any], timezone: str, is_group: bool) -> list[Statement]:
-    zone = ZoneInfo(timezone)
-    return [
-        Statement(
-            Origin(
-                conversation,
-                revision,
-                in_zone(datetime.fromisoformat(at), zone),
-                speaker if is_group else None,
-            ),
-            text,
-        )
-        for conversation, revision, at, speaker, text in rows
-    ]

@@ -29,9 +29,12 @@ from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.postgres.failures import NoAnswer, came_late
 
 # Each only calls a routine, so preparing it saves the parsing and can't pin a bad plan.
-_EVERY_TURN = ("open_turn", "load_window", "save_summary", "claim_action", "settle_action", "write_turn")
+_EVERY_TURN = (
+    "open_turn", "open_turn_and_load", "load_window", "rows_for_ranking", "fetch_passages", "save_summary",
+    "claim_action", "settle_action", "write_turn",
+)  # fmt: skip
 # A server that thaws runs what it was sent long ago. These would hold or double what their caller has given up.
-_ONLY_IN_TIME = ("open_turn", "claim_action", "write_turn")
+_ONLY_IN_TIME = ("open_turn", "open_turn_and_load", "claim_action", "write_turn")
 _VECTOR_SCHEMA = b"@vector@"
 # A call waits for a lock in short spells, and gives its connection back between them.
 _LOCK_SPELL_MS, _LOCK_SPELL_OF_LONG_WORK_MS = 100, 1000

@@ -14,11 +14,11 @@ from tembory_nodes.store.search.passages import (
     speaker_of,
     storable,
 )
+from tembory_nodes.store.search.ranking import PASSAGES_PER_ROW
 from tembory_nodes.store.search.statements import lasting_statements
 from tembory_nodes.store.search.typos import long_words
 from tembory_nodes.store.terms import analyzer
 
-_PASSAGES_PER_ROW = 64
 # The passages of a longer turn are stored, so that a read never has to load all of it.
 _READ_WHOLE_CHARS = 2000
 _USUAL_TERMS = 25
@@ -34,10 +34,10 @@ def index_of(turn: Turn, conversation: str, language: str) -> dict[str, Any]:
         priors += [_prior(len(part.text))] * len(own)
         searched += searched_texts(part, own)
     sizes = [len(passage.text) for passage in passages]
-    is_long = sum(sizes) > _READ_WHOLE_CHARS or len(sizes) > _PASSAGES_PER_ROW
+    is_long = sum(sizes) > _READ_WHOLE_CHARS or len(sizes) > PASSAGES_PER_ROW
     rows = []
-    for first in range(0, len(passages) or 1, _PASSAGES_PER_ROW):
-        row = slice(first, first + _PASSAGES_PER_ROW)
+    for first in range(0, len(passages) or 1, PASSAGES_PER_ROW):
+        row = slice(first, first + PASSAGES_PER_ROW)
         rows.append(
             {
                 "first": first,

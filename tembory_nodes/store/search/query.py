@@ -1,6 +1,6 @@
 """A message as the index is asked for it: its terms, the days that it names, and what typos it may hold."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -11,7 +11,7 @@ from tembory_nodes.store.terms import MAX_QUERY_TERMS, analyzer, query_terms
 from tembory_nodes.store.terms.scripts import ATTACHED
 
 _MOST_WORDS = 12
-_MOST_RESPELLED = 2
+_MOST_MENDED, _MOST_RESPELLED = 4, 2
 _DISTINCT_NUMBER_DIGITS = 5
 # People tell of a day on that day, or soon after.
 _DAYS_AFTER, _SHARE_AFTER = timedelta(days=3), 0.6
@@ -41,6 +41,15 @@ class Query:
         self._instead: dict[str, list[str]] = {}
         """For a term that the index lacks, those that may have been meant."""
 
+    @property
+    def all_terms(self) -> list[str]:
+        """Its own terms, and those that its typos may have meant."""
+        return list(dict.fromkeys([*self.terms, *(one for meant in self._instead.values() for one in meant)]))
+
+    def unknown_words(self, known: Container[str]) -> list[str]:
+        """The longest words whose terms are not among the known ones."""
+        return [word for word, term in self._term_of.items() if term not in known][:_MOST_MENDED]
+
     def to_json(self) -> dict[str, Any]:
         """As the routines in sql/ take it."""
         long_words = [
@@ -49,17 +58,16 @@ class Query:
         ]
         return {
             **self.locale._asdict(),
-            "terms": list(
-                dict.fromkeys([*self.terms, *(one for meant in self._instead.values() for one in meant)])
-            ),
+            "terms": self.all_terms,
             "long_words": [] if self._instead else long_words,
             "days": list(self._days()),
         }
 
-    def mend(self, known: list[str], near_words: list[str] | None = None) -> bool:
+    def mend(self, known: Container[str], near_words: list[str] | None = None) -> bool:
         """Take the words whose terms are not known for typos. Returns whether the query is worth asking again."""
-        unknown = [(word, term) for word, term in self._term_of.items() if term not in known]
-        for word, term in unknown[:_MOST_RESPELLED] if near_words is None else unknown:
+        unknown = self.unknown_words(known)
+        for word in unknown[:_MOST_RESPELLED] if near_words is None else unknown:
+            term = self._term_of[word]
             if near_words is None:
                 meant: Iterable[str] = typos.respellings(word)
             else:

@@ -194,7 +194,9 @@ class OpenTurn:
         self, model: str, input: int = 0, output: int = 0, cached: int = 0, cache_writes: int = 0
     ) -> None:
         """Report one call of a model. `input` includes the last two. It counts however the turn ends."""
-        used = Usage(model=model, input=input, output=output, cached=cached, cache_writes=cache_writes)
+        self._count(Usage(model=model, input=input, output=output, cached=cached, cache_writes=cache_writes))
+
+    def _count(self, used: Usage) -> None:
         self._trace.count(used)
         self._counter.add(used)
 

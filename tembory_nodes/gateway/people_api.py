@@ -112,7 +112,8 @@ def finish_turn(caller: AnyCaller, given: Finish) -> Response:
     turn = caller.tembory.conversation(ticket.conversation, user=ticket.user).resume_turn(vars(ticket))
     if turn.should_answer:
         turn.output, turn.tools = given.output, given.tools
-        turn._counter.add(*given.tokens)
+        for used in given.tokens:
+            turn._count(used)
     return json_response(turn.finish() if given.error is None else turn.fail(given.error))
 
 

@@ -10,6 +10,7 @@ from opentelemetry import baggage, context, propagate
 
 from tembory_nodes.gateway import app
 from tembory_nodes.providers.presets import Preset
+from tembory_nodes.telemetry.metrics import TURN_TOKENS
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.gateway.serving import serving
 from tests.support import eventually
@@ -98,3 +99,14 @@ def test_a_request_whose_client_left_is_an_error(proxy, telemetry):
         )
     finally:
         may_answer.set()
+
+
+def test_the_tokens_of_a_turn_that_is_finished_over_http_reach_its_span_and_the_metric(proxy, telemetry):
+    http, *_ = proxy
+    ticket = http.post("/api/turns/open", json={"conversation": "c", "input": "Hi"}).json()["ticket"]
+    tokens = [{"model": "m", "input": 7, "output": 2}]
+    for _ in range(2):
+        http.post("/api/turns/finish", json={"ticket": ticket, "tokens": tokens}).raise_for_status()
+    spans = telemetry.named("invoke_agent")
+    assert sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in spans) == 7
+    assert sum(point.value for point in telemetry.points(TURN_TOKENS.name)) == 9

@@ -14,6 +14,8 @@ from tembory_nodes.providers.presets import Preset, PresetSettings, endpoint_of,
 from tembory_nodes.store.postgres.keys import Keys
 from tembory_nodes.telemetry.export import exporting
 
+_MOST_WORKERS = 256
+
 app = command_group()
 
 
@@ -31,18 +33,26 @@ def serve(
             metavar="NAME", help="A preset behind the proxy, if not 'default'. Repeat it for several."
         ),
     ] = None,
+    workers: Annotated[
+        int, typer.Option(min=1, max=_MOST_WORKERS, metavar="N", help="Processes that serve requests.")
+    ] = 1,
 ) -> None:
     """Start the gateway: HTTP API, model proxy and inspector."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise missing_extra("gateway", "`tembory serve`")
     settings, presets = Settings.load(), _presets(upstream, preset or [])
-    with exporting():  # First, since it checks the variables that FastAPI's import would fail on.
+    # This comes before the imports, because it checks variables on which FastAPI's import would fail.
+    with exporting():
         from tembory_nodes.gateway.app import create_app, listen, server_for, url_of
+        from tembory_nodes.gateway.workers import run_workers
 
-        gateway = create_app(settings, presets)
+        gateway = create_app(settings, presets)  # A wrong setting fails here, and not in every worker.
         with listen(host, port) as listener, suppress(KeyboardInterrupt):
-            _announce(url_of(listener), Keys(settings), presets)
-            server_for(gateway).run([listener])
+            _announce(url_of(listener), Keys(settings), presets, workers)
+            if workers == 1:
+                server_for(gateway).run([listener])
+            else:
+                run_workers(workers, listener, settings, presets)
 
 
 def _presets(url: str | None, names: list[str]) -> dict[str, Preset]:
@@ -55,7 +65,7 @@ def _presets(url: str | None, names: list[str]) -> dict[str, Preset]:
     return presets
 
 
-def _announce(url: str, keys: Keys, presets: dict[str, Preset]) -> None:
+def _announce(url: str, keys: Keys, presets: dict[str, Preset], workers: int) -> None:
     database = keys.database
     has_keys = any(key.revoked_at is None for key in keys.all())
     # A query string may hold the provider's key.
@@ -67,6 +77,8 @@ def _announce(url: str, keys: Keys, presets: dict[str, Preset]) -> None:
         "Inspector": f"{url}/inspector",
         "Proxy": proxy or "off; turn it on with --upstream URL or --preset NAME",
     }
+    if workers > 1:
+        lines["Workers"] = f"{workers}, each with up to {database.settings.pool_size} database connections"
     for name, value in lines.items():
         stderr.print(plain(f"{name:<11}", "bold") + plain(value))
     if not has_keys:

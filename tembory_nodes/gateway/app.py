@@ -3,10 +3,11 @@
 import logging
 import math
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 import anyio.to_thread
 import uvicorn
@@ -25,6 +26,7 @@ from tembory_nodes.gateway.inspector.routes import error_page
 from tembory_nodes.gateway.proxy.dialects import dialect_of
 from tembory_nodes.gateway.proxy.response import failure_response
 from tembory_nodes.gateway.proxy.routes import proxy_router
+from tembory_nodes.gateway.rate import RateLimit
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.store.postgres.courier import Courier
 from tembory_nodes.store.remote import PREFIX
@@ -35,9 +37,11 @@ _BACKLOG = 2048
 _log = logging.getLogger(__name__)
 
 
-def create_app(settings: Settings, upstream: Preset | Mapping[str, Preset] | None = None) -> FastAPI:
+def create_app(
+    settings: Settings, upstream: Preset | Mapping[str, Preset] | None = None, rate: RateLimit | None = None
+) -> FastAPI:
     """The HTTP API, the inspector, and the proxy in front of `upstream`, or of several by their names."""
-    projects = Projects(settings)
+    projects, rate = Projects(settings), rate or RateLimit(settings.max_requests_per_minute)
     app = FastAPI(
         title="Tembory gateway",
         summary="Agent memory and an action guard.",
@@ -50,7 +54,7 @@ def create_app(settings: Settings, upstream: Preset | Mapping[str, Preset] | Non
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.projects = projects
-    app.add_middleware(Gate, projects=projects, refuse=_refuse)
+    app.add_middleware(Gate, projects=projects, rate=rate, refuse=_refuse)
     app.add_middleware(TracedRequests, starts_trace=_starts_trace)
     # Only an error that reaches the handler for `Exception` is logged.
     for kind in (TemboryError, RequestValidationError, HTTPException, Exception):
@@ -125,14 +129,19 @@ def url_of(listener: socket.socket) -> str:
 
 def server_for(app: FastAPI) -> uvicorn.Server:
     """Start it with `.run([listener])`."""
-    config = uvicorn.Config(
+    return uvicorn.Server(config_for(app))
+
+
+def config_for(app: Callable[..., Any], **options: Any) -> uvicorn.Config:
+    return uvicorn.Config(
         app,
         backlog=_BACKLOG,
         log_level="warning",
         access_log=False,  # URLs hold conversation ids, which are often phone numbers.
         server_header=False,
         ws="none",
+        lifespan="on",
         timeout_keep_alive=75,  # Longer than clients keep an idle connection, so that they close it first.
         timeout_graceful_shutdown=30,
+        **options,
     )
-    return uvicorn.Server(config)

@@ -1,8 +1,6 @@
 """Who is calling, and what their request passes before any work is done: its key, role, rate and size."""
 
-import math
 import re
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -26,6 +24,7 @@ from tembory_nodes.contract.errors import (
     TemboryError,
 )
 from tembory_nodes.contract.settings import MIB, Settings
+from tembory_nodes.gateway.rate import RateLimit
 from tembory_nodes.memory.facts import Facts
 from tembory_nodes.store.postgres.keys import ApiKey, Keys, is_key, name_in
 from tembory_nodes.store.remote import OPERATIONS, TIMEOUT_HEADER
@@ -145,39 +144,20 @@ def is_proxied(path: str) -> bool:
     return path.startswith(("/v1/", "/v1beta/", "/openai/"))
 
 
-class RateLimit:
-    """A bucket per key, which holds one minute's requests and refills evenly. For use from one thread."""
-
-    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._per_minute = per_minute
-        self._clock = clock
-        self._buckets: dict[str, tuple[float, float]] = {}
-
-    def spend(self, key_id: str) -> None:
-        now, per_second = self._clock(), self._per_minute / 60
-        left, then = self._buckets.get(key_id, (self._per_minute, now))
-        left = min(self._per_minute, left + (now - then) * per_second)
-        if left < 1:
-            seconds = math.ceil((1 - left) / per_second)
-            raise StoreUnavailable(
-                f"This key has passed {self._per_minute:,} requests a minute (max_requests_per_minute). "
-                f"Try again in {seconds} s, or raise the limit on the gateway.",
-                code="rate_limited",
-                retry_after_seconds=seconds,
-            )
-        self._buckets[key_id] = (left - 1, now)
-
-
 class Gate:
     """Middleware that refuses a request, or passes it on with `request.state.caller` set."""
 
     def __init__(
-        self, app: ASGIApp, projects: Projects, refuse: Callable[[Request, Exception], Awaitable[Response]]
+        self,
+        app: ASGIApp,
+        projects: Projects,
+        rate: RateLimit,
+        refuse: Callable[[Request, Exception], Awaitable[Response]],
     ) -> None:
         self._app = app
         self._projects = projects
         self._refuse = refuse
-        self._rate = RateLimit(projects.settings.max_requests_per_minute)
+        self._rate = rate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

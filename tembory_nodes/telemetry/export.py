@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from uuid import uuid4
 
 from tembory_nodes.contract.errors import InvalidInput, missing_extra
 from tembory_nodes.telemetry.spans import api, harmless, is_on
@@ -27,7 +28,7 @@ def exporting() -> Iterator[None]:
 
     def terminate(number: int, frame: object) -> None:
         """uvicorn raises the signal again once it has stopped, and that ends the process with no exit hooks."""
-        _flush()
+        flush()
         signal.signal(number, before)
         signal.raise_signal(number)
 
@@ -36,13 +37,24 @@ def exporting() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-        _flush()
+        flush()
 
 
-def _flush() -> None:
-    """In threads that can be left behind, since exporters ignore the timeout of a flush."""
+def start_in_worker() -> None:
+    """For one of several processes, which must `flush` at its end."""
+    if not is_on() and _is_asked_for():
+        # A collector would take the counters of processes with the same id for one that jumps back and forth.
+        attributes = [_variable("RESOURCE_ATTRIBUTES"), f"service.instance.id={uuid4()}"]
+        os.environ["OTEL_RESOURCE_ATTRIBUTES"] = ",".join(filter(None, attributes))
+        _configure()
+
+
+def flush() -> None:
+    """It uses threads that can be left behind, because exporters ignore the timeout of a flush."""
+    if not is_on():
+        return
     ends_at = time.monotonic() + FLUSH_SECONDS
-    threads = [threading.Thread(target=harmless()(flush), daemon=True) for flush in api().last_flushes()]
+    threads = [threading.Thread(target=harmless()(one), daemon=True) for one in api().last_flushes()]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -9,6 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from tembory_nodes.cli import main
 from tembory_nodes.gateway.app import listen
 from tembory_nodes.testing import ScriptedModel
 from tests.gateway.serving import Gateway
@@ -103,6 +104,13 @@ def test_a_port_in_use_is_a_plain_error(cli, project):
         done = cli("serve", "--port", taken.getsockname()[1], check=False)
     assert done.returncode == 1
     assert "Choose another --host or --port" in done.stderr
+
+
+@pytest.mark.parametrize("count", ["0", "many"])
+def test_a_bad_number_of_workers_is_a_plain_error(count, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["serve", "--workers", count])
+    assert "Invalid value for '--workers'" in capsys.readouterr().err
 
 
 def test_serve_names_the_missing_extra():

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from tembory_nodes.contract.errors import StoreUnavailable
-from tembory_nodes.gateway.gate import RateLimit
+from tembory_nodes.gateway.rate import RateLimit
 from tests.gateway.serving import serving
 
 LIMIT = 50_000
@@ -132,6 +132,16 @@ def test_a_rate_refills_evenly_and_saves_up_no_more_than_a_minute():
     assert allowed() == 3
     now += 3600
     assert allowed() == 60
+
+
+def test_a_worker_that_died_while_it_counted_does_not_stop_the_others(monkeypatch):
+    monkeypatch.setattr("tembory_nodes.gateway.rate._DEAD_HOLDER_SECONDS", 0.01)
+    rate = RateLimit(1, shared=True)
+    rate._lock.acquire()
+    rate.spend("key")
+    assert rate._lock.acquire(block=False)
+    with pytest.raises(StoreUnavailable):
+        rate.spend("key")
 
 
 def test_wrong_routes_and_methods_get_errors_in_the_same_shape(agent):

@@ -15,7 +15,7 @@ from tembory_nodes import Tembory, ToolCall, Turn
 from tembory_nodes.background.cache import Cache, shared_cache
 from tests.support import eventually, fold_index, long_answer, shown, small_talk
 
-WORDS = "invoice parcel refund address voucher Lisbon bicycle warranty delivery Tuesday order-4471".split()
+WORDS = ["invoice", "parcel", "refund", "address", "Lisbon", "bicycle", "warranty", "Tuesday", "order-4471"]
 QUERIES = [None, "refund for the bicycle", "the waranty of order-4471", "what did I say yesterday?"]
 
 

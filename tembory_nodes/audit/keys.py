@@ -128,9 +128,7 @@ class _Tracer:
         return self._of_output(node, path) if node else _by_name(path)
 
     def _of_input(self, node: WorkflowNode, path: str) -> set[Source]:
-        """The sources of a field of the node's input. If it may name the user on any incoming branch, it
-        passes.
-        """
+        """The sources of a field of the node's input. It is DATA if any incoming branch may name the user."""
         branches = [self._of_output(each, path) for each in self._workflow.before(node.name)]
         return {Source.DATA} if {Source.DATA} in branches else set().union(*branches or [_by_name(path)])
 

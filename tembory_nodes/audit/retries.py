@@ -55,9 +55,7 @@ def _finding(agent: WorkflowNode, cause: str, actions: dict[str, ToolKind]) -> F
 
 
 def _after_error(workflow: Workflow, agent: WorkflowNode) -> list[WorkflowNode]:
-    """The nodes that a failed item can reach. The search stops at a loop or a wait for a person, which bring
-    new items.
-    """
+    """The nodes that a failed item can reach, up to a loop or a wait for a person, which bring new items."""
     first = workflow.after(agent.name)
     if agent.fields.get("onError") == "continueErrorOutput":
         first = [node for node in first if _ERROR_OUTPUT in workflow.outputs_between(agent.name, node.name)]

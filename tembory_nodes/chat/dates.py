@@ -17,7 +17,7 @@ _JULIAN_START = date(1858, 11, 17)
 
 
 def local_now() -> datetime:
-    """With the host's zone by its name, which an offset alone does not tell."""
+    """The time in the host's zone. The zone has its name where possible, since some patterns print that."""
     from tzlocal import reload_localzone
 
     try:
@@ -44,7 +44,7 @@ def format_date(moment: datetime, pattern: str, language: str) -> str:
 
 
 def _locale(language: str) -> "Locale":
-    """Weeks are a country's matter, so a language alone stands for the country where most speak it."""
+    """The locale for a language. Week rules depend on the country, so a bare language gets its likeliest one."""
     from babel import Locale, UnknownLocaleError
     from babel.core import get_global
 

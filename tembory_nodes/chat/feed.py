@@ -14,7 +14,7 @@ Event = dict[str, Any]
 
 
 class Feed:
-    """One item's events. Its texts since the last event of another type add up to the reply."""
+    """Sends one item's events. The `text` events since the last event of another type add up to the reply."""
 
     def __init__(self, emit: Callable[[Event], None], item: int) -> None:
         self._emit, self._item = emit, item
@@ -22,7 +22,7 @@ class Feed:
 
     @contextmanager
     def listening(self) -> Iterator[Callable[[str], None]]:
-        """For a model call in another thread. If that outlasts the block, its next text ends it."""
+        """A callback for the text of a model call in another thread. After the block, calling it cancels that call."""
         lock, is_over = threading.Lock(), False
 
         def on_text(text: str) -> None:

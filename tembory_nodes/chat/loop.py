@@ -27,7 +27,7 @@ _CALL_PROPERLY = (
     "You wrote a tool call as text, so it did not run. Make the call through your tool interface."
 )
 _ANSWER_NOW = "Your reply was empty. Answer my last message, using the tools' results."
-# Less than the bridge gives a cancelled run, so that the turn is stored by the time that its reader has left.
+# This is less than the bridge allows a cancelled run, so that the turn is stored before its reader has left.
 _TOOL_GRACE_SECONDS = 1
 
 
@@ -47,9 +47,10 @@ class Deadline:
         return min(seconds, self.seconds_left() or seconds)
 
     def bound(self, work: Callable[[], Result], *, acts: bool = True, grace_seconds: float = 0) -> Result:
-        """Work can't be interrupted. Past the deadline or a cancellation a tool runs on, and tells the guard.
+        """Run `work`, and wait for it only until the deadline or a cancellation.
 
-        After a cancellation, work that ends within the grace still counts.
+        The work itself can't be interrupted, so a tool runs on and still reports to the guard. After a
+        cancellation, a result that comes within `grace_seconds` is returned.
         """
         if (left := self.seconds_left()) is None and cancellation.get() is None:
             return work()
@@ -120,7 +121,7 @@ class Loop:
 
     @property
     def _shows_text(self) -> bool:
-        """An answer that must match a schema is shown only once it is known to."""
+        """Whether to stream the text. An answer that must match a schema is shown only after it is validated."""
         return self.output_schema is None
 
     def _run_round(self, calls: Sequence[Call], round: int) -> None:
@@ -152,7 +153,7 @@ class Loop:
         if is_call_owed and tools:
             self.remarks.warnings.append("The model wrote a tool call as text, so it was asked again.")
             reply = self._ask_again(tools, reply, _CALL_PROPERLY)
-            # Words in place of the call might report as done what never ran.
+            # Without a proper call the text is dropped, since it might claim that the tool has run.
             start = self._written_call(reply.text) if reply.message.calls else 0
         if start is not None:
             reply = _with_text(reply, reply.text[:start])
@@ -166,7 +167,7 @@ class Loop:
         return reply.message
 
     def _ask_again(self, tools: Sequence[ToolSpec], unusable: ChatReply, request: str) -> ChatReply:
-        """Only the model sees this exchange. It is in no result and no turn."""
+        """Ask the model to do better. Only the model sees this exchange, which is in no result and no turn."""
         said = Message("assistant", unusable.text.strip() or "(no reply)")
         self.transcript.messages += [said, Message("user", request)]
         if self.feed:
@@ -174,7 +175,9 @@ class Loop:
         return self._ask(tools)
 
     def _written_call(self, text: str) -> int | None:
-        """Where it starts. Without tools, or with a schema that asks for one, it is what the author wants."""
+        """Where a call written as text starts. None is looked for without tools, or if the schema asks for
+        this reply.
+        """
         start = WrittenCalls(list(self.runner.tools)).start_in(text) if self.runner.tools else None
         return None if start is None or (self.output_schema and self.output_schema.asks_for(text)) else start
 
@@ -209,7 +212,7 @@ class Loop:
             return self.deadline.bound(partial(self._counted, ask), acts=False)
 
     def _counted(self, ask: Callable[[], ChatReply]) -> ChatReply:
-        """In the call's own thread, so that a reply which comes after the deadline counts too."""
+        """Ask and count the tokens. This runs in the call's own thread, so a reply after the deadline counts too."""
         if isinstance(reply := ask(), ChatReply):
             self.transcript.count(reply.usage(str(getattr(self.model, "name", ""))))
         return reply

@@ -17,7 +17,7 @@ _MOST_PROBLEMS = 8
 class OutputSchema:
     json_schema: dict[str, Any]
     model: type[BaseModel] | None = None
-    """If there is one, it is the judge: its validators may take more or less than its JSON Schema says."""
+    """If set, this validates the answer, since its validators may accept more or less than its JSON Schema."""
 
     @classmethod
     def of(cls, given: dict[str, Any] | type[BaseModel]) -> Self:

@@ -1,4 +1,4 @@
-"""The public path of `ParsedReply`."""
+"""Re-exports `ParsedReply` and `parse_reply` under their public path."""
 
 from tembory_nodes.messages.replies import ParsedReply, parse_reply
 

@@ -39,9 +39,9 @@ class Transcript:
     parsed: ParsedReply | None = None
     finish_reason: FinishReason = "stop"
     used: list[Usage] = field(default_factory=list)
-    """By each call of a model, whether or not its reply was of use."""
+    """The tokens of each model call, whether or not its reply was used."""
     report: Callable[[Usage], None] = lambda _: None
-    """Passes a call on to the turn that it belongs to."""
+    """Reports a call's tokens to the turn that it belongs to."""
     duplicate: bool = False
     unanswered: Literal["paused", "merged"] | None = None
     """Why no model was asked."""
@@ -103,7 +103,7 @@ class Transcript:
         self.text, self.duplicate = first.output, True
 
     def result(self, error: TemboryError | None = None) -> dict[str, Any]:
-        """Nothing is parsed out of an answer that failed, so no part of it can pass for the whole."""
+        """The node's result. Nothing is parsed out of a failed answer, so that no part of it can pass for the whole."""
         parsed = ParsedReply([], [], []) if error else self.parsed or parse_reply(self.text)
         tokens = {
             "input": sum(one.input for one in self.used),

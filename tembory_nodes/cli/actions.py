@@ -107,7 +107,7 @@ def _print_action(action: Action, as_json: bool) -> None:
         "Flags": "; ".join(_flags(action)),
     }
     for label, text in [*fields.items(), *(("Decided by", _decision(each)) for each in action.decisions)]:
-        if text:  # Never cut: an approval is given to all of the arguments.
+        if text:  # The text is never cut, because whoever approves an action must see all of its arguments.
             say(f"{label:17}{one_line(text, len(text))}")
 
 
@@ -188,14 +188,15 @@ def work(
     if not given:
         note("There are no tools, so no call will run. Pass --tool, or set tool_functions in tembory.toml.")
     stopped = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stopped.set())  # A call that is cut off would be unknown.
+    # SIGTERM lets the running call finish, since cutting it off would leave its outcome unknown.
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     if once:
         ran = tembory.run_approved(given)
         print_json(ran) if as_json else _print_actions(ran)
         if isinstance(tembory.store, PostgresStore):
             tembory.store.deliver(tembory.settings.notice_timeout_seconds + 1)
         return
-    tembory.store.settings()  # A wrong address ends the command, and only a later outage is waited out.
+    tembory.store.settings()  # A wrong address fails here and ends the command. The loop waits out later outages.
     while not stopped.is_set():
         try:
             for action in tembory.run_approved(given):

@@ -65,7 +65,7 @@ def main(
                 report.workflows.append(audit_workflow(source.name, found))
             else:
                 report.skipped.append(Skipped(source.name, str(found)))
-    # Before the report, whose reader may stop early.
+    # The draft is written first, because a reader such as `head` may close the report's pipe.
     drafted = _draft(write_policy, report, settings) if write_policy and report.workflows else None
     if as_json:
         workflows = (workflow.to_json() for workflow in report.workflows)

@@ -71,7 +71,7 @@ def chat(
 
 
 def _leave_in_order() -> None:
-    """Like Ctrl-C, a closed terminal or a `kill` then stores the turn and frees the conversation."""
+    """Make a closed terminal or a `kill` act like Ctrl-C, which stores the turn and frees the conversation."""
     for ending in signal.Signals:
         if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) is signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))

@@ -89,7 +89,7 @@ def show(
     """Show the stored turns with their tool calls. Only JSON has long arguments and results in full."""
     tembory = Tembory(project=project)
     info = existing(tembory, conversation)
-    # Ids have gaps where turns were set aside.
+    # Turn ids have gaps where turns were set aside, so this may read more than `last` turns.
     turns = _turns(tembory, info.id, after=max(0, info.turns - last) if last else 0)
     turns = iter(deque(turns, last)) if last else turns
     if as_json:
@@ -279,7 +279,7 @@ for command in (people.pause, people.resume, people.append, people.rewind):
 
 
 def _of_user(tembory: Tembory, user: str) -> list[ConversationInfo]:
-    """A mistyped name must not pass for a request that was met."""
+    """The user's conversations. Raises NotFound if there are none, so that a mistyped name is noticed."""
     if found := tembory.conversations(user=check_name(user, "user")):
         return found
     raise NotFound(f"The project '{tembory.project}' holds nothing of the user {user}. Check the spelling.")

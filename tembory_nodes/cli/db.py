@@ -132,7 +132,7 @@ def configure(
 
 
 def _seconds(duration: str) -> int | None:
-    """A bare number, an `m` or 1.000 could be misread, and a misread retention deletes data."""
+    """Parse a retention. The forms 90, 5m and 1.000d are refused, because misreading one would delete data."""
     if (text := duration.strip().lower()) == "off":
         return None
     if found := _DURATION.fullmatch(text):

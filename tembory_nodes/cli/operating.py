@@ -24,7 +24,7 @@ def existing(tembory: Tembory, conversation: str) -> ConversationInfo:
 
 
 def confirm(consequence: str, yes: bool) -> None:
-    """Only a person at a terminal can agree. What happens to be piped in is no answer."""
+    """Ask before a destructive step. Only a person at a terminal can agree, so piped input is refused."""
     if yes:
         return
     if not (sys.stdin and sys.stdin.isatty()):
@@ -35,7 +35,7 @@ def confirm(consequence: str, yes: bool) -> None:
 
 
 def progress_bar() -> Progress:
-    """It shows only at a terminal, and only while it runs."""
+    """A progress bar that shows only at a terminal, and disappears when the work is done."""
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     return Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
 
@@ -49,7 +49,7 @@ def when(moment: datetime | None) -> str:
 
 
 def one_line(value: object, chars: int = 200) -> str:
-    """A user's line break must not pose as a line of the listing."""
+    """The value, cut short and with its line breaks escaped, so that it can't forge a line of the listing."""
     text = as_text(value)
     shown = text[:chars].replace("\n", "\\n")
     return shown if len(text) <= chars else f"{shown}… ({len(text):,} characters)"

@@ -35,7 +35,7 @@ def note(text: object, style: str = "") -> None:
 
 
 def json_text(value: Any, indent: int | None = None) -> str:
-    """Escapes keep it valid JSON where standard output is not UTF-8, and keep control codes from the terminal."""
+    """JSON with control characters escaped, and with all non-ASCII escaped if standard output is not UTF-8."""
     escaped = (sys.stdout.encoding or "").lower() != "utf-8"
     text = json.dumps(sendable(value), ensure_ascii=escaped, indent=indent)
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
@@ -71,14 +71,14 @@ def is_agreed(question: str) -> bool:
 
 
 def print_error(message: object, code: str) -> None:
-    """The code is what the docs and a script go by."""
+    """Print an error with its code, by which users look it up in the docs and scripts recognize it."""
     stderr.print(Text("Error: ", style="bold red") + plain(message) + plain(f" [{code}]", "dim"))
 
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """End the process with a message, not a traceback, on an error that a user can mend."""
-    # Its warnings come before an error of ours that says more.
+    # psycopg's warnings only precede an error of ours that says more.
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")

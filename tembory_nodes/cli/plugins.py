@@ -87,7 +87,8 @@ def new(
     """Start a plugin, with a node, a test and a workflow."""
     node = authoring.scaffold(folder.absolute())
     say(f"Created {folder} with the node {node}. Next:\n")
-    path = quote(str(folder) if folder.is_absolute() else f"./{folder}")  # A bare name is the index's first.
+    # `install` would look a bare name up in the index first.
+    path = quote(str(folder) if folder.is_absolute() else f"./{folder}")
     say(f"  tembory plugins check {path}\n  tembory plugins install {path}")
     say(f"""  tembory run {quote(str(folder / "workflow.json"))} --input '{{"text": "one two three"}}'""")
 

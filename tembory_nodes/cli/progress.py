@@ -17,7 +17,7 @@ _MOST_LINES = 20
 
 
 class _Count:
-    """On a terminal, one line that changes. In a log, a line now and then."""
+    """Counts finished items. A terminal shows one line that changes, and a log gets a new line now and then."""
 
     def __init__(self, name: str, total: int) -> None:
         self._name, self._total = name, total

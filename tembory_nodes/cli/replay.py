@@ -86,7 +86,7 @@ def main(
     _check_page(html)
     check_draft(write_policy)
     if summary_model:
-        connect(summary_model)  # A wrong preset should not wait until all files have been read.
+        connect(summary_model)  # This reports a wrong preset before all the files are read.
     from_file = read_policy_file(policy) if policy else {}
     tembory = Tembory(project=project, policies=combined(Settings.load().policies, from_file))
     with closing(Timeline(tembory.settings)) as timeline:
@@ -112,7 +112,7 @@ def main(
 
 def _check_page(html: Path | None) -> None:
     check_writable(html)
-    # `--html *.json` would take the first recording for the page.
+    # With `--html *.json`, the shell would name the first recording as the page to overwrite.
     if html and html.is_file() and html.stat().st_size and html.suffix.lower() in (".json", ".jsonl", ".txt"):
         raise InvalidInput(
             f"{html} exists, and may be a recording. Name the page first, as in --html report.html."

@@ -61,7 +61,7 @@ def track(values: Iterable[Any], label: str, total: int | None) -> Iterable[Any]
 
 
 def print_json_lists(lists: Mapping[str, Iterable[Any]]) -> None:
-    """One entry per line, so that a long report is never in memory whole."""
+    """Print an object of lists with one entry per line, so that a long report is never in memory whole."""
     for number, (name, entries) in enumerate(lists.items()):
         print("\n], " if number else "{", f'"{name}": [', sep="", end="")
         for position, entry in enumerate(entries):
@@ -98,7 +98,7 @@ def rows(labelled: Iterable[tuple[str, Text]], label_width: int = 7) -> Iterator
 
 
 def wrapped(text: Text, margin: int = 0) -> Iterator[Text]:
-    """Wrapped here, since a table would pad each line with spaces that end up in saved reports."""
+    """Wrap the text to the terminal. Rich's tables would pad each line with spaces, which end up in saved reports."""
     for line in text.wrap(stdout, max(20, stdout.width - margin)):
         line.rstrip()
         yield line

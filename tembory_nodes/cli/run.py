@@ -137,7 +137,10 @@ def run(
 
 
 def _run_batch(run: NodeRun, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
-    """A later command finds the finished items only in a database. None is started just for that."""
+    """Run a node, and record its finished items so that a retry can skip them.
+
+    They are recorded only if a database is configured. The embedded one is not started just for this.
+    """
     credential = run.credentials.get(CREDENTIAL)
     if credential or Settings.load().url:
         run = replace(
@@ -152,7 +155,7 @@ def _run_batch(run: NodeRun, items: Sequence[Item], upstream: Mapping[str, Seque
 
 
 def _report_agent(name: str, outlets: Outlets, execution: Execution, as_json: bool) -> None:
-    """Every item has run by now. The first failure is the command's."""
+    """Show the agent's output, then fail the command with the first item's error, if there is one."""
     failure = failure_of(name, outlets["error"][0]) if outlets["error"] else None
     if as_json:
         _print_run(execution, {name: outlets}, failure)
@@ -181,7 +184,7 @@ def _upstream(source: str | None) -> dict[str, Any]:
 
 
 def _values(source: str, option: str = "--input") -> list[Any]:
-    if source == "-" or os.path.exists(source):  # noqa: PTH110 - Path.exists raises on too long a text.
+    if source == "-" or os.path.exists(source):  # noqa: PTH110 - Path.exists raises on very long text.
         return read_json(None if source == "-" else Path(source))
     if source.lstrip().startswith(("{", "[")):
         return parse_json(source, option)
@@ -236,7 +239,7 @@ def _show_outlet(outlet: str, items: list[Item], targets: list[str], earlier: se
 
 
 def _fields(item: Item) -> list[tuple[str, str]]:
-    """A result is opened one level, so that a long field in it can't hide the others."""
+    """The item's fields as text. An object is shown field by field, so that a long one can't hide the others."""
     fields = []
     for name, value in to_json_value(item["json"]).items():
         if name in ("temboryTurn", "temboryClaim"):

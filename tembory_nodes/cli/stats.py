@@ -41,7 +41,7 @@ def stats(
     start, end = _period(days, since, until, zone)
     name = None if conversation is None else existing(tembory, conversation).id
     figures = tembory.store.figures(start, end, name, None if user is None else check_name(user, "user"))
-    # Behind a gateway the key decides the project, and its name stays there.
+    # Behind a gateway, the API key decides the project, and the client never learns its name.
     known = None if isinstance(tembory.store, RemoteStore) else tembory.project
     if as_json:
         asked = {"project": known, "since": start, "until": end, "conversation": name, "user": user}

@@ -25,7 +25,7 @@ def check_status(status: Any) -> None:
 
 
 def check_reason(reason: Any) -> str | None:
-    """A blank one, as from an empty field of a form, is none."""
+    """Validate a person's reason. A blank one, as from an empty field of a form, becomes None."""
     if reason is None or (isinstance(reason, str) and not reason.strip()):
         return None
     if isinstance(reason, str) and len(reason) > MAX_REASON_CHARS:
@@ -103,7 +103,7 @@ def offered_name(tool: str) -> str:
 
 
 def declared_policy(policies: Mapping[str, ToolPolicy], tool: str) -> ToolPolicy | None:
-    """What is said of this tool in particular, under its own name or the one by which it is offered."""
+    """The policy that names this tool, by its own name or by the one offered to models. `*` does not count."""
     own_names = [name for name in policies if name not in (tool, EVERY_TOOL) and offered_name(name) == tool]
     found = [policies[name] for name in (*own_names, tool) if name in policies]
     return reduce(_overlaid, found) if found else None
@@ -163,7 +163,7 @@ class Action(Model):
     expired: bool = False
     """Retention has removed the arguments, the result and the reasons."""
     decisions: list[Decision] = Field(default_factory=list)
-    """All of them, oldest first."""
+    """Every decision on the action, oldest first."""
 
     @property
     def reason(self) -> str | None:

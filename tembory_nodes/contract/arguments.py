@@ -19,7 +19,7 @@ from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.values import at_path, compact, json_or, to_json_value
 
 _ABSENT: Any = object()
-# A time, as text or in seconds since 1970, or a UUID. `at=datetime.now()` is another one in each process.
+# Matches the JSON of a time or a UUID. A default such as `at=datetime.now()` differs in each process.
 _FLEETING = re.compile(r'"\d{4}-\d\d-\d\d[T ]\d.*"|"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"|1\d{9}\.\d+')
 _SCHEMA_LEVELS = 32
 _JSON_TYPES = {
@@ -29,8 +29,8 @@ _JSON_TYPES = {
 
 
 def by_value(value: Any, sent: Any) -> Any:
-    """`value` is what validation made of `sent`, which stands wherever that has no faithful JSON."""
-    if isinstance(value, Secret | SecretStr | SecretBytes):  # All of them are spelled as the same asterisks.
+    """The validated `value` as JSON. Wherever it has no faithful JSON form, what was `sent` is used instead."""
+    if isinstance(value, Secret | SecretStr | SecretBytes):  # Every secret serializes as the same asterisks.
         return sent
     if isinstance(value, BaseModel) and type(value).__pydantic_root_model__:
         return by_value(vars(value)["root"], sent)
@@ -70,7 +70,7 @@ def by_fields(
 
 
 def by_schema(sent: Any, schema: Any) -> Any:
-    """For a tool that is known only by its JSON Schema. Whatever does not fit that stays as it is."""
+    """Convert the arguments and fill in their defaults, by a JSON Schema. What does not fit it stays as it is."""
 
     def receive(value: Any, part: Any, levels: int, fills: bool = True) -> Any:
         options = list(_options(part, schema)) if levels else []
@@ -88,7 +88,8 @@ def by_schema(sent: Any, schema: Any) -> Any:
         }
         for name in (name for name in properties if name not in value):
             default = at_path(properties[name], "default", default=_ABSENT)
-            # A default is not filled with further objects, which a schema that holds itself would never end.
+            # Inside a default, further objects are not filled in. That would never end for a recursive
+            # schema.
             if (
                 default is not _ABSENT
                 and not is_fleeting(default)
@@ -147,7 +148,10 @@ def _given(sent: Any, names: list[Any]) -> Any:
 
 
 def _is_made_anew(field: FieldInfo, value: Any) -> bool:
-    """What a factory gives is trusted only if it is empty, has defaults of its own, or is a literal."""
+    """Whether the field's default factory may give another value on each call.
+
+    It is trusted not to if its value is empty, is a model with defaults of its own, or is a literal.
+    """
     if field.default_factory is None or (isinstance(value, list | dict | set | tuple) and not value):
         return False
     if field.default_factory is type(value) and _fields_of(value) is not None:
@@ -185,7 +189,7 @@ def _type_of(value: Any) -> str:
 
 
 def _converted(value: Any, kinds: set[str]) -> Any:
-    """A value of another type than the schema asks for, as lenient validators read it."""
+    """Convert a value to a type that the schema asks for, as a lenient validator would."""
     own = _type_of(value)
     if own in kinds or (own == "integer" and "number" in kinds):
         return value

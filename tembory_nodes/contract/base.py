@@ -48,7 +48,7 @@ class Model(BaseModel):
 
     @classmethod
     def trusted(cls, fields: dict[str, Any]) -> Self:
-        """Build one from stored values, which were checked when written. Every read builds dozens."""
+        """Build one without validation, from values that were checked when stored. Every read builds dozens."""
         defaults, factories = _defaults(cls)
         values = defaults | fields
         for name, factory in factories:

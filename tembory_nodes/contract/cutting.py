@@ -8,7 +8,7 @@ from typing import Any
 
 from tembory_nodes.contract.values import as_text, compact
 
-# Shorter texts are often ids, which are worth nothing unless they are whole.
+# Texts up to this length are never cut. They are often ids, which are useless unless whole.
 _WHOLE_CHARS = 80
 # Each try encodes megabytes, so lengths are tried in steps of a tenth.
 _STEP = 1.1
@@ -31,7 +31,7 @@ def cut_to_bytes(value: Any, limit: int) -> Any:
 
 
 def shortened(value: Any, length: int) -> Any:
-    """With at most so many characters in each text, and so many entries in each list and object."""
+    """The value with at most `length` characters in each text, and as many entries in each list and object."""
     if isinstance(value, str):
         return _start_of(value, max(length, _WHOLE_CHARS))
     if isinstance(value, list):

@@ -13,13 +13,13 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded
 
 _PACKAGE = Path(__file__).parent.parent
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")))
-# Without the Latin ones of DOS, the old Mac and mainframes, which would win on short texts.
+# The Latin code pages of DOS, the old Mac and mainframes are left out, as short texts would be mistaken for them.
 _CODE_PAGES = (
     *(f"cp125{n}" for n in range(8)),
     *(f"iso8859-{n}" for n in (2, 5, 6, 7)),
     *("koi8-r", "koi8-u", "cp866", "cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
-_INTO_JAPANESE = b"\x1b$"  # ISO-2022-JP is all ASCII, with such shifts.
+_INTO_JAPANESE = b"\x1b$"  # ISO-2022-JP is all ASCII, and switches to Japanese with this escape.
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PGDMP", b"\xd0\xcf\x11\xe0")
 
 
@@ -33,7 +33,7 @@ def open_text(source: IO[bytes], errors: str = "strict") -> TextIO:
     import chardet
 
     source.seek(0)
-    # The start, and the parts with accents: in a large file the first may come late, and ASCII tells nothing.
+    # The sample is the start plus the blocks that are not ASCII, since in a large file those may come late.
     blocks = iter(lambda: source.read(64), b"")
     telling = (block for block in blocks if not block.isascii() or _INTO_JAPANESE in block)
     sample = next(blocks, b"") + b"".join(islice(telling, 256))
@@ -50,7 +50,7 @@ def decode(data: bytes) -> str:
 
 
 def is_code_page(text: TextIO) -> bool:
-    """Unlike Unicode, a code page can only be guessed."""
+    """Whether the text is in a code page, which unlike Unicode can only be guessed."""
     return text.encoding.lower() not in _UNICODE
 
 

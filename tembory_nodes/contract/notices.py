@@ -39,7 +39,7 @@ class Undelivered:
     oldest_at: datetime | None
     last_error: str | None
     has_webhook: bool
-    """By the settings of the process that talks to the database."""
+    """Whether the process that talks to the database has a webhook in its settings."""
 
 
 def _check_url(url: SecretStr) -> SecretStr:

@@ -34,7 +34,7 @@ def validator_of(schema: Mapping[str, Any], *, checks_formats: bool = False) -> 
 
 
 def flaw_of(schema: Mapping[str, Any]) -> str | None:
-    """What keeps it from being a JSON Schema."""
+    """Why the mapping is not a valid JSON Schema, or None if it is one."""
     kind = validators.validator_for(schema, Draft202012Validator)
     error = next(kind(kind.META_SCHEMA, format_checker=_FORMATS_OF_SCHEMAS).iter_errors(schema), None)
     return f"at {error.json_path}: {error.message}" if error else None
@@ -85,7 +85,7 @@ def _pattern_properties(validator: Any, rules: Any, value: Any, schema: Any) -> 
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[ValidationError]:
-    """By the numbers as they are written."""
+    """Check `multipleOf` on the decimal numbers as they are written, and not on their floats."""
     if validator.is_type(value, "number") and step:
         is_finite = isinstance(value, int) or math.isfinite(value)
         if not is_finite or Fraction(str(value)) % Fraction(str(step)):

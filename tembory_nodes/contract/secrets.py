@@ -27,7 +27,7 @@ _KEYS = [
         r"(?P<lead>-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)[^-]+",
         r"(?P<lead>\bBearer )[^\s'\"\\]+",
         r"(?P<lead>\bBasic )(?-i:(?![A-Z]?[a-z]+\b))[A-Za-z0-9+/]{6,}=*",  # But not "Basic membership".
-        # As a header, a variable, a field of JSON or of a repr, a pair, an option or an element.
+        # A key's name and then its value: in a header, a variable, JSON, a repr, a pair, an option or XML.
         rf"""(?P<lead>{_KEY_NAME}(?:\\?["']?(?: provided)? {{0,3}}(?:=>|[:=])|\\?["'],) {{0,3}}b?(?P<quote>\\?["']))"""
         r"(?:(?!(?P=quote))(?:\\.|.))++",
         r"(?P<lead>(?:authorization|cookie): {0,3})(?!Bearer |Basic \*|b?\\?['\"])[^\n'\"]+",
@@ -52,7 +52,10 @@ def hide_secrets(value: object, secrets: Iterable[str | None] = ()) -> str:
 
 
 def hide_keys(value: Any, in_any_query: bool = False) -> Any:
-    """Text or a JSON value without what is named or shaped as a key. Other links work, unless `in_any_query`."""
+    """Hide what is named or shaped like an API key, in a text or a JSON value.
+
+    Other links keep working, unless `in_any_query` is set, which hides every value in a URL's query.
+    """
     if isinstance(value, dict):
         return {
             name: "***"
@@ -70,7 +73,7 @@ def hide_keys(value: Any, in_any_query: bool = False) -> Any:
 
 
 def hide_known_secrets(value: Any, secrets: Iterable[str | None], mark: str = "[secret]") -> Any:
-    """Text or a JSON value without these secrets, however they are quoted. All else stays, as data must."""
+    """Hide these secrets in a text or a JSON value, however they are quoted. Nothing else is changed."""
     spellings = {
         each for secret in secrets if secret and len(secret) >= _MIN_CHARS for each in _spellings(secret)
     }
@@ -96,7 +99,7 @@ def _spellings(secret: str) -> Iterator[str]:
 
 
 def hide_quoted_secrets(error: str, secrets: Iterable[str | None]) -> str:
-    """Also their ends, which are left where an error shortens a value that it quotes, as pydantic's do."""
+    """Hide the secrets, and also the starts and ends that are left where an error shortens them, as pydantic does."""
     known = list(filter(None, secrets))
     return str(hide_known_secrets(error, [*known, *_ends_of(known, error)]))
 
@@ -110,12 +113,12 @@ def _ends_of(secrets: Iterable[str], text: str) -> Iterator[str]:
 
 
 def is_secret_header(name: str, value: str) -> bool:
-    """A short value under a harmless name, such as a tenant or a version, also stands in data."""
+    """Whether to hide a header's value. A short one under a harmless name, such as a tenant, also occurs in data."""
     return len(value) >= 16 or bool(_SECRET_NAME.search(name) or _SECRET_HEADER.search(name))
 
 
 def safe_message(error: Exception, source: str) -> str:
-    """Only our own errors are known to hold no secret. Of any other, only the class is told."""
+    """The message of one of our errors, which holds no secret. Of any other error, only the class is named."""
     return str(error) if isinstance(error, TemboryError) else f"{source} raised {type(error).__name__}."
 
 

@@ -99,7 +99,8 @@ class Turn(Model):
         at = self.at.isoformat() if self.at else None
         fields = {**vars(self), "tools": tools, "attachments": attachments, "at": at}
         fields["tokens"] = [used.model_dump(exclude_none=True) for used in self.tokens] or None
-        for name in ("role", "author", "tokens"):  # The content hash of an exchange is a stored format.
+        # These are left out when empty, so that stored content hashes stay valid.
+        for name in ("role", "author", "tokens"):
             if fields[name] is None:
                 del fields[name]
         return fields

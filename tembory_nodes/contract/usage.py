@@ -38,7 +38,7 @@ class Usage(Model):
 
     @property
     def figures(self) -> tuple[str, int, int, int, int]:
-        """As `count_tokens` takes them."""
+        """The model and the counts, in the order in which `count_tokens` takes them."""
         return self.model, self.input, self.output, self.cached, self.cache_writes
 
     def with_id(self) -> Self:
@@ -54,7 +54,7 @@ class Usage(Model):
 def reported(
     model: str, input: object = 0, output: object = 0, cached: object = 0, cache_writes: object = 0
 ) -> Usage:
-    """From a provider's figures, which may be missing or wrong. That must not cost anyone the reply."""
+    """A usage from a provider's figures. Missing or wrong ones are corrected, so that they never fail a reply."""
     read, written, hit, kept = (as_count(one) for one in (input, output, cached, cache_writes))
     read = min(max(read, hit + kept), MOST_TOKENS)
     return Usage(model=model, input=read, output=written, cached=hit, cache_writes=min(kept, read - hit))

@@ -153,7 +153,7 @@ def check_name(name: object, what: str, limit: int = 512, setting: str | None = 
 
 
 def check_conversation_id(given: object, limit: int) -> str:
-    """What a template leaves behind for a missing value is no id: strangers would share one memory."""
+    """Refuse what a template leaves for a missing value, such as "undefined": strangers would share that memory."""
     name = str(given) if type(given) is int else given
     name = check_name(name, "conversation id", limit, "max_conversation_id_chars")
     if name.strip().lower() in ("undefined", "null", "none", "nan", "[object object]") or "{{" in name:

@@ -49,7 +49,7 @@ class ApprovedCall:
     tool: Tool
     arguments: dict[str, Any]
     unreported: dict[str, Any] = field(default_factory=dict)
-    """Its outcome, as the arguments of `Guard.report`, if the store was away when it ended."""
+    """The arguments for `Guard.report`, kept if the store was unreachable when the call ended."""
 
     @classmethod
     def of(cls, guard: Guard, action: Action, due: DueCall, tool: Tool) -> "ApprovedCall":
@@ -69,7 +69,8 @@ class ApprovedCall:
         if KEY in _parameters(tool):
             given = {KEY: action.idempotency_key} | given
         checked = tool.check(given)
-        # Most entries store the values after validation. A validator that multiplies would do so twice.
+        # Most entries store arguments that are already validated. A validator that changes its value, such as
+        # by multiplying it, would now do so a second time.
         once = tool.received(checked, given)
         if tool.received(tool.check(once), once) != once:
             raise InvalidInput("The tool's types change a value each time that they validate it.")
@@ -106,6 +107,8 @@ class ApprovedCall:
 
 @dataclass(frozen=True)
 class _Remembering(Running):
+    """A running call that keeps its outcome if the store is unreachable, so that it can be reported later."""
+
     unreported: dict[str, Any]
 
     def _report(self, claim: Claim, **outcome: Any) -> None:
@@ -124,7 +127,10 @@ def _parameters(tool: Tool) -> dict[str, inspect.Parameter]:
 
 
 def _by_keyword(stored: dict[str, Any], tool: Tool) -> dict[str, Any]:
-    """`@guarded` stores `*items` and `**options` as one argument each. Defaults are stored too, as JSON."""
+    """The stored arguments as keyword arguments, without those that have their default value.
+
+    `@guarded` stores `*items` and `**options` as one argument each, and stores defaults too, as JSON.
+    """
     given, options = dict(stored), {}
     for name, parameter in _parameters(tool).items():
         if name not in given:
@@ -142,12 +148,13 @@ def _by_keyword(stored: dict[str, Any], tool: Tool) -> dict[str, Any]:
 def _is_default(stored: Any, parameter: inspect.Parameter) -> bool:
     if parameter.default is parameter.empty:
         return False
-    default = by_value(parameter.default, parameter)  # The parameter stands for a default that is no JSON.
+    # `parameter` is a sentinel that equals nothing, for a default that has no JSON form.
+    default = by_value(parameter.default, parameter)
     return type(default) is type(stored) and bool(default == stored)
 
 
 def _check_types(asked: list[str], stored: dict[str, Any], checked: dict[str, Any]) -> None:
-    """A program may have passed a date or a Decimal, which only an annotation brings back from JSON."""
+    """Refuse arguments that lost their type in the ledger. Only an annotation restores a date or a Decimal."""
     if lost := sorted(set(asked) - python_types(checked)):
         raise InvalidInput(f"The tool's annotations don't bring back the type of {'; '.join(lost)}.")
     if any(": Secret" in each for each in asked) and _HIDDEN in compact(stored):

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def as_json(tool: str, arguments: Any, policy: ToolPolicy) -> Any:
-    """An argument that is no JSON, such as a connection, is left out if the policy doesn't compare it."""
+    """The arguments as JSON. One that has no JSON form, such as a connection, is left out unless it is compared."""
     if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
         with suppress(ValueError, RecursionError):  # OpenAI hands arguments over as JSON text.
             arguments = json.loads(arguments)
@@ -45,7 +45,7 @@ def _is_compared(name: str, policy: ToolPolicy) -> bool:
 
 
 def _warn_of_typos(tool: str, names: list[str], policy: ToolPolicy) -> None:
-    """A picked argument may be optional. But a misspelled one makes different calls look alike."""
+    """Warn if the policy seems to misspell an argument in `pick`, which would make different calls look alike."""
     for path in policy.pick or ():
         if path not in names and (first := path.partition(".")[0]) not in names:
             uncompared = [name for name in names if not _is_compared(name, policy)]

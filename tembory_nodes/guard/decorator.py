@@ -23,7 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass
 class ModelCall:
-    """What a framework knows of the call that it is making, and the function's arguments don't show."""
+    """What a framework knows about the call that it is making, beyond the function's arguments."""
 
     tool: str
     as_sent: dict[str, Any]
@@ -98,7 +98,8 @@ def guarded(
         bound = visible.bind(*args, **kwargs)
         passed = set(bound.arguments)
         bound.apply_defaults()
-        # An instance may be the very thing acted on, or hold a key. So it is neither dropped unasked nor stored.
+        # `self` may be the very thing that is acted on, so it is not dropped unless the policy says so. It
+        # may hold an API key, so it is not stored either.
         given = bound.arguments | {key: _Instance() for key in ("self", "cls") if key in bound.arguments}
         asked = _call_of(tool)
         active = replace(active, _is_per_user=bool(asked and asked.takes_context))
@@ -138,7 +139,7 @@ def guarded(
 
 
 class _Instance:
-    """No JSON value, so the policy has to leave it out."""
+    """Stands in for `self` or `cls`. It has no JSON form, so the guard demands that the policy ignore it."""
 
 
 def _call_of(tool: str) -> ModelCall | None:
@@ -149,7 +150,7 @@ def _call_of(tool: str) -> ModelCall | None:
 def _held_claim(
     tool: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Claim | None:
-    """It is good for one call, and only with the approved arguments."""
+    """The claim that a worker already holds for this call. It is good once, and only for the approved arguments."""
     held = _current_call.get()
     if not isinstance(held, Claimed) or held.is_used or held.claim.tool != tool:
         return None
@@ -167,7 +168,7 @@ def _result(tool: str, outcome: Outcome) -> Any:
 
 
 def _is_plain(value: Any) -> bool:
-    """Only such values are converted: validating an object may drop fields that the function reads."""
+    """Whether the value is safe to convert. Validating an object might drop fields that the function reads."""
     parts = value if isinstance(value, list | tuple | set | frozenset) else [value]
     return all(type(part) in (str, int, float, Decimal) for part in parts)
 
@@ -179,14 +180,14 @@ def _adapter(function: Callable[..., Any], parameter: str) -> TypeAdapter[Any] |
 
 
 def _converted(value: Any, adapter: TypeAdapter[Any] | None) -> Any:
-    """By the parameter's type, so that `"31"` is `31`. The function still gets the value itself."""
+    """The value as the parameter's type, so that `"31"` compares equal to `31`. The function gets the original."""
     with suppress(ValueError, TypeError):
         return by_value(adapter.validate_python(value) if adapter else value, value)
     return value
 
 
 def _name_of(function: Callable[..., Any]) -> str:
-    """Two functions under one name would answer each other's calls."""
+    """The tool's default name. It warns of a clash, since two functions of one name would answer each other's calls."""
     name = function.__qualname__.rpartition("<locals>.")[2]
     if "<locals>" not in function.__qualname__:
         file = inspect.getfile(inspect.unwrap(function))
@@ -211,6 +212,9 @@ def guarding(guard: Guard | None, call: ModelCall | Claimed | None = None) -> It
 
 
 def guarded_as(function: Any) -> tuple[str, ToolPolicy | None] | None:
-    """Its name and policy if it is `@guarded`. Whoever runs it must not claim it too, or it would block itself."""
+    """The tool's name and policy if the function is `@guarded`, or else None.
+
+    Such a function claims its own calls. A caller that claimed them too would block it.
+    """
     marked = getattr(function, "_guarded_as", None)
     return marked if isinstance(marked, tuple) else None

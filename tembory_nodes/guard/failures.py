@@ -1,6 +1,6 @@
-"""The one judge of a call: it succeeded, it certainly failed, or whether it took effect is unknown.
+"""Judges every call: it succeeded, it certainly failed, or its outcome is unknown.
 
-Only a certain failure may be tried again. Each entry unwraps what its tools answer, and asks here.
+Only a certain failure may be tried again. Each entry unwraps its tools' answers and passes them here.
 """
 
 import re
@@ -19,11 +19,11 @@ IN_DOUBT = "Whether it took effect is unknown."
 
 _USUAL = FailedWhen()
 _ERROR_CHARS = 2000
-# By name, since each HTTP library has classes of its own for a connection that was never made.
+# These are matched by name, since each HTTP library has its own classes for a connection that was never made.
 _NEVER_CONNECTED = {
     "ConnectionRefusedError", "ConnectError", "ConnectTimeout", "NewConnectionError", "ClientConnectorError",
 }  # fmt: skip
-# How a tool answers with an error in Pydantic AI. That framework's timeouts and MCP errors take this form too.
+# A Pydantic AI tool raises these to answer with an error. So do that framework's timeouts and MCP errors.
 _REPLIES = {"pydantic_ai.exceptions.ModelRetry", "pydantic_ai.exceptions.ToolFailed"}
 _REFUSED = re.compile(rf"(?i:ECONNREFUSED|connection refused)|\b(?:{'|'.join(_NEVER_CONNECTED)})\b")
 _STATUS = re.compile(
@@ -56,7 +56,7 @@ class NoReply(Exception):
 
 
 def judge_result(result: Any, rule: FailedWhen = _USUAL) -> Verdict:
-    """A policy's own rule replaces the usual ways to say no, and what it names is a certain failure."""
+    """Judge what a tool returned. A policy's own rule replaces the usual one, and its matches are certain failures."""
     layers = list(_layers(result))
     result, matched = layers[-1], {part for layer in layers for part in _matches(layer, rule)}
     if matched - {*_USUAL.prefixes, *_USUAL.fields}:
@@ -67,7 +67,7 @@ def judge_result(result: Any, rule: FailedWhen = _USUAL) -> Verdict:
 
 
 def judge_error(error: Any) -> Verdict:
-    """For a text or an object that is known to report an error."""
+    """Judge a text or an object that is known to report an error, as `failed` or `unknown`."""
     *_, error = _layers(error)
     texts = [text[:_ERROR_CHARS] for text in wording(error)]
     statuses = [int(status) for text in texts for status in _STATUS.findall(text)]
@@ -93,7 +93,7 @@ def judge_exception(error: BaseException, failed_on: list[str]) -> Verdict:
 
 def describe(error: BaseException) -> str:
     """An exception as it is stored and shown. HTTP libraries quote URLs and headers, which carry keys."""
-    # A secret is known by what stands around it, so the last cut comes after the hiding.
+    # Secrets are recognized by the text around them, so they are hidden before the final cut.
     text = hide_secrets(str(error)[: 4 * _ERROR_CHARS])[:_ERROR_CHARS]
     if text and isinstance(error, ToolFailed | NoReply):
         return text
@@ -106,7 +106,7 @@ def with_doubt(said: Any) -> str:
 
 
 def _layers(result: Any) -> Iterator[Any]:
-    """JSON text counts as its value too, and a list of one result as that result."""
+    """The result, and each value that it wraps: JSON text is parsed, and a list of one result is opened."""
     yield result
     while True:
         if isinstance(result, list) and len(result) == 1:

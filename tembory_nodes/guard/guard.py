@@ -50,7 +50,7 @@ class Guard:
     _user: str | None
     _log: TurnLog | None = None
     _is_per_user: bool = False
-    """The tool can see whom it acts for, so a call with no arguments is another call from another user."""
+    """Whether the tool can see which user it acts for. Its calls without arguments then differ between users."""
 
     def run(
         self,
@@ -210,7 +210,7 @@ class Guard:
         return any(tool in (name, offered_name(name)) for name in named)
 
     def _as_sent(self, given: Any) -> Any:
-        """Read as leniently as a lookup's arguments, since the call does not depend on them."""
+        """The model's own arguments as JSON, or None if they can't be converted. The call does not depend on them."""
         with suppress(InvalidInput):
             check_depth(value := as_json("", given, _LOOKUP), self._settings.max_json_depth)
             return value
@@ -245,7 +245,7 @@ class Guard:
         return True
 
     def _storable(self, result: Any) -> Any:
-        """The tool has run, so whatever it returned must not keep that from being recorded."""
+        """The result as JSON, or a placeholder. The tool has run, so an odd result must not prevent recording that."""
         try:
             value = to_json_value(result)
             check_depth(value, self._settings.max_json_depth)
@@ -263,7 +263,7 @@ class Running:
     function: Callable[[Claim], Any]
     policy: ToolPolicy | None
     not_started: tuple[type[Exception], ...]
-    """How a framework says that the tool has not run, or will be run again from its start."""
+    """The exceptions by which a framework says that the tool has not run, or will run again from its start."""
 
     def traced(self, arguments: Any, call_id: str | None = None) -> AbstractContextManager[ToolSpan | None]:
         return tool_call(self.guard._trace, self.tool, arguments, call_id, not_started=self.not_started)
@@ -275,11 +275,11 @@ class Running:
             self.tool, arguments, policy=self.policy, timeout_seconds=seconds, **options
         )
         if outcome.status == "repeat" and outcome.failed and outcome.action and outcome.action.error:
-            raise ToolFailed(outcome.action.error)  # As it did at this point of the turn's earlier try.
+            raise ToolFailed(outcome.action.error)  # The turn's earlier try raised at this point too.
         return outcome
 
     def run(self, claim: Claim, may_await: bool = True) -> Any:
-        """The outcome, or what is still to be awaited."""
+        """Run the function, and return the outcome. If `may_await` is set, it may return an awaitable instead."""
         with self._alive(claim):
             try:
                 result = self.function(claim)
@@ -337,7 +337,7 @@ class Running:
 
 
 def _check_function(function: Any) -> None:
-    """Before the claim: afterwards, the TypeError would leave the outcome unknown."""
+    """Check the signature before claiming. A TypeError after the claim would leave the outcome unknown."""
     try:
         inspect.signature(function, follow_wrapped=False).bind(None)
     except TypeError:

@@ -12,14 +12,14 @@ from tembory_nodes.memory.snapshots import changing
 
 
 def settled_meanwhile(guard: Guard, action: str) -> Outcome | None:
-    """A worker may have run it, or a person denied it, and longer ago than the tool's window."""
+    """The outcome of a held call that a worker has run or a person has denied meanwhile, even outside the window."""
     for held in guard._store.actions(statuses=["succeeded", "denied"], action=action):
         return Outcome.blocked("repeat" if held.status == "succeeded" else "denied", held)
     return None
 
 
 def approve_held(guard: Guard, action: str, by: str | None, in_place_of: str | None) -> None:
-    """It never overturns a denial. `in_place_of` is the call as it was before the person edited it."""
+    """Approve the call, unless it has been denied. `in_place_of` is the action from before the person edited it."""
     if in_place_of not in (None, action):
         deny_held(guard, str(in_place_of), by, "It was approved with other arguments.")
     with suppress(Conflict), changing(guard._settings.project):
@@ -27,7 +27,7 @@ def approve_held(guard: Guard, action: str, by: str | None, in_place_of: str | N
 
 
 def deny_held(guard: Guard, action: str, by: str | None, reason: str) -> None:
-    """An action that has started meanwhile stays as it is."""
+    """Deny the call, unless it has started meanwhile."""
     stored = (redacted("denial", error=reason).error or "")[:MAX_REASON_CHARS] or None
     with suppress(Conflict), changing(guard._settings.project):
         guard._store.decide(action, "denied", by or "operator", None, stored, None, uuid4().hex)

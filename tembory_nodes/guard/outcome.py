@@ -32,7 +32,7 @@ _HOW_IT_WENT = {
     "running": "and that is still running." + _IF_MEANT,
     "unknown": "and whether that took effect is unknown." + _IF_MEANT,
 }
-# It was still running when the call was held, and has ended since.
+# This is for an earlier call that was still running when this one was held, and has since had no effect.
 _NO_EFFECT = "but that has just ended with no effect. Call it again, and it will run."
 _APPROVED = (
     " A person has approved it with the arguments in `approved`. Call it with exactly those, and it will run."
@@ -41,7 +41,7 @@ _SHOWN_BYTES = 2000
 
 
 class Started:
-    """In place of a result that comes later. The claim stays open, and whoever gets that result reports it."""
+    """Returned in place of a result that comes later. The claim stays open until that result is reported."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ class Outcome:
         if self.status == "similar":
             notice["arguments"] = cut_to_bytes(action.arguments, _SHOWN_BYTES)
         if action.status == "denied" and action.reason:
-            # In the message too, since that is all that an exception or a stored call keeps.
+            # The reason goes into the message too, since an exception or a stored call keeps only the
+            # message.
             notice |= {
                 "message": f"{message} Their reason: {compact(action.reason)}",
                 "reason": action.reason,

@@ -50,7 +50,7 @@ def says_no(result: Any) -> bool:
     if isinstance(result, str):
         return _ERROR_TEXT.match(result) is not None
     fields = _fields(result)
-    # An HTTP response in full: 200 says only that the answer arrived.
+    # In a whole HTTP response, a 200 only says that the answer arrived. The body may still refuse.
     return _refuses(fields) or ("statuscode" in fields and _refuses(_fields(fields.get("body"))))
 
 
@@ -75,7 +75,7 @@ def wording(error: Any, levels: int = _LEVELS) -> Iterator[str]:
 
 
 def is_set(value: Any, levels: int = 32) -> bool:
-    """A path through a list gives one value per element, each of which may be missing."""
+    """Whether a field reports something. A path through a list gives one value per element, and any of them counts."""
     if isinstance(value, list) and levels:
         return any(is_set(item, levels - 1) for item in value)
     return bool(value) and _word(value) not in _NO_ERROR
@@ -104,7 +104,7 @@ def _hints_at_error(name: str, value: Any) -> bool:
 
 
 def _is_blank(value: Any) -> bool:
-    """As GraphQL's `"data": {"createOrder": null}` is."""
+    """Whether the value is empty or holds only empty fields, like GraphQL's `"data": {"createOrder": null}`."""
     return not any(value.values()) if isinstance(value, dict) else not value
 
 

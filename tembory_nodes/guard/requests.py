@@ -1,4 +1,4 @@
-"""A call as the store is asked about it."""
+"""Turns a tool call into the request for a claim that the store gets."""
 
 import time
 from dataclasses import dataclass
@@ -25,14 +25,14 @@ class Asked:
     call_id: str | None
     round: int | None
     acts_for: str | None = None
-    """A call with no arguments can repeat only this user's calls."""
+    """The user whom the tool acts for, if it can tell. A call without arguments repeats only this user's calls."""
 
     def as_request(self, user: str | None, log: TurnLog | None, seconds: float) -> ClaimRequest:
         if not 0 < seconds <= 1e9:
             raise InvalidInput("A claim's timeout must be more than 0 seconds.")
         call_hash, exact_hash = self._hashes(self.arguments, self._compared_as)
         stored = redacted(self.tool, arguments=self.arguments).arguments
-        likeness = self._likeness(stored, log)  # Before this call is counted.
+        likeness = self._likeness(stored, log)  # This must come before `next_occurrence` counts the call.
         token = uuid4().hex
         return ClaimRequest(
             tool=self.tool,
@@ -67,14 +67,18 @@ class Asked:
 
     @property
     def _compared_as(self) -> str:
-        """Arguments say what is done, whoever asks, and so does a policy that says what is compared, or where."""
+        """The name under which the call is hashed: the tool's, with the user added if nothing else tells
+        calls apart.
+
+        The user is left out if there are arguments, or if the policy sets `pick` or `scope`.
+        """
         is_stated = (
             bool(self.arguments) or self.policy.pick is not None or "scope" in self.policy.model_fields_set
         )
         return self.tool if self.acts_for is None or is_stated else f"{self.tool}\0{self.acts_for}"
 
     def _hashes(self, arguments: Any, name: str) -> tuple[str, str]:
-        """Of what the policy compares, and of everything."""
+        """The hash of what the policy compares, and the hash of all arguments."""
         exact = arguments_hash(arguments, None, self.call_id, self.tool)
         if self.policy.pick is None and not self.policy.ignore and name == self.tool:
             return exact, exact
@@ -82,6 +86,6 @@ class Asked:
 
 
 def redacted(tool: str, **fields: Any) -> ToolCall:
-    """The ledger must not keep what the plugins take out of turns."""
+    """A call's fields after the redactors have seen them. The ledger must not keep what they take out of turns."""
     kept = registry().redact(Turn.trusted({"tools": [ToolCall.trusted({"name": tool, **fields})]})).tools
     return kept[0] if kept else ToolCall.trusted({"name": tool})

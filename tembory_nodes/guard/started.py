@@ -12,13 +12,13 @@ _RUNNING_SECONDS = 86_400
 
 
 def keep_running(guard: Guard, claim: Claim) -> None:
-    """After a day its outcome is unknown, so that a person can settle it. A late delivery still counts."""
+    """Keep the claim for a day. After that the outcome is unknown and can be settled, but a late result counts."""
     if claim.action and claim.token:
         guard._store.renew_claim(claim.action, claim.token, _RUNNING_SECONDS)
 
 
 def deliver(guard: Guard, claim: Any, result: Any, error: str | None, is_cut_off: bool) -> None:
-    """An error is judged by its words, as that of a tool which answers at once."""
+    """Report the late outcome. An error is judged by its wording, just as for a tool that answers at once."""
     with suppress(NotFound):  # It was erased meanwhile.
         if error is None:
             guard.report(claim, result)

@@ -23,7 +23,7 @@ class ToolUse:
     name: str
     as_sent: Any
     arguments: Any
-    """As they reach the tool."""
+    """The arguments as they reach the tool, after validation."""
     parameters: Collection[str]
     """The names of the arguments that the model may give."""
     call_id: str | None
@@ -34,7 +34,7 @@ class ToolUse:
     not_started: tuple[type[Exception], ...] = ()
     is_exempt: bool = False
     takes_context: bool = False
-    """Its framework gives it the run's context, so it may act on more than its arguments."""
+    """Whether the framework gives the tool the run's context, so that it may act on more than its arguments."""
 
     def run(self, invoke: Callable[..., Any]) -> Outcome:
         """`invoke` is given the claim, if there is one."""
@@ -59,7 +59,7 @@ class ToolUse:
             return Outcome("ran", _result=result)
 
     def has_failed(self, result: Any) -> bool:
-        """Whether a result that the tool returned reports an error, be its outcome certain or not."""
+        """Whether the tool's result reports an error, be that a certain failure or an unknown outcome."""
         return judge_result(self.guard._storable(result), self._policy.failed_when) != "succeeded"
 
     def told(self, said: Any, raised: BaseException | None = None) -> Any:
@@ -104,7 +104,7 @@ class ToolUse:
 
 
 def _outcome_behind(blocked: ActionBlocked, call: ModelCall | None) -> Outcome:
-    """Raises if it was not the tool itself that was blocked, but something that it called."""
+    """The outcome of the tool's own blocked call. It raises again if the block came from a call inside the tool."""
     if call is None or call.outcome is None or call.outcome.status in ("ran", "repeat"):
         raise blocked
     return call.outcome

@@ -8,7 +8,7 @@ from typing import Any
 from tembory_nodes.contract.turns import ToolCall
 from tembory_nodes.telemetry.turns import TurnTrace
 
-# Starts the key of a turn that has no message id, and whose retry is known by its text.
+# This prefix marks the key of a turn that has no message id, so that a retry is recognized by its text.
 INFERRED = "same-text:"
 
 
@@ -22,7 +22,7 @@ class TurnLog:
     trace: TurnTrace | None = field(default=None, repr=False)
     began: float = field(default_factory=time.monotonic)
     _hashes: dict[str, str] = field(default_factory=dict, repr=False)
-    """By claim, the call that it was counted as."""
+    """The call hash under which each claim token was counted."""
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     def next_occurrence(self, call_hash: str, claim_token: str) -> int:

@@ -90,7 +90,7 @@ def read_arguments(arguments: Any) -> Any:
 
 
 def is_flat(arguments: Any) -> bool:
-    """Whether pydantic's encoder, which is four times as fast, spells it as Python's. Floats differ."""
+    """Whether pydantic's encoder, which is four times as fast, gives the same text as Python's. For floats it won't."""
     return isinstance(arguments, dict) and _PLAIN_TYPES.issuperset(map(type, arguments.values()))
 
 
@@ -114,7 +114,7 @@ def read_call(request: Item) -> Call:
 
 
 def read_result(call_id: Any, content: Any, is_error: Any = False) -> Message:
-    """A list is content if it is made of texts. Any other is the tool's own data."""
+    """A tool's result as a message. A list of text blocks becomes its text, and any other list is data."""
     is_texts = isinstance(content, list) and all(isinstance(one, dict) and "text" in one for one in content)
     is_text = isinstance(content, str) or (is_texts and content)
     data = "" if is_text else to_json_value(content)

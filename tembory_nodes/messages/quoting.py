@@ -24,7 +24,7 @@ _HEADINGS = (
 _LABELS = r"(?:user|attached|document|colleague) [^:]{0,200}:|(?:user|assistant|colleague):|tool .*->"
 _SPEAKER = r"\[[^\]]{1,200}\](?!\()"
 
-# What is ours depends on where a text will stand.
+# Which lines could pass for ours depends on where the text will stand.
 IN_A_FIELD = re.compile(_INSERTS)
 IN_A_MESSAGE = re.compile(f"{_INSERTS}|{_HEADINGS}")
 IN_A_GROUP_MESSAGE = re.compile(f"{_INSERTS}|{_HEADINGS}|{_SPEAKER}")
@@ -51,14 +51,14 @@ class _Reading(dict[int, str]):
         else:
             parts = (_LOOKALIKES.get(part, part) for part in unicodedata.normalize("NFKD", character))
             read = "".join(part for part in parts if unicodedata.category(part)[0] not in "CM").casefold()
-        if code < 0x10000:  # That bounds the table.
+        if code < 0x10000:  # Caching only these keeps the table small.
             self[code] = read
         return read
 
 
 _READING = _Reading()
 _DECORATION = " #*_\0"
-# Every read checks every line, and most are cleared by their first letters, or are plain items of a list.
+# Every read checks every line, so these two patterns quickly clear most lines by their first letters.
 _STARTS = (
     "curr|coll|corr|summ|acti|reca|turn|what|memo|the |toda|pend|obje|reco|not |user|atta|docu|assi|tool"
 )
@@ -67,7 +67,7 @@ _could_be_ours = re.compile(rf"\[|- |{_STARTS}|.{{0,3}}(?:\0|\Z)").match
 
 
 def quoted(text: str, ours: re.Pattern[str] = IN_A_MESSAGE, *, is_led: bool = False) -> str:
-    """If it `is_led`, its first line follows a label of ours, and so begins no line."""
+    """Quote the lines that match `ours`. With `is_led`, the first line follows a label of ours and is left alone."""
     lines = text.splitlines(keepends=True)
     for number in range(is_led, len(lines)):
         if not _is_clear(line := lines[number]) and _reads_as(ours, line):
@@ -76,7 +76,7 @@ def quoted(text: str, ours: re.Pattern[str] = IN_A_MESSAGE, *, is_led: bool = Fa
 
 
 def as_name(name: str) -> str:
-    """A name within a line of ours. It is in quotes if it could pass for more of that line than the name."""
+    """A name for use inside a line of ours. It gets quotes if it could be mistaken for the rest of that line."""
     if _NAME_BREAKERS.search(name.translate(_READING).replace("\0", " ")) and name.isprintable():
         return compact(name)
     return one_line(name)

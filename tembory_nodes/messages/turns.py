@@ -1,4 +1,4 @@
-"""Between messages and the turns that memory stores."""
+"""Converts between messages and the turns that memory stores."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -35,7 +35,7 @@ def turns_from(messages: Iterable[Message]) -> list[Turn]:
 
 
 def turn_from(messages: Iterable[Message]) -> Turn:
-    """One turn. Once the model has begun, a message in the user's name is a framework's, and is left out."""
+    """The messages as one turn. A user's message after the model has begun is a framework's, and is left out."""
     asked: list[Message] = []
     outputs: list[str] = []
     calls: list[dict[str, Any]] = []
@@ -106,13 +106,13 @@ def messages_from(
 
 
 def _lone_message(turn: Turn) -> Message:
-    """A colleague speaks on the assistant's side, where no user can write."""
+    """A turn with a role, as one message. A colleague speaks as the assistant, so that no user can pose as one."""
     author, text = author_of(turn), quoted(turn.output) if turn.output.strip() else "(no text)"
     if turn.role == "assistant":
         return Message("assistant", text)
     if turn.role == "staff":
         return Message("assistant", f"[Written by {f'{author}, ' if author else ''}a human colleague] {text}")
-    # Several providers refuse a call that answers no message, so it is told and not replayed.
+    # Several providers refuse a call that follows no user's message, so the calls are described in words.
     records = (
         f"Record of {as_name(call.name)}: given {one_line(call.arguments)}, got {outcome_text(call, one_line)}"
         for call in turn.tools
@@ -131,7 +131,9 @@ def shown_name(name: str) -> str:
 
 
 def messages_so_far(turn: Turn) -> list[Message]:
-    """A turn that has not ended, with nothing filled in. Its words come first, as an answer would end it."""
+    """The messages of an unfinished turn. Its output comes before its calls, where it can't read as the final
+    answer.
+    """
     messages = [Message("user", turn.input)] if turn.input else []
     messages += [Message("assistant", turn.output)] if turn.output else []
     for _, together in groupby(turn.tools, key=lambda call: call.round):

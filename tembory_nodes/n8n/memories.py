@@ -34,9 +34,7 @@ def key_template(memory: WorkflowNode) -> str:
 
 
 def identity_of(workflow: Workflow) -> str:
-    """The workflow's id or name. Nodes copied from the editor have neither, and are identified by their
-    agent.
-    """
+    """The workflow's id or name. Nodes copied from the editor have neither, so their agent identifies them."""
     if named := workflow.id or workflow.name:
         return named
     agent = next(iter(workflow.agents), WorkflowNode({}))

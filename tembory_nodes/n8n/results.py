@@ -26,9 +26,7 @@ _MAY_HAVE_ACTED = re.compile(
 
 
 def judge_observation(observed: Any, rule: FailedWhen) -> Verdict:
-    """Judge what an agent showed its model as a tool's result. Some agents show a failure only as an empty
-    text.
-    """
+    """Judge what an agent showed its model as a tool's result. Some agents show a failure only as an empty text."""
     return "unknown" if observed == "" else _judge(observed, rule)
 
 

@@ -207,9 +207,7 @@ def _union(options: list[Any]) -> Object:
 
 
 def _is_bare(offered: Object) -> bool:
-    """Whether the schema is a plain type without constraints. As in n8n, `integer` counts as a constrained
-    number.
-    """
+    """Whether the schema is a plain type without constraints. As in n8n, `integer` counts as a constrained number."""
     plain = offered.get("type") in ("string", "number", "boolean", "null")
     return plain and offered.keys() <= {"type", "description"}
 

@@ -86,9 +86,7 @@ class Scope:
     from_ai: Mapping[str, Any] | None = None
     """In a tool, the model's arguments, which `$fromAI` gives."""
     merges_arguments: bool = False
-    """Whether a tool also finds the model's arguments in `$json`, over the item's own fields, as under Agent
-    3.
-    """
+    """Whether a tool also finds the model's arguments in `$json`, over the item's fields, as under Agent 3."""
 
     def called_with(self, arguments: Mapping[str, Any]) -> "Scope":
         items = self.items

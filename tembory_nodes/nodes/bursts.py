@@ -1,4 +1,4 @@
-"""Lets the items of one run merge. Opened one after the other, each would wait out a quiet period alone."""
+"""Merges the items of one run into bursts. If they were opened one by one, each would wait out `mergeWait` alone."""
 
 from typing import Annotated, Any
 
@@ -10,15 +10,16 @@ from tembory_nodes.plugins.node import Step
 
 MergeWait = Annotated[float, Field(ge=0, le=MOST_MERGE_SECONDS * 1000)]
 BURST = "burst"
-"""Marks, in its metadata, an open turn whose input is more than its item's own message."""
+"""The metadata key that marks an open turn whose input holds more than its item's own message."""
 _NOBODY = object()
 
 
 def join_early(step: Step[Any], chat: Conversation, turn: OpenTurn | None) -> None:
-    """Add the item's message to its burst before any item waits. None stands for one that must not merge.
+    """Add the item's message to its burst before any item waits. `turn` is None if the message must not
+    merge.
 
-    Only a conversation's first messages, of one sender, join so. Later ones would queue ahead of an item
-    that runs before theirs.
+    Only a conversation's first messages join early, and only while they have the same sender. A later message
+    would queue ahead of an item that runs before it.
     """
     place, sender = (BURST, chat.id), (chat.user, chat._memory.speaker)
     if step.shared.setdefault(place, sender) == sender and turn:

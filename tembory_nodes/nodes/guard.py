@@ -71,7 +71,7 @@ class GuardParameters(StoreParameters):
 
 
 class _Held(Claim):
-    """A claim as it travels in an item, which by then may have lost the fields that name its conversation."""
+    """A claim as it travels in an item. It names its conversation, since the item may lose the fields that do."""
 
     conversation: str
 
@@ -116,7 +116,8 @@ def _claim(step: Step[GuardParameters], tembory: Tembory) -> Answer:
     step._undo.append(partial(guard.withdraw, outcome.claim))
     held = outcome.claim and {**outcome.claim.model_dump(), "conversation": target.chat.id}
     fields: dict[str, Any] = {CLAIM: held or UNDEFINED}
-    if outcome.status != "in_progress":  # That item asks again, and is then still the same call.
+    # An item that is `in_progress` will ask again, which must count as the same call.
+    if outcome.status != "in_progress":
         fields |= {TICKET: turn.ticket()} if turn else {}
         fields |= {CALLS: {"key": log.key, "counts": log.counts}} if log else {}
     result = {"status": outcome.status, "tool": given.tool, "conversationId": target.chat.id}
@@ -167,6 +168,6 @@ def _failure(step: Step[GuardParameters]) -> tuple[str | None, bool]:
     if not error:
         return None, given.unknown
     details = error if isinstance(error, dict) else {}
-    # A node's exception is no proof that nothing happened, even if it is passed on as the parameter.
+    # A node's exception doesn't prove that nothing happened, even if it is passed in the parameter `error`.
     is_certain = details.get("code") == ToolFailed.code or (bool(given.error) and "node" not in details)
     return as_text(details.get("message", error)), given.unknown or not is_certain

@@ -25,7 +25,7 @@ def delivery_of(step: Step[Any]) -> Delivery:
 
 
 def refuse_to_lose(step: Step[Any], text: str) -> None:
-    """Raises for a batch of which only one message would be kept."""
+    """Raise if the webhook holds several messages and only one of them would be stored."""
     delivery = delivery_of(step)
     if len(delivery.said) > 1:
         # A workflow that has split the batch itself may have left all of it on each item.
@@ -42,7 +42,7 @@ def _batch_in(delivery: Delivery) -> tuple[tuple[str | None, str], ...]:
 
 
 def locate(step: Step[Any], given: str | None) -> ConversationId:
-    """By the `conversationId` parameter, or else by the item. A blank id is an error, not a fallback."""
+    """The conversation that the parameter `conversationId` names, or else the item. A blank id is an error."""
     delivery = delivery_of(step)
     if given is None:
         return delivery.conversation()
@@ -73,7 +73,7 @@ def join_aliases(step: Step[Any], tembory: Tembory, conversation: str) -> None:
     if not (apart := [alias for alias in aliases if not own or alias not in (own.id, *own.aliases)]):
         return
     stored = filter(None, (own, *map(tembory.store.conversation, apart)))
-    # The earliest keeps its name and its summary, and the newer turns follow its own.
+    # The conversation that was active longest ago keeps its id and summary. The others' turns are appended.
     in_order = sorted(stored, key=lambda info: info.last_at.timestamp() if info.last_at else float("inf"))
     first, *others = dict.fromkeys((*(info.id for info in in_order), conversation, *apart))
     for other in others:
@@ -100,7 +100,7 @@ def default_key(
 
 
 def store_unanswered(chat: Conversation, message: Turn, key: str) -> None:
-    """Keep a paused conversation's message, where no turn is opened that would."""
+    """Store a paused conversation's message, for callers that open no turn to do it."""
     try:
         chat.write(message, key)
     except Conflict as conflict:
@@ -114,7 +114,7 @@ def _message_ids(step: Step[Any], chat: Conversation, message_id: str) -> list[s
         return [message_id]
     lid = message.conversation_id.removeprefix("wa:")
     if lid.endswith("@lid") and lid in message_id and (info := chat._memory.store.conversation(chat.id)):
-        # An earlier message may have told the phone number behind it.
+        # WhatsApp's `@lid` ids hide the phone number, but an earlier message may have revealed it.
         phones = [phone for name in (info.id, *info.aliases) if (phone := name.removeprefix("wa:")).isdigit()]
         spellings = (each for phone in phones for each in message_id_spellings(message_id, phone, lid))
         return list(dict.fromkeys((*spellings, message_id)))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 ENTRY_POINT_GROUP = "tembory_nodes"
 PLUGIN_API = 1
-"""Raised when a change breaks plugins. A plugin states the one it needs as `TEMBORY_PLUGIN_API`."""
+"""This rises when a change breaks plugins. A plugin states the version it needs as `TEMBORY_PLUGIN_API`."""
 
 hookspec = pluggy.HookspecMarker(ENTRY_POINT_GROUP)
 hookimpl = pluggy.HookimplMarker(ENTRY_POINT_GROUP)
@@ -40,8 +40,8 @@ def register_providers() -> Mapping[str, Callable[..., Any]] | None:
 def register_n8n_nodes() -> Mapping[str, Callable[[SubNode], Any]] | None:
     """Return a function for each type of an n8n agent's sub-node, such as `n8n-nodes-base.gmailTool`.
 
-    That of a tool returns the result, that of a model a preset or a chat model, that of a memory the
-    conversation's id, and that of an output parser a JSON Schema.
+    A tool's function returns the result, and a model's returns a preset or a chat model. A memory's returns
+    the conversation's id, and an output parser's returns a JSON Schema.
     """
 
 

@@ -88,7 +88,7 @@ class Step(Generic[Parameters]):
     _upstream: Mapping[str, Sequence[Item]] = field(default_factory=dict, repr=False)
     _ordinal: Callable[[str], int] = field(default=lambda _: 0, repr=False)
     _undo: list[Callable[[], object]] = field(default_factory=list, repr=False)
-    """Gives back what the step has taken, if the run's output reaches nobody."""
+    """Functions that give back what the step has taken. They are called if the run's output reaches nobody."""
     _is_retried: Callable[[BaseException], bool] = field(default=lambda _: False, repr=False)
 
     def credential(self, name: str) -> Any:
@@ -101,7 +101,7 @@ class Step(Generic[Parameters]):
         return self.credentials[name]
 
     def key(self, *content: str) -> str:
-        """The same when this step is retried, and different for any other step or content."""
+        """A key that is the same when this step is retried, and different for any other step or content."""
         # Equal contents are numbered. The item's index would shift when a retry lets other items through.
         identity = digest(self.execution.id, self.name, self.run, *content)
         return f"step:{identity}:{self._ordinal(identity)}"
@@ -121,7 +121,7 @@ class Output:
     binary: Mapping[str, Any] | None = None
     """None keeps the input item's."""
     error: TemboryError | None = None
-    """Counts as raising it, except that this is the item which `onError` passes on."""
+    """Setting this counts as raising the error, except that `onError` passes this item on."""
 
 
 class Node(ABC, Generic[Parameters]):
@@ -139,7 +139,7 @@ class Node(ABC, Generic[Parameters]):
     """Parameters, or dotted paths, that say whose data it is. One resolves to "" if any expression in it is
     blank, so that `wa:{{ $json.from }}` never becomes a `wa:` that strangers share."""
     fails_closed: ClassVar[bool] = False
-    """Its first outlet is a permission, so `onError: continue` is refused."""
+    """Whether the first outlet grants a permission. If so, `onError: continue` is refused."""
 
     @abstractmethod
     def run(
@@ -148,7 +148,7 @@ class Node(ABC, Generic[Parameters]):
         """Handle one item. A dict leaves by the first outlet, several fan out, and None drops the item."""
 
     def _run_options(self) -> dict[str, Any]:
-        """`onError` and `retryOnFail`, where the parameters leave them out."""
+        """The node's defaults for `onError` and `retryOnFail`."""
         return {}
 
     def _handles_retries(self, parameters: Mapping[str, Any]) -> bool:
@@ -156,7 +156,7 @@ class Node(ABC, Generic[Parameters]):
         return False
 
     def _conversation_named(self, step: Step[Parameters]) -> object:
-        """Where the parameters say which conversation the item belongs to. Its items keep their order."""
+        """The conversation that the parameters name, if any. Items of one conversation keep their order."""
         return getattr(step.parameters, "conversation_id", None)
 
     def _looks_ahead(self, parameters: Mapping[str, Any]) -> bool:
@@ -164,7 +164,7 @@ class Node(ABC, Generic[Parameters]):
         return False
 
     def _look_ahead(self, step: Step[Parameters]) -> None:
-        """What fails here is left to the item's own run, which reports it."""
+        """Prepare for an item before any item runs. Errors are ignored here, since the item's own run reports them."""
 
     @classmethod
     def schema(cls) -> dict[str, Any]:

@@ -187,7 +187,7 @@ class Registry:
 
 
 def _defines_redactor(module: str) -> bool:
-    """By its package's source, since it can't be imported."""
+    """Whether a plugin that can't be imported has a redactor, judged by its package's source."""
     if (spec := find_spec(module.partition(".")[0])) is None:
         return False
     folders = spec.submodule_search_locations or ()
@@ -196,7 +196,7 @@ def _defines_redactor(module: str) -> bool:
 
 
 def _call(implementation: pluggy.HookImpl, argument: Any) -> Any:
-    """A hook may leave its argument out."""
+    """Call a hook's implementation, which may leave its one argument out."""
     return implementation.function(*(argument for _ in implementation.argnames))
 
 

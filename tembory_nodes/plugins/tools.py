@@ -94,7 +94,7 @@ class Tool:
     def _start(
         self, checked: Mapping[str, Any], settings: BaseModel | None, claim: Claim, execution: Execution
     ) -> Any:
-        """The result, or what is still to be awaited."""
+        """Call the function, and return its result or an awaitable."""
         offered = {"settings": settings, "claim": claim, "execution": execution}
         result = self.function(**{**checked, **{name: offered[what] for name, what in self._filled.items()}})
         if (inspect.isgenerator(result) or inspect.isasyncgen(result)) and self._is_generator:

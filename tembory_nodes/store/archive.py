@@ -24,7 +24,7 @@ class ArchivedTurn(Model):
     """None once it has expired, or is set aside. Its key stays used."""
     vectors: list[Vectors] = Field(default_factory=list)
     more_key_hashes: list[Digest] = Field(default_factory=list)
-    """Of the other messages, if it answered a burst."""
+    """The key hashes of the other messages, if the turn answered a burst."""
 
 
 class SetAsideTurn(Model):
@@ -86,7 +86,7 @@ class Archive(Model):
     conversation: Name
     aliases: list[Name] = Field(default_factory=list)
     is_group: bool = False
-    """The turns may not show it, once the others' are erased or have expired."""
+    """This is stored because the turns may not show it, once the other users' turns are erased or have expired."""
     turns: list[ArchivedTurn] = Field(default_factory=list)
     set_aside: list[SetAsideTurn] = Field(default_factory=list)
     inbox: list[WaitingMessage] = Field(default_factory=list)
@@ -119,13 +119,11 @@ class Archive(Model):
         revisions = [0, *(archived.revision for archived in self.turns)]
         if revisions != sorted(set(revisions)):
             raise ValueError("the turns' revisions must rise")
-        revisions += [archived.revision for archived in self.set_aside]
-        with_text = [archived.revision for archived in self.turns if archived.turn] + revisions[
-            len(self.turns) + 1 :
-        ]
+        set_aside = [archived.revision for archived in self.set_aside]
+        with_text = [archived.revision for archived in self.turns if archived.turn] + set_aside
         if len(with_text) != len(set(with_text)):
             raise ValueError("two turns have the same revision")
-        if self.summary and self.summary.through > max(revisions):
+        if self.summary and self.summary.through > max(revisions + set_aside):
             raise ValueError("the summary covers turns that are not there")
         return self
 

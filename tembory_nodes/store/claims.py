@@ -1,4 +1,4 @@
-"""A call that asks the store for leave to run, and the two answers that it can get."""
+"""The request for a claim, and the two answers that it can get."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -43,10 +43,10 @@ class ClaimRequest:
     """How many identical calls the turn made before this one."""
     lease_token: Name | None = None
     age_seconds: float | None = None
-    """Of a turn that has no lease. An erasure since it began has ended it."""
+    """The age of a turn that has no lease. If there has been an erasure since it began, the turn is over."""
     likeness: Likeness | None = None
     former_hashes: tuple[Name, Name] | None = None
-    """The call hash and the exact hash of the arguments as the model wrote them, as format 1 stored them."""
+    """The call hash and the exact hash as format 1 stored them, from the arguments as the model wrote them."""
     argument_types: list[Name] = field(default_factory=list)
     """The Python types that the arguments lost as JSON, which a worker has to give them back."""
 

@@ -38,7 +38,7 @@ class CallHistory:
     candidates: list[Candidate] = field(default_factory=list)
     """What the call may repeat in other words, newest first."""
     is_former: bool = False
-    """All of this is about the call's former hashes."""
+    """Whether this history was found under the call's `former_hashes`."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,9 @@ def _hold(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked | 
 
 
 def _recorded_answer(history: CallHistory) -> Action | None:
-    """A retried turn gets its earlier answers again. A failure that it never got past is tried anew."""
+    """The action that answered this call in the turn's earlier try. If that try ended at a failure, the call
+    runs anew.
+    """
     if not history.recorded:
         return None
     action, *later = history.recorded

@@ -96,7 +96,7 @@ class Account:
 
 class EmbeddedServer:
     def __init__(self, home: Path | None = None) -> None:
-        # Root's own folder is closed to the account that runs the server for it.
+        # The account that runs the server for root can't enter root's own folder.
         default = Path("/var/lib/tembory") if _is_root() else user_data_path("tembory")
         self.home = (home or default).expanduser().resolve()
         self.data = self.home / "postgres" / "data"
@@ -142,7 +142,7 @@ class EmbeddedServer:
 
     @property
     def programs(self) -> Path:
-        """An existing data folder keeps its major version."""
+        """The folder of PostgreSQL's programs. An existing data folder keeps its major version."""
         marker = self.data / "PG_VERSION"
         return self.home / f"programs-{marker.read_text().strip() if marker.exists() else MAJOR_VERSION}"
 
@@ -172,14 +172,15 @@ class EmbeddedServer:
         draft.rename(self.data)
 
     def _clear_stale_locks(self) -> None:
-        """After a crash, the process that the lock files name may be a zombie, or a stranger's by now."""
+        """Clear the lock files after a crash. The process that they name may by now be a zombie, or someone else's."""
         pid_file = self.data / "postmaster.pid"
         if not pid_file.exists():
             return
         pid = pid_file.read_text().partition("\n")[0]
         command_line = Path("/proc") / pid / "cmdline"
         if command_line.exists() and bytes(self.data) not in command_line.read_bytes():
-            # Without the process id, PostgreSQL still checks that no old backend holds its shared memory.
+            # No process can have this id. Unlike deleting the file, it lets PostgreSQL still check that no
+            # old backend holds its shared memory.
             pid_file.write_text(pid_file.read_text().replace(pid, str(2**22 + 1), 1))
             (self._sockets / ".s.PGSQL.5432.lock").unlink(missing_ok=True)
         elif command_line.exists():  # Alive, but its socket was cleaned out of /tmp.

@@ -1,4 +1,4 @@
-"""Holding a probable repeat, once."""
+"""Holds a probable repeat back once, and lets it run when the model asks again."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tembory_nodes.store.compared import compared_part
 from tembory_nodes.store.likeness import is_probable_repeat
 from tembory_nodes.store.packing import key_hash
 
-# Time for the model to ask the user. Later, the same call is more likely forgotten again than meant.
+# This gives the model time to ask the user. After that, the same call is more likely a new slip than meant.
 _REMEMBERED_SECONDS = 15 * 60
 
 
@@ -57,14 +57,10 @@ def held_for(call: ClaimRequest, this: Hold, candidates: Iterable[Candidate]) ->
         return None
     arguments = compared_part(call.arguments, call.policy)
     for candidate in candidates:
-        if (candidate.same_values or not likeness.is_redacted) and is_probable_repeat(
-            compared_part(candidate.action.arguments, call.policy), arguments
-        ):
-            return (
-                None
-                if any(_asks_again(this, hold, likeness) for hold in candidate.holds)
-                else candidate.action
-            )
+        earlier = compared_part(candidate.action.arguments, call.policy)
+        if (candidate.same_values or not likeness.is_redacted) and is_probable_repeat(earlier, arguments):
+            is_meant = any(_asks_again(this, hold, likeness) for hold in candidate.holds)
+            return None if is_meant else candidate.action
     return None
 
 

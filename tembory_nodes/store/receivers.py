@@ -1,4 +1,4 @@
-"""Those who take notices from the outbox: the operator's webhook, and each plugin that has the hook."""
+"""The receivers of notices from the outbox: the operator's webhook, and each plugin that has the hook."""
 
 import inspect
 import ssl
@@ -21,12 +21,12 @@ WEBHOOK = "webhook"
 
 
 class NotTaken(Exception):
-    """Its text holds no secret, and is stored."""
+    """A receiver did not take a notice. The message is stored, so it must hold no secret."""
 
 
 @dataclass(frozen=True)
 class Webhook:
-    """Signed as standardwebhooks.com describes."""
+    """Posts notices to a URL, signed as standardwebhooks.com describes."""
 
     url: SecretStr
     secret: SecretStr
@@ -34,7 +34,7 @@ class Webhook:
     name = WEBHOOK
 
     def take(self, notice: Notice) -> None:
-        import httpx  # A process with no webhook loads neither.
+        import httpx  # A process with no webhook never needs these two.
         import standardwebhooks
 
         url, secret, now = self.url.get_secret_value(), self.secret.get_secret_value(), datetime.now(UTC)

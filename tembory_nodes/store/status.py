@@ -52,7 +52,7 @@ class Finding:
 
 
 def examine(store: Store, settings: Settings) -> list[Finding]:
-    """It neither migrates nor starts the embedded server."""
+    """Check the database, without migrating it or starting the embedded server."""
     if not isinstance(store, PostgresStore):
         return [_gateway(store)]
     database = store.database

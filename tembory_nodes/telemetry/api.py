@@ -25,7 +25,7 @@ _WITH_QUERY = ("url.full", "http.url", "http.target")
 
 @dataclass
 class _Block:
-    """A turn's block. A generator that is closed in another task or thread leaves its context behind."""
+    """The `with` block of a turn. It is tracked because a generator closed elsewhere leaves its context attached."""
 
     span: Span
     outer: Context
@@ -34,7 +34,7 @@ class _Block:
 
 
 def _context() -> Context:
-    """The current one, without the turns that were left behind in it."""
+    """The current context, without the ended turns that were left attached to it."""
     found = context.get_current()
     while (
         isinstance(block := found.get(_BLOCK), _Block)
@@ -51,7 +51,7 @@ def current_span() -> Span:
 
 
 def has_provider() -> bool:
-    """The API's own providers are stand-ins that record nothing."""
+    """Whether the host has set up a provider. The API's own are stand-ins that record nothing."""
     return not (
         isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
         and type(metrics.get_meter_provider()).__module__.startswith("opentelemetry.metrics")
@@ -59,7 +59,7 @@ def has_provider() -> bool:
 
 
 def last_flushes() -> list[Callable[[], object]]:
-    """They take the place of the providers' exit hooks, which wait long for a dead collector."""
+    """The providers' flush functions. Their exit hooks are removed, as those wait long for a dead collector."""
     providers: list[Any] = [trace.get_tracer_provider(), metrics.get_meter_provider()]
     for provider in providers:
         if hasattr(provider, "shutdown"):
@@ -68,7 +68,7 @@ def last_flushes() -> list[Callable[[], object]]:
 
 
 def hide_query() -> None:
-    """In the host's span of a request. The API can overwrite an attribute, but not remove it."""
+    """Hide the URL's query in the host's span of a request. The API can overwrite an attribute, but not remove it."""
     span = current_span()
     has = getattr(span, "attributes", None) or {}
     hidden = {name: str(has[name]).partition("?")[0] for name in _WITH_QUERY if name in has}
@@ -95,7 +95,7 @@ def start(name: str, kind: str, attributes: Mapping[str, Any], parent: Span | No
 
 
 def mark_failed(span: Span) -> None:
-    """With no description and no event, since the text of an error may quote a user."""
+    """Set the error status, with no description and no event, since an error's text may quote a user."""
     span.set_status(trace.StatusCode.ERROR)
 
 

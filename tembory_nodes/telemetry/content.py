@@ -1,4 +1,4 @@
-"""What users and tools said, for a host that asks for it: redacted as a stored turn is, scrubbed, and cut."""
+"""Records what users and tools said, if the host asks for it. It is redacted, cleared of keys and cut first."""
 
 import os
 from collections import deque
@@ -20,7 +20,7 @@ _keys: deque[str] = deque(maxlen=256)
 
 
 def keep_out(keys: Iterable[str]) -> None:
-    """A provider's key may have any shape, and a reply that quotes it reaches several spans."""
+    """Remember a provider's API keys, to hide them in spans. They may have any shape, so no pattern would find them."""
     if _is_asked_for():
         _keys.extend([key for key in keys if len(key) >= _SHORTEST_KEY and key not in tuple(_keys)])
 
@@ -60,7 +60,7 @@ def _redacted(**fields: Any) -> Turn:
 
 
 def _shown(message: Message) -> dict[str, Any]:
-    """In the conventions' shape. A redactor finds each part in the field of a turn where it would be stored."""
+    """The message in the shape of the GenAI conventions. Each part is redacted in the field that would store it."""
     if message.role == "tool":
         kept = _redacted(tools=[ToolCall.trusted({"name": "tool", "result": message.text or message.data})])
         results = [

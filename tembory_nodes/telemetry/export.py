@@ -1,4 +1,4 @@
-"""Sets the SDK up for a process of our own, by the standard variables."""
+"""Sets up OpenTelemetry's SDK for a process of our own, from the standard `OTEL_*` variables."""
 
 import os
 import signal
@@ -18,7 +18,7 @@ FLUSH_SECONDS = 3.0
 
 @contextmanager
 def exporting() -> Iterator[None]:
-    """A provider that is there already stays as it is. Either kind is flushed at the end."""
+    """Export telemetry during the block, and flush it at the end. A provider that is already set up is kept."""
     _check_propagators()
     if not is_on() and _is_asked_for():
         _configure()
@@ -62,7 +62,7 @@ def flush() -> None:
 
 
 def _check_propagators() -> None:
-    """FastAPI loads them as it is imported, even if nothing is exported."""
+    """Report a wrong OTEL_PROPAGATORS clearly. Importing FastAPI would fail on it, even if nothing is exported."""
     if _variable("PROPAGATORS"):
         try:
             with suppress(ImportError):

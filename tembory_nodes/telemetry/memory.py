@@ -1,4 +1,4 @@
-"""Reads, writes and consolidations."""
+"""The spans of reads, writes and consolidations."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

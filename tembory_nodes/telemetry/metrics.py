@@ -9,7 +9,7 @@ ERROR = "error.type"
 OTHER = "_OTHER"
 MOST_VALUES = 200
 
-# The first two are those of the GenAI conventions. A read or a wait is mostly over before their first bucket.
+# The GenAI conventions define the first two sets of buckets. Most reads and waits need finer ones.
 _SECONDS = tuple(0.01 * 2**power for power in range(14))
 _TOKENS = tuple(4**power for power in range(14))
 _FINE_SECONDS = (0.001, 0.0025, 0.005, *_SECONDS)
@@ -29,9 +29,9 @@ class Metric:
     unit: str
     description: str
     labels: tuple[str, ...]
-    """No other attribute of a span becomes a label."""
+    """The attributes of a span that become labels. No others do."""
     buckets: tuple[float, ...] = ()
-    """A counter has none."""
+    """The buckets of a histogram. A counter has none."""
 
     def labels_from(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         has_failed = ERROR in attributes
@@ -91,7 +91,7 @@ _seen: defaultdict[str, set[Any]] = defaultdict(set)
 
 
 def _bounded(label: str, value: Any, has_failed: bool) -> Any:
-    """A gateway's clients choose the names of models and tools, and every new one is a new time series."""
+    """The value, or OTHER once a label has too many. Clients choose names freely, and each makes a time series."""
     seen = _seen[label]
     # Mistyped models must not use up the room of those that work.
     room = MOST_VALUES // 2 if has_failed and label == "gen_ai.request.model" else MOST_VALUES

@@ -37,7 +37,7 @@ _USAGE = {
 
 
 def add_usage(attributes: dict[str, Any], used: Usage) -> None:
-    """A call with no tokens at all is one whose usage is unknown."""
+    """Add a call's tokens to the attributes. A call with none at all has unknown usage, and adds nothing."""
     for field, attribute in _USAGE.items() if used.input or used.output else ():
         attributes[attribute] = attributes.get(attribute, 0) + getattr(used, field)
 
@@ -65,7 +65,7 @@ class ModelCall(Work):
                 add_usage(self._payer.attributes, used)
 
     def replied(self, model: object = None, id: object = None, finish_reason: object = None) -> None:
-        """As far as the provider or the framework tells."""
+        """Record as much about the reply as the provider or the framework reports."""
         self.attributes |= if_id("gen_ai.response.model", model) | if_id("gen_ai.response.id", id)
         for name, reason in if_id("gen_ai.response.finish_reasons", finish_reason).items():
             self.attributes[name] = [_FINISH_REASONS.get(reason, reason)]
@@ -93,10 +93,10 @@ class Target:
     url: str = ""
     """Only its host and port are recorded."""
     always_timed: bool = False
-    """For a framework whose own span of a call comes with no metric of its duration."""
+    """Whether to time a call that a framework traces itself, because that framework records no duration."""
 
     def start(self, operation: str = "chat") -> ModelCall | None:
-        """None if nothing is traced, or if a framework has its own span for this call."""
+        """Start the call's span. Returns None if tracing is off, or if a framework has its own span for this call."""
         if not is_on() or ((borrows := is_traced_by_another(operation)) and not self.always_timed):
             return None
         return ModelCall(operation, as_name(self.model or UNKNOWN_MODEL), self.attributes, borrows)
@@ -106,13 +106,13 @@ class Target:
 
     def complete(self, request: ChatRequest, ask: Callable[[], ChatReply]) -> ChatReply:
         if isinstance(outer := current_work.get(), ModelCall) and not outer.has_ended:
-            outer.attributes |= self.attributes  # It was begun by a caller that knows less of the model.
+            outer.attributes |= self.attributes  # The caller that began the span knew less about the model.
             return ask()
         with self.call() as call:
             if call:
                 call.asked(lambda: request.messages)
             reply = ask()
-            if call and isinstance(reply, ChatReply):  # A plugin's may be anything.
+            if call and isinstance(reply, ChatReply):  # A plugin's model may return anything.
                 call.used(reply.usage(UNKNOWN_MODEL))
                 call.answered(reply.message, reply.finish_reason)
             return reply
@@ -128,7 +128,7 @@ class Target:
 
 
 def complete(model: ChatModel, request: ChatRequest) -> ChatReply:
-    """`model.complete`, which a plugin's model does not trace by itself."""
+    """Call `model.complete` in a span, since a plugin's model does not trace itself."""
     return Target(getattr(model, "name", None)).complete(request, lambda: model.complete(request))
 
 

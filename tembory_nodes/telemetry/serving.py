@@ -23,7 +23,9 @@ class TracedRequests:
     async def __call__(self, scope: _Fields, receive: _Receive, send: _Send) -> None:
         if scope["type"] != "http" or not is_on():
             return await self._app(scope, receive, send)
-        with api().without_baggage():  # The host's instrumentation would pass a client's on to providers.
+        with (
+            api().without_baggage()
+        ):  # The host's instrumentation would pass a client's baggage on to providers.
             if not api().is_in_trace():
                 return await self._trace(scope, receive, send)
             with harmless():  # The host traces requests itself.

@@ -37,7 +37,7 @@ def api() -> Any:
 
 
 def is_on() -> bool:
-    """Nobody can have set a provider without importing the API, which takes longer than many a command."""
+    """Whether the host has a provider. It can't have one unless it imported the API, so we avoid that slow import."""
     is_loaded = "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
     return (is_loaded or _IS_SET_BY_VARIABLE) and bool(api().has_provider())
 
@@ -52,7 +52,7 @@ def as_name(value: object) -> str:
 
 
 def if_id(attribute: str, value: object) -> dict[str, str]:
-    """Where an id belongs, a model or its server may write any text."""
+    """The attribute, if the value looks like an id. A model or its server may put any text where an id belongs."""
     return {attribute: value} if isinstance(value, str) and _ID.fullmatch(value) else {}
 
 
@@ -85,7 +85,7 @@ def record(metric: Metric, value: float, attributes: Mapping[str, Any]) -> None:
 
 
 class Work:
-    """Its attributes reach the span when it ends, so work that runs on after a cancellation can still set them."""
+    """A span with its duration. Attributes are set at the end, so work that outlives a cancellation can add some."""
 
     is_turn = False
 
@@ -99,7 +99,7 @@ class Work:
         *,
         borrows: bool = False,
     ) -> None:
-        """One that `borrows` adds its attributes to the current span, and leaves the end to its owner."""
+        """With `borrows`, no span is started. The attributes go to the current span, which its owner ends."""
         self.metric, self.attributes = metric, dict(attributes or {})
         self.has_ended = False
         self.span: Span = api().current_span()
@@ -110,7 +110,7 @@ class Work:
         self._began = time.perf_counter()
 
     def fail(self, error: BaseException | str | int) -> None:
-        """With an exception, a code or an HTTP status. The first failure is the cause of the others."""
+        """Record an exception, a code or an HTTP status. Only the first failure is kept, as it caused the others."""
         self.attributes.setdefault(
             ERROR, error_type(error) if isinstance(error, BaseException) else str(error)
         )

@@ -1,4 +1,4 @@
-"""Tool calls. One passes through several layers on its way to the guard, and they all share one span."""
+"""The spans of tool calls. A call passes several layers on its way to the guard, and they share one span."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -41,7 +41,7 @@ class ToolSpan(Work):
         self.returned(error if result is None else result, verdict != "succeeded")
 
     def fail(self, error: BaseException | str | int) -> None:
-        """The class of an exception says more than the report of it, which comes first."""
+        """Record the failure. An exception's class replaces the vague `tool_error` that its report set earlier."""
         if self.attributes.get(ERROR) == "tool_error":
             del self.attributes[ERROR]
         super().fail(error)
@@ -57,7 +57,7 @@ def tool_call(
     not_started: tuple[type[BaseException], ...] = (),
     runs_here: bool = True,
 ) -> AbstractContextManager[ToolSpan | None]:
-    """A tool that does not exist has no `name`. Unless it `runs_here`, the span covers only the decision."""
+    """A call's span. `name` is None for an unknown tool. Without `runs_here`, the span covers only the decision."""
     if not is_on():
         return UNTRACED
     if (outer := _under_way(name)) and _DECISION not in outer.attributes:
@@ -82,7 +82,7 @@ def tool_call(
 
 
 def tool_report(trace: TurnTrace | None, name: str) -> AbstractContextManager[ToolSpan | None]:
-    """It has a span of its own if the tool ran elsewhere, or outlasted its call."""
+    """The span for a report: the call's own, or a new one if the tool ran elsewhere or outlasted its call."""
     if not is_on():
         return UNTRACED
     if outer := _under_way(name):
@@ -98,7 +98,7 @@ def tool_report(trace: TurnTrace | None, name: str) -> AbstractContextManager[To
 
 
 def tool_failed(error: BaseException) -> None:
-    """For an exception that becomes the answer of the call that is under way."""
+    """Mark the current tool call as failed, for an exception that is caught and becomes its answer."""
     if isinstance(work := current_work.get(), ToolSpan):
         work.fail(error)
 

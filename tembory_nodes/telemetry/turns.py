@@ -32,12 +32,12 @@ from tembory_nodes.telemetry.spans import (
 Ending = Literal[
     "completed", "failed", "duplicate", "paused", "merged", "suspended", "handed_over", "released", "left"
 ]
-"""`left` is `released` by an entry, which gives a turn up while it handles the reason."""
+"""`left` is recorded as `released`, together with the exception that the entry is handling, if any."""
 
 _OUTCOME = "tembory.turn.outcome"
 _GOES_ON = ("handed_over", "suspended")
 _EPOCH_SECONDS = re.compile(r"[0-9]{1,12}\.[0-9]{1,6}")
-# The turns that the current span is inside of. A part does not keep its turn alive.
+# The spans of the turns that enclose the current span. They hold no reference that keeps a turn alive.
 _entered: ContextVar[tuple[Work, ...]] = ContextVar("entered_turns", default=())
 
 
@@ -46,7 +46,7 @@ class _Part(Work):
 
 
 class _Chat(_Part, Payer):
-    """It has no turn to report its tokens to."""
+    """The span of a chat without memory. It sums its model calls' tokens itself, since no turn is told of them."""
 
 
 def _invocation(agent: str | None) -> tuple[str, dict[str, object]]:
@@ -58,7 +58,7 @@ def _invocation(agent: str | None) -> tuple[str, dict[str, object]]:
 
 
 class TurnTrace:
-    """Every method does nothing while the host has no provider."""
+    """The telemetry of one turn. Every method does nothing while the host has no provider."""
 
     _work: Work | None = None
     _first: str | None = None
@@ -67,7 +67,7 @@ class TurnTrace:
     _ending: Ending | None = None
     _is_in_step = False
     last_heard_of: datetime | None = None
-    """An abandoned turn lasted until then, however late it is found."""
+    """When an abandoned turn was last active. Its duration ends there, however late it is found."""
     is_made_up: Callable[[str], bool] | None = None
     """Whether the model has invented a tool's name, which may then hold a user's words."""
 
@@ -122,11 +122,14 @@ class TurnTrace:
             self._close()
 
     def waiting(self) -> AbstractContextManager[None]:
-        self._ending = None  # A message that has joined its burst early learns its ending again.
+        self._ending = None  # A message that joined its burst early gets its ending anew after the wait.
         return self._waiting() if self._is_turn and is_on() else UNTRACED
 
     def start_call(self, agent: int, target: Target) -> None:
-        """For a framework that tells of no failed call. The call then ends with the turn, and has its error."""
+        """Start a model call's span, for a framework that reports no failed calls.
+
+        If `end_call` never comes, the span ends with the turn and gets the turn's error.
+        """
         with self.inside():
             if call := target.start():
                 self._calls.append((agent, call))
@@ -147,7 +150,7 @@ class TurnTrace:
                 record(TURN_TOKENS, getattr(used, kind), labels)
 
     def fail(self, error: BaseException | str | int | None) -> None:
-        """Text is not recorded, since it may quote a user."""
+        """Record the turn's error. One that is given as text is not recorded, since it may quote a user."""
         if isinstance(error, BaseException | int) and (work := self._work):
             work.fail(error)
 
@@ -159,14 +162,16 @@ class TurnTrace:
         return "failed" if turn.status == "failed" else "paused" if turn.role == "user" else "completed"
 
     def for_ticket(self, goes_on: bool) -> dict[str, str]:
-        """A ticket ends this part, unless a block holds the turn. If it is used again here, that is another."""
+        """The trace fields of a ticket. Unless the turn `goes_on` here, its span ends, and later work starts
+        a new one.
+        """
         if not goes_on and self._ending is None and (work := self._work):
             work.attributes[_OUTCOME], self._first = "handed_over", self._traceparent
             self._close()
         return {"trace": origin} if (origin := self.origin) else {}
 
     def end(self, ending: Ending) -> None:
-        if ending == "released":  # It may be all that is done with a ticket.
+        if ending == "released":  # Releasing may be the only thing done with a ticket, so no span has begun.
             self._begin()
         if ending == "left" and not self._ending:
             self.fail(sys.exception())
@@ -174,17 +179,19 @@ class TurnTrace:
         self._close()
 
     def repeated(self) -> None:
-        """For an entry that knows a redelivery by itself."""
+        """Record a redelivery, for an entry that recognizes one by itself."""
         self._begin()
         self.end("duplicate")
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        """Nothing obliges a program to end a turn that it opened in steps."""
+        """End the spans of a turn that a program opened and never ended."""
         if self._work is None or is_finalizing():
             return
         self._work.attributes[_OUTCOME] = "left_open"
         for work in (*(call for _, call in self._calls), self._work):
-            work.metric = None  # The collector may have interrupted a holder of the metrics' locks.
+            work.metric = (
+                None  # The garbage collector may have interrupted code that holds the metrics' locks.
+            )
             work.end()
 
     @property
@@ -192,7 +199,7 @@ class TurnTrace:
         return self._first or (api().headers_of(self._work.span).get("traceparent") if self._work else None)
 
     def _begin(self) -> None:
-        """A part begins with its first work, so that a look at a ticket or a draft leaves no span."""
+        """Start the span at the first real work, so that merely reading a ticket or a draft leaves none."""
         if self._ending or (self._work and not self._work.has_ended) or not (self._is_turn and is_on()):
             return
         self._began = self._began or time.time()
@@ -230,13 +237,13 @@ class TurnTrace:
             work.end(self._whole_seconds())
 
     def _whole_seconds(self) -> float | None:
-        """By the wall clock, since the parts may run on several machines."""
+        """The duration of the whole turn. It goes by the wall clock, since the parts may run on several machines."""
         if self._began is None or self._ending == "duplicate":
             return None
         return max(0, (self.last_heard_of.timestamp() if self.last_heard_of else time.time()) - self._began)
 
     def _hashed(self, id: str) -> str:
-        """Ids are often phone numbers or addresses."""
+        """A keyed hash of the id, since ids are often phone numbers or addresses."""
         secret = self._settings.telemetry_secret
         key = secret.get_secret_value() if secret else self._settings.project
         return hmac.digest(key.encode(errors="replace"), id.encode(errors="replace"), "sha256").hex()[:32]
@@ -263,7 +270,7 @@ def inside(trace: TurnTrace | None) -> AbstractContextManager[None]:
 
 
 def agent_run(agent: str) -> AbstractContextManager[None]:
-    """Stands for the turn of a chat that has no memory."""
+    """The span that stands in for a turn's, in a chat that has no memory."""
     return _chatting(agent) if is_on() else UNTRACED
 
 

@@ -35,7 +35,7 @@ class Reply:
     piece_seconds: float = 0
     """The pause after each event of a stream."""
     input_tokens: int = 10
-    """With the cached ones and the cache writes. Each API reports them in its own way."""
+    """This includes `cached_tokens` and `cache_write_tokens`. Each API reports them in its own way."""
     output_tokens: int = 5
     cached_tokens: int = 0
     cache_write_tokens: int = 0
@@ -46,7 +46,7 @@ class Reply:
 class Request:
     path: str
     headers: dict[str, str]
-    """With names in lower case."""
+    """The names are in lower case."""
     body: dict[str, Any]
 
     @property

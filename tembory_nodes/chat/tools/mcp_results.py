@@ -50,7 +50,7 @@ def _image(data: str) -> Image | None:
 
 
 def _value(texts: list[str], structured: Any) -> Any:
-    """Most servers say the same in both. Where the two differ, the model needs both."""
+    """Combine the text and the structured content. Most servers say the same in both, and then the text is enough."""
     text = "\n".join(texts)
     if structured is None or (texts and structured in _readings(texts)):
         return text
@@ -62,7 +62,11 @@ def _value(texts: list[str], structured: Any) -> Any:
 
 
 def _readings(texts: list[str]) -> list[Any]:
-    """The Python SDK wraps what is no object in `result`, and gives each entry of a list its own text."""
+    """The forms of structured content that would only repeat these texts.
+
+    The Python SDK wraps a value that is not an object in `result`, and gives each entry of a list its own
+    text.
+    """
     parsed = [json_or(text, text) for text in texts]
     values = [texts, parsed, *([texts[0], parsed[0]] if len(texts) == 1 else [])]
     return [*values, *({"result": value} for value in values)]

@@ -71,7 +71,7 @@ class McpServer(CamelModel):
 
     @property
     def secrets(self) -> list[str]:
-        """A server may echo a token without the scheme before it."""
+        """The values to hide. Of a header it is the last word, since a server may echo a token without its scheme."""
         headers = ((name, value.get_secret_value()) for name, value in self.headers.items())
         tokens = (value.split()[-1] for name, value in headers if is_secret_header(name, value))
         return [*tokens, *(value.get_secret_value() for value in self.env.values())]
@@ -134,7 +134,7 @@ class McpTool:
 
 
 def _was_refused(code: int, message: str) -> bool:
-    """The client also says "invalid request" of a call that a server took and gave no result for."""
+    """Whether the server refused the call. The client also says "invalid request" if a call ran and gave no result."""
     if code == _INVALID_REQUEST:
         return message.lower().startswith(("invalid request", "bad request", "session terminated"))
     return code in (_NO_SUCH_METHOD, _INVALID_PARAMETERS)

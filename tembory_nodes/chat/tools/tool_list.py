@@ -1,4 +1,4 @@
-"""The node's list of tools: how it is written, made ready and run, guarded and with its secrets hidden."""
+"""The chat node's list of tools: parses it, prepares each tool, and runs calls through the guard."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -217,7 +217,7 @@ def _authorized(server: McpServer, credential: str, credentials: Credentials) ->
 
 
 def _supplied(model: type[BaseModel], wanted: str, credentials: Credentials) -> dict[str, Any]:
-    """One credential may serve several tools, so each takes the fields that it knows."""
+    """The settings that a credential supplies. It may serve several tools, so each takes only the fields it knows."""
     if wanted not in credentials:
         raise NotFound(
             f"A tool needs the credential {wanted!r}. Have the host pass it.", code="missing_credential"

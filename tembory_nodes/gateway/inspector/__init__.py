@@ -1,1 +1,1 @@
-"""The pages from which people run a support desk. `rendering` needs no FastAPI, so a replay can use it."""
+"""The inspector's pages. `rendering` needs no FastAPI, so that `tembory replay` can use it too."""

@@ -32,7 +32,7 @@ def _required(text: str, remedy: str) -> str:
 
 
 def _chat(caller: Caller, info: ConversationInfo) -> Conversation:
-    """In its user's name, so that what is written here is erased with that user."""
+    """The conversation, opened as its user, so that what is written here is erased with that user."""
     return caller.tembory.conversation(info.id, user=info.user)
 
 
@@ -115,7 +115,7 @@ def _typed_value(text: str) -> Any:
 
 @router.post("/pause")
 def pause(caller: Operator, id: Name, seen: Seen, minutes: Annotated[Count, Form()] = 0) -> Response:
-    """With no minutes, until someone resumes."""
+    """Pause the conversation. With 0 minutes, the pause lasts until someone resumes it."""
     check_holder(caller, info := caller.find(id), seen)
     _chat(caller, info).pause(caller.name, minutes * 60 or None)
     return _back_to(id, "paused")
@@ -147,7 +147,7 @@ def reply(
     check_all_read(visit, info, seen, text)
     if take_over:
         chat.pause(caller.name)
-    # With the text in the key, someone who goes back and writes another reply in the same form has that stored too.
+    # The text is part of the key, so that a second, different reply from the same form is stored too.
     people.append(chat._memory, text, "staff", caller.name, f"inspector:{key}:{text}", notify=True)
     visit.store.deliver()
     return _back_to(id, "replied" if take_over or info.pause else "replied_beside")
@@ -157,7 +157,7 @@ def reply(
 def rewind(
     caller: Operator, id: Name, turn: Annotated[Count, Query(ge=1)], revision: Annotated[Count, Form()]
 ) -> Response:
-    """`revision` is the conversation's when the page was made."""
+    """Rewind the conversation. `revision` is the one that the page showed, so that unseen turns are not lost."""
     if (info := caller.find(id)).revision != revision:
         raise Conflict(
             "They came after you opened the page, and would be set aside too. Nothing was changed. Read them first.",
@@ -169,7 +169,7 @@ def rewind(
 
 @router.post("/erase")
 def erase(caller: Operator, id: Name, user: Name | None = None) -> Response:
-    """The conversation, or all that the project has of one of its users."""
+    """Erase the conversation or, with `user`, all that the project holds of that user."""
     info = caller.find(id)
     if user:
         caller.tembory.erase_user(user)

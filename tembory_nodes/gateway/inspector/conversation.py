@@ -22,7 +22,7 @@ from tembory_nodes.store.types import Budget, ConversationInfo, Count, Fact, Sto
 
 _TURNS_PER_PAGE = 20
 _ACTIONS_SHOWN = 10
-# The guard answered these with another call's action, or with none.
+# A call with one of these guard statuses has no action of its own in the ledger.
 _NOT_ITS_OWN = ("repeat", "similar", "not_run")
 
 router = APIRouter()
@@ -95,7 +95,9 @@ class Stretch:
     actions: list[tuple[Action, list[int]]]
 
     def action_of(self, stored: StoredTurn, call: ToolCall) -> Action | None:
-        """A turn never changes, so what became of its call is in the ledger."""
+        """The ledger's action that best matches the call. A stored turn never changes, so later outcomes are
+        only there.
+        """
         if call.metadata.get("guard") in _NOT_ITS_OWN:
             return None
         likely = {}
@@ -126,7 +128,7 @@ def _stretch(visit: Visit, info: ConversationInfo, through: int | None, turn: in
 
 
 def _turns(visit: Visit, conversation: str, revisions: list[int]) -> list[StoredTurn]:
-    """The store ends a page of huge turns early."""
+    """The turns with these revisions. It may take several reads, since the store ends a page of huge turns early."""
     turns: list[StoredTurn] = []
     while revisions and (
         page := visit.store.turns(conversation, revisions[0] - 1, len(revisions), with_set_aside=True)
@@ -139,7 +141,7 @@ def _turns(visit: Visit, conversation: str, revisions: list[int]) -> list[Stored
 def _context_section(
     visit: Visit, info: ConversationInfo, format: Format, budget_chars: int | None, query: str
 ) -> dict[str, Any]:
-    """Looking changes nothing, so it consolidates nothing either."""
+    """The template's values for the context. The read does not consolidate, so that looking changes nothing."""
     chat = visit.caller.tembory.conversation(info.id, user=info.user)
     asked = {"formats": get_args(Format), "format": format, "budget_chars": budget_chars, "query": query}
     try:

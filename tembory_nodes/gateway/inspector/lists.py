@@ -35,7 +35,7 @@ def overview(
     offset: Count = 0,
     cursor: Cursor | None = None,
 ) -> Response:
-    if search.strip() or offset or cursor is not None:  # The list of conversations was once here.
+    if search.strip() or offset or cursor is not None:  # Old links to the list of conversations lead here.
         order: Order = "active" if cursor is None else "started"
         return conversations(request, visit, search, order=order, cursor=cursor or 0, offset=offset)
     desk, store = visit.desk, visit.store
@@ -122,7 +122,7 @@ def actions(
     find: str = "",
     cursor: Name | None = None,
 ) -> Response:
-    """Of the project, or of one conversation."""
+    """The actions of the project, or of one conversation."""
     conversation, find = id and visit.caller.find(id).id, find.strip()
     found = paged(visit.desk.actions(view, conversation, _PER_PAGE + 1, find, cursor), _PER_PAGE)
     following = {"cursor": found.items[-1].id} if found.has_more else None

@@ -13,7 +13,7 @@ from tembory_nodes.store.terms import analyzer
 from tembory_nodes.store.types import Origin, Recalled
 
 _PER_PAGE = 20
-_MOST = 1000  # That a search gives.
+_MOST = 1000  # A search gives at most this many results.
 MatchPage = Annotated[int, Query(ge=1, le=_MOST // _PER_PAGE)]
 
 _WORD = re.compile(r"(\w+(?:[-.@+/#]\w+)*)")
@@ -66,7 +66,7 @@ class Marker:
         return _around_first_mark(self.pieces(text))
 
     def _best(self, origin: Origin, passages: list[Passage]) -> Match:
-        """What a person said goes before a tool's record that matches as well."""
+        """The turn's best passage. In a tie, what a person said wins over a tool's record."""
         found = [Match(origin, who, self.pieces(text)) for who, text in map(_as_said, passages)]
         best = max(
             found, key=lambda one: (len({p.text for p in one.pieces if p.is_marked}), one.who != "Record")

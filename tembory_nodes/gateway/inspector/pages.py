@@ -25,8 +25,8 @@ _PAGE_HEADERS = PRIVATE | {
     "content-security-policy": f"{CONTENT_POLICY}; frame-ancestors 'none'",
     "referrer-policy": "same-origin",
 }
-# It names one of these and maybe an action, and so can't put words of its own on a page.
-# The page that shows it deletes it.
+# The cookie holds only a key of `_BANNERS` and perhaps an action's id, so it can't put words of its own on a
+# page. The page that shows the banner deletes the cookie.
 _BANNER_COOKIE = "tembory_banner"
 _BANNERS = {
     "approved": "Approved. It has not run yet: a worker or the agent runs it next.",
@@ -45,7 +45,7 @@ _BANNERS = {
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-    """It asks the database nothing, so it can also say that the database is down."""
+    """Render a page without asking the database, so that it can also report that the database is down."""
     caller = getattr(request.state, "caller", None)
     html = templates.get_template(template).render(
         values,
@@ -62,7 +62,7 @@ def address_of(request: Request) -> str:
 
 
 class _Visit:
-    """One look at a project."""
+    """One request for a page, with the caller's project."""
 
     def __init__(self, request: Request, caller: AnyCaller) -> None:
         self._request = request
@@ -79,7 +79,7 @@ class _Visit:
         return Clock(datetime.now(ZoneInfo(self.settings.timezone)))
 
     def show_with_error(self, **values: Any) -> None:
-        """For the page of the error that is about to be raised."""
+        """Add values to the error page of the exception that is about to be raised."""
         self._request.state.shown_with_error = values | {"clock": self.clock}
 
     def page(self, template: str, /, **values: Any) -> HTMLResponse:

@@ -8,7 +8,7 @@ from fastapi import Request
 
 from tembory_nodes.gateway.inspector.rendering import link
 
-# A cursor only leads on, so a link carries the places of the pages before it: its trail.
+# A cursor only leads forwards, so each link carries the places of the pages before it. That is its trail.
 _PLACE = ("rank", "cursor", "offset")
 _LONGEST_TRAIL = 20
 
@@ -24,7 +24,7 @@ class Neighbours(NamedTuple):
     previous: str | None
     next: str | None
     first: str | None
-    """Unless that is this page or the previous one."""
+    """None if the first page is this one or the previous one."""
 
 
 def paged(found: Sequence[Item], size: int) -> Paged[Item]:

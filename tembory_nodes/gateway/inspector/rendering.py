@@ -33,7 +33,7 @@ _KEY_IN_SIGNATURE = re.compile(r"(?:, with (?:.* \()?| \()key [0-9a-f]{12}\)?$")
 
 @dataclass(frozen=True)
 class Clock:
-    """Shows times as a desk does: in the project's zone, and as briefly as is clear today."""
+    """Formats times in the project's zone, as briefly as is clear today."""
 
     now: datetime
 
@@ -127,12 +127,12 @@ def link(path: str = "", /, **query: Any) -> str:
 
 
 def stamp(text: str | None) -> str:
-    """Stands for a text in a form, where a browser would change its line breaks."""
+    """A short hash that stands for a text in a form, since a browser would change the text's line breaks."""
     return hashlib.sha256(ascii(text).encode()).hexdigest()[:16]
 
 
 def unbroken(text: str) -> Markup:
-    """The text, with no line ending at the hyphen of an order number."""
+    """The text as HTML, marked so that no line breaks at the hyphen of an order number."""
     return Markup(_HYPHENATED.sub(r'<span class="unbroken">\g<0></span>', str(escape(_visible(text)))))
 
 

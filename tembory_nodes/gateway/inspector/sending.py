@@ -1,4 +1,4 @@
-"""Whether replies and calls for a person get anywhere, as far as this gateway can tell."""
+"""Whether replies and notices are being delivered, as far as this gateway can tell."""
 
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _USUAL_WAIT = timedelta(minutes=2)
 
 class Sending(NamedTuple):
     receiver: str | None
-    """None if this gateway knows none. Another process may."""
+    """The kind of receiver. It is None if this gateway knows of none, though another process may."""
     undelivered: Undelivered
     is_stuck: bool
 

@@ -1,6 +1,7 @@
 """Refuses a form whose page was out of date.
 
-An error's `seen` holds the form's fields as a fresh page has them, for the button that sends it all the same.
+Each error's `seen` holds the form's fields as a fresh page would have them. The error page uses those for its
+button that sends the form anyway.
 """
 
 from dataclasses import dataclass
@@ -23,17 +24,17 @@ class _Seen:
     """What the page of a conversation showed."""
 
     holder: Annotated[str, Form()] = ""
-    """The stamp of who had taken over."""
+    """The stamp of the name of the colleague who had taken over."""
     last_turn: Annotated[Count | None, Form()] = None
     last_waiting_at: Annotated[AwareDatetime | None, Form()] = None
-    """Of the messages that waited in a burst."""
+    """The time of the last message that was waiting in a burst."""
 
 
 Seen = Annotated[_Seen, Depends()]
 
 
 def check_holder(caller: Caller, info: ConversationInfo, seen: Seen) -> None:
-    """Nobody takes a conversation from a colleague without knowing it."""
+    """Refuse the form if a colleague has taken the conversation over since the page was made."""
     holder = info.pause and info.pause.by
     if holder and holder != caller.name and stamp(holder) != seen.holder:
         raise Conflict(
@@ -44,7 +45,7 @@ def check_holder(caller: Caller, info: ConversationInfo, seen: Seen) -> None:
 
 
 def check_all_read(visit: Visit, info: ConversationInfo, seen: Seen, reply: str | None = None) -> None:
-    """Nobody answers a chat, or gives it back, over messages that their page did not show."""
+    """Refuse a reply or a resume if there are messages that the page did not show."""
     if seen.last_turn is None:
         return
     latest = visit.store.latest_turns(info.id, _MOST_UNREAD)
@@ -72,7 +73,7 @@ def check_all_read(visit: Visit, info: ConversationInfo, seen: Seen, reply: str 
 def check_fact(
     visit: Visit, conversation: str, user: str | None, kind: FactKind, key: str, seen: str, value: str | None
 ) -> None:
-    """Nobody replaces a value without having read it. `seen` is its stamp, and no `value` forgets it."""
+    """Refuse to change a fact whose value is no longer the one stamped in `seen`. `value` is None to forget it."""
     facts = visit.store.facts(conversation, user)
     now = next((fact.value for fact in facts if (fact.user, fact.kind, fact.key) == (user, kind, key)), None)
     if seen and seen != stamp(now) and value != now:

@@ -30,7 +30,7 @@ def read_messages(items: Any) -> list[Message]:
                 f"Message {index} can't be read. Each needs a role (user, assistant, tool or system) and "
                 "its content, and each tool call a name."
             ) from None
-    # The format was a guess, so the copies forget it.
+    # The format was only guessed, so return copies, which have no `source`.
     return [replace(message) for message in responses.joined(messages)]
 
 

@@ -31,7 +31,7 @@ def _read(item: Item) -> Message:
 
 
 def encode(messages: Iterable[Message]) -> list[Item]:
-    """A result can hold no image here, so those of a round follow it in the user's name."""
+    """A tool's result can hold no image in this format, so a round's images follow it in a user's message."""
     items: list[Item] = []
     for is_result, run in groupby(messages, lambda message: message.role == "tool"):
         group = list(run)

@@ -40,7 +40,7 @@ def _read_call(part: Item) -> Call:
 
 
 def _read_result(answer: Item) -> Message:
-    """A response must be an object, so clients wrap what the tool gave."""
+    """Gemini requires a response to be an object, so this unwraps what clients put around the tool's result."""
     response, call_id = answer.get("response", {}), answer.get("id")
     match response:
         case {"error": {"details": str(error)} | str(error)} if len(response) == 1:
@@ -51,7 +51,7 @@ def _read_result(answer: Item) -> Message:
 
 
 def encode(messages: Iterable[Message]) -> list[Item]:
-    """Without ids, so results must stand in the order of their calls."""
+    """No call ids are written, so results must come in the order of their calls."""
     items = []
     names: dict[str, str] = {}
     for message in messages:

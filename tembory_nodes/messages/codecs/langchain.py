@@ -20,7 +20,7 @@ def unwrapped(given: Any) -> Any:
         return given
     item = vars(given) | {"type": given.type.removesuffix("MessageChunk").lower()}
     if item["type"] != "tool" and isinstance(given.content, list):
-        # The words are those of LangChain's own `text`, for which a streamed answer is many blocks.
+        # LangChain's own `text` joins the blocks like this, since a streamed answer comes as many blocks.
         words = [part for part in given.content if isinstance(part, str) or part.get("type") == "text"]
         images = blocks_of(given.content, "image", "image_url")
         item["content"] = [{"type": "text", "text": text_of(words, between="")}, *images]

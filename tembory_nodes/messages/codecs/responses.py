@@ -30,7 +30,7 @@ def is_result(item: Item) -> bool:
 
 
 def is_for_client(item: Item) -> bool:
-    """Whether the client is to run it. A tool that the provider runs has no call id, or a place to run."""
+    """Whether the client must run the call. One that the provider runs has no call id, or says where it runs."""
     hosted = item.get("execution") == "server" or (item.get("environment") or {}).get("container_id")
     return item.get("type") in _KINDS or (is_call(item) and bool(item.get("call_id")) and not hosted)
 
@@ -55,7 +55,7 @@ def decode_reply(items: list[Item]) -> Message:
 
 
 def joined(messages: Iterable[Message]) -> list[Message]:
-    """The model's reasoning, words and calls are items of their own, and one message together."""
+    """Join the model's reasoning, words and calls, which are separate items in this API, into one message."""
     whole: list[Message] = []
     for is_reply, run in groupby(messages, lambda one: (one.role, one.source[0]) == ("assistant", FORMAT)):
         parts = list(run)
@@ -115,7 +115,7 @@ def _items(message: Message, signatures: bool) -> Iterable[Item]:
     if images:
         return [{"role": message.role, "content": content}]
     if original := message.opaque.get(FORMAT):
-        # A reasoning item is valid only before the very item that it led to.
+        # A reasoning item is valid only directly before the item that it led to.
         ours = (_call(call, signatures) for call in message.calls if call.kind == "function")
         return [item | next(ours, {}) if item.get("type") == "function_call" else item for item in original]
     said = [{"role": message.role, "content": message.text}] if message.text or not message.calls else []

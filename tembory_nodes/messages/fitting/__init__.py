@@ -27,6 +27,8 @@ def fit(
     The system prompt goes in and comes out as items with the role `system`. No item is changed in place.
     """
     rules, request = rules_for(model, provider, format), request or {}
-    if request.get("instructions") and rules.system == "first":  # Those are the one system message.
+    if (
+        request.get("instructions") and rules.system == "first"
+    ):  # `instructions` is already the one system message.
         rules = replace(rules, system="none")
     return fit_to(rules, list(items), format, request)

@@ -1,4 +1,4 @@
-"""Anthropic caches a prompt only up to a mark. Ours stand where memory's stable prefix ends."""
+"""Anthropic caches a prompt only up to a mark. We put ours where the stable part of the context ends."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,10 @@ _SHORTEST_CACHED_CHARS = 2000  # No model caches fewer than 512 tokens.
 
 
 def without_surplus_marks(items: list[Item], format: Format, request: Mapping[str, Any]) -> list[Item]:
-    """A client moves its last mark on with each round, and the proxy keeps each round as it came. The oldest go."""
+    """Remove the oldest marks beyond the limit.
+
+    They pile up because a client marks each new round, and the proxy keeps each round as it came.
+    """
     surplus, kept = _count(items, request) - _MOST_MARKS, list(items)
     for place, item in enumerate(items):
         if surplus > 0 and format.role(item) != "system":
@@ -22,7 +25,7 @@ def without_surplus_marks(items: list[Item], format: Format, request: Mapping[st
 
 
 def with_prompt_marked(items: list[Item], format: Format, request: Mapping[str, Any]) -> list[Item]:
-    """Before memory's system message is joined to it, so that a new summary leaves the prompt cached."""
+    """Mark the system prompt before memory's is joined to it, so that a new summary leaves the prompt cached."""
     if not items or format.role(items[0]) != "system":
         return items
     is_long = len(format.text(items[0])) + len(compact(request.get("tools"))) >= _SHORTEST_CACHED_CHARS
@@ -35,12 +38,12 @@ def with_last_reply_marked(items: list[Item], format: Format, request: Mapping[s
 
 
 def _replies(items: list[Item], format: Format) -> list[int]:
-    """Their places, before the current turn."""
+    """The positions of the assistant's messages before the current turn."""
     return [at for at in range(live_start(items, format)) if format.role(items[at]) == "assistant"]
 
 
 def _marked(items: list[Item], place: int, format: Format, request: Mapping[str, Any]) -> list[Item]:
-    """A client's own marks come first."""
+    """Mark the item at `place`, unless the client's own marks leave no room."""
     blocks = format.blocks(items[place])
     has_room = _count(items, request) < _MOST_MARKS
     if not (has_room and blocks_of(blocks[-1:], "text", "tool_use")) or blocks[-1].get("cache_control"):
@@ -64,7 +67,7 @@ def _count(items: list[Item], request: Mapping[str, Any]) -> int:
 
 
 def _marks(holders: Any) -> list[Any]:
-    """In their order, with those of the blocks inside."""
+    """The marks of these items and of the blocks inside them, in order."""
     found = []
     for holder in holders if isinstance(holders, list) else ():
         if isinstance(holder, Mapping):

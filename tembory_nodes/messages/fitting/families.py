@@ -20,7 +20,7 @@ class Rules:
     needs_tools: bool = False
     """Calls may stand in the history only if the request offers tools."""
     reasoning: Literal["needed", "refused", "signed"] | None = None
-    """It wants `reasoning_content` back, refuses other models' reasoning, or wants thought signatures."""
+    """Whether the model needs `reasoning_content` back, refuses others' reasoning, or needs thought signatures."""
     cache_marks: bool = False
 
 
@@ -41,7 +41,7 @@ _FAMILIES: dict[str, Rules] = {
     r"gemma|qwen|qwq|llama|sonar": STRICT,
     r"\b(?:chat)?gpt-\d|\bo\d\b": Rules("anywhere", reasoning="refused"),
 }
-# Azure's deployments and llama.cpp's one model go by any name.
+# Azure's deployments and llama.cpp's model can have any name, so there the provider decides.
 _BY_PROVIDER = {
     **dict.fromkeys(("openai", "openai-responses", "azure"), Rules("anywhere")),
     **dict.fromkeys(("gemini", "llama.cpp"), STRICT),
@@ -50,12 +50,12 @@ _BY_PROVIDER = {
 
 @lru_cache(maxsize=256)
 def rules_for(model: str, provider: str = "", format: str = "chat") -> Rules:
-    """By the model's name, and by the way to it."""
+    """The rules for a model, chosen by its name and then adjusted for the provider and the API."""
     name = model.lower()
     rules = next((rules for pattern, rules in _FAMILIES.items() if re.search(pattern, name)), None)
     rules = rules or _BY_PROVIDER.get("gemini" if format == "gemini" else provider, Rules())
     if format == "anthropic":
-        # Other servers speak this API too. Only a client can put a system message later.
+        # Other servers speak this API too. A later system message can only be the client's own, so it stays.
         return replace(_CLAUDE, system="anywhere", call_ids="usual", cache_marks=True)
     if rules is _GEMMA and (format == "gemini" or provider in ("gemini", "google_genai")):
         return replace(rules, system="none")

@@ -7,7 +7,7 @@ from tembory_nodes.messages.types import Item, Role
 
 
 class Format:
-    """Chat Completions. The others say how they differ from it."""
+    """The shape of Chat Completions. The subclasses say how each other format differs from it."""
 
     content = "content"
     call_id, result_id = "id", "tool_call_id"
@@ -42,7 +42,7 @@ class Format:
         return list(content)
 
     def joined(self, first: Item, second: Item) -> Item:
-        """Texts stay a text, since some servers take no blocks."""
+        """Join two items into one. Two texts stay a text, since some servers take no blocks."""
         contents = [item.get(self.content) or "" for item in (first, second)]
         if all(isinstance(content, str) for content in contents):
             return second | first | self._later(second) | {self.content: "\n\n".join(filter(None, contents))}
@@ -53,7 +53,7 @@ class Format:
 
 
 class LangChain(Format):
-    """Its messages as dicts."""
+    """LangChain's messages, as dicts."""
 
     def role(self, item: Item) -> Role:
         return ROLES[item.get("role") or item["type"]]
@@ -107,7 +107,7 @@ class Anthropic(Format):
 
 
 class Gemini(Format):
-    """Its API reads a field in either spelling, and an item without a role is the user's."""
+    """Gemini's API reads a field in camelCase or snake_case, and an item without a role is the user's."""
 
     content = "parts"
     result_id = "id"
@@ -138,7 +138,9 @@ class Gemini(Format):
 FORMATS = {
     "chat": Format(),
     "langchain": LangChain(),
-    "pydantic-ai": Format(),  # Its history is fitted in this shape, but has no place for other models' reasoning.
+    # Pydantic AI's history is fitted in the shape of Chat Completions, but has no place for others'
+    # reasoning.
+    "pydantic-ai": Format(),
     "responses": Responses(),
     "anthropic": Anthropic(),
     "gemini": Gemini(),

@@ -33,7 +33,10 @@ def free_id(wanted: str | None, taken: set[str], spare: str, shape: re.Pattern[s
 
 
 def with_valid_ids(items: list[Item], format: Format, rules: Rules) -> list[Item]:
-    """An id that the provider has issued in this very turn is trusted, unless it repeats or Mistral's rule holds."""
+    """Replace the ids that repeat, or that have a shape which the model refuses.
+
+    Ids from the current turn came from this provider, so their shape is trusted, except by Mistral.
+    """
     live, taken = live_start(items, format), set[str]()
     valid: list[Item] = []
     waiting: dict[str, list[str]] = {}
@@ -63,7 +66,7 @@ def _valid_id(
 
 
 def _spare(call: Item, seed: str, position: int, rules: Rules) -> str:
-    """The same history gets the same ids, so that prompt caches still hit."""
+    """A replacement id. The same history gets the same ids, so that prompt caches still hit."""
     if rules.call_ids == "numbered":
         return f"functions.{read_call(call).name}:{position}"
     digits = sha256(ascii(seed).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""What a provider has refused by name, so that the request can be tried once without it."""
+"""Finds the part of a request that a provider has refused, so that it can be tried once without that part."""
 
 import re
 from dataclasses import replace
@@ -13,7 +13,8 @@ from tembory_nodes.messages.fitting.steps import fit_to
 from tembory_nodes.messages.parts import IMAGES_UNSEEN, MALFORMED, without
 from tembory_nodes.messages.types import Item
 
-# These only tune an answer. Without a limit, a schema or a tool, a request would ask for something else.
+# These only tune an answer, so they may be dropped. Dropping a limit, a schema or a tool would change the
+# request.
 _DISPENSABLE = (
     "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed", "logit_bias",
     "reasoning_effort", "reasoning.effort", "reasoning.summary", "output_config.effort", "verbosity",
@@ -22,7 +23,7 @@ _DISPENSABLE = (
     "generationConfig.frequencyPenalty", "generationConfig.presencePenalty", "generationConfig.thinkingConfig",
 )  # fmt: skip
 _NO_THINKING = r"not support thinking|thinking(?:[ _](?:level|budget))? is not (?:supported|enabled)"
-# What some errors call them, by the last word of the parameter's name.
+# Some errors use other words for a parameter. The key is the last word of the parameter's name.
 _OTHER_WORDS = {"effort": _NO_THINKING, "config": _NO_THINKING, "penalty": "penalty is"}
 _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _REFUSAL = re.compile(
@@ -34,7 +35,7 @@ _WRONG_ORDER = re.compile(
 )
 _NO_IMAGES = re.compile(r"(?i)image|multi-?modal|vision|content must be a string")
 _BLAMES_REASONING = re.compile(r"(?i)thinking|reasoning|encrypted|signature")
-# Anthropic's reader finds the current turn in Chat Completions too.
+# Both Anthropic and Chat Completions use `messages`. Anthropic's format finds the current turn in either.
 _HISTORIES = {"messages": FORMATS["anthropic"], "input": FORMATS["responses"], "contents": FORMATS["gemini"]}
 
 
@@ -62,7 +63,7 @@ def _history_field(body: Item) -> str | None:
 
 
 def _without_results_images(body: Item, error: str) -> Retry | None:
-    """The tool has run, so the turn goes on without them. An image that the user sent is never left out."""
+    """Drop the images in tools' results, so that the turn can go on. An image that the user sent is never dropped."""
     if (name := _history_field(body)) is None or not _NO_IMAGES.search(error):
         return None
     plain = [_unseen(item) for item in body[name]]
@@ -85,7 +86,7 @@ def _unseen(item: Any, in_result: bool = False) -> Any:
 
 
 def _in_strict_order(body: Item, error: str) -> Retry | None:
-    """For a model whose name does not tell its family."""
+    """Retry with the strict order of roles, for a model whose name does not reveal its family."""
     if not _WRONG_ORDER.search(error) or not isinstance(items := body.get("messages"), list):
         return None
     rules = replace(STRICT, system="none" if "not supported" in error.lower() else "first")
@@ -95,7 +96,9 @@ def _in_strict_order(body: Item, error: str) -> Retry | None:
 
 
 def _without_reasoning(body: Item, error: str) -> Retry | None:
-    """Some servers know no such field. Signed reasoning is refused once the text before it changes."""
+    """Retry without earlier reasoning. Some servers know no such field, and a signature breaks if the history
+    changes.
+    """
     if (name := _history_field(body)) is None or not _BLAMES_REASONING.search(error):
         return None
     unknown = [field for field in FIELDS if _REFUSAL.search(error) and _spellings(field).search(error)]
@@ -111,7 +114,7 @@ def _without_parameters(body: Item, error: str) -> Retry | None:
     if not _REFUSAL.search(error):
         return None
     sent = [path for path in (*_DISPENSABLE, *_OTHER_NAME) if at_path(body, path) is not None]
-    # Not storing is a promise, and Responses stores unless it is told not to.
+    # `store: false` is a promise of privacy. The Responses API stores by default, so there it must stay.
     sent = [path for path in sent if path != "store" or "input" not in body]
     named = sorted((found.start(), path) for path in sent if (found := _spellings(path).search(error)))
     if "encrypted content" in error.lower() and body.get("include") == ["reasoning.encrypted_content"]:
@@ -130,7 +133,7 @@ def _without_parameters(body: Item, error: str) -> Retry | None:
 
 
 def _spellings(path: str) -> re.Pattern[str]:
-    """Gemini's errors spell a camelCase field with underscores."""
+    """A pattern for the parameter's name in an error. Gemini's errors spell a camelCase field with underscores."""
     words = re.split(r"_|(?=[A-Z])", path.rpartition(".")[2])
     names = filter(None, ["_?".join(words), _OTHER_WORDS.get(words[-1].lower())])
     return re.compile(rf"(?i)(?<!\w)(?:{'|'.join(names)})(?!\w)")

@@ -8,12 +8,12 @@ from tembory_nodes.messages.parts import blocks_of, without
 from tembory_nodes.messages.types import Item
 
 FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
-"""Of an assistant's message in Chat Completions."""
+"""The fields in which an assistant's message of Chat Completions may hold reasoning."""
 _NO_SIGNATURE = "skip_thought_signature_validator"  # Google's stand-in, for a call that Gemini did not make.
 
 
 def with_reasoning_content(items: list[Item]) -> list[Item]:
-    """A blank stands in where none was kept, since an empty text counts as missing."""
+    """Give each assistant's message a `reasoning_content`. A space fills the gaps, since "" counts as missing."""
     return [
         item | {"reasoning_content": item.get("reasoning_content") or " "}
         if item["role"] == "assistant"
@@ -23,7 +23,7 @@ def with_reasoning_content(items: list[Item]) -> list[Item]:
 
 
 def with_signatures(items: list[Item], format: Format) -> list[Item]:
-    """Gemini looks only at the first call of each round in the current turn."""
+    """Sign the first call of each round in the current turn, which are the only calls that Gemini checks."""
     live = live_start(items, format)
     return items[:live] + [_signed(item, format) if format.calls(item) else item for item in items[live:]]
 
@@ -41,7 +41,7 @@ def _signed(item: Item, format: Format) -> Item:
 
 
 def without_earlier_reasoning(items: list[Item], format: Format) -> list[Item]:
-    """That of the current turn stays: it came from this very model, which may need it."""
+    """Drop the reasoning of earlier turns. The current turn's came from this very model, which may need it."""
     live = live_start(items, format)
     earlier = items[:live]
     if format is FORMATS["responses"] and any(item.get("type") == "reasoning" for item in earlier):

@@ -15,7 +15,7 @@ _NO_REPLY = "(no reply)"
 
 
 def with_one_system(items: list[Item], format: Format, rules: Rules) -> list[Item]:
-    """A model that takes no system message gets it in the user's name."""
+    """Join the system messages at the start. A model that takes none gets them as a user's message."""
     system: list[Item] = []
     others: list[Item] = []
     for item in items:
@@ -28,7 +28,7 @@ def with_one_system(items: list[Item], format: Format, rules: Rules) -> list[Ite
 
 
 def alternating(items: list[Item], format: Format, rules: Rules) -> list[Item]:
-    """Neighbours of one role become one message. One is made up only where nothing else would be accepted."""
+    """Join neighbouring messages of one role. A filler message is added only where the model demands one."""
     fitted: list[Item] = []
     for item in items:
         role, last = format.role(item), format.role(fitted[-1]) if fitted else "system"
@@ -57,14 +57,14 @@ def _can_join(first: Item, second: Item, format: Format) -> bool:
 
 
 def _closed(item: Item, format: Format) -> Item:
-    """Or the user's words would read as the last lines of what memory says before them."""
+    """End memory's text with its closing mark, so that the user's words after it don't read as part of it."""
     text = "\n" + format.text(item) if format.role(item) == "user" else ""
     is_open = text.rfind(f"\n{FROM_MEMORY}") > text.rfind(f"\n{END_OF_MEMORY}")
     return format.joined(item, format.say("user", END_OF_MEMORY)) if is_open else item
 
 
 def with_calls_told(items: list[Item], format: Format) -> Iterator[Item]:
-    """Calls and results as plain words, in the user's name: a model would imitate them in its own."""
+    """Replace calls and results by plain text. It goes in a user's message, as a model would imitate its own."""
     waiting: list[Item] = []
     for item in items:
         calls, results = format.calls(item), format.results(item)

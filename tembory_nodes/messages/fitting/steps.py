@@ -33,7 +33,7 @@ def _fitted(rules: Rules, items: list[Item], name: str, request: Mapping[str, An
         items = [*with_calls_told(items[:live], format), *items[live:]]
     if rules.reasoning == "refused" and name == "chat":
         items = reasoning.without_earlier_reasoning(items, format)
-    if name != "gemini":  # It matches results to calls by their order.
+    if name != "gemini":  # Gemini matches results to calls by their order.
         items = with_valid_ids(items, format, rules)
     if has_marks := rules.cache_marks and name != "responses":
         items = with_prompt_marked(without_surplus_marks(items, format, request), format, request)

@@ -9,11 +9,11 @@ import regex  # Unlike `re`, it can tell that the end of a text may yet grow int
 from tembory_nodes.messages.replies.thoughts import CLOSER, MARK, START, without_thoughts
 from tembory_nodes.messages.replies.written_calls import WrittenCalls
 
-# Their chat templates put the opening mark into the prompt.
+# These models' chat templates put the opening mark into the prompt, so a reply starts inside its reasoning.
 _STARTS_IN_REASONING = re.compile(
     r"(?i)deepseek.*r1|qwq|thinking|-think\b|qwen-?3\.[5-9]|glm-?(?:4\.7|[5-9])|minimax-m[2-9]|nemotron|exaone-deep"
 )
-# Without its special tokens, gpt-oss's reasoning is the name of its channel and then the first word.
+# When a server drops special tokens, gpt-oss's reasoning starts with "analysis" glued to its first word.
 _START = regex.compile(rf"{START}|analysis\p{{Lu}}")
 _CLOSER = re.compile(CLOSER)
 _MARK_CHARS = 100
@@ -31,9 +31,10 @@ def _signs(tools: tuple[str, ...]) -> regex.Pattern[str]:
 
 
 class LiveAnswer:
-    """It passes over leading reasoning. From any other sign of reasoning or of a written call, it holds all back.
+    """Filters a streamed reply. It skips leading reasoning, and passes the answer on piece by piece.
 
-    What a sign turns out to mean is for the reading of the whole reply to say.
+    At any later sign of reasoning or of a written call, it holds the rest back. The caller then reads the
+    whole reply to learn what the sign meant.
     """
 
     def __init__(self, tools: Sequence[str] = (), may_start_in_reasoning: bool = False) -> None:
@@ -65,7 +66,7 @@ class LiveAnswer:
         if not _CLOSER.search(self._held) or not piece.strip():
             return ""
         self._readings += 1
-        if self._readings > _MOST_READINGS:  # Each is of the whole text.
+        if self._readings > _MOST_READINGS:  # Each reading scans the whole text, so their number is limited.
             self._step = self._hold
             return ""
         text = "".join(self._pieces)

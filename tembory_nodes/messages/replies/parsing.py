@@ -106,7 +106,7 @@ def _find_json(text: str, stands_alone: bool) -> tuple[list[Any], list[Span]]:
 
 
 def _end_of_value(text: str, position: int) -> int:
-    """After the bracket that closes the value, or where the text ends or turns back into prose."""
+    """The position after the bracket that closes the value, or where the text ends or turns back into prose."""
     depth = 0
     between = _SCALARS  # Until an object opens, this may be a citation or an interval.
     while run := _BRACKETS.match(text, position):

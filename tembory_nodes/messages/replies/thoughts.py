@@ -30,7 +30,7 @@ _FINAL = (
 
 
 def _any_of(*marks: str) -> str:
-    """Only tags that a prompt may ask for come in any letter case. `[Think]` is a link."""
+    """A pattern for any of the marks. Only XML tags match in any letter case, since `[Think]` may be a link."""
     patterns = (_any_case(mark) if re.fullmatch(r"</?\w+>", mark) else re.escape(mark) for mark in marks)
     return "|".join(dict.fromkeys(patterns))
 
@@ -44,9 +44,9 @@ CLOSER = f"{_any_of(*(closer for _, closer in _PAIRS))}|{_FINAL}"
 _FRAME = rf"{_FINAL}|<\|start\|>assistant|<\|START_RESPONSE\|>|<\|begin_of_solution\|>"
 _LAST_MARK = r"<\|(?:return|end|END_RESPONSE|end_of_solution)\|>"
 START = rf"[\s\ufeff]*+(?:(?P<opener>{_OPENER})|{_FRAME})"
-"""What may stand before the answer."""
+"""Matches what may stand before the answer."""
 MARK = rf"{_OPENER}|{CLOSER}|{_LAST_MARK}"
-"""Up to the first of these, an answer is what it seems."""
+"""Matches any mark. The text before the first one can be shown as it is."""
 
 _START, _CLOSER = re.compile(START), re.compile(CLOSER)
 _TRAILER = re.compile(rf"(?:{_LAST_MARK})\s*+\Z")
@@ -58,7 +58,8 @@ _NOT_BLANK = re.compile(r"\S")
 _CLOSING = r"[.,;:?!)\]，。、；：？！）」』”»]|</"
 _CLOSES = re.compile(_CLOSING)
 _OPENS = re.compile(r"[(\[（「『„‚“‘«]\Z")
-# A link, or a sentence that starts by naming both marks.
+# Matches what follows a mark that is only mentioned: a link's address, or the closing mark in the same
+# phrase.
 _NAMED = re.compile(rf"(?<=\])\(https?:|(?: (?:and|or|und|et|y|/) |…|\.\.\.)(?:{CLOSER}) [a-z]")
 _WORD_OR_STOP = re.compile(r"[\w.!?}]\Z")
 _SENTENCE_GOES_ON = re.compile(rf" [a-z]|{_CLOSING}")
@@ -75,7 +76,7 @@ def without_thoughts(text: str) -> str:
 
 
 def split_thoughts(text: str) -> Said:
-    """A mark in code, in quotes or within a sentence is only talked about, and stays."""
+    """Separate the answer from the reasoning. A mark in code, in quotes or inside a sentence is only mentioned."""
     thoughts: list[str] = []
     answer = _after_leading(text, thoughts)
     if _CLOSER.search(answer):
@@ -86,7 +87,7 @@ def split_thoughts(text: str) -> Said:
 
 
 def _after_leading(text: str, thoughts: list[str]) -> str:
-    """A thought that opens the reply and never ends was cut off, and leaves no answer."""
+    """Move the leading thoughts into `thoughts`, and return the rest. One that never ends leaves no answer."""
     position = 0
     while (start := _START.match(text, position)) and not _NAMED.match(text, start.end()):
         position = start.end()
@@ -99,7 +100,7 @@ def _after_leading(text: str, thoughts: list[str]) -> str:
 
 @cache
 def _end_of_thought(opener: str) -> re.Pattern[str]:
-    """A thought may quote its own closing mark."""
+    """A pattern for the thought's closing mark. It skips one in quotes, since a thought may mention its own mark."""
     closer = _any_of(_CLOSER_OF[opener])
     return re.compile(rf"(?!(?<=[\s(>]([`\"'])){closer}\1(?!`)){closer}|{_FINAL}")
 
@@ -144,7 +145,7 @@ def _marks_in_prose(text: str) -> Iterator[re.Match[str]]:
 
 
 def _opens_a_thought(text: str, mark: re.Match[str], position: int) -> bool:
-    """At the start of a line or a sentence, unless a colon has announced it as an example."""
+    """Whether the mark starts a line or a sentence, and no colon has announced it as an example."""
     before = text[max(position, mark.start() - 20) : mark.start()]
     is_at_start = before.endswith("\n") or before.rstrip()[-1:] in ".!?"
     return mark[0].lower() in _CLOSER_OF and is_at_start and not before.rstrip().endswith(":")

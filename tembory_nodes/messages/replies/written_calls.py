@@ -29,7 +29,7 @@ _NEAR_CHARS = 200
 
 
 class WrittenCalls:
-    """For the names of the tools that were offered."""
+    """Finds written calls of the tools that were offered."""
 
     def __init__(self, tools: Sequence[str]) -> None:
         name = rf"(?:functions\.|default_api\.)?(?:{'|'.join(map(re.escape, tools))})"
@@ -39,7 +39,7 @@ class WrittenCalls:
         )
         expression = rf"(?<![^\n])(?:```\w{{0,12}}\s{{1,40}})?(?:{call})"
         self.sign = rf"{_LEAD}(?:{_MARK}|{_OBJECT})|{expression}"
-        """Every call starts with this, and so does some harmless text."""
+        """A pattern with which every written call starts. Some harmless text matches it too."""
         self._sign = re.compile(self.sign)
         self._token = re.compile(
             rf"{INLINE_CODE}|(?P<mark>{_MARK})|(?P<object>{_OBJECT})|(?P<expression>{expression})"
@@ -51,7 +51,7 @@ class WrittenCalls:
         self._name_alone = re.compile(rf'\s*+\{{\s*+"name"\s*+:\s*+"{name}"\s*+\}}\s*+')
 
     def start_in(self, text: str) -> int | None:
-        """Where the first call starts. One that is only talked about, or shown for another tool, is none."""
+        """Where the first written call starts. A call that is only mentioned, or is of another tool, does not count."""
         if not self._sign.search(text):
             return None
         parts = [part for part in split_at_fences(text) if part.body.strip()]

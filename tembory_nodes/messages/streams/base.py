@@ -1,4 +1,4 @@
-"""What every API's stream is read with."""
+"""The interface for reading a stream, which each API's module implements."""
 
 from typing import Literal, NamedTuple, Protocol
 

@@ -65,7 +65,7 @@ class ChatGathering:
 
 
 def reasoning_of(message: Item) -> str:
-    """Of a message or a delta. Servers differ in the field's name, and Mistral has chunks in the content."""
+    """The reasoning in a message or a delta. Servers name the field differently, and Mistral uses the content."""
     if text := message.get("reasoning_content") or message.get("reasoning"):
         return text_of(text)
     blocks = blocks_of(message.get("reasoning_details"), "reasoning.text", "reasoning.summary")
@@ -76,7 +76,7 @@ def reasoning_of(message: Item) -> str:
 
 
 def _starts_another(fragment: Item, call: Item, asked: Item) -> bool:
-    """Some servers give calls no index, or all the same one."""
+    """Whether the fragment starts a new call. Some servers give calls no index, or all the same one."""
     if not asked.get("name"):
         return False
     return fragment["id"] != call.get("id") if fragment.get("id") else fragment.get("index") is None

@@ -9,7 +9,7 @@ from tembory_nodes.messages.types import Item
 
 
 def parts_of(body: Item) -> list[Item]:
-    """Of a reply or a chunk. One that was blocked has none."""
+    """The parts of a reply or a chunk. One that was blocked has none."""
     return list(at_path(body, "candidates.0.content.parts") or ())
 
 
@@ -40,7 +40,7 @@ class GeminiGathering:
 
 
 def _kind_of_text(part: Item) -> str | None:
-    """None for a part that is joined with no other. A signature is valid only on the part that it came with."""
+    """The kind by which text parts are joined, or None for a part that must stay alone, such as a signed one."""
     if "text" not in part or without(part, "text", "thought"):
         return None
     return "thought" if part.get("thought") else "answer"

@@ -173,7 +173,7 @@ def find_conversation(
                 fixed = not (is_expression(template) and "{{" in template)
                 return check_name(key, "key", max_chars), ["fixed_key"] if fixed else []
         if template != FROM_INPUT or memory.parameters.get("sessionIdType") == "customKey":
-            # Don't fall back on the chat's id. The key may also hold a tenant, and the id alone could merge
+            # Don't fall back on the chat's id. The key may also hold a tenant, so the id alone could merge
             # strangers.
             return None, ["key_not_evaluated"]
     elif item.arguments is not None:

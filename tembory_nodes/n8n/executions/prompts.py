@@ -55,9 +55,7 @@ class Prompt(str):
 
 
 def _ends_a_turn(rest: str) -> bool:
-    """Whether `rest` holds a new user's message after an answer, and not just a tool's result that resembles
-    one.
-    """
+    """Whether `rest` holds a new user's message after an answer, and not just a tool's result that looks like one."""
     before, marker, _ = rest.partition(_HUMAN)
     return bool(marker) and before.rfind("\nAI: ") > before.rfind("\nTool: ")
 
@@ -72,9 +70,7 @@ def _messages_in_history(memory: RecordedRun | None) -> int:
 
 
 def _requests_at(text: str, line: re.Match[str]) -> list[ToolRequest]:
-    """The calls in the JSON list that ends the line. The model's own words may precede it, and may hold JSON
-    too.
-    """
+    """The calls in the JSON list that ends the line. The model's words before it may hold JSON too."""
     for start in re.finditer(r'\[\{"(?:id|name|type|args)":', line[0]):
         try:
             calls, end = _decode(line[0], start.start())
@@ -150,9 +146,7 @@ def _next_item(last: Exchange | None, prompt: Prompt, tools: int, *, framed: boo
 
 
 def _confirmed(expected: int, prompt: Prompt, messages: Messages, items_of: dict[str, list[int]]) -> int:
-    """Check the guessed item against the prompt. With a batch size above 1, items call the model in any
-    order.
-    """
+    """Check the guessed item against the prompt. With a batch size above 1, items call the model in any order."""
     message = messages[expected]
     if message is None or prompt.after(message) is not None:
         return expected

@@ -120,9 +120,7 @@ class Recording:
         return runs[position - 1] if position else None
 
     def without_secrets(self, value: Any) -> Any:
-        """Hide request headers and resume tokens. We never read them, but a workflow can copy them into a
-        prompt or tool.
-        """
+        """Hide request headers and resume tokens, which a workflow can copy into a prompt or a tool."""
         return hide_known_secrets(_without_headers(value), self._secrets, "[redacted]")
 
     @cached_property
@@ -157,8 +155,7 @@ class Invocation:
     agent: str
     index: int
     run: RecordedRun | None
-    """The agent's own run. Agent 3 records only its last pass, and nothing if a tool stopped the execution.
-    """
+    """The agent's own run. Agent 3 records only its last pass, and nothing if a tool stopped the execution."""
     pending: Object = field(default_factory=dict)
     """The agent's entry on the stack of an execution that was stopped."""
     steps: list[tuple[str, RecordedRun]] = field(default_factory=list)

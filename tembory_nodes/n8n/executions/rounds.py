@@ -31,9 +31,7 @@ _FIELDS_OF_N8N = ("id", "tool", "type", "log")
 
 @dataclass(frozen=True)
 class Pair:
-    """A request and the run that it caused. If one is missing, the recording is incomplete or the call did
-    not run.
-    """
+    """A request and the run that it caused. If one is missing, the recording is incomplete or the call did not run."""
 
     item: int | None
     request: ToolRequest | None
@@ -80,8 +78,7 @@ def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[RecordedRun
     group: list[RecordedRun] = []
     count = 0
     for port, run in invocation.steps:
-        # If the model logs no runs, the only sign of a new round is the gap that the agent's unsaved pass
-        # leaves.
+        # If the model logs no runs, a new round shows only by the gap that the agent's unsaved pass leaves.
         if group and (port != TOOL or (not logged and run.order > group[-1].order + 1)):
             yield count, group
             group = []
@@ -93,9 +90,7 @@ def _tool_groups(invocation: Invocation) -> Iterator[tuple[int, list[RecordedRun
 
 
 def _newly_shown(exchanges: list[Exchange], messages: Messages) -> dict[int, list[ToolRequest]]:
-    """For each pass, the calls in its prompts that no earlier pass showed. Older calls may belong to another
-    item.
-    """
+    """For each pass, the calls in its prompts that no earlier pass showed. Older calls may be another item's."""
     shown: dict[int, list[ToolRequest]] = {}
     earlier: Counter[str] = Counter()
     this_pass: Counter[str] = Counter()
@@ -118,9 +113,7 @@ def _newly_shown(exchanges: list[Exchange], messages: Messages) -> dict[int, lis
 
 
 def _pair_with_leading(steps: list[ToolRequest], runs: list[RecordedRun]) -> tuple[Round, list[RecordedRun]]:
-    """Pair the runs with requests from the front of `steps`, and remove those. n8n omits a step whose id is
-    reused.
-    """
+    """Pair the runs with requests from the front of `steps`, and remove those. n8n omits a step whose id is reused."""
     pairs, _ = _pair(steps[: len(runs)], runs, _EXACTLY)
     taken = next((position for position, pair in enumerate(pairs) if not pair.run), len(pairs))
     pairs, unpaired = _pair(steps[:taken], runs, _EXACTLY)

@@ -62,9 +62,7 @@ class _Member(NamedTuple):
     key: Expression
     optional: bool
     offset: int
-    """The member's position in the template. An error quotes the chain up to here as the value that is
-    missing.
-    """
+    """The member's position in the template. An error quotes the chain up to here as the missing value."""
 
 
 def read(source: str, start: int, *, lenient: bool) -> DataExpression | None:

@@ -44,9 +44,7 @@ def pieces(value: Any, scope: Scope) -> list[Piece]:
 
 
 def identifier(value: str, scope: Scope) -> str:
-    """Evaluate to text, or to "" if any expression in it gives a value that can't be an id, such as
-    undefined.
-    """
+    """Evaluate to text, or to "" if any expression in it gives a value that can't be an id, such as undefined."""
     texts = []
     for part in (
         parse(value, lenient=True, like_n8n=scope.like_n8n).parts if is_expression(value) else [value]

@@ -1,6 +1,4 @@
-"""A pool of worker processes for V8. It can't run in the host, because it aborts its process when out of
-memory.
-"""
+"""A pool of worker processes for V8, which can't run in the host because it aborts when it runs out of memory."""
 
 import atexit
 import json

@@ -15,9 +15,7 @@ _NO_VALUE = KEYWORDS | {"if", "for", "while", "switch", "catch", "function", "su
 
 @lru_cache(maxsize=512)
 def rewrite(code: str, *, watch_parts: bool = False, like_n8n: bool = False) -> str:
-    """The plain JavaScript. With `watch_parts`, each concatenated value passes through `__part`. Raises
-    BadSyntax.
-    """
+    """The plain JavaScript. With `watch_parts`, each concatenated value passes through `__part`. Raises BadSyntax."""
     tokens = tokens_of(code)
     if like_n8n:
         _add_stray_spaces(tokens)

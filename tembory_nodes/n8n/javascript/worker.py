@@ -27,9 +27,7 @@ _FILES = (
 
 
 class _Watchdog(Thread):
-    """Ends the process when it passes a limit of time or memory, whatever V8 is doing and even if the host
-    has died.
-    """
+    """Ends the process at its limit of time or memory, whatever V8 is doing and even if the host has died."""
 
     def __init__(self) -> None:
         import psutil
@@ -90,9 +88,7 @@ def _run_code(runtime: str, request: str) -> str:
 
 
 async def _serve() -> None:
-    """Answer requests. This is async because mini-racer then needs no thread of its own, which makes calls
-    faster.
-    """
+    """Answer requests. This is async because mini-racer then needs no thread of its own, and so is faster."""
     from py_mini_racer import MiniRacer
 
     runtime = _runtime()

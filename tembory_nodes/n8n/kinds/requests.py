@@ -98,9 +98,7 @@ def _query_fields(node: WorkflowNode) -> str:
 
 
 def _acting_step(node: WorkflowNode, place: str) -> str | None:
-    """The verb in the URL's path that shows an action. One that is also a noun, as in `/archive/2024`, must
-    be last.
-    """
+    """The verb in the URL's path that shows an action. One that is also a noun, like `archive`, must come last."""
     steps = place.rstrip("/").split("/")[1:]
     for position, step in enumerate(steps, 1):
         word = acting_word(step)

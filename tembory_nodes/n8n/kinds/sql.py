@@ -45,7 +45,5 @@ def kind_of_query(query: str) -> ToolKind:
 
 
 def _blank(found: re.Match[str]) -> str:
-    """Blank out a string or a comment. A quoted name becomes a plain name, since it may be that of a
-    function.
-    """
+    """Blank out a string or a comment. A quoted name becomes a plain one, since it may name a function."""
     return " quoted" if found[0][0] in '"`' else " "

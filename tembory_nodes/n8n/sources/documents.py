@@ -21,8 +21,7 @@ _DOCUMENT = re.compile(r'\{\s*(?:"|$)|\[\s*(?:[\[{]|$)|"(?:[\[{]|\\[nr])')
 _LABEL = re.compile(r'[^\r\n{"]{1,200}?(?=(?:\[\s*)?\{\s*"(?:id|data|version|finished)"\s*:)')
 _WRAPPERS = ("data", "json", "execution")
 
-# The most by which flatted data may grow when unfolded. Real data grows only because many nodes share an
-# item.
+# Flatted data may grow by at most this factor when unfolded. Real data grows only where nodes share an item.
 _MAX_GROWTH = 500
 
 
@@ -35,8 +34,7 @@ class ExportedExecution:
 
 
 Found = ExportedExecution | Workflow | InvalidInput
-"""What a scanner yields. Errors are yielded and not raised, since the rest of the text may still be of use.
-"""
+"""What a scanner yields. Errors are yielded and not raised, since the rest of the text may still be of use."""
 
 
 class Scanner:

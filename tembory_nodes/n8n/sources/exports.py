@@ -56,9 +56,7 @@ class WorkflowScanner(Scanner):
 
 
 def _is_workflow(fields: Object) -> bool:
-    """Whether the object is an n8n workflow. Other graphs and a template's wrapper have `nodes` too, but not
-    its types.
-    """
+    """Whether the object is an n8n workflow. Other graphs and a template's wrapper have `nodes` too, of other types."""
     if isinstance(fields.get("nodes"), list) and "connections" in fields:
         return True
     return any("." in (text_at(node, "type") or "") for node in objects_at(fields, "nodes"))

@@ -94,7 +94,7 @@ def _check_delivery(step: Step[MemoryParameters]) -> None:
 
 
 def _key_of(step: Step[MemoryParameters], target: Target, text: str, otherwise: str = "") -> str:
-    """`otherwise` identifies a turn that has no input."""
+    """The turn's key. `otherwise` stands in for the text of a turn that has no input."""
     delivery = delivery_of(step)
     former = text if step.parameters.given("input") or text != delivery.text else delivery.common_text
     return step.parameters.key or default_key(
@@ -110,8 +110,8 @@ def _open(step: Step[MemoryParameters], tembory: Tembory, target: Target) -> Ans
         )
     turn = joined_early(step) or _new_turn(step, target)
     key, text = turn.key, turn.input
-    # A turn that an earlier item of this batch opened can't end before the batch does. And under the same
-    # key, this item would pass for a retry and take that turn away.
+    # An earlier item of this batch has opened a turn here, and that turn can't end before the batch does.
+    # Waiting is useless, and under the same key this item would pass for a retry and take the turn over.
     if target.chat.id in step.shared:
         return Answer({"key": key}, "busy")
     try:
@@ -147,7 +147,7 @@ def _new_turn(step: Step[MemoryParameters], target: Target) -> OpenTurn:
 
 
 def _keep_message(step: Step[MemoryParameters], target: Target) -> None:
-    """A read that leaves by `paused` never reaches the write that would have stored its message."""
+    """Store the message of a read that leaves by `paused`, since it never reaches the write that would store it."""
     delivery, text = delivery_of(step), _input_of(step)
     results = (value for value in step.json.values() if isinstance(value, dict) and "receipt" in value)
     is_written = any(result.get("conversationId") == target.place.id for result in results)
@@ -157,7 +157,10 @@ def _keep_message(step: Step[MemoryParameters], target: Target) -> None:
 
 
 def _kept_in_a_pause(step: Step[MemoryParameters], target: Target) -> Answer | None:
-    """A redelivery of what this step has stored. The write has a key of its own, and would not know it."""
+    """The `duplicate` answer for a redelivered message that this step stored during a pause, or else None.
+
+    The later write would not recognize the redelivery, because it uses a key of its own.
+    """
     if not (step.parameters.key or target.place.message_id):
         return None
     key = _key_of(step, target, text := _input_of(step))
@@ -191,7 +194,7 @@ def _context_answer(
 def _read(
     step: Step[MemoryParameters], tembory: Tembory, chat: Conversation, shape: Format, query: str | None
 ) -> Context[Any]:
-    """Once per execution, until something changes."""
+    """Read the context. Outside an open turn, an execution reuses its first read until something is written."""
     given = step.parameters
 
     def read() -> Context[Any]:
@@ -252,7 +255,7 @@ def _append(step: Step[MemoryParameters], turn: Turn, target: Target) -> Answer:
     except Conflict as conflict:
         if conflict.code != "key_reused" or (given.key and turn.status != "failed"):
             raise
-        # The same message again, which the model has answered in other words. The first answer stands.
+        # This is a redelivery, which the model has answered in other words. The first answer stands.
         _count_unstored(target.chat, turn, key)
         first = target.chat.open_turn(turn.input, key=key, wait_seconds=0)
         if first.receipt is None:
@@ -263,7 +266,7 @@ def _append(step: Step[MemoryParameters], turn: Turn, target: Target) -> Answer:
 
 
 def _count_unstored(chat: Conversation, turn: Turn, key: str) -> None:
-    """Under ids that are the same when this write is retried."""
+    """Count the tokens of a turn that is not stored. Their ids are stable, so a retry does not count them again."""
     counter, name = chat._memory.token_counter(), digest(key, content_hash(turn).hex())
     counter.add(*(used.model_copy(update={"id": f"{name}:{at}"}) for at, used in enumerate(turn.tokens)))
     counter.end()
@@ -308,7 +311,7 @@ def _is_sum_of_consecutive(used: Usage, calls: list[Usage]) -> bool:
 
 
 def _merged(guarded: list[ToolCall], listed: list[ToolCall]) -> list[ToolCall]:
-    """Each call once: the guarded ones that the step's own list lacks, then that list."""
+    """Merge the two lists without doubles: first the guarded calls that the step does not list, then its list."""
     missing = list(guarded)
     for call in listed:
         same = (other for other in missing if (other.name, other.arguments) == (call.name, call.arguments))
@@ -325,7 +328,7 @@ def _input_of(step: Step[MemoryParameters]) -> str:
 
 
 def _turn_of(step: Step[MemoryParameters]) -> tuple[Turn, list[str]]:
-    """The turn to write, and what its source could not tell. A parameter wins over any source."""
+    """The turn to write, with warnings about what its source lacks. A parameter wins over any source."""
     given = step.parameters
     source, warnings = _source(step)
     tokens = [given.tokens] if isinstance(given.tokens, Tokens) else given.tokens or []
@@ -354,7 +357,7 @@ def _source(step: Step[MemoryParameters]) -> tuple[Turn, list[str]]:
         *earlier, last = turns_from(read_messages(given.messages)) or [Turn()]
         dropped = f"The messages hold {len(earlier) + 1} turns. Only the last was stored."
         return last, [dropped] if earlier else []
-    # The earlier turns of a history are those that a read put there.
+    # Only the history's last turn is new. A read put the earlier ones there.
     history = _history(step.json, given.history_variable) if given.history_variable else []
     return (turns_from(read_messages(history)) or [Turn()])[-1], []
 

@@ -54,7 +54,7 @@ def rewind(step: Step[MemoryParameters], target: Target) -> Answer:
 
 
 def _answered_with(target: Target, text: str) -> int | None:
-    """Some platforms echo the agent's own answer just as they do a colleague's."""
+    """The revision of a recent turn whose answer was this text. Some platforms echo the agent's own answers."""
     latest = target.chat._memory.store.latest_turns(target.chat.id, _ECHOED_TURNS)
     answers = (stored for stored in latest if stored.turn.role != "staff")
     return next((stored.revision for stored in answers if stored.turn.output.strip() == text.strip()), None)

@@ -14,7 +14,7 @@ from tembory_nodes.store.likeness.values import Value, cased_parts
 from tembory_nodes.store.terms import fold
 
 MAX_CHARS = 20_000
-"""Arguments that are longer, as JSON, are only compared exactly."""
+"""Arguments whose JSON is longer than this are only compared exactly."""
 _NAME_PART = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+")
 # A word in lower case, other than those that people have in their names.
 _SMALL_WORD = re.compile(r"(?<!\S)(?!(?:d[aeoiu][slnr]?|v[ao]n|l[aeo]s?|bin|al)\b)[^\W\dA-Z_]{2,}\b")
@@ -35,7 +35,7 @@ def is_prose(name: str, value: Any) -> bool:
         return True
     if len(start.split()) < 4:
         return bool(_UNSPACED_SENTENCE.search(start))
-    # The words of "13 May at 2 pm" are parts of its values.
+    # Words that belong to a value, as in "13 May at 2 pm", don't make a sentence.
     return len(set(map(fold, _SMALL_WORD.findall(start))).intersection(label_cores(start))) > 1
 
 
@@ -44,7 +44,7 @@ def has_prose(arguments: Any) -> bool:
 
 
 def values_hash(tool: str, arguments: Any) -> str | None:
-    """The same for nearly all wordings of a call, so that an index finds them among any number of others."""
+    """A hash of the call's hard values. Nearly all wordings of a call share it, so an index can find them."""
     if len(compact(arguments)) > MAX_CHARS:
         return None
     cores: set[str] = set()
@@ -66,14 +66,17 @@ def is_probable_repeat(earlier: Any, later: Any) -> bool:
     has_same_values = _is_covered(first, second, values) and _is_covered(second, first, values)
     if not has_same_values or swap_places(first, second):
         return False
-    # A reason says why, not what is done. Where a value says what, a new reason makes no new action.
+    # A reason says why, not what is done. If a value says what is done, a new reason doesn't make a new
+    # action.
     telling = rest.texts if values else rest.texts + rest.reasons
     if not telling:
         return bool(rest.labels) or not rest.extras or say_the_same(first, second)
-    # Labels in words, such as a priority or a category, are few and so say little, however many there are.
+    # Labels in words, such as a priority or a category, have few possible values. Together they count as one.
     has_words = any(isinstance(token, str) for token in labelled)
     count = len({value.core for value in first.values + second.values + values}) + has_words
-    count += len({value.core for value in values}) > 1  # Two fields say more than two values in passing.
+    count += (
+        len({value.core for value in values}) > 1
+    )  # Values in fields of their own weigh more than those in prose.
     return say_the_same(*_as_prose(telling + rest.extras), count)
 
 
@@ -115,7 +118,7 @@ def _same_fields(name: str, first: Any, second: Any, rest: _Rest) -> bool:
 
 
 def _same_items(name: str, first: list[Any], second: list[Any], rest: _Rest) -> bool:
-    """In any order, except where the place of an item may be its meaning, as in a row of numbers."""
+    """Compare two lists in any order, unless an item's position may be its meaning, as in a row of numbers."""
     if len(first) != len(second):
         return False
     is_row = any(isinstance(item, int | float | list) for item in first + second)
@@ -135,7 +138,7 @@ def _cased(arguments: Any) -> set[str]:
 
 
 def _is_covered(prose: Prose, other: Prose, labelled: list[Value]) -> bool:
-    """Each value in the one's prose is somewhere in the other call."""
+    """Whether each value in `prose` also occurs somewhere in the other call."""
     implied = [
         Value.number(words.IMPLIED_NUMBERS[word]) for word in other.words if word in words.IMPLIED_NUMBERS
     ]

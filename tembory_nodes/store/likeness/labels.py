@@ -29,7 +29,7 @@ def label_tokens(value: Any) -> list[Token]:
 
 
 def label_cores(value: Any) -> list[str]:
-    """What its spellings have in common."""
+    """The label's tokens, reduced to what all its spellings have in common."""
     return [
         each.core if isinstance(each, Value) else each for each in label_tokens(value) if not unit_of(each)
     ]
@@ -73,6 +73,6 @@ def _is_same(one: Token, other: Token) -> bool:
 
 
 def _joined(tokens: list[Token]) -> str:
-    """So that "BK 1003" is "BK-1003". Two numbers stay apart."""
+    """The tokens without spaces, so that "BK 1003" equals "BK-1003". Two numbers stay apart."""
     spelled = " ".join(token.spelling if isinstance(token, Value) else token for token in tokens)
     return re.sub(r"(?<!\d) | (?!\d)", "", spelled)

@@ -16,7 +16,7 @@ def stem(word: str) -> str:
 
 
 def terms_of(tokens: Iterable[Token]) -> set[str]:
-    """The stems of the words that carry meaning. Synonyms have one."""
+    """The stems of the words that carry meaning. Synonyms get the same stem."""
     terms = (term for token in tokens if isinstance(token, str) for term in analyzer("mixed").terms(token))
     return {_synonyms().get(term, term) for term in terms if term not in _courtesies()}
 
@@ -26,7 +26,7 @@ def choices_of(word: str) -> list[Choice]:
 
 
 def choose_differently(first: list[str], second: list[str]) -> bool:
-    """One says Friday and the other Saturday, or confirmed and cancelled, or euros and dollars."""
+    """Whether the texts pick different alternatives: Friday and Saturday, confirmed and cancelled, or € and $."""
     ours, theirs = ({choice for word in side for choice in choices_of(word)} for side in (first, second))
     return not {group for group, _ in ours - theirs}.isdisjoint(group for group, _ in theirs - ours)
 
@@ -43,11 +43,11 @@ def commonplaces() -> set[str]:
 
 @cache
 def _choices() -> dict[str, list[Choice]]:
-    """By word and by stem."""
+    """The choices that each word stands for, under the word and under its stem."""
     found: dict[str, list[Choice]] = {}
     for group, alternatives in enumerate(words.CHOICES + words.calendar_choices()):
         for number, alternative in enumerate(alternatives):
-            # The stem of March is that of Maria.
+            # Calendar words are not stemmed, since March would get the stem of Maria.
             for form in {*alternative, *map(stem, alternative if group < len(words.CHOICES) else ())}:
                 found.setdefault(form, []).append((group, number))
     return found

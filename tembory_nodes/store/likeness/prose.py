@@ -10,7 +10,7 @@ from tembory_nodes.store.likeness.meanings import choices_of, choose_differently
 from tembory_nodes.store.likeness.values import Token, Value, tokens_of
 from tembory_nodes.store.terms import fold
 
-# By the number of hard values that agree, how much of their terms two wordings must share.
+# The share of their terms that two wordings must have in common, indexed by how many hard values agree.
 _LEAST_SHARED = (0.4, 0.4, 0.31, 0.22, 0.15, 0.15, 0)
 _NEARLY_ALL_SHARED = 0.65
 _COMMONPLACE_WEIGHT = 0.3
@@ -45,14 +45,17 @@ class Prose:
 
     @cached_property
     def terms(self) -> set[str]:
-        """What it is about. A text of nothing but courtesies is about those."""
+        """The stems that say what the texts are about. If there are only courtesies, those are used."""
         letters = [_GREETING_OR_SIGNATURE.sub(" ", fold(text)) for text in self._texts]
         terms = terms_of(token for text in letters for token in map(_untagged, tokens_of(text)))
         return terms or {word for word in self.words if word not in words.PUNCTUATION}
 
     @cached_property
     def names(self) -> set[str]:
-        """Hashtags, streets, codes, and outside a heading the words with a capital. In German it takes two."""
+        """The hashtags, streets, codes and capitalized words. Capitals say nothing in a heading.
+
+        German capitalizes every noun, so there only two such words in a row count as a name.
+        """
         names = {fold(tag) for text in self._texts for tag in _TAG.findall(text)}
         is_german = not words.GERMAN.isdisjoint(self.words)
         for text in self._texts:
@@ -77,7 +80,11 @@ class Prose:
                 yield from terms_of(takewhile(lambda token: token not in words.PUNCTUATION, after))
 
     def share_in(self, other: "Prose") -> float:
-        """The "order" of "order 12" is in any text about that order, and so is a name. They count for less."""
+        """The weighted share of this text's terms that the other has too.
+
+        Names, and labels such as the "order" of "order 12", weigh less, since any text on the subject has
+        them.
+        """
         labels = terms_of(word for word, then in pairwise(self.tokens) if isinstance(then, Value))
         light = labels | commonplaces() | terms_of(self.names | other.names)
 
@@ -135,7 +142,7 @@ def _neighbours(prose: Prose) -> dict[str, set[tuple[int, str]]]:
 
 
 def _has_own_name(prose: Prose, other: Prose) -> bool:
-    """Maria is not Mario, although they have one stem. But a Refund is a refund."""
+    """Whether `prose` has a name that `other` lacks. Maria is not Mario despite their stem, but Refund is refund."""
     spelled = {word.removesuffix("'s") for word in other.words}
     plain = set(map(stem, spelled - other.names))
     return any(name not in spelled and stem(name) not in plain for name in prose.names)
@@ -149,7 +156,7 @@ def _denies(prose: Prose, other: Prose) -> bool:
 
 
 def _fill_one_form_differently(first: Prose, second: Prose) -> bool:
-    """A model that words a thing anew changes more than one spot. "Buy milk" and "Buy eggs" are two tasks."""
+    """Whether the texts differ in just one spot, like "Buy milk" and "Buy eggs". A rewording changes more."""
     changed = [(one, other) for one, other in zip(first.fields, second.fields, strict=True) if one != other]
     for one, other in changed:
         start = _common_length(one, other)

@@ -19,11 +19,11 @@ _Match = re.Match[str]
 @dataclass(frozen=True)
 class Value:
     spelling: str
-    """The one spelling that all ways of writing it come to."""
+    """The canonical spelling, which all ways of writing the value share."""
     core: str
     """What it has in common with nearly every value that it matches."""
     vaguer: tuple[str, ...] = ()
-    """What it comes to when something is left out, such as the year or the country code."""
+    """Its spellings with something left out, such as the year or the country code."""
 
     @classmethod
     def number(cls, number: float | Decimal) -> "Value":
@@ -72,12 +72,12 @@ def tokens_of(text: str) -> list[Token]:
 
 
 def cased_parts(text: str) -> set[str]:
-    """The ids, paths and options in which a capital is no matter of spelling."""
+    """The ids, paths and options in which the letter case is significant."""
     return {part for part in _CASED.findall(text) if part != part.lower()}
 
 
 def _with_number_words(tokens: list[Token]) -> Iterator[Token]:
-    """With "two hundred" as 200."""
+    """The tokens with numbers in words turned into values, such as "two hundred" into 200."""
     amount: Decimal | None = None
     for token, then in pairwise([*tokens, ""]):
         if token in MULTIPLIERS:
@@ -95,7 +95,7 @@ def _with_number_words(tokens: list[Token]) -> Iterator[Token]:
 
 @cache
 def _rules() -> list[tuple[re.Pattern[str], Callable[[_Match], Iterator[Token]]]]:
-    """Where several fit, the first one counts."""
+    """The pattern and the reader for each kind of value. Where several patterns match, the first one wins."""
     month = rf"(?P<month>{'|'.join(sorted(month_numbers(), key=len, reverse=True))})(?![a-z])\.?"
     year = rf"(?:(?:,? (?:del? )?|[-/])(?P<year>20\d\d){_END})?"
     day, hour = r"(?P<day>[0-3]?\d)", r"(?P<hour>[01]?\d|2[0-3])"
@@ -177,9 +177,8 @@ def _time(found: _Match) -> Iterator[Token]:
         hour = hour % 12 + (12 if half == "p" else 0)
     time = f"{hour}:{parts['minute'] or '00'}:{parts.get('second') or '00'}"
     offset = parts.get("offset", "").replace(":", "").strip()
-    vaguer = (
-        (time, parts["hour"].lstrip("0")) if time.endswith(":00:00") else (time,)
-    )  # "At 10" is "at 10:00".
+    # A full hour also matches its bare number, since "at 10" means "at 10:00".
+    vaguer = (time, parts["hour"].lstrip("0")) if time.endswith(":00:00") else (time,)
     yield Value(time + {"z": "+0000", "utc": "+0000"}.get(offset, offset), time, vaguer)
 
 
@@ -220,5 +219,5 @@ def _reais(found: _Match) -> Iterator[Token]:
 
 
 def _last_digits(number: str) -> str:
-    """A phone number has these with and without its country code."""
+    """The last seven digits, which a phone number has both with and without its country code."""
     return number.lstrip("0")[-7:]

@@ -40,7 +40,7 @@ def _alternatives(line: str) -> list[list[str]]:
     return [words.split() for words in line.split(",")]
 
 
-# Not the words for one, which are articles too, nor those that are other words in English, such as "once".
+# The words for one are left out, as they are articles too. So are those with an English meaning, like "once".
 _NUMBERS = """two dois duas zwei deux, three tres drei trois, four quatro vier cuatro quatre, five cinco funf cinq,
 six seis sechs, seven sete sieben siete, eight oito acht ocho huit, nine nove neun nueve, ten dez zehn diez dix,
 eleven onze, twelve zwolf, thirteen, fourteen, fifteen quinze, sixteen, seventeen, eighteen, nineteen, twenty vinte"""
@@ -57,13 +57,13 @@ MULTIPLIERS: dict[object, int] = {
     }.items()
     for word in words.split()
 }
-# These may stand for a number in the other call, and need not.
+# These words may match a number in the other call, but need no match themselves.
 _IMPLIED = """one a an once single first um uma un una ein eine, twice double both second couple dos, third,
 fourth, fifth, sixth, seventh"""
 IMPLIED_NUMBERS = {
     word: number for number, words in enumerate(_alternatives(_IMPLIED), start=1) for word in words
 }
-# Those that may be written right after their number. Any other letters make it a code, such as seat 12A.
+# These units may directly follow their number. Any other letters make it a code, such as seat 12A.
 UNITS = "kg|mg|lbs?|km|cm|mm|ml|gb|mb|mins?|hrs?|eur|usd|gbp|x"
 
 # In each group, one alternative rules the others out. The words of one alternative say the same.
@@ -110,7 +110,7 @@ NEGATIONS = _set("""
 no not never without cannot unable non nao sem nunca sin nicht kein keine ohne pas sans jamais не без
 """)
 
-# They are in messages of any content. Some are the small words of languages that search has no list for.
+# These words occur in messages on any subject. Some are stop words of languages that search has no list for.
 COURTESIES = _set("""
 good great news much like really also hat sich au aux ce ces cette des du il elle je l d n s qu que qui ne pas ses
 son sa mon ma mes vos notre nos par dans avec etre a el los las lo su sus al es ha se mr mrs ms dr mme sr sra herr

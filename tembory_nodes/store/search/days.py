@@ -208,7 +208,7 @@ def _existing(months: Iterable[tuple[int, int]], day: int | None, today: date) -
 
 
 def _dated(year: int | None, month: int, day: int | None, today: date) -> list[Span]:
-    # A leap day is looked for that far back too.
+    # The search goes back far enough to find a leap day.
     years = range(today.year, today.year - 13, -1) if year is None else [year]
     return list(islice(_existing(((each, month) for each in years), day, today), _YEARS_GUESSED))
 

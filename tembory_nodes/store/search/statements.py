@@ -12,7 +12,7 @@ from tembory_nodes.store.terms import fold
 
 MAX_STATEMENT_CHARS = 400
 MAX_STATEMENTS = 12
-# Of a paste only this much of each end is read, which also bounds the work of every pattern.
+# Only this much of each end of a long message is read, which also bounds the work of every pattern.
 _EDGE_CHARS = 1500
 _LEAD_IN_CHARS = 150
 _MAX_MEETING_WORDS = 18
@@ -206,7 +206,7 @@ def _first_cue(words: list[str]) -> int | None:
 
 
 def _first_meeting(words: list[str], kinds: list[int]) -> int | None:
-    """Words far apart meet by chance, so a long sentence is taken a clause at a time."""
+    """Where kinds of words first meet. Words far apart meet by chance, so a long sentence is read by clauses."""
     if len(words) <= _MAX_MEETING_WORDS:
         return 0 if _meet(reduce(or_, kinds, 0)) else None
     pauses = [number for number, word in enumerate(words) if word == ","]

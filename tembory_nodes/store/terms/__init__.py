@@ -58,7 +58,7 @@ _UNSPACED = {
 
 
 class _Memo(dict[str, tuple[str, ...]]):
-    """Looked up once per word of every turn, where the upkeep of an `lru_cache` would show."""
+    """A cache that is consulted for every word of every turn, where an `lru_cache` would be noticeably slower."""
 
     def __init__(self, analyze: Callable[[str], tuple[str, ...]]) -> None:
         self._analyze = analyze
@@ -164,7 +164,7 @@ analyzer = cache(Analyzer)
 
 
 def query_terms(query: str, language: str) -> list[str]:
-    """Of a long query, the identifiers, then the longest words, then pieces of text without spaces."""
+    """The terms to search for. A long query keeps identifiers first, then long words, then pieces of unspaced text."""
     terms = dict.fromkeys(analyzer(language).terms(query))
     pieces = [term for term in terms if scripts.script_of(term) in _UNSPACED]
     chosen = [term for term in terms if scripts.script_of(term) not in _UNSPACED]
@@ -180,7 +180,7 @@ def query_terms(query: str, language: str) -> list[str]:
 
 
 def _best_first(pieces: list[str]) -> list[list[str]]:
-    """Likely words, pairs with a function character, the characters of likely words, and hiragana."""
+    """Rank the pieces: likely words, pairs with a function character, characters of likely words, then hiragana."""
     likely: list[str] = []
     weak: list[str] = []
     grammar: list[str] = []

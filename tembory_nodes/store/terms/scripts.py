@@ -1,4 +1,4 @@
-"""What each writing system needs before two spellings of a word can meet."""
+"""Normalizes each writing system, so that two spellings of a word give the same term."""
 
 import re
 import unicodedata
@@ -94,7 +94,7 @@ def is_function_character(char: str) -> bool:
 
 
 def characters(run: str) -> list[str]:
-    """Each with its marks."""
+    """The run's characters, each with its combining marks."""
     return _CLUSTER.findall(run)
 
 
@@ -103,7 +103,7 @@ def _pairs(units: Iterable[str]) -> list[str]:
 
 
 def chinese_japanese_terms(run: str) -> list[str]:
-    """Pairs, as nothing shows where a word ends, and the characters that may be words alone."""
+    """Every pair of characters, as nothing shows where a word ends, and the characters that may be words alone."""
     alone = (char for char in run if len(run) == 1 or _IS_HAN(char))
     return [*_pairs(run), *(char for char in alone if not is_function_character(char))]
 
@@ -115,7 +115,7 @@ def southeast_asian_terms(run: str) -> list[str]:
 
 
 def korean_terms(word: str) -> list[str]:
-    """The word with and without each ending, which may be its own last syllable, and a compound's pairs."""
+    """The word with and without each ending, since an ending may be part of the word, and its pairs of syllables."""
     if word in words.KOREAN_AFTER_CONSONANT or word in words.KOREAN_AFTER_VOWEL:
         return []  # Left over from a number or a Latin word.
     forms = [word]
@@ -134,7 +134,9 @@ def _without_korean_ending(word: str) -> str:
 
 
 def arabic_terms(word: str) -> list[str]:
-    """Snowball's stemmer needs the letters that `fold` merges, and misses "and the"."""
+    """Strip affixes by our own rules. Snowball needs the letters that `fold` merges, and misses the prefix
+    "and the".
+    """
     return _affix_terms(word, words.ARABIC_PREFIXES, ("ال", "لل"), words.ARABIC_SUFFIXES)
 
 
@@ -143,7 +145,7 @@ def hebrew_terms(word: str) -> list[str]:
 
 
 def _affix_terms(word: str, prefixes: list[str], articles: tuple[str, ...], suffixes: list[str]) -> list[str]:
-    """With and without each prefix, as only a dictionary could tell one from a word's own first letters."""
+    """The word with and without each prefix, as only a dictionary could tell a prefix from a word's first letters."""
     forms = [word]
     for prefix in filter(word.startswith, prefixes):
         if len(word) - len(prefix) >= (2 if prefix.endswith(articles) else _MIN_STEM_CHARS):

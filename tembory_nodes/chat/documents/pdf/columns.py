@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from tembory_nodes.chat.documents.pdf.lines import Line, Placed, Rules, make_lines
 
-_FEWEST_LINES = 3
-_TALLER_THAN_A_CELL = 12
-_NARROWEST_EMS = 8
-_PLACES_TRIED = 6
+_FEWEST_LINES = 3  # A column has at least this many lines.
+_MOST_CELL_LINES = 12  # Running text of more lines than this is not a table's cell.
+_NARROWEST_EMS = 8  # A narrower phrase is a label or a value, and not prose.
+_PLACES_TRIED = 6  # Gutters are looked for at this many of the commonest starts of phrases.
 
 
 class _Gutter(NamedTuple):
@@ -67,6 +67,7 @@ def _gaps(lines: list[Line]) -> Iterator[_Gutter]:
     """Gutters just left of where many phrases start, for files that draw each line across both columns."""
     starts = Counter(round(phrase.left) for line in lines for phrase in line.phrases)
     margin = min(starts, default=0)
+    # A second column starts at least 50 points from the margin.
     places = [x - 1.5 for x, count in starts.most_common(_PLACES_TRIED) if count > 1 and x > margin + 50]
     for x in sorted(places):
         for is_crossed, same in groupby(lines, key=partial(_crosses, x)):
@@ -93,12 +94,14 @@ def _are_prose(left: list[Line], right: list[Line], gutter: _Gutter, rules: Rule
         return False
     if rules.count_across(gutter.x - 2, left[-1].baseline, left[0].baseline) > 1:
         return False
-    if gutter.is_in_order and _run_ons(left) >= _FEWEST_LINES and len(left) > _TALLER_THAN_A_CELL:
+    if gutter.is_in_order and _run_ons(left) >= _FEWEST_LINES and len(left) > _MOST_CELL_LINES:
         return _run_ons(right) >= 2  # Such columns may also hold tables and equations of their own.
     if not (_is_wordy(left) and _is_wordy(right)):
         return False
+    # Sentences run on in a good part of the lines on both sides.
     if all(_run_ons(side) >= 0.4 * (len(side) - 1) for side in (left, right)):
         return True
+    # Otherwise it takes closely set lines that are long, and about equally long on both sides.
     lengths = [median(len(line.phrases[0].text) for line in side) for side in (left, right)]
     is_close = median(one.baseline - other.baseline for one, other in pairwise(left)) < 1.65 * left[0].size
     return is_close and min(lengths) >= max(25, 0.7 * max(lengths)) and len(left) >= 4

@@ -13,10 +13,10 @@ from pypdfium2 import PdfMatrix
 from tembory_nodes.chat.documents.pdf.words import Box, Word
 from tembory_nodes.chat.documents.reading import Reading
 
-_THIN = 2.5
-_RECTANGLE_SEGMENTS = 5
-_SMALLEST_FIGURE = 20
-_DRAWING_SEGMENTS = 150
+_THIN_POINTS = 2.5  # A thinner shape counts as a line.
+_RECTANGLE_SEGMENTS = 5  # One move and four sides.
+_SMALLEST_FIGURE_POINTS = 20  # A smaller shape is a bullet or an icon.
+_DRAWING_SEGMENTS = 150  # A page whose shapes have more segments than this holds a drawing.
 
 
 class Fill(NamedTuple):
@@ -43,7 +43,7 @@ class Graphics:
     """When each piece of text is drawn, by its address."""
 
     def add_path(self, box: Box, segments: int) -> None:
-        if min(box.width, box.height) < _THIN:
+        if min(box.width, box.height) < _THIN_POINTS:
             self.rules.append(box)
             self.strokes.append(box)
         elif segments > _RECTANGLE_SEGMENTS + 1:
@@ -90,9 +90,9 @@ def read_graphics(page: Any, reading: Reading) -> Graphics:
                 graphics.pictures.append(box)
                 continue
             graphics.add_path(box, segments := pdfium.FPDFPath_CountSegments(drawn))
-            if min(box.width, box.height) > _SMALLEST_FIGURE and not graphics.has_figure:
+            if min(box.width, box.height) > _SMALLEST_FIGURE_POINTS and not graphics.has_figure:
                 graphics.has_figure = _is_figure(drawn, segments)
-            if segments <= _RECTANGLE_SEGMENTS + 1 and min(box.width, box.height) > 2 * _THIN:
+            if segments <= _RECTANGLE_SEGMENTS + 1 and min(box.width, box.height) > 2 * _THIN_POINTS:
                 pdfium.FPDFPath_GetDrawMode(drawn, is_filled := c_int(), c_int())
                 graphics.fills += [Fill(box, shade(drawn), order)] if is_filled.value else []
     return graphics

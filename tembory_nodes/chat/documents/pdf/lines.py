@@ -16,10 +16,10 @@ from tembory_nodes.chat.documents.marks import PLAIN, Look, Span
 from tembory_nodes.chat.documents.pdf.graphics import Graphics
 from tembory_nodes.chat.documents.pdf.words import MIRROR, RIGHT_TO_LEFT, Box, Word, turn
 
-_SPACE = 0.15
-_CELL_GAP = 0.25
-_COLUMN_GAP = 0.8
-_NARROWEST_CELL = 8  # In points.
+_SPACE_EMS = 0.15  # A wider gap separates two words.
+_CELL_GAP_EMS = 0.25  # A wider gap ends a phrase, if the file writes its spaces and has none here.
+_COLUMN_GAP_EMS = 0.8  # A wider gap ends a phrase, even with a space in it.
+_NARROWEST_CELL_POINTS = 8  # Borders that are closer together are one double line.
 _LIST_MARK = re.compile(r"[•●○■▪◦‣–*·\uf000-\uf0ff-]|\(?(\d{1,2}|[a-z]|[ivx]+)[.)]")
 
 
@@ -87,6 +87,7 @@ class Rules:
             start = end
 
     def _through(self, placed: Placed) -> list[Box]:
+        # A strike runs through the middle of the small letters, well above an underline.
         low, high = (placed.baseline + share * placed.word.size for share in (0.18, 0.45))
         return _within(self._strokes, low, high) if placed.word.index >= 0 else []
 
@@ -130,7 +131,9 @@ def _split_at_thin_gaps(phrase: list[Placed], starts: Counter[int]) -> Iterator[
     """Split the phrase at a gap narrower than a space, if words in other rows start at the same place."""
     first = 0
     for index, (one, other) in enumerate(pairwise(phrase), 1):
-        is_hair = 0.09 < (other.left - one.right) / other.word.size <= _SPACE and not other.word.after_space
+        is_hair = (
+            0.09 < (other.left - one.right) / other.word.size <= _SPACE_EMS and not other.word.after_space
+        )
         are_words = min(len(one.word.text), len(other.word.text)) > 1 and one.baseline == other.baseline
         if is_hair and are_words and starts[round(other.left)] > 1:
             yield phrase[first:index]
@@ -140,7 +143,7 @@ def _split_at_thin_gaps(phrase: list[Placed], starts: Counter[int]) -> Iterator[
 
 def _fill_cells(phrases: list[Phrase], borders: list[float]) -> None:
     """Widens a phrase that is alone between two borders, so that it no longer matters how it is aligned."""
-    if sum(right - left > _NARROWEST_CELL for left, right in pairwise(borders)) < 2:
+    if sum(right - left > _NARROWEST_CELL_POINTS for left, right in pairwise(borders)) < 2:
         return
     for cell, same in groupby(phrases, key=lambda one: bisect_left(borders, (one.left + one.right) / 2)):
         phrase, *others = same
@@ -167,6 +170,7 @@ def _by_baseline(words: list[Placed]) -> Iterator[list[Placed]]:
         row = list(same)
         row_size = max(one.word.size for one in row)
         row_weight = row_size * sum(len(one.word.text) for one in row if one.word.index >= 0)
+        # A drop of about half the font size starts a new line.
         if line and baseline - height > min(0.55 * max(size, row_size), 0.9 * min(size, row_size)):
             yield line
             line = []
@@ -188,10 +192,11 @@ def _split_into_phrases(line: list[Placed], rules: list[float], has_spaces: bool
     for gap, (one, other) in zip(gaps, pairwise(line), strict=True):
         is_spaced = other.word.after_space
         is_crossed = bisect_left(rules, one.right - 0.5) < bisect_left(rules, other.left + 0.5)
-        is_ruled = is_crossed and gap > (2 * _CELL_GAP if is_spaced else _SPACE)
+        is_ruled = is_crossed and gap > (2 * _CELL_GAP_EMS if is_spaced else _SPACE_EMS)
         are_words = all(len(each.word.text) > 1 and each.word.index >= 0 for each in (one, other))
         lacks_space = has_spaces and not is_spaced and not other.word.is_spelled
-        widest = _CELL_GAP if lacks_space and are_words else _COLUMN_GAP
+        widest = _CELL_GAP_EMS if lacks_space and are_words else _COLUMN_GAP_EMS
+        # The wide gaps after a list's mark and in justified text don't end a phrase.
         is_apart = gap > widest and not (
             (gap < 3 and len(phrase) == 1 and _LIST_MARK.fullmatch(one.word.text))
             or (gap < 2.5 and is_spaced and _is_justified(gap, spaces, one.word.text + other.word.text))
@@ -228,7 +233,7 @@ def _phrase(words: list[Placed], rules: Rules) -> Phrase:
 def _is_spaced(one: Placed, other: Placed) -> bool:
     """A slanting letter may reach across the space after it."""
     first, second = one.word, other.word
-    if other.left - one.right > _SPACE * second.size or min(first.index, second.index) < 0:
+    if other.left - one.right > _SPACE_EMS * second.size or min(first.index, second.index) < 0:
         return True
     is_next = second.index == first.index + len(first.text) + 1 and abs(one.baseline - other.baseline) < 0.1
     # In Hebrew and Arabic, PDFium's order says nothing about the side that a space is on.
@@ -242,9 +247,12 @@ def _is_spaced(one: Placed, other: Placed) -> bool:
 def _look(one: Placed, main: Placed, last: Placed | None, rules: Rules) -> Look:
     look = one.word.look._replace(struck=True) if rules.strike(one) else one.word.look
     shift = (one.baseline - main.baseline) / main.word.size
+    # A slight shift from the baseline is no subscript or superscript.
     if -0.07 < shift < 0.15 or one.word.index < 0:
         return look
-    is_attached = last is not None and one.left - last.right < _SPACE * main.word.size and abs(shift) > 0.15
+    is_attached = (
+        last is not None and one.left - last.right < _SPACE_EMS * main.word.size and abs(shift) > 0.15
+    )
     if is_attached or one.word.size < 0.86 * main.word.size:
         return look._replace(raised=shift > 0, lowered=shift < 0)
     return look

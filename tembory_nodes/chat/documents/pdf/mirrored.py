@@ -21,7 +21,7 @@ from tembory_nodes.chat.documents.pdf.words import (
     is_invisible,
 )
 
-_PIXELS = 3400
+_PIXELS = 3400  # The rendered page's longer side. It is large, so that a bracket's curve shows.
 
 
 def set_as_drawn(page: Any, text_page: Any, words: list[Word]) -> bool:
@@ -38,6 +38,7 @@ def set_as_drawn(page: Any, text_page: Any, words: list[Word]) -> bool:
         pdfium.FPDFText_GetCharBox(text_page, sign.index, *sides)
         box = Box(left.value, bottom.value, right.value, top.value)
         bulge = _bulge([pixels[row] for row in pixel_rows(box, bitmap, page)])
+        # A sign that is nearly straight, or is turned or invisible, can't be recognised.
         if abs(bulge) < 0.03 or sign.angle or is_invisible(text_page, sign):
             is_sure = False
         elif sign.text in (OPENING if bulge > 0 else CLOSING):

@@ -21,7 +21,7 @@ from tembory_nodes.chat.documents.reading import Reading, encrypted, listed
 from tembory_nodes.chat.documents.text import UNPRINTABLE
 from tembory_nodes.contract.errors import InvalidInput
 
-_SMALLEST_PICTURE = 6
+_SMALLEST_PICTURE_POINTS = 6  # A thinner picture is a line or a bullet, and isn't reported as unread.
 
 
 def read_pdf(data: bytes, reading: Reading) -> str:
@@ -109,7 +109,7 @@ def _read_page(document: Any, forms: Any, index: int, reading: Reading) -> tuple
 
 
 def _unread(words: list[Word], shown: list[Word], graphics: Graphics) -> Iterator[str]:
-    if any(min(picture.width, picture.height) >= _SMALLEST_PICTURE for picture in graphics.pictures):
+    if any(min(picture.width, picture.height) >= _SMALLEST_PICTURE_POINTS for picture in graphics.pictures):
         yield "a picture"
     if graphics.has_drawing(shown):
         yield "a drawing"

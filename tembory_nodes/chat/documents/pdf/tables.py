@@ -9,10 +9,11 @@ from statistics import median
 from tembory_nodes.chat.documents.pdf.lines import Line, Phrase
 from tembory_nodes.chat.documents.reading import Reading
 
-_CHARACTER_EMS = 0.6
-_WIDEST_PAGE = 300
-_ROWS_COMPARED = 8
-_WIDEST_PADDING = 20  # In points, of two cells together.
+_CHARACTER_EMS = 0.6  # The width of a typical character, for turning positions into spaces.
+_WIDEST_PAGE_CHARS = 300  # A page is scaled down to be at most this wide.
+_ROWS_COMPARED = 8  # A gap is compared with the spacing of this many rows above it.
+_WIDEST_PADDING_POINTS = 20  # The padding of two neighbouring cells together.
+_MOST_LINES_BETWEEN_ROWS = 7  # More lines of one phrase each end a table.
 _YEAR = re.compile(r"(?<![\d,])(19|20)\d\d(?![.,]?\d)")
 _GUESSED = "which heading each value of a table stands under"
 
@@ -52,11 +53,11 @@ def write(lines: list[Line], reading: Reading) -> str:
     """
     margin = min(line.phrases[0].left for line in lines)
     width = max(line.phrases[-1].right for line in lines) - margin
-    unit = max(_CHARACTER_EMS * median(line.size for line in lines), width / _WIDEST_PAGE)
+    unit = max(_CHARACTER_EMS * median(line.size for line in lines), width / _WIDEST_PAGE_CHARS)
     written: list[str] = []
     above = None
     for group in _groups(lines):
-        if above and above.baseline - group[0].baseline > 1.9 * group[0].size:
+        if above and above.baseline - group[0].baseline > 1.9 * group[0].size:  # A new paragraph.
             written.append("")
         columns, is_sure = _with_headings(_columns(group), _heading_rows(group))
         written += _rows(columns, len(group), margin, unit)
@@ -99,13 +100,15 @@ def _goes_on(table: list[Line], between: list[Line], line: Line) -> bool:
     """Whether the line continues the table. After a sentence or a wide gap, it must hold values in the same
     columns.
     """
+    if len(between) > _MOST_LINES_BETWEEN_ROWS:
+        return False
     is_crossed = any(len(_cells_above(one, table)) > 1 for one in between)
-    if not is_crossed and len(between) < 8 and all(starmap(_is_near, pairwise([table[-1], *between, line]))):
+    if not is_crossed and all(starmap(_is_near, pairwise([table[-1], *between, line]))):
         return True
     cells = [cell for row in table for cell in row.phrases]
     is_heading = not any(character.isdigit() for phrase in line.phrases for character in phrase.text)
     is_aligned = all(any(_are_aligned(phrase, cell) for cell in cells) for phrase in line.phrases)
-    return len(between) < 8 and is_aligned and not is_heading
+    return is_aligned and not is_heading
 
 
 def _starts_anew(above: list[Line], line: Line, below: Line | None) -> bool:
@@ -239,7 +242,7 @@ def _begins_at(x: float, columns: list[_Column]) -> bool:
         return True
     first = columns[0]
     starts = [first.left, *(first.left + first.right - values.right for values in columns[1:2])]
-    return any(-1 < start - x < _WIDEST_PADDING for start in starts)
+    return any(-1 < start - x < _WIDEST_PADDING_POINTS for start in starts)
 
 
 def _may_head(heading: _Column, values: _Column, depth: int) -> bool:

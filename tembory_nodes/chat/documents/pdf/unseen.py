@@ -12,8 +12,8 @@ from tembory_nodes.chat.documents.pdf.annotations import covers
 from tembory_nodes.chat.documents.pdf.graphics import Graphics, shade
 from tembory_nodes.chat.documents.pdf.words import Box, Word
 
-_PIXELS = 1200
-_LIGHT, _DARK = 245, 40
+_PIXELS = 1200  # The rendered page's longer side.
+_LIGHT, _DARK = 245, 40  # Shades. Lighter text may be white on white, and a darker fill a black bar.
 
 
 def unseen_words(page: Any, text_page: Any, words: list[Word], graphics: Graphics) -> set[int]:

@@ -21,7 +21,6 @@ MIRROR = dict(zip(OPENING + CLOSING, CLOSING + OPENING, strict=True))
 _RIGHT_TO_LEFT_OR_MIRRORED = re.compile(f"{RIGHT_TO_LEFT.pattern}|[{re.escape(OPENING + CLOSING)}]")
 _MAX_PAGE_CHARACTERS = 200_000
 _LINE_END_HYPHENS = (0x02, 0xFFFE)  # The codes that PDFium gives to a hyphen at the end of a line.
-_INVISIBLE = 3
 
 
 class Box(NamedTuple):
@@ -225,4 +224,4 @@ def _is_beside(word: Word, starts: list[Box]) -> bool:
 def is_invisible(text_page: Any, word: Word) -> bool:
     """Whether the word is drawn invisibly, as OCR does over the picture of a page."""
     drawn = pdfium.FPDFText_GetTextObject(text_page, word.index)
-    return bool(drawn) and pdfium.FPDFTextObj_GetTextRenderMode(drawn) == _INVISIBLE
+    return bool(drawn) and pdfium.FPDFTextObj_GetTextRenderMode(drawn) == pdfium.FPDF_TEXTRENDERMODE_INVISIBLE

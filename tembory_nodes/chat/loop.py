@@ -40,7 +40,7 @@ class Deadline:
     def seconds_left(self) -> float | None:
         left = None if self.ends is None else self.ends - time.monotonic()
         if left is not None and left <= 0:
-            raise _late()
+            raise _deadline_exceeded()
         return left
 
     def cap(self, seconds: float) -> float:
@@ -62,11 +62,11 @@ class Deadline:
             if not (grace_seconds and wait([running], grace_seconds).done):
                 raise
         if not running.done():
-            raise _late()
+            raise _deadline_exceeded()
         return running.result()
 
 
-def _late() -> ModelError:
+def _deadline_exceeded() -> ModelError:
     return ModelError(
         "The chat did not finish before its deadline. Try again, or raise it.", code="deadline_exceeded"
     )

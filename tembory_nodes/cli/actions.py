@@ -8,7 +8,7 @@ from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from tembory_nodes.cli.operating import existing, login, one_line, when
+from tembory_nodes.cli.operating import clipped, existing, login, when
 from tembory_nodes.cli.options import AsJson, Limit, Project, command_group, limit_for
 from tembory_nodes.cli.output import json_text, note, print_json, say
 from tembory_nodes.client import Tembory
@@ -53,9 +53,9 @@ def _print_actions(actions: list[Action]) -> None:
     if not actions:
         say("No actions.")
     for action in actions:
-        heading = f"{action.id}  {action.status:14}  {when(action.at)}  {one_line(action.conversation, 512)}"
+        heading = f"{action.id}  {action.status:14}  {when(action.at)}  {clipped(action.conversation, 512)}"
         say(heading, _STYLES.get(action.status, "bold"))
-        say(f"  {one_line(action.tool)} {'' if action.expired else one_line(action.arguments)}")
+        say(f"  {clipped(action.tool)} {'' if action.expired else clipped(action.arguments)}")
         if flags := _flags(action):
             say(f"  [{'; '.join(flags)}]", "yellow")
     if undeclared := sorted({action.tool for action in actions if action.undeclared}):
@@ -108,7 +108,7 @@ def _print_action(action: Action, as_json: bool) -> None:
     }
     for label, text in [*fields.items(), *(("Decided by", _decision(each)) for each in action.decisions)]:
         if text:  # The text is never cut, because whoever approves an action must see all of its arguments.
-            say(f"{label:17}{one_line(text, len(text))}")
+            say(f"{label:17}{clipped(text, len(text))}")
 
 
 def _decision(decision: Decision) -> str:
@@ -125,7 +125,9 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let a waiting action run, with exactly its arguments, when the agent or a worker takes it."""
-    _print_action(Tembory(project=project).approve(action, **_signed(by, reason, expected_status)), as_json)
+    _print_action(
+        Tembory(project=project).approve(action, **_decision_options(by, reason, expected_status)), as_json
+    )
 
 
 @app.command()
@@ -138,7 +140,9 @@ def deny(
     as_json: AsJson = False,
 ) -> None:
     """Refuse a waiting action. The model is told the reason."""
-    _print_action(Tembory(project=project).deny(action, **_signed(by, reason, expected_status)), as_json)
+    _print_action(
+        Tembory(project=project).deny(action, **_decision_options(by, reason, expected_status)), as_json
+    )
 
 
 @app.command()
@@ -159,10 +163,10 @@ def settle(
     if succeeded == failed:
         raise InvalidInput("Pass either --succeeded or --failed.")
     tembory = Tembory(project=project)
-    value = _parsed(result)
+    value = _parsed_result(result)
     check_depth(value, tembory.settings.max_json_depth)
     settled = tembory.settle(
-        action, succeeded=succeeded, result=value, **_signed(by, reason, expected_status)
+        action, succeeded=succeeded, result=value, **_decision_options(by, reason, expected_status)
     )
     _print_action(settled, as_json)
 
@@ -192,7 +196,10 @@ def work(
     signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     if once:
         ran = tembory.run_approved(given)
-        print_json(ran) if as_json else _print_actions(ran)
+        if as_json:
+            print_json(ran)
+        else:
+            _print_actions(ran)
         if isinstance(tembory.store, PostgresStore):
             tembory.store.deliver(tembory.settings.notice_timeout_seconds + 1)
         return
@@ -200,17 +207,20 @@ def work(
     while not stopped.is_set():
         try:
             for action in tembory.run_approved(given):
-                say(json_text(to_json_value(action))) if as_json else _print_actions([action])
+                if as_json:
+                    say(json_text(to_json_value(action)))
+                else:
+                    _print_actions([action])
         except StoreUnavailable as error:
             note(f"{error} Trying again.", "yellow")
         stopped.wait(interval)
 
 
-def _signed(by: str | None, reason: str | None, expected: Status | None) -> dict[str, Any]:
+def _decision_options(by: str | None, reason: str | None, expected: Status | None) -> dict[str, Any]:
     return {"by": by or login(), "reason": reason, "expected_status": expected and expected.value}
 
 
-def _parsed(result: str | None) -> Any:
+def _parsed_result(result: str | None) -> Any:
     """Only objects and lists are taken for JSON, so that a reference such as 1.10 stays as it was typed."""
     if result is None or not result.lstrip().startswith(("{", "[")):
         return result

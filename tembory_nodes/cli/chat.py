@@ -53,7 +53,7 @@ def chat(
         "dataVariable": "answer",
     }
     failed = False
-    _leave_in_order()
+    _exit_cleanly_on_signals()
     with Tembory(project=project) as tembory:
         for text in (
             [message] if message is not None else _lines(f"{model.name}, conversation {conversation}")
@@ -61,8 +61,8 @@ def chat(
             item = {"json": {"text": text, "conversation": conversation}}
             events = stream_node(AiChat, parameters, [item], credentials={"temboryApi": tembory, **named})
             with closing(events):
-                outlets = _follow(events)
-            _show(
+                outlets = _print_events(events)
+            _explain_missing_answer(
                 next(item for items in outlets.values() for item in items)["json"].get("answer"), conversation
             )
             failed |= bool(outlets["error"])
@@ -70,7 +70,7 @@ def chat(
         raise typer.Exit(1)
 
 
-def _leave_in_order() -> None:
+def _exit_cleanly_on_signals() -> None:
     """Make a closed terminal or a `kill` act like Ctrl-C, which stores the turn and frees the conversation."""
     for ending in signal.Signals:
         if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) is signal.SIG_DFL:
@@ -89,7 +89,7 @@ def _lines(title: str) -> Iterator[str]:
                 yield line
 
 
-def _follow(events: Iterator[Event]) -> Outlets:
+def _print_events(events: Iterator[Event]) -> Outlets:
     """Prints the answer and the calls as they come."""
     is_mid_line = False
     while (event := next(events))["type"] != "done":
@@ -107,7 +107,7 @@ def _follow(events: Iterator[Event]) -> Outlets:
     return outlets
 
 
-def _show(answer: dict[str, Any], conversation: str) -> None:
+def _explain_missing_answer(answer: dict[str, Any], conversation: str) -> None:
     if error := answer.get("error"):
         print_error(error["message"], error["code"])
     elif answer.get("paused"):

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from tembory_nodes.cli import people
-from tembory_nodes.cli.operating import confirm, counted, existing, one_line, when
+from tembory_nodes.cli.operating import clipped, confirm, counted, existing, when
 from tembory_nodes.cli.options import AsJson, ConversationId, Limit, Project, Yes, command_group, limit_for
 from tembory_nodes.cli.output import note, plain, print_error, print_json, print_list, print_result, say
 from tembory_nodes.client import Tembory
@@ -114,14 +114,14 @@ def _print_turn(stored: StoredTurn) -> None:
     turn = stored.turn
     heading = [turn_id(stored.revision), when(turn.at), turn.user, "failed" * (turn.status == "failed")]
     heading.append(
-        turn.author and f"{'approved' if turn.role == 'tool' else 'written'} by {one_line(turn.author)}"
+        turn.author and f"{'approved' if turn.role == 'tool' else 'written'} by {clipped(turn.author)}"
     )
     say("\n" + "  ".join(filter(None, heading)), "bold")
-    lines = [("input", turn.input), *(("file", one_line(attached.name)) for attached in turn.attachments)]
+    lines = [("input", turn.input), *(("file", clipped(attached.name)) for attached in turn.attachments)]
     for call in turn.tools:
-        lines.append(("tool", f"{one_line(call.name)} {one_line(call.arguments)}"))
-        lines.append(("result", one_line(call.result) if call.has_result else ""))
-        lines.append(("error", one_line(call.error or "")))
+        lines.append(("tool", f"{clipped(call.name)} {clipped(call.arguments)}"))
+        lines.append(("result", clipped(call.result) if call.has_result else ""))
+        lines.append(("error", clipped(call.error or "")))
     for label, text in [*lines, ("staff" if turn.role == "staff" else "output", turn.output)]:
         if text:
             say(f"  {label:8}{indent(text, ' ' * 10).lstrip()}")
@@ -172,7 +172,7 @@ def export(
     if conversations and user is not None:
         raise InvalidInput("Name conversations or a --user, not both.")
     if user is not None:
-        _of_user(tembory, user)
+        _conversations_of(tembory, user)
     named = dict.fromkeys(existing(tembory, name).id for name in conversations or ())
     exported = (tembory.conversation(name).export() for name in named) if named else tembory.export(user=user)
     output = None if str(output) == "-" else output
@@ -265,7 +265,7 @@ def erase(
         confirm(f"This erases {info.id} with its {counted(info.turns, 'turn')}, for good.", yes)
         count = int(tembory.conversation(info.id).erase())
     elif user is not None and conversation is None:
-        theirs = counted(len(_of_user(tembory, user)), "conversation")
+        theirs = counted(len(_conversations_of(tembory, user)), "conversation")
         confirm(f"This erases what the user {user} has in {theirs}, for good.", yes)
         count = tembory.erase_user(user)
     else:
@@ -278,7 +278,7 @@ for command in (people.pause, people.resume, people.append, people.rewind):
     app.command()(command)
 
 
-def _of_user(tembory: Tembory, user: str) -> list[ConversationInfo]:
+def _conversations_of(tembory: Tembory, user: str) -> list[ConversationInfo]:
     """The user's conversations. Raises NotFound if there are none, so that a mistyped name is noticed."""
     if found := tembory.conversations(user=check_name(user, "user")):
         return found

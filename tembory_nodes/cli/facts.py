@@ -20,10 +20,12 @@ Key = Annotated[str, typer.Argument(help="Its name, such as phone.")]
 Value = Annotated[str, typer.Argument(help="Any text.")]
 Pending = Annotated[bool, typer.Option("--pending", help="Pending items, not facts.")]
 User = Annotated[str | None, typer.Option(help="It is this user's, in all of their conversations.")]
-_CORRECT = "Replace a value, which stays in the history. Unlike `set`, this refuses a key that isn't there."
+_CORRECT_HELP = (
+    "Replace a value, which stays in the history. Unlike `set`, this refuses a key that isn't there."
+)
 
 
-class _Scope:
+class _Facts:
     """The facts or the pending items of one conversation, or of one user."""
 
     def __init__(self, project: str | None, conversation: str, user: str | None, pending: bool) -> None:
@@ -70,7 +72,7 @@ def list_facts(
     print_list(facts, as_json, ["Key", "Value", "Was", "Source", "User"], rows, empty)
 
 
-@app.command("correct", help=_CORRECT)
+@app.command("correct", help=_CORRECT_HELP)
 @app.command("set")
 def set_fact(
     command: typer.Context,
@@ -83,7 +85,7 @@ def set_fact(
     as_json: AsJson = False,
 ) -> None:
     """Set a fact, even before the conversation's first turn. No summary of earlier turns overwrites it."""
-    scope = _Scope(project, conversation, user, pending)
+    scope = _Facts(project, conversation, user, pending)
     if command.info_name == "correct":
         scope.values(key)
     scope.facts.set(key, value, scope=scope.name)
@@ -102,7 +104,7 @@ def forget(
     as_json: AsJson = False,
 ) -> None:
     """Remove a fact with its history. The turns that mention it stay."""
-    scope = _Scope(project, conversation, user, pending)
+    scope = _Facts(project, conversation, user, pending)
     scope.values(key)
     scope.facts.forget(key, scope=scope.name)
     print_result({"forgotten": key}, f"Forgot {key}.", as_json)
@@ -118,6 +120,6 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List every value that a fact has had, oldest first."""
-    values = _Scope(project, conversation, user, pending).values(key)
+    values = _Facts(project, conversation, user, pending).values(key)
     rows = ([when(fact.at), fact.value, fact.source, "yes" if fact.current else ""] for fact in values)
     print_list(values, as_json, ["Since", "Value", "Source", "Current"], rows)

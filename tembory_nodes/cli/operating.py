@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from tembory_nodes.cli.output import is_agreed, note, stderr
+from tembory_nodes.cli.output import ask_yes_or_no, note, stderr
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.values import as_text
@@ -29,7 +29,7 @@ def confirm(consequence: str, yes: bool) -> None:
         return
     if not (sys.stdin and sys.stdin.isatty()):
         raise InvalidInput(f"{consequence} There is no terminal to ask at, so nothing was done. Pass --yes.")
-    if not is_agreed(f"{consequence} Go on?"):
+    if not ask_yes_or_no(f"{consequence} Go on?"):
         note("Nothing was done.")
         raise typer.Exit(1)
 
@@ -48,7 +48,7 @@ def when(moment: datetime | None) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if moment else ""
 
 
-def one_line(value: object, chars: int = 200) -> str:
+def clipped(value: object, chars: int = 200) -> str:
     """The value, cut short and with its line breaks escaped, so that it can't forge a line of the listing."""
     text = as_text(value)
     shown = text[:chars].replace("\n", "\\n")

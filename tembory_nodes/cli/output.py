@@ -65,7 +65,7 @@ def print_list(
     stdout.print(table)
 
 
-def is_agreed(question: str) -> bool:
+def ask_yes_or_no(question: str) -> bool:
     stderr.print(plain(f"{question} [y/N] "), end="")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tembory_nodes.cli.operating import counted, existing, login, one_line, when
+from tembory_nodes.cli.operating import clipped, counted, existing, login, when
 from tembory_nodes.cli.options import AsJson, ConversationId, Project
 from tembory_nodes.cli.output import print_result
 from tembory_nodes.client import Conversation, Tembory
@@ -64,7 +64,7 @@ def rewind(
 def described(paused: Pause | None) -> str:
     if paused is None:
         return ""
-    who = f"by {one_line(paused.by)}" if paused.by else "for a person to take over"
+    who = f"by {clipped(paused.by)}" if paused.by else "for a person to take over"
     return f"{who}, until {when(paused.until)}" if paused.until else who
 
 

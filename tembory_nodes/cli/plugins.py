@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tembory_nodes.cli.options import AsJson, Yes, command_group
-from tembory_nodes.cli.output import is_agreed, note, print_error, print_list, say
+from tembory_nodes.cli.output import ask_yes_or_no, note, print_error, print_list, say
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.marketplace import authoring
 from tembory_nodes.marketplace import install as installing
@@ -133,5 +133,5 @@ def _approve(plan: installing.Plan, yes: bool) -> None:
         note(f"  runs      {command}", "dim")
     if plan.source:
         note("A plugin runs with your rights, and can read every conversation.")
-    if not (yes or is_agreed("Go ahead?")):
+    if not (yes or ask_yes_or_no("Go ahead?")):
         raise InvalidInput("Nothing was changed. Answer y, or pass --yes.", code="not_approved")

@@ -11,12 +11,12 @@ from tembory_nodes.cli.output import note, plain, stderr
 from tembory_nodes.nodes.runtime.run import NodeRun
 from tembory_nodes.plugins.node import Item, Outlets
 
-QUIET_SECONDS = 1
+_QUIET_SECONDS = 1
 """A batch that is over sooner shows nothing."""
 _MOST_LINES = 20
 
 
-class _Count:
+class _ItemCounter:
     """Counts finished items. A terminal shows one line that changes, and a log gets a new line now and then."""
 
     def __init__(self, name: str, total: int) -> None:
@@ -34,7 +34,7 @@ class _Count:
             if stderr.is_terminal:
                 self.status.update(plain(self._line(now)))
             elif (is_last and self._shown) or (
-                now - self._shown_at >= QUIET_SECONDS
+                now - self._shown_at >= _QUIET_SECONDS
                 and self._done - self._shown >= self._total / _MOST_LINES
             ):
                 self._shown, self._shown_at = self._done, now
@@ -53,6 +53,6 @@ class _Count:
 def with_progress(run: NodeRun, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
     if len(items) < 2:
         return run.over(items, upstream)
-    count = _Count(run.configured.name, len(items))
+    count = _ItemCounter(run.configured.name, len(items))
     with count.status if stderr.is_terminal else nullcontext():
         return replace(run, progress=count.add).over(items, upstream)

@@ -27,7 +27,7 @@ N8nAddress = Annotated[
     str | None, typer.Option(metavar="URL", help="Read from this n8n, with the key in N8N_API_KEY.")
 ]
 
-_FEW = 20
+_FEWEST_FOR_A_BAR = 20
 _MAX_PATHS = 3
 _MAX_CHARS = 240
 
@@ -53,7 +53,7 @@ def check_draft(path: Path | None) -> None:
 
 
 def track(values: Iterable[Any], label: str, total: int | None) -> Iterable[Any]:
-    if not stderr.is_terminal or (total is not None and total < _FEW):
+    if not stderr.is_terminal or (total is not None and total < _FEWEST_FOR_A_BAR):
         yield from values
         return
     with progress_bar() as bar:

@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from tembory_nodes.chat.tools.catalogue import import_tool
-from tembory_nodes.cli.operating import counted, one_line
+from tembory_nodes.cli.operating import clipped, counted
 from tembory_nodes.cli.options import AsJson, command_group
 from tembory_nodes.cli.output import note, plain, print_json, say, stdout
 from tembory_nodes.cli.progress import with_progress
@@ -36,7 +36,7 @@ from tembory_nodes.nodes.runtime.lanes import MAX_CONCURRENCY
 from tembory_nodes.nodes.runtime.run import NodeRun, as_items
 from tembory_nodes.plugins.node import Item, Outlets
 
-SHOWN_ITEMS, SHOWN_CHARS = 10, 400
+_SHOWN_ITEMS, _SHOWN_CHARS = 10, 400
 _COLOURS = {"default": "green", "error": "red"}
 _ENDINGS = {
     "paused": "a person has the conversation, so no model was asked",
@@ -46,7 +46,7 @@ _ENDINGS = {
 app = command_group()
 
 
-def _for_agent(help: str, *flag: str) -> Any:
+def _agent_option(help: str, *flag: str) -> Any:
     return typer.Option(*flag, help=help, rich_help_panel="For an n8n export")
 
 
@@ -74,14 +74,14 @@ def run(
     ] = 1,
     check: Annotated[bool, typer.Option("--check", help="Validate the workflow and run nothing.")] = False,
     as_json: AsJson = False,
-    agent: Annotated[str | None, _for_agent("The name of the AI Agent to run, in an n8n export.")] = None,
-    upstream: Annotated[str | None, _for_agent("Earlier nodes' items by name, as JSON or a file.")] = None,
-    tools: Annotated[list[str] | None, _for_agent("NODE=FILE.py:FUNCTION. Repeatable.", "--tool")] = None,
+    agent: Annotated[str | None, _agent_option("The name of the AI Agent to run, in an n8n export.")] = None,
+    upstream: Annotated[str | None, _agent_option("Earlier nodes' items by name, as JSON or a file.")] = None,
+    tools: Annotated[list[str] | None, _agent_option("NODE=FILE.py:FUNCTION. Repeatable.", "--tool")] = None,
     hosts: Annotated[
-        list[str] | None, _for_agent("Refuse all other hosts. Repeatable.", "--allow-host")
+        list[str] | None, _agent_option("Refuse all other hosts. Repeatable.", "--allow-host")
     ] = None,
-    timezone: Annotated[str | None, _for_agent("That of your n8n, if the export sets none.")] = None,
-    unguarded: Annotated[bool, _for_agent("Let repeats run, as n8n does.", "--no-guard")] = False,
+    timezone: Annotated[str | None, _agent_option("That of your n8n, if the export sets none.")] = None,
+    unguarded: Annotated[bool, _agent_option("Let repeats run, as n8n does.", "--no-guard")] = False,
 ) -> None:
     """Run a workflow file, or one agent of an n8n export, and show what left each node."""
     execution = Execution(
@@ -226,16 +226,16 @@ def _show_outlet(outlet: str, items: list[Item], targets: list[str], earlier: se
         onward = f" ({_ENDINGS[outlet]})"
     title = plain(f"  {outlet}", _COLOURS.get(outlet, "yellow"))
     stdout.print(title + plain(f": {counted(len(items), 'item')}{onward}"))
-    for item in items[:SHOWN_ITEMS]:
+    for item in items[:_SHOWN_ITEMS]:
         new = (field for field in _fields(item) if field not in earlier)
-        lines = [plain(f"{name}: ", "cyan") + plain(one_line(value, SHOWN_CHARS)) for name, value in new]
+        lines = [plain(f"{name}: ", "cyan") + plain(clipped(value, _SHOWN_CHARS)) for name, value in new]
         lines = lines or [Text("unchanged", "dim")]
         label = Text(f"[{item['pairedItem']['item']}] ", "dim")
         stdout.print(Padding.indent(label + lines[0], 4))
         for line in lines[1:]:
             stdout.print(Padding.indent(line, 4 + len(label)))
-    if len(items) > SHOWN_ITEMS:
-        stdout.print(f"    and {len(items) - SHOWN_ITEMS} more", style="dim")
+    if len(items) > _SHOWN_ITEMS:
+        stdout.print(f"    and {len(items) - _SHOWN_ITEMS} more", style="dim")
 
 
 def _fields(item: Item) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import typer
 from rich.table import Column, Table
 
-from tembory_nodes.cli.operating import counted, existing, one_line
+from tembory_nodes.cli.operating import clipped, counted, existing
 from tembory_nodes.cli.options import AsJson, Project, command_group
 from tembory_nodes.cli.output import plain, print_json, say, stdout
 from tembory_nodes.client import Tembory
@@ -54,7 +54,7 @@ def stats(
     ]
     period = [f"{word} {at:%Y-%m-%d %H:%M}" for word, at in (("from", start), ("until", end)) if at]
     when = f"{' '.join(period)} ({zone.key})" if start or end else "all that is stored"
-    say(one_line(", ".join(filter(None, [*scope, when])), 1000), "bold")
+    say(clipped(", ".join(filter(None, [*scope, when])), 1000), "bold")
     _show(figures)
 
 
@@ -117,5 +117,5 @@ def _table(headers: list[str], rows: list[tuple[Any, ...]], empty: str) -> None:
     numbers = (Column(header, justify="right", overflow="fold") for header in headers[1:])
     table = Table(Column(headers[0], overflow="fold"), *numbers, box=None, pad_edge=False)
     for name, *counts in rows:
-        table.add_row(plain(one_line(name)), *(f"{count:,}" for count in counts))
+        table.add_row(plain(clipped(name)), *(f"{count:,}" for count in counts))
     stdout.print(table)

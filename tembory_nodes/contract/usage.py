@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field, model_validator
 from tembory_nodes.contract.base import Model
 from tembory_nodes.contract.values import Name, sendable
 
-MOST_TOKENS = 10**12
+_MOST_TOKENS = 10**12
 UNKNOWN_MODEL = "unknown"
 COUNTS = ("calls", "input", "output", "cached", "cache_writes")
-_Count = Annotated[int, Field(ge=0, le=MOST_TOKENS)]
+_Count = Annotated[int, Field(ge=0, le=_MOST_TOKENS)]
 
 
 def _storable(model: str) -> str:
@@ -56,14 +56,14 @@ def reported(
 ) -> Usage:
     """A usage from a provider's figures. Missing or wrong ones are corrected, so that they never fail a reply."""
     read, written, hit, kept = (as_count(one) for one in (input, output, cached, cache_writes))
-    read = min(max(read, hit + kept), MOST_TOKENS)
+    read = min(max(read, hit + kept), _MOST_TOKENS)
     return Usage(model=model, input=read, output=written, cached=hit, cache_writes=min(kept, read - hit))
 
 
 def as_count(figure: object) -> int:
     if isinstance(figure, bool) or not isinstance(figure, int | float):
         return 0
-    return int(figure) if 0 <= figure <= MOST_TOKENS else 0
+    return int(figure) if 0 <= figure <= _MOST_TOKENS else 0
 
 
 def by_model(calls: Iterable[Usage]) -> list[Usage]:

@@ -13,8 +13,9 @@ from tembory_nodes.contract.errors import InvalidInput, StoreUnavailable
 from tembory_nodes.contract.execution import Execution
 from tembory_nodes.contract.values import compact
 from tembory_nodes.guard.canonical import arguments_hash
-from tembory_nodes.guard.decorator import KEY, Claimed, guarded_as, guarding
+from tembory_nodes.guard.decorator import KEY_PARAMETER, HeldClaim, guarded_as, guarding
 from tembory_nodes.guard.guard import Guard, Running
+from tembory_nodes.messages.parts import without
 from tembory_nodes.plugins.tools import Tool
 from tembory_nodes.store.claims import DueCall
 
@@ -57,8 +58,9 @@ class ApprovedCall:
         if not isinstance(action.arguments, dict):
             raise InvalidInput("Its arguments are no JSON object, so they fit no function's parameters.")
         stored = action.arguments
-        if due.exact_hash == arguments_hash(_without_id(stored), tool=action.tool):
-            stored = stored if "id" in _parameters(tool) else _without_id(stored)  # It only echoes a call id.
+        if due.exact_hash == arguments_hash(without(stored, "id"), tool=action.tool):
+            # The `id` only echoes a call id, so it is passed on only if the tool asks for one.
+            stored = stored if "id" in _parameters(tool) else without(stored, "id")
         elif due.exact_hash != arguments_hash(stored, tool=action.tool):
             raise InvalidInput("A plugin has redacted its arguments, so the ledger lacks the real ones.")
         if tool.settings_model:
@@ -66,8 +68,8 @@ class ApprovedCall:
         if tool._is_generator:
             raise InvalidInput("The tool is a generator, so a call would not run it. Make it return.")
         given = _by_keyword(stored, tool)
-        if KEY in _parameters(tool):
-            given = {KEY: action.idempotency_key} | given
+        if KEY_PARAMETER in _parameters(tool):
+            given = {KEY_PARAMETER: action.idempotency_key} | given
         checked = tool.check(given)
         # Most entries store arguments that are already validated. A validator that changes its value, such as
         # by multiplying it, would now do so a second time.
@@ -93,8 +95,8 @@ class ApprovedCall:
     @contextmanager
     def _running(self, call: Callable[..., Any], claim: Claim) -> Iterator[Running]:
         function = partial(call, self.arguments, None, execution=Execution())
-        running = _Remembering(self.guard, self.action.tool, function, self._policy, (), self.unreported)
-        with running.traced(self.arguments) as span, guarding(self.guard, Claimed(claim, self.arguments)):
+        running = _KeepingOutcome(self.guard, self.action.tool, function, self._policy, (), self.unreported)
+        with running.traced(self.arguments) as span, guarding(self.guard, HeldClaim(claim, self.arguments)):
             if span:
                 span.decided("approved")
             yield running
@@ -106,7 +108,7 @@ class ApprovedCall:
 
 
 @dataclass(frozen=True)
-class _Remembering(Running):
+class _KeepingOutcome(Running):
     """A running call that keeps its outcome if the store is unreachable, so that it can be reported later."""
 
     unreported: dict[str, Any]
@@ -159,7 +161,3 @@ def _check_types(asked: list[str], stored: dict[str, Any], checked: dict[str, An
         raise InvalidInput(f"The tool's annotations don't bring back the type of {'; '.join(lost)}.")
     if any(": Secret" in each for each in asked) and _HIDDEN in compact(stored):
         raise InvalidInput("An argument is a secret, so the ledger lacks its value.")
-
-
-def _without_id(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name != "id"}

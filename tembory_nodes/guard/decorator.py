@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass
-class ModelCall:
+class FrameworkCall:
     """What a framework knows about the call that it is making, beyond the function's arguments."""
 
     tool: str
@@ -37,7 +37,7 @@ class ModelCall:
 
 
 @dataclass
-class Claimed:
+class HeldClaim:
     """A worker holds the claim for this call, so the function must not ask for another."""
 
     claim: Claim
@@ -46,8 +46,8 @@ class Claimed:
 
 
 current_guard: ContextVar[Guard | None] = ContextVar("current_guard", default=None)
-_current_call: ContextVar[ModelCall | Claimed | None] = ContextVar("current_call", default=None)
-KEY = "idempotency_key"
+_current_call: ContextVar[FrameworkCall | HeldClaim | None] = ContextVar("current_call", default=None)
+KEY_PARAMETER = "idempotency_key"
 _files_by_name: dict[str, str] = {}
 
 logger = logging.getLogger(__name__)
@@ -81,12 +81,14 @@ def guarded(
         return functools.partial(guarded, policy=policy, name=name, guard=guard, reconcile=reconcile)
     tool = name or _name_of(function)
     signature = inspect.signature(function)
-    visible = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != KEY])
+    visible = signature.replace(
+        parameters=[p for p in signature.parameters.values() if p.name != KEY_PARAMETER]
+    )
 
     adapters = functools.cache(functools.partial(_adapter, function))
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any], claim: Claim) -> Any:
-        key = {KEY: claim.idempotency_key} if KEY in signature.parameters else {}
+        key = {KEY_PARAMETER: claim.idempotency_key} if KEY_PARAMETER in signature.parameters else {}
         return function(*args, **kwargs, **key)
 
     def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Guard, dict[str, Any]]:
@@ -142,9 +144,9 @@ class _Instance:
     """Stands in for `self` or `cls`. It has no JSON form, so the guard demands that the policy ignore it."""
 
 
-def _call_of(tool: str) -> ModelCall | None:
+def _call_of(tool: str) -> FrameworkCall | None:
     call = _current_call.get()
-    return call if isinstance(call, ModelCall) and call.tool == tool else None
+    return call if isinstance(call, FrameworkCall) and call.tool == tool else None
 
 
 def _held_claim(
@@ -152,7 +154,7 @@ def _held_claim(
 ) -> Claim | None:
     """The claim that a worker already holds for this call. It is good once, and only for the approved arguments."""
     held = _current_call.get()
-    if not isinstance(held, Claimed) or held.is_used or held.claim.tool != tool:
+    if not isinstance(held, HeldClaim) or held.is_used or held.claim.tool != tool:
         return None
     held.is_used = True
     given = dict(zip(signature.parameters, args, strict=False)) | kwargs
@@ -199,7 +201,7 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 
 @contextmanager
-def guarding(guard: Guard | None, call: ModelCall | Claimed | None = None) -> Iterator[None]:
+def guarding(guard: Guard | None, call: FrameworkCall | HeldClaim | None = None) -> Iterator[None]:
     """Lets @guarded functions, and agents inside a tool, find the turn."""
     previous = current_guard.get(), _current_call.get()
     current_guard.set(guard)

@@ -15,7 +15,7 @@ from tembory_nodes.guard.refusals import http_status, is_set, says_no, says_yes,
 
 Verdict = Literal["succeeded", "failed", "unknown"]
 
-IN_DOUBT = "Whether it took effect is unknown."
+_IN_DOUBT = "Whether it took effect is unknown."
 
 _USUAL = FailedWhen()
 _ERROR_CHARS = 2000
@@ -102,7 +102,7 @@ def describe(error: BaseException) -> str:
 
 def with_doubt(said: Any) -> str:
     """What a model is told in place of an error that leaves the outcome unknown."""
-    return f"{IN_DOUBT} {as_text(said)}".strip()
+    return f"{_IN_DOUBT} {as_text(said)}".strip()
 
 
 def _layers(result: Any) -> Iterator[Any]:

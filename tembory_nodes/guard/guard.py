@@ -28,7 +28,7 @@ from tembory_nodes.contract.values import check_depth, check_name, in_utc, to_js
 from tembory_nodes.guard.canonical import as_json
 from tembory_nodes.guard.failures import Verdict, describe, judge_exception, judge_result, with_doubt
 from tembory_nodes.guard.outcome import Outcome, Started
-from tembory_nodes.guard.requests import Asked, redacted
+from tembory_nodes.guard.requests import AskedCall, redacted
 from tembory_nodes.guard.turn_log import TurnLog
 from tembory_nodes.memory.snapshots import changing
 from tembory_nodes.store import Store
@@ -129,7 +129,7 @@ class Guard:
                 outcome = Outcome("claimed", claim=unrecorded)
             else:
                 acts_for = self._user if self._is_per_user else None
-                asked = Asked(tool, arguments, as_sent, policy, call_id, round, acts_for)
+                asked = AskedCall(tool, arguments, as_sent, policy, call_id, round, acts_for)
                 call = asked.as_request(self._user, self._log, timeout_seconds)
                 call = replace(call, force=force, undeclared=undeclared, at=at and in_utc(at))
                 if policy.approval and isinstance(given, Mapping):

@@ -17,7 +17,7 @@ from tembory_nodes.store.likeness import values_hash
 
 
 @dataclass(frozen=True)
-class Asked:
+class AskedCall:
     tool: str
     arguments: Any
     as_sent: Any

@@ -10,7 +10,7 @@ from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.contract.actions import ToolPolicy
 from tembory_nodes.contract.errors import ActionBlocked
 from tembory_nodes.contract.secrets import hide_keys
-from tembory_nodes.guard.decorator import ModelCall, guarded_as, guarding
+from tembory_nodes.guard.decorator import FrameworkCall, guarded_as, guarding
 from tembory_nodes.guard.failures import judge_exception, judge_result, with_doubt
 from tembory_nodes.guard.guard import Guard
 from tembory_nodes.guard.outcome import Outcome
@@ -96,14 +96,16 @@ class ToolUse:
         own_name = marked[0] if marked else None
         return tool_call(self.guard._trace, *call, guarded_as=own_name, not_started=self.not_started)
 
-    def _model_call(self) -> ModelCall | None:
+    def _model_call(self) -> FrameworkCall | None:
         if not (marked := guarded_as(self.function)) or not isinstance(self.arguments, dict):
             return None
         left_out = {name for name in self.parameters if name not in self.arguments}
-        return ModelCall(marked[0], self.as_sent, left_out, self.round, self.not_started, self.takes_context)
+        return FrameworkCall(
+            marked[0], self.as_sent, left_out, self.round, self.not_started, self.takes_context
+        )
 
 
-def _outcome_behind(blocked: ActionBlocked, call: ModelCall | None) -> Outcome:
+def _outcome_behind(blocked: ActionBlocked, call: FrameworkCall | None) -> Outcome:
     """The outcome of the tool's own blocked call. It raises again if the block came from a call inside the tool."""
     if call is None or call.outcome is None or call.outcome.status in ("ran", "repeat"):
         raise blocked

@@ -10,7 +10,7 @@ from tembory_nodes.contract.values import compact, one_line
 
 FROM_MEMORY, END_OF_MEMORY = "[From memory", "[End of memory]"
 
-# How the lines that `memory/formats.py` writes begin, once `_Reading` has been applied.
+# How the lines that `memory/formats.py` writes begin, once `_LookalikeTable` has been applied.
 _INSERTS = r"\[ ?(?:attached|partial) ?:"
 _HEADINGS = (
     r"\[ ?(?:from memory|end of memory|another conversation|t\d+[, ]|(?:[^\]]{0,200}, )?\w{3} \d{4}-\d\d-\d\d)"
@@ -41,7 +41,7 @@ _BLANKS = "\u115f\u1160\u3164\uffa0\u2800"  # Letters that show as a space, or a
 _NAME_BREAKERS = re.compile(r': |:$|->|[|{"\[\]]')
 
 
-class _Reading(dict[int, str]):
+class _LookalikeTable(dict[int, str]):
     """What each character reads as, for `str.translate`."""
 
     def __missing__(self, code: int) -> str:
@@ -56,7 +56,7 @@ class _Reading(dict[int, str]):
         return read
 
 
-_READING = _Reading()
+_LOOKALIKE_TABLE = _LookalikeTable()
 _DECORATION = " #*_\0"
 # Every read checks every line, so these two patterns quickly clear most lines by their first letters.
 _STARTS = (
@@ -77,14 +77,14 @@ def quoted(text: str, ours: re.Pattern[str] = IN_A_MESSAGE, *, is_led: bool = Fa
 
 def as_name(name: str) -> str:
     """A name for use inside a line of ours. It gets quotes if it could be mistaken for the rest of that line."""
-    if _NAME_BREAKERS.search(name.translate(_READING).replace("\0", " ")) and name.isprintable():
+    if _NAME_BREAKERS.search(name.translate(_LOOKALIKE_TABLE).replace("\0", " ")) and name.isprintable():
         return compact(name)
     return one_line(name)
 
 
 def _reads_as(ours: re.Pattern[str], line: str) -> bool:
-    if not _could_be_ours(" ".join(line[:24].translate(_READING).lstrip(_DECORATION).split())):
+    if not _could_be_ours(" ".join(line[:24].translate(_LOOKALIKE_TABLE).lstrip(_DECORATION).split())):
         return False
-    read = line.translate(_READING)
+    read = line.translate(_LOOKALIKE_TABLE)
     ways = {read.replace("\0", ""), read.replace("\0", " ")}
     return any(ours.match(" ".join(way.lstrip(_DECORATION).split())) for way in ways)

@@ -70,13 +70,13 @@ class GuardParameters(StoreParameters):
         return self
 
 
-class _Held(Claim):
+class _CarriedClaim(Claim):
     """A claim as it travels in an item. It names its conversation, since the item may lose the fields that do."""
 
     conversation: str
 
 
-class _Calls(Model):
+class _CallCounts(Model):
     """How often the item has made each call under a key."""
 
     key: str
@@ -125,7 +125,7 @@ def _claim(step: Step[GuardParameters], tembory: Tembory) -> Answer:
 
 
 def _log_under(key: str, item: dict[str, Any]) -> TurnLog:
-    calls = _Calls.parse(item[CALLS], CALLS) if CALLS in item else None
+    calls = _CallCounts.parse(item[CALLS], CALLS) if CALLS in item else None
     return TurnLog(key, counts=dict(calls.counts) if calls and calls.key == key else {})
 
 
@@ -145,7 +145,7 @@ def _report(step: Step[GuardParameters], tembory: Tembory) -> Answer:
             "parameter claim.",
             code="missing_claim",
         )
-    held = _Held.parse(carried, f"claim ({CLAIM})")
+    held = _CarriedClaim.parse(carried, f"claim ({CLAIM})")
     target = Target.of(step, tembory, held.conversation)
     guard, turn = target.chat.guard, None
     with suppress(Conflict):  # The turn is over, but the tool has run, and the ledger must still learn of it.

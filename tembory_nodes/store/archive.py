@@ -54,7 +54,7 @@ class StoppedCall(Model):
     at: Moment
 
 
-class ModelCall(Usage):
+class ArchivedModelCall(Usage):
     id: Name
     at: Moment
     user: Name | None = None
@@ -96,7 +96,7 @@ class Archive(Model):
     actions: list[ArchivedAction] = Field(default_factory=list)
     calls: list[ArchivedCall] = Field(default_factory=list)
     stopped_calls: list[StoppedCall] = Field(default_factory=list)
-    model_calls: list[ModelCall] = Field(default_factory=list)
+    model_calls: list[ArchivedModelCall] = Field(default_factory=list)
     """An import takes the tokens from here. Those in the turns are sums of these."""
     notices: list[ArchivedNotice] = Field(default_factory=list)
 

@@ -75,7 +75,9 @@ def decide(call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
         number, after = (given.attempt, None) if given == latest else (number, after)
         return Attempt(given.id, number, "running", given.idempotency_key, after, approved=True, seen=seen)
     is_retry = (
-        latest is not None and latest.status not in ("succeeded", "denied") and _counts(policy, latest, now)
+        latest is not None
+        and latest.status not in ("succeeded", "denied")
+        and _is_in_window(policy, latest, now)
     )
     retried = history.open or (latest if is_retry else None)
     approved = is_retry and history.approved and history.same_arguments
@@ -98,7 +100,7 @@ def decide(call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
 def _blocker(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked | None:
     policy, force, recorded = call.policy, call.force, _recorded_answer(history)
     # The same words after the tool's window, as from a daily job, are a new request.
-    if recorded and (not call.is_turn_inferred or _counts(policy, recorded, now)):
+    if recorded and (not call.is_turn_inferred or _is_in_window(policy, recorded, now)):
         return Blocked("repeat", recorded)
     if not history.attempts:
         return None
@@ -107,16 +109,16 @@ def _blocker(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked
         return Blocked("in_progress", history.open)
     if history.open and not policy.idempotent:
         return Blocked("unknown", history.open)
-    if history.success and not history.reset and not force and _counts(policy, history.success, now):
+    if history.success and not history.reset and not force and _is_in_window(policy, history.success, now):
         return Blocked("repeat", history.success)
     if history.approval:
         return None
     if history.same_arguments and latest.status == "needs_approval" and policy.approval:
         return Blocked("needs_approval", latest, next(iter(history.approvals), None))
-    if history.same_arguments and latest.status == "denied" and _counts(policy, latest, now):
+    if history.same_arguments and latest.status == "denied" and _is_in_window(policy, latest, now):
         return Blocked("denied", latest)
     failures = takewhile(
-        lambda action: action.status == "failed" and _counts(policy, action, now), history.attempts
+        lambda action: action.status == "failed" and _is_in_window(policy, action, now), history.attempts
     )
     if policy.max_failures and not force and len(list(failures)) >= policy.max_failures:
         return Blocked("denied", latest)
@@ -126,7 +128,7 @@ def _blocker(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked
 def _hold(call: ClaimRequest, history: CallHistory, now: datetime) -> Blocked | None:
     if not history.candidates or call.force or history.approval or history.open:
         return None
-    candidates = [each for each in history.candidates if _counts(call.policy, each.action, now)]
+    candidates = [each for each in history.candidates if _is_in_window(call.policy, each.action, now)]
     action = held_for(call, Hold.of(call, history.conversation, now), candidates)
     return Blocked("similar", action) if action else None
 
@@ -141,7 +143,7 @@ def _recorded_answer(history: CallHistory) -> Action | None:
     return action if action.status == "succeeded" or (action.status == "failed" and later) else None
 
 
-def _counts(policy: ToolPolicy, action: Action, now: datetime) -> bool:
+def _is_in_window(policy: ToolPolicy, action: Action, now: datetime) -> bool:
     """An action counts until its window has passed. One that is not settled always does."""
     if policy.window_seconds is None or action.settled_at is None:
         return True

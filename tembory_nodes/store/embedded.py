@@ -23,7 +23,7 @@ from platformdirs import user_cache_path, user_data_path
 from tembory_nodes.contract.errors import StoreError
 
 MAJOR_VERSION = "18"
-REMEDY = "To use a PostgreSQL of your own, set TEMBORY_URL."
+_REMEDY = "To use a PostgreSQL of your own, set TEMBORY_URL."
 
 
 def _is_root() -> bool:
@@ -108,7 +108,9 @@ class EmbeddedServer:
     def start(self) -> str:
         """Install, create and start whatever is missing, and return the URL."""
         if sys.platform == "win32":
-            raise StoreError(f"The embedded database runs on Linux and macOS only. {REMEDY}", code="embedded")
+            raise StoreError(
+                f"The embedded database runs on Linux and macOS only. {_REMEDY}", code="embedded"
+            )
         try:
             self.home.mkdir(parents=True, exist_ok=True)
             with FileLock(self.home / "lock"):
@@ -117,7 +119,7 @@ class EmbeddedServer:
         except OSError as error:
             raise StoreError(
                 f"Cannot set up the embedded database in {self.home}: {error}. "
-                f"Set TEMBORY_HOME to a folder that you can write to. {REMEDY}",
+                f"Set TEMBORY_HOME to a folder that you can write to. {_REMEDY}",
                 code="embedded",
             ) from error
         return self.url
@@ -149,7 +151,7 @@ class EmbeddedServer:
     def _start(self) -> None:
         account = Account(self.home)
         account.prepare()
-        install_postgres(self.programs, self.programs.name.removeprefix("programs-"), REMEDY)
+        install_postgres(self.programs, self.programs.name.removeprefix("programs-"), _REMEDY)
         account.make_private(self.data.parent)
         account.make_private(self._sockets)
         if not self.data.exists():
@@ -192,7 +194,7 @@ class EmbeddedServer:
         if done.returncode:
             said = done.stderr.strip() or f"{program} exited with {done.returncode}"
             raise StoreError(
-                f"The embedded database failed: {said} (its log is {self.log}). {REMEDY}", code="embedded"
+                f"The embedded database failed: {said} (its log is {self.log}). {_REMEDY}", code="embedded"
             )
 
 

@@ -11,9 +11,9 @@ from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.contract.values import compact, sendable, to_json_value
 from tembory_nodes.messages.types import Message
 from tembory_nodes.plugins.registry import registry
-from tembory_nodes.telemetry.spans import Work, harmless
+from tembory_nodes.telemetry.spans import Work, ignoring_errors
 
-MOST_BYTES = 16_384
+_MOST_BYTES = 16_384
 _LAST_MESSAGES = 20
 _SHORTEST_KEY = 8  # A local server's dummy key, such as "null", is no secret.
 _keys: deque[str] = deque(maxlen=256)
@@ -50,9 +50,9 @@ def _is_asked_for() -> bool:
 
 def _capture(work: Work, attribute: str, read: Callable[[], Any]) -> None:
     if _is_asked_for() and work.span.is_recording():
-        with harmless():  # What could not be redacted is left out.
+        with ignoring_errors():  # What could not be redacted is left out.
             value = sendable(hide_keys(hide_known_secrets(read(), tuple(_keys), "***"), in_any_query=True))
-            work.attributes[attribute] = compact(cut_to_bytes(value, MOST_BYTES))
+            work.attributes[attribute] = compact(cut_to_bytes(value, _MOST_BYTES))
 
 
 def _redacted(**fields: Any) -> Turn:

@@ -10,7 +10,7 @@ from importlib import import_module
 from uuid import uuid4
 
 from tembory_nodes.contract.errors import InvalidInput, missing_extra
-from tembory_nodes.telemetry.spans import api, harmless, is_on
+from tembory_nodes.telemetry.spans import api, ignoring_errors, is_on
 
 _SIGNALS = ("TRACES", "METRICS")
 FLUSH_SECONDS = 3.0
@@ -54,7 +54,7 @@ def flush() -> None:
     if not is_on():
         return
     ends_at = time.monotonic() + FLUSH_SECONDS
-    threads = [threading.Thread(target=harmless()(one), daemon=True) for one in api().last_flushes()]
+    threads = [threading.Thread(target=ignoring_errors()(one), daemon=True) for one in api().last_flushes()]
     for thread in threads:
         thread.start()
     for thread in threads:

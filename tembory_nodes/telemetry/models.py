@@ -15,7 +15,7 @@ from tembory_nodes.telemetry.spans import (
     Work,
     as_name,
     current_work,
-    if_id,
+    id_attribute,
     is_on,
     is_traced_by_another,
     record,
@@ -42,14 +42,14 @@ def add_usage(attributes: dict[str, Any], used: Usage) -> None:
         attributes[attribute] = attributes.get(attribute, 0) + getattr(used, field)
 
 
-class Payer(Work):
+class UsageTotal(Work):
     """Work whose usage is that of the model calls right below it."""
 
 
 class ModelCall(Work):
     def __init__(self, operation: str, model: str, attributes: Mapping[str, Any], borrows: bool) -> None:
         self._borrows = borrows
-        self._payer = outer if isinstance(outer := current_work.get(), Payer) else None
+        self._payer = outer if isinstance(outer := current_work.get(), UsageTotal) else None
         named = {OPERATION: operation, "gen_ai.request.model": model}
         super().__init__(
             f"{operation} {model}", MODEL_CALLS, {**named, **attributes}, "CLIENT", borrows=borrows
@@ -66,8 +66,10 @@ class ModelCall(Work):
 
     def replied(self, model: object = None, id: object = None, finish_reason: object = None) -> None:
         """Record as much about the reply as the provider or the framework reports."""
-        self.attributes |= if_id("gen_ai.response.model", model) | if_id("gen_ai.response.id", id)
-        for name, reason in if_id("gen_ai.response.finish_reasons", finish_reason).items():
+        self.attributes |= id_attribute("gen_ai.response.model", model) | id_attribute(
+            "gen_ai.response.id", id
+        )
+        for name, reason in id_attribute("gen_ai.response.finish_reasons", finish_reason).items():
             self.attributes[name] = [_FINISH_REASONS.get(reason, reason)]
 
     def received(self, body: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from tembory_nodes.telemetry.metrics import OTHER, REQUESTS
-from tembory_nodes.telemetry.spans import Work, api, harmless, is_on
+from tembory_nodes.telemetry.spans import Work, api, ignoring_errors, is_on
 
 _Fields = MutableMapping[str, Any]
 _Receive = Callable[[], Awaitable[_Fields]]
@@ -28,7 +28,7 @@ class TracedRequests:
         ):  # The host's instrumentation would pass a client's baggage on to providers.
             if not api().is_in_trace():
                 return await self._trace(scope, receive, send)
-            with harmless():  # The host traces requests itself.
+            with ignoring_errors():  # The host traces requests itself.
                 api().hide_query()
             await self._app(scope, receive, send)
 

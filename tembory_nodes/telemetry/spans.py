@@ -51,12 +51,12 @@ def as_name(value: object) -> str:
     return str(sendable(str(value)[:_NAME_CHARS]))
 
 
-def if_id(attribute: str, value: object) -> dict[str, str]:
+def id_attribute(attribute: str, value: object) -> dict[str, str]:
     """The attribute, if the value looks like an id. A model or its server may put any text where an id belongs."""
     return {attribute: value} if isinstance(value, str) and _ID.fullmatch(value) else {}
 
 
-def error_type(error: BaseException) -> str:
+def _error_type(error: BaseException) -> str:
     if isinstance(error, TemboryError) and _CODE.fullmatch(str(error.code)):
         return error.code
     return type(error).__qualname__
@@ -71,7 +71,7 @@ def is_traced_by_another(operation: str, **attributes: str) -> bool:
 
 
 @contextmanager
-def harmless() -> Iterator[None]:
+def ignoring_errors() -> Iterator[None]:
     """A host's processor, sampler or redactor may raise, and that must not fail a turn."""
     try:
         yield
@@ -80,7 +80,7 @@ def harmless() -> Iterator[None]:
 
 
 def record(metric: Metric, value: float, attributes: Mapping[str, Any]) -> None:
-    with harmless():
+    with ignoring_errors():
         api().record(metric, value, metric.labels_from(attributes))
 
 
@@ -105,14 +105,14 @@ class Work:
         self.span: Span = api().current_span()
         self._owns_span = False
         if not borrows:
-            with harmless():
+            with ignoring_errors():
                 self.span, self._owns_span = api().start(name, kind, self.attributes, parent), True
         self._began = time.perf_counter()
 
     def fail(self, error: BaseException | str | int) -> None:
         """Record an exception, a code or an HTTP status. Only the first failure is kept, as it caused the others."""
         self.attributes.setdefault(
-            ERROR, error_type(error) if isinstance(error, BaseException) else str(error)
+            ERROR, _error_type(error) if isinstance(error, BaseException) else str(error)
         )
 
     def end(self, seconds: float | None = None) -> None:
@@ -122,7 +122,7 @@ class Work:
         self.has_ended, attributes = True, dict(self.attributes)
         if self.metric:
             record(self.metric, time.perf_counter() - self._began if seconds is None else seconds, attributes)
-        with harmless():
+        with ignoring_errors():
             if self._owns_span:
                 self.span.set_attributes(attributes)
                 if ERROR in attributes:

@@ -12,7 +12,7 @@ from tembory_nodes.telemetry.spans import (
     Work,
     as_name,
     current_work,
-    if_id,
+    id_attribute,
     is_on,
     is_traced_by_another,
     record,
@@ -64,7 +64,7 @@ def tool_call(
         outer.tool = guarded_as or outer.tool
         return nullcontext(outer)
     attributes = {OPERATION: "execute_tool", _NAME: _shown(trace, name), "gen_ai.tool.type": "function"}
-    attributes |= if_id("gen_ai.tool.call.id", call_id)
+    attributes |= id_attribute("gen_ai.tool.call.id", call_id)
 
     @contextmanager
     def calling() -> Iterator[ToolSpan]:

@@ -16,14 +16,14 @@ from tembory_nodes.contract.usage import COUNTS, Usage
 from tembory_nodes.messages.types import Message
 from tembory_nodes.telemetry.content import capture_input, capture_output
 from tembory_nodes.telemetry.metrics import ERROR, TURN_TOKENS, TURNS, WAITS
-from tembory_nodes.telemetry.models import ModelCall, Payer, Target, add_usage
+from tembory_nodes.telemetry.models import ModelCall, Target, UsageTotal, add_usage
 from tembory_nodes.telemetry.spans import (
     OPERATION,
     UNTRACED,
     Work,
     api,
     as_name,
-    harmless,
+    ignoring_errors,
     is_on,
     record,
     timed,
@@ -41,11 +41,11 @@ _EPOCH_SECONDS = re.compile(r"[0-9]{1,12}\.[0-9]{1,6}")
 _entered: ContextVar[tuple[Work, ...]] = ContextVar("entered_turns", default=())
 
 
-class _Part(Work):
+class _TurnSpan(Work):
     is_turn = True
 
 
-class _Chat(_Part, Payer):
+class _ChatSpan(_TurnSpan, UsageTotal):
     """The span of a chat without memory. It sums its model calls' tokens itself, since no turn is told of them."""
 
 
@@ -97,7 +97,7 @@ class TurnTrace:
             if (work := self._work) and not work.has_ended:
                 name, attributes = _invocation(agent)
                 work.attributes |= attributes
-                with harmless():
+                with ignoring_errors():
                     work.span.update_name(name)
 
     def inside(self) -> AbstractContextManager[None]:
@@ -212,13 +212,13 @@ class TurnTrace:
             attributes["user.hash"] = self._hashed(self._user)
         # The caller's trace comes first. Without one, all parts of a turn share the trace of the first.
         parent = None if api().is_in_trace() else api().span_in({"traceparent": self._first or ""})
-        self._work = _Part(name, TURNS, attributes, parent=parent)
+        self._work = _TurnSpan(name, TURNS, attributes, parent=parent)
         self._link()
 
     def _link(self) -> None:
         if self._first and (work := self._work) and (first := api().span_in({"traceparent": self._first})):
             work.attributes["tembory.turn.continued"] = True
-            with harmless():
+            with ignoring_errors():
                 work.span.add_link(first.get_span_context())
 
     def _close(self) -> None:
@@ -277,7 +277,7 @@ def agent_run(agent: str) -> AbstractContextManager[None]:
 @contextmanager
 def _chatting(agent: str) -> Iterator[None]:
     name, attributes = _invocation(agent)
-    with _Chat(name, TURNS, attributes).running() as chat:
+    with _ChatSpan(name, TURNS, attributes).running() as chat:
         chat.attributes[_OUTCOME] = "failed"
         yield
         chat.attributes[_OUTCOME] = "completed"

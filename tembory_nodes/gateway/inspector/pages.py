@@ -51,7 +51,7 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
         values,
         caller=caller,
         role=caller and caller.key.role,
-        token=form_token(request),
+        token=_form_token(request),
         here=address_of(request),
     )
     return HTMLResponse(html, status, _PAGE_HEADERS)
@@ -119,7 +119,7 @@ def go_to(path: str, banner: str | None = None, action: str = "") -> RedirectRes
     return response
 
 
-def form_token(request: Request) -> str:
+def _form_token(request: Request) -> str:
     session = request.cookies.get(SESSION_COOKIE, "")
     return session and hmac.new(session.encode(), b"form", hashlib.sha256).hexdigest()
 
@@ -130,7 +130,7 @@ def is_same_origin(request: Request) -> bool:
 
 def is_own_form(request: Request, token: str) -> bool:
     # SameSite is not enough: to a browser, every port of localhost is the same site.
-    is_signed = bool(token) and hmac.compare_digest(token.encode(), form_token(request).encode())
+    is_signed = bool(token) and hmac.compare_digest(token.encode(), _form_token(request).encode())
     return is_signed and is_same_origin(request)
 
 

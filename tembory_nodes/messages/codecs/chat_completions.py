@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
 
-from tembory_nodes.messages.parts import arguments_text, read_message, sourced, text_of, with_images, without
+from tembory_nodes.messages.parts import arguments_text, filled, read_message, sourced, text_of, with_images
 from tembory_nodes.messages.types import Call, Item, Message
 
 FORMAT = "chat"
@@ -25,7 +25,7 @@ def _read(item: Item) -> Message:
     legacy = [{"function": item["function_call"]}] if item.get("function_call") else []
     message = read_message(item | {"role": str(item["role"])}, item.get("tool_calls") or legacy)
     # Servers want their reasoning back with the calls that it led to, and some refuse it anywhere else.
-    if message.calls and (further := {name: one for name, one in without(item, *_KEYS).items() if one}):
+    if message.calls and (further := filled(item, *_KEYS)):
         message.opaque = {FORMAT: further}
     return message
 

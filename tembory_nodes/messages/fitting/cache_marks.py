@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tembory_nodes.contract.values import compact
-from tembory_nodes.messages.fitting.formats import Format, live_start
+from tembory_nodes.messages.fitting.formats import Format, current_turn_start
 from tembory_nodes.messages.parts import blocks_of, without
 from tembory_nodes.messages.types import Item
 
@@ -39,7 +39,7 @@ def with_last_reply_marked(items: list[Item], format: Format, request: Mapping[s
 
 def _replies(items: list[Item], format: Format) -> list[int]:
     """The positions of the assistant's messages before the current turn."""
-    return [at for at in range(live_start(items, format)) if format.role(items[at]) == "assistant"]
+    return [at for at in range(current_turn_start(items, format)) if format.role(items[at]) == "assistant"]
 
 
 def _marked(items: list[Item], place: int, format: Format, request: Mapping[str, Any]) -> list[Item]:

@@ -45,10 +45,20 @@ class Format:
         """Join two items into one. Two texts stay a text, since some servers take no blocks."""
         contents = [item.get(self.content) or "" for item in (first, second)]
         if all(isinstance(content, str) for content in contents):
-            return second | first | self._later(second) | {self.content: "\n\n".join(filter(None, contents))}
-        return second | first | self._later(second) | {self.content: self.blocks(first) + self.blocks(second)}
+            return (
+                second
+                | first
+                | self._calls_of_second(second)
+                | {self.content: "\n\n".join(filter(None, contents))}
+            )
+        return (
+            second
+            | first
+            | self._calls_of_second(second)
+            | {self.content: self.blocks(first) + self.blocks(second)}
+        )
 
-    def _later(self, second: Item) -> Item:
+    def _calls_of_second(self, second: Item) -> Item:
         return {"tool_calls": second["tool_calls"]} if second.get("tool_calls") else {}
 
 
@@ -147,6 +157,6 @@ FORMATS = {
 }
 
 
-def live_start(items: list[Item], format: Format) -> int:
+def current_turn_start(items: list[Item], format: Format) -> int:
     """Where the user's last message stands. The turn that is being answered begins there."""
     return next((at for at in reversed(range(len(items))) if format.role(items[at]) == "user"), 0)

@@ -7,7 +7,7 @@ from itertools import count
 from uuid import uuid4
 
 from tembory_nodes.messages.fitting.families import Rules
-from tembory_nodes.messages.fitting.formats import Format, live_start
+from tembory_nodes.messages.fitting.formats import Format, current_turn_start
 from tembory_nodes.messages.parts import read_call
 from tembory_nodes.messages.types import Item
 
@@ -37,7 +37,7 @@ def with_valid_ids(items: list[Item], format: Format, rules: Rules) -> list[Item
 
     Ids from the current turn came from this provider, so their shape is trusted, except by Mistral.
     """
-    live, taken = live_start(items, format), set[str]()
+    live, taken = current_turn_start(items, format), set[str]()
     valid: list[Item] = []
     waiting: dict[str, list[str]] = {}
     for place, item in enumerate(items):

@@ -66,12 +66,12 @@ def _without_results_images(body: Item, error: str) -> Retry | None:
     """Drop the images in tools' results, so that the turn can go on. An image that the user sent is never dropped."""
     if (name := _history_field(body)) is None or not _NO_IMAGES.search(error):
         return None
-    plain = [_unseen(item) for item in body[name]]
+    plain = [_without_images(item) for item in body[name]]
     warning = "The provider refused the images in the tools' results, so it was asked again without them."
     return Retry(body | {name: plain}, warning) if plain != body[name] else None
 
 
-def _unseen(item: Any, in_result: bool = False) -> Any:
+def _without_images(item: Any, in_result: bool = False) -> Any:
     """Chat Completions has a result's images in a message of their own, and the other APIs inside the result."""
     match item:
         case {"content": [{"text": text}, *_]} if text == RESULTS_IMAGES:
@@ -79,9 +79,11 @@ def _unseen(item: Any, in_result: bool = False) -> Any:
         case {"type": "image" | "input_image" as kind} if in_result:
             return {"type": kind.replace("image", "text"), "text": IMAGES_UNSEEN}
         case {"type": "function_call_output", "output": list(blocks)}:
-            return item | {"output": [_unseen(block, True) for block in blocks]}
+            return item | {"output": [_without_images(block, True) for block in blocks]}
         case {"content": list(blocks)} if not in_result:
-            return item | {"content": [_unseen(block, item.get("type") == "tool_result") for block in blocks]}
+            return item | {
+                "content": [_without_images(block, item.get("type") == "tool_result") for block in blocks]
+            }
     return item
 
 

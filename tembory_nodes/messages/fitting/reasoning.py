@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 from tembory_nodes.contract.values import at_path
-from tembory_nodes.messages.fitting.formats import FORMATS, Format, live_start
+from tembory_nodes.messages.fitting.formats import FORMATS, Format, current_turn_start
 from tembory_nodes.messages.parts import blocks_of, without
 from tembory_nodes.messages.types import Item
 
@@ -24,7 +24,7 @@ def with_reasoning_content(items: list[Item]) -> list[Item]:
 
 def with_signatures(items: list[Item], format: Format) -> list[Item]:
     """Sign the first call of each round in the current turn, which are the only calls that Gemini checks."""
-    live = live_start(items, format)
+    live = current_turn_start(items, format)
     return items[:live] + [_signed(item, format) if format.calls(item) else item for item in items[live:]]
 
 
@@ -42,7 +42,7 @@ def _signed(item: Item, format: Format) -> Item:
 
 def without_earlier_reasoning(items: list[Item], format: Format) -> list[Item]:
     """Drop the reasoning of earlier turns. The current turn's came from this very model, which may need it."""
-    live = live_start(items, format)
+    live = current_turn_start(items, format)
     earlier = items[:live]
     if format is FORMATS["responses"] and any(item.get("type") == "reasoning" for item in earlier):
         # An item's id is refused without the reasoning that led to it.

@@ -39,7 +39,7 @@ def alternating(items: list[Item], format: Format, rules: Rules) -> list[Item]:
         elif (last, role) == ("tool", "user") and rules.replies_to_results:
             fitted.append(format.say("assistant", _NO_REPLY))
         elif fitted and _can_join(fitted[-1], item, format):
-            item = format.joined(_closed(fitted.pop(), format), item)
+            item = format.joined(_with_end_of_memory(fitted.pop(), format), item)
         fitted.append(item)
     return fitted
 
@@ -56,14 +56,14 @@ def _can_join(first: Item, second: Item, format: Format) -> bool:
     return roles[0] == roles[1] and is_plain
 
 
-def _closed(item: Item, format: Format) -> Item:
+def _with_end_of_memory(item: Item, format: Format) -> Item:
     """End memory's text with its closing mark, so that the user's words after it don't read as part of it."""
     text = "\n" + format.text(item) if format.role(item) == "user" else ""
     is_open = text.rfind(f"\n{FROM_MEMORY}") > text.rfind(f"\n{END_OF_MEMORY}")
     return format.joined(item, format.say("user", END_OF_MEMORY)) if is_open else item
 
 
-def with_calls_told(items: list[Item], format: Format) -> Iterator[Item]:
+def with_calls_as_text(items: list[Item], format: Format) -> Iterator[Item]:
     """Replace calls and results by plain text. It goes in a user's message, as a model would imitate its own."""
     waiting: list[Item] = []
     for item in items:

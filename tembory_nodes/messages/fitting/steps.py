@@ -10,9 +10,9 @@ from tembory_nodes.messages.fitting.cache_marks import (
     without_surplus_marks,
 )
 from tembory_nodes.messages.fitting.families import Rules
-from tembory_nodes.messages.fitting.formats import FORMATS, live_start
+from tembory_nodes.messages.fitting.formats import FORMATS, current_turn_start
 from tembory_nodes.messages.fitting.ids import with_valid_ids
-from tembory_nodes.messages.fitting.roles import alternating, with_calls_told, with_one_system
+from tembory_nodes.messages.fitting.roles import alternating, with_calls_as_text, with_one_system
 from tembory_nodes.messages.parts import MALFORMED
 from tembory_nodes.messages.types import Item
 
@@ -27,10 +27,10 @@ def fit_to(rules: Rules, items: list[Item], name: str, request: Mapping[str, Any
 def _fitted(rules: Rules, items: list[Item], name: str, request: Mapping[str, Any]) -> list[Item]:
     format = FORMATS[name]
     if rules.needs_tools and not request.get("tools"):
-        items = list(with_calls_told(items, format))
+        items = list(with_calls_as_text(items, format))
     elif rules.reasoning == "needed" and name != "chat":  # No other format has a place for it.
-        live = live_start(items, format)
-        items = [*with_calls_told(items[:live], format), *items[live:]]
+        live = current_turn_start(items, format)
+        items = [*with_calls_as_text(items[:live], format), *items[live:]]
     if rules.reasoning == "refused" and name == "chat":
         items = reasoning.without_earlier_reasoning(items, format)
     if name != "gemini":  # Gemini matches results to calls by their order.

@@ -21,7 +21,7 @@ from tembory_nodes.n8n.scope import UNDEFINED, Scope
 Wanted = Literal["value", "text", "identifier"]
 
 EXPRESSION_SECONDS = 2.0
-CODE_SECONDS = 5.0
+_CODE_SECONDS = 5.0
 _MAX_REQUESTS_FOR_DATA = 100
 _SELECTION = re.compile(
     rf"(?: \$input | \$\(\s*({NAME_LITERAL})\s*\) ) \s*\??\.(item|first|last|all)\b", re.VERBOSE
@@ -87,7 +87,7 @@ def run_code(code: str, query: Any, scope: Scope) -> Any:
     if not is_installed():
         raise missing_extra("javascript", "A Code tool")
     request = {"task": "code", "code": code, "query": _encoded(query)}
-    reply = _run(request, code, scope, CODE_SECONDS)
+    reply = _run(request, code, scope, _CODE_SECONDS)
     if "error" in reply:
         raise InvalidInput(str(reply["error"])[:2000], code="code_failed")
     return reply.get("value")

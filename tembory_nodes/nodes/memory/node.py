@@ -78,9 +78,9 @@ class AgentMemory(StoreNode[MemoryParameters]):
         elif operation == "open":
             answer = _open(step, tembory, target)
         elif (answer := _context_answer(step, tembory, target.chat)).outlet == "paused":
-            _keep_message(step, target)
+            _store_paused_message(step, target)
         else:
-            answer = _kept_in_a_pause(step, target) or answer
+            answer = _redelivery_from_pause(step, target) or answer
         where = {"conversationId": target.place.id, "conversationField": target.place.field}
         return answer._replace(result={**where, **answer.result})
 
@@ -146,7 +146,7 @@ def _new_turn(step: Step[MemoryParameters], target: Target) -> OpenTurn:
     )
 
 
-def _keep_message(step: Step[MemoryParameters], target: Target) -> None:
+def _store_paused_message(step: Step[MemoryParameters], target: Target) -> None:
     """Store the message of a read that leaves by `paused`, since it never reaches the write that would store it."""
     delivery, text = delivery_of(step), _input_of(step)
     results = (value for value in step.json.values() if isinstance(value, dict) and "receipt" in value)
@@ -156,7 +156,7 @@ def _keep_message(step: Step[MemoryParameters], target: Target) -> None:
         store_unanswered(target.chat, Turn(input=text, role="user"), _key_of(step, target, text))
 
 
-def _kept_in_a_pause(step: Step[MemoryParameters], target: Target) -> Answer | None:
+def _redelivery_from_pause(step: Step[MemoryParameters], target: Target) -> Answer | None:
     """The `duplicate` answer for a redelivered message that this step stored during a pause, or else None.
 
     The later write would not recognize the redelivery, because it uses a key of its own.
@@ -283,7 +283,7 @@ def _finish(step: Step[MemoryParameters], turn: Turn, opened: OpenTurn) -> Answe
         if (given.given("input") and not opened.metadata.get(BURST)) or not opened.input:
             opened.input = turn.input
         opened.output = turn.output if given.given("output") else turn.output or opened.output
-        opened.tools = _merged(opened.tools, turn.tools)
+        opened.tools = _merged_calls(opened.tools, turn.tools)
         opened.attachments += [new for new in turn.attachments if new not in opened.attachments]
         opened.metadata |= turn.metadata
         for used in _unreported(opened._counter.calls, turn.tokens):
@@ -310,7 +310,7 @@ def _is_sum_of_consecutive(used: Usage, calls: list[Usage]) -> bool:
     return False
 
 
-def _merged(guarded: list[ToolCall], listed: list[ToolCall]) -> list[ToolCall]:
+def _merged_calls(guarded: list[ToolCall], listed: list[ToolCall]) -> list[ToolCall]:
     """Merge the two lists without doubles: first the guarded calls that the step does not list, then its list."""
     missing = list(guarded)
     for call in listed:

@@ -21,7 +21,7 @@ def append(step: Step[MemoryParameters], target: Target) -> Answer:
     delivery.refuse_to_lose(text, with_echoes=True)
     if not text.strip():
         raise InvalidInput("There is nothing to append. Set the parameter text.", code="empty_turn")
-    if message and message.kind == "echo" and (revision := _answered_with(target, text)):
+    if message and message.kind == "echo" and (revision := _revision_that_answered(target, text)):
         return Answer({"turnId": turn_id(revision), "revision": revision, "duplicate": True}, "duplicate")
     role = given.role or _role_of(message)
     author = given.author or (_colleague(step) if role == "staff" else None)
@@ -53,7 +53,7 @@ def rewind(step: Step[MemoryParameters], target: Target) -> Answer:
     return Answer({"setAside": target.chat.rewind(given.turn_id or "", by=by, wait_seconds=wait_seconds)})
 
 
-def _answered_with(target: Target, text: str) -> int | None:
+def _revision_that_answered(target: Target, text: str) -> int | None:
     """The revision of a recent turn whose answer was this text. Some platforms echo the agent's own answers."""
     latest = target.chat._memory.store.latest_turns(target.chat.id, _ECHOED_TURNS)
     answers = (stored for stored in latest if stored.turn.role != "staff")

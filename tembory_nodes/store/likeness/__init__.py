@@ -13,7 +13,7 @@ from tembory_nodes.store.likeness.prose import Prose, say_the_same, swap_places
 from tembory_nodes.store.likeness.values import Value, cased_parts
 from tembory_nodes.store.terms import fold
 
-MAX_CHARS = 20_000
+_MAX_CHARS = 20_000
 """Arguments whose JSON is longer than this are only compared exactly."""
 _NAME_PART = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+")
 # A word in lower case, other than those that people have in their names.
@@ -45,7 +45,7 @@ def has_prose(arguments: Any) -> bool:
 
 def values_hash(tool: str, arguments: Any) -> str | None:
     """A hash of the call's hard values. Nearly all wordings of a call share it, so an index can find them."""
-    if len(compact(arguments)) > MAX_CHARS:
+    if len(compact(arguments)) > _MAX_CHARS:
         return None
     cores: set[str] = set()
     for name, value in _leaves("", arguments):
@@ -56,9 +56,9 @@ def values_hash(tool: str, arguments: Any) -> str | None:
 
 
 def is_probable_repeat(earlier: Any, later: Any) -> bool:
-    if max(len(compact(earlier)), len(compact(later))) > MAX_CHARS:
+    if max(len(compact(earlier)), len(compact(later))) > _MAX_CHARS:
         return False
-    if not _same_fields("", earlier, later, rest := _Rest()) or _cased(earlier) != _cased(later):
+    if not _same_fields("", earlier, later, rest := _Uncompared()) or _cased(earlier) != _cased(later):
         return False
     first, second = _as_prose(rest.texts + rest.reasons + rest.extras)
     labelled = [token for label in rest.labels for token in label_tokens(label)]
@@ -81,7 +81,7 @@ def is_probable_repeat(earlier: Any, later: Any) -> bool:
 
 
 @dataclass
-class _Rest:
+class _Uncompared:
     """What is left to compare once the labels agree."""
 
     labels: list[Any] = field(default_factory=list)
@@ -95,8 +95,8 @@ def _as_prose(pairs: list[_Pair]) -> tuple[Prose, Prose]:
     return Prose([first for first, _ in pairs]), Prose([second for _, second in pairs])
 
 
-def _same_fields(name: str, first: Any, second: Any, rest: _Rest) -> bool:
-    first, second = _opened(first), _opened(second)
+def _same_fields(name: str, first: Any, second: Any, rest: _Uncompared) -> bool:
+    first, second = _unpacked(first), _unpacked(second)
     if isinstance(first, dict) and isinstance(second, dict):
         keys = sorted(first.keys() | second.keys())
         return all(_same_fields(key, first.get(key), second.get(key), rest) for key in keys)
@@ -117,7 +117,7 @@ def _same_fields(name: str, first: Any, second: Any, rest: _Rest) -> bool:
     return (first == second and type(first) is type(second)) or is_same_label(first, second)
 
 
-def _same_items(name: str, first: list[Any], second: list[Any], rest: _Rest) -> bool:
+def _same_items(name: str, first: list[Any], second: list[Any], rest: _Uncompared) -> bool:
     """Compare two lists in any order, unless an item's position may be its meaning, as in a row of numbers."""
     if len(first) != len(second):
         return False
@@ -151,7 +151,7 @@ def _is_covered(prose: Prose, other: Prose, labelled: list[Value]) -> bool:
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    value = _opened(value)
+    value = _unpacked(value)
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(key, item)
@@ -162,7 +162,7 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _opened(value: Any) -> Any:
+def _unpacked(value: Any) -> Any:
     """JSON in a string counts as that JSON, and anything empty as left out."""
     if isinstance(value, str) and value.startswith(("{", "[")) and value.count("[") + value.count("{") < 50:
         value = json_or(value, value)

@@ -175,9 +175,7 @@ class Loop:
         return self._ask(tools)
 
     def _written_call(self, text: str) -> int | None:
-        """Where a call written as text starts. None is looked for without tools, or if the schema asks for
-        this reply.
-        """
+        """Where a call written as text starts, if any. JSON that the output schema asks for is no call."""
         start = WrittenCalls(list(self.runner.tools)).start_in(text) if self.runner.tools else None
         return None if start is None or (self.output_schema and self.output_schema.asks_for(text)) else start
 

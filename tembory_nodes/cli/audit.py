@@ -10,7 +10,6 @@ from rich.text import Text
 from tembory_nodes.audit.findings import RULES, Finding, Rule, listed
 from tembory_nodes.audit.report import AuditedAgent, AuditedWorkflow, AuditReport
 from tembory_nodes.audit.workflows import audit_workflow
-from tembory_nodes.cli.operating import counted
 from tembory_nodes.cli.options import AsJson, command_group
 from tembory_nodes.cli.output import note, plain, stdout
 from tembory_nodes.cli.reports import (
@@ -31,6 +30,7 @@ from tembory_nodes.cli.reports import (
 )
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.values import counted
 from tembory_nodes.n8n.sources.exports import WorkflowScanner, workflows_in
 from tembory_nodes.n8n.workflow import Workflow
 from tembory_nodes.replay.policies import PolicyDraft

@@ -11,14 +11,14 @@ from typing import Annotated
 import typer
 
 from tembory_nodes.cli import people
-from tembory_nodes.cli.operating import clipped, confirm, counted, existing, when
+from tembory_nodes.cli.operating import clipped, confirm, existing, when
 from tembory_nodes.cli.options import AsJson, ConversationId, Limit, Project, Yes, command_group, limit_for
 from tembory_nodes.cli.output import note, plain, print_error, print_json, print_list, print_result, say
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.context import Format, Recall
 from tembory_nodes.contract.errors import InvalidInput, NotFound
 from tembory_nodes.contract.turns import turn_id
-from tembory_nodes.contract.values import check_name
+from tembory_nodes.contract.values import check_name, counted
 from tembory_nodes.store.listing import PAGE, every_conversation
 from tembory_nodes.store.types import ConversationInfo, StoredTurn
 from tembory_nodes.transfer.files import FileImport, save_export, write_export

@@ -7,12 +7,13 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from tembory_nodes.cli.operating import confirm, counted
+from tembory_nodes.cli.operating import confirm
 from tembory_nodes.cli.options import AsJson, Project, Yes, command_group
 from tembory_nodes.cli.output import note, plain, print_json, print_result, say, stdout
 from tembory_nodes.client import Tembory
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.values import counted
 from tembory_nodes.store.embedded import EmbeddedServer
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.store.postgres.migrations import latest_version

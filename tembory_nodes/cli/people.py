@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from tembory_nodes.cli.operating import clipped, counted, existing, login, when
+from tembory_nodes.cli.operating import clipped, existing, login, when
 from tembory_nodes.cli.options import AsJson, ConversationId, Project
 from tembory_nodes.cli.output import print_result
 from tembory_nodes.client import Conversation, Tembory
 from tembory_nodes.contract.turns import Pause
+from tembory_nodes.contract.values import counted
 
 By = Annotated[str | None, typer.Option(help="Your name, for the record. The default is your login.")]
 

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from tembory_nodes.cli.operating import counted, progress_bar
+from tembory_nodes.cli.operating import progress_bar
 from tembory_nodes.cli.options import AsJson, Project, command_group
 from tembory_nodes.cli.output import note, print_result, stderr
 from tembory_nodes.client import Tembory
+from tembory_nodes.contract.values import counted
 
 app = command_group()
 

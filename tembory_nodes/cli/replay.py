@@ -12,7 +12,7 @@ import typer
 from babel.dates import format_timedelta
 from rich.text import Text
 
-from tembory_nodes.cli.operating import counted, when
+from tembory_nodes.cli.operating import when
 from tembory_nodes.cli.options import AsJson, Project, command_group
 from tembory_nodes.cli.output import note, plain, stdout
 from tembory_nodes.cli.reports import (
@@ -35,7 +35,7 @@ from tembory_nodes.client import Tembory
 from tembory_nodes.contract.actions import EVERY_TOOL
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.contract.values import as_text
+from tembory_nodes.contract.values import as_text, counted
 from tembory_nodes.n8n.sources.documents import Scanner
 from tembory_nodes.n8n.sources.readers import File, N8n
 from tembory_nodes.providers.models import connect

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from tembory_nodes.cli.operating import counted, progress_bar
+from tembory_nodes.cli.operating import progress_bar
 from tembory_nodes.cli.output import json_text, plain, stderr, stdout
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.values import as_text
+from tembory_nodes.contract.values import as_text, counted
 from tembory_nodes.n8n.sources.documents import Scanner
 from tembory_nodes.n8n.sources.readers import File, N8n, find_files
 from tembory_nodes.replay.timeline import Skipped

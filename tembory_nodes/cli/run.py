@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from tembory_nodes.chat.tools.catalogue import import_tool
-from tembory_nodes.cli.operating import clipped, counted
+from tembory_nodes.cli.operating import clipped
 from tembory_nodes.cli.options import AsJson, command_group
 from tembory_nodes.cli.output import note, plain, print_json, say, stdout
 from tembory_nodes.cli.progress import with_progress
@@ -20,7 +20,7 @@ from tembory_nodes.cli.tools import Credentials, read_credentials
 from tembory_nodes.contract.errors import InvalidInput, TemboryError
 from tembory_nodes.contract.execution import Execution, User
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.contract.values import compact, to_json_value
+from tembory_nodes.contract.values import compact, counted, to_json_value
 from tembory_nodes.engines.workflows.graph import (
     WorkflowGraph,
     flattened,

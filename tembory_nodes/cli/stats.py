@@ -7,13 +7,13 @@ from zoneinfo import ZoneInfo
 import typer
 from rich.table import Column, Table
 
-from tembory_nodes.cli.operating import clipped, counted, existing
+from tembory_nodes.cli.operating import clipped, existing
 from tembory_nodes.cli.options import AsJson, Project, command_group
 from tembory_nodes.cli.output import plain, print_json, say, stdout
 from tembory_nodes.client import Tembory
 from tembory_nodes.client.stats import figures_json, last_days, start_of
 from tembory_nodes.contract.errors import InvalidInput
-from tembory_nodes.contract.values import check_name
+from tembory_nodes.contract.values import check_name, counted
 from tembory_nodes.store.postgres.figures import Figures
 from tembory_nodes.store.remote import RemoteStore
 

@@ -22,23 +22,23 @@ def cut_to_bytes(value: Any, limit: int) -> Any:
     """The value itself if its JSON takes at most `limit` bytes, or else as much of it as does."""
     if json_bytes(value) <= limit:
         return value
-    if length := longest(lambda length: json_bytes(shortened(value, length)) <= limit, limit):
-        return shortened(value, length)
+    if length := longest(lambda length: json_bytes(_shortened(value, length)) <= limit, limit):
+        return _shortened(value, length)
     text = as_text(value)
     if length := longest(lambda length: json_bytes(_start_of(text, length)) <= limit, limit):
         return _start_of(text, length)
     return "…" if limit >= json_bytes("…") else ""
 
 
-def shortened(value: Any, length: int) -> Any:
+def _shortened(value: Any, length: int) -> Any:
     """The value with at most `length` characters in each text, and as many entries in each list and object."""
     if isinstance(value, str):
         return _start_of(value, max(length, _WHOLE_CHARS))
     if isinstance(value, list):
-        items = [shortened(item, length) for item in value[:length]]
+        items = [_shortened(item, length) for item in value[:length]]
         return [*items, _mark(len(value) - length, "items")] if len(value) > length else items
     if isinstance(value, dict):
-        fields = {key: shortened(item, length) for key, item in islice(value.items(), length)}
+        fields = {key: _shortened(item, length) for key, item in islice(value.items(), length)}
         return fields | {"…": _mark(len(value) - length, "fields")} if len(value) > length else fields
     return value
 

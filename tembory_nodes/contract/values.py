@@ -42,6 +42,10 @@ def one_line(value: Any) -> str:
     return " ".join((compact(text) if isinstance(value, str) else text).splitlines())
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def check_depth(value: Any, limit: int) -> None:
     level = [value]
     for _ in range(limit + 1):

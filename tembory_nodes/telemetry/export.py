@@ -41,7 +41,7 @@ def exporting() -> Iterator[None]:
 
 
 def start_in_worker() -> None:
-    """For one of several processes, which must `flush` at its end."""
+    """Start exporting in one of several worker processes, which must call `flush` before it ends."""
     if not is_on() and _is_asked_for():
         # A collector would take the counters of processes with the same id for one that jumps back and forth.
         attributes = [_variable("RESOURCE_ATTRIBUTES"), f"service.instance.id={uuid4()}"]

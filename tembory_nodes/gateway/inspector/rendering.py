@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from tembory_nodes.contract.context import Diagnostics
-from tembory_nodes.contract.values import as_text, in_zone
+from tembory_nodes.contract.values import as_text, counted, in_zone
 from tembory_nodes.messages.codecs import read_messages
 
 _LOADER = PackageLoader(__name__.rpartition(".")[0])
@@ -115,10 +115,6 @@ def summed_up(arguments: Any) -> str:
 def when(moment: datetime) -> Markup:
     moment = moment.astimezone(UTC)
     return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), f"{moment:%Y-%m-%d %H:%M} UTC")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def link(path: str = "", /, **query: Any) -> str:

@@ -35,7 +35,7 @@ def free_id(wanted: str | None, taken: set[str], spare: str, shape: re.Pattern[s
 def with_valid_ids(items: list[Item], format: Format, rules: Rules) -> list[Item]:
     """Replace the ids that repeat, or that have a shape which the model refuses.
 
-    Ids from the current turn came from this provider, so their shape is trusted, except by Mistral.
+    The current turn's ids came from this provider, so only for Mistral's models is their shape checked.
     """
     live, taken = current_turn_start(items, format), set[str]()
     valid: list[Item] = []

@@ -39,13 +39,13 @@ switch transfer trigger
 """)
 
 
-def words_of(name: str) -> list[str]:
+def _words_of(name: str) -> list[str]:
     """The name's words in lower case, whether it is written like `findOne`, `find_one` or `Find one`."""
     return [word.lower() for word in _WORD.findall(name[:500].replace("add-on", ""))]
 
 
 def says_read(name: str) -> bool:
-    return _has_reading_word(words_of(name)) and acting_word(name) is None
+    return _has_reading_word(_words_of(name)) and acting_word(name) is None
 
 
 def _has_reading_word(words: list[str]) -> bool:
@@ -62,7 +62,7 @@ def acting_word(name: str) -> str | None:
     """The verb in the name that shows an action, or None."""
     if found := _UNSPACED_VERBS.search(name[:500]):
         return found[0]
-    words, reading = words_of(name), False
+    words, reading = _words_of(name), False
     for before, word in pairwise(["", *words]):
         if word in _VERBS or (word in ACTING and not reading):
             return word

@@ -10,6 +10,7 @@ import pytest
 from tembory_nodes import TemboryError, ToolCall, Turn
 
 FORMATS = ["openai", "anthropic", "langchain", "history", "text", "contract"]
+TURN_LEASES = "turn_leases JOIN tembory.conversations ON id = conversation_id"
 
 
 def size(payload):
@@ -139,8 +140,16 @@ class TopicEmbedder:
 
 def leases(url, project):
     """How many turns of a project hold a conversation or wait for one."""
-    rows = "tembory.turn_leases JOIN tembory.conversations ON id = conversation_id"
-    return sql(url, f"SELECT count(*) FROM {rows} WHERE project = %s", project)[0][0]
+    return sql(url, f"SELECT count(*) FROM tembory.{TURN_LEASES} WHERE project = %s", project)[0][0]
+
+
+def outlive_lease(url, project, table, ends="lease_until"):
+    """Waits until the newest lease in this table would have run out, and then for its next renewal."""
+    latest = f"SELECT max({ends}), now() FROM tembory.{table} WHERE project = %s"
+    first_end, _ = sql(url, latest, project)[0]
+    eventually(lambda: sql(url, latest, project)[0][1] > first_end)
+    later_end, _ = sql(url, latest, project)[0]
+    eventually(lambda: sql(url, latest, project)[0][0] > later_end)
 
 
 def cancel_once(event, work):

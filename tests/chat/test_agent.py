@@ -8,6 +8,7 @@ from pydantic import BaseModel, SecretStr
 from tembory_nodes import Claim, Execution, Tool, ToolPolicy, guarded, run_node
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.chat.support import PROVIDERS, answer, failure, responses, run
+from tests.support import eventually, leases
 
 ITEM = {"sessionId": "test-chat"}
 BOOK = Call("book", {"slot": "09:30"})
@@ -119,12 +120,14 @@ def test_a_failed_turn_keeps_its_tools_and_its_retry_repeats_none(agent, booked,
     assert (stored, len(booked)) == ([("failed", "", 1), ("completed", "Done.", 1)], 1)
 
 
-def test_two_messages_at_once_take_turns(agent):
+def test_two_messages_at_once_take_turns(agent, database_url, project):
     first_asked = threading.Event()
 
     def script(request):
-        first_asked.set()
-        return Reply("Noted.", delay_seconds=0.3)
+        if not first_asked.is_set():
+            first_asked.set()
+            eventually(lambda: leases(database_url, project) == 2)
+        return "Noted."
 
     with ScriptedModel(script) as model, ThreadPoolExecutor() as threads:
         first = threads.submit(answer, model, text="Friday", **agent)

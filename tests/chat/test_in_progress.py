@@ -3,17 +3,16 @@ import math
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 
 from tembory_nodes import Execution
 from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.chat.support import run
-from tests.support import tables_holding
+from tests.support import outlive_lease, tables_holding
 
 STARTER = """
-import asyncio, json, sys
+import asyncio, json, os, sys, threading
 from tembory_nodes import run_node
 
 async def look() -> str:
@@ -21,16 +20,18 @@ async def look() -> str:
 
 parameters = {"preset": json.loads(sys.argv[1]), "text": "Hi", "dataVariable": "answer", "tools": [look]}
 print(json.dumps(run_node("temboryAiChat", {**parameters, "inProgressAfter": 0}, [{"json": {"n": 1}}])), flush=True)
+threading._register_atexit(os.close, 1)
 """
 
 pytestmark = pytest.mark.usefixtures("project")
 
 
 def start_elsewhere(model):
+    """Returns once the script has ended, which the process shows by closing its output."""
     command = [sys.executable, "-c", STARTER, json.dumps(model.preset())]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     with process.stdout:
-        [item] = json.loads(process.stdout.readline())["inProgress"]
+        [item] = json.loads(process.stdout.read())["inProgress"]
     return process, item["json"]
 
 
@@ -39,13 +40,13 @@ def held(release, *steps):
     return lambda request: release.wait(60) and next(steps)
 
 
-def test_another_process_collects_a_slow_call_with_one_model_call_in_all(monkeypatch):
+def test_another_process_collects_a_slow_call_with_one_model_call_in_all(monkeypatch, database_url, project):
     monkeypatch.setenv("TEMBORY_LEASE_SECONDS", "1")
     release = threading.Event()
     with ScriptedModel(held(release, '{"total": 12}')) as model:
         process, item = start_elsewhere(model)
-        # Longer than the lease, so only the worker's signs of life keep the handle alive.
-        assert run(model, item, inProgressAfter=1500) == ("inProgress", item)
+        outlive_lease(database_url, project, "records", ends="updated_at + interval '1 s'")
+        assert run(model, item, inProgressAfter=0) == ("inProgress", item)
         release.set()
         assert process.wait(60) == 0
         assert run(model, item, resultFilter="json") == ("default", {"n": 1, "answer": {"total": 12}})
@@ -56,7 +57,6 @@ def test_the_first_process_still_runs_tools_after_its_script_has_ended():
     release = threading.Event()
     with ScriptedModel(held(release, Call("look"), "Done.")) as model:
         process, item = start_elsewhere(model)
-        time.sleep(0.2)
         release.set()
         process.wait(60)
         assert run(model, item, resultFilter="text")[1]["answer"] == "Done."

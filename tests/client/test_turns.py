@@ -2,13 +2,12 @@ import asyncio
 import json
 import os
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tembory_nodes import Tembory, ToolFailed, ToolPolicy
-from tests.support import eventually, leases, race, refused, shown, sql
+from tests.support import TURN_LEASES, eventually, leases, outlive_lease, race, refused, shown, sql
 
 BOOKING = ToolPolicy(reset_by=["cancel"])
 
@@ -165,10 +164,10 @@ def test_a_holder_that_lost_its_lease_can_neither_act_nor_write(chat):
     assert [turn.input for turn in chat.turns()] == ["Second"]
 
 
-def test_a_slow_turn_that_is_alive_keeps_its_lease(project):
+def test_a_slow_turn_that_is_alive_keeps_its_lease(project, database_url):
     chat = Tembory(lease_seconds=1.5).conversation("chat")
     with chat.turn("Slow"):
-        time.sleep(2)
+        outlive_lease(database_url, project, TURN_LEASES)
         refused("conversation_busy", chat.open_turn, "Next", wait_seconds=0)
 
 

@@ -22,7 +22,7 @@ from tembory_nodes.client.approved import ApprovedWork
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.testing import Call, ScriptedModel
 from tests.receiver import receiving
-from tests.support import cancel_once, eventually, race, refused, shown, tables_holding
+from tests.support import cancel_once, eventually, outlive_lease, race, refused, shown, tables_holding
 
 ASKS = ToolPolicy(approval=True)
 
@@ -127,12 +127,13 @@ def test_failures_are_judged_by_the_policy_and_stop_no_other_call(project, chat)
     assert tembory.run_approved([refund]) == []
 
 
-def test_a_slow_tool_keeps_its_claim(project, chat):
-    tembory, renewed = Tembory(lease_seconds=0.3), threading.Event()
-    renew = tembory.store.renew_claim
-    tembory.store.renew_claim = lambda *held: (renew(*held), renewed.set())
-    approved(tembory)
-    assert tembory.run_approved([Tool(lambda order: renewed.wait(60), name="refund")])[0].result is True
+def test_a_slow_tool_keeps_its_claim(project, chat, database_url):
+    def refund(order):
+        outlive_lease(database_url, project, "actions")
+        return "Paid"
+
+    approved(tembory := Tembory(lease_seconds=0.3))
+    assert tembory.run_approved([Tool(refund)])[0].result == "Paid"
 
 
 class Line(BaseModel):

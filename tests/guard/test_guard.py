@@ -3,7 +3,6 @@ import inspect
 import os
 import signal
 import socket
-import time
 import urllib.request
 from datetime import UTC, datetime, timedelta
 
@@ -15,7 +14,7 @@ from tembory_nodes import Tembory, ToolFailed, ToolPolicy, guarded
 from tembory_nodes.guard.canonical import arguments_hash
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests import strategies
-from tests.support import booking, eventually, race, refused, shown, small_talk
+from tests.support import booking, eventually, outlive_lease, race, refused, shown, small_talk
 
 APPROVAL = ToolPolicy(approval=True)
 
@@ -226,15 +225,17 @@ def test_an_idempotent_tool_is_rerun_under_the_same_key(tembory, chat):
     assert [action.status for action in tembory.actions()] == ["succeeded"]
 
 
-def test_a_dead_workers_action_becomes_unknown_and_a_slow_live_ones_does_not(project):
+def test_a_dead_workers_action_becomes_unknown_and_a_slow_live_ones_does_not(project, database_url):
     chat = Tembory(lease_seconds=1.5).conversation("chat")
     if (pid := os.fork()) == 0:
         chat.guard.run("book", {}, lambda claim: os.kill(os.getpid(), signal.SIGKILL))
     os.waitpid(pid, 0)
-    assert (
-        chat.guard.run("slow", {}, lambda claim: time.sleep(2) or status(chat, "slow")).result
-        == "in_progress"
-    )
+
+    def slow(claim):
+        outlive_lease(database_url, project, "actions")
+        return status(chat, "slow")
+
+    assert chat.guard.run("slow", {}, slow).result == "in_progress"
     assert status(chat) == "unknown"
 
 

@@ -1,4 +1,3 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,6 +5,7 @@ import pytest
 from tembory_nodes import run_node
 from tembory_nodes.contract.errors import InvalidInput
 from tests.nodes.samples import only
+from tests.support import eventually
 
 MESSAGE = {"sessionId": "a", "chatInput": "Book 09:30"}
 
@@ -74,7 +74,7 @@ def test_a_tool_node_that_raised_is_not_reported_as_a_success(tembory):
 
 def test_a_claim_that_nobody_reports_becomes_unknown_until_its_late_report(tembory):
     claimed = only(claim(claimTimeout=1))
-    time.sleep(0.02)
+    eventually(lambda: tembory.actions("unknown"))
     only(claim(), "unknown")
     only(report(claimed, result="B-7"))
     assert only(claim(), "repeat")["guard"]["result"] == "B-7"

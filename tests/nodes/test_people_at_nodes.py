@@ -2,7 +2,6 @@
 
 import base64
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +13,7 @@ from tembory_nodes.testing import Call, Reply, ScriptedModel
 from tests.channels import payloads as p
 from tests.engines.workflow_samples import MEMORY, node, workflow
 from tests.nodes.samples import data, only
-from tests.support import fall_quiet
+from tests.support import eventually, fall_quiet
 
 CHAT, SPLIT = "temboryAiChat", "temboryWebhookMessages"
 A_MINUTE = 60_000
@@ -65,8 +64,9 @@ def once_all_wait(work, tembory, **waiting):
     """Ends the quiet periods once so many messages wait in each conversation, which they must do together."""
     with ThreadPoolExecutor() as pool:
         running = pool.submit(work)
-        while not running.done() and any(len(tembory.store.inbox(id)) < n for id, n in waiting.items()):
-            time.sleep(0.01)
+        eventually(
+            lambda: running.done() or all(len(tembory.store.inbox(id)) >= n for id, n in waiting.items())
+        )
         assert not running.done(), running.result()
         for id in waiting:
             fall_quiet(tembory.conversation(id))

@@ -8,12 +8,13 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 import pytest
+
+from tests.support import eventually
 
 DEBIAN_PROGRAMS = Path("/usr/lib/postgresql/15/bin")
 _START_SECONDS = 120
@@ -78,14 +79,13 @@ class _Server:
 
     def start(self):
         self._process = self._spawn(self.command())
-        deadline = time.monotonic() + _START_SECONDS
-        while True:
-            try:
-                return psycopg.connect(self.url, connect_timeout=5).close()
-            except psycopg.OperationalError:
-                if self._process.poll() is not None or time.monotonic() > deadline:
-                    raise self._failure() from None
-            time.sleep(0.02)
+        eventually(self._answers, _START_SECONDS)
+
+    def _answers(self):
+        if self._process.poll() is not None:
+            raise self._failure()
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url, connect_timeout=5):
+            return True
 
     def stop(self):
         if self._process:

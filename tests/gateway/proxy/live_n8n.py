@@ -5,10 +5,11 @@ import shlex
 import signal
 import socket
 import subprocess
-import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
+
+from tests.support import eventually
 
 TURNED_OFF = [
     "N8N_AGENTS_TRACING_ENABLED",
@@ -78,7 +79,7 @@ class N8n:
             response = httpx.post(f"{self.url}/webhook/{path}", json=body, timeout=120, trust_env=False)
             return "is not registered" not in response.text and response
 
-        return until(registered)
+        return eventually(registered, 60)
 
     def executions(self, workflow_id, count):
         """Oldest first, once that many have ended."""
@@ -87,15 +88,7 @@ class N8n:
             found = self.api("GET", f"executions?workflowId={workflow_id}&includeData=true")["data"]
             return sum(bool(execution["stoppedAt"]) for execution in found) >= count and found[::-1]
 
-        return until(ended)
-
-
-def until(ready, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := ready()):
-        assert time.monotonic() < deadline, f"n8n was not {ready.__name__} in {seconds} s"
-        time.sleep(0.5)
-    return found
+        return eventually(ended, 60)
 
 
 def free_ports(count):
@@ -137,7 +130,7 @@ def running(command, folder):
         return "Editor is now accessible" in log.read_text()
 
     try:
-        until(started, 400)
+        eventually(started, 400)
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as http:
             yield N8n(http, run_command)
     finally:

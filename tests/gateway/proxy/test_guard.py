@@ -1,5 +1,4 @@
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from threading import Barrier
@@ -17,6 +16,7 @@ from tests.gateway.proxy.agents import (
     with_and_without_ids,
 )
 from tests.gateway.serving import serving
+from tests.support import eventually
 
 BOOK = Call("book", {"slot": "09:30"})
 CANCEL = Call("cancel", {"ref": "B-7"})
@@ -251,10 +251,7 @@ def test_a_turn_in_a_silent_conversation_is_stored_as_failed(
     with serving(database_url, Preset.parse(model.server.preset())) as impatient:
         plain_agent.client = plain_agent.client.with_options(base_url=f"{impatient.url}/v1")
         plain_agent.say("Book")
-        for _ in range(600):
-            if list(chat.turns()):
-                break
-            time.sleep(0.05)
+        eventually(lambda: list(chat.turns()))
 
     assert ([turn.status for turn in chat.turns()], statuses(tembory)) == (["failed"], ["unknown"])
 

@@ -16,7 +16,7 @@ SELECT json_build_array(opening, CASE WHEN opening ->> 'status' = 'granted' THEN
     %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(query)s::jsonb, %(across)s, %(cached)s::jsonb) END)
 FROM tembory.open_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s, %(draft)s, %(replaces)s,
-    %(overtake)s, %(user)s, %(merge_seconds)s::float8, %(message)s::jsonb) opening;
+    %(overtake)s, %(user)s, %(merge_seconds)s::float8, %(message)s::jsonb, %(unless_cue)s) opening;
 
 -- write_turn --
 SELECT tembory.write_turn(
@@ -58,7 +58,7 @@ WHERE conversation_id = tembory.id_of(%(project)s, %(conversation)s) AND key_has
 -- open_turn --
 SELECT tembory.open_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s, %(draft)s, %(replaces)s,
-    %(overtake)s, %(user)s, %(merge_seconds)s::float8, %(message)s::jsonb);
+    %(overtake)s, %(user)s, %(merge_seconds)s::float8, %(message)s::jsonb, %(unless_cue)s);
 
 -- renew_turn --
 SELECT tembory.renew_turn(id, %(key_hash)s, %(token)s)

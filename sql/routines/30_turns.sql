@@ -88,9 +88,11 @@ END $$;
 -- Joins the queue of turns, or asks again. Waiters are served in the order in which they came.
 -- One that overtakes runs beside the holder, whose lease stays good.
 -- With `_merge_seconds` it also waits for the end of its burst, to which the first question adds `_message`.
+-- With `_unless_cue` it does nothing if a draft is open or has that cue, since the caller must look at those first.
 CREATE OR REPLACE FUNCTION tembory.open_turn(
     _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision,
-    _draft_id text, _replaces text, _overtake boolean, _user text, _merge_seconds double precision, _message jsonb
+    _draft_id text, _replaces text, _overtake boolean, _user text, _merge_seconds double precision, _message jsonb,
+    _unless_cue text
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -104,6 +106,12 @@ DECLARE
     has_abandoned boolean := false;
 BEGIN
     PERFORM tembory.check_signs(_project, _name, _token, _replaces, _draft_id, encode(_holder_hash, 'hex'));
+    IF _unless_cue IS NOT NULL THEN
+        PERFORM FROM tembory.drafts WHERE conversation_id = conversation.id AND (NOT ended OR _unless_cue = ANY (cues));
+        IF FOUND THEN
+            RETURN json_build_object('status', 'has_drafts');
+        END IF;
+    END IF;
     SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
     IF FOUND THEN
         DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token IN (_token, _replaces);

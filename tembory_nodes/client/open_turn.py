@@ -74,6 +74,7 @@ class OpenTurn:
         "_context",
         "_counter",
         "_ended",
+        "_gives_way",
         "_has_joined",
         "_has_message",
         "_has_met_outage",
@@ -151,6 +152,7 @@ class OpenTurn:
         self._context: Context[Any] | None = None
         self._to_load: WindowRequest | None = None
         self._loaded: Loaded | None = None
+        self._gives_way: Callable[[], bool] | None = None
         self._renewal: Renewal | None = None
         self._answered = 0
         self._at: datetime | None = None
@@ -277,6 +279,13 @@ class OpenTurn:
         """
         if self._memory.embedding is None:  # A duplicate must not pay for the vector of its query.
             self._to_load = self._memory.window_request(self.input, check_options(options))
+
+    def will_look_first(self, cue: str, gives_way: Callable[[], bool]) -> None:
+        """Have `gives_way` asked before the turn opens, but only if a draft is open or has this cue.
+
+        If the answer is yes, this turn ends unopened, so that its entry can go on with that draft instead.
+        """
+        self._lease, self._gives_way = replace(self._lease, unless_cue=cue), gives_way
 
     def open(self, wait_seconds: float, *, keep_alive: bool = True, overtakes: Overtakes = None) -> None:
         """Wait for the conversation, or raise ConversationBusy.
@@ -448,6 +457,11 @@ class OpenTurn:
         # A turn that has to wait does not send its query with every further question.
         request, self._to_load = self._to_load, None
         opening = self._memory.store.open_turn(self._memory.id, lease, request)
+        if opening.status == "has_drafts":
+            self._lease = replace(self._lease, unless_cue=None)
+            if self._gives_way and self._gives_way():
+                self._stop("handed_over")
+            return self._ended or self._ask(overtake, brings_message)
         self._adopt(opening)
         if opening.has_abandoned and self._tidies:
             fail_abandoned(self._memory)

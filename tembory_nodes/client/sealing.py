@@ -20,6 +20,11 @@ def seal(state: dict[str, Any], secret: str) -> dict[str, Any] | str:
     return encrypt(state, secret) if registry().has_redactors else state
 
 
+def salted(digest: str, secret: str) -> str:
+    """Returns what may be hashed and stored for a digest of such state. A plain hash would let it be guessed."""
+    return secret + digest if registry().has_redactors else digest
+
+
 def encrypt(state: dict[str, Any], secret: str) -> str:
     return _cipher(secret).encrypt(compact(state).encode(errors="surrogatepass")).decode()
 

@@ -143,6 +143,8 @@ class Lease:
     """Wait until its sender has been quiet for so long."""
     message: Turn | None = None
     """What it adds to the burst. Only the first question brings it."""
+    unless_cue: Name | None = None
+    """If a draft is open or has this cue, nothing is done and the answer is `has_drafts`."""
 
     @property
     def most_merge_seconds(self) -> float:
@@ -320,7 +322,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Opening:
-    status: Literal["granted", "waiting", "duplicate", "merged"]
+    status: Literal["granted", "waiting", "duplicate", "merged", "has_drafts"]
     receipt: Receipt | None = None
     first: Turn | None = None
     """On a duplicate, the turn that was written under the key, unless it has expired."""

@@ -177,7 +177,7 @@ def store_requests(waiting, held):
         "figures": CHAT,
         "lapse_turn": CHAT | {"token": "t"},
         "release_turn": CHAT | {"token": "t"},
-        "load": CHAT | {"user": "ana", "query": "PIN", "recall": "user"},
+        "load": CHAT | {"request": {"user": "ana", "query": "PIN", "recall": "user"}},
         "search": CHAT | {"query": "PIN", "limit": 5},
         "search_project": {"query": "PIN", "user": None, "limit": 5},
         "lease_summary": CHAT | {"read_id": 1, "version": 0, "token": "t", "seconds": 60},

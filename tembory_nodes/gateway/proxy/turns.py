@@ -14,7 +14,7 @@ from tembory_nodes.background.bridge import raise_if_cancelled
 from tembory_nodes.client import OpenTurn, Tembory
 from tembory_nodes.client.branches import COMPARED, Recent
 from tembory_nodes.client.enclosing import underway
-from tembory_nodes.client.sealing import seal, unseal
+from tembory_nodes.client.sealing import salted, seal, unseal
 from tembory_nodes.contract.context import Context
 from tembory_nodes.contract.errors import Conflict, InvalidInput, LimitExceeded, TemboryError
 from tembory_nodes.contract.settings import Configured
@@ -70,9 +70,10 @@ class ProxiedTurn:
         self._began = time.monotonic()
         self.unanswered: str | None = None
         """Why the reply is empty: `paused` or `merged`."""
-        self._answered_itself = False
+        self._answered_itself = self._gave_way = False
         self._shared_key: str | None = None
         self._turn: OpenTurn | None = None
+        self._earlier: Earlier | None = None
         self._lock = threading.Lock()  # The client may leave while a step is still running.
 
     def begin(self) -> Item | None:
@@ -81,7 +82,10 @@ class ProxiedTurn:
             raise_if_cancelled()  # `interrupt` may have come first.
             self._request = self._instructions.inherited()
             try:
-                self._turn = self._continue() or self._open()
+                live = self._request.live
+                # A new message seldom meets an earlier turn, so the store is asked for those only if it does.
+                turn = None if live.results or live.unnamed_calls else self._open()
+                self._turn = turn or self._continue() or self._open()
             except _AlreadyAnswered as answered:
                 return answered.reply
         return None
@@ -157,12 +161,16 @@ class ProxiedTurn:
                 self._turn = None
 
     def _look(self, turn: OpenTurn | None = None) -> Earlier:
-        self._earlier = Earlier.load(self._memory, self._request)
-        if reply := self._earlier.reply:
+        self._earlier = earlier = Earlier.load(self._memory, self._request)
+        if reply := earlier.reply:
             memory = self._memory
             (turn._trace if turn else TurnTrace(memory.settings, memory.id, memory.user)).repeated()
             raise _AlreadyAnswered(reply)
-        return self._earlier
+        return earlier
+
+    def _gives_way(self, turn: OpenTurn) -> bool:
+        self._gave_way = self._look(turn).own is not None
+        return self._gave_way
 
     @contextmanager
     def _entering(self, turn: OpenTurn) -> Iterator[None]:
@@ -170,7 +178,7 @@ class ProxiedTurn:
             self._waits.proxy_turn_wait_seconds, overtakes=lambda: self._look(turn).is_waiting_in_vain()
         )
         try:
-            if not (turn.paused or turn.merged):
+            if self._earlier and not (turn.paused or turn.merged or self._gave_way):
                 self._look(turn)  # A copy of this request may have been answered just now.
             yield
         except BaseException:
@@ -183,6 +191,7 @@ class ProxiedTurn:
         return max(self._memory.settings.lease_seconds, self._waits.proxy_turn_wait_seconds)
 
     def _continue(self) -> OpenTurn | None:
+        self._gave_way = False
         if (own := self._look().own) is None:
             return None
         is_at_work = own.state.status == "working"  # For a copy of this request, unless its gateway has died.
@@ -218,7 +227,8 @@ class ProxiedTurn:
     def _results_for(self, state: State) -> dict[str, Message]:
         return self._request.live.results_for(state.sent, state.input)
 
-    def _open(self) -> OpenTurn:
+    def _open(self) -> OpenTurn | None:
+        """Returns None if the earlier turns had not been looked at, and the request belongs to one of them."""
         request, name = self._request, uuid4().hex
         if request.live.results and all(one.role == "tool" for one in request.live.messages):
             raise InvalidInput(
@@ -227,7 +237,7 @@ class ProxiedTurn:
             )
         # The agents that answer one message in a row each get other words.
         said = [request.message_id, request.live.input]
-        said += request.live.results if self._earlier.refuses_answer else ()
+        said += request.live.results if self._earlier and self._earlier.refuses_answer else ()
         known = request.message_id and key_hash(compact(said)).hex()
         recent = Recent(self._memory)
         unanswered = recent.count_known([message.text for message in request.live.asked])
@@ -238,7 +248,13 @@ class ProxiedTurn:
         )
         place = (f"proxy:{known or name}", None, self._lease_seconds)
         turn = OpenTurn(self._memory, live.input, *place, draft=name, merge_seconds=request.merge_seconds)
+        if self._earlier is None:
+            turn.will_look_first(self._cue, lambda: self._gives_way(turn))
+            if not branch.revived:
+                turn.will_read(recall=request.recall)
         with self._entering(turn):
+            if self._gave_way:
+                return None
             branch.enter(self._memory, turn)
             if not turn.should_answer:
                 self.unanswered = "paused" if turn.paused else "merged" if turn.merged else None
@@ -263,7 +279,7 @@ class ProxiedTurn:
 
     def _end_overtaken(self) -> None:
         """The new message may bring their results with it."""
-        for draft, state in reversed(self._earlier.overtaken):
+        for draft, state in reversed(self._earlier.overtaken if self._earlier else []):
             if (other := OpenTurn.from_draft(self._memory, draft)).seize():
                 ledger = self._ledger(other, state)
                 ledger.report(state, self._request.results_before(state.sent, state.input))
@@ -289,6 +305,7 @@ class ProxiedTurn:
         return None
 
     def _with_own_ids(self, calls: Sequence[Call]) -> list[TurnCall]:
+        self._earlier = self._earlier or Earlier.load(self._memory, self._request)
         return with_own_ids(calls, self._state, [other.state for other in self._earlier.turns])
 
     def _finish(self, turn: OpenTurn, body: Item, output: str, answer_id: str | None = None) -> Item:
@@ -327,9 +344,14 @@ class ProxiedTurn:
         """Bring the turn up to date for its next save."""
         turn.input, turn.output, turn.tools = state.input, "", state.tools()
         turn.metadata.pop("error", None)
-        turn.cues = cues_of(cue for call in state.last_sent for cue in (call.id, call.name))
+        turn.cues = [self._cue, *cues_of(cue for call in state.last_sent for cue in (call.id, call.name))]
         turn.state = self._sealed(replace(state, prefix=[], digest=self._request.digest))
         turn.quotes = seal({"prefix": state.prefix}, self._request.secret)
+
+    @property
+    def _cue(self) -> str:
+        """By this cue, a copy of the request finds the draft that holds its reply."""
+        return cues_of([salted(self._request.digest, self._request.secret)])[0]
 
     def _sealed(self, state: State) -> Item | str:
         return seal(state.to_json(), self._request.secret)

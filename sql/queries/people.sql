@@ -11,16 +11,7 @@ SELECT tembory.rewind(
     %(project)s, %(conversation)s, %(revision)s::integer, %(only)s::integer[], %(frees_keys)s, %(by)s, %(token)s);
 
 -- latest_turns --
--- It ends early after about 2 MB, of which those that are set aside get what the others leave.
-SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body, tembory.utc(set_aside_at), set_aside_by) FROM (
-    SELECT *, sum(chars) OVER (ORDER BY set_aside_at IS NOT NULL, revision DESC) - chars AS chars_before FROM (
-        (SELECT revision, chars, at, user_name, body, set_aside_at, set_aside_by FROM tembory.set_aside
-         WHERE conversation_id = %(id)s ORDER BY revision DESC LIMIT 50)
-        UNION ALL
-        (SELECT revision, chars, at, user_name, body, NULL, NULL FROM tembory.turns
-         WHERE conversation_id = %(id)s ORDER BY revision DESC LIMIT %(limit)s)
-    ) both_kinds
-) page WHERE chars_before < 2000000 ORDER BY revision;
+SELECT tembory.latest_turns(%(project)s, %(conversation)s, %(limit)s::integer);
 
 -- list_inbox --
 SELECT tembory.message_json(message) FROM tembory.inbox message WHERE conversation_id = %(id)s ORDER BY at;

@@ -34,3 +34,23 @@ BEGIN
         GROUP BY kind, key HAVING NOT bool_or(current));
     RETURN cardinality(revisions);
 END $$;
+
+-- The end of the log, with the last 50 turns that were set aside.
+-- It ends early after about 2 MB, of which those that are set aside get what the others leave.
+CREATE OR REPLACE FUNCTION tembory.latest_turns(_project text, _name text, _limit integer) RETURNS SETOF json
+LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    found_id bigint := tembory.find_conversation(_project, _name);
+BEGIN
+    RETURN QUERY
+    SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body, tembory.utc(set_aside_at), set_aside_by) FROM (
+        SELECT *, sum(chars) OVER (ORDER BY set_aside_at IS NOT NULL, revision DESC) - chars AS chars_before FROM (
+            (SELECT revision, chars, at, user_name, body, set_aside_at, set_aside_by FROM tembory.set_aside
+             WHERE conversation_id = found_id ORDER BY revision DESC LIMIT 50)
+            UNION ALL
+            (SELECT revision, chars, at, user_name, body, NULL, NULL FROM tembory.turns
+             WHERE conversation_id = found_id ORDER BY revision DESC LIMIT _limit)
+        ) both_kinds
+    ) page WHERE chars_before < 2000000 ORDER BY revision;
+END $$;

@@ -32,7 +32,10 @@ class People(Subject):
 
     def latest_turns(self, conversation: Name, limit: Count) -> list[StoredTurn]:
         """Oldest first, with the last 50 that were set aside. Huge ones make it fewer."""
-        return list(map(packing.unpack_turn, self._rows_of(conversation, "latest_turns", limit=limit)))
+        place = {"project": self.project, "conversation": conversation}
+        return list(
+            map(packing.unpack_turn, self._ask(self.database.all, "latest_turns", **place, limit=limit))
+        )
 
     def rewind(self, conversation: Name, rewind: Rewind, token: Name) -> int:
         """Set turns aside, under the lease of this token. Returns how many that was."""

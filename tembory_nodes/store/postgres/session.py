@@ -31,7 +31,7 @@ from tembory_nodes.store.postgres.failures import NoAnswer, came_late
 # Each only calls a routine, so preparing it saves the parsing and can't pin a bad plan.
 _EVERY_TURN = (
     "open_turn", "open_turn_and_load", "load_window", "rows_for_ranking", "fetch_passages", "save_summary",
-    "claim_action", "settle_action", "write_turn",
+    "claim_action", "settle_action", "write_turn", "latest_turns", "list_drafts", "save_draft",
 )  # fmt: skip
 # A server that thaws runs what it was sent long ago. These would hold or double what their caller has given up.
 _ONLY_IN_TIME = ("open_turn", "open_turn_and_load", "claim_action", "write_turn")

@@ -8,6 +8,7 @@ import pytest
 
 from tembory_nodes import Turn
 from tembory_nodes.providers.presets import Preset
+from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.testing import Call, Reply
 from tests.gateway.proxy.agents import in_every_dialect, results, speaking, transcript
 from tests.gateway.serving import serving
@@ -364,3 +365,20 @@ def test_with_a_redactor_another_key_gets_an_answer_and_the_action_stays_held(
     answer = plain_agent.report((booking, "B-7"))
 
     assert (answer.text, answer.calls) == ("It is under way.", [])
+
+
+@pytest.mark.parametrize("keeps_history", [False, True])
+def test_a_plain_turn_asks_the_database_only_to_open_and_to_write(
+    plain_agent, model, project, monkeypatch, keeps_history
+):
+    agent, asked, ask = plain_agent.another(keeps_history=keeps_history), [], Session.all
+
+    def noting(session, query, /, **parameters):
+        asked.extend([query] * (parameters.get("project") == project))
+        return ask(session, query, **parameters)
+
+    model.will("One.", "Two.")
+    agent.say("First")
+    monkeypatch.setattr(Session, "all", noting)
+    agent.say("Second")
+    assert asked == ["latest_turns"] * keeps_history + ["open_turn_and_load", "write_turn"]

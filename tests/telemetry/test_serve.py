@@ -92,7 +92,6 @@ def test_the_client_and_the_proxy_each_give_one_connected_trace_without_text(pro
     }
     assert [(parents[int.from_bytes(span.parent_span_id)], span.name) for span in clients] == [
         ("tembory.wait", "POST /api/store/2/open_turn"),
-        ("tembory.read", "POST /api/store/2/load"),
         ("execute_tool book", "POST /api/store/2/claim"),
         ("execute_tool book", "POST /api/store/2/report"),
         ("tembory.write", "POST /api/store/2/write"),

@@ -21,6 +21,10 @@ def asking(model, provider="openai-compatible", **parameters):
     return {"preset": preset, "text": "Hi", "dataVariable": "ai", **parameters}
 
 
+def step(node, parameters, item):
+    return run_node(node, parameters, [item], execution=Execution(id="run"))["default"][0]["json"]
+
+
 @pytest.mark.parametrize("provider", ["openai-compatible", "openai-responses", "anthropic"])
 def test_a_streamed_chat_counts_its_cached_tokens_inside_its_input(provider, chat):
     reply = Reply("Hello.", input_tokens=100, output_tokens=7, cached_tokens=60, cache_write_tokens=30)
@@ -40,9 +44,6 @@ def test_repairs_and_attempts_that_failed_count(agent, tembory):
 
 @pytest.mark.parametrize("agent", [{}, {"guard": True}])
 def test_a_chat_inside_an_open_turn_counts_once_though_the_write_lists_it_too(agent, chat, tembory):
-    def step(node, parameters, item):
-        return run_node(node, parameters, [item], execution=Execution(id="run"))["default"][0]["json"]
-
     with ScriptedModel([Reply("Hel", finish="length"), Reply("Hello.", input_tokens=20)]) as model:
         item = step(CHAT, asking(model, **agent, **RETRY), step(MEMORY, {"operation": "open"}, ITEM))
     tokens = [item["ai"]["tokens"], {"model": "own", "input": 4, "cacheWrites": 1}]
@@ -93,6 +94,16 @@ def test_an_n8n_agents_fallback_fixing_model_and_sub_agent_count_under_their_own
     assert [used.figures[:2] for used in turn.tokens] == [
         (name, 10) for name in ("clerk", "first", "fixer", "second")
     ]
+
+
+@pytest.mark.parametrize(("name", "models"), [("own", {"scripted", "own"}), ("scripted", {"scripted"})])
+def test_listed_tokens_with_a_chats_counts_are_new_only_under_another_model(name, models, tembory):
+    with ScriptedModel(["Hello."]) as model:
+        item = step(CHAT, asking(model), step(MEMORY, {"operation": "open"}, ITEM))
+    tokens = item["ai"]["tokens"] | {"model": name}
+    step(MEMORY, {"operation": "write", "output": "Hello.", "tokens": tokens}, item)
+
+    assert tembory.store.figures().models == dict.fromkeys(models, (1, 10, 5, 0, 0))
 
 
 def test_a_listed_sum_is_recognized_among_thousands_of_calls():

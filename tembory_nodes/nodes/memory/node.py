@@ -7,7 +7,7 @@ from tembory_nodes.client import Conversation, OpenTurn, Tembory
 from tembory_nodes.contract.context import Context, Format
 from tembory_nodes.contract.errors import Conflict, ConversationBusy, EmbeddingError, InvalidInput, StoreError
 from tembory_nodes.contract.turns import Receipt, ToolCall, Turn
-from tembory_nodes.contract.usage import Usage
+from tembory_nodes.contract.usage import UNKNOWN_MODEL, Usage
 from tembory_nodes.contract.values import at_path, json_or
 from tembory_nodes.memory.snapshots import read_once
 from tembory_nodes.messages.codecs import read_messages
@@ -299,7 +299,9 @@ def _unreported(reported: list[Usage], listed: list[Usage]) -> list[Usage]:
 
 
 def _is_sum_of_consecutive(used: Usage, calls: list[Usage]) -> bool:
-    """A chat node's result gives one sum for all its model calls, whereas the ticket has each call."""
+    """A chat node's result gives one sum for all its model calls and names no model. The ticket has each call."""
+    if used.model != UNKNOWN_MODEL:
+        calls = [call for call in calls if call.model == used.model]
     earlier_totals: set[tuple[int, int]] = set()
     read = written = 0
     for call in calls:

@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
+from itertools import pairwise
 
 import pytest
 
 from tembory_nodes import Tembory, ToolPolicy, hookimpl
 from tembory_nodes.client import people
+from tembory_nodes.contract.errors import StoreUnavailable
 from tembory_nodes.plugins.registry import registry
 from tembory_nodes.store.postgres import courier
 from tembory_nodes.store.status import examine
@@ -52,6 +55,45 @@ def test_an_approval_is_posted_once_with_a_signature(receiver, project):
     )  # fmt: skip
     assert notice["data"] == {"action": action.id, "tool": "refund", "arguments": {"order": "Ä-1\0"}}
     assert (tembory.store.undelivered().count, tembory.store.undelivered().has_webhook) == (0, True)
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_an_outage_is_warned_of_once_and_polled_ever_more_rarely(everywhere, receiver, project, caplog):
+    class Failing:
+        """The database, but while it is down a call fails after a wait that is longer than a poll's."""
+
+        embedded = None
+
+        def __getattr__(self, name):
+            if not is_down.is_set():
+                return getattr(tembory.store.database, name)
+            asked_at.append(time.monotonic())
+            time.sleep(2 * courier.POLL_SECONDS)
+            raise StoreUnavailable("Cannot reach the database.")
+
+    def warnings():
+        return [each for each in caplog.records if each.name == courier.__name__]
+
+    tembory, is_down, asked_at = Tembory(), threading.Event(), []
+    ask(tembory)
+    is_down.set()
+    settings = Tembory(projects={project: receiver.settings}).settings
+    running = courier.Courier(Failing(), settings if everywhere else None)
+    try:
+        running.serve(project, settings)
+        eventually(lambda: len(asked_at) >= 4)
+        for failures, (earlier, later) in enumerate(pairwise(asked_at), 1):
+            assert later - earlier >= 2**failures * courier.POLL_SECONDS
+        assert len(warnings()) == 1
+
+        is_down.clear()
+        eventually(lambda: receiver.taken)
+        running.wait()
+        is_down.set()
+        eventually(lambda: len(warnings()) == 2)
+    finally:
+        running.stop()
+        running.wait()
 
 
 def test_an_unknown_outcome_is_posted_once_even_if_its_worker_has_died(receiver):

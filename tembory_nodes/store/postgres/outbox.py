@@ -31,7 +31,7 @@ class Outbox(Subject):
         """Send what is due now, and not at the next poll."""
         courier = courier_for(self.database, self.project, self.limits)
         courier.has_news = True
-        courier.look()
+        courier.start_rounds()
         courier.wait(wait_seconds)
 
 

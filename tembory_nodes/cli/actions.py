@@ -12,9 +12,10 @@ from tembory_nodes.cli.operating import clipped, existing, login, when
 from tembory_nodes.cli.options import AsJson, Limit, Project, command_group, limit_for
 from tembory_nodes.cli.output import json_text, note, print_json, say
 from tembory_nodes.client import Tembory
+from tembory_nodes.client.settling import parse_typed_result
 from tembory_nodes.contract.actions import Action, ActionStatus, Decision
 from tembory_nodes.contract.errors import InvalidInput, NotFound, StoreUnavailable
-from tembory_nodes.contract.values import check_depth, check_name, compact, json_or, to_json_value
+from tembory_nodes.contract.values import check_name, compact, to_json_value
 from tembory_nodes.store.postgres import PostgresStore
 
 app = command_group("List, approve, run and settle guarded actions.")
@@ -163,8 +164,7 @@ def settle(
     if succeeded == failed:
         raise InvalidInput("Pass either --succeeded or --failed.")
     tembory = Tembory(project=project)
-    value = _parsed_result(result)
-    check_depth(value, tembory.settings.max_json_depth)
+    value = parse_typed_result(result, tembory.settings.max_json_depth)
     settled = tembory.settle(
         action, succeeded=succeeded, result=value, **_decision_options(by, reason, expected_status)
     )
@@ -218,12 +218,3 @@ def work(
 
 def _decision_options(by: str | None, reason: str | None, expected: Status | None) -> dict[str, Any]:
     return {"by": by or login(), "reason": reason, "expected_status": expected and expected.value}
-
-
-def _parsed_result(result: str | None) -> Any:
-    """Only objects and lists are taken for JSON, so that a reference such as 1.10 stays as it was typed."""
-    if result is None or not result.lstrip().startswith(("{", "[")):
-        return result
-    if (value := json_or(None, result)) is None:
-        raise InvalidInput("--result starts like JSON and isn't. Check its quotes, and your shell's.")
-    return value

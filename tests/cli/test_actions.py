@@ -41,7 +41,9 @@ def test_a_denied_action_does_not_run(chat):
     assert refund(chat).status == "denied"
 
 
-@pytest.mark.parametrize(("typed", "result"), [('{"ref": "B-7"}', {"ref": "B-7"}), ("1.10", "1.10")])
+@pytest.mark.parametrize(
+    ("typed", "result"), [('{"ref": "B-7"}', {"ref": "B-7"}), ("1.10", "1.10"), ("[B-7] done", "[B-7] done")]
+)
 def test_an_action_settled_as_succeeded_answers_its_repeats(chat, unknown, typed, result):
     assert as_json("actions", "show", unknown)["idempotency_key"] in printed("actions", "show", unknown)
     printed("actions", "settle", unknown, "--succeeded", "--result", typed)

@@ -201,6 +201,16 @@ def test_a_decision_shows_its_own_time_and_settling_keeps_the_note_and_the_first
     )
 
 
+def test_a_result_that_is_broken_json_settles_nothing_and_can_be_corrected(mara, chat, tembory):
+    chat.guard.report(chat.guard.claim("mail", {}).claim, error="Timed out", unknown=True)
+    page = submit(mara, "/action", status="succeeded", result='{"ref": "B-7"').text
+    assert "not valid JSON" in words(page)
+    assert '{"ref": "B-7"' in words(page)
+    assert tembory.actions("unknown")
+    send(mara, page, "/action", result='{"ref": "B-7"}')
+    assert tembory.actions("succeeded")[0].result == {"ref": "B-7"}
+
+
 def test_a_call_shows_what_has_become_of_its_action(mara, chat, tembory):
     def status(turn):
         page = part(mara.get(PAGE).text, f'aria-label="Turn {turn}"', "</summary>")

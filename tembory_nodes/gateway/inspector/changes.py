@@ -1,14 +1,15 @@
 """The forms that change something. Each is safe to send twice."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Query, Response
 
 from tembory_nodes.client import Conversation, people
+from tembory_nodes.client.settling import parse_typed_result
 from tembory_nodes.contract.actions import ActionStatus
 from tembory_nodes.contract.errors import Conflict, InvalidInput
 from tembory_nodes.contract.turns import turn_id
-from tembory_nodes.contract.values import Name, check_depth, json_or
+from tembory_nodes.contract.values import Name
 from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
 from tembory_nodes.gateway.inspector.pages import OWN_FORM, Visit, go_to
 from tembory_nodes.gateway.inspector.rendering import link
@@ -95,8 +96,8 @@ def decide(
     back: Text = "",
     id: Name | None = None,
 ) -> Response:
-    value = _typed_value(result) if status == "succeeded" else None
-    check_depth(value, caller.tembory.settings.max_json_depth)
+    typed = _typed(result) if status == "succeeded" else ""
+    value = parse_typed_result(typed or None, caller.tembory.settings.max_json_depth)
     # A form that names no status comes from a page that offered only open actions.
     expected = expected_status or ("needs_approval" if status in ("approved", "denied") else "unknown")
     try:
@@ -105,12 +106,6 @@ def decide(
         visit.show_with_error(actions=visit.store.actions(action=action))
         raise
     return go_to(back or (link("/conversation", id=id) if id else ""), status, action)
-
-
-def _typed_value(text: str) -> Any:
-    """An object or a list if that is what was typed, and otherwise the text: a reference may be all digits."""
-    text = _typed(text)
-    return json_or(text, text) if text.startswith(("{", "[")) else text or None
 
 
 @router.post("/pause")

@@ -40,6 +40,7 @@ _BY_CODE = {
     "fact_changed": Explanation("This fact has changed", retry="Do it anyway"),
     "new_turns": Explanation("There are new messages"),
     "blank": Explanation("Something is missing", retry=_AGAIN),
+    "broken_json": Explanation("Check the result", retry=_AGAIN),
     "foreign_form": Explanation("That form was not accepted"),
     "read_only_key": Explanation("You can only look", "Your key is read-only, so nothing was changed."),
     "operator_key_required": Explanation(

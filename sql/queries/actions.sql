@@ -21,7 +21,7 @@ SELECT tembory.decide_action(
     %(project)s, %(action)s, %(token)s, %(status)s, %(by)s, %(reason)s, %(result)s::jsonb, %(expected_status)s);
 
 -- approved_calls --
--- What a worker has to run, and what it has to record, oldest first.
+-- The approved calls that a worker must run, and those that have run but are not yet in their conversation.
 SELECT json_build_object(
     'action', id, 'tool', tool, 'exact_hash', exact_hash, 'argument_types', coalesce(argument_types, '{}'),
     'has_run', has_run
@@ -43,7 +43,7 @@ UPDATE tembory.actions SET unrecorded = false WHERE id = %(action)s AND project 
 SELECT true FROM tembory.actions WHERE id = %(action)s AND project = %(project)s;
 
 -- list_actions --
--- Newest first. An attempt that a later one took over is shown only when asked for.
+-- Newest first. A superseded attempt is listed only if it is asked for by its status or its id.
 SELECT tembory.action_json(action) FROM (
     SELECT action FROM tembory.actions action
     WHERE project = %(project)s AND (%(id)s::bigint IS NULL OR conversation_id = %(id)s)

@@ -6,7 +6,8 @@ SELECT json_build_object(
                   AND tembory.action_status(action) IN ('needs_approval', 'unknown')));
 
 -- desk_conversations --
--- A page with each one's last message. It goes on after a place, so that a write between two pages repeats no row.
+-- A page of conversations, each with its last message. It starts after a rank and an id, not at a count of rows,
+-- so that a write between two pages repeats no row.
 SELECT json_build_array(tembory.conversation_json(c, cutoff), rank, coalesce(views, '{}'), (c).is_group, (
     SELECT json_build_array(0, 0, tembory.utc(at), user_name, (body - '{tools,attachments,metadata}'::text[])
         || jsonb_build_object('input', tembory.start_of(body -> 'input'), 'output', tembory.start_of(body -> 'output')))
@@ -37,7 +38,8 @@ FROM (
 ) page ORDER BY rank DESC, (c).id DESC;
 
 -- desk_actions --
--- What waits comes oldest first, and the rest newest first. The cursor's action may have left the view meanwhile.
+-- Waiting actions come oldest first, and others newest first. Ranks are computed before the view filters them,
+-- because the cursor's action may have left the view meanwhile.
 WITH ranked AS NOT MATERIALIZED (
     SELECT action, id, CASE %(view)s::text
         WHEN 'all' THEN extract(epoch FROM at)
@@ -63,7 +65,7 @@ SELECT tembory.action_json(action) FROM (
 ) page;
 
 -- desk_notes --
--- What is on a conversation's page and in no turn, so that the search index lacks it. The newest first.
+-- Searches handover reasons and waiting messages, newest first. They are in no turn, so the search index lacks them.
 SELECT json_build_object('conversation', name, 'is_reason', is_reason, 'at', tembory.utc(at), 'text', text) FROM (
     SELECT id, name, true AS is_reason, paused_at AS at, pause_reason AS text FROM tembory.conversations c
     WHERE project = %(project)s AND paused_at IS NOT NULL AND tembory.is_paused(c)
@@ -74,6 +76,7 @@ SELECT json_build_object('conversation', name, 'is_reason', is_reason, 'at', tem
 ORDER BY at DESC LIMIT %(limit)s;
 
 -- desk_standing --
+-- Whether a conversation is a group, whether it waits for a person's reply, and a group's latest speakers.
 SELECT json_build_array(is_group, tembory.is_paused(c) AND paused_by IS NULL OR tembory.awaits_reply(c) IS TRUE, ARRAY(
     SELECT user_name FROM (
         SELECT user_name, at FROM tembory.turns WHERE conversation_id = c.id
@@ -83,7 +86,7 @@ SELECT json_build_array(is_group, tembory.is_paused(c) AND paused_by IS NULL OR 
 FROM tembory.conversations c WHERE id = %(id)s;
 
 -- desk_revisions --
--- Those on both sides of a revision. Retention and erasure leave gaps, so they can't be counted off.
+-- The revisions on both sides of one. They must be looked up, because retention and erasure leave gaps.
 WITH stored AS NOT MATERIALIZED (
     SELECT revision FROM tembory.turns WHERE conversation_id = %(id)s
     UNION ALL SELECT revision FROM tembory.set_aside WHERE conversation_id = %(id)s
@@ -92,8 +95,8 @@ WITH stored AS NOT MATERIALIZED (
 UNION ALL (SELECT revision FROM stored WHERE revision > %(revision)s ORDER BY revision LIMIT %(limit)s) ORDER BY 1;
 
 -- desk_actions_of_turns --
--- The actions that answered these turns' calls, with those turns. A failed turn, or one written by hand, has no
--- such record, so the tools' nearest actions in time come too.
+-- The actions that answered these turns' calls, each with the turns' revisions. Failed turns and turns written by
+-- hand have no such link, so the same tools' actions that are nearest in time are returned too.
 WITH answers AS (
     SELECT action_id AS id, array_agg(revision) AS revisions
     FROM tembory.receipts JOIN tembory.turn_calls USING (conversation_id, key_hash)

@@ -1,5 +1,5 @@
 -- take_notice --
--- The next one that the receiver lacks, for so many seconds. New ones go before those that have failed.
+-- Reserves the receiver's next undelivered notice for some seconds. New notices go before those that have failed.
 WITH due AS (
     SELECT notice.project, notice.id
     FROM tembory.projects settings JOIN tembory.notices notice ON notice.project = settings.name
@@ -38,6 +38,7 @@ SELECT tembory.notice_lost_claims(%(projects)s::text[]);
 SELECT name FROM tembory.projects WHERE scratch_until IS NULL;
 
 -- undelivered --
+-- Counts the notices that nobody has taken, that are being retried, or that a needed receiver still lacks.
 WITH waiting AS (
     SELECT at, tries FROM tembory.projects settings JOIN tembory.notices ON project = settings.name
     WHERE settings.name = %(project)s AND at >= tembory.expired_before(settings)

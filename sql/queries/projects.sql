@@ -21,7 +21,7 @@ SELECT tembory.erase_some_of_project(%(project)s, 20);
 SELECT tembory.clean_up();
 
 -- due_conversations --
--- Those of these that hold something which has expired.
+-- Which of the named conversations hold something that has expired.
 SELECT c.name FROM tembory.conversations c JOIN tembory.projects p ON p.name = c.project
 WHERE p.name = %(project)s AND c.name = ANY (%(names)s::text[]) AND c.oldest_at < tembory.expired_before(p);
 

@@ -3,7 +3,7 @@
 SELECT EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = 'tembory' AND tablename = %(table)s);
 
 -- has_schema --
--- A role may own the schema without the right to create one.
+-- Asked first, because a role may own the schema and still lack the right that CREATE SCHEMA IF NOT EXISTS needs.
 SELECT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'tembory');
 
 -- create_schema --
@@ -13,7 +13,7 @@ CREATE SCHEMA tembory;
 CREATE TABLE tembory.migrations (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
 
 -- lock_schema --
--- Held until commit, which works through a pooler too. Another's migration is waited for, however long it takes.
+-- The lock is held until commit, which works through a pooler too. It waits for another migration without limit.
 SELECT pg_advisory_xact_lock(hashtext('tembory migrations')) FROM set_config('lock_timeout', '0', true);
 
 -- schema_version --

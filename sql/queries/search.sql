@@ -13,7 +13,7 @@ SELECT tembory.search_project(
     %(turn_chars)s::integer);
 
 -- unindexed_conversations --
--- Without a project, of the whole database. The most recently active come first.
+-- A NULL project stands for the whole database. The most recently active conversations come first.
 SELECT id FROM tembory.conversations c JOIN tembory.projects p ON p.name = c.project
 WHERE (indexed_through IS NOT NULL OR c.language <> p.language) AND (project = %(project)s OR %(project)s::text IS NULL)
 ORDER BY last_at DESC NULLS LAST;
@@ -26,6 +26,6 @@ WHERE id = %(id)s AND indexed_through IS NOT NULL;
 SELECT tembory.index_batch(%(id)s, %(language)s, %(after)s::integer, %(batch)s::jsonb);
 
 -- adopt_language --
--- If the project has a new one, the conversation's index is made anew.
+-- If the project's language has changed, this marks the conversation's whole index as out of date.
 UPDATE tembory.conversations c SET language = p.language, indexed_through = 0
 FROM tembory.projects p WHERE c.id = %(id)s AND p.name = c.project AND c.language <> p.language;

@@ -25,7 +25,7 @@ SELECT json_build_object(
 DELETE FROM tembory.turn_leases WHERE false;
 
 -- missing_rights --
--- What the role can't use. A list of privileges would ask for any of them, so each is asked for alone.
+-- The grants that the role lacks. Each privilege is checked alone, because a list of them would pass on any one.
 WITH schema AS (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = 'tembory')
 SELECT 'USAGE ON SCHEMA tembory' FROM schema WHERE NOT has_schema_privilege(oid, 'USAGE')
 UNION ALL
@@ -65,6 +65,6 @@ SELECT to_json(status) FROM (
 ) status;
 
 -- count_leftovers --
--- What only maintenance removes, and has been due for more than a day.
+-- Counts the rows that only clean-up removes, and that have been due for more than a day.
 SELECT (SELECT count(*) FROM tembory.projects WHERE scratch_until < now() - interval '1 day')
      + (SELECT count(*) FROM tembory.records WHERE expires_at < now() - interval '1 day');

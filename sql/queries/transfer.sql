@@ -68,7 +68,7 @@ SELECT EXISTS (SELECT FROM tembory.set_aside WHERE conversation_id = %(id)s AND 
     OR EXISTS (SELECT FROM tembory.turns WHERE conversation_id = %(id)s AND at = %(at)s AND at > '-infinity' AND body = %(body)s::jsonb);
 
 -- import_message --
--- Nobody here has its token, so it counts as abandoned.
+-- No lease in this database has the message's token, so the message counts as abandoned.
 INSERT INTO tembory.inbox
 SELECT %(id)s, decode(%(key_hash)s, 'hex'), %(token)s, %(token)s, %(sender)s, %(user)s, coalesce(%(at)s, clock_timestamp()),
        %(body)s::jsonb, %(bytes)s, %(failed)s

@@ -1,5 +1,5 @@
 -- vector_schema --
--- Hosts install pgvector off the search path. This name stands in for the mark in the queries below.
+-- Some hosts install pgvector off the search path. The name of its schema replaces the placeholder in the queries below.
 SELECT coalesce((SELECT extnamespace::regnamespace::text FROM pg_catalog.pg_extension WHERE extname = 'vector'), 'public');
 
 -- find_space --

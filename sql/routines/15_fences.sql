@@ -1,7 +1,8 @@
--- Work that was under way during an erasure must store nothing afterwards. An erasure therefore leaves fences: hashes of
--- the signs by which that work will come back, such as its lease's token, and of what was erased, with the time.
+-- Work that was under way during an erasure must store nothing afterwards. An erasure therefore leaves fences, each a
+-- hash with a time. One kind hashes a "sign" by which such work can be recognised, such as its lease's token. The other
+-- hashes the erased conversation or user, and stops all work that began earlier.
 --
--- Check them while you hold the conversation's lock. The refusal then also takes back a conversation just created.
+-- Check fences while holding the conversation's lock. If taking the lock created the conversation, a refusal undoes that.
 
 CREATE OR REPLACE FUNCTION tembory.fence(_project text, _name text, _sign text) RETURNS bytea
 LANGUAGE sql STABLE AS $$ SELECT sha256(convert_to(json_build_array(_project, _name, _sign)::text, 'UTF8')) $$;

@@ -1,4 +1,4 @@
--- Adds a notice to the outbox. Each value of `_body` is packed. A dry run tells nobody.
+-- Adds a notice to the outbox. Each value of `_body` is packed. A scratch project sends no notices.
 CREATE OR REPLACE FUNCTION tembory.notify(conversation tembory.conversations, _user text, _kind text, _body jsonb)
 RETURNS void LANGUAGE sql AS $$
     INSERT INTO tembory.notices (conversation_id, project, user_name, kind, body)
@@ -22,7 +22,7 @@ BEGIN
     FROM tembory.conversations conversation WHERE id = action.conversation_id;
 END $$;
 
--- A worker that has died can't say so, and no transaction marks the moment at which its claim runs out.
+-- Sends a notice for each claim that has run out. It must be polled, because a worker that has died can't report that.
 CREATE OR REPLACE FUNCTION tembory.notice_lost_claims(_projects text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM tembory.ask_for_decision(project, id, 'unknown') FROM (

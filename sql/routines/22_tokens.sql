@@ -1,4 +1,5 @@
--- The caller holds the conversation's lock. A call that is there already only learns which turn it belongs to.
+-- Stores the usage of model calls. A call that is already stored only gets its turn's revision.
+-- The caller holds the conversation's lock.
 CREATE OR REPLACE FUNCTION tembory.count_tokens(
     conversation tembory.conversations, _user text, _tokens jsonb, _is_summary boolean DEFAULT false,
     _revision integer DEFAULT NULL, _at timestamptz DEFAULT clock_timestamp()
@@ -9,7 +10,8 @@ BEGIN
            coalesce(used.id, gen_random_uuid()::text) AS call_id, conversation.project, model, _user
     FROM jsonb_to_recordset(_tokens)
         AS used (id text, model text, calls bigint, input bigint, output bigint, cached bigint, cache_writes bigint)
-    WHERE used.id IS NOT NULL OR _revision IS NOT NULL  -- Without an id, only its turn's key keeps it from counting twice.
+    -- A call with no id is stored only with its turn, whose key keeps it from counting twice.
+    WHERE used.id IS NOT NULL OR _revision IS NOT NULL
     ON CONFLICT (conversation_id, id) DO UPDATE SET revision = excluded.revision
     WHERE counted.revision IS NULL AND excluded.revision IS NOT NULL;
     IF FOUND AND (conversation.oldest_at IS NULL OR conversation.oldest_at > _at) THEN
@@ -17,7 +19,7 @@ BEGIN
     END IF;
 END $$;
 
--- A turn's body with its tokens by model. They are kept apart, so that a read of the context has no work with them.
+-- Adds a turn's tokens, summed by model, to its body. They are stored apart, so that reading a context skips them.
 CREATE OR REPLACE FUNCTION tembory.with_tokens(_conversation_id bigint, _revision integer, _body jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN

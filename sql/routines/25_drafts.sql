@@ -19,11 +19,12 @@ LANGUAGE sql STABLE AS $$
         'age_seconds', extract(epoch FROM statement_timestamp() - draft.updated_at))
 $$;
 
--- Stands for a turn that read its context before one of the conversation's users was erased.
+-- The fence for a turn that read its context before another user of the conversation was erased. Its drafts must not
+-- keep quotes from that context.
 CREATE OR REPLACE FUNCTION tembory.quotes_fence(_conversation_id bigint, _token text) RETURNS bytea
 LANGUAGE sql STABLE AS $$ SELECT tembory.fence(NULL, _conversation_id::text, _token) $$;
 
--- The caller holds the conversation's lock.
+-- Stores or replaces a draft. The caller holds the conversation's lock.
 CREATE OR REPLACE FUNCTION tembory.put_draft(_conversation_id bigint, _token text, _draft jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -39,7 +40,8 @@ BEGIN
     UPDATE tembory.conversations SET oldest_at = now() WHERE id = _conversation_id AND oldest_at IS NULL;
 END $$;
 
--- Newest first. Of those that have ended, only the newest and those with one of the cues.
+-- A conversation's drafts, newest first. An ended draft is listed only if it is the newest or has one of the cues.
+-- Cues are hashes of what a request brings along to continue a draft, such as its call ids.
 CREATE OR REPLACE FUNCTION tembory.list_drafts(_project text, _name text, _cues text[]) RETURNS SETOF json
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -51,7 +53,7 @@ DECLARE
         ) ordered
         WHERE NOT (draft).ended OR (draft).due_at > now() AND (place = 1 OR (draft).cues && _cues) ORDER BY place);
 BEGIN
-    -- Some providers give the same call ids again, so a draft that is there goes before one that was erased.
+    -- Some providers reuse call ids, so the fences of erased drafts are checked only if no stored draft matches.
     IF NOT EXISTS (SELECT FROM unnest(drafts) draft WHERE draft.cues && _cues) THEN
         PERFORM tembory.check_signs(_project, _name, VARIADIC _cues);
     END IF;
@@ -71,7 +73,8 @@ BEGIN
         SET lease_until = least(lease_until, tembory.from_now((_draft ->> 'keep_seconds')::float8))
         WHERE conversation_id = conversation.id AND token = _token;
     ELSE
-        -- Without the lease, this is the same call again after a lost answer, or one that comes too late.
+        -- If this token's draft is there, the lease may be gone because an earlier try of this call gave it up.
+        -- Otherwise the lease must still be held.
         IF NOT EXISTS (
             SELECT FROM tembory.drafts WHERE conversation_id = conversation.id AND token = _token AND NOT ended
         ) THEN

@@ -28,7 +28,7 @@ CREATE OR REPLACE FUNCTION tembory.message_json(message tembory.inbox) RETURNS j
         'turn', json_build_array(0, 0, tembory.utc(message.at), message.user_name, message.body))
 $$;
 
--- Adds a message to its sender's burst, if that is not being answered and has room, or begins a new one.
+-- Adds a message to its sender's burst. It begins a new burst if that one is full or already being answered.
 -- This delivery then takes the place that the burst had in the queue. The caller holds the conversation's lock.
 CREATE OR REPLACE FUNCTION tembory.join_burst(
     _conversation_id bigint, _key_hash bytea, _token text, _holder_hash bytea, _user text, _message jsonb
@@ -52,15 +52,16 @@ BEGIN
     UPDATE tembory.conversations SET oldest_at = now() WHERE id = _conversation_id AND oldest_at IS NULL;
 END $$;
 
--- A sender who never pauses is answered after five quiet periods. `Lease.most_merge_seconds` mirrors that.
+-- Whether the burst still waits for more messages. A sender who never pauses is answered after five quiet periods,
+-- as `Lease.most_merge_seconds` assumes.
 CREATE OR REPLACE FUNCTION tembory.is_gathering(_conversation_id bigint, _token text, _quiet_seconds double precision)
 RETURNS boolean LANGUAGE sql VOLATILE AS $$
     SELECT (max(at) > tembory.from_now(-_quiet_seconds) AND min(at) > tembory.from_now(-5 * _quiet_seconds)) IS TRUE
     FROM tembory.inbox WHERE conversation_id = _conversation_id AND token = _token
 $$;
 
--- Gives a turn that now holds the conversation the burst of its message, whoever was to answer that before.
--- One that replaces a lease gets only what that still had: a retry may have taken the burst meanwhile.
+-- Gives the burst that contains a turn's message to that turn, which now holds the conversation. A turn that replaces
+-- a lease gets only the messages that this lease still has, because a retry may have taken the burst meanwhile.
 CREATE OR REPLACE FUNCTION tembory.take_burst(_conversation_id bigint, _key_hash bytea, _token text, _replaces text)
 RETURNS json[] LANGUAGE plpgsql AS $$
 BEGIN
@@ -75,7 +76,7 @@ BEGIN
         WHERE conversation_id = _conversation_id AND token = _token ORDER BY at);
 END $$;
 
--- Its turn is stored. Each message gets a receipt, or stays for a retry if the turn failed.
+-- Ends a burst whose turn has been stored. Each message gets a receipt, or stays for a retry if the turn failed.
 CREATE OR REPLACE FUNCTION tembory.end_burst(
     _conversation_id bigint, _token text, _has_failed boolean, _revision integer, _content_hash bytea
 ) RETURNS void LANGUAGE plpgsql AS $$

@@ -9,7 +9,7 @@ LANGUAGE sql STABLE AS $$
         'by', conversation.paused_by, 'reason', conversation.pause_reason) END
 $$;
 
--- With no `_by` it is the agent that asks for a person. That changes no pause which is there already.
+-- Pauses a conversation. Without `_by`, the agent is asking for a person, which leaves an existing pause unchanged.
 CREATE OR REPLACE FUNCTION tembory.pause(
     conversation tembory.conversations, _by text, _seconds double precision, _reason jsonb, _user text
 ) RETURNS json LANGUAGE plpgsql AS $$
@@ -21,7 +21,7 @@ BEGIN
         SET paused_at = CASE WHEN goes_on THEN paused_at ELSE clock_timestamp() END, paused_by = _by,
             paused_until = coalesce(tembory.from_now(_seconds), 'infinity'),
             pause_reason = CASE WHEN goes_on THEN pause_reason ELSE _reason END,
-            -- So that erasing that user finds it, even before their turn is stored.
+            -- The user is noted so that erasing them finds this conversation, even before their turn is stored.
             user_name = coalesce(_user, user_name), is_group = is_group OR (user_name <> _user) IS TRUE,
             oldest_at = coalesce(oldest_at, now())
         WHERE id = conversation.id RETURNING * INTO conversation;
@@ -32,7 +32,7 @@ BEGIN
     RETURN tembory.pause_json(conversation);
 END $$;
 
--- Returns whether it was paused.
+-- Ends a pause. Returns whether there was one.
 CREATE OR REPLACE FUNCTION tembory.resume(_conversation_id bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     was_paused boolean;

@@ -42,13 +42,13 @@ BEGIN
     IF _scope = 'user' THEN
         PERFORM pg_advisory_xact_lock(hashtext(conversation.project), hashtext(_owner));
     END IF;
-    -- So that the user's facts count this conversation among theirs, even before its first turn.
+    -- The user is noted so that the size check below counts this conversation as theirs, even before its first turn.
     UPDATE tembory.conversations SET user_name = _user
     WHERE id = conversation.id AND user_name IS NULL AND _user IS NOT NULL;
     SELECT * INTO old FROM tembory.facts
     WHERE project = conversation.project AND owner = _owner AND kind = _kind AND key = _key AND current;
     IF _source = 'explicit' THEN
-        -- Set during a turn, it is newer than anything that a summary may draw from that turn.
+        -- A fact set during a turn gets that turn's revision, so that no summary of the turn can overwrite it.
         SELECT conversation.revision + sign(count(*)), coalesce(_user, min(user_name)) INTO _revision, setter
         FROM tembory.turn_leases WHERE conversation_id = conversation.id AND granted;
         UPDATE tembory.conversations SET oldest_at = now() WHERE id = conversation.id AND oldest_at IS NULL;
@@ -86,8 +86,8 @@ BEGIN
                 SELECT id FROM tembory.conversations WHERE project = conversation.project AND user_name = _user
             ) theirs)
         ELSE tembory.fact_chars(conversation.project, 'u:' || coalesce(_user, conversation.user_name)) END;
-        -- What a model infers stops earlier, which leaves room for what the user says and the code sets.
-        -- Nor may a model fill the `_budget` that it is read with, which can be far below the project's.
+        -- Inferred facts have a lower limit, which leaves room for what the user says and the code sets.
+        -- `_budget` is that of the agent's reads. It can be far below the project's, and facts must not fill it.
         SELECT least(budget_chars, _budget * 3 / 2) / CASE _source WHEN 'inferred' THEN 4 ELSE 2 END INTO allowed
         FROM tembory.projects WHERE name = conversation.project;
         IF needed > allowed THEN

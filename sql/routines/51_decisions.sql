@@ -12,7 +12,7 @@ DECLARE
 BEGIN
     IF earlier @> jsonb_build_array(jsonb_build_object('token', _token))
         OR is_said_again AND (current_status = _status OR current_status <> _expected) THEN
-        NULL;  -- Its answer was lost, or its button was pressed twice.
+        NULL;  -- The decision is already stored: this is a retry, or a button was pressed twice.
     ELSIF current_status <> _expected THEN
         refusal := 'action_changed';
     ELSIF current_status <> _status AND NOT (CASE _status
@@ -26,7 +26,7 @@ BEGIN
             PERFORM tembory.set_outcome(action, _status, _result, action.error, _by, clock_timestamp());
         END IF;
         IF action.arguments IS NULL THEN
-            decision := decision || '{"reason": null}';  -- Retention has passed it, and won't come back.
+            decision := decision || '{"reason": null}';  -- The action has expired, so nothing would ever delete a reason.
         END IF;
         UPDATE tembory.actions
         SET decisions = earlier || (decision || jsonb_build_object('at', tembory.utc(clock_timestamp()), 'token', _token))

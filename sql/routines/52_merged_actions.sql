@@ -1,5 +1,5 @@
--- The guard decides by a call's last attempts. So once a link or an import has added some to those of the same call,
--- all are numbered by their time. Unsettled ones come last, and of those the ones that may have had an effect.
+-- Renumbers a call's attempts by time, after a link or an import has added some. The guard decides by the last attempts,
+-- so unsettled ones come last, and those that may have had an effect come at the very end.
 CREATE OR REPLACE FUNCTION tembory.order_attempts(_project text, _owner text, _call_hash text, _added text[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -11,9 +11,9 @@ DECLARE
     numbers integer[] := ARRAY(SELECT attempt FROM tembory.actions WHERE id = ANY (ids) AND project = _project ORDER BY attempt);
 BEGIN
     IF ids <@ _added THEN
-        RETURN;  -- They all have one origin, and keep its order.
+        RETURN;  -- There were no attempts before, so the added ones keep their order.
     END IF;
-    -- One side still waits for what the other has done, within the usual window.
+    -- An approval on one side is superseded if the other side has done the same, at most a day before it was asked for.
     UPDATE tembory.actions waiting SET status = 'superseded', settled_at = now(), settled_tick = nextval('tembory.ticks')
     WHERE id = ANY (ids) AND project = _project AND status IN ('needs_approval', 'approved') AND EXISTS (
         SELECT FROM tembory.actions

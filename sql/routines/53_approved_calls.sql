@@ -8,7 +8,7 @@ DECLARE
     latest integer;
 BEGIN
     IF action.status <> 'approved' THEN
-        RETURN action.status = 'running' AND action.token = _token;  -- Its answer was lost.
+        RETURN action.status = 'running' AND action.token = _token;  -- True for a retry of the same claim.
     END IF;
     SELECT bool_or(status = 'succeeded' AND settled_at > action.at AND NOT action.forced),
            bool_or(status IN ('running', 'unknown')), max(attempt)
@@ -17,7 +17,7 @@ BEGIN
     IF is_done THEN  -- Another attempt has done what this one asked for.
         PERFORM tembory.set_outcome(action, 'superseded', NULL, NULL, NULL, clock_timestamp());
     END IF;
-    -- From here on it is an agent's claim, so the same constraint decides between the two.
+    -- The worker claims as an agent would, so the same unique constraint decides a race between the two.
     IF is_done OR is_open OR tembory.claim_action(
         _project, (SELECT name FROM tembory.conversations WHERE id = action.conversation_id),
         jsonb_build_object(

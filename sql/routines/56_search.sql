@@ -19,7 +19,7 @@ BEGIN
 
     candidates := ARRAY(SELECT ctid FROM tembory.passages WHERE terms @@ (_every && scope) AND at >= since LIMIT most);
     IF cardinality(candidates) = most THEN
-        -- The index gives them in no order, and of so many the newest are wanted.
+        -- The index returns matches in no order. With this many, add those of the newest turns, which it may have left out.
         candidates := candidates || ARRAY(
             SELECT newest.ctid FROM (
                 SELECT id FROM tembory.conversations WHERE project = _project ORDER BY last_at DESC NULLS LAST LIMIT 200

@@ -53,8 +53,8 @@ CREATE OR REPLACE FUNCTION tembory.is_in_use(_conversation_id bigint) RETURNS bo
         OR EXISTS (SELECT FROM tembory.records WHERE conversation_id = _conversation_id)
 $$;
 
--- Deletes what has expired, or with `_most` about so many of the oldest turns and actions.
--- Returns whether that left the conversation empty. It then stays due, for clean-up to retire it.
+-- Deletes what has expired in a conversation. `_most` limits that to about that many of the oldest turns and actions.
+-- Returns whether the conversation is now empty. It then stays due, so that clean-up retires it.
 CREATE OR REPLACE FUNCTION tembory.expire(_conversation_id bigint, _retention interval, _most integer DEFAULT NULL)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -64,7 +64,7 @@ DECLARE
     oldest timestamptz;
 BEGIN
     SELECT oldest_at INTO was_oldest FROM tembory.conversations WHERE id = _conversation_id FOR NO KEY UPDATE;
-    -- Turns in their last tenth stay out of the new summary, or every write would expire it again.
+    -- Turns in the last tenth of their retention stay out of the new summary, or it would expire again at every write.
     PERFORM tembory.drop_turns(_conversation_id, ARRAY(
         SELECT revision FROM tembory.turns
         WHERE conversation_id = _conversation_id AND at < cutoff AND at > '-infinity' ORDER BY at LIMIT _most
@@ -75,7 +75,7 @@ BEGIN
             WHERE conversation_id = _conversation_id AND settled_at >= was_oldest AND arguments IS NOT NULL
             ORDER BY settled_at OFFSET _most LIMIT 1));
     END IF;
-    -- The hash and the status stay, so the guard stays armed.
+    -- An expired action keeps its hash and status, so that the guard still blocks its repeats.
     UPDATE tembory.actions
     SET arguments = NULL, argument_types = NULL, result = NULL, error = NULL, held = NULL, decisions = (
         SELECT jsonb_agg(value - 'reason' ORDER BY ordinality) FROM jsonb_array_elements(decisions) WITH ORDINALITY)

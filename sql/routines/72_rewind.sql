@@ -1,4 +1,5 @@
--- Sets a turn aside, with all later ones or `_only` those, under a lease on the conversation. Returns how many that was.
+-- Sets a turn aside with all later ones, or just the revisions in `_only`. Returns their number.
+-- The token must hold the conversation's lease.
 CREATE OR REPLACE FUNCTION tembory.rewind(
     _project text, _name text, _revision integer, _only integer[], _frees_keys boolean, _by text, _token text
 ) RETURNS integer LANGUAGE plpgsql AS $$
@@ -9,7 +10,7 @@ BEGIN
     PERFORM tembory.renew_turn(conversation.id, NULL, _token);
     IF EXISTS (SELECT FROM tembory.set_aside WHERE conversation_id = conversation.id AND revision = _revision) THEN
         DELETE FROM tembory.receipts WHERE conversation_id = conversation.id AND revision = _revision AND _frees_keys;
-        -- The same request again must not take the turns that have come since.
+        -- This is a retry, which must not set aside the turns that have come since.
         RETURN (SELECT count(*) FROM tembory.set_aside WHERE conversation_id = conversation.id AND token = _token);
     ELSIF NOT EXISTS (SELECT FROM tembory.turns WHERE conversation_id = conversation.id AND revision = _revision) THEN
         PERFORM tembory.refuse('no_turn', json_build_object('revision', _revision));
@@ -22,7 +23,7 @@ BEGIN
     )
     SELECT array_agg(revision) INTO revisions FROM moved;
     DELETE FROM tembory.receipts WHERE conversation_id = conversation.id AND revision = ANY (revisions) AND _frees_keys;
-    -- What is kept for a request that is sent again would bring an answer or a message back.
+    -- Ended drafts and failed messages are kept for redeliveries, and would bring a rewound answer or message back.
     DELETE FROM tembory.drafts WHERE conversation_id = conversation.id AND ended;
     DELETE FROM tembory.inbox WHERE conversation_id = conversation.id AND failed AND _only IS NULL;
     -- A summary that costs no model call can be made again from further back.

@@ -28,7 +28,8 @@ CREATE OR REPLACE FUNCTION tembory.delete_conversation(_conversation_id bigint) 
     SELECT tembory.clear_index(_conversation_id);
 $$;
 
--- Returns whether there was one. Its first write may be on the way, so even one that is missing is locked and fenced.
+-- Erases a conversation, and returns whether it existed. Even a missing one is locked and fenced, because its first
+-- write may be on the way.
 CREATE OR REPLACE FUNCTION tembory.erase_conversation(_project text, _name text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -41,7 +42,7 @@ BEGIN
     RETURN existed;
 END $$;
 
--- One conversation at a time, and at last the project itself. Returns whether it is gone.
+-- Erases up to `_most` of a project's conversations or, once none is left, the project. Returns whether it is gone.
 CREATE OR REPLACE FUNCTION tembory.erase_some_of_project(_project text, _most integer) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -128,7 +129,7 @@ BEGIN
     DELETE FROM tembory.notices WHERE conversation_id = conversation.id AND user_name = _user;
     UPDATE tembory.notices SET body = '{"reason": null}' WHERE conversation_id = conversation.id AND kind = 'handover.requested';
     DELETE FROM tembory.records WHERE conversation_id = conversation.id AND coalesce(user_name = _user, true);
-    -- The others' open turns go on, but without what they keep of a context that was read before now.
+    -- The others' open turns go on, but lose their quotes from the context, which may hold this user's words.
     UPDATE tembory.drafts SET quotes = NULL WHERE conversation_id = conversation.id;
     PERFORM tembory.put_fence(tembory.quotes_fence(conversation.id, token), lease_until)
     FROM tembory.turn_leases WHERE conversation_id = conversation.id AND granted;

@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION tembory.retire(conversation tembory.conversations) RE
     SELECT tembory.clear_index(conversation.id);
 $$;
 
--- Takes the oldest of what has expired from one conversation. Returns its id, or NULL if none is due.
+-- Deletes the oldest expired rows of one conversation. Returns its id, or NULL if none is due.
 CREATE OR REPLACE FUNCTION tembory.expire_next() RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     settings tembory.projects;
@@ -62,15 +62,15 @@ CREATE OR REPLACE FUNCTION tembory.delete_outdated() RETURNS boolean LANGUAGE sq
     ), drafts AS (
         DELETE FROM tembory.drafts WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tembory.drafts WHERE ended AND due_at < now() LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
-    ), leases AS (  -- One that has run out is still good for a while, if nobody has opened a turn since.
+    ), leases AS (  -- A lease that has run out can still be renewed if no other turn has opened, so it stays a day.
         DELETE FROM tembory.turn_leases WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tembory.turn_leases WHERE lease_until < now() - interval '1 day'
             LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
-    ), messages AS (  -- They are in the log, and no retry has come.
+    ), messages AS (  -- Their failed turn is in the log, and no retry has come.
         DELETE FROM tembory.inbox WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tembory.inbox WHERE failed AND at < now() - interval '1 day'
             LIMIT 200 FOR UPDATE SKIP LOCKED)) RETURNING true
-    ), notices AS (  -- One that a receiver keeps failing to take is given longer.
+    ), notices AS (  -- A notice whose delivery keeps failing is kept longer.
         DELETE FROM tembory.notices WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM tembory.notices
             WHERE at < now() - interval '7 days' AND (tries = '{}' OR at < now() - interval '30 days')

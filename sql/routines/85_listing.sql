@@ -1,4 +1,4 @@
--- A listing changes nothing, so it has to leave out for itself what has expired and is still stored.
+-- Listing deletes nothing, so these routines must filter out what has expired but is still stored.
 
 CREATE OR REPLACE FUNCTION tembory.listed_conversations(_project text, _containing text, _user text)
 RETURNS TABLE (c tembory.conversations, cutoff timestamptz) LANGUAGE sql STABLE AS $$

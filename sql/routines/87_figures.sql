@@ -1,5 +1,5 @@
 -- What a project has done from `_since` until just before `_until`. Each filter may be NULL. What has expired is not counted.
--- `_starts` has the first moment of each day that is wanted on its own.
+-- `_starts` holds the start of each day for which separate counts are wanted.
 CREATE OR REPLACE FUNCTION tembory.figures(
     _project text, _since timestamptz, _until timestamptz, _name text, _user text, _starts timestamptz[]
 ) RETURNS json LANGUAGE plpgsql STABLE

@@ -1,4 +1,5 @@
--- Whether the last word is the customer's, or the agent's promise of a person who has not written since.
+-- Whether a person should reply: the customer wrote last, the last turn failed, or the agent promised a person who
+-- has not written since.
 CREATE OR REPLACE FUNCTION tembory.awaits_reply(conversation tembory.conversations) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT role = 'user' OR has_failed OR role <> 'staff' AND at < conversation.paused_until
@@ -9,7 +10,7 @@ LANGUAGE sql STABLE AS $$
     ) said WHERE role <> 'tool' ORDER BY revision DESC LIMIT 1
 $$;
 
--- Outside a pause, a wait that began before this is not listed: a last "thanks" needs no answer.
+-- Outside a pause, a message that has waited since before this time is not listed. It is often just a last "thanks".
 CREATE OR REPLACE FUNCTION tembory.waits_listed_since(_project text) RETURNS timestamptz LANGUAGE sql STABLE AS $$
     SELECT greatest(now() - interval '4 days', tembory.expired_before(p)) FROM tembory.projects p WHERE name = _project
 $$;

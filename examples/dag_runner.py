@@ -28,14 +28,14 @@ def run_nodes(nodes, edges, items, execution, credentials, results):
         produced[name] = [item for outputs in results[name].values() for item in outputs]
         for place, item in enumerate(produced[name]):  # For $('Node').item
             item["origins"] = {**inputs[item["pairedItem"]["item"]].get("origins", {}), name: place}
-        for outlet in ("error", "busy", "inProgress"):  # These items are not done with.
+        for outlet in ("error", "busy", "inProgress"):  # These items have not been processed.
             if results[name].get(outlet) and not any(edge[:2] == (name, outlet) for edge in edges):
                 cause = results[name][outlet][0]["json"].get("error", "")
                 raise RuntimeError(f"An item left {name} by the unconnected outlet {outlet}. {cause}")
 
 
 def free_open_turns(results, execution, credentials):
-    """Stores as failed what a crash or a missing `write` has left open. A turn that was written stays as it is."""
+    """Store as failed the turns that a crash or a missing `write` has left open. Written turns stay as they are."""
     items = (item["json"] for outlets in results.values() for outputs in outlets.values() for item in outputs)
     latest = {item["temboryTurn"]["token"]: item["temboryTurn"] for item in items if "temboryTurn" in item}
     tickets = [{"temboryTurn": ticket} for ticket in latest.values()]

@@ -54,7 +54,7 @@ class Workshop(BaseHTTPRequestHandler):
 
 
 def model_that_kills(victims):
-    """It books in every attempt, as a model does that has lost the first one's messages."""
+    """A model that books in every attempt, as a real one would after losing the first attempt's messages."""
 
     def reply(request):
         if request.messages[-1].get("role") == "user":

@@ -47,7 +47,7 @@ AGENT = {
 
 
 async def serve(chat: Conversation, messages: list[Any]) -> None:
-    """One customer's part of a delivery."""
+    """Handle one customer's messages from a delivery."""
     items = []
     for message in messages:
         if message.kind == "echo":
@@ -76,7 +76,7 @@ def take_back(chat: Conversation, key: str) -> None:
 
 
 async def pay_approved_refunds() -> None:
-    """Any number of processes may do this: each refund runs once."""
+    """Pay the refunds that colleagues approve. Each runs once, however many processes do this."""
     while True:
         try:
             done = await tembory.arun_approved([refund])
@@ -113,7 +113,8 @@ async def whatsapp(request: Request) -> None:
     if not hmac.compare_digest(given.encode(), expected.encode()):
         raise HTTPException(401)
     chats = defaultdict(list)
-    for message in webhook_messages(await request.json()):  # Of several customers, and mixed with receipts.
+    # One delivery can hold the messages of several customers, mixed with receipts.
+    for message in webhook_messages(await request.json()):
         if message.should_answer or message.kind == "echo":
             chats[message.conversation_id].append(message)
     # If one fails, the others still go on, and WhatsApp delivers it all again.
@@ -128,9 +129,8 @@ async def notices(request: Request) -> None:
         )
     except WebhookVerificationError:
         raise HTTPException(401) from None
-    if notice["type"] == "reply.written":  # In the inspector.
+    if notice["type"] == "reply.written":  # A colleague has replied in the inspector.
         await send(notice["conversation"], f"{notice['data']['author']}: {notice['data']['text']}")
     else:
-        log.warning(
-            "%s needs a person: %s", notice["conversation"], notice["type"]
-        )  # Or post it to your team's chat.
+        # A real shop would post this to its team's chat.
+        log.warning("%s needs a person: %s", notice["conversation"], notice["type"])

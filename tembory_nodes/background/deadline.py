@@ -1,4 +1,4 @@
-"""By when a call to the store must have ended. A caller sets that for a block, and each wait below it obeys."""
+"""Deadlines for calls to the store. A caller sets one for a block of code, and every wait inside obeys it."""
 
 import math
 import time
@@ -15,12 +15,12 @@ Result = TypeVar("Result")
 
 @dataclass(order=True)
 class Deadline:
-    """`min` gives the earlier of two."""
+    """Deadlines compare by their end, so `min` gives the earliest."""
 
     ends_at: float
     seconds: float
     name: str
-    """The setting or argument that it comes from."""
+    """The setting or argument that set the deadline, for error messages."""
 
     @classmethod
     def after(cls, seconds: float, name: str) -> Self:
@@ -53,18 +53,20 @@ def for_call() -> Deadline:
 
 @contextmanager
 def within(seconds: float, name: str) -> Iterator[None]:
-    """The calls in this block share so much time."""
+    """Give all the calls in this block one shared deadline."""
     deadline = Deadline.after(seconds, name)
     reset = _of_blocks.set((*_of_blocks.get(), deadline))
     try:
         yield
     finally:
         _of_blocks.reset(reset)
-        deadline.ends_at = math.inf  # Background work that began here has a copy of the context.
+        # Background work that began in the block has a copy of the context, and must not keep this deadline.
+        deadline.ends_at = math.inf
 
 
 @contextmanager
 def each_call_within(seconds: float, name: str) -> Iterator[None]:
+    """Give each call in this block its own deadline."""
     reset = _of_each_call.set((seconds, name))
     try:
         yield
@@ -73,7 +75,10 @@ def each_call_within(seconds: float, name: str) -> Iterator[None]:
 
 
 def long_work(work: Callable[Given, Result]) -> Callable[Given, Result]:
-    """For work that grows with the data. It goes on while the store shows signs of life, and stops the clock."""
+    """Mark work that grows with the data, such as a migration.
+
+    It runs for as long as the store shows signs of life, and its time does not count against the caller's deadlines.
+    """
 
     @wraps(work)
     def unhurried(*positional: Given.args, **named: Given.kwargs) -> Result:
@@ -91,7 +96,7 @@ def long_work(work: Callable[Given, Result]) -> Callable[Given, Result]:
 
 
 def tries(seconds: float, deadline: Deadline = NEVER) -> Iterator[None]:
-    """A try and an immediate second one, then more after growing pauses, for so long after the first failed."""
+    """Yield once per try: twice at once, then after growing pauses, until `seconds` after the first try failed."""
     yield
     ends_at, pause = time.monotonic() + seconds, 0.0
     while (not pause or time.monotonic() <= ends_at) and deadline.left > pause:

@@ -1,4 +1,4 @@
-"""Keeps leases alive for as long as their holders are. One thread keeps the time for the whole process."""
+"""Renews leases for as long as their holders run. One thread times the renewals of the whole process."""
 
 import logging
 import math
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 class Renewal:
-    """Calls `renew` three times per lease, from now until it is stopped."""
+    """Calls `renew` every third of `lease_seconds`, until it is stopped. It also serves as a plain timer."""
 
     def __init__(self, renew: Callable[[], object], lease_seconds: float) -> None:
         self._renew = renew
@@ -73,8 +73,9 @@ class _Heartbeat:
             while True:
                 now = time.monotonic()
                 for renewal in [renewal for renewal, due_at in self._due_at.items() if due_at <= now]:
-                    self._due_at[renewal] = math.inf  # Until this beat has ended.
-                    start(renewal.beat, outlive_exit=False)  # A store that hangs must delay no other.
+                    self._due_at[renewal] = math.inf  # The beat schedules the next one when it ends.
+                    # Each beat has its own thread, so that a store that hangs delays no other renewal.
+                    start(renewal.beat, outlive_exit=False)
                 self._wakes_at = min([now + 3600, *self._due_at.values()])
                 self._changed.wait(self._wakes_at - now)
 

@@ -24,9 +24,9 @@ from tembory_nodes.store import Store
 
 logger = logging.getLogger(__name__)
 
-_Late = deque[tuple[ApprovedCall, Claim]]
-# By project, since a program may make a new client for each pass.
-_late: defaultdict[tuple[Any, ...], _Late] = defaultdict(deque)
+_Unconcluded = deque[tuple[ApprovedCall, Claim]]
+# They are kept per project and not per client, because a program may make a new client for each pass.
+_unconcluded: defaultdict[tuple[Any, ...], _Unconcluded] = defaultdict(deque)
 
 
 @dataclass
@@ -43,7 +43,7 @@ class ApprovedWork:
         with self._keeping_what_ran():
             self._catch_up()
             for call, claim in self._claimed():
-                with _recorded_in_the_ledger(call):
+                with _logging_failure(call):
                     call.run(claim)
                 self._conclude(call, claim)
         return self.ran
@@ -54,13 +54,13 @@ class ApprovedWork:
             await in_thread(self._catch_up)
             while taken := await in_thread(partial(next, claimed, None), undo=_give_back):
                 call, claim = taken
-                with _recorded_in_the_ledger(call):
+                with _logging_failure(call):
                     await call.arun(claim)
                 await in_thread(partial(self._conclude, call, claim))
         return self.ran
 
     def _claimed(self) -> Iterator[tuple[ApprovedCall, Claim]]:
-        """Each is claimed only when it is asked for, so that other workers can take the rest."""
+        """Claim the calls one at a time, as they are asked for, so that other workers can take the rest."""
         for due in self.store.approved_calls():
             if due.has_run:  # Its worker may have died before it could record that.
                 self._record(due.action)
@@ -84,16 +84,17 @@ class ApprovedWork:
         return None
 
     @property
-    def _late(self) -> _Late:
-        """The calls that this process has run, and could not conclude because the store was away."""
-        return _late[self.settings.url, self.settings.api_key, self.settings.project]
+    def _unconcluded(self) -> _Unconcluded:
+        """The calls that this process has run but could not conclude, because the store was unreachable."""
+        return _unconcluded[self.settings.url, self.settings.api_key, self.settings.project]
 
     def _catch_up(self) -> None:
-        with suppress(IndexError):  # Other threads take from it too.
+        with suppress(IndexError):  # Another thread may empty the queue at any moment.
             while True:
-                self._conclude(*self._late.popleft())
+                self._conclude(*self._unconcluded.popleft())
 
     def _conclude(self, call: ApprovedCall, claim: Claim) -> None:
+        """Report the outcome to the ledger if that is still to do, then record it in the conversation."""
         action = call.action
         try:
             if call.unreported:
@@ -101,7 +102,7 @@ class ApprovedWork:
                     self.memory_of(action).guard.report(claim, **call.unreported)
             self.ran += self._record(action.id)
         except StoreUnavailable:
-            self._late.append((call, claim))
+            self._unconcluded.append((call, claim))
             _warn_once(
                 f"Action {action.id} ({action.tool}) has run, and the store is away. "
                 "A later pass of this process will report its outcome."
@@ -109,7 +110,7 @@ class ApprovedWork:
             raise
 
     def _record(self, id: str) -> list[Action]:
-        """The turn derives from the ledger alone, so any worker can write it, and only one does."""
+        """Write the action as a turn. Any worker can do that from the ledger, and the key stops a second write."""
         began = time.monotonic()
         found = self.store.actions(action=id)
         for action in (each for each in found if each.status != "running"):
@@ -128,7 +129,7 @@ class ApprovedWork:
 
     @contextmanager
     def _keeping_what_ran(self) -> Iterator[None]:
-        """The caller has customers to tell, whatever has gone wrong since."""
+        """Once a call has run, a store error is only logged: the caller needs the results to tell its customers."""
         try:
             yield
         except StoreError as error:
@@ -138,7 +139,8 @@ class ApprovedWork:
 
 
 @contextmanager
-def _recorded_in_the_ledger(call: ApprovedCall) -> Iterator[None]:
+def _logging_failure(call: ApprovedCall) -> Iterator[None]:
+    """A tool's exception is already in the ledger, and must not stop the other calls."""
     try:
         yield
     except Exception as error:
@@ -163,5 +165,5 @@ def _as_turn(action: Action) -> Turn:
 
 @lru_cache(maxsize=1024)
 def _warn_once(message: str) -> None:
-    """A worker comes across the same call on every pass."""
+    """A worker meets the same call on every pass, and would otherwise repeat the warning."""
     logger.warning("%s", message)

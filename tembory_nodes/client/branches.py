@@ -1,7 +1,8 @@
 """Compares the history that a client keeps for itself with the log, to notice an edit or a regeneration.
 
-A turn notes which turn its client's history ended in. If a later history ends in that same turn, the client has
-dropped what followed. A turn that followed something else proves nothing: this client may never have seen it.
+Each turn records, as a *mark*, the turn at which its client's history ended. If a later history ends at that same
+turn, the client has dropped whatever followed it. Turns with another mark are left alone, because this client may
+never have seen them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,10 +18,10 @@ from tembory_nodes.store.packing import key_hash
 from tembory_nodes.store.types import Rewind, StoredTurn
 
 FOLLOWS = "tembory_follows"
-"""The key in a turn's metadata."""
+"""The key in a turn's metadata that holds the mark of the turn before it."""
 BY_AN_EDIT = "an edit in the client"
 COMPARED = 8
-"""So many of the client's last exchanges are looked at."""
+"""How many of the client's last exchanges are compared with the log."""
 # A shorter answer, such as "Done.", says nothing about which turn it ended.
 TELLING_CHARS = 20
 _USUAL_REACH, _FULL_REACH = 8, 200
@@ -30,34 +31,40 @@ _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # A redactor might take
 
 @dataclass(frozen=True)
 class Branch:
-    """Where a new turn goes on from."""
+    """The place in the log from which a new turn continues, and the changes that are needed to get there."""
 
     metadata: dict[str, str] = field(default_factory=dict)
     dropped: list[int] = field(default_factory=list)
     """The revisions of the turns that the client has dropped."""
     revived: list[Turn] = field(default_factory=list)
-    """Copies of those that it had dropped before, and has gone back to."""
+    """Copies of turns that the client dropped earlier and has now gone back to."""
 
     def enter(self, memory: Memory, turn: OpenTurn) -> None:
-        """Call it once the turn is open, and before it reads."""
+        """Apply the changes. Call this after the turn has opened and before it reads its context."""
         if turn.duplicate or turn.merged:
             return
         if self.dropped:
             # The keys stay used, or a late redelivery of a dropped message would undo the edit.
             rewind = Rewind(self.dropped[0], BY_AN_EDIT, self.dropped, frees_keys=False)
-            people.set_aside(memory, rewind, _WAIT_SECONDS) if turn.paused else turn.rewind(rewind)
+            if turn.paused:
+                people.set_aside(memory, rewind, _WAIT_SECONDS)
+            else:
+                turn.rewind(rewind)
         for copy in self.revived:
             memory.write(copy, f"revived:{_mark(copy)}")
 
 
 class Recent:
-    """The end of the log as a message finds it. Look before waiting: a turn that is still running is no edit's."""
+    """The last turns of the log when a message arrives.
+
+    Use it before waiting for the lease. Otherwise a turn that was still running would look dropped by the client.
+    """
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
 
     def count_known(self, texts: Sequence[str]) -> int:
-        """A client keeps unanswered messages in front of its next one. So many of them are stored already."""
+        """How many of the first texts are already stored. A client resends unanswered messages before a new one."""
         if len(texts) < 2:
             return 0
         kept = [stored.turn for stored in _kept(self._latest)]
@@ -70,7 +77,7 @@ class Recent:
         return len(texts) - 1
 
     def is_rewound(self, exchange: Turn) -> bool:
-        """Whether someone has taken this exchange of the client's back, of which the client knows nothing."""
+        """Whether someone has rewound this exchange. The client can't know that, and still sends it."""
         rewound = [one for one in self._latest if one.set_aside and one.set_aside.by != BY_AN_EDIT]
         if not rewound:
             return False
@@ -78,7 +85,7 @@ class Recent:
         return any(_matching(said, rewound)) and not any(_matching(said, _kept(self._further)))
 
     def branch(self, history: Sequence[Turn], text: str, may_be_edit: bool) -> Branch:
-        """`history` is the client's exchanges before its new message, which has this text."""
+        """Find where a new message with this text continues. `history` is the client's exchanges before it."""
         if not history:
             return Branch()
         said, turns = list(map(self._memory.redacted, history[-COMPARED:])), self._latest
@@ -96,9 +103,8 @@ class Recent:
         mark, revived = _mark(place.last.turn), []
         for gone in place.gone_back_to:
             assert gone.turn.at is not None  # The store fills it in.
-            at = gone.turn.at + timedelta(
-                microseconds=1
-            )  # A time of its own gives the copy a mark of its own.
+            # Marks derive from the time, so a slightly later one tells the copy from its original.
+            at = gone.turn.at + timedelta(microseconds=1)
             revived.append(
                 gone.turn.model_copy(update={"at": at, "metadata": gone.turn.metadata | {FOLLOWS: mark}})
             )
@@ -139,11 +145,11 @@ class _Place:
     """Where a client's history ends."""
 
     last: StoredTurn
-    """The last turn that it shares with the log."""
+    """The last turn that the history shares with the log."""
     gone_back_to: list[StoredTurn]
-    """What it has after that, of turns that an edit set aside."""
+    """The turns that follow in the history, and that an earlier edit had set aside."""
     is_direct: bool
-    """Nothing else stands after that, such as a message with no answer."""
+    """Whether nothing else follows in the history, such as a message with no answer."""
 
     @classmethod
     def of(cls, said: list[Turn], turns: list[StoredTurn]) -> "_Place | None":
@@ -154,7 +160,7 @@ class _Place:
         for number, exchange in reversed(list(enumerate(said))):
             same = list(_matching(exchange, answered))
             if kept := _kept(same):
-                # Of turns with the same words, it is the latest that came after the right one.
+                # If several turns have these words, prefer the latest that follows the previous exchange.
                 before = {_mark(one.turn) for one in _matching(said[number - 1], answered) if number}
                 fitting = (one for one in kept if str(one.turn.metadata.get(FOLLOWS)) in before)
                 return cls(next(fitting, kept[0]), gone_back_to, is_direct)
@@ -168,7 +174,7 @@ class _Place:
 
 
 def is_part(text: str, whole: str) -> bool:
-    """Whether it is that input, or some of the messages that were joined into it."""
+    """Whether the text is a whole input, or some of the messages that were joined into that input."""
     return _as_lines(text) in _as_lines(whole)
 
 
@@ -177,7 +183,10 @@ def _as_lines(text: str) -> str:
 
 
 def _descendants(root: StoredTurn, turns: list[StoredTurn]) -> Iterator[StoredTurn]:
-    """A turn that got no answer never entered the client's history, so its absence there means nothing."""
+    """The turns that follow from `root`, by their marks.
+
+    An unanswered turn right after it does not count, because it never entered the client's history.
+    """
     first, marks = _mark(root.turn), set()
     for stored in turns:
         follows = str(stored.turn.metadata.get(FOLLOWS))
@@ -195,7 +204,7 @@ def _is_answered(turn: Turn) -> bool:
 
 
 def _matching(said: Turn, turns: list[StoredTurn]) -> Iterator[StoredTurn]:
-    """A client may keep the input in another form than it sent it in."""
+    """The turns that match an exchange. A long answer is enough, since a client may keep the input in another form."""
     asked, answer = _as_lines(said.input), _as_lines(said.output)
     for stored in turns:
         if answer in _as_lines(stored.turn.output) if said.output.strip() else said.tools:
@@ -205,5 +214,5 @@ def _matching(said: Turn, turns: list[StoredTurn]) -> Iterator[StoredTurn]:
 
 
 def _mark(turn: Turn) -> str:
-    """By its time, which unlike its revision survives a link."""
+    """Identify a turn by its time. Its revision would change when conversations are linked."""
     return key_hash(str(turn.at and turn.at.timestamp())).hex()[:12].translate(_AS_LETTERS)

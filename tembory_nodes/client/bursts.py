@@ -1,4 +1,4 @@
-"""Messages that come close together, as the one turn that answers them. sql/routines/26_bursts.sql gathers them."""
+"""Joins the messages of a burst into the one turn that answers them. sql/routines/26_bursts.sql gathers them."""
 
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Turn
@@ -9,7 +9,7 @@ MOST_MERGE_SECONDS = 60
 
 
 def check_merge_seconds(seconds: object) -> float | None:
-    """0 is the same as none."""
+    """Validate the wait for further messages. 0 turns merging off, and so becomes None."""
     if seconds is None:
         return None
     if (
@@ -24,7 +24,7 @@ def check_merge_seconds(seconds: object) -> float | None:
 
 
 def joined(burst: list[WaitingMessage], key: str, own: Turn) -> Turn:
-    """The message of this key is taken as it came. The others were stored, and so may be redacted."""
+    """The burst as one turn. The caller's `own` message replaces its stored copy, which may be redacted."""
     own_hash = key_hash(key).hex()
     messages = [own if one.key_hash == own_hash else one.turn for one in burst]
     return Turn(
@@ -35,6 +35,6 @@ def joined(burst: list[WaitingMessage], key: str, own: Turn) -> Turn:
 
 
 def around(own: str, burst: str) -> tuple[str, str]:
-    """What the joined text of a burst has before one delivery's own text, and after it."""
+    """The parts of a burst's joined text that stand before and after one delivery's own text."""
     before, _, after = burst.partition(own) if own else (burst, "", "")
     return before, after

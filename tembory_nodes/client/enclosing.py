@@ -1,4 +1,4 @@
-"""What is done inside a turn's block, though not through the turn, ends with an erasure of that turn too."""
+"""Ties work that is done inside a turn's `with` block to that turn, so that erasing the turn stops the work too."""
 
 import time
 from dataclasses import replace
@@ -12,14 +12,14 @@ from tembory_nodes.store.types import Underway
 
 
 def underway(began: float | None = None) -> Underway:
-    """The enclosing turn, and the age of work that `began` at that `time.monotonic()`."""
+    """Describe the current work to the store: its enclosing turn, and its age. `began` is a `time.monotonic()`."""
     guard = current_guard.get()
     token = guard._log.lease_token if guard and guard._log else None
     return Underway(token, 0 if began is None else time.monotonic() - began)
 
 
 class EnclosedGuard(Guard):
-    """A conversation's own guard. Its calls don't join the enclosing turn, and may outlive it."""
+    """A conversation's own guard. Its calls are not stored with the enclosing turn, and may outlive that turn."""
 
     def _ask(self, call: ClaimRequest, reconcile: Reconciler | None) -> Outcome:
         around = current_guard.get()

@@ -18,7 +18,7 @@ _REASON_CHARS = 2000
 
 
 def pause(memory: Memory, by: str | None, seconds: float | None, reason: str | None = None) -> Pause:
-    """With no `by`, the agent asks for a person."""
+    """Pause the conversation. Without `by`, it is the agent that asks for a person."""
     if reason is not None:
         reason = clip(memory.redacted(Turn(input=as_text(reason))).input, _REASON_CHARS)
     with changing(memory.settings.project):
@@ -30,7 +30,7 @@ def pause(memory: Memory, by: str | None, seconds: float | None, reason: str | N
 def append(
     memory: Memory, text: str, role: str, author: str | None, key: str | None, notify: bool = False
 ) -> Receipt:
-    """With `notify`, the host program is told to send it to the customer."""
+    """Store one side's message. With `notify`, a notice tells the host program to send it to the customer."""
     if role not in ("staff", "user", "assistant"):
         raise InvalidInput(f"There is no role {role!r}. Use 'staff', 'user' or 'assistant'.")
     if not isinstance(text, str) or not text.strip():
@@ -38,7 +38,7 @@ def append(
     message = Turn.parse(
         {"input" if role == "user" else "output": text, "role": role, "author": author}, "message"
     )
-    fail_abandoned_bursts(memory)  # It may well answer them, so they come first.
+    fail_abandoned_bursts(memory)  # The message may answer those bursts, so they are stored first.
     return memory.write(message, write_key(key), notify=notify)
 
 
@@ -57,7 +57,7 @@ def rewind(memory: Memory, turn_id: str | int, by: str, wait_seconds: float) -> 
 
 
 def set_aside(memory: Memory, rewind: Rewind, wait_seconds: float) -> int:
-    """A turn that is running has read what is to go, so it ends first. Messages that wait for an answer stay."""
+    """Rewind once the running turn has ended, since it has read the turns that go. Waiting messages stay."""
     holder = OpenTurn(memory, has_message=False, tidies=False)
     holder.open(wait_seconds)
     try:
@@ -69,7 +69,7 @@ def set_aside(memory: Memory, rewind: Rewind, wait_seconds: float) -> int:
 
 
 def _end_suspended_turns(memory: Memory, revision: int) -> None:
-    """Those that came after that turn. In the log, they are set aside with the others."""
+    """Store as failed the suspended turns that are newer than this revision, so that the rewind takes them too."""
     suspended = [draft for draft in memory.store.drafts(memory.id, []) if draft.status == "paused"]
     found = memory.store.turns(memory.id, revision - 1, 1) if suspended else []
     if not (found and found[0].revision == revision and found[0].turn.at):

@@ -1,7 +1,7 @@
-"""State that a turn needs word for word, such as the user's message between two tool rounds.
+"""Encrypts state that a turn needs word for word, such as the user's message between two tool rounds.
 
-Where a plugin redacts turns, such state is stored only encrypted, under a secret that the caller brings and the
-database never sees.
+Such state can't be redacted. So where a plugin redacts turns, it is stored encrypted, under a secret that the caller
+brings and the database never sees.
 """
 
 import base64
@@ -30,7 +30,7 @@ def encrypt(state: dict[str, Any], secret: str) -> str:
 
 
 def unseal(stored: dict[str, Any] | str | None, secret: str) -> dict[str, Any] | None:
-    """None if it was sealed under another secret."""
+    """The stored state, or None if it was sealed under another secret."""
     if not isinstance(stored, str):
         return stored
 

@@ -8,12 +8,12 @@ from tembory_nodes.store.postgres.figures import Figures
 
 
 def start_of(day: date, zone: tzinfo | None) -> datetime:
-    """Worked out here, since the server's list of zones may differ from ours."""
+    """Midnight in that zone. It is computed here because the database's list of zones may differ from ours."""
     return datetime.combine(day, time(), zone)
 
 
 def last_days(days: int, now: datetime) -> list[datetime]:
-    """The start of each day, and at last the end of today. Days are those of the zone that `now` is in."""
+    """The start of each of the last days, followed by the end of today, in the zone of `now`."""
     return [start_of(now.date() + timedelta(days=offset), now.tzinfo) for offset in range(1 - days, 2)]
 
 

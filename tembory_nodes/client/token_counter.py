@@ -1,4 +1,4 @@
-"""Model calls on their way to the store, where each counts once under its id."""
+"""Collects the token usage of model calls until it is stored. Each call counts once, under its id."""
 
 import logging
 import time
@@ -16,14 +16,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class TokenCounter:
-    """A turn's write or draft takes its calls along. Only what is left then costs a call of the store."""
+    """Most calls are stored with a turn's write or draft. `flush` stores the rest, in an extra round trip."""
 
     store: Store
     conversation: str
     user: str | None
     is_summary: bool = False
     has_ended: bool = False
-    """Nothing will take a call along any more, so it is stored at once."""
+    """Whether the turn is over. No write will follow then, so a new call is stored at once."""
     _calls: dict[str | None, Usage] = field(default_factory=dict)
     _stored: set[str | None] = field(default_factory=set)
     _began: float = field(default_factory=time.monotonic)
@@ -45,7 +45,7 @@ class TokenCounter:
         self.flush(around)
 
     def flush(self, around: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
-        """It never raises: a count is not worth an answer, and must not hide the error that ended its turn."""
+        """Store the remaining calls. A failure is only logged, so that it costs no answer and hides no other error."""
         if not (calls := [call for call in self.calls if call.id not in self._stored]):
             return
         underway = Underway(age_seconds=time.monotonic() - self._began)

@@ -20,7 +20,7 @@ LAST_ANSWER_SECONDS = 3
 
 
 class _Arrivals:
-    """Tasks join a conversation's queue from threads, which would otherwise overtake each other."""
+    """Keeps async tasks in their order of arrival. They join the queue from threads, which may overtake each other."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -28,7 +28,7 @@ class _Arrivals:
 
     @asynccontextmanager
     async def in_order(self, wait_seconds: float) -> AsyncIterator[None]:
-        """The order is given up once the time is over, or the store has failed a task further ahead."""
+        """Wait for the earlier tasks, but not beyond `wait_seconds`, nor once the store has failed one of them."""
         outages = self._outages
         async with AsyncExitStack() as place:
             with suppress(TimeoutError):
@@ -52,12 +52,12 @@ def in_order(project: str, conversation: str, wait_seconds: float) -> AbstractAs
 
 
 def answered_by(ends_at: float) -> AbstractContextManager[None]:
-    """The wait for a conversation bounds the wait for the store too. Its last question still needs an answer."""
+    """Limit calls to the store to the turn's own wait, plus a few seconds so that the last one can be answered."""
     return within(max(0, ends_at - time.monotonic()) + LAST_ANSWER_SECONDS, "wait_seconds")
 
 
 def keep_asking(ask: Callable[[], bool], ends_at: float) -> bool:
-    """Whether the answer became yes in time. A waiter that stops asking loses its place in the queue."""
+    """Poll until `ask` returns True or the time is up. A waiter that stops asking loses its place in the queue."""
     interval = 0.005
     while (left := ends_at - time.monotonic()) > 0:
         pause(min(left, interval := min(0.1, interval * 1.5)))

@@ -22,7 +22,7 @@ def with_zone(moment: datetime) -> str:
 
 
 def rezoned(shown: str, zone: ZoneInfo) -> str:
-    """A time that `with_zone` wrote in UTC."""
+    """Convert a time that `with_zone` wrote in UTC to another zone."""
     if zone.key == "UTC":
         return shown
     return with_zone(in_zone(datetime.fromisoformat(shown.removesuffix(" UTC")).replace(tzinfo=UTC), zone))

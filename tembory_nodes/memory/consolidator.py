@@ -1,4 +1,4 @@
-"""What folds new turns into the summary: their own words, or a model whose answer is checked first."""
+"""The two ways to fold new turns into the summary: quoting them, or asking a model and checking its answer."""
 
 import re
 import time
@@ -72,7 +72,7 @@ class Consolidator(Protocol):
 
     @property
     def is_costly(self) -> bool:
-        """Racing readers then take a lease, so that only one of them pays."""
+        """Whether it costs a model call. Readers then take a lease first, so that only one of them pays."""
 
     def consolidate(self, job: Job) -> Consolidated:
         """Make some progress, or raise. It stores nothing, so it is safe to repeat."""
@@ -107,7 +107,7 @@ class _Answer(Model):
 
 
 def _closed(**properties: Any) -> dict[str, Any]:
-    """An object schema as providers' strict modes want it."""
+    """An object schema for providers' strict modes, which require every property and allow no others."""
     return {
         "type": "object",
         "properties": properties,
@@ -121,7 +121,7 @@ _STATEMENTS = {
     "type": "array",
     "items": _closed(key=_TEXT, value={"type": ["string", "null"]}, event=_TEXT, quote=_TEXT),
 }
-ANSWER_SCHEMA = _closed(
+_ANSWER_SCHEMA = _closed(
     summary=_TEXT,
     facts=_STATEMENTS,
     corrections=_STATEMENTS,
@@ -135,7 +135,7 @@ class _Batch:
     turns: dict[str, StoredTurn]
     events: list[dict[str, Any]]
     part_chars: int = 0
-    """If the only event goes on beyond this batch, how much of it has now been shown."""
+    """For one event that is too long for a batch, how many of its characters have been shown so far."""
 
 
 @dataclass(frozen=True)
@@ -143,9 +143,9 @@ class Summarizer:
     model: ChatModel
     objective: str | None = None
     is_reused: bool = False
-    """The model is the agent's own, and not one chosen for summaries."""
+    """Whether the model is the agent's own, and not one chosen for summaries."""
     count: Callable[[Usage], None] = lambda _: None
-    """Told of every reply, since one that is of no use was paid for too."""
+    """Receives the usage of every reply, since an unusable reply was paid for too."""
     is_costly = True
 
     @property
@@ -191,7 +191,7 @@ class Summarizer:
         }
         return ChatRequest(
             [Message("system", instructions), Message("user", compact(state))],
-            output_schema=ANSWER_SCHEMA,
+            output_schema=_ANSWER_SCHEMA,
             reasoning_effort="low" if self.is_reused and _GPT_5.search(self.name) else None,
             deadline_seconds=job.timeout_seconds,
         )
@@ -267,7 +267,7 @@ def _unusable(what: str) -> ModelError:
 
 
 def _fact_changes(job: Job, taken: dict[str, StoredTurn], answer: _Answer) -> list[FactChange]:
-    """Only the user's own words can correct a fact, or replace one that they or the code set."""
+    """Only the user's own words can correct a fact, or replace one that the user or the code has set."""
     protected = {fact.key for fact in job.facts if fact.kind == "fact" and fact.source != "inferred"}
     statements: list[tuple[FactKind, _Statement, bool]] = [
         *(("fact", statement, False) for statement in answer.facts),
@@ -289,6 +289,8 @@ def _fact_changes(job: Job, taken: dict[str, StoredTurn], answer: _Answer) -> li
 
 
 def _user_said(statement: _Statement, turn: Turn) -> bool:
+    """Whether the quote is in the user's message, and the value does not come only from a tool or a document."""
+
     def flat(text: str | None) -> str:
         return " ".join((text or "").casefold().split())
 

@@ -26,14 +26,17 @@ class Facts:
     _budget_chars: int | None = None
 
     def set(self, key: str, value: Any, *, scope: FactScope = "conversation") -> None:
-        """Set or correct one. The old value stays in its history. Refused past half of the project's budget."""
+        """Set or correct a fact. The old value stays in its history.
+
+        Raises LimitExceeded if the facts would take more than half of the project's budget.
+        """
         text = as_text(to_json_value(value))
         if value is None or not text.strip():
             raise InvalidInput(f"A {self._kind} needs a value. To remove one, forget it.")
         self._change(key, registry().redact(Turn(input=text)).input, scope)
 
     def forget(self, key: str, *, scope: FactScope = "conversation") -> bool:
-        """Remove one with its history. No summary of earlier turns brings it back. False if there was none."""
+        """Remove a fact with its history, so that no summary of old turns brings it back. False if there was none."""
         return self._change(key, None, scope)
 
     def current(self) -> dict[str, str]:
@@ -41,7 +44,7 @@ class Facts:
         return {fact.key: fact.value or "" for fact in facts if fact.kind == self._kind}
 
     def history(self, key: str) -> list[Fact]:
-        """Every value that it has had, oldest first."""
+        """Every value that the key has had, oldest first."""
         facts = self._store.facts(self._conversation, self._user, history=True)
         return [fact for fact in facts if (fact.kind, fact.key) == (self._kind, key)]
 

@@ -1,4 +1,4 @@
-"""What a later tool call may need word for word: order numbers, codes, e-mail addresses."""
+"""Finds the identifiers that a later tool call may need word for word: order numbers, codes, e-mail addresses."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 def ids_in_text(text: str) -> Iterator[str]:
     if "\\" in text:
         text = _ESCAPE.sub(" ", text)
-    # Most words are plain ones, and the pattern is slow to pass them by.
+    # Most words are plain lower case. Dropping them first is faster than letting the pattern skip them.
     unusual = " ".join([word for word in text.split() if not (word.isalpha() and word.islower())])
     for token in _CANDIDATE.findall(unusual):
         if 3 <= len(token) <= _MAX_ID_CHARS and not _QUANTITY.fullmatch(token):
@@ -34,7 +34,7 @@ def ids_in_text(text: str) -> Iterator[str]:
 
 
 def ids_in_value(value: Any) -> Iterator[str]:
-    """Outer fields come first, since they name the record itself and inner ones only its details."""
+    """The ids in a JSON value. Outer fields come first, since they name the record and inner ones only its details."""
     level: list[tuple[str, Any]] = [("", value)]
     while level:
         deeper: list[tuple[str, Any]] = []
@@ -55,7 +55,7 @@ def ids_in_value(value: Any) -> Iterator[str]:
 
 
 def _ids_in_field(field: str, value: Any) -> Iterator[str]:
-    """In a field that is named like an id, any one word counts. Elsewhere, a short number is an amount."""
+    """In a field that is named like an id, any single word is one. Elsewhere, a short number is only an amount."""
     if type(value) not in (str, int):
         return
     text = str(value)

@@ -1,18 +1,18 @@
-"""The actions that are not settled, within a bound: the newest, with long arguments cut."""
+"""Fits the unsettled actions into their share of the context, by cutting long arguments and dropping old actions."""
 
 from collections.abc import Callable
 
 from tembory_nodes.contract.context import ActionEntry
 from tembory_nodes.memory.shown import FETCHED_CHARS, clip_again
 
-# Arguments are cut to the first of these that lets every entry in.
+# Arguments are cut to the first of these lengths at which every entry fits.
 _ARGUMENT_CHARS = (FETCHED_CHARS, 300, 80)
 
 
 def fitting(
     entries: list[ActionEntry], room: int, cost: Callable[[ActionEntry], int]
 ) -> dict[int, ActionEntry]:
-    """Of entries that come newest first, those that fit, by their place."""
+    """The entries that fit into the room, by their index. Pass the newest first, since earlier entries win."""
     for limit in _ARGUMENT_CHARS:
         chosen, used = {}, 0
         for place, entry in enumerate(entries):

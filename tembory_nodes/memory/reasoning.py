@@ -11,18 +11,18 @@ from tembory_nodes.messages.types import Message
 from tembory_nodes.store import Store
 
 _MOST_CHARS = 100_000
-"""It comes on top of the budget, since a context is the same for every model. The newest is kept."""
+"""The most reasoning that is put back, newest first. It is outside the budget, which is the same for all models."""
 
 
 def wants_reasoning(format: str, model: str, provider: str) -> bool:
-    """Anthropic does not: it signs its thinking together with all that came before, which memory changes."""
+    """Anthropic's models get none: their thinking is signed together with the history, which memory changes."""
     return format == "responses" or (format == "chat" and rules_for(model, provider).reasoning == "needed")
 
 
 def with_reasoning(
     messages: list[Message], context: Context[Any], store: Store, conversation: str, format: str
 ) -> list[Message]:
-    """The messages are the context's. A turn that it has cut short gets none."""
+    """The context's messages with their stored reasoning. A turn that the context has cut short gets none."""
     uncut = set(context.diagnostics["turns"]) - set(context.diagnostics["partial"])
     whole = {int(turn.removeprefix("t")) for turn in uncut}
     if not whole or not any(message.calls for message in messages):
@@ -31,7 +31,7 @@ def with_reasoning(
     for stored in store.turns(conversation, min(whole) - 1, max(whole) - min(whole) + 1):
         for index, call in enumerate(stored.turn.tools if stored.revision in whole else ()):
             reasoning = call.metadata.get("opaque", {}).get(format)
-            # Of calls with one id, the context lets the first keep it.
+            # If calls share an id, the context leaves it to the first and gives the others a spare one.
             kept.setdefault(call.id or "", reasoning)
             kept[spare_call_id(stored.revision, index)] = reasoning
     room, restored = _MOST_CHARS, list(messages)

@@ -15,7 +15,7 @@ _generations: dict[str, object] = {}
 
 @contextmanager
 def changing(project: str) -> Iterator[None]:
-    """Wraps a change to the store. One that raised may still have committed."""
+    """Wrap a change to the store, so that later reads are fresh. Even a change that raised may have committed."""
     try:
         yield
     finally:

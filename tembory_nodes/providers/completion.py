@@ -1,4 +1,4 @@
-"""One call of a chat model, whole or streamed, through all its tries."""
+"""One call of a chat model, streamed or not, with all its retries."""
 
 import logging
 import re
@@ -25,7 +25,7 @@ from tembory_nodes.providers.requests import anthropic_request, chat_request, re
 from tembory_nodes.telemetry.models import call_under_way
 
 OnText = Callable[[str], None]
-"""It is also called with no text, before each try and at each event, so that it can end the call by raising."""
+"""Receives streamed text. It also gets empty text, before each try and at other events, so it can raise to cancel."""
 
 logger = logging.getLogger(__name__)
 
@@ -59,12 +59,12 @@ class Completion:
         on_text: OnText | None,
         refusals: list[Failure],
     ) -> None:
-        """`refusals` are the model's earlier ones. They are heeded at once, and this call adds its own."""
+        """`refusals` are this model's earlier refusals. The request avoids them, and new ones are appended."""
         self._api, self._preset, self._endpoint = _APIS[api], preset, endpoint
         self._request, self._on_text, self._refusals = request, on_text, refusals
         self._warnings: list[str] = []
         self._used: list[Usage] = []
-        self._has_shown = self._has_given_way = False
+        self._has_shown = self._has_adapted = False
         self._body = self._api.write(request, preset) | preset.extra_body
         if on_text:
             usage = {"stream_options": {"include_usage": True}} if api == "chat" else {}
@@ -92,17 +92,20 @@ class Completion:
             except Setback as setback:
                 if self._has_shown:  # Another try would start the answer again, in other words.
                     raise setback.error from setback.__cause__
-                if not (setback.failure and self._give_way(setback.failure)):
+                if not (setback.failure and self._adapt_to(setback.failure)):
                     raise
 
-    def _give_way(self, refusal: Failure) -> bool:
-        """Once for a call. What was added only for the stream does not count."""
+    def _adapt_to(self, refusal: Failure) -> bool:
+        """Change the request so that it avoids what was refused. Returns whether it is worth sending again.
+
+        A call adapts only once, but dropping a streaming option does not count as that once.
+        """
         if (retry := _without(self._body, refusal)) is None:
             return False
         if retry.body.keys() >= self._body.keys() & {"stream", "stream_options"}:
-            if self._has_given_way:
+            if self._has_adapted:
                 return False
-            self._has_given_way = True
+            self._has_adapted = True
         logger.warning("%s: %s", self._preset.model, retry.warning)
         if refusal not in self._refusals:
             self._refusals.append(refusal)
@@ -130,15 +133,13 @@ class Completion:
                 raise self._endpoint.error(problem, "bad_reply") from cause
 
     def _gather(self, answer: Answer) -> Item:
-        presumed = self._preset.starts_in_reasoning
-        presumed = starts_in_reasoning(self._preset.model) if presumed is None else presumed
-        gathering, live = (
-            self._api.gathering(),
-            LiveAnswer([tool.name for tool in self._request.tools], presumed),
-        )
+        in_reasoning = self._preset.starts_in_reasoning
+        in_reasoning = starts_in_reasoning(self._preset.model) if in_reasoning is None else in_reasoning
+        gathering = self._api.gathering()
+        live = LiveAnswer([tool.name for tool in self._request.tools], in_reasoning)
         for event in answer.events():
             pieces = gathering.add(event)
-            if any(piece.kind == "reasoning" for piece in pieces):  # The server keeps it apart itself.
+            if any(piece.kind == "reasoning" for piece in pieces):  # Then the text holds no reasoning.
                 live.may_start_in_reasoning = False
             self._show("".join(live.add(piece.text) for piece in pieces if piece.kind == "text"))
             if event.get("type") in _LAST_EVENTS:

@@ -1,4 +1,4 @@
-"""Turns and queries as vectors, from an endpoint, a local model or an object with LangChain's interface."""
+"""Embeds turns and queries, with an endpoint, a local model or an object that has LangChain's interface."""
 
 import re
 import textwrap
@@ -82,7 +82,7 @@ def _loaded(model: str) -> Any:
     known = {entry["model"].lower() for entry in TextEmbedding.list_supported_models()}
     try:
         if model.lower() not in known:
-            # The usual layout of a sentence-transformers model in ONNX. fastembed only reports `dim`.
+            # Assume the usual ONNX layout of a sentence-transformers model. fastembed does not compute with `dim`.
             source = ModelSource(hf=model)
             TextEmbedding.add_custom_model(
                 model, PoolingType.MEAN, True, source, dim=0, model_file="onnx/model.onnx"
@@ -95,7 +95,7 @@ def _loaded(model: str) -> Any:
 
 
 def connect_embedder(embedder: Any, credentials: Mapping[str, Any] | None = None) -> Embedder:
-    """Takes `fastembed/MODEL`, a preset by name or inline, or an embedder."""
+    """Make an embedder from `fastembed/MODEL`, a preset's name or a preset. An embedder is returned as it is."""
     if isinstance(embedder, str) and embedder.startswith("fastembed/"):
         return LocalEmbedder(embedder.removeprefix("fastembed/"))
     if isinstance(embedder, Embedder):
@@ -129,7 +129,7 @@ class Embedding:
     chunk_chars: int
 
     def of_turns(self, turns: list[Turn]) -> list[Vectors]:
-        """A vector for each passage. One that is embedded in pieces gets the sum of theirs."""
+        """One vector for each passage. A long passage is embedded in pieces, whose vectors are added up."""
         chunked = [[self._pieces(text) for text in _texts(turn)] for turn in turns]
         texts = [piece for passages in chunked for pieces in passages for piece in pieces]
         vectors = iter(self._embed(lambda: self.embedder.embed_documents(texts), len(texts)))

@@ -13,17 +13,18 @@ from tembory_nodes.messages.types import Item
 
 _SPENT = ("insufficient_quota", "credit_balance", "credit balance", "spend_limit", "billing_hard_limit")
 _TOO_LONG = ("context_length_exceeded", "exceed_context_size", "prompt is too long", "maximum context length")
-# By the words in an error's type or code. Any other failure after a 200 is the server's.
+# The status of an error inside a 200 reply, by the words in its type or code. Any other counts as a 500.
 _STATUSES = {
     429: re.compile("rate_limit|resource_exhausted|too_many"),
     401: re.compile("authentication|permission|api_key"),
     400: re.compile("invalid|bad_?request|not_found|too_large|unsupported|content_filter|policy"),
 }
-_RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")  # Gemini's, which OpenRouter passes on as text.
+# Gemini names its delay in the error's body, which OpenRouter passes on as text.
+_RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")
 
 
 def error_in(body: Item) -> Any:
-    """The error in a reply or an event whose status said that all is well."""
+    """The error inside a reply or a stream's event that came with a successful HTTP status, or None."""
     if found := body.get("error") or at_path(body, "choices.0.error") or at_path(body, "response.error"):
         return found
     is_error = body.get("type") in ("error", "response.failed") or body.get("object") == "error"
@@ -35,11 +36,11 @@ class Failure:
     http_status: int
     headers: Mapping[str, str]
     details: Any
-    """The error's object, or the text of a page."""
+    """The provider's error object, or the text of an error page."""
 
     @property
     def status(self) -> int:
-        """For an error inside a 200, the status that it would have had."""
+        """The HTTP status or, for an error inside a 200 reply, the status that would have fitted it."""
         if not 200 <= self.http_status < 300:
             return self.http_status
         code = str(at_path(self.details, "code"))

@@ -19,13 +19,13 @@ _CUT_SHORT: dict[Any, FinishReason] = {
     "content_filter": "contentFilter",
     "refusal": "contentFilter",
 }
-# Gemini adds its reason, as in `content_filter: RECITATION`. Gateways pass the reason on alone.
+# Gemini appends its own reason, as in `content_filter: RECITATION`. Some routers pass on only that reason.
 _FILTERED = re.compile("(?i)content_filter|recitation|safety|prohibited_content|blocklist|spii")
 _FAILED = re.compile("(?i).*error|abort(?:ed)?|insufficient_system_resource|.*malformed_function_call")
 
 
 class BrokeOff(Exception):
-    """The server gave up on the reply, and says no more than that."""
+    """The server ended the reply early, and gave no error that says why."""
 
 
 def chat_reply(body: Item) -> ChatReply:

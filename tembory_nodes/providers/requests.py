@@ -1,4 +1,4 @@
-"""The body of a request in each API. The codecs do the messages."""
+"""Builds the body of a request for each API. The messages in it are encoded by `messages.codecs`."""
 
 import re
 from dataclasses import replace
@@ -23,13 +23,13 @@ _CLAUDE = re.compile(r"claude-[a-z]+-(\d)(?:[-.](\d)(?!\d))?(?!\d)")
 def chat_request(request: ChatRequest, preset: Preset) -> Item:
     effort = request.reasoning_effort
     is_openai = preset.provider in ("openai", "azure")
-    # OpenAI's reasoning models reject the older name, and Ollama reads no other.
-    modern = is_openai or _reasons(preset.model, None)
+    # OpenAI's reasoning models reject `max_tokens`, while Ollama understands only that name.
+    limit_name = "max_completion_tokens" if is_openai or _reasons(preset.model, None) else "max_tokens"
     # Other servers turn a schema into a grammar, which the model never sees and which rules out tool calls.
     schema = None if request.tools and not is_openai else request.output_schema
     if is_openai or _version(_GPT, preset.model) > (0, 0):
         schema = schema and _openai_schema(request)
-    items = chat_completions.encode(_messages(request, preset, spells_schema=not (is_openai and schema)))
+    items = chat_completions.encode(_messages(request, preset, schema_in_prompt=not (is_openai and schema)))
     tools = [{"type": "function", "function": vars(tool)} for tool in request.tools]
     return present(
         model=preset.model,
@@ -39,13 +39,13 @@ def chat_request(request: ChatRequest, preset: Preset) -> Item:
         and {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
         reasoning_effort=effort,
         temperature=_temperature(preset, effort),
-        **{"max_completion_tokens" if modern else "max_tokens": preset.max_output_tokens},
+        **{limit_name: preset.max_output_tokens},
     )
 
 
 def responses_request(request: ChatRequest, preset: Preset) -> Item:
     effort, schema = request.reasoning_effort, _openai_schema(request)
-    items = responses.encode(_messages(request, preset, spells_schema=not schema))
+    items = responses.encode(_messages(request, preset, schema_in_prompt=not schema))
     tools = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
     return present(
         model=preset.model,
@@ -62,9 +62,9 @@ def responses_request(request: ChatRequest, preset: Preset) -> Item:
 
 
 def anthropic_request(request: ChatRequest, preset: Preset) -> Item:
-    # `output_config.format` takes only a subset of JSON Schema, and only on some models.
+    # The schema goes into the prompt: `output_config.format` takes only a subset of it, and only on some models.
     messages = sorted(
-        _messages(request, preset, spells_schema=True), key=lambda message: message.role != "system"
+        _messages(request, preset, schema_in_prompt=True), key=lambda message: message.role != "system"
     )
     effort = _ANTHROPIC_EFFORTS.get(request.reasoning_effort or "none", request.reasoning_effort)
     tools = [
@@ -90,16 +90,16 @@ def anthropic_request(request: ChatRequest, preset: Preset) -> Item:
 
 
 def _in_blocks(item: Item) -> Item:
-    """An empty result is sent as none."""
+    """The message with its content as a list of blocks. An empty tool result is sent without `content`."""
     blocks = FORMATS["anthropic"].blocks(item)
     return item | {
         "content": [without(one, "content") if one.get("content") == "" else one for one in blocks]
     }
 
 
-def _messages(request: ChatRequest, preset: Preset, spells_schema: bool) -> list[Message]:
+def _messages(request: ChatRequest, preset: Preset, schema_in_prompt: bool) -> list[Message]:
     messages = [_acceptable(message, preset) for message in request.messages]
-    if request.output_schema and spells_schema:
+    if request.output_schema and schema_in_prompt:
         schema = compact(request.output_schema)
         place = len(list(takewhile(lambda message: message.role == "system", messages)))
         asked = f"Give your final answer as JSON alone, valid for this JSON Schema:\n{schema}"
@@ -116,13 +116,14 @@ def _acceptable(message: Message, preset: Preset) -> Message:
 
 
 def _openai_schema(request: ChatRequest) -> Item | None:
-    """OpenAI takes only an object as the root, with no choice of shapes there."""
+    """The output schema, or None if OpenAI would refuse it. Its root must be an object, with no alternatives."""
     schema = request.output_schema or {}
     is_taken = schema.get("type") == "object" and schema.keys().isdisjoint(_NOT_AT_THE_ROOT)
     return schema if is_taken else None
 
 
-# What single models reject, as listed in pydantic-ai 2.82's `profiles/` in December 2026.
+# The rest of this module knows what particular models reject, as listed in pydantic-ai 2.82's `profiles/`
+# in December 2026.
 
 
 def _version(pattern: re.Pattern[str], model: str) -> tuple[int, int]:

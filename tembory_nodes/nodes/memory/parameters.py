@@ -37,9 +37,9 @@ class Tokens(CamelModel):
     model: str = UNKNOWN_MODEL
     """The model's name."""
     input: int = Field(default=0, ge=0)
-    """With `cached` and `cacheWrites`."""
+    """The tokens that the model read, including `cached` and `cacheWrites`."""
     output: int = Field(default=0, ge=0)
-    """With the reasoning."""
+    """The tokens that the model wrote, including its reasoning."""
     cached: int = Field(default=0, ge=0)
     """The part of the input that came from the provider's cache."""
     cache_writes: int = Field(default=0, ge=0)
@@ -79,7 +79,7 @@ class MemoryParameters(StoreParameters, FrameSelection):
     input: Any = None
     """What the user said. The default is the item's `chatInput`, `input` or a webhook's message text."""
     query: str | None = None
-    """What to recall old turns by. The default is the input, and an empty one recalls nothing."""
+    """The text that old turns are recalled by. The default is the input. An empty query recalls nothing."""
     recall: Recall = "conversation"
     """With `user`, also recall from the other conversations of `userId`. A group never gets those."""
     output: Any = None
@@ -112,7 +112,7 @@ class MemoryParameters(StoreParameters, FrameSelection):
     """How long `open` waits for another turn of the conversation before it leaves by `busy`, in milliseconds.
     `rewind` waits as long, and then fails."""
     merge_wait: MergeWait = 0
-    """With `open`, messages that follow each other within so many milliseconds become one turn."""
+    """With `open`, messages that follow each other within this many milliseconds become one turn."""
     text: Any = None
     """The message to `append`. The default is the item's text, such as that of a colleague's echo."""
     role: Literal["staff", "user", "assistant"] | None = None
@@ -120,7 +120,7 @@ class MemoryParameters(StoreParameters, FrameSelection):
     author: str | None = None
     """The colleague who writes, pauses or rewinds. The default is an echo's sender, else the execution's user."""
     pause_for: PauseFor | None = None
-    """A `pause` or `handover` ends by itself after so many milliseconds. Without it, at a `resume`."""
+    """A `pause` or `handover` ends by itself after this many milliseconds. By default it lasts until a `resume`."""
     reason: str = ""
     """What a `handover` tells the colleague."""
     turn_id: str | int | None = None

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 def fingerprint(*parts: Any) -> str:
-    """The same in every process. A function counts by its name, since its address differs."""
+    """A hash that is the same in every process. A function counts by its name, since its address differs."""
 
     def described(value: Any) -> str:
         return getattr(value, "__qualname__", None) or getattr(value, "name", None) or repr(value)
@@ -48,16 +48,16 @@ def _in_process(execution: str) -> dict[str, Entry]:
 
 @dataclass
 class Finished:
-    """A retry in this process finds the results here. One in another process needs a database.
+    """Keeps results in memory for a retry in this process, and in the database for a retry in another.
 
-    There they are encrypted under the item's fingerprint, so only who has the item can read its result.
+    In the database they are encrypted under the item's fingerprint, so reading a result takes the item itself.
     """
 
     execution: str
     attempt: str
-    """Differs each time that the whole execution is tried."""
+    """Identifies one try of the whole execution."""
     call: str
-    """Within one attempt, another call with the same items runs anew, unless this one failed."""
+    """Identifies one call of the node. In the same attempt, another call gets its results only if it failed."""
     credential: Any = field(repr=False)
     _has_store: bool = True
     _digests: dict[tuple[object, ...], str] = field(default_factory=dict)
@@ -89,19 +89,19 @@ class Finished:
         self._save(secret, entry)
 
     def offer_to_any_call(self) -> None:
-        """The batch has failed, so the next call with its items is a retry, whoever makes it."""
+        """Call this when the batch has failed. The next call with the same items then counts as its retry."""
         for entry in _in_process(self.execution).copy().values():
             if entry["call"] == self.call:
                 entry["attempt"] = None
 
     def forget(self) -> None:
-        """No retry will come to this process."""
+        """Free this call's results once it is clear that no retry will come to this process."""
         kept = _in_process(self.execution)
         for secret in [secret for secret, entry in kept.copy().items() if entry["call"] == self.call]:
             kept.pop(secret, None)
 
     def _digest_of(self, path: Path) -> str:
-        """A file that every item names, such as the context, is read once while it stays unchanged."""
+        """Digests are cached, so that an unchanged file that every item names is read only once."""
         if not 0 < (facts := path.stat()).st_size <= _MOST_HASHED_BYTES:
             return f"{facts.st_size}:{facts.st_mtime_ns}"
         version = (path, facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
@@ -123,7 +123,7 @@ class Finished:
         self._with_store(put)
 
     def _with_store(self, use: Callable[[Store], Result]) -> Result | None:
-        """The batch needs no database, so it goes on without one."""
+        """Use the store if it works. The batch itself needs no database, so a failure only turns keeping off."""
         if not self._has_store:
             return None
         try:
@@ -137,7 +137,7 @@ class Finished:
 
 
 def _stored(output: Output, given: Mapping[str, Any]) -> Entry:
-    """Without the input's own fields, which may be whole documents."""
+    """The output as it is kept. Fields that came from the input are left out, as they may be whole documents."""
     new = {name: value for name, value in output.json.items() if given.get(name, ...) is not value}
     return {"outlet": output.outlet, "names": list(output.json), "new": new, "binary": output.binary}
 

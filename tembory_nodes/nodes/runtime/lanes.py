@@ -20,12 +20,10 @@ def check_concurrency(concurrency: int) -> int:
 
 
 def with_links_followed(conversations: list[str | None], credential: Any) -> list[str | None]:
-    """Two ids may be linked to one conversation."""
+    """Replace each alias by its conversation's own id, so that linked ids share a lane."""
     own: dict[str | None, str] = {}
-    with (
-        suppress(TemboryError),
-        client_for(credential) as tembory,
-    ):  # The items' own runs report what fails here.
+    # An error here will come again when the items run, and is reported then.
+    with suppress(TemboryError), client_for(credential) as tembory:
         for name in filter(None, dict.fromkeys(conversations)):
             with suppress(InvalidInput):
                 if found := tembory.store.conversation(name):
@@ -41,7 +39,7 @@ def lanes_of(conversations: list[str | None]) -> Iterable[list[int]]:
 
 
 def run_in_lanes(lanes: Iterable[list[int]], work: Callable[[int], object], concurrency: int) -> None:
-    """After a failure no further item starts. The earliest item's is raised once those that run have ended."""
+    """After a failure, no further item starts. Once the running ones end, the earliest item's error is raised."""
     waiting, failures = deque(lanes), dict[int, BaseException]()
 
     def serve() -> None:

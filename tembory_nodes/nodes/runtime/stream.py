@@ -16,7 +16,7 @@ def stream_node(
     items: Sequence[Mapping[str, Any]] | None = None,
     **host: Unpack[Host],
 ) -> Generator[Event, None, None]:
-    """`run_node` as events: texts and tool calls, and last `{"type": "done", "outlets": …}`.
+    """Run a node and yield its events: texts, tool calls, and finally `{"type": "done", "outlets": …}`.
 
     The run starts with the first event asked for, and never waits for its reader. Closing or dropping the
     generator cancels it: the turn is stored as failed, with the tools that ran, and nothing stays held.

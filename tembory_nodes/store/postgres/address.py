@@ -1,4 +1,4 @@
-"""Where a database is. URLs are taken as hosts and other libraries write them."""
+"""Reads a database's URL, also in the forms that hosting providers and other libraries write."""
 
 import re
 
@@ -8,7 +8,7 @@ from psycopg.pq import Conninfo
 
 from tembory_nodes.contract.errors import InvalidInput
 
-# As for libpq, a ? in the password does not start the query.
+# As in libpq, a ? in the password does not start the query.
 _URL = re.compile(
     r"(?P<scheme>[a-z][\w+:]*)://(?P<place>(?:[^@/]*@)?[^?]*)\??(?P<query>.*)", re.I | re.DOTALL
 )
@@ -24,7 +24,7 @@ _REWORDED = {
     "sslmode=no-verify": "sslmode=require",
     "target_session_attrs=master": "target_session_attrs=primary",
 }
-# These steer another library's pool, cache or tables. Poolers are detected, and our schema is always `tembory`.
+# Other libraries' parameters, which are ignored. We detect poolers ourselves, and our schema is always `tembory`.
 _OF_OTHER_CLIENTS = frozenset({
     "pgbouncer", "schema", "connection_limit", "pool_timeout", "socket_timeout", "statement_cache_size",  # Prisma
     "currentSchema", "prepareThreshold", "connectTimeout", "socketTimeout", "loginTimeout", "tcpKeepAlive",  # JDBC
@@ -34,7 +34,7 @@ _FORM = "Write it as postgresql://user:password@host:5432/database"
 
 
 class Address:
-    """`url` is for libpq. As text, an address holds no password."""
+    """A database's address. `url` is what libpq connects to, and `str()` gives a form with no password."""
 
     def __init__(self, url: str) -> None:
         self.url = _for_libpq(url)
@@ -81,7 +81,7 @@ def _for_libpq(url: str) -> str:
         if name in _OF_OTHER_CLIENTS:
             continue
         name = _RENAMED.get(name, name)
-        # Before an @, the name may be a piece of the password.
+        # If an @ follows, the name may be a piece of the password, and must not be shown.
         if name not in known and name.isidentifier() and "@" not in found["query"]:
             raise _invalid(f"has the parameter {name!r}, which PostgreSQL's client does not know. Remove it.")
         kept.append(_REWORDED.get(f"{name}={value}", f"{name}={value}"))

@@ -1,4 +1,4 @@
-"""Deletes what has expired without being asked: in the background, for each database that this process uses."""
+"""Deletes expired data in the background, in each database that this process uses."""
 
 import logging
 import os
@@ -16,13 +16,13 @@ logger = logging.getLogger(__name__)
 
 
 def steps(database: Database) -> Iterator[int]:
-    """Clean up, one short transaction at a time. Yields the number of the conversation that each swept, or 0."""
+    """Clean up in short transactions. Each yields the id of the conversation that it swept, or 0 for other work."""
     while (swept := database.one("clean_up")) is not None:
         yield swept
 
 
 def keep_clean(database: Database) -> None:
-    """Say that the database is in use. Every turn does, so this only sets a flag."""
+    """Note that the database is in use. Every turn calls this, so it does no more than set a flag."""
     if cleaner := _cleaners.get(_place(database)):
         cleaner.database, cleaner.is_wanted = database, True
     else:
@@ -30,7 +30,7 @@ def keep_clean(database: Database) -> None:
 
 
 class _Cleaner:
-    """While the database is not used, its pauses double, so that a hosted one can go to sleep."""
+    """Cleans one database on a timer. While that is unused, the pauses double, so that a hosted one can sleep."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -45,7 +45,7 @@ class _Cleaner:
         elif now - self._cleaned_at < min(self._cleaned_at - self._idle_since, _LONGEST_PAUSE_SECONDS):
             return
         self.is_wanted, self._cleaned_at = False, now
-        if not self._clean():  # The next use starts it again.
+        if not self._clean():  # The next use of the database starts a new cleaner.
             _cleaners.pop(_place(self.database), None)
             self._timer.stop()
 
@@ -65,7 +65,7 @@ class _Cleaner:
 
 
 def _place(database: Database) -> str:
-    """Clients on one pool of the caller's each have a `Database`, and need only one cleaner."""
+    """Cleaners are keyed by address, because clients that share the caller's pool each have their own `Database`."""
     return str(database.address)
 
 

@@ -1,4 +1,4 @@
-"""What a support desk asks of a project: who waits for a person, and what people have decided. It only reads."""
+"""The inspector's read-only queries: who waits for a person, and what people have decided."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ View = Literal["all", "needs", "waiting", "deciding", "paused"]
 Order = Literal["active", "started", "waiting"]
 """The latest turn first, the newest conversation first, or the longest wait first."""
 ActionView = Literal["open", "approved", "decided", "all"]
-"""The first two list the longest wait first, and the others the latest."""
+"""`open` and `approved` list the longest wait first. The others list the latest action first."""
 
 _FEWEST_PHONE_DIGITS = 6
 
@@ -27,18 +27,18 @@ _FEWEST_PHONE_DIGITS = 6
 class Preview:
     info: ConversationInfo
     rank: int
-    """With `info.cursor`, its place in the order of its list."""
+    """The conversation's sort key in the list. With `info.cursor`, it says where the next page starts."""
     views: list[View]
     is_group: bool
     last: Turn | None
-    """The start of what was last said."""
+    """The last turn or message, with its texts cut short."""
 
 
 class Counts(NamedTuple):
     views: Counter[View]
-    """Of conversations, in each view but `all`."""
+    """The number of conversations in each view except `all`."""
     decisions: int
-    """Actions that wait for approval or have an unknown outcome."""
+    """The number of actions that wait for approval or have an unknown outcome."""
 
 
 class Note(NamedTuple):
@@ -54,11 +54,11 @@ class Standing(NamedTuple):
     is_group: bool = False
     awaits_reply: bool = False
     members: Sequence[str] = ()
-    """Of a group, the users who wrote last."""
+    """In a group, the users who wrote most recently."""
 
 
 def phone_digits(typed: str) -> str | None:
-    """What a phone number has in common with its international form: no leading zeros, and no "(0)"."""
+    """The digits that a phone number shares with its international form, or None if the text is no phone number."""
     digits = "".join(str(int(char)) for char in typed.replace("(0)", "") if char.isdecimal()).lstrip("0")
     return digits if len(digits) >= _FEWEST_PHONE_DIGITS and not any(map(str.isalpha, typed)) else None
 
@@ -78,7 +78,7 @@ class Desk(Subject):
         cursor: int = 0,
         offset: int = 0,
     ) -> list[Preview]:
-        """A page, in one query. `rank` and `cursor` are those of the last one on the page before."""
+        """One page of conversations. `rank` and `cursor` are those of the last entry on the previous page."""
         wanted = {
             "view": view,
             "order": order,
@@ -96,7 +96,7 @@ class Desk(Subject):
         ]
 
     def users_of(self, conversations: list[str]) -> dict[str, tuple[str | None, bool]]:
-        """Each one's latest user, and whether it is a group."""
+        """Each conversation's latest user, and whether the conversation is a group."""
         rows = self.database.all("desk_users", project=self.project, names=conversations)
         return {name: (user, is_group) for name, user, is_group in rows}
 
@@ -112,13 +112,13 @@ class Desk(Subject):
         search: str = "",
         cursor: str | None = None,
     ) -> list[Action]:
-        """`cursor` is the id of the last action on the page before."""
+        """One page of actions. `cursor` is the id of the last action on the previous page."""
         wanted = {"view": view, "words": storable(search).split(), "phone": phone_digits(search)}
         rows = self._rows_of(conversation, "desk_actions", limit=limit, cursor=cursor, **wanted)
         return list(map(unpack_action, rows))
 
     def notes(self, conversation: str | None, search: str, limit: int) -> list[Note]:
-        """Those that hold every word of the search."""
+        """The notes that contain every word of the search."""
         words = storable(search).split()
         rows = self._rows_of(conversation, "desk_notes", words=words, limit=limit) if words else []
         return [
@@ -129,11 +129,11 @@ class Desk(Subject):
         ]
 
     def revisions_around(self, conversation: str, revision: int, limit: int) -> list[int]:
-        """Of so many turns up to that revision, and so many after it. Those that are set aside count."""
+        """Up to `limit` revisions through this one, and as many after it, including turns that are set aside."""
         return self._rows_of(conversation, "desk_revisions", revision=revision, limit=limit)
 
     def actions_of_turns(self, conversation: str, turns: list[StoredTurn]) -> list[tuple[Action, list[int]]]:
-        """The actions that their calls may stand for, each with the revisions of the turns it is known to belong to."""
+        """The actions that may belong to these turns' calls, each with the revisions that it is known to belong to."""
         if not (tools := {storable(call.name) for stored in turns for call in stored.turn.tools}):
             return []
         span = {"first": turns[0].revision, "last": turns[-1].revision, "at": turns[len(turns) // 2].turn.at}

@@ -17,7 +17,7 @@ from tembory_nodes.contract.errors import (
 from tembory_nodes.contract.secrets import hide_secrets
 from tembory_nodes.store.postgres.address import Address
 
-# What the routines in sql/ refuse, by their code.
+# The error class and the message for each code with which a routine in sql/ can refuse a call.
 _REFUSALS: dict[str, tuple[type[TemboryError], str]] = {
     "key_reused": (
         Conflict,
@@ -45,7 +45,7 @@ _REFUSALS: dict[str, tuple[type[TemboryError], str]] = {
 
 
 class Overdue(psycopg.OperationalError):
-    """A deadline has passed. Each kind says what was being waited for."""
+    """A deadline has passed. Each subclass says what the call was waiting for."""
 
     problem: str
     remedy: str
@@ -71,7 +71,7 @@ class Locked(Overdue):
 
 
 def came_late(error: psycopg.Error) -> bool:
-    """The server took a change back, because by its clock the caller had stopped waiting."""
+    """Whether the server rolled a change back because, by its clock, the caller had stopped waiting."""
     return error.sqlstate == "TB000" and error.diag.message_primary == "late"
 
 
@@ -80,7 +80,7 @@ def is_read_only(error: psycopg.Error) -> bool:
 
 
 def is_transient(error: psycopg.Error) -> bool:
-    """A lost connection, a server that is restarting, failing over or full, or a deadlock."""
+    """Whether a retry may help: after a lost connection or a deadlock, or if the server restarts or is full."""
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
     codes = ("08", "57P", "53300", "40001", "40P01", "25P03")
@@ -102,7 +102,7 @@ def translate(error: psycopg.Error, address: Address) -> TemboryError:
         code, facts = str(error.diag.message_primary), json.loads(error.diag.message_detail or "{}")
         kind, message = _REFUSALS[code]
         return kind(message.format(**facts), code=code, **facts)
-    # The first line alone: the detail and the context can quote a user's text.
+    # Only the first line is used, because the detail and the context can quote a user's text.
     line = error.diag.message_primary or str(error).partition("\n")[0]
     said = hide_secrets(line, [address.parts.get("password")]).rstrip(".")
     if is_read_only(error):

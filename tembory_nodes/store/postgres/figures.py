@@ -35,19 +35,19 @@ class TokenFigures(NamedTuple):
 @dataclass(frozen=True)
 class Figures:
     conversations: int
-    """Those with a turn in the period."""
+    """The conversations that have a turn in the period."""
     turns: int
     failed_turns: int
-    """They are among the turns."""
+    """These are included in `turns`."""
     rewound_turns: int
-    """They are not among the turns, but their tokens and actions count."""
+    """These are not included in `turns`, but their tokens and actions count."""
     tokens: TokenFigures
     summary_tokens: TokenFigures
     """The part of `tokens` that summaries used."""
     models: dict[str, TokenFigures]
-    """The one with the most tokens first."""
+    """The model with the most tokens comes first."""
     tools: list[ToolFigures]
-    """The one with the most stopped repeats first. The ledger holds no reads."""
+    """The tool with the most stopped repeats comes first. Reads are missing, as the ledger does not hold them."""
     days: list[DayFigures]
 
 
@@ -60,7 +60,7 @@ class Counting(Subject):
         user: Name | None = None,
         day_starts: list[Moment] | None = None,
     ) -> Figures:
-        """Turns, tokens and actions, from `since` until just before `until`, and for each of these days."""
+        """Count turns, tokens and actions from `since` until just before `until`, and per day for `day_starts`."""
         starts = day_starts or []
         row = self._one(
             "figures", since=since, until=until, conversation=conversation, user=user, starts=starts

@@ -34,7 +34,7 @@ def migrate(session: Session, *, allowed: bool = True) -> int:
             code="migration_needed",
         )
     session.one("lock_schema")
-    if (missing := count_missing(session)) == 0:
+    if (missing := count_missing(session)) == 0:  # Another process has migrated while this one waited.
         return 0
     if not session.one("has_schema"):
         session.one("create_schema")
@@ -61,7 +61,7 @@ def count_missing(session: Session) -> int:
 
 
 def _move_open_turns(session: Session) -> None:
-    """Format 1 kept them among the records, as values that SQL can't unpack."""
+    """Turn format 1's open turns into drafts. They were records, whose packed values only Python can read."""
     for record in session.all("take_format_1_drafts"):
         for draft in _drafts(record["kind"], record["key"], unpack(record["value"]), record["seconds_left"]):
             place = {"conversation_id": record["conversation_id"], "token": draft.token}
@@ -71,7 +71,7 @@ def _move_open_turns(session: Session) -> None:
 def _drafts(kind: str, key: str, value: dict[str, Any], seconds_left: float) -> Iterator[Draft]:
     if kind == "drafts":
         for run, turn in zip(value, map(Turn.parse, value.values()), strict=True):
-            # One that waits for no call has lost its process, or will be taken up by its run's id.
+            # A turn that waits for no call has lost its process, or will be resumed by its run's id.
             cues = cues_of(call.id for call in turn.tools if not call.has_result and call.error is None)
             seconds = seconds_left if cues else None
             yield Draft(run, run, "paused", f"run:{run}", turn, f"run:{run}", {}, cues, keep_seconds=seconds)

@@ -28,7 +28,7 @@ class Outbox(Subject):
         return self.database.run(lambda session: count_undelivered(session, self.project, self.limits))
 
     def deliver(self, wait_seconds: float | None = 0) -> None:
-        """Send what is due now, and not at the next poll."""
+        """Send the notices that are due, without waiting for the next poll."""
         courier = courier_for(self.database, self.project, self.limits)
         courier.has_news = True
         courier.start_rounds()
@@ -36,7 +36,7 @@ class Outbox(Subject):
 
 
 def then_deliver(method: Method) -> Method:
-    """For a method of the store that may write a notice."""
+    """Decorate a method of the store that may write a notice, so that the notice is sent at once."""
 
     @wraps(method)
     def delivering(store: Outbox, /, *positional: Any, **named: Any) -> Any:

@@ -17,7 +17,7 @@ class People(Subject):
         user: Name | None = None,
         underway: Underway | None = None,
     ) -> Pause:
-        """Have messages stored and not answered. With no `by`, the agent asks for a person, and people are told."""
+        """Have messages stored but not answered. Without `by`, the agent asks for a person, which sends a notice."""
         packed = None if reason is None else self._check_size(packing.packed_text(reason), "reason")
         given = {"by": by, "seconds": seconds and float(seconds), "reason": packed, "user": user}
         return packing.unpack_pause(self._change("pause", underway, conversation=conversation, **given))
@@ -31,12 +31,12 @@ class People(Subject):
         return list(map(packing.unpack_message, self._rows_of(conversation, "list_inbox")))
 
     def latest_turns(self, conversation: Name, limit: Count) -> list[StoredTurn]:
-        """Oldest first, with the last 50 that were set aside. Huge ones make it fewer."""
+        """The last turns, oldest first, with the last 50 that were set aside. Fewer come if they exceed 2 MB."""
         place = {"project": self.project, "conversation": conversation}
         return list(
             map(packing.unpack_turn, self._ask(self.database.all, "latest_turns", **place, limit=limit))
         )
 
     def rewind(self, conversation: Name, rewind: Rewind, token: Name) -> int:
-        """Set turns aside, under the lease of this token. Returns how many that was."""
+        """Set turns aside, and return their number. The token must hold the conversation's lease."""
         return int(self._one("rewind", conversation=conversation, token=token, **vars(rewind)))

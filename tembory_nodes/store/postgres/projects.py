@@ -49,19 +49,15 @@ class Projects(Search):
         offset: Count = 0,
         cursor: Cursor | None = None,
     ) -> list[ConversationInfo]:
-        """The most recently active first. `containing` matches the id or the user.
+        """List conversations, the most recently active first. `containing` matches the id or the user.
 
-        Writes change that order. With a `cursor`, 0 or that of the last page's last entry, the newest come
-        first instead, and the pages miss none.
+        Writes change that order, so pages by `offset` can miss some. For stable pages, newest first, pass
+        the `cursor` 0 and then that of each page's last entry.
         """
         wanted = {"containing": containing, "user": user, "limit": limit, "offset": offset, "cursor": cursor}
         query = "list_conversations" if cursor is None else "page_conversations"
-        return list(
-            map(
-                packing.unpack_conversation,
-                self._ask(self.database.all, query, project=self.project, **wanted),
-            )
-        )
+        rows = self._ask(self.database.all, query, project=self.project, **wanted)
+        return list(map(packing.unpack_conversation, rows))
 
     def conversation(self, conversation: Name) -> ConversationInfo | None:
         """One conversation, by its id or an alias."""
@@ -76,10 +72,10 @@ class Projects(Search):
         """Delete a user's conversations, and their part of shared ones. Returns how many there were."""
         self._one("fence_user", user=user)
         erased: set[int] = set()
-        # Each in a transaction of its own. A link may move the user's turns meanwhile, so this looks again.
+        # Each conversation has its own transaction. A link may move the user's turns meanwhile, so look again.
         while theirs := set(self.database.all("conversations_of", project=self.project, user=user)) - erased:
-            for found in theirs:
-                self._one("erase_part", id=found, user=user)
+            for conversation_id in theirs:
+                self._one("erase_part", id=conversation_id, user=user)
             erased |= theirs
         return len(erased)
 
@@ -98,7 +94,7 @@ class Projects(Search):
         user: Name | None = None,
         underway: Underway | None = None,
     ) -> None:
-        """Set one. With a conversation, it is erased and expires along with that."""
+        """Store a short-lived JSON value. With a conversation, it is erased and expires together with that."""
         held = {"value": packing.packed_text(value), "ttl_seconds": float(ttl_seconds)}
         owner = {"conversation": conversation, "user": user}
         self._change("put_record", underway, kind=kind, key=key, **owner, **held)
@@ -109,7 +105,7 @@ class Projects(Search):
 
     @contextmanager
     def scratch_project(self) -> Iterator[str]:
-        """A project with this one's budget, language and zone, whose writes don't wait for the disk."""
+        """A temporary project with this one's budget, language and time zone. Its writes don't wait for the disk."""
         name = f"scratch-{uuid4().hex}"
         self.database.one("create_scratch", **vars(self.settings()), project=name)
         try:
@@ -152,15 +148,15 @@ class Projects(Search):
         self.database.run(work, atomic=True)
 
     def _export(self, session: Session, conversation: str, user: str | None) -> Archive:
-        found = self._find(session, conversation)
-        if found is None or not session.one("hold_conversation", id=found):
+        conversation_id = self._find(session, conversation)
+        if conversation_id is None or not session.one("hold_conversation", id=conversation_id):
             raise NotFound(f"There is no conversation {conversation}. See `tembory conversations list`.")
-        row = session.one("export_conversation", id=found, user=user)
-        every = list(_every_turn(session, found))
+        row = session.one("export_conversation", id=conversation_id, user=user)
+        every = list(_every_turn(session, conversation_id))
         turns = {stored.revision: stored.turn for stored in every if not stored.set_aside}
         vectors = defaultdict(list)
         if session.one("has_table", table="vectors"):
-            for entry in session.all("export_vectors", id=found):
+            for entry in session.all("export_vectors", id=conversation_id):
                 vectors[entry["revision"]].append(Vectors(entry["space"], entry["chunks"]))
         archive = Archive(
             conversation=row["conversation"],
@@ -182,7 +178,7 @@ class Projects(Search):
                 for stored in every
                 if stored.set_aside
             ],
-            inbox=list(map(_archived_message, session.all("list_inbox", id=found))),
+            inbox=list(map(_archived_message, session.all("list_inbox", id=conversation_id))),
             pause=row["pause"] and packing.unpack_pause(row["pause"]),
             summary=row["summary"] and packing.unpack_summary(row["summary"]),
             facts=list(map(packing.unpack_fact, row["facts"])),
@@ -196,51 +192,53 @@ class Projects(Search):
 
     def _restore(self, session: Session, archive: Archive) -> int:
         target = self._lock(session, archive.conversation)
-        found, was_empty, last = target["id"], target["revision"] == 0, target["revision"]
+        conversation_id, was_empty, last = target["id"], target["revision"] == 0, target["revision"]
         renumbered: dict[int, int] = {}
         added = 0
-        doubtful = set(session.all("times_set_aside", id=found))
-        doubtful |= set() if was_empty else {archived.turn.at for archived in archive.set_aside}
+        # A turn that is set aside has no key, so turns of these times are compared by content instead.
+        keyless_times = set(session.all("times_set_aside", id=conversation_id))
+        keyless_times |= set() if was_empty else {archived.turn.at for archived in archive.set_aside}
         every: list[ArchivedTurn | SetAsideTurn] = [*archive.turns, *archive.set_aside]
         for archived in sorted(every, key=lambda archived: archived.revision):
             turn = archived.turn
             revision = renumbered.get(archived.revision) or (archived.revision if was_empty else last + 1)
             if (
                 turn
-                and turn.at in doubtful
-                and session.one("holds_turn", id=found, **self._turn_columns(turn))
+                and turn.at in keyless_times
+                and session.one("holds_turn", id=conversation_id, **self._turn_columns(turn))
             ):
                 continue
             if self._restore_turn(session, target, archived, revision):
                 last = renumbered[archived.revision] = revision
                 added += turn is not None
         for message in archive.inbox:
-            self._restore_message(session, found, message)
-        if archive.pause and (was_empty or added or not every):  # The same import again pauses nothing.
+            self._restore_message(session, conversation_id, message)
+        # Repeating an import must not pause a conversation that has been resumed since.
+        if archive.pause and (was_empty or added or not every):
             reason = packing.packed_text(archive.pause.reason)
-            session.one("import_pause", id=found, **vars(archive.pause) | {"reason": reason})
-        session.one("import_revision", id=found, revision=last, is_group=archive.is_group)
+            session.one("import_pause", id=conversation_id, **vars(archive.pause) | {"reason": reason})
+        session.one("import_revision", id=conversation_id, revision=last, is_group=archive.is_group)
         if archive.summary and was_empty:
             body = packing.pack_summary(archive.summary)
-            session.one("import_summary", **vars(archive.summary), id=found, body=body)
+            session.one("import_summary", **vars(archive.summary), id=conversation_id, body=body)
         for fact in archive.facts:
             revision = fact.revision if was_empty else renumbered.get(fact.revision, last)
-            self._restore_fact(session, found, fact, revision)
-        self._restore_actions(session, found, archive.actions)
-        self._restore_calls_and_notices(session, found, archive)
+            self._restore_fact(session, conversation_id, fact, revision)
+        self._restore_actions(session, conversation_id, archive.actions)
+        self._restore_calls_and_notices(session, conversation_id, archive)
         for call in archive.model_calls:
-            counted = {"id": found, "tokens": compact(packing.pack_tokens([call]))}
+            counted = {"id": conversation_id, "tokens": compact(packing.pack_tokens([call]))}
             session.one(
                 "import_model_call", **vars(call) | counted | {"revision": renumbered.get(call.revision or 0)}
             )
         for alias in archive.aliases:
-            session.one("add_alias", project=self.project, alias=alias, id=found)
+            session.one("add_alias", project=self.project, alias=alias, id=conversation_id)
         return added
 
     def _restore_turn(
         self, session: Session, target: dict[str, Any], archived: ArchivedTurn | SetAsideTurn, revision: int
     ) -> bool:
-        """False if it is there already."""
+        """Add one turn. Returns False if the conversation already has it."""
         place = {"id": target["id"], "revision": revision}
         if isinstance(archived, SetAsideTurn):
             mark = {"set_aside_at": archived.set_aside.at, "by": archived.set_aside.by}
@@ -258,16 +256,16 @@ class Projects(Search):
                 self._add_vectors(session, target["name"], revision, vectors)
         return True
 
-    def _restore_message(self, session: Session, found: int, message: WaitingMessage) -> None:
+    def _restore_message(self, session: Session, conversation_id: int, message: WaitingMessage) -> None:
         columns = self._turn_columns(message.turn)
         columns.update(sender=packing.sender_hash(message.turn), bytes=len(columns["body"].encode()))
         burst = {"key_hash": message.key_hash, "token": message.token, "failed": message.status == "failed"}
-        session.one("import_message", id=found, **burst, **columns)
+        session.one("import_message", id=conversation_id, **burst, **columns)
 
-    def _restore_calls_and_notices(self, session: Session, found: int, archive: Archive) -> None:
-        place = {"project": self.project, "conversation_id": found}
+    def _restore_calls_and_notices(self, session: Session, conversation_id: int, archive: Archive) -> None:
+        place = {"project": self.project, "conversation_id": conversation_id}
         for call in archive.calls:
-            session.one("import_call", id=found, **vars(call))
+            session.one("import_call", id=conversation_id, **vars(call))
         for stopped in archive.stopped_calls:
             session.one("import_stopped_call", **place, **vars(stopped))
         for notice in archive.notices:
@@ -277,22 +275,26 @@ class Projects(Search):
     def _lock(self, session: Session, conversation: str) -> Any:
         return session.one("lock_conversation", project=self.project, conversation=conversation)
 
-    def _restore_fact(self, session: Session, found: int, fact: Fact, revision: int) -> None:
-        owner = {"project": self.project, "id": found, "scope": "user" if fact.user else "conversation"}
+    def _restore_fact(self, session: Session, conversation_id: int, fact: Fact, revision: int) -> None:
+        owner = {
+            "project": self.project,
+            "id": conversation_id,
+            "scope": "user" if fact.user else "conversation",
+        }
         columns = vars(fact) | packing.fact_columns(fact.key, fact.value) | owner | {"revision": revision}
         session.one("retire_fact", **columns)
         session.one("import_fact", **columns)
 
-    def _restore_actions(self, session: Session, found: int, entries: list[ArchivedAction]) -> None:
+    def _restore_actions(self, session: Session, conversation_id: int, entries: list[ArchivedAction]) -> None:
         added = defaultdict(list)
         for entry in entries:
-            if owner := self._restore_action(session, found, entry):
+            if owner := self._restore_action(session, conversation_id, entry):
                 added[owner, entry.call_hash].append(entry.action.id)
         for (owner, call_hash), ids in added.items():
             session.one("order_attempts", project=self.project, owner=owner, call_hash=call_hash, added=ids)
 
-    def _restore_action(self, session: Session, found: int, entry: ArchivedAction) -> Any:
-        """Returns its owner, or None if it was there already."""
+    def _restore_action(self, session: Session, conversation_id: int, entry: ArchivedAction) -> Any:
+        """Add one action. Returns its owner in the ledger, or None if it was there already."""
         action = entry.action
         values = {
             name: None if action.expired else packing.packed_text(getattr(action, name))
@@ -300,18 +302,18 @@ class Projects(Search):
         }
         decisions = compact(to_json_value(action.decisions)) if action.decisions else None
         columns = vars(entry) | vars(action) | values | {"decisions": decisions}
-        return session.one("import_action", project=self.project, conversation_id=found, **columns)
+        return session.one("import_action", project=self.project, conversation_id=conversation_id, **columns)
 
 
-def _every_turn(session: Session, found: int) -> Iterator[StoredTurn]:
+def _every_turn(session: Session, conversation_id: int) -> Iterator[StoredTurn]:
     after = 0
-    while page := session.all("page_all_turns", id=found, after=after, limit=500):
+    while page := session.all("page_all_turns", id=conversation_id, after=after, limit=500):
         yield from map(packing.unpack_turn, page)
         after = page[-1][0]
 
 
 def _archived_message(row: dict[str, Any]) -> WaitingMessage:
-    """Its answer will go to this store, not to the copy. And a lease's token must not leave the store."""
+    """A waiting message is exported as abandoned, since the copy won't get its answer. Its token is hashed."""
     message = packing.unpack_message(row)
     status: Any = "failed" if message.status == "failed" else "abandoned"
     return replace(message, token=packing.key_hash(message.token).hex(), status=status)

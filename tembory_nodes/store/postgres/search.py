@@ -1,4 +1,4 @@
-"""The search index: asking it, and bringing it up to date where it is behind."""
+"""Queries the search index, and brings it up to date where it is behind."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ _NEAREST = 200
 _RESULT_CHARS = 1200
 _TURNS_PER_BATCH = 100
 _TRIES = 5
-# What each project last had. The database refuses a wrong guess, so none costs a round trip.
+# Each project's last known locale. The database refuses a query made with a stale one, so there is no need to ask.
 _locales: dict[str, Locale] = {}
 
 
@@ -32,22 +32,19 @@ class Search(Subject):
     def search(
         self, conversation: Name, query: str, limit: Limit, vectors: Vectors | None = None
     ) -> list[Recalled]:
-        """The best passages of the conversation's best turns. `vectors` holds the query's."""
+        """The best passages of the conversation's best turns. `vectors` holds the query's embedding."""
 
         def search(locale: Locale) -> list[Recalled]:
-            asked, similar = (
-                Query(query, locale, datetime.now(UTC)),
-                self._similar(conversation, None, vectors),
-            )
-            recall = Recall(
-                self._one, conversation, None, asked, similar, Room(limit, _RESULT_CHARS, is_search=True)
-            )
+            asked = Query(query, locale, datetime.now(UTC))
+            similar = self._similar(conversation, None, vectors)
+            room = Room(limit, _RESULT_CHARS, is_search=True)
+            recall = Recall(self._one, conversation, None, asked, similar, room)
             return recall.from_database(recall.find_matches())[0]
 
         return self._indexed(search)
 
     def search_project(self, query: str, user: Name | None, limit: Limit) -> list[Recalled]:
-        """The same across the project, by words alone. With a user, among that user's turns."""
+        """Search the whole project, by words alone. With a user, search only that user's turns."""
 
         def ask(asked: Query) -> Any:
             words = asked.tsqueries()
@@ -73,7 +70,7 @@ class Search(Subject):
 
     @long_work
     def _catch_up(self, id: int) -> int:
-        """In batches that each commit, so that it can be stopped and holds no write up for long."""
+        """Index a conversation's missing turns. Each batch commits, so stopping loses nothing and writes can go on."""
         indexed = 0
         self.database.one("adopt_language", id=id)
         while progress := self.database.one("index_progress", id=id):
@@ -88,7 +85,7 @@ class Search(Subject):
         return indexed
 
     def _indexed(self, work: Callable[[Locale], Result]) -> Result:
-        """Work that the database refuses until it is in the project's locale, and the index is up to date."""
+        """Run the work. If the database refuses it for a stale locale or index, correct that and run it again."""
         locale = _locales.get(self.project, Locale())
         for _ in range(_TRIES):
             try:
@@ -104,7 +101,7 @@ class Search(Subject):
         return work(locale)
 
     def _similar(self, conversation: str, across: str | None, query: Vectors | None) -> list[Near]:
-        """The nearest passages. The best scores 1 and the last 0. Squared, only the clearly near ones count."""
+        """The nearest passages, scored from 1 down to 0. Scores are squared, so that only clearly near ones count."""
         if query is None:
             return []
         space_id, dimensions = self._space(query.space)
@@ -126,6 +123,6 @@ class Search(Subject):
         ]
 
     def _space(self, space: str) -> Any:
-        """Its id and its dimensions. Both are None until it has a vector."""
+        """An embedding space's id and dimensions. Both are None until the space has a vector."""
         self._prepare_vectors(space)
         return self._one("find_space", space=space) or (None, None)

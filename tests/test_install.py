@@ -8,7 +8,17 @@ import pytest
 
 from tests.marketplace.scratch import ROOT, Scratch, build_wheel, commit_all, run
 
-EXTRAS = {"agents", "fastapi", "fastembed", "langchain", "mcp", "prefect", "pydantic_ai", "uvicorn"}
+EXTRAS = {
+    "agents",
+    "aiohttp",
+    "fastapi",
+    "fastembed",
+    "langchain",
+    "mcp",
+    "prefect",
+    "pydantic_ai",
+    "uvicorn",
+}
 
 SHIPPED = """
 from tembory_nodes.contract.files import shipped

@@ -38,7 +38,7 @@ def serve(
     ] = 1,
 ) -> None:
     """Start the gateway: HTTP API, model proxy and inspector."""
-    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
+    if not all(map(find_spec, ("aiohttp_socks", "fastapi", "uvicorn", "python_multipart"))):
         raise missing_extra("gateway", "`tembory serve`")
     settings, presets = Settings.load(), _presets(upstream, preset or [])
     # This comes before the imports, because it checks variables on which FastAPI's import would fail.

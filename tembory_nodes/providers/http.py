@@ -4,13 +4,13 @@ import logging
 import os
 import time
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from itertools import chain, dropwhile
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 import tenacity
@@ -24,15 +24,20 @@ from tembory_nodes.messages.types import Item
 from tembory_nodes.providers.failures import Failure, error_in
 from tembory_nodes.telemetry.content import keep_out
 
+if TYPE_CHECKING:
+    from httpx_sse import EventSource
+
 Result = TypeVar("Result")
 
 MAX_REPLY_BYTES = 256 * MIB
 JSON_HEADERS = {"content-type": "application/json", "user-agent": "tembory-nodes"}
+END_OF_EVENT = b"\n\n"
+_parsed = lru_cache(httpx.URL)
 _BACKOFF = tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.25)
 
 
 def no_cookies() -> CookieJar:
-    """Presets and projects share a client, so it must keep none."""
+    """Presets and projects share a client, so it must keep no cookies."""
     return CookieJar(DefaultCookiePolicy(allowed_domains=[]))
 
 
@@ -51,9 +56,12 @@ class Setback(Exception):
     def __init__(self, error: TemboryError, failure: Failure | None = None) -> None:
         self.error = error
         self.failure = failure
-        """None if the connection or the reply broke off."""
+        """The provider's refusal, or None if the connection or the reply broke off."""
         self.is_transient = failure is None or failure.is_transient
         self.wait_seconds = failure and failure.wait_seconds
+
+
+_IF_TRANSIENT = tenacity.retry_if_exception(lambda error: isinstance(error, Setback) and error.is_transient)
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
@@ -62,7 +70,7 @@ def _wait(state: tenacity.RetryCallState) -> float:
 
 
 def hide_queries(record: logging.LogRecord) -> bool:
-    """httpx logs each request's address, and a preset's may hold the provider's key."""
+    """httpx logs each request's address, and a preset's address may hold the provider's key."""
     if isinstance(record.args, tuple):
         record.args = tuple(hide_secrets(one) if isinstance(one, httpx.URL) else one for one in record.args)
     return True
@@ -113,9 +121,7 @@ class Endpoint:
         """Retries rate limits, overloads and lost connections. `attempt` is told when the time is up."""
         allowed = self.deadline_seconds if deadline_seconds is None else deadline_seconds
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, Setback) and error.is_transient
-            ),
+            retry=_IF_TRANSIENT,
             wait=_wait,
             stop=tenacity.stop_after_attempt(self.max_retries + 1) | tenacity.stop_before_delay(allowed),
             reraise=True,
@@ -129,7 +135,7 @@ class Endpoint:
     def exchange(
         self, path: str, body: Mapping[str, Any], ends: float, connect_timeout_seconds: float | None
     ) -> Iterator["Answer"]:
-        """One try, for use within `retrying`. Leaving the block hangs up on a reply that is still coming."""
+        """Makes one try, within `retrying`. Leaving the block hangs up on a reply that is still coming."""
         connect = connect_timeout_seconds or self.connect_timeout_seconds
         response = None
         try:
@@ -138,7 +144,7 @@ class Endpoint:
             headers = {**JSON_HEADERS, **self.headers}
             request = httpx.Request(
                 "POST",
-                self.url(path),
+                _parsed(self.url(path)),
                 content=strict_json(body),
                 headers=headers,
                 extensions={"timeout": timeout},
@@ -191,16 +197,12 @@ class Answer:
         return self._checked(body)
 
     def events(self) -> Iterator[Item]:
-        """They end early at one that is no JSON, as the last of a stream that was cut is."""
-        from httpx_sse import EventSource
-
-        # The blank line completes a last event that lacks its own.
-        content = chain(self._chunks, [b"\n\n"])
-        limited = httpx.Response(200, headers={"content-type": "text/event-stream"}, content=content)
-        for data in filter(None, (event.data.strip() for event in EventSource(limited).iter_sse())):
-            if (event := DONE if data == "[DONE]" else json_object(data.encode())) is None:
-                return
-            yield self._checked(event)
+        """Stops at the first event that is not JSON, such as the last one of a stream that was cut."""
+        for sent in event_source(chain(self._chunks, [END_OF_EVENT])).iter_sse():
+            if data := sent.data.strip():
+                if (event := event_in(data)) is None:
+                    return
+                yield self._checked(event)
 
     def _limited(self, ends: float) -> Iterator[bytes]:
         size = 0
@@ -219,7 +221,7 @@ class Answer:
     def _setback(self, details: Any) -> Setback:
         failure = Failure(self._response.status_code, self._response.headers, details)
         status, (code, remedy) = failure.status, failure.diagnosis
-        said = hide_known_secrets(failure.said, self._endpoint.keys)  # Before a cut, which may halve a key.
+        said = hide_known_secrets(failure.said, self._endpoint.keys)  # The cut below could halve a key.
         words = " ".join(said.split())[:500].rstrip(".") or self._response.reason_phrase
         return Setback(
             self._endpoint.error(f"answered {status}: {words}. {remedy}", code, status=status), failure
@@ -230,6 +232,17 @@ def _seconds_until(moment: float) -> float:
     if (left := moment - time.monotonic()) <= 0:
         raise TimeoutError
     return left
+
+
+def event_source(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "EventSource":
+    """Reads server-sent events. End the chunks with `END_OF_EVENT`, since the last event may lack its own."""
+    from httpx_sse import EventSource
+
+    return EventSource(httpx.Response(200, headers={"content-type": "text/event-stream"}, content=chunks))
+
+
+def event_in(data: str) -> Item | None:
+    return DONE if data == "[DONE]" else json_object(data.encode())
 
 
 def json_object(data: bytes) -> dict[str, Any] | None:

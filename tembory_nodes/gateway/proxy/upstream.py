@@ -1,20 +1,36 @@
-"""The providers behind the proxy. Of a client's, only its body, trace and what its dialect names get there."""
+"""Calls the providers behind the proxy. They get a request's body, its trace, and the headers that its dialect names.
+
+This uses aiohttp, because httpx's async client takes four times the CPU for each call.
+"""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
+import aiohttp
 import httpx
-from httpx_sse import EventSource
+from aiohttp.http import HttpProcessingError
+from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError
+from yarl import URL
 
 from tembory_nodes.contract.errors import NotFound, TemboryError
 from tembory_nodes.contract.secrets import hide_known_secrets
 from tembory_nodes.contract.values import at_path, strict_json
 from tembory_nodes.gateway.proxy.dialects import ANTHROPIC, GEMINI, RESPONSES
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
-from tembory_nodes.messages.streams.base import DONE
 from tembory_nodes.messages.types import ChatModel, Item
-from tembory_nodes.providers.http import JSON_HEADERS, MAX_REPLY_BYTES, Endpoint, json_object, no_cookies
+from tembory_nodes.providers.http import (
+    END_OF_EVENT,
+    JSON_HEADERS,
+    MAX_REPLY_BYTES,
+    Endpoint,
+    event_in,
+    event_source,
+    json_object,
+)
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import Preset, endpoint_of
 from tembory_nodes.telemetry.spans import trace_headers
@@ -28,6 +44,8 @@ _PASSED_HEADERS = (
     "anthropic-ratelimit-",
 )
 _QUOTED_CHARS = 500
+_HEADER_BYTES = 64 * 1024
+_IDLE_SECONDS = 5
 
 
 class Refusal(Exception):
@@ -42,7 +60,7 @@ class Refusal(Exception):
         return 502 if self.status == 200 else self.status
 
     def to_json(self, dialect: Dialect) -> Item:
-        """As it is, unless it has another shape than the client reads, as a load balancer's page has."""
+        """Returns the error as it came, unless the client can't read its shape, as with a load balancer's page."""
         found = json_object(self.content.encode()) or {}
         if dialect.is_error(found):
             return found
@@ -56,11 +74,13 @@ class Refusal(Exception):
 class Answer:
     """A successful response, whole or as a stream."""
 
-    def __init__(self, response: httpx.Response, upstream: "Upstream") -> None:
+    def __init__(self, response: aiohttp.ClientResponse, upstream: "Upstream") -> None:
         self._response = response
         self._upstream = upstream
         self.headers = {
-            name: value for name, value in response.headers.items() if name.startswith(_PASSED_HEADERS)
+            name.lower(): value
+            for name, value in response.headers.items()
+            if name.lower().startswith(_PASSED_HEADERS) and value.isascii()
         }
         self.streams = response.headers.get("content-type", "").startswith("text/event-stream")
 
@@ -68,27 +88,24 @@ class Answer:
         return b"".join([chunk async for chunk in self._chunks()])
 
     async def body(self) -> Item:
-        return self._checked(await self.read())
+        content = await self.read()
+        return self._checked(json_object(content), content)
 
     async def events(self) -> AsyncGenerator[Item, None]:
-        # The blank line completes a last event that lacks its own.
-        limited = httpx.Response(
-            200, headers={"content-type": "text/event-stream"}, content=self._chunks(end=b"\n\n")
-        )
-        async for event in EventSource(limited).aiter_sse():
-            if data := event.data.strip():
-                yield DONE if data == "[DONE]" else self._checked(data.encode())
+        async for sent in event_source(self._chunks(END_OF_EVENT)).aiter_sse():
+            if data := sent.data.strip():
+                yield self._checked(event_in(data), data.encode())
 
     async def _chunks(self, end: bytes = b"") -> AsyncIterator[bytes]:
         size = 0
-        async for chunk in self._response.aiter_bytes():
+        async for chunk in self._response.content.iter_any():
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise self._upstream.bad_reply()
             yield chunk
         yield end
 
-    def _checked(self, content: bytes) -> Item:
-        if (body := json_object(content)) is None:
+    def _checked(self, body: Item | None, content: bytes) -> Item:
+        if body is None:
             raise self._upstream.bad_reply()
         if body.get("error") or body.get("type") in ("error", "response.failed"):
             raise self.refusal(content)
@@ -98,7 +115,7 @@ class Answer:
         # A local server's dummy key, such as "null", is no secret, and hiding it could break the JSON.
         keys = [key for key in self._upstream.endpoint.keys if len(key) >= 8]
         said = hide_known_secrets(content.decode(errors="replace"), keys)
-        return Refusal(self._response.status_code, said, self.headers)
+        return Refusal(self._response.status, said, self.headers)
 
 
 class Upstream:
@@ -107,17 +124,38 @@ class Upstream:
         self.endpoint = endpoint_of(preset)
         self.without_usage: set[str] = set()
         """The models whose server has refused the option that asks for a stream's usage."""
-        self.client = httpx.AsyncClient(
-            headers=JSON_HEADERS,
-            cookies=no_cookies(),
-            timeout=httpx.Timeout(
+        self._geminis = _geminis_own(self.endpoint) if preset.provider == GEMINI.PROVIDER else self.endpoint
+        self._proxy = _proxy_for(httpx.URL(self.endpoint.base_url))
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """It is made on first use, because it needs the running event loop."""
+        # The certificates are httpx's, so that the proxy trusts the same servers as the chat node.
+        options: dict[str, Any] = {
+            "limit": 0,
+            "keepalive_timeout": _IDLE_SECONDS,
+            "ssl": httpx.create_ssl_context(),
+        }
+        socks = self._proxy.startswith("socks") and self._proxy.replace("socks5h:", "socks5:")
+        return aiohttp.ClientSession(
+            connector=ProxyConnector.from_url(socks, rdns=True, **options)
+            if socks
+            else aiohttp.TCPConnector(**options),
+            proxy=None if socks else self._proxy or None,
+            cookie_jar=aiohttp.DummyCookieJar(),  # Projects share the session.
+            timeout=aiohttp.ClientTimeout(
                 self.endpoint.deadline_seconds, connect=self.endpoint.connect_timeout_seconds
             ),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+            max_line_size=_HEADER_BYTES,
+            max_field_size=_HEADER_BYTES,
         )
 
+    async def close(self) -> None:
+        if "_session" in vars(self):
+            await self._session.close()
+
     def agent_model(self, name: str, dialect: Dialect) -> ChatModel:
-        """The model that a client calls, on the API that it calls it by."""
+        """Returns the model that a client calls, on the same API, so that it can write the summaries too."""
         provider = {"openai-responses": "openai", "anthropic": "openai-compatible"}.get(self.preset.provider)
         provider = (
             "openai-responses"
@@ -131,41 +169,36 @@ class Upstream:
         self, dialect: Dialect, path: str, given: Mapping[str, str], body: Item | None = None
     ) -> AsyncIterator[Answer]:
         """Raises Refusal or ModelError. `given` are the client's headers."""
-        endpoint = _geminis_own(self.endpoint) if dialect is GEMINI else self.endpoint
+        endpoint = self._geminis if dialect is GEMINI else self.endpoint
         path, _, query = path.partition("?")
-        url = httpx.URL(endpoint.url(path))
-        url = url.copy_merge_params(query) if query else url
         passed = {
             name: given[name] for name in dialect.PASSED_HEADERS if name in given and given[name].isascii()
         }
-        method, content = ("GET", None) if body is None else ("POST", strict_json(body))
+        headers = {**JSON_HEADERS, **endpoint.headers, **passed, **trace_headers()}
         try:
-            response = await self._send(
-                self.client.build_request(
-                    method, url, content=content, headers={**endpoint.headers, **passed, **trace_headers()}
-                )
-            )
-            try:
+            async with await self._send(_url(endpoint.url(path), query), headers, body) as response:
                 answer = Answer(response, self)
-                if response.is_error:
+                if response.status >= 400:
                     raise answer.refusal(await answer.read())
-                if not response.is_success:
+                if not 200 <= response.status < 300:
                     raise self.bad_reply()
                 yield answer
-            finally:
-                await response.aclose()
-        except (httpx.ReadTimeout, httpx.WriteTimeout) as cause:
-            raise self.too_late() from cause
-        except httpx.RequestError as cause:
+        except (aiohttp.ClientError, HttpProcessingError, ProxyConnectionError, ProxyError) as cause:
             problem = f"could not be reached, or broke off ({type(cause).__name__}). Check that it runs."
             raise self.endpoint.error(problem, "provider_unreachable") from cause
+        except TimeoutError as cause:
+            raise self.too_late() from cause
 
-    async def _send(self, request: httpx.Request) -> httpx.Response:
+    async def _send(self, url: URL, headers: dict[str, str], body: Item | None) -> aiohttp.ClientResponse:
+        method, data = ("GET", None) if body is None else ("POST", strict_json(body))
+        send = partial(self._session.request, method, url, data=data, headers=headers, allow_redirects=False)
         try:
-            return await self.client.send(request, stream=True)
-        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+            return await send()
+        except aiohttp.ClientConnectorError:
+            raise
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
             # The provider may have closed an idle connection just as it was taken up again.
-            return await self.client.send(request, stream=True)
+            return await send()
 
     def bad_reply(self) -> TemboryError:
         return self.endpoint.error(
@@ -176,8 +209,24 @@ class Upstream:
         return self.endpoint.error("did not finish before the preset's deadline.", "deadline_exceeded")
 
 
+@lru_cache
+def _url(address: str, query: str) -> URL:
+    """httpx spells the address, so that it is the same as in the chat node's calls."""
+    url = httpx.URL(address)
+    return URL(str(url.copy_merge_params(query) if query else url), encoded=True)
+
+
+def _proxy_for(url: httpx.URL) -> str:
+    """Returns the proxy that the environment names for this address, or an empty text."""
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.host) or proxy_bypass(url.netloc.decode()):
+        return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 def _geminis_own(endpoint: Endpoint) -> Endpoint:
-    """Its preset names the API that is compatible with OpenAI's, which lies one level below."""
+    """A Gemini preset names Google's OpenAI-compatible API. Gemini's own API is at that address without `/openai`."""
     url = httpx.URL(endpoint.base_url)
     root = url.copy_with(path=url.path.rstrip("/").removesuffix("/openai"))
     headers = {"x-goog-api-key": endpoint.keys[0]} if endpoint.keys else {}
@@ -185,13 +234,13 @@ def _geminis_own(endpoint: Endpoint) -> Endpoint:
 
 
 class Upstreams:
-    """By the names under which the gateway was given them. A client can name none, and no address."""
+    """The gateway's upstreams, by their presets' names. Nothing in a request can name one, or another address."""
 
     def __init__(self, presets: Mapping[str, Preset]) -> None:
         self.named = {name: Upstream(preset) for name, preset in presets.items()}
 
     def choose(self, dialect: Dialect, of_key: str | None, favourite: str | None = None) -> Upstream:
-        """The key's preset, or else the first that speaks the dialect as its own, or else the first that can."""
+        """Returns the key's preset. Otherwise it is the first that speaks the dialect, if possible as its own API."""
         if of_key and of_key not in self.named:
             raise _none(f"This key is for the preset {of_key!r}. Start the gateway with --preset {of_key}.")
         offered = [self.named[of_key]] if of_key else self.named.values()

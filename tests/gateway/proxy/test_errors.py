@@ -138,9 +138,6 @@ def test_a_key_in_a_query_string_reaches_no_log(database_url, key, model, caplog
         ]
 
     assert statuses == [200, 200, 401, 401]
-    assert {record.name for record in caplog.records if "?key=" in record.message} == {
-        "uvicorn.access",
-        "httpx",
-    }
+    assert {record.name for record in caplog.records if "?key=" in record.message} == {"uvicorn.access"}
     assert not any(secret in caplog.text for secret in (key, "mistaken-for-ours", "of-the-provider"))
     assert model.requests[0].path == "/v1/models/m:streamGenerateContent?key=of-the-provider&alt=sse"

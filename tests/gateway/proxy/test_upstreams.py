@@ -1,7 +1,12 @@
 """One gateway before several providers. The key or the dialect chooses, and nothing else of a request."""
 
 import json
-from contextlib import ExitStack
+import os
+import socket
+import socketserver
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -144,3 +149,48 @@ def test_each_client_pages_through_its_own_providers_models(database_url, connec
         with serving(database_url, presets) as gateway:
             assert [one.id for one in connect("anthropic", key, gateway.url).models.list()] == ["a", "b"]
             assert [one.name for one in connect("gemini", key, gateway.url).models.list()] == ["c", "d"]
+
+
+@contextmanager
+def forward_proxy(model, is_socks):
+    """Passes every connection on to the model, whatever address it is asked for."""
+
+    def copy(source, target):
+        with suppress(OSError):
+            while data := source.recv(2**16):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            for answer in (b"\5\0", b"\5\0\0\1\0\0\0\0\0\0") * is_socks:
+                self.request.recv(300)
+                self.request.sendall(answer)
+            server.connections += 1
+            with socket.create_connection(("127.0.0.1", urlsplit(model.server.url).port)) as onward:
+                threading.Thread(target=copy, args=(onward, self.request), daemon=True).start()
+                copy(self.request, onward)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.connections, server.daemon_threads = 0, True
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("variable", "scheme", "exempt", "connections"),
+    [("http_proxy", "http", "", 1), ("all_proxy", "socks5h", "", 1), ("http_proxy", "http", "127.0.0.1", 0)],
+)
+def test_the_provider_is_reached_by_the_proxy_that_the_environment_names(
+    database_url, key, model, monkeypatch, variable, scheme, exempt, connections
+):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    model.will("Hello.")
+    with forward_proxy(model, scheme != "http") as forward:
+        monkeypatch.setenv(variable, f"{scheme}://127.0.0.1:{forward.server_address[1]}")
+        monkeypatch.setenv("no_proxy", exempt)
+        with serving(database_url, Preset.parse(model.server.preset())) as gateway, gateway.http(key) as http:
+            reply = http.post("/v1/responses", json={"input": "Hi", "metadata": {"conversation": "c"}})
+    assert ("Hello." in reply.text, forward.connections) == (True, connections)

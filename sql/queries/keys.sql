@@ -5,7 +5,7 @@ VALUES (%(id)s, %(project)s, %(secret_hash)s, %(role)s, %(label)s, %(preset)s)
 ON CONFLICT (secret_hash) DO NOTHING;
 
 -- find_key --
--- Asked on every request, so that a revocation holds at once in every gateway.
+-- A gateway asks again after half a second, and a revocation waits that long.
 SELECT to_jsonb(key) - 'secret_hash' FROM tembory.api_keys key
 WHERE secret_hash = %(secret_hash)s AND revoked_at IS NULL;
 

@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 
 from tembory_nodes.contract.errors import InvalidInput, StoreError, StoreUnavailable, TemboryError
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.gateway import api
+from tembory_nodes.gateway import api, store_api
 from tembory_nodes.gateway.bodies import as_ours, error_response
 from tembory_nodes.gateway.gate import INSPECTOR, Gate, Projects, is_inspector, is_proxied
 from tembory_nodes.gateway.inspector import routes as inspector
@@ -27,6 +27,7 @@ from tembory_nodes.gateway.proxy.dialects import dialect_of
 from tembory_nodes.gateway.proxy.response import failure_response
 from tembory_nodes.gateway.proxy.routes import proxy_router
 from tembory_nodes.gateway.rate import RateLimit
+from tembory_nodes.gateway.routing import Shortcuts
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.store.postgres.courier import Courier
 from tembory_nodes.store.remote import PREFIX
@@ -40,7 +41,7 @@ _log = logging.getLogger(__name__)
 def create_app(
     settings: Settings, upstream: Preset | Mapping[str, Preset] | None = None, rate: RateLimit | None = None
 ) -> FastAPI:
-    """The HTTP API, the inspector, and the proxy in front of `upstream`, or of several by their names."""
+    """Makes the HTTP API, the inspector and the proxy. `upstream` is one preset, or several by their names."""
     projects, rate = Projects(settings), rate or RateLimit(settings.max_requests_per_minute)
     app = FastAPI(
         title="Tembory gateway",
@@ -50,7 +51,7 @@ def create_app(
         redirect_slashes=False,
         docs_url=None,  # These two pages load their scripts from other sites.
         redoc_url=None,
-        # FastAPI's own would record paths, queries and the text of errors. Older versions ignore this.
+        # FastAPI's own telemetry would record paths, queries and the text of errors. Older versions have none.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.projects = projects
@@ -62,7 +63,8 @@ def create_app(
     app.include_router(api.router)
     app.include_router(inspector.router)
     presets = {"default": upstream} if isinstance(upstream, Preset) else upstream or {}
-    app.include_router(proxy_router(projects, presets))
+    app.include_router(proxy := proxy_router(projects, presets))
+    app.router.routes.insert(0, Shortcuts([*proxy.routes, *store_api.router.routes]))
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:
@@ -78,14 +80,14 @@ def create_app(
 
 
 def _starts_trace(path: str) -> bool:
-    """A proxied turn starts its own, which its later requests join. A call of the store means little alone."""
+    """A proxied turn starts its own trace, and a lone call of the store is not worth one."""
     return path.startswith("/api/") and not path.startswith(f"{PREFIX}/")
 
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    # A thread that waits for a lock or a summary model holds no connection, and must keep nobody else waiting.
-    # Deadlines and each key's rate bound their number.
+    # Threads that wait for a lock or a summary model must not keep other requests waiting, so there is no limit
+    # on threads. They hold no connection, and deadlines and each key's rate keep their number down.
     anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
     projects: Projects = app.state.projects
     courier = Courier(projects.keys.database, everywhere=projects.settings)
@@ -98,7 +100,9 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 async def _refuse(request: Request, raised: Exception) -> Response:
     error = as_ours(raised)
     if isinstance(error, StoreError) and not hasattr(request.state, "caller"):
-        _log.error("%s", error)  # It names the database, which is not for a caller whose key is unchecked.
+        _log.error(
+            "%s", error
+        )  # The error names the database, which a caller with an unchecked key must not see.
         if limit := error.facts.get("limit"):
             error = StoreUnavailable(f"The gateway's database gave no answer in time ({limit}).", limit=limit)
         else:
@@ -109,7 +113,7 @@ async def _refuse(request: Request, raised: Exception) -> Response:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Take the port first, so that its address can be printed and a clash is a plain error."""
+    """Takes the port before the server starts, so that the address can be printed and a clash is a plain error."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -139,9 +143,11 @@ def config_for(app: Callable[..., Any], **options: Any) -> uvicorn.Config:
         log_level="warning",
         access_log=False,  # URLs hold conversation ids, which are often phone numbers.
         server_header=False,
+        # httptools is faster, but it limits no header's size, and loses the body of a request that offers HTTP/2.
+        http="h11",
         ws="none",
         lifespan="on",
-        timeout_keep_alive=75,  # Longer than clients keep an idle connection, so that they close it first.
+        timeout_keep_alive=75,  # Clients drop an idle connection sooner, so none is closed as they reuse it.
         timeout_graceful_shutdown=30,
         **options,
     )

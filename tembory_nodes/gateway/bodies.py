@@ -1,4 +1,4 @@
-"""The bodies of requests and responses: JSON in, and results and errors out."""
+"""Reads the JSON of requests, and writes results and errors as responses."""
 
 import json
 from collections.abc import Callable, Coroutine
@@ -17,7 +17,7 @@ from tembory_nodes.contract.errors import InvalidInput, LimitExceeded, NotFound,
 from tembory_nodes.contract.values import check_depth, strict_json
 from tembory_nodes.store import remote
 
-# The levels that a request wraps around a user's value. The store checks the value itself.
+# A request may wrap this many levels around a user's value. The store checks the depth of the value itself.
 _ENVELOPE_DEPTH = 8
 _INLINE_BYTES = 64 * 1024
 
@@ -37,7 +37,7 @@ _SIZE_LIMITS = ("max_turn_bytes", "max_recording_bytes", "max_json_depth")
 
 
 async def read_json(request: Request) -> Any:
-    """The body, whatever its content type says. Raises InvalidInput, or LimitExceeded if it is too deep."""
+    """Parses the body, whatever its content type. Raises InvalidInput, or LimitExceeded if it is too deep."""
     body, limit = await request.body(), request.state.caller.tembory.settings.max_json_depth
     if len(body) <= _INLINE_BYTES:
         return _parse(body, limit)
@@ -67,7 +67,7 @@ class _JsonRequest(Request):
 
 
 class JsonRoute(APIRoute):
-    """Reads its body with `read_json`, so a bare `curl -d` works and a bad body gets our own error."""
+    """A route that reads its body with `read_json`, so that a bare `curl -d` works and bad JSON gets our own error."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -122,7 +122,9 @@ def headers_of(error: TemboryError) -> dict[str, str]:
             return {"www-authenticate": "Bearer"}
         case "rate_limited":
             return {"retry-after": str(error.facts.get("retry_after_seconds", 1))}
-        case "erased":  # OpenAI's clients would send a 409 again, and that would count as a new message.
+        case (
+            "erased"
+        ):  # OpenAI's clients would retry after a 409, and the retry would count as a new message.
             return {"x-should-retry": "false"}
         case "method_not_allowed":
             return {"allow": error.facts["allow"]}

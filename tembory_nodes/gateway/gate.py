@@ -1,6 +1,7 @@
-"""Who is calling, and what their request passes before any work is done: its key, role, rate and size."""
+"""Finds out who is calling, and checks the request's key, role, rate and size before any work is done."""
 
 import re
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 from urllib.parse import urlencode
 
 import anyio.to_thread
+from cachetools import TTLCache
 from fastapi import Depends, Request, Response
 from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect
@@ -26,7 +28,7 @@ from tembory_nodes.contract.errors import (
 from tembory_nodes.contract.settings import MIB, Settings
 from tembory_nodes.gateway.rate import RateLimit
 from tembory_nodes.memory.facts import Facts
-from tembory_nodes.store.postgres.keys import ApiKey, Keys, is_key, name_in
+from tembory_nodes.store.postgres.keys import TRUSTED_SECONDS, ApiKey, Keys, is_key, name_in
 from tembory_nodes.store.remote import OPERATIONS, TIMEOUT_HEADER
 from tembory_nodes.store.types import ConversationInfo, FactKind
 
@@ -34,7 +36,8 @@ INSPECTOR = "/inspector"
 SESSION_COOKIE = "tembory_session"
 # A path that is not listed here needs a key, so a new route can't be left open by mistake.
 OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", f"{INSPECTOR}/sign-in"})
-# All that a read-only key may ask for, so a new route is closed to it. A context is not here: a read may consolidate.
+# A read-only key may use only these routes, so a new route is closed to it.
+# The context is not among them, because a read may consolidate.
 _READERS_PAGES = ("", "/", "/conversations", "/conversation", "/turn", "/actions")
 _READERS_LISTS = ("turns", "facts", "conversations", "actions")
 _READERS_OPERATIONS = (*_READERS_LISTS, "conversation", "inbox", "search_project", "settings", "export")
@@ -47,19 +50,21 @@ FOR_READERS = frozenset({
 
 _ENVELOPE_BYTES = 16 * 1024
 _FORM_BYTES = 128 * 1024
-# A report or a proxied request brings the result of a tool that has run. That is let in, and cut when stored.
+# Reports and proxied requests bring the results of tools that have already run. Refusing those would lose the
+# outcome, so they get more room, and are cut when they are stored.
 _REPORTS = ("/api/reports", OPERATIONS["report"].path)
 _RESULTS_BYTES = 32 * MIB
 _TOOL_RESULT = re.compile(rb'"tool_call_id"|_call_output"|"tool_result"|"function(?:R|_r)esponse"')
 _KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key")
 _THREADS_FOR_ANYONE = 64
+_MOST_TRUSTED_KEYS = 10_000
 _TIMEOUT = re.compile(r"(?P<seconds>[0-9]{1,9}\.[0-9]+) (?P<name>[A-Za-z_]{1,40})")
 
 Result = TypeVar("Result")
 
 
 class Projects:
-    """A client per project, all on one pool of connections."""
+    """Keeps a client for each project. They share one pool of connections."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -68,7 +73,7 @@ class Projects:
         self._unchecked = anyio.CapacityLimiter(_THREADS_FOR_ANYONE)
 
     async def for_anyone(self, work: Callable[[], Result], seconds: float, name: str) -> Result:
-        """Work for a caller whose key is unchecked. It has few threads, and the wait for one counts as its time."""
+        """Runs work for a caller whose key is unchecked. Such work has few threads, and `seconds` include the wait."""
         with within(seconds, name), anyio.move_on_after(for_call().left):
             return await anyio.to_thread.run_sync(work, limiter=self._unchecked)
         raise StoreUnavailable(f"The database kept a request waiting for {seconds:g} s ({name}).", limit=name)
@@ -91,12 +96,12 @@ class Caller:
 
     @property
     def name(self) -> str:
-        """Fit for a customer to see."""
+        """The name that a customer may see."""
         return self.given_name or self.key.label or "Support"
 
     @property
     def signature(self) -> str:
-        """For the ledger. Anyone can give any name, so it names the key too."""
+        """The name for the ledger. Anyone can give any name, so this names the key too."""
         if self.given_name in ("", self.key.label):
             return self.key.signature
         return f"{self.given_name}, with {self.key.signature}"
@@ -106,7 +111,7 @@ class Caller:
         return self.key.role == "operator"
 
     def find(self, conversation: str) -> ConversationInfo:
-        """Another project's conversation is as absent as one that never was."""
+        """Another project's conversation gets the same error as one that does not exist."""
         if info := self.tembory.store.conversation(conversation):
             return info
         raise NotFound("This project has no conversation of that id. Check the id, and whose key this is.")
@@ -116,13 +121,13 @@ class Caller:
         return chat.pending if kind == "pending" else chat.facts
 
 
-async def _any_caller(request: Request) -> Caller:
+async def any_caller(request: Request) -> Caller:
     caller: Caller = request.state.caller  # The gate has put it there.
     return caller
 
 
-async def _operator(request: Request) -> Caller:
-    caller = await _any_caller(request)
+async def operator(request: Request) -> Caller:
+    caller = await any_caller(request)
     if not caller.is_operator:
         raise AccessDenied(
             "This needs an operator key, and an agent key was used. "
@@ -132,8 +137,8 @@ async def _operator(request: Request) -> Caller:
     return caller
 
 
-AnyCaller = Annotated[Caller, Depends(_any_caller)]
-Operator = Annotated[Caller, Depends(_operator)]
+AnyCaller = Annotated[Caller, Depends(any_caller)]
+Operator = Annotated[Caller, Depends(operator)]
 
 
 def is_inspector(request: Request) -> bool:
@@ -158,6 +163,7 @@ class Gate:
         self._projects = projects
         self._refuse = refuse
         self._rate = rate
+        self._trusted: TTLCache[str, tuple[ApiKey, float]] = TTLCache(_MOST_TRUSTED_KEYS, TRUSTED_SECONDS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -177,9 +183,9 @@ class Gate:
                 await self._app(scope, _replaying(body, receive), send)
 
     async def _admit(self, request: Request) -> Caller:
-        seconds = self._projects.settings.call_seconds_for()
-        key = await self._projects.for_anyone(
-            partial(self._find_key, request), seconds, "statement_timeout_seconds"
+        keys, session = self._projects.keys, _session_of(request)
+        key = await (
+            self._look_up(keys.find_session, session) if session else self._key_of(request.state.secret)
         )
         if key is None:
             raise AccessDenied(
@@ -187,9 +193,8 @@ class Gate:
                 "and send it as 'Authorization: Bearer KEY', or give it to a model's client as its API key.",
                 code="invalid_key",
             )
-        name = name_in(_session_of(request))
-        request.state.caller = caller = Caller(key, self._projects.client(key.project), name)
-        # Turns that wait keep asking. They must not use up the rate of the turn that they wait for.
+        request.state.caller = caller = Caller(key, self._projects.client(key.project), name_in(session))
+        # Waiting turns keep asking, so they get a rate of their own. Otherwise they would starve the running turn.
         is_waiting = request.scope["path"] == OPERATIONS["open_turn"].path
         self._rate.spend(f"{key.id} waiting" if is_waiting else key.id)
         if key.role == "reader" and (request.method, request.scope["path"]) not in FOR_READERS:
@@ -200,10 +205,18 @@ class Gate:
             )
         return caller
 
-    def _find_key(self, request: Request) -> ApiKey | None:
-        if session := _session_of(request):
-            return self._projects.keys.find_session(session)
-        return self._projects.keys.find(request.state.secret)
+    async def _key_of(self, secret: str) -> ApiKey | None:
+        """A key that was found is trusted for a moment. `Keys.revoke` waits that moment out."""
+        now = time.monotonic()
+        key, asked_at = self._trusted.get(secret, (None, now))
+        is_trusted = key is not None and now - asked_at < TRUSTED_SECONDS
+        if not is_trusted and (key := await self._look_up(self._projects.keys.find, secret)):
+            self._trusted[secret] = (key, now)
+        return key
+
+    async def _look_up(self, find: Callable[[str], ApiKey | None], secret: str) -> ApiKey | None:
+        seconds = self._projects.settings.call_seconds_for()
+        return await self._projects.for_anyone(partial(find, secret), seconds, "statement_timeout_seconds")
 
     async def _read(self, request: Request, caller: Caller | None) -> bytes:
         importing = caller and caller.is_operator and request.scope["path"] == OPERATIONS["restore"].path
@@ -235,12 +248,13 @@ def _bearer_of(request: Request) -> str | None:
 
 
 def _take_secret(request: Request) -> str:
-    """The proxy also looks where the providers' clients put a key. Some fill two of those places."""
+    """Returns the API key. For the proxy it may be in any of the places where the providers' clients put a key."""
     given = [_bearer_of(request) or ""]
     query, is_for_proxy = QueryParams(request.scope["query_string"]), is_proxied(request.scope["path"])
     if is_for_proxy:
         given += [*(request.headers.get(name, "") for name in _KEY_HEADERS), *query.getlist("key")]
-    # The server writes its access log from this very scope. A wrong base URL sends a key to any path.
+    # The server writes its access log from this scope, so a key in the query is blanked.
+    # That is done on every path, because a client with a wrong base URL may send its key anywhere.
     if any(is_for_proxy or is_key(value.strip()) for value in query.getlist("key")):
         blanked = [(name, "" if name == "key" else value) for name, value in query.multi_items()]
         request.scope["query_string"] = urlencode(blanked).encode()
@@ -248,13 +262,13 @@ def _take_secret(request: Request) -> str:
 
 
 def _session_of(request: Request) -> str:
-    """A browser sends cookies unasked, so they count only where forms are checked for their origin."""
+    """A browser sends cookies by itself, so they count only in the inspector, which checks where a form came from."""
     counts = is_inspector(request) and _bearer_of(request) is None
     return request.cookies.get(SESSION_COOKIE, "") if counts else ""
 
 
 async def _keep_form(request: Request) -> None:
-    """Before anything can refuse it, so that the page of an error can give back what was typed."""
+    """Reads a form before the request can be refused, so that the error page can give back what was typed."""
     is_whole = "transfer-encoding" not in request.headers
     if (
         is_inspector(request)
@@ -265,7 +279,7 @@ async def _keep_form(request: Request) -> None:
 
 
 def _clients_deadline(request: Request) -> AbstractContextManager[None]:
-    """Nothing is claimed or written for a client that has stopped waiting."""
+    """Adopts the client's deadline, so that nothing is claimed or written after it has stopped waiting."""
     told = _TIMEOUT.fullmatch(request.headers.get(TIMEOUT_HEADER, ""))
     return within(float(told["seconds"]), told["name"]) if told else nullcontext()
 

@@ -1,23 +1,26 @@
-"""A route per method of the store, made from its signature. `RemoteStore` is the other end."""
+"""The routes that `RemoteStore` calls: one for each method of the store, made from its signature."""
 
 import inspect
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
+from tembory_nodes.background.bridge import in_thread
 from tembory_nodes.contract.actions import ToolPolicy, policy_in_force
 from tembory_nodes.contract.errors import AccessDenied, NotFound
-from tembory_nodes.gateway.bodies import JsonRoute
-from tembory_nodes.gateway.gate import AnyCaller, Caller, Operator
+from tembory_nodes.gateway.bodies import read_json
+from tembory_nodes.gateway.gate import AnyCaller, Caller, any_caller, operator
+from tembory_nodes.gateway.routing import DirectRoute, Handler
 from tembory_nodes.store import remote
 from tembory_nodes.store.claims import Blocked, ClaimRequest, Granted
 from tembory_nodes.store.decision import Attempt, CallHistory, decide
+from tembory_nodes.store.held import HELD_HEADER, without_held
 from tembory_nodes.store.postgres import PostgresStore
 
-# What an agent does in its work. All else, and so any new method, needs an operator key: it decides,
-# changes the project, or rewrites or erases the ledger.
+# An agent key may call only these methods, so a new one needs an operator key until it is listed here.
+# The others decide on actions, change the project, or rewrite or erase the ledger.
 AGENT_OPERATIONS = frozenset({
     "write", "turns", "revision_under", "open_turn", "renew_turn", "release_turn", "save_draft", "drafts",
     "inbox", "latest_turns", "pause", "resume", "rewind",
@@ -28,11 +31,11 @@ AGENT_OPERATIONS = frozenset({
     "settings", "conversations", "conversation", "link", "export",
 })  # fmt: skip
 
-router = APIRouter(tags=["Store, for the Python client"], route_class=JsonRoute)
+router = APIRouter(tags=["Store, for the Python client"])
 
 
 def _decide_for_agent(own: ToolPolicy, call: ClaimRequest, history: CallHistory) -> Blocked | Attempt:
-    """By the client's policy, except that an agent key can't skip an approval that is due or was refused."""
+    """Decides by the client's policy, except that an agent key can't skip an approval that is due or was refused."""
     decision = decide(call, history)
     is_withheld = any(
         latest.status in ("needs_approval", "denied", "lapsed") for latest in history.attempts[:1]
@@ -74,21 +77,40 @@ def _perform(caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
     return getattr(caller.tembory.store, name)(**arguments)
 
 
+class _StoreRoute(DirectRoute):
+    """Its endpoint's signature describes it in the schema. The handler here fills in the arguments."""
+
+    def get_route_handler(self) -> Handler:
+        operation = remote.OPERATIONS[self.path.rpartition("/")[2]]
+        caller_of = any_caller if operation.name in AGENT_OPERATIONS else operator
+
+        async def handle(request: Request) -> Response:
+            caller, body = await caller_of(request), await read_json(request)
+            answer: Response = await in_thread(
+                lambda: self.endpoint(request, caller, operation.arguments.parse(body, "request")),
+                detach=True,
+            )
+            return answer
+
+        return handle
+
+
 def _add_route(operation: remote.Operation) -> None:
-    def endpoint(caller: Caller, arguments: Any) -> Response:
+    def endpoint(request: Request, caller: AnyCaller, arguments: Any) -> Response:
         result = _perform(caller, operation.name, vars(arguments))
+        result = without_held(result, request.headers.get(HELD_HEADER, ""))
         return Response(remote.encode(result), media_type="application/json")
 
-    for_agents = operation.name in AGENT_OPERATIONS
-    endpoint.__annotations__.update(
-        caller=AnyCaller if for_agents else Operator, arguments=operation.arguments
-    )
-    router.post(
+    endpoint.__annotations__["arguments"] = operation.arguments
+    needs = "" if operation.name in AGENT_OPERATIONS else " Needs an operator key."
+    router.add_api_route(
         operation.path,
+        endpoint,
+        methods=["POST"],
         name=f"store_{operation.name}",
-        description=inspect.cleandoc(operation.description)
-        + ("" if for_agents else " Needs an operator key."),
-    )(endpoint)
+        description=inspect.cleandoc(operation.description) + needs,
+        route_class_override=_StoreRoute,
+    )
 
 
 for _operation in remote.OPERATIONS.values():

@@ -1,4 +1,4 @@
-"""The store across HTTP. The client and the gateway derive the protocol from the signatures of its methods."""
+"""The store across HTTP. The client and the gateway both derive the protocol from the store's method signatures."""
 
 import dataclasses
 import inspect
@@ -8,13 +8,14 @@ import os
 from collections.abc import Callable
 from concurrent.futures import wait
 from datetime import datetime
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_type_hints
 
 import httpx
 from pydantic import ConfigDict, TypeAdapter, create_model
 
 from tembory_nodes.background.bridge import start
+from tembory_nodes.background.cache import shared_cache
 from tembory_nodes.background.deadline import NEVER, Deadline, for_call, tries
 from tembory_nodes.contract import errors
 from tembory_nodes.contract.base import Model
@@ -27,12 +28,13 @@ from tembory_nodes.contract.errors import (
 )
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Turn
+from tembory_nodes.store.held import HELD_HEADER, Held, window_in
 from tembory_nodes.store.postgres import PostgresStore
 from tembory_nodes.telemetry.spans import trace_headers
 
 PREFIX = "/api/store"
 VERSION = 2
-"""Raised with each change to the protocol. Both ends must have the same."""
+"""Raise this with each released change to the protocol. Both ends must have the same version."""
 _ERRORS = {
     name: kind for name, kind in inspect.getmembers(errors, inspect.isclass) if issubclass(kind, TemboryError)
 }
@@ -43,15 +45,16 @@ Result = TypeVar("Result")
 OPERATIONS: dict[str, "Operation"] = {}
 """The methods that `RemoteStore` lists. A gateway offers these, and no others."""
 TIMEOUT_HEADER = "x-tembory-timeout"
-"""The seconds that a client will wait, and the name of the setting that they come from."""
+"""Holds the seconds that a client will wait, and the name of the setting that they come from."""
+_HEADERS = {"content-type": "application/json", "user-agent": "tembory-nodes", "accept-encoding": "gzip"}
 _IDLE_CLIENTS = 32
 _answered: set[str] = set()
 
 
 class Arguments(Model):
-    """A request's body. FastAPI warns of a model that is built on first use."""
+    """A request's body."""
 
-    model_config = ConfigDict(defer_build=False)
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a model that is built on first use.
 
 
 class Operation:
@@ -62,6 +65,7 @@ class Operation:
         self.description: str = method.__doc__
         self.path = f"{PREFIX}/{VERSION}/{self.name}"
         self.is_long_work = hasattr(method, "is_long_work")
+        self.may_bring_window = self.name in ("load", "open_turn")
         self.signature = inspect.signature(method)
         self.hints = get_type_hints(method, include_extras=True)
 
@@ -81,12 +85,12 @@ class Operation:
 
 def as_fields(value: Any) -> Any:
     """The JSON form of one of our own types, one level deep."""
+    if isinstance(value, datetime):
+        return value.isoformat()
     if isinstance(value, Turn):
         return value.to_json()
     if isinstance(value, Model) or dataclasses.is_dataclass(value):
         return vars(value)
-    if isinstance(value, datetime):
-        return value.isoformat()
     raise TypeError(f"a {type(value).__name__} is not a JSON value")
 
 
@@ -94,7 +98,7 @@ _to_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=a
 
 
 def encode(value: Any) -> bytes:
-    """JSON as `json.loads` reads it back exactly: with NaN, and with lone surrogates, which escapes would fuse."""
+    """JSON that `json.loads` reads back exactly. Lone surrogates are not escaped, because two escapes would fuse."""
     try:
         return _to_text(value).encode(errors="surrogatepass")
     except (TypeError, ValueError, RecursionError) as error:
@@ -110,13 +114,13 @@ def version_mismatch(older: str) -> StoreError:
 
 
 def error_body(error: TemboryError) -> dict[str, Any]:
-    """In the shape that OpenAI's clients read, so that the proxy can use it too."""
+    """The body has the shape that OpenAI's clients read, so that the proxy can use it too."""
     kind = next(kind.__name__ for kind in type(error).__mro__ if kind in _ERRORS.values())
     return {"error": {"message": str(error), "type": kind, "code": error.code, "facts": error.facts}}
 
 
 def read_error(content: bytes) -> TemboryError | None:
-    """None if something other than a gateway wrote it."""
+    """Returns None if something other than a gateway wrote the content."""
     try:
         error = json.loads(content)["error"]
         return _ERRORS[error["type"]](error["message"], code=error["code"], **error["facts"])
@@ -127,7 +131,7 @@ def read_error(content: bytes) -> TemboryError | None:
 def _sent(
     method: Callable[Concatenate[Any, Given], Result],
 ) -> Callable[Concatenate["RemoteStore", Given], Result]:
-    """The method, with its signature, as a request to the gateway."""
+    """Turns a method of the store into a request to the gateway, with the same signature."""
     operation = OPERATIONS[method.__name__] = Operation(method)
 
     def send(store: "RemoteStore", /, *positional: Given.args, **named: Given.kwargs) -> Result:
@@ -194,19 +198,27 @@ class RemoteStore:
         self._settings = settings
 
     def _call(self, operation: Operation, arguments: dict[str, Any]) -> Any:
-        response = self._post(operation, encode(arguments))
+        cache = shared_cache(self._settings.max_cache_bytes)
+        place = (Held, self.url, self._key(), arguments.get("conversation"))
+        held: Held | None = cache.get(place) if operation.may_bring_window else None
+        response = self._post(operation, encode(arguments), {HELD_HEADER: held.header} if held else {})
         if response.status_code != 200:
             error = read_error(response.content) or self._unexpected(response)
             raise version_mismatch("gateway") if error.code == "no_route" else error
         try:
-            return operation.result.validate_python(json.loads(response.content))
-        except ValueError:
+            answer = json.loads(response.content)
+            if held:
+                held.restore(answer)
+            result = operation.result.validate_python(answer)
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise self._unexpected(response) from None
+        if window := window_in(result):
+            cache.put(place, held := Held.of(window), held.size_bytes)
+        return result
 
-    def _post(self, operation: Operation, body: bytes) -> httpx.Response:
-        headers = {"authorization": f"Bearer {self._key()}", "content-type": "application/json"}
-        headers |= trace_headers()
-        post = partial(_request, "POST", self.url + operation.path, content=body)
+    def _post(self, operation: Operation, body: bytes, headers: dict[str, str]) -> httpx.Response:
+        headers = {"authorization": f"Bearer {self._key()}", **_HEADERS, **headers, **trace_headers()}
+        post = partial(_request, "POST", self.url + operation.path, body)
         deadline = NEVER if operation.is_long_work else for_call()
         for _ in tries(self._settings.reconnect_seconds, deadline):
             answer = min(deadline, self._answer_deadline(len(body)))
@@ -231,7 +243,7 @@ class RemoteStore:
                     return response
                 failure = read_error(response.content) or self._unreachable(response.reason_phrase)
                 if "limit" in failure.facts:
-                    break  # The gateway has done the waiting.
+                    break  # The gateway has already waited as long as the call may.
         raise failure
 
     def _answer_deadline(self, size: int = 0) -> Deadline:
@@ -244,10 +256,12 @@ class RemoteStore:
         )
 
     def _while_alive(self, post: Callable[[], httpx.Response]) -> httpx.Response:
-        """Long work is waited for as long as the gateway answers others. It watches its database itself."""
+        """Waits for long work as long as the gateway answers other requests. The gateway watches its database."""
         posting = start(post, outlive_exit=False)
         while not wait([posting], self._settings.statement_timeout_seconds).done:
-            _request("GET", f"{self.url}/", timeout=self._settings.connect_timeout_seconds)
+            _request(
+                "GET", f"{self.url}/", None, _HEADERS, httpx.Timeout(self._settings.connect_timeout_seconds)
+            )
         return posting.result()
 
     def _silent(self, missed: Deadline) -> StoreUnavailable:
@@ -296,18 +310,24 @@ def _gateway_url(url: str) -> str:
 
 
 _tls = cache(httpx.create_ssl_context)
+_parsed = lru_cache(httpx.URL)
 _idle_clients: list[httpx.Client] = []
 
 
-def _request(method: str, url: str, **options: Any) -> httpx.Response:
-    """A client serves one thread at a time. In a shared one, a thread can close the socket that another reads."""
+def _request(
+    method: str, url: str, body: bytes | None, headers: dict[str, str], timeout: httpx.Timeout
+) -> httpx.Response:
+    """Each client serves one thread at a time, because in a shared one a thread can close another's socket."""
     try:
         client = _idle_clients.pop()
     except IndexError:
-        direct = {"all://localhost": None, "all://127.0.0.1": None}  # Never by way of HTTP_PROXY.
+        direct = {"all://localhost": None, "all://127.0.0.1": None}  # These never go through HTTP_PROXY.
         client = httpx.Client(verify=_tls(), mounts=direct)
     try:
-        return client.request(method, url, **options)
+        extensions = {"timeout": timeout.as_dict()}
+        return client.send(
+            httpx.Request(method, _parsed(url), content=body, headers=headers, extensions=extensions)
+        )
     finally:
         if len(_idle_clients) < _IDLE_CLIENTS:
             _idle_clients.append(client)

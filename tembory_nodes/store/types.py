@@ -305,6 +305,9 @@ class Window:
     """The passages for the query, best first."""
     matching: int = 0
     """How many turns match the query, as far as they were counted."""
+    lineage: str = field(default="", compare=False)
+    """Windows of one lineage agree on the turns that both reach, and on the summary if `summary_mark` is equal."""
+    summary_mark: str | None = field(default=None, compare=False)
 
     @property
     def unconsolidated(self) -> list[StoredTurn]:

@@ -161,3 +161,8 @@ def test_a_lost_database_is_a_503_that_does_not_name_it(database_url, empty_data
     assert list(map(refusal, responses)) == [(503, "store_unavailable")] * 2
     assert all(name not in response.text for response in responses)
     assert name in caplog.text
+
+
+def test_a_request_that_offers_http_2_keeps_its_body(agent, chat):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
+    assert agent.post("/api/turns", json=write(), headers=offer).status_code == 200

@@ -12,6 +12,8 @@ import pytest
 from tembory_nodes import Tembory, TemboryError, Turn
 from tembory_nodes.contract.errors import AccessDenied, StoreUnavailable
 from tembory_nodes.gateway.app import url_of
+from tembory_nodes.store.held import HELD_HEADER
+from tembory_nodes.store.types import WindowRequest
 from tests.gateway.serving import serving
 
 
@@ -21,7 +23,7 @@ def in_front(answer):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            if reply := answer(self.path, self.rfile.read(int(self.headers["content-length"]))):
+            if reply := answer(self.path, self.rfile.read(int(self.headers["content-length"])), self.headers):
                 self.send_response(reply[0])
                 self.end_headers()
                 self.wfile.write(reply[1])
@@ -39,7 +41,7 @@ def in_front(answer):
 def test_a_lost_answer_is_asked_for_again_and_nothing_happens_twice(agent, chat, mishap):
     seen, runs = set(), []
 
-    def lose_each_first_answer(path, body):
+    def lose_each_first_answer(path, body, headers):
         response = agent.post(path, content=body)
         if (path, body) in seen:
             return response.status_code, response.content
@@ -58,7 +60,7 @@ def test_a_lost_answer_is_asked_for_again_and_nothing_happens_twice(agent, chat,
     "reply", [(200, b"<html>Sign in</html>"), (200, b'{"ok": true}'), (404, b"Not found")]
 )
 def test_another_servers_answer_is_never_taken_for_a_receipt(reply):
-    with in_front(lambda path, body: reply) as url, pytest.raises(TemboryError) as caught:
+    with in_front(lambda *_: reply) as url, pytest.raises(TemboryError) as caught:
         Tembory(url, api_key="any").conversation("a").write(Turn(input="Hello"))
     assert caught.value.code == "not_a_gateway"
 
@@ -130,7 +132,7 @@ def test_a_client_of_another_version_is_told_what_to_upgrade(agent, chat, path, 
 
 
 def test_a_gateway_that_lacks_this_versions_routes_is_to_be_upgraded(agent):
-    def without_the_route(path, body):
+    def without_the_route(path, body, headers):
         response = agent.post("/api/elsewhere", content=body)
         return response.status_code, response.content
 
@@ -140,3 +142,35 @@ def test_a_gateway_that_lacks_this_versions_routes_is_to_be_upgraded(agent):
     ):
         Tembory(url, api_key="any").conversation("a").read()
     assert caught.value.code == "version_mismatch"
+
+
+def test_a_client_is_not_sent_again_what_it_holds_and_still_reads_what_the_database_has(agent, chat):
+    answers = []
+
+    def passing_on(path, body, headers):
+        response = agent.post(path, content=body, headers={HELD_HEADER: headers.get(HELD_HEADER, "")})
+        answers.append(response.text)
+        return response.status_code, response.content
+
+    def sent_for_a_read():
+        assert (
+            remote.read(format="contract").payload["turns"] == chat.read(format="contract").payload["turns"]
+        )
+        assert remote_store.load(chat.id, WindowRequest()) == store.load(chat.id, WindowRequest())
+        return answers[-2]
+
+    with in_front(passing_on) as url:
+        remote_store = (client := Tembory(url, api_key="held by the front")).store
+        remote, store = client.conversation(chat.id), chat._memory.store
+        chat.write(Turn(input="The zebra has the number Z-4417."))
+        chat.read(consolidation="always")
+        assert sent_for_a_read().count("Z-4417") > 1
+        chat.write(Turn(input="And the lion?"))
+        assert ("Z-4417" in (sent := sent_for_a_read()), "lion" in sent) == (False, True)
+        chat.read(consolidation="always")
+        assert "Z-4417" in sent_for_a_read()
+        chat.rewind("t2")
+        sent_for_a_read()
+        chat.erase()
+        chat.write(Turn(input="A new beginning."))
+        assert "beginning" in sent_for_a_read()

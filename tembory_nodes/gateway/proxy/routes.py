@@ -15,13 +15,14 @@ from tembory_nodes.client.open_turn import fail_abandoned
 from tembory_nodes.contract.errors import InvalidInput, NoConversationId
 from tembory_nodes.contract.values import as_text
 from tembory_nodes.gateway.bodies import json_response, read_json
-from tembory_nodes.gateway.gate import AnyCaller, Caller, Projects
+from tembory_nodes.gateway.gate import AnyCaller, Caller, Projects, any_caller
 from tembory_nodes.gateway.proxy.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, dialect_of
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
 from tembory_nodes.gateway.proxy.request import read_request, without_markers
 from tembory_nodes.gateway.proxy.response import ProxyResponse, failure_response
 from tembory_nodes.gateway.proxy.turns import ProxiedTurn, ProxySettings
 from tembory_nodes.gateway.proxy.upstream import Refusal, Upstream, Upstreams
+from tembory_nodes.gateway.routing import DirectRoute
 from tembory_nodes.messages.types import Item
 from tembory_nodes.providers.presets import Preset
 
@@ -56,11 +57,12 @@ def proxy_router(projects: Projects, presets: Mapping[str, Preset]) -> APIRouter
             yield
             tasks.cancel_scope.cancel()
         for upstream in upstreams.named.values():
-            await upstream.client.aclose()
+            await upstream.close()
 
     router = APIRouter(lifespan=lifespan, include_in_schema=False)
     for path, dialect in _TURNS.items():
-        router.add_api_route(path, _turn_route(path, dialect, upstreams, waits), methods=["POST"])
+        complete = _turn_route(path, dialect, upstreams, waits)
+        router.add_api_route(path, complete, methods=["POST"], route_class_override=DirectRoute)
     for path, dialect in _COUNTS.items():
         router.add_api_route(path, _counting_route(dialect, upstreams), methods=["POST"])
     for path in ("/v1/models", "/v1beta/models", "/openai/models"):
@@ -72,7 +74,8 @@ _Route = Callable[..., Awaitable[Response]]
 
 
 def _turn_route(path: str, dialect: Dialect, upstreams: Upstreams, waits: ProxySettings) -> _Route:
-    async def complete(http: Request, caller: AnyCaller) -> Response:
+    async def complete(http: Request) -> Response:
+        caller = await any_caller(http)
         upstream = _upstream_for(http, dialect, caller, upstreams)
         address = {"method": path.partition(":")[2], "alt": http.query_params.get("alt", "")}
         body = dialect.normalized(await _read_object(http), address | http.path_params)
@@ -133,7 +136,7 @@ async def _read_object(http: Request) -> Item:
 
 
 async def _keep_sweeping(projects: Projects, pause_seconds: float) -> None:
-    """Store abandoned turns as failed. In a conversation that goes on, the next turn does this."""
+    """Stores abandoned turns as failed, for the conversations in which no later turn comes to do that."""
 
     def sweep() -> None:
         for project, conversation in projects.keys.database.all("overdue_drafts", limit=_SWEPT_AT_ONCE):

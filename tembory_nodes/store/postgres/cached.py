@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+from uuid import uuid4
 
 from tembory_nodes.background.cache import Cache
 from tembory_nodes.contract.actions import Action
@@ -31,6 +32,7 @@ class CachedConversation:
     def _forget(self) -> None:
         self.index = IndexCopy()
         self._has_outgrown_copy = False
+        self._lineage = uuid4().hex
         self._stamp: str | None = None
         self._revision = 0
         self._loaded = range(0)
@@ -81,6 +83,8 @@ class CachedConversation:
             "turns": [stored for stored, _ in self._turns.values()],
             "turns_bytes": self._turns_bytes,
             "summary": self._summary,
+            "lineage": self._lineage,
+            "summary_mark": self._summary_mark,
             "done": list(self._done.values()),
         }
 

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
@@ -13,6 +14,9 @@ from tembory_nodes.store.packing import key_hash
 from tembory_nodes.store.postgres.database import shared_database
 
 Role = Literal["agent", "operator", "reader"]
+
+TRUSTED_SECONDS = 0.5
+"""How long a gateway may go on accepting a key, counted from when it began to look the key up."""
 
 # The secret is 192 random bits, so a fast hash is as safe as a slow one.
 _KEY = re.compile("tmb_(?P<id>[0-9a-f]{12})_[0-9a-f]{48}")
@@ -28,11 +32,11 @@ class ApiKey(Model):
     created_at: Moment
     revoked_at: Moment | None
     preset: str | None = None
-    """The only upstream that it reaches through the proxy."""
+    """If set, the key reaches only this preset through the proxy."""
 
     @property
     def signature(self) -> str:
-        """Names the key in the ledger, as the one that decided."""
+        """Names the key in the ledger, beside a decision that was made with it."""
         return f"{self.label} (key {self.id})" if self.label else f"key {self.id}"
 
 
@@ -56,7 +60,7 @@ class Keys:
         self.database = shared_database(settings)
 
     def create(self, project: str, role: Role = "agent", label: str = "", preset: str | None = None) -> str:
-        """Returns the key, which can't be had again."""
+        """Returns the key. Only its hash is stored, so it can't be shown again."""
         key_id = secrets.token_hex(6)
         secret = f"tmb_{key_id}_{secrets.token_hex(24)}"
         self.database.one(
@@ -71,20 +75,22 @@ class Keys:
         return secret
 
     def find(self, secret: str) -> ApiKey | None:
-        """None if the key is unknown or revoked."""
+        """Returns None if the key is unknown or revoked."""
         return self._one("find_key", secret_hash=key_hash(secret)) if is_key(secret) else None
 
     def all(self, project: str | None = None) -> list[ApiKey]:
         return list(map(ApiKey.parse, self.database.all("list_keys", project=project)))
 
     def revoke(self, id_or_key: str) -> ApiKey:
+        """Returns only once no gateway accepts the key any more."""
         whole = _KEY.fullmatch(id_or_key)
         if key := self._one("revoke_key", id=whole["id"] if whole else id_or_key):
+            time.sleep(TRUSTED_SECONDS)
             return key
         raise NotFound("No key has this id. See `tembory keys list`.")
 
     def open_session(self, key: ApiKey, seconds: float, name: str = "") -> str:
-        """The name of who signs in is part of the secret, so it can't be changed and is stored nowhere."""
+        """The person's name is part of the session's secret, so it can't be changed and is stored nowhere."""
         secret = f"{secrets.token_urlsafe(32)}.{quote(name, safe='')}"
         self.database.one("open_session", id=key.id, secret_hash=key_hash(secret), seconds=float(seconds))
         return secret

@@ -17,7 +17,8 @@ Words = tuple[str | None, str]
 
 # A shorter passage, such as "Done.", is shown again with each turn whose meaning it completes.
 _REPEATED_CHARS = 60
-_LEAST_ROOM = 40
+LEAST_ROOM = 40
+"""No passage is worth trying in less room than this."""
 _MOST_MISSES = 12
 
 
@@ -38,11 +39,10 @@ def _text(passages: Mapping[int, Passage], speaker: str | None) -> str:
 
 
 def _line(lead: str, text: str, speaker: str | None) -> str:
-    if lead not in (USER, ASSISTANT):
-        return lead + one_line(text)
-    return (f"user {speaker}: " if lead == USER and speaker else lead) + quoted(
-        text, IN_A_TRANSCRIPT, is_led=True
-    )
+    # Printable text has no line break, and so needs no quoting.
+    if not text.isprintable():
+        text = quoted(text, IN_A_TRANSCRIPT, is_led=True) if lead in (USER, ASSISTANT) else one_line(text)
+    return (f"user {speaker}: " if speaker and lead == USER else lead) + text
 
 
 def _entry(origin: Origin, passages: Mapping[int, Passage]) -> EvidenceEntry:
@@ -89,9 +89,9 @@ class Costs:
         self._of_text = layout.text_chars
         self._of_frames: dict[tuple[object, ...], int] = {}
 
-    def added(self, new: Recalled, beside: Container[int]) -> int:
-        """About what a passage adds to its turn's entry, which has those numbers, without building that anew."""
-        origin, number, (lead, text, is_first, is_last), _ = new
+    def added(self, origin: Origin, number: int, passage: Passage, beside: Container[int]) -> int:
+        """Estimates what a passage adds to its turn's entry. `beside` has the numbers of those already in it."""
+        lead, text, is_first, is_last = passage
         chars = self._of_text(_line(lead, text, origin.speaker)) + (2 if beside else self._of_frame(origin))
         # Where its message goes on, it is joined to that neighbour, or else gets an ellipsis.
         if not is_first:
@@ -115,38 +115,36 @@ def pack(
 
     `said` holds the speaker and text of each passage that the context has already, and gains the new ones.
     """
-    picks: list[tuple[Recalled, int]] = []
-    numbers: dict[Origin, set[int]] = {}
+    picks: list[tuple[Origin, int, int]] = []
+    turns: dict[Origin, dict[int, Passage]] = {}
     used = misses = 0
-    for each in recalled:
-        if room - used < _LEAST_ROOM or misses > _MOST_MISSES:
-            break
-        words = words_of(each.passage, each.origin.speaker)
-        if words in said and (each.origin not in numbers or len(each.passage.text) > _REPEATED_CHARS):
+    for origin, number, passage, _ in recalled:
+        words, beside = words_of(passage, origin.speaker), turns.get(origin) or {}
+        if words in said and (not beside or len(passage.text) > _REPEATED_CHARS):
             continue
-        if used + (chars := costs.added(each, numbers.get(each.origin, ()))) > room:
+        if used + (chars := costs.added(origin, number, passage, beside)) <= room:
+            picks.append((origin, number, chars))
+            turns.setdefault(origin, beside)[number] = passage
+            used += chars
+            said.add(words)
+        else:
             misses += 1
-            continue
-        picks.append((each, chars))
-        numbers.setdefault(each.origin, set()).add(each.number)
-        used += chars
-        said.add(words)
+        if room - used < LEAST_ROOM or misses > _MOST_MISSES:
+            break
+    order = sorted(turns, key=lambda one: (one.conversation is None, one.conversation, one.revision))
     while True:
-        turns = _by_turn(each for each, _ in picks)
-        order = sorted(
-            turns, key=lambda origin: (origin.conversation is None, origin.conversation, origin.revision)
-        )
-        entries = {origin: _entry(origin, turns[origin]) for origin in order}
+        entries = {origin: _entry(origin, turns[origin]) for origin in order if turns[origin]}
         if (excess := (used := costs.of_entries(*entries.values())) - room) <= 0 or not picks:
             return entries, used
-        while (
-            excess > 0 and picks
-        ):  # One line break makes a whole record quoted, which the estimate can't see.
-            excess -= picks.pop()[1]
+        # The estimate was too low. That happens where one line break makes a whole record quoted.
+        while excess > 0 and picks:
+            origin, number, chars = picks.pop()
+            del turns[origin][number]
+            excess -= chars
 
 
-def said_in(turns: Iterable[ShownTurn]) -> set[Words]:
-    return {words_of(passage, shown.speaker) for shown in turns for passage in passages_of(shown.turn)}
+def said_in(shown: ShownTurn) -> set[Words]:
+    return {words_of(passage, shown.speaker) for passage in passages_of(shown.turn)}
 
 
 def words_of(passage: Passage, speaker: str | None) -> Words:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
+from json.encoder import encode_basestring
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -216,7 +217,7 @@ class Layout(ABC):
 
     def text_chars(self, text: str) -> int:
         """What a text adds to the entry that it stands in."""
-        return len(compact(text)) - len('""')
+        return len(encode_basestring(text)) - len('""')
 
     @cached_property
     def opening_chars(self) -> dict[str, int]:

@@ -33,7 +33,6 @@ from tembory_nodes.memory.shown import (
     action_entry,
     clip,
     holders,
-    shown_turns,
     still_waiting,
     with_shorter_reasons,
 )
@@ -69,8 +68,7 @@ class _Projection:
         self.zone = ZoneInfo(window.timezone)
         self.shares = Shares(window.budget_chars)
         self.chooser, self.older = chooser, chooser.older
-        new = shown_turns(window.turns[len(self.older) :], self.zone, window.is_group, after=self.older)
-        self.new = [Rendered.of(shown, self.layout) for shown in new]
+        self.new = chooser.render_new(window.turns[len(self.older) :])
         self.stable = Stable()
         self.context = empty_context()
         self.paused = list(map(self._rezoned, still_waiting(window.paused, window.done)))
@@ -294,6 +292,8 @@ class _Projection:
         self, section: Literal["evidence", "earlier"], passages: Iterable[Recalled], room: int
     ) -> set[Origin]:
         opening = self.layout.opening_chars[section]
+        if room - opening < evidence.LEAST_ROOM:
+            return set()
         entries, chars = evidence.pack(
             passages, room - opening, evidence.Costs(self.layout, section), self._said
         )
@@ -304,7 +304,7 @@ class _Projection:
     @cached_property
     def _said(self) -> set[evidence.Words]:
         """The passages that the context holds, so that none is recalled a second time."""
-        return self.stable.said | evidence.said_in(turn.shown for turn in self.new)
+        return self.stable.said.union(*(turn.said for turn in self.new))
 
     def _earlier(self, taken: set[int]) -> Iterator[Recalled]:
         """Newest first. A turn that is larger than the budget is left to recall."""

@@ -24,14 +24,16 @@ from tembory_nodes.store.types import Statement, StoredTurn, Summary, Window
 _BYTES_PER_CHAR = 4  # Of the budget, for what a chooser works out.
 
 
-class Rendered(NamedTuple):
-    shown: ShownTurn
-    elements: list[Any]
-    chars: int
+class Rendered:
+    """A turn as elements of a payload, and what they cost."""
 
-    @classmethod
-    def of(cls, shown: ShownTurn, layout: Layout) -> Self:
-        return cls(shown, *layout.render(shown))
+    def __init__(self, shown: ShownTurn, layout: Layout) -> None:
+        self.shown = shown
+        self.elements, self.chars = layout.render(shown)
+
+    @cached_property
+    def said(self) -> set[Words]:
+        return said_in(self.shown)
 
 
 def elements_of(turns: list[Rendered]) -> list[Any]:
@@ -63,7 +65,7 @@ class Stable:
     @cached_property
     def said(self) -> set[Words]:
         of_statements = {(statement.origin.speaker, statement.text) for statement in self.statements}
-        return of_statements | said_in(turn.shown for turn in self.turns)
+        return of_statements.union(*(turn.said for turn in self.turns))
 
 
 def statement_entry(statement: Statement) -> StatementEntry:
@@ -133,6 +135,18 @@ class Chooser:
         self.shares = Shares(basis.budget_chars)
         self.older = shown_turns(basis.turns, ZoneInfo(basis.timezone), basis.is_group)
         self._last: tuple[int, Stable] | None = None
+        self._new: tuple[list[StoredTurn], list[Rendered]] = [], []
+
+    def render_new(self, turns: list[StoredTurn]) -> list[Rendered]:
+        """The unconsolidated turns. Those that the last read had too are not rendered again."""
+        known, rendered = self._new
+        if turns[: len(known)] != known:
+            known, rendered = [], []
+        before = [*self.older, *(turn.shown for turn in rendered)]
+        added = shown_turns(turns[len(known) :], ZoneInfo(self.basis.timezone), self.basis.is_group, before)
+        rendered = rendered + [Rendered(shown, self.layout) for shown in added]
+        self._new = turns, rendered
+        return rendered
 
     def choose(self, room: int) -> Stable:
         last = self._last
@@ -159,7 +173,7 @@ class Chooser:
         """If all of it fits, there is nothing to summarize or to recall."""
         if self.basis.summary.text or not self.basis.has_every_turn:
             return None
-        stable = Stable([Rendered.of(shown, self.layout) for shown in self.older])
+        stable = Stable([Rendered(shown, self.layout) for shown in self.older])
         self._place_statements(stable, min(self.shares.statements, room // 2))
         return stable if stable.chars <= room else None
 
@@ -199,14 +213,14 @@ class Chooser:
             room = min(room, self.shares.older_beside_evidence)
         turns: list[Rendered] = []
         for shown in reversed(self.older):
-            turn = Rendered.of(shown, self.layout)
+            turn = Rendered(shown, self.layout)
             if turn.chars > (room if turns else newest_room):
                 if turns and turn.chars < self.shares.trigger:
                     break
                 cut = cut_to_fit(shown, self.layout.render, room // 2 if turns else cut_room)
                 if cut is None:
                     break
-                turn = Rendered.of(cut, self.layout)
+                turn = Rendered(cut, self.layout)
             turns.append(turn)
             room -= turn.chars
         return turns[::-1]

@@ -16,13 +16,13 @@ from tembory_nodes.store.packing import unpack_turn
 from tembory_nodes.store.search.passages import Passage, passages_of
 from tembory_nodes.store.search.query import Query
 from tembory_nodes.store.search.ranking import (
+    NUMBER_BITS,
     PASSAGES_PER_ROW,
     WEIGHT_BITS,
     Ranking,
     Row,
     Term,
     passage_at,
-    place_of,
 )
 from tembory_nodes.store.search.typos import halves
 from tembory_nodes.store.types import Origin, Recalled
@@ -35,16 +35,20 @@ _ROW_BYTES, _PASSAGE_BYTES, _TERM_BYTES, _WORD_BYTES = 900, 200, 220, 220
 class _CopiedRow:
     """Most rows are never recalled, so each is cut into passages only on first use."""
 
-    __slots__ = ("_at", "_content", "_passages", "_speaker", "_total", "for_ranking")
+    __slots__ = ("_at", "_content", "_origin", "_passages", "_speaker", "_total", "for_ranking")
 
     def __init__(self, for_ranking: Row, at: str, speaker: str | None, total: int, content: str) -> None:
         self.for_ranking = for_ranking
         self._at, self._speaker, self._total, self._content = at, speaker, total, content
         self._passages: list[Passage] = []
+        self._origin: Origin | None = None
 
-    def origin(self, revision: int, zone: ZoneInfo, is_group: bool) -> Origin:
-        at = in_zone(datetime.fromisoformat(self._at), zone)
-        return Origin(None, revision, at, self._speaker if is_group else None, self._total)
+    def origin(self, zone: ZoneInfo, is_group: bool) -> Origin:
+        origin, speaker = self._origin, self._speaker if is_group else None
+        if origin is None or origin.at.tzinfo is not zone or origin.speaker != speaker:
+            at, revision = in_zone(datetime.fromisoformat(self._at), zone), self.for_ranking.first >> NUMBER_BITS
+            origin = self._origin = Origin(None, revision, at, speaker, self._total)
+        return origin
 
     def passage(self, number: int) -> Passage:
         if not self._passages:
@@ -111,9 +115,7 @@ class IndexCopy:
         return [row.for_ranking for row in map(self._rows.get, firsts) if row]
 
     def recalled(self, ranking: Ranking, timezone: str, is_group: bool) -> Iterator[Recalled]:
-        zone, origins = ZoneInfo(timezone), dict[int, Origin]()
+        zone, rows, matching = ZoneInfo(timezone), self._rows, ranking.matching
         for passage in ranking.passages:
-            row, (_, revision, number) = self._rows[passage & -PASSAGES_PER_ROW], place_of(passage)
-            if revision not in origins:
-                origins[revision] = row.origin(revision, zone, is_group)
-            yield Recalled(origins[revision], number, row.passage(number), revision in ranking.matching)
+            row, (turn, number) = rows[passage & -PASSAGES_PER_ROW], divmod(passage, 1 << NUMBER_BITS)
+            yield Recalled(row.origin(zone, is_group), number, row.passage(number), turn in matching)

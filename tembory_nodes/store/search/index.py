@@ -1,6 +1,7 @@
 """All that the index keeps of one turn. It is a stored format: a change here needs the index rebuilt."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from operator import add
 from typing import Any
 
 from tembory_nodes.channels.groups import is_group_id
@@ -65,16 +66,16 @@ def _prior(message_chars: int) -> int:
 
 
 def _tsvector(texts: list[str], priors: list[int], language: str) -> str:
-    positions = defaultdict(list)
+    """PostgreSQL joins the positions of a term that is listed more than once."""
+    listed: list[str] = []
     for number, (text, prior) in enumerate(zip(texts, priors, strict=True)):
         counts = Counter(analyzer(language).terms(text))
         # BM25's frequency factor, with k1 = 1.2 and b = 0.4. It stays under 2.2, so the weight fits a byte.
         damping = 0.72 + 0.48 * counts.total() / _USUAL_TERMS
         position = {
-            count: str(256 * number + max(1, round(prior * 2.2 * count / (count + damping))))
+            count: f"':{256 * number + max(1, round(prior * 2.2 * count / (count + damping)))}"
             for count in set(counts.values())
         }
-        for term, count in counts.items():
-            positions[term].append(position[count])
+        listed += map(add, counts, map(position.__getitem__, counts.values()))
     # No term holds a quote, a backslash or a space, so nothing needs escaping.
-    return " ".join([f"'{term}':{','.join(held)}" for term, held in positions.items()])
+    return "'" + " '".join(listed) if listed else ""

@@ -7,9 +7,10 @@ A read handles thousands of hits, so places are packed into integers:
 - A *hit* says that a passage holds a term. It is the passage, followed by 8 bits for the term's weight there.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import log, sqrt
+from operator import mul
 from typing import NamedTuple
 
 REVISION_BITS, NUMBER_BITS, WEIGHT_BITS = 32, 24, 8
@@ -99,25 +100,56 @@ def rank(matches: Matches, room: Room, rows_from: Callable[[list[int]], Iterable
     turns = _best(lent | {turn: lent[turn] + 2 * score for turn, score in best.items()}, room.turns)
 
     firsts = {turn << NUMBER_BITS for turn in turns}
-    firsts.update(passage & -PASSAGES_PER_ROW for passage in scores if passage >> NUMBER_BITS in turns)
-    candidates, leaders = [], []
-    for first, sizes, priors in rows_from(sorted(firsts)):
-        turn = first >> NUMBER_BITS
-        of_turn, for_day = lent[turn] / 10_000, for_days.get(turn, 0)
-        for passage, size, prior in zip(range(first, first + len(sizes)), sizes, priors, strict=True):
-            # A short message belongs with what was said around it. A passage of a long one stands on its own.
-            score = of_turn * prior * prior
-            if passage in scores or for_day:
-                score += scores.get(passage, 0) * (1 - prior / 200)
-                if plain_score := by_words.get(passage, 0) * 100 / prior + for_day:
-                    leaders.append((plain_score, score, passage ^ _NUMBER, size))
-            candidates.append((score, passage ^ _NUMBER, size))  # In a tie, a turn's earlier passage wins.
+    firsts.update([passage & -PASSAGES_PER_ROW for passage in scores if passage >> NUMBER_BITS in turns])
+    candidates = _Candidates(rows_from(sorted(firsts)), lent)
+    leaders = []
+    for passage in {*scores, *candidates.of_turns(for_days)}:
+        if (place := candidates.place_of(passage)) is not None:
+            prior = candidates.priors[place]
+            candidates.scores[place] += scores.get(passage, 0) * (1 - prior / 200)
+            if plain := by_words.get(passage, 0) * 100 / prior + for_days.get(passage >> NUMBER_BITS, 0):
+                leaders.append((plain, candidates.scores[place], -place))
     # The very best matches lead, however long their messages are and whatever stands around them.
-    leading = [leader[1:] for leader in sorted(leaders, reverse=True)[:_LEADERS]]
-    for leader in leading:
-        candidates.remove(leader)
-    candidates.sort(reverse=True)
-    return Ranking(_fitting(leading + candidates, room), of_turns.keys() | for_days.keys(), len(of_turns))
+    leading = [-place for _, _, place in sorted(leaders, reverse=True)[:_LEADERS]]
+    chosen = _fitting(candidates.best_first(leading), room)
+    return Ranking(chosen, of_turns.keys() | for_days.keys(), len(of_turns))
+
+
+class _Candidates:
+    """The passages of the best turns, as parallel lists. A read has hundreds, and an object for each would show.
+
+    Their order settles ties: later turns first, and within a turn its earlier passages.
+    """
+
+    def __init__(self, rows: Iterable[Row], lent: dict[int, float]) -> None:
+        self.passages: list[int] = []
+        self.sizes: list[int] = []
+        self.priors: list[int] = []
+        self._rows: dict[int, tuple[int, int]] = {}
+        shares: list[float] = []
+        for first, sizes, priors in sorted(rows, key=lambda row: row.first ^ _NUMBER, reverse=True):
+            self._rows[first] = len(self.passages), len(sizes)
+            self.passages += range(first, first + len(sizes))
+            self.sizes += sizes
+            self.priors += priors
+            shares += [lent[first >> NUMBER_BITS] / 10_000] * len(sizes)
+        # A short message belongs with what was said around it. A passage of a long one stands on its own.
+        self.scores = list(map(mul, map(mul, shares, self.priors), self.priors))
+
+    def place_of(self, passage: int) -> int | None:
+        start, count = self._rows.get(passage & -PASSAGES_PER_ROW, (0, 0))
+        return start + offset if (offset := passage % PASSAGES_PER_ROW) < count else None
+
+    def of_turns(self, turns: Collection[int]) -> list[int]:
+        return [passage for passage in self.passages if passage >> NUMBER_BITS in turns] if turns else []
+
+    def best_first(self, leading: list[int]) -> Iterator[tuple[int, int]]:
+        """Each passage with its size, beginning with those at the leading places."""
+        places = sorted(range(len(self.scores)), key=self.scores.__getitem__, reverse=True)
+        for place in leading:
+            places.remove(place)
+        places[:0] = leading
+        return zip(map(self.passages.__getitem__, places), map(self.sizes.__getitem__, places), strict=True)
 
 
 def _rarity(holding: int, total: int) -> float:
@@ -160,7 +192,8 @@ def _turn_scores(of_passages: dict[int, float]) -> tuple[dict[int, float], dict[
             sums[turn] = best[turn] = score
         else:
             sums[turn] += score
-            best[turn] = max(best[turn], score)
+            if score > best[turn]:
+                best[turn] = score
     sums = {turn: min(score, 1.5 * best[turn]) for turn, score in sums.items()}
     top = max(sums.values(), default=0) or 1
     # A weak match lends less than its share, or many of them would bury the neighbours of a strong one.
@@ -187,30 +220,30 @@ def _lent(of_turns: dict[int, float], for_days: dict[int, float], room: Room) ->
     return lent
 
 
-def _fitting(ranked: list[tuple[float, int, int]], room: Room) -> list[int]:
+def _fitting(ranked: Iterable[tuple[int, int]], room: Room) -> list[int]:
     chosen: list[int] = []
-    surplus: list[tuple[int, int]] = []
-    chars_of: dict[int, int] = {}
     left = room.chars - _FRAME_CHARS
-
-    def take(passage: int, size: int) -> None:
-        nonlocal left
-        chosen.append(passage)
-        left -= 0 if passage >> NUMBER_BITS in room.shown else size + _FRAME_CHARS
-
-    for _, flipped, size in ranked:
+    for passage, size in _spread_over_turns(ranked, room):
         if left <= 0:
             break
-        turn = flipped >> NUMBER_BITS
+        chosen.append(passage)
+        if passage >> NUMBER_BITS not in room.shown:
+            left -= size + _FRAME_CHARS
+    return chosen
+
+
+def _spread_over_turns(ranked: Iterable[tuple[int, int]], room: Room) -> Iterator[tuple[int, int]]:
+    """What a turn has beyond its share goes to the end."""
+    surplus = []
+    chars_of: dict[int, int] = {}
+    for one in ranked:
+        turn, size = one[0] >> NUMBER_BITS, one[1]
         chars = chars_of[turn] = chars_of.get(turn, 0) + size
         if chars <= room.turn_chars or chars == size:
-            take(flipped ^ _NUMBER, size)
+            yield one
         elif not room.is_search:
-            surplus.append((flipped ^ _NUMBER, size))
-    for passage, size in surplus:
-        if left > 0:
-            take(passage, size)
-    return chosen
+            surplus.append(one)
+    yield from surplus
 
 
 def turn_at(source: int, revision: int) -> int:

@@ -60,39 +60,13 @@ INTERNAL |= {
     "Tool.run",
     "Tool.settings_model",
 }
-INTERNAL |= {"Guard.withdraw"} | {
-    f"OpenTurn.{name}"
-    for name in (
-        *(
-            "from_ticket",
-            "from_draft",
-            "open",
-            "aopen",
-            "seize",
-            "give_up",
-            "read",
-            "take",
-            "identify",
-            "save",
-        ),
-        *(
-            "recognize_retry",
-            "any_guard",
-            "hand_over",
-            "heed_pause",
-            "join_burst",
-            "rewind",
-            "suspend",
-            "finish_and_keep",
-            "close",
-            "leave",
-            "resumed",
-            "cues",
-            "quotes",
-            "state",
-        ),
-    )
-}
+INTERNAL |= {"Guard.withdraw"}
+_STEPS_OF_A_TURN = """
+    any_guard aopen close cues finish_and_keep from_draft from_ticket give_up hand_over heed_pause
+    identify join_burst leave open quotes read recognize_retry resumed rewind save seize state suspend
+    take take_window will_look_first will_read
+"""
+INTERNAL |= {f"OpenTurn.{name}" for name in _STEPS_OF_A_TURN.split()}
 
 
 def python_names():

@@ -85,46 +85,18 @@ BEGIN
     RETURN json_build_array(conversation.name, conversation.revision + 1, false);
 END $$;
 
--- Joins the queue of turns, or asks again. Waiters are served in the order in which they came.
--- One that overtakes runs beside the holder, whose lease stays good.
--- With `_merge_seconds` it also waits for the end of its burst, to which the first question adds `_message`.
--- With `_unless_cue` it does nothing if a draft is open or has that cue, since the caller must look at those first.
-CREATE OR REPLACE FUNCTION tembory.open_turn(
-    _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision,
-    _draft_id text, _replaces text, _overtake boolean, _user text, _merge_seconds double precision, _message jsonb,
-    _unless_cue text
-) RETURNS json LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+-- Joins the queue for the lease, or asks again. Returns NULL once the lease is granted, and else the turn's status.
+-- Waiters are served in the order in which they came. One that overtakes runs beside the holder, whose lease stays good.
+-- With `_merge_seconds`, a turn also waits for the end of its burst, to which its first call adds `_message`.
+CREATE OR REPLACE FUNCTION tembory.queue_for_lease(
+    conversation tembory.conversations, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision,
+    _replaces text, _overtake boolean, _user text, _merge_seconds double precision, _message jsonb
+) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    conversation tembory.conversations := tembory.lock_conversation(_project, _name);
-    earlier tembory.receipts;
     mine tembory.turn_leases;
-    resumed tembory.drafts;
     sent tembory.inbox;
     is_gathering boolean := false;
-    burst json[];
-    has_abandoned boolean := false;
 BEGIN
-    PERFORM tembory.check_signs(_project, _name, _token, _replaces, _draft_id, encode(_holder_hash, 'hex'));
-    IF _unless_cue IS NOT NULL THEN
-        PERFORM FROM tembory.drafts WHERE conversation_id = conversation.id AND (NOT ended OR _unless_cue = ANY (cues));
-        IF FOUND THEN
-            RETURN json_build_object('status', 'has_drafts');
-        END IF;
-    END IF;
-    SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
-    IF FOUND THEN
-        DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token IN (_token, _replaces);
-        DELETE FROM tembory.drafts WHERE conversation_id = conversation.id AND id = _draft_id AND NOT ended;
-        RETURN json_build_object(
-            'status', 'duplicate',
-            'receipt', json_build_array(conversation.name, earlier.revision, encode(earlier.content_hash, 'hex')),
-            'turn', coalesce(
-                (SELECT tembory.turn_json(turn) FROM tembory.turns turn
-                 WHERE conversation_id = conversation.id AND revision = earlier.revision),
-                (SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body) FROM tembory.set_aside
-                 WHERE conversation_id = conversation.id AND revision = earlier.revision)));
-    END IF;
     -- A retry takes the place of its own earlier try, whose token stops working.
     UPDATE tembory.turn_leases SET token = _token
     WHERE conversation_id = conversation.id AND (holder_hash = _holder_hash OR token = _replaces) AND granted
@@ -158,29 +130,79 @@ BEGIN
     UPDATE tembory.turn_leases
     SET granted = true, lease_seconds = _lease_seconds, lease_until = tembory.from_now(_lease_seconds)
     WHERE conversation_id = conversation.id AND token = _token;
+    RETURN NULL;
+END $$;
+
+-- Asks for the conversation's lease. A turn that gets it also gets its draft and its burst, if it has any.
+-- With `_unless_cue` it does nothing if a draft is open or has that cue, since the caller must look at those first.
+CREATE OR REPLACE FUNCTION tembory.open_turn(
+    _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision,
+    _draft_id text, _replaces text, _overtake boolean, _user text, _merge_seconds double precision, _message jsonb,
+    _unless_cue text
+) RETURNS json LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    conversation tembory.conversations := tembory.lock_conversation(_project, _name);
+    earlier tembory.receipts;
+    not_granted json;
+    resumed tembory.drafts;
+    answered integer;
+    has_messages boolean;
+    has_abandoned boolean;
+    burst json[];
+BEGIN
+    PERFORM tembory.check_signs(_project, _name, _token, _replaces, _draft_id, encode(_holder_hash, 'hex'));
+    IF _unless_cue IS NOT NULL THEN
+        PERFORM FROM tembory.drafts WHERE conversation_id = conversation.id AND (NOT ended OR _unless_cue = ANY (cues));
+        IF FOUND THEN
+            RETURN json_build_object('status', 'has_drafts');
+        END IF;
+    END IF;
+    SELECT * INTO earlier FROM tembory.receipts WHERE conversation_id = conversation.id AND key_hash = _key_hash;
+    IF FOUND THEN
+        DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token IN (_token, _replaces);
+        DELETE FROM tembory.drafts WHERE conversation_id = conversation.id AND id = _draft_id AND NOT ended;
+        RETURN json_build_object(
+            'status', 'duplicate',
+            'receipt', json_build_array(conversation.name, earlier.revision, encode(earlier.content_hash, 'hex')),
+            'turn', coalesce(
+                (SELECT tembory.turn_json(turn) FROM tembory.turns turn
+                 WHERE conversation_id = conversation.id AND revision = earlier.revision),
+                (SELECT json_build_array(revision, chars, tembory.utc(at), user_name, body) FROM tembory.set_aside
+                 WHERE conversation_id = conversation.id AND revision = earlier.revision)));
+    END IF;
+    -- Usually no other turn is there, and this one statement grants the lease.
+    INSERT INTO tembory.turn_leases (conversation_id, token, holder_hash, user_name, granted, lease_seconds, lease_until)
+    SELECT conversation.id, _token, _holder_hash, _user, true, _lease_seconds, tembory.from_now(_lease_seconds)
+    WHERE _merge_seconds IS NULL AND NOT EXISTS (SELECT FROM tembory.turn_leases WHERE conversation_id = conversation.id);
+    IF NOT FOUND THEN
+        not_granted := tembory.queue_for_lease(
+            conversation, _key_hash, _token, _holder_hash, _lease_seconds, _replaces, _overtake, _user, _merge_seconds, _message);
+        IF not_granted IS NOT NULL THEN
+            RETURN not_granted;
+        END IF;
+    END IF;
     IF _draft_id IS NOT NULL THEN
         -- Whoever had the draft before can no longer act or write.
         DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token <> _token AND token = (
             SELECT token FROM tembory.drafts WHERE conversation_id = conversation.id AND id = _draft_id);
         UPDATE tembory.drafts SET token = _token WHERE conversation_id = conversation.id AND id = _draft_id
         RETURNING * INTO resumed;
+        SELECT revision INTO answered FROM tembory.turns
+        WHERE conversation_id = conversation.id AND NOT body ? 'status' ORDER BY revision DESC LIMIT 1;
     END IF;
-    IF EXISTS (SELECT FROM tembory.inbox WHERE conversation_id = conversation.id) THEN
+    SELECT EXISTS (SELECT FROM tembory.inbox WHERE conversation_id = conversation.id), EXISTS (
+        SELECT FROM tembory.drafts draft WHERE conversation_id = conversation.id AND tembory.draft_status(draft) = 'abandoned')
+    INTO has_messages, has_abandoned;
+    IF has_messages THEN
         burst := tembory.take_burst(conversation.id, _key_hash, _token, _replaces);
-        has_abandoned := EXISTS (
+        has_abandoned := has_abandoned OR EXISTS (
             SELECT FROM tembory.inbox message
             WHERE conversation_id = conversation.id AND tembory.message_status(message) = 'abandoned');
     END IF;
     RETURN json_build_object(
-        'status', 'granted', 'is_paused', tembory.is_paused(conversation), 'burst', burst,
-        'draft', CASE WHEN resumed.id IS NOT NULL THEN tembory.draft_json(resumed) END,
-        'has_abandoned', has_abandoned OR EXISTS (
-            SELECT FROM tembory.drafts draft
-            WHERE conversation_id = conversation.id AND tembory.draft_status(draft) = 'abandoned'),
-        'answered', coalesce((
-            SELECT revision FROM tembory.turns
-            WHERE _draft_id IS NOT NULL AND conversation_id = conversation.id AND NOT body ? 'status'
-            ORDER BY revision DESC LIMIT 1), 0));
+        'status', 'granted', 'is_paused', tembory.is_paused(conversation), 'burst', burst, 'has_abandoned', has_abandoned,
+        'draft', CASE WHEN resumed.id IS NOT NULL THEN tembory.draft_json(resumed) END, 'answered', coalesce(answered, 0));
 END $$;
 
 -- A lease that ran out is still good if nobody has opened a turn since.

@@ -191,9 +191,14 @@ END $$;
 CREATE OR REPLACE FUNCTION tembory.check_indexed(settings tembory.projects, _sources tembory.conversations[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    behind bigint[] := ARRAY(
-        SELECT id FROM unnest(_sources) source WHERE indexed_through IS NOT NULL OR source.language <> settings.language);
+    source tembory.conversations;
+    behind bigint[] := '{}';
 BEGIN
+    FOREACH source IN ARRAY _sources LOOP
+        IF source.indexed_through IS NOT NULL OR source.language <> settings.language THEN
+            behind := behind || source.id;
+        END IF;
+    END LOOP;
     IF behind <> '{}' THEN
         PERFORM tembory.refuse('unindexed', json_build_object('ids', behind));
     END IF;

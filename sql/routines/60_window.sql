@@ -1,4 +1,4 @@
--- A packed value, or else the start of its text. `clip` in Python cuts a text in the same way.
+-- A packed value as it is, or the start of its text if that is too long. `clip` in Python cuts a text in the same way.
 CREATE OR REPLACE FUNCTION tembory.clipped(_packed jsonb, _chars integer) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     whole text := coalesce(_packed ->> 'json', _packed ->> 'escaped', _packed #>> '{}');
@@ -30,6 +30,70 @@ BEGIN
         WHERE conversation_id = conversation.id AND revision <= _through ORDER BY revision DESC LIMIT 1));
 END $$;
 
+-- The newest lasting statements, up to about `_chars`. Of other conversations than the first, only the user's own count.
+CREATE OR REPLACE FUNCTION tembory.window_statements(
+    settings tembory.projects, _sources tembory.conversations[], _user text, _through integer, _chars integer
+) RETURNS json[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    own tembory.conversations := _sources[1];
+    since timestamptz := tembory.expired_before(settings);
+BEGIN
+    RETURN ARRAY(
+        SELECT json_build_array(name, revision, tembory.utc(at), speaker, text) FROM (
+            SELECT *, sum(length(text)) OVER (ORDER BY at DESC, revision DESC, number DESC, name) AS chars FROM (
+                -- A statement that is repeated counts from its repetition, once that turn is consolidated.
+                SELECT DISTINCT ON (text, speaker, is_new) said.* FROM unnest(_sources) source, LATERAL (
+                    SELECT at, revision, number, speaker, text, nullif(source.name, own.name) AS name,
+                           source.id = own.id AND revision > _through AS is_new
+                    FROM tembory.statements
+                    WHERE conversation_id = source.id AND (source.id = own.id OR user_name = _user AND at >= since)
+                    ORDER BY revision DESC, number DESC LIMIT 500
+                ) said ORDER BY text, speaker, is_new, at DESC
+            ) once
+        ) newest WHERE chars <= _chars ORDER BY chars);
+END $$;
+
+CREATE OR REPLACE FUNCTION tembory.window_facts(_project text, _owners text[]) RETURNS json[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT tembory.fact_json(fact, previous.value)
+        FROM tembory.facts fact LEFT JOIN LATERAL tembory.previous_fact(fact) previous ON true
+        WHERE fact.project = _project AND fact.current AND fact.value IS NOT NULL AND fact.owner = ANY (_owners));
+END $$;
+
+-- The calls that the three newest suspended turns wait for, each beside the count of all such calls.
+CREATE OR REPLACE FUNCTION tembory.window_paused(_conversation_id bigint) RETURNS json[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT json_build_array(waiting, sum(waiting_count) OVER ()) FROM tembory.drafts draft
+        WHERE conversation_id = _conversation_id AND waiting IS NOT NULL AND tembory.draft_status(draft) = 'paused'
+        ORDER BY updated_at DESC LIMIT 3);
+END $$;
+
+-- The newest open and settled actions. Of a settled one whose mark is in `_cached`, only that mark is sent.
+CREATE OR REPLACE FUNCTION tembory.window_actions(_conversation_id bigint, _cached jsonb) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN json_build_object(
+        'unsettled', ARRAY(
+            SELECT tembory.clipped_action(action) FROM (
+                SELECT action FROM tembory.actions action
+                WHERE conversation_id = _conversation_id AND settled_at IS NULL AND tembory.action_status(action) <> 'lapsed'
+                ORDER BY at DESC, id DESC LIMIT 24
+            ) newest),
+        'open_counts', (
+            SELECT json_object_agg(status, count) FROM (
+                SELECT tembory.action_status(action) AS status, count(*) FROM tembory.actions action
+                WHERE conversation_id = _conversation_id AND settled_at IS NULL GROUP BY 1
+            ) counted WHERE status <> 'lapsed'),
+        'done', ARRAY(
+            SELECT json_build_array(mark, CASE WHEN NOT _cached ? mark THEN tembory.clipped_action(action) END) FROM (
+                SELECT action, concat_ws(' ', settled_tick, xmin, id) AS mark FROM tembory.actions action
+                WHERE conversation_id = _conversation_id AND settled_at IS NOT NULL
+                ORDER BY settled_at DESC, settled_tick DESC LIMIT 24
+            ) newest WHERE (action).status IN ('succeeded', 'denied') AND (action).arguments IS NOT NULL));
+END $$;
+
 -- Everything that one context is made from. Being STABLE, it reads one snapshot, and every list in it
 -- is bounded by the budget, not by the conversation's length.
 -- `_cached` says what the client still has from its last read, which is left out if it is still true. A summary and
@@ -45,11 +109,12 @@ DECLARE
     first_loaded integer;
     last_loaded integer;
     earlier record;
-    -- All but the room for new turns. `Window.after` mirrors this.
+    -- The budget, less the room for new turns. `Window.after` in Python mirrors this.
     reach integer := _budget - least(12000, _budget * 3 / 10);
     has_backlog boolean := false;
     sources tembory.conversations[];
-    since timestamptz := tembory.expired_before(settings);
+    owners text[] := ARRAY['c:' || _conversation_id, 'u:' || _user];
+    stored record;
     is_cache_true boolean;
     cached_turns int4range := 'empty';
     copied json[];
@@ -65,7 +130,7 @@ BEGIN
     SELECT *, concat_ws(' ', version, xmin) AS mark INTO summary FROM tembory.summaries WHERE conversation_id = _conversation_id;
     through := coalesce(summary.through, 0);
 
-    -- Back from the last consolidated turn, as far as a context can reach. A huge turn will be cut.
+    -- Go back from the last consolidated turn as far as a context can reach. A huge turn counts as it will be cut.
     first_loaded := through + 1;
     FOR earlier IN
         SELECT revision, chars FROM tembory.turns
@@ -76,7 +141,7 @@ BEGIN
         reach := reach - least(earlier.chars + 50, _budget / 4 + 1);
     END LOOP;
 
-    -- Forward through the unconsolidated ones. A backlog beyond any context is taken in batches.
+    -- Go forward through the unconsolidated turns. A backlog that no context could hold is taken in batches.
     last_loaded := conversation.revision;
     IF last_loaded > through + 8 THEN
         SELECT coalesce(max(revision), through) INTO last_loaded FROM (
@@ -99,6 +164,18 @@ BEGIN
         FROM tembory.index_rows(conversation, CASE WHEN is_cache_true THEN _cached ->> 'copied' ELSE '0' END::integer);
     END IF;
 
+    -- A query costs time even if it finds nothing, so this one says which of the others are needed.
+    SELECT ARRAY(
+               SELECT json_build_array(tembory.turn_json(turn), octet_length(body::text)) FROM tembory.turns turn
+               WHERE conversation_id = _conversation_id AND revision BETWEEN first_loaded AND last_loaded
+                 AND NOT cached_turns @> revision
+               ORDER BY revision) AS turns,
+           EXISTS (SELECT FROM tembory.statements WHERE conversation_id = _conversation_id) AS has_statements,
+           EXISTS (SELECT FROM tembory.actions WHERE conversation_id = _conversation_id) AS has_actions,
+           EXISTS (SELECT FROM tembory.drafts WHERE conversation_id = _conversation_id) AS has_drafts,
+           EXISTS (SELECT FROM tembory.facts WHERE project = conversation.project AND current AND owner = ANY (owners)) AS has_facts
+    INTO stored;
+
     RETURN json_build_object(
         'id', conversation.id,
         'stamp', tembory.stamp(conversation, conversation.revision),
@@ -120,53 +197,16 @@ BEGIN
             'body', CASE WHEN NOT is_cache_true OR summary.mark IS DISTINCT FROM _cached ->> 'summary' THEN summary.body END,
             'consolidator', summary.consolidator,
             'failure', CASE WHEN summary.retry_at > statement_timestamp() THEN summary.last_error END) END,
-        'turns', ARRAY(
-            SELECT json_build_array(tembory.turn_json(turn), octet_length(body::text)) FROM tembory.turns turn
-            WHERE conversation_id = _conversation_id AND revision BETWEEN first_loaded AND last_loaded
-              AND NOT cached_turns @> revision
-            ORDER BY revision),
+        'turns', stored.turns,
         'matches', CASE WHEN _query IS NOT NULL AND conversation.id IS NOT NULL THEN tembory.matches_json(
             sources, _query, copied IS NULL OR copied_through < conversation.revision) END,
-        'statements', ARRAY(
-            SELECT json_build_array(name, revision, tembory.utc(at), speaker, text) FROM (
-                SELECT *, sum(length(text)) OVER (ORDER BY at DESC, revision DESC, number DESC, name) AS chars FROM (
-                    -- What was said again counts as new, but only once it has left the new turns.
-                    SELECT DISTINCT ON (text, speaker, is_new) said.* FROM unnest(sources) source, LATERAL (
-                        SELECT at, revision, number, speaker, text, nullif(source.name, conversation.name) AS name,
-                               source.id = _conversation_id AND revision > through AS is_new
-                        FROM tembory.statements
-                        WHERE conversation_id = source.id AND (source.id = _conversation_id OR user_name = _user AND at >= since)
-                        ORDER BY revision DESC, number DESC LIMIT 500
-                    ) said ORDER BY text, speaker, is_new, at DESC
-                ) once
-            ) newest WHERE chars <= _budget / 2 + 400 ORDER BY chars),
-        'facts', ARRAY(
-            SELECT tembory.fact_json(fact, previous.value)
-            FROM tembory.facts fact LEFT JOIN LATERAL tembory.previous_fact(fact) previous ON true
-            WHERE fact.project = conversation.project AND fact.current AND fact.value IS NOT NULL
-              AND fact.owner = ANY (ARRAY['c:' || _conversation_id, 'u:' || _user])),
-        'unsettled', ARRAY(
-            SELECT tembory.clipped_action(action) FROM (
-                SELECT action FROM tembory.actions action
-                WHERE conversation_id = _conversation_id AND settled_at IS NULL AND tembory.action_status(action) <> 'lapsed'
-                ORDER BY at DESC, id DESC LIMIT 24
-            ) newest),
-        'open_counts', (
-            SELECT json_object_agg(status, count) FROM (
-                SELECT tembory.action_status(action) AS status, count(*) FROM tembory.actions action
-                WHERE conversation_id = _conversation_id AND settled_at IS NULL GROUP BY 1
-            ) counted WHERE status <> 'lapsed'),
-        'paused', ARRAY(
-            SELECT json_build_array(waiting, sum(waiting_count) OVER ()) FROM tembory.drafts draft
-            WHERE conversation_id = _conversation_id AND waiting IS NOT NULL AND tembory.draft_status(draft) = 'paused'
-            ORDER BY updated_at DESC LIMIT 3),
-        'done', ARRAY(
-            SELECT json_build_array(mark, CASE WHEN NOT (is_cache_true AND _cached -> 'done' ? mark) THEN tembory.clipped_action(action) END)
-            FROM (
-                SELECT action, concat_ws(' ', settled_tick, xmin, id) AS mark FROM tembory.actions action
-                WHERE conversation_id = _conversation_id AND settled_at IS NOT NULL
-                ORDER BY settled_at DESC, settled_tick DESC LIMIT 24
-            ) newest WHERE (action).status IN ('succeeded', 'denied') AND (action).arguments IS NOT NULL));
+        'statements', CASE WHEN stored.has_statements OR cardinality(sources) > 1
+            THEN tembory.window_statements(settings, sources, _user, through, _budget / 2 + 400) ELSE '{}' END,
+        'facts', CASE WHEN stored.has_facts THEN tembory.window_facts(conversation.project, owners) ELSE '{}' END,
+        'paused', CASE WHEN stored.has_drafts THEN tembory.window_paused(_conversation_id) ELSE '{}' END,
+        'actions', CASE WHEN stored.has_actions
+            THEN tembory.window_actions(_conversation_id, CASE WHEN is_cache_true THEN _cached -> 'done' ELSE '[]' END)
+            ELSE '{"unsettled": [], "open_counts": null, "done": []}' END);
 END $$;
 
 CREATE OR REPLACE FUNCTION tembory.load_window(

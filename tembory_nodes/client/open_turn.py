@@ -272,13 +272,13 @@ class OpenTurn:
         turn._trace.continues(draft.trace)
         return turn
 
-    def will_read(self, **options: Any) -> None:
+    def will_read(self, query: str | None = None, /, **options: Any) -> None:
         """Have the window for such a read come with the opening, which saves a round trip.
 
         The context is then as of the opening. Only this turn's own rewind or guarded call makes the read load anew.
         """
         if self._memory.embedding is None:  # A duplicate must not pay for the vector of its query.
-            self._to_load = self._memory.window_request(self.input, check_options(options))
+            self._to_load = self._memory.window_request(query or self.input, check_options(options))
 
     def will_look_first(self, cue: str, gives_way: Callable[[], bool]) -> None:
         """Have `gives_way` asked before the turn opens, but only if a draft is open or has this cue.
@@ -355,11 +355,15 @@ class OpenTurn:
             self._at = self._trace.last_heard_of = datetime.now(UTC) - timedelta(0, self.resumed.age_seconds)
         self.close(self.metadata.get("error") or error)
 
+    def take_window(self) -> Loaded | None:
+        """The window that came with the opening. It serves one read."""
+        loaded, self._loaded = self._loaded, None
+        return None if self._log.counts else loaded
+
     def read(self, format: Format = "openai", **options: Any) -> Context[Any]:
         """The context, with old turns recalled by the input."""
-        loaded, self._loaded = None if self._log.counts else self._loaded, None
         with self._using_store():
-            self._context = self._memory.read(self.input, format, loaded, **options)
+            self._context = self._memory.read(self.input, format, self.take_window(), **options)
         return self._context
 
     def take(self, content: Turn) -> None:

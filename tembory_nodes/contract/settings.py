@@ -3,6 +3,7 @@
 import os
 import tomllib
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,13 +39,30 @@ class Configured(BaseSettings):
 
     @classmethod
     def load(cls, **arguments: Any) -> Self:
-        """An argument that is None counts as not given."""
+        """An argument that is None counts as not given.
+
+        Every run of a node loads its settings, which takes milliseconds. So the result is reused for as long as the
+        arguments, the variables and the file stay the same.
+        """
         if unknown := arguments.keys() - cls.model_fields.keys():
             raise InvalidInput(
                 f"No setting is named {min(unknown)}. Use one of: {', '.join(cls.model_fields)}."
             )
+        given = {name: value for name, value in arguments.items() if value is not None}
+        if not all(isinstance(value, str | int | float | SecretStr) for value in given.values()):
+            return cls._load(**given)
+        variables = [(name, os.environ[name]) for name in os.environ if name[:8].upper() == "TEMBORY_"]
+        return cls._load_once(tuple(variables), _config_file(), **given).model_copy(deep=True)
+
+    @classmethod
+    @lru_cache(maxsize=256, typed=True)
+    def _load_once(cls, *_sources: object, **given: Any) -> Self:
+        return cls._load(**given)
+
+    @classmethod
+    def _load(cls, **given: Any) -> Self:
         try:
-            return cls(**{name: value for name, value in arguments.items() if value is not None})
+            return cls(**given)
         except ValidationError as error:
             raise invalid("setting (in the arguments, TEMBORY_* variables or tembory.toml)", error) from None
         except SettingsError as error:
@@ -55,15 +73,28 @@ class Configured(BaseSettings):
         return sources["init_settings"], sources["env_settings"], InitSettingsSource(cls, _read_config())
 
 
-def _read_config() -> dict[str, Any]:
+def _config_file() -> tuple[Path, bytes]:
+    """Its path and its content. Unless TEMBORY_CONFIG names it, it need not exist."""
     named = os.environ.get("TEMBORY_CONFIG")
     path = Path(named or "tembory.toml")
     if not named and not os.path.exists(path):  # noqa: PTH110 - Path.exists raises in an unreadable folder.
-        return {}
+        return path, b""
     try:
-        config = tomllib.loads(decode(path.read_bytes()))
-    except (OSError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"Cannot read the settings in {path}: {error}. Mend or remove the file.") from None
+        return path, path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: Exception) -> InvalidInput:
+    return InvalidInput(f"Cannot read the settings in {path}: {error}. Mend or remove the file.")
+
+
+def _read_config() -> dict[str, Any]:
+    path, content = _config_file()
+    try:
+        config = tomllib.loads(decode(content))
+    except (ValueError, RecursionError) as error:
+        raise _unreadable(path, error) from None
     # A misspelled table of policies must not leave its tools guarded by the defaults.
     known = [*Settings.model_fields, *OTHER_SETTINGS]
     if unknown := config.keys() - known:

@@ -33,6 +33,7 @@ from tembory_nodes.memory.shown import (
     action_entry,
     clip,
     holders,
+    least_chars,
     still_waiting,
     with_shorter_reasons,
 )
@@ -254,21 +255,24 @@ class _Projection:
                     (self.open[index], self._action(action, held[action.id])),
                     key=lambda entry: self.layout.entry_chars("actions", entry),
                 )
-        unheld = [self._action(action) for action in window.done if action.id not in held]
+        unheld = [action for action in window.done if action.id not in held]
+        entries, used = self._fitting_actions(unheld, min(room, self.shares.actions))
+        context["actions"] = [*reversed(entries), *reversed(self.open.values())]
+        self.section_chars["actions"] += used
+        return room - used, len(unheld) - len(entries) + self.open_counts.total() - len(self.open)
+
+    def _fitting_actions(self, actions: list[Action], room: int) -> tuple[list[ActionEntry], int]:
+        """The entries of those that fit, and what they take."""
         entries, used = [], self.layout.opening_chars["actions"]
-        for whole in unheld:
-            for entry in with_shorter_reasons(whole):
-                if used + (chars := self.layout.entry_chars("actions", entry)) <= min(
-                    room, self.shares.actions
-                ):
+        for action in actions:
+            if used + least_chars(action) > room:
+                continue
+            for entry in with_shorter_reasons(self._action(action)):
+                if used + (chars := self.layout.entry_chars("actions", entry)) <= room:
                     entries.append(entry)
                     used += chars
                     break
-        context["actions"] = [*reversed(entries), *reversed(self.open.values())]
-        self.section_chars["actions"] += used if entries else 0
-        return room - (used if entries else 0), len(unheld) - len(entries) + self.open_counts.total() - len(
-            self.open
-        )
+        return entries, used if entries else 0
 
     def _place_evidence(self, turns: list[Rendered], room: int) -> int:
         """Returns how many matching turns found no room."""

@@ -202,6 +202,12 @@ def action_entry(action: Action, revision: int | None = None) -> ActionEntry:
     return entry
 
 
+def least_chars(action: Action) -> int:
+    """No entry of this action is shorter, in any format. Working that out is far cheaper than making one."""
+    result = min(len(as_text(action.result)), _DETAIL_CHARS) if action.status == "succeeded" else 0
+    return len("- with : done (2000-01-01 00:00)") + result
+
+
 def with_shorter_reasons(entry: ActionEntry) -> Iterator[ActionEntry]:
     """The entry, then what to show of it in less room. That it was denied matters more than why."""
     yield entry

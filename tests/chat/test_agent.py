@@ -228,3 +228,21 @@ def test_a_retried_item_leaves_one_turn_whichever_way_it_ends(agent, booked, cha
         run(model, **agent, retryOnFail={"tries": 2, "wait": 0})
     [turn] = chat.turns()
     assert (turn.status, [call.name for call in turn.tools], len(booked)) == (status, ["book"], 1)
+
+
+def test_a_fact_that_the_system_prompts_tool_sets_is_in_that_turns_context(chat):
+    def load_profile() -> str:
+        chat.facts.set("plan", "Platinum")
+        return "loaded"
+
+    chat.write({"input": "Hello", "output": "Hello."})
+    with ScriptedModel(["Fine."]) as model:
+        answer(
+            model,
+            context='${tool("load_profile", {})}',
+            tools=[load_profile],
+            memory=True,
+            conversationId=chat.id,
+        )
+
+    assert "plan: Platinum" in json.dumps(model.requests[0].messages)

@@ -1,6 +1,7 @@
 import pytest
 
 from tembory_nodes import Tembory
+from tembory_nodes.contract.settings import Settings
 from tests.support import refused
 
 
@@ -46,3 +47,14 @@ def test_an_unknown_name_in_the_file_is_refused_with_a_hint(config, text, hint):
 
 def test_secrets_stay_out_of_a_repr():
     assert "hunter2" not in repr(vars(Tembory("postgresql://app:hunter2@localhost/x", api_key="hunter2")))
+
+
+def test_each_load_sees_the_present_file_and_variables_and_shares_nothing(config, monkeypatch):
+    config.write_text("pool_size = 3\n[policies.book]\n")
+    Settings.load().policies.clear()
+    assert (Settings.load().pool_size, list(Settings.load().policies)) == (3, ["book"])
+
+    config.write_text("pool_size = 4\n")
+    assert Settings.load().pool_size == 4
+    monkeypatch.setenv("tembory_pool_size", "5")
+    assert Settings.load().pool_size == 5

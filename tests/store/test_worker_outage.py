@@ -1,4 +1,4 @@
-"""`tembory actions work` outlasts a database that goes away while a tool runs."""
+"""Long-lived processes outlast a database that goes away."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from tembory_nodes import Tembory, ToolPolicy
+from tests.support import refused
 
 
 def test_the_worker_reports_a_result_once_the_database_is_back_and_goes_on(postgres, owner, tmp_path):
@@ -45,3 +46,15 @@ def test_the_worker_reports_a_result_once_the_database_is_back_and_goes_on(postg
         finally:
             worker.kill()
     assert [turn.tools[0].result for turn in chat.turns()] == ["F-1", "F-2"]
+
+
+def test_an_outage_gives_one_error_and_no_stream_of_warnings(postgres, owner, caplog):
+    chat = Tembory(reconnect_seconds=0.5).conversation("c")
+    chat.read()
+    postgres.stop()
+    try:
+        refused("store_unavailable", chat.read)
+    finally:
+        postgres.start()
+
+    assert [record.getMessage() for record in caplog.records if record.name == "psycopg.pool"] == []

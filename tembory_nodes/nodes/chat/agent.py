@@ -100,7 +100,8 @@ class Agent:
         else:
             turn = joined_early(self._run.step) or self._new_turn()
             turn._trace.answered_by(self._run.agent_name)
-            # The context is read later, once the system prompt is known.
+            # The context is made later, once the system prompt is known.
+            turn.will_read(self._query, budget_chars=self._memory.budget_chars, recall=self._memory.recall)
             with holding(turn, self._run.deadline.cap(self._memory.wait_timeout / 1000)):
                 if (turn.input, turn.attachments) != (self._parameters.prompt, self._attachments):
                     self._ask_burst(turn.input, turn.attachments)
@@ -201,7 +202,7 @@ class Agent:
         earlier = list(turn.tools)
         transcript.report = lambda used: turn.count_tokens(*used.figures)
         try:
-            self._converse(turn.guard)
+            self._converse(turn.guard, turn)
         finally:
             # A call that the deadline or a store error cut short is known only to the guard, if there is one.
             answered = {(call.id, call.round) for call in transcript.ran}
@@ -213,7 +214,7 @@ class Agent:
             turn.tools = [*earlier, *transcript.ran, *cut_short]
         turn.output = transcript.text
 
-    def _converse(self, guard: Guard) -> None:
+    def _converse(self, guard: Guard, turn: OpenTurn | None = None) -> None:
         memory = self._memory
         functions = self._chat.tools() if memory and memory.tools else []
         if memory and memory.handover:
@@ -222,13 +223,17 @@ class Agent:
             guard if self._parameters.guarded else None,
             self._tembory.settings.policies,
             [Tool(function, policy=ToolPolicy(kind="read")) for function in functions],
-            partial(self._recall, memory) if memory else tuple,
+            partial(self._recall, memory, turn) if memory else tuple,
         )
 
-    def _recall(self, memory: MemoryOptions) -> list[Message]:
+    def _recall(self, memory: MemoryOptions, turn: OpenTurn | None) -> list[Message]:
         run, summarizer = self._run, memory.summary_model
-        context = self._chat.read(
+        # A tool in the system prompt may have changed the memory since the turn opened.
+        window = turn.take_window() if turn and not run.has_run_tools else None
+        context = self._chat._memory.read(
             self._query,
+            "openai",
+            window,
             budget_chars=memory.budget_chars,
             recall=memory.recall,
             consolidation=memory.consolidation,

@@ -44,6 +44,8 @@ class ChatRun:
         self.step = step
         self.parameters = parameters = step.parameters
         self.transcript, self.remarks, self.feed = transcript, remarks, feed
+        self.has_run_tools = False
+        """Whether the system prompt has run any."""
         given = parameters.output_schema
         self.output_schema = None if given is None else OutputSchema.of(given)
         self.deadline = Deadline(parameters.deadline and parameters.deadline / 1000)
@@ -170,6 +172,7 @@ class ChatRun:
             raise InvalidInput(
                 f"The context runs the tool {name}, which is disabled.", code="invalid_context"
             )
+        self.has_run_tools = True
         ready = tools.ready.get(name) or tools.prepare(find_tool(name), ToolEntry(name=name))
         # An undeclared tool is a lookup here, which a guard would freeze at its first result.
         is_guarded = runner.declared(ready) or runner.needs_approval(ready)

@@ -73,9 +73,8 @@ class CachedConversation:
         self._stamp = None  # If an interrupt ends this halfway, the next read starts afresh.
         self._update_turns(answer["turns"], *answer["loaded"])
         self._update_summary(answer["summary"])
-        self._done = {
-            mark: packing.unpack_action(row) if row else self._done[mark] for mark, row in answer["done"]
-        }
+        done = answer["actions"]["done"]
+        self._done = {mark: packing.unpack_action(row) if row else self._done[mark] for mark, row in done}
         if answer["copied"] is not None:
             self.index.extend(answer["copied"], answer["copied_through"])
         self._stamp, self._revision = answer["stamp"], answer["revision"]
@@ -104,9 +103,7 @@ class CachedConversation:
         mark = row.pop("mark") if row else None
         if row is None or mark != self._summary_mark:
             self._summary, self._summary_mark = packing.unpack_summary(row), mark
-        elif (
-            row["failure"] != self._summary.failure
-        ):  # It ends with time, and so without a change to the row.
+        elif row["failure"] != self._summary.failure:  # A failure lapses with time, without a new mark.
             self._summary = replace(self._summary, failure=row["failure"])
 
 

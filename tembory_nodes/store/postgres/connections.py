@@ -1,5 +1,6 @@
 """The connections to one database: getting one in time, or the reason that there is none."""
 
+import logging
 import math
 import threading
 import time
@@ -20,6 +21,7 @@ from tembory_nodes.store.postgres.session import Session, TunedConnection
 
 Pool = ConnectionPool[Any]
 
+_POOL_NAME = "tembory"
 _BUSY_POOL_SECONDS = 60
 # A peer that vanishes without closing its socket is noticed within about half a minute, even while idle.
 _DEFAULTS = {
@@ -29,6 +31,17 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
 }
+
+
+def _is_about_another_pool(record: logging.LogRecord) -> bool:
+    """During an outage our pools would warn at every try. The call that fails says why, and once."""
+    subject = record.args[0] if isinstance(record.args, tuple) and record.args else None
+    return record.levelno != logging.WARNING or not (
+        subject == _POOL_NAME or isinstance(subject, TunedConnection)
+    )
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_about_another_pool)
 
 
 class Connections:
@@ -107,6 +120,7 @@ class Connections:
             if self._pool is None:
                 self._pool = ConnectionPool(
                     self.address.url,
+                    name=_POOL_NAME,
                     kwargs=self._options,
                     connection_class=TunedConnection,
                     min_size=1,

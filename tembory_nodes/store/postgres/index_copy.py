@@ -46,7 +46,10 @@ class _CopiedRow:
     def origin(self, zone: ZoneInfo, is_group: bool) -> Origin:
         origin, speaker = self._origin, self._speaker if is_group else None
         if origin is None or origin.at.tzinfo is not zone or origin.speaker != speaker:
-            at, revision = in_zone(datetime.fromisoformat(self._at), zone), self.for_ranking.first >> NUMBER_BITS
+            at, revision = (
+                in_zone(datetime.fromisoformat(self._at), zone),
+                self.for_ranking.first >> NUMBER_BITS,
+            )
             origin = self._origin = Origin(None, revision, at, speaker, self._total)
         return origin
 

@@ -63,14 +63,14 @@ class Windows(Search):
 
 
 def _fields_of(answer: dict[str, Any], cached: CachedConversation) -> dict[str, Any]:
-    paused = answer["paused"]
+    paused, actions = answer["paused"], answer["actions"]
     return {
         **{name: answer[name] for name in _AS_THEY_ARE},
         **cached.update(answer),
         "statements": _unpack_statements(answer["statements"], answer["timezone"], answer["is_group"]),
         "facts": list(map(packing.unpack_fact, answer["facts"])),
-        "unsettled": list(map(packing.unpack_action, answer["unsettled"])),
-        "open_counts": answer["open_counts"] or {},
+        "unsettled": list(map(packing.unpack_action, actions["unsettled"])),
+        "open_counts": actions["open_counts"] or {},
         "paused": [entry for waiting, _ in paused for entry in packing.unpack(waiting)],
         "paused_count": paused[0][1] if paused else 0,
     }

@@ -156,9 +156,9 @@ BEGIN
     IF is_cache_true THEN
         cached_turns := _cached ->> 'turns';
     END IF;
-    -- A long index is worth copying only for a client that has come back to the conversation.
+    -- Copying more than about 20 turns costs more than one read saves, so it waits until the client comes back.
     IF _query IS NOT NULL AND cardinality(sources) = 1
-       AND conversation.passage_count <= (_cached ->> 'most_passages')::integer AND (is_cache_true OR conversation.passage_count <= 1000)
+       AND conversation.passage_count <= (_cached ->> 'most_passages')::integer AND (is_cache_true OR conversation.passage_count <= 100)
     THEN
         SELECT * INTO copied, copied_through
         FROM tembory.index_rows(conversation, CASE WHEN is_cache_true THEN _cached ->> 'copied' ELSE '0' END::integer);

@@ -91,6 +91,8 @@ def _unreadable(path: Path, error: Exception) -> InvalidInput:
 
 def _read_config() -> dict[str, Any]:
     path, content = _config_file()
+    if not content:
+        return {}
     try:
         config = tomllib.loads(decode(content))
     except (ValueError, RecursionError) as error:

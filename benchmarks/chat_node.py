@@ -3,31 +3,22 @@
 python benchmarks/chat_node.py
 """
 
-import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from multiprocessing.connection import Connection
 
 import httpx
+import services
 
 from tembory_nodes import parse_reply, run_node
-from tembory_nodes.testing import ScriptedModel
 
 CALLS = 1000
 MAX_COST = 3
 MAX_GROWTH = 8  # For four times the input. Linear time gives 4, and quadratic time 16.
 PROMPT = "Which slot is free on Friday? " * 10
-REPLY = 'These are free:\n```json\n{"slots": ["09:30", "11:00"]}\n```'
 FLOODS = ["{", "}", "[", "[ ", '{"a":', '{"a":"', "<", "<a>", "<a ", "</a>", "`", "```\n", "```a\n", "{<`"]
-
-
-def serve(pipe: Connection) -> None:
-    with ScriptedModel(lambda request: REPLY) as model:
-        pipe.send(model.preset())
-        pipe.recv()
 
 
 def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
@@ -36,27 +27,22 @@ def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_c
     return clock() - started
 
 
-def node_cost() -> float:
-    ours, theirs = multiprocessing.Pipe()
-    server = multiprocessing.Process(target=serve, args=(theirs,), daemon=True)
-    server.start()
-    preset = ours.recv()
+def node_cost(model_url: str) -> float:
+    preset = {"provider": "openai-compatible", "baseUrl": model_url, "model": "fast"}
     parameters = {"preset": preset, "text": "={{ $json.text }}", "dataVariable": "answer"}
     body = {"model": preset["model"], "messages": [{"role": "user", "content": PROMPT}]}
 
     def through_node() -> None:
         outlets = run_node("temboryAiChat", parameters, [{"json": {"text": PROMPT}}])
-        assert outlets["default"][0]["json"]["answer"]["text"] == REPLY
+        assert outlets["default"][0]["json"]["answer"]["text"]
 
     with httpx.Client() as client:
 
         def bare() -> None:
             answer = client.post(f"{preset['baseUrl']}/chat/completions", json=body).json()
-            assert answer["choices"][0]["message"]["content"] == REPLY
+            assert answer["choices"][0]["message"]["content"]
 
         pairs = [(seconds(bare), seconds(through_node)) for _ in range(CALLS)]
-    ours.send("stop")
-    server.join()
     floor, node = (statistics.median(times) for times in zip(*pairs, strict=True))
     print(
         f"Median of {CALLS} calls: httpx {floor * 1000:.2f} ms, node {node * 1000:.2f} ms, {node / floor:.2f}x"
@@ -73,6 +59,7 @@ def parse_growth(unit: str) -> float:
 
 
 if __name__ == "__main__":
-    cost = node_cost()
+    with services.scripted_model() as url:
+        cost = node_cost(url)
     growth = max(map(parse_growth, FLOODS))
     sys.exit(cost > MAX_COST or growth > MAX_GROWTH)

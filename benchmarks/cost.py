@@ -1,6 +1,6 @@
 """The cost of a turn at each entry, beside the bare SQL floor and other memories.
 
-    python benchmarks/cost.py [--relay] [--no-peers] [--lengths 100 2000] [--chart docs/images/cost.svg]
+    python benchmarks/cost.py [--relay] [--no-peers] [--only chat.turn] [--lengths 100 2000] [--chart docs/images/cost.svg]
 
 Everything runs on one PostgreSQL with fsync on, each contender in a database of its own. Their turns are
 interleaved in a shuffled order, so that the machine's noise hits all alike. With --relay, each reaches the
@@ -197,20 +197,8 @@ def run_among_peers() -> int:
     python = folder / "bin" / "python"
     if not (folder / "ready").exists():
         venv.create(folder, with_pip=True, clear=True)
-        subprocess.run(
-            [
-                python,
-                "-m",
-                "pip",
-                "install",
-                "-q",
-                "-r",
-                ROOT / "benchmarks/peers.txt",
-                "-e",
-                f"{ROOT}[gateway]",
-            ],
-            check=True,
-        )
+        wanted: list[str | Path] = ["-r", ROOT / "benchmarks/peers.txt", "-e", f"{ROOT}[gateway]"]
+        subprocess.run([python, "-m", "pip", "install", "-q", *wanted], check=True)
         (folder / "ready").touch()
     return subprocess.run([python, *sys.argv]).returncode
 
@@ -232,6 +220,7 @@ def main() -> None:
     parser.add_argument("--lengths", type=int, nargs="+", default=[10, 100, 2000, 10_000])
     parser.add_argument("--relay", action="store_true")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--only", nargs="+", help="these contenders, beside the floor")
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
     os.environ["TEMBORY_CONFIG"] = os.devnull
@@ -254,7 +243,10 @@ def main() -> None:
     ):
         for length in options.lengths:
             with ExitStack() as running:
-                measured = Run(server, ours(model_url, running) | peers, length, relay).figures(peers)
+                contenders = ours(model_url, running) | peers
+                if options.only:
+                    contenders = {name: contenders[name] for name in (FLOOR, MODEL, *options.only)}
+                measured = Run(server, contenders, length, relay).figures(peers)
             print(*map(row, measured), sep="\n", flush=True)
             figures += measured
     if options.chart:

@@ -6,19 +6,22 @@ A few conversations of 100 turns are written through the public API, and SQL cop
 laid down turn by turn across all conversations, so that each one's rows lie scattered as real traffic
 leaves them. Measured turns go to conversations picked at random. Each copied turn is also indexed under an order
 number of its own, and a search across the project asks for such a number in turns that were written afterwards.
-It needs about 10 GB of disk.
+Last, this process takes two turns in every conversation, so that it copies each one's index, and reports the most
+memory that it has held. It needs about 10 GB of disk.
 """
 
 import argparse
 import random
+import resource
 import time
 from collections import defaultdict
 from statistics import mean
 
 import psycopg
 from cost import p99, stored_bytes
+from entries import ChatTurn, ReadAndWrite
 from scratch import new_database, scratch_server
-from workload import VOCABULARY, Exchange, Floor, Ours
+from workload import VOCABULARY, Exchange, Floor
 
 from tembory_nodes import Tembory, Turn
 
@@ -78,7 +81,7 @@ def settle(url: str) -> int:
 
 
 def measure(urls: dict[str, str], sizes: dict[str, int], recall: bool) -> dict[str, list[float]]:
-    memories = {name: Ours(url, recall) for name, url in urls.items()}
+    memories = {name: (ChatTurn if recall else ReadAndWrite)(url) for name, url in urls.items()}
     seconds: dict[str, list[float]] = {name: [] for name in urls}
     chance = random.Random(recall)
     for number in range(TURNS // 2):
@@ -116,6 +119,16 @@ def measure_search(url: str, floor: Floor, conversations: int) -> dict[str, list
     return seconds
 
 
+def report_memory(url: str, conversations: int) -> None:
+    memory = ChatTurn(url)
+    for number in range(conversations):
+        for visit in range(2):
+            memory.turn(f"chat-{number}", Exchange.make(f"visit-{number}-{visit}"))
+        if number + 1 in (10, 100, 1000, conversations // 2, conversations):
+            peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            print(f"After {number + 1:,} conversations: at most {peak_kib / 1024:.0f} MiB", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -125,7 +138,7 @@ def main() -> None:
     with scratch_server() as server:
         urls = {name: new_database(server, name) for name in sizes}
         for url in urls.values():
-            memory = Ours(url)
+            memory = ReadAndWrite(url)
             for number in range(ORIGINALS):
                 exchanges = [Exchange.make(f"{number}-{turn}") for turn in range(LENGTH)]
                 memory.fill(f"chat-{number}", exchanges)
@@ -137,7 +150,7 @@ def main() -> None:
         print(
             "| Read | Small, ms | Large, ms | Ratio | Small p99, ms | Large p99, ms |\n|---|---:|---:|---:|---:|---:|"
         )
-        for label, recall in (("No query", False), ("With recall", True)):
+        for label, recall in (("Read and write", False), ("chat.turn", True)):
             small, large = measure(urls, sizes, recall).values()
             means = f"{mean(small) * 1000:.2f} | {mean(large) * 1000:.2f} | {mean(large) / mean(small):.2f}"
             print(f"| {label} | {means} | {p99(small) * 1000:.1f} | {p99(large) * 1000:.1f} |")
@@ -147,6 +160,7 @@ def main() -> None:
             print(
                 f"{label}: {mean(seconds) * 1000:.2f} ms, p99 {p99(seconds) * 1000:.1f}, {ratio:.1f} times the floor"
             )
+        report_memory(urls["large"], sizes["large"])
 
 
 if __name__ == "__main__":

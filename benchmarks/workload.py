@@ -39,7 +39,7 @@ class Exchange(NamedTuple):
 class Memory:
     """One contender. A turn reads the context, which it returns, and then writes durably."""
 
-    longest = 10_000
+    longest = 100_000
     """The longest conversation that it can be measured at in reasonable time."""
     calls_model = False
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from tembory_nodes.background.heartbeat import Renewal
+from tembory_nodes.background.heartbeat import Timer
 
 IDLE_SECONDS = 600
 
@@ -24,7 +24,7 @@ class Cache:
             max_bytes, idle_seconds, getsizeof=itemgetter(1)
         )
         # Without this timer, an idle process would hold on to text that has since been erased.
-        Renewal(self._drop_idle, idle_seconds / 3)
+        Timer(self._drop_idle, idle_seconds / 10)
 
     def get(self, key: Hashable) -> Any:
         with self._lock:

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from tembory_nodes.background.heartbeat import Renewal
+from tembory_nodes.background.heartbeat import Timer
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.store.postgres.database import Database
 
@@ -36,7 +36,7 @@ class _Cleaner:
         self.database = database
         self.is_wanted = True
         self._idle_since = self._cleaned_at = time.monotonic()
-        self._timer = Renewal(self._look, 3 * PAUSE_SECONDS)
+        self._timer = Timer(self._look, PAUSE_SECONDS)
 
     def _look(self) -> None:
         now = time.monotonic()

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tembory_nodes.background.bridge import start
-from tembory_nodes.background.heartbeat import Renewal
+from tembory_nodes.background.heartbeat import Timer
 from tembory_nodes.contract.errors import StoreError, TemboryError
 from tembory_nodes.contract.notices import Notice
 from tembory_nodes.contract.settings import Settings
@@ -83,7 +83,7 @@ class Courier:
         self._lock = threading.Lock()
         self._outage = _Outage()
         self._is_stopped = False
-        self._timer = Renewal(self._poll, 3 * POLL_SECONDS)
+        self._timer = Timer(self._poll, POLL_SECONDS)
 
     def serve(self, project: str, settings: Settings) -> None:
         """Add a project. Settings with no webhook never replace earlier ones, which may have had one."""

@@ -1,6 +1,6 @@
 """The cost of a turn at each entry, beside the bare SQL floor and other memories.
 
-    python benchmarks/cost.py [--relay] [--no-peers] [--only chat.turn] [--lengths 100 2000] [--chart docs/images/cost.svg]
+    python benchmarks/cost.py [--relay] [--no-peers] [--only chat.turn] [--lengths 100 2000] [--chart FILE]
 
 Everything runs on one PostgreSQL with fsync on, each contender in a database of its own. Their turns are
 interleaved in a shuffled order, so that the machine's noise hits all alike. With --relay, each reaches the

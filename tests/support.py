@@ -117,9 +117,11 @@ def sql(url, statement, *parameters):
 
 
 def tables_holding(url, text):
-    names = [name for (name,) in sql(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'tembory'")]
+    tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'tembory' ORDER BY 1"
     found = "SELECT 1 FROM tembory.{} t WHERE strpos(lower(t::text), lower(%s)) > 0 LIMIT 1"
-    return sorted(name for name in names if sql(url, found.format(name), text))
+    with psycopg.connect(url, autocommit=True) as connection:
+        names = [name for (name,) in connection.execute(tables)]
+        return [name for name in names if connection.execute(found.format(name), [text]).rowcount]
 
 
 class TopicEmbedder:

@@ -20,10 +20,11 @@ from tembory_nodes import Turn
 from tembory_nodes.testing import Call, Reply
 from tests.guarantees.desk import BOOK, CANCEL, REFUND
 from tests.guarantees.drivers import DRIVERS, ProxyChat
-from tests.support import eventually, leases, small_talk, tables_holding
+from tests.support import eventually, leases, small_talk, sql, tables_holding
 
 PROXIED = [name for name, driver in DRIVERS.items() if issubclass(driver, ProxyChat)]
 PAUSING = [name for name, driver in DRIVERS.items() if hasattr(driver, "pause_before_booking")]
+DOOMED_LEASE_SECONDS = 2
 
 
 def completed(chat):
@@ -104,7 +105,10 @@ def test_with_no_message_id_the_same_words_are_a_retry_only_after_a_failure(entr
 @contextmanager
 def doomed(entry, desk, text):
     """A process that does the entry's work on this message, and is killed when the block ends."""
-    variables = os.environ | {"TEMBORY_LEASE_SECONDS": "2", "TEMBORY_PROXY_TURN_WAIT_SECONDS": "0"}
+    variables = os.environ | {
+        "TEMBORY_LEASE_SECONDS": str(DOOMED_LEASE_SECONDS),
+        "TEMBORY_PROXY_TURN_WAIT_SECONDS": "0",
+    }
     command = [
         sys.executable,
         "-m",
@@ -137,6 +141,12 @@ def doomed(entry, desk, text):
             yield
         finally:
             process.kill()
+    # The clock moves on by one lease, so that the test need not sit it out.
+    earlier = (
+        f"UPDATE tembory.turn_leases SET lease_until = lease_until - interval '{DOOMED_LEASE_SECONDS} s'"
+    )
+    ours = "conversation_id = tembory.id_of(%s, %s)"
+    sql(variables["TEMBORY_URL"], f"{earlier} WHERE {ours}", variables["TEMBORY_PROJECT"], desk.conversation)
 
 
 def is_up(url):

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -10,6 +11,8 @@ from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.startup import sitecustomize
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -29,21 +32,30 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PYDANTIC_AI_NO_BANNER="1",
     PYDANTIC_AI_NO_VERSION_CHECK="1",
+    PYTHONPATH=str(Path(sitecustomize.__file__).parent),
 )
 
-SLOW_FILES = {
-    "test_installing.py",
-    "test_every_entry.py",
-    "test_in_prefect.py",
-    "test_frozen_database.py",
-    "test_prefect.py",
-    "test_faults.py",
-}
+PREFECT_FILES = {"test_installing.py", "test_in_prefect.py", "test_prefect.py"}
+SLOW_FILES = {*PREFECT_FILES, "test_every_entry.py", "test_frozen_database.py", "test_faults.py"}
 
 
 def pytest_collection_modifyitems(items):
     """Starts the slow files first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+    gc.freeze()  # All that was imported stays to the end, so the garbage collector can pass over it.
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Gives each file to one worker, and all that need a Prefect server to the same one."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            file = super()._split_scope(nodeid)
+            return "prefect" if Path(file).name in PREFECT_FILES else file
+
+    return Scheduling(config, log)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -117,6 +129,26 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def ordinary_exit(monkeypatch):
+    """The processes that the test starts collect their garbage when they end, as a user's do."""
+    monkeypatch.delenv("PYTHONPATH")
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """A real Prefect server, which this process's flows use. It gives the variables that lead others to it."""
+    from prefect.settings import PREFECT_API_URL, PREFECT_HOME, PREFECT_LOCAL_STORAGE_PATH, temporary_settings
+    from prefect.testing.utilities import prefect_test_harness
+
+    home = tmp_path_factory.mktemp("prefect")
+    with (
+        temporary_settings({PREFECT_HOME: home, PREFECT_LOCAL_STORAGE_PATH: home / "storage"}),
+        prefect_test_harness(server_startup_timeout=180),
+    ):
+        yield {"PREFECT_API_URL": PREFECT_API_URL.value(), "PREFECT_HOME": str(home)}
 
 
 @pytest.fixture(scope="session")

@@ -53,6 +53,7 @@ def test_another_process_collects_a_slow_call_with_one_model_call_in_all(monkeyp
     assert len(model.requests) == 1
 
 
+@pytest.mark.usefixtures("ordinary_exit")
 def test_the_first_process_still_runs_tools_after_its_script_has_ended():
     release = threading.Event()
     with ScriptedModel(held(release, Call("look"), "Done.")) as model:

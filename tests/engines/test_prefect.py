@@ -15,13 +15,10 @@ from prefect.blocks.system import Secret
 from prefect.cache_policies import INPUTS
 from prefect.runtime import flow_run
 from prefect.settings import (
-    PREFECT_HOME,
-    PREFECT_LOCAL_STORAGE_PATH,
     PREFECT_RESULTS_PERSIST_BY_DEFAULT,
     PREFECT_SERVER_DATABASE_CONNECTION_URL,
     temporary_settings,
 )
-from prefect.testing.utilities import prefect_test_harness
 from prefect_dask import DaskTaskRunner
 
 from tembory_nodes import Node, TemboryError, run_node
@@ -39,14 +36,9 @@ CONVERSATIONS = int(os.environ.get("TEMBORY_TEST_DASK_CONVERSATIONS", "12"))
 
 
 @pytest.fixture(scope="module", autouse=True)
-def prefect_server(tmp_path_factory):
-    home = tmp_path_factory.mktemp("prefect")
+def sample_nodes(prefect_server):
     registry().register(samples, "samples")
-    with (
-        temporary_settings({PREFECT_HOME: home, PREFECT_LOCAL_STORAGE_PATH: home / "storage"}),
-        prefect_test_harness(server_startup_timeout=180),
-    ):
-        yield
+    yield
     registry().unregister("samples")
 
 

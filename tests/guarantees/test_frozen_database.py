@@ -47,7 +47,7 @@ def postgres():
 @pytest.fixture
 def desk(postgres, model, tmp_path, monkeypatch, request):
     if IN_FULL:
-        request.getfixturevalue("prefect_url")
+        request.getfixturevalue("prefect_server")
     variables = {"URL": postgres.url, "POLICIES": json.dumps(POLICIES)}
     for name, value in (variables | ({} if IN_FULL else SHORT)).items():
         monkeypatch.setenv(f"TEMBORY_{name}", str(value))

@@ -13,20 +13,8 @@ globals().update(
 )
 
 
-@pytest.fixture(scope="module")
-def prefect_url(tmp_path_factory):
-    from prefect.settings import PREFECT_API_URL, PREFECT_HOME, temporary_settings
-    from prefect.testing.utilities import prefect_test_harness
-
-    with (
-        temporary_settings({PREFECT_HOME: tmp_path_factory.mktemp("prefect")}),
-        prefect_test_harness(server_startup_timeout=180),
-    ):
-        yield PREFECT_API_URL.value()
-
-
 @pytest.fixture
-def entry(entry_named, prefect_url, monkeypatch, tmp_path):
-    monkeypatch.setenv("PREFECT_API_URL", prefect_url)
-    monkeypatch.setenv("PREFECT_HOME", str(tmp_path))
+def entry(entry_named, prefect_server, monkeypatch):
+    for name, value in prefect_server.items():
+        monkeypatch.setenv(name, value)
     return entry_named("PrefectTask")

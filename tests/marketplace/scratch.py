@@ -54,7 +54,7 @@ class Scratch:
     def run(self, program, *arguments, variables=None, **options):
         """Runs one of its programs outside the checkout, with uv on the PATH."""
         path = os.pathsep.join([str(Path(UV).parent), os.environ["PATH"]])
-        environment = os.environ | {"PATH": path, "PYTHONPATH": ""} | (variables or {})
+        environment = os.environ | {"PATH": path} | (variables or {})
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # uv compiles nothing, so each start would.
         options.setdefault("cwd", self.prefix.parent)
         return run(self.prefix / "bin" / program, *arguments, env=environment, **options)

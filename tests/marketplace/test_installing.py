@@ -14,12 +14,10 @@ PREFECT_FLOW = """
 import sys
 sys.path.append(sys.argv[1])  # The plugin is in the scratch environment, and Prefect is in this one.
 from prefect import flow
-from prefect.testing.utilities import prefect_test_harness
 from tembory_nodes.engines.prefect import node_task
 
 count = node_task("wordCount", {"text": "={{ $json.text }}"})
-with prefect_test_harness(server_startup_timeout=180):
-    print(flow(lambda: count([{"text": "one two three four"}]))()["default"][0]["json"]["words"])
+print(flow(lambda: count([{"text": "one two three four"}]))()["default"][0]["json"]["words"])
 """
 
 
@@ -35,7 +33,9 @@ def refusal(scratch, *arguments, **options):
     return done.stderr
 
 
-def test_an_author_goes_from_the_scaffold_to_a_workflow_and_a_prefect_task(scratch, project, tmp_path, site):
+def test_an_author_goes_from_the_scaffold_to_a_workflow_and_a_prefect_task(
+    scratch, project, tmp_path, site, prefect_server
+):
     def tembory(*arguments, **options):
         return scratch.tembory(*arguments, cwd=tmp_path, **options)
 
@@ -61,7 +61,7 @@ def test_an_author_goes_from_the_scaffold_to_a_workflow_and_a_prefect_task(scrat
 
     workflow = ["run", "tembory-word-count/workflow.json", "--input", '{"text": "one two three"}', "--json"]
     assert json.loads(tembory(*workflow).stdout)["nodes"]["Word count"]["default"][0]["json"]["words"] == 3
-    variables = os.environ | {"PREFECT_HOME": str(tmp_path / "prefect")}
+    variables = os.environ | prefect_server
     assert run(sys.executable, "-c", PREFECT_FLOW, scratch.site, env=variables).stdout.split()[-1] == "4"
 
     tembory("plugins", "uninstall", "word-count", "--yes")

@@ -136,6 +136,7 @@ if child:
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
+@pytest.mark.usefixtures("ordinary_exit")
 def test_a_host_lends_no_zone_or_locale_and_can_fork_and_exit(monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Tokyo")
     monkeypatch.setenv("LC_ALL", "de_DE.UTF-8")

@@ -150,6 +150,7 @@ def test_tasks_that_queue_for_one_conversation_fail_together(postgres, owner):
         assert {error.code for error in asyncio.run(crowd())} == {"store_unavailable"}
 
 
+@pytest.mark.usefixtures("ordinary_exit")
 def test_a_process_exits_while_its_server_is_frozen(postgres, owner):
     script = "from tembory_nodes import *; Tembory().conversation('chat').open_turn('Hi'); print(flush=True); input()"
     with subprocess.Popen(

@@ -205,6 +205,7 @@ def test_a_gateway_posts_for_projects_that_never_call_it_and_to_their_own_webhoo
     }
 
 
+@pytest.mark.usefixtures("ordinary_exit")
 def test_a_short_script_ends_while_the_receiver_hangs_and_another_process_sends_its_notice(
     receiver, database_url
 ):

@@ -13,6 +13,7 @@ from contextlib import suppress
 import httpx
 
 from tembory_nodes import Execution, Tembory, ToolPolicy, arun_node, run_node
+from tests import bare_clients
 from tests.guarantees.desk import Desk
 from tests.support import cancel_once
 
@@ -319,81 +320,44 @@ class HttpApi(OverHttp, Driver):
 class ProxyChat(OverHttp, AsyncDriver):
     """A client that runs the tools itself, and knows nothing of us but a few headers."""
 
-    provider = "openai-compatible"
+    provider, dialect = "openai-compatible", staticmethod(bare_clients.chat)
+    declares_tools = False
 
     async def aanswer(self, text, id):
-        messages = [{"role": "user", "content": text}]
-        while (
-            said := (await self.send("v1/chat/completions", id, model="m", messages=messages))["choices"][0][
-                "message"
-            ]
-        ).get("tool_calls"):
-            done = [
-                result(call_id, self.action(name, given)(None)) for call_id, name, given in calls_in(said)
-            ]
-            messages += [said, *done]
-        return said["content"]
+        names = [tool.__name__ for tool in self.tools()] if self.declares_tools else []
+        talk = self.dialect("m", text, lambda name, given: self.action(name, given)(None), names=names)
+        reply = None
+        while True:
+            try:
+                path, body = talk.send(reply)
+            except StopIteration as end:
+                return end.value
+            reply = await apost(f"{self.desk.gateway_url}{path}", body, **self.headers(id))
 
-    async def send(self, path, id, **body):
-        headers = self.key_header()
-        headers |= {"x-tembory-conversation": self.desk.conversation} | (
-            {"x-tembory-message": id} if id else {}
-        )
+    def headers(self, id):
+        headers = self.key_header() | {"x-tembory-conversation": self.desk.conversation}
+        headers |= {"x-tembory-message": id} if id else {}
         headers |= {"x-tembory-merge": str(self.desk.merge_seconds)} if self.desk.merge_seconds else {}
-        return await apost(f"{self.desk.gateway_url}/{path}", body, **headers)
+        return headers
 
     def key_header(self):
         return {"authorization": f"Bearer {self.desk.gateway_key}"}
 
 
 class ProxyResponses(ProxyChat):
-    async def aanswer(self, text, id):
-        items = [{"role": "user", "content": text}]
-        while (last := (await self.send("v1/responses", id, model="m", input=items))["output"][-1])[
-            "type"
-        ] == "function_call":
-            output = self.action(last["name"], json.loads(last["arguments"]))(None)
-            items += [last, {"type": "function_call_output", "call_id": last["call_id"], "output": output}]
-        return last["content"][0]["text"]
+    dialect = staticmethod(bare_clients.responses)
 
 
 class ProxyAnthropic(ProxyChat):
-    provider = "anthropic"
-
-    async def aanswer(self, text, id):
-        messages = [{"role": "user", "content": text}]
-        tools = [{"name": tool.__name__, "input_schema": {"type": "object"}} for tool in self.tools()]
-        while True:
-            reply = await self.send(
-                "v1/messages", id, model="m", max_tokens=99, messages=messages, tools=tools
-            )
-            if (last := reply["content"][-1])["type"] == "text":
-                return last["text"]
-            output = self.action(last["name"], last["input"])(None)
-            done = {"type": "tool_result", "tool_use_id": last["id"], "content": output}
-            messages += [{"role": "assistant", "content": [last]}, {"role": "user", "content": [done]}]
+    provider, dialect = "anthropic", staticmethod(bare_clients.anthropic)
+    declares_tools = True
 
     def key_header(self):
         return {"x-api-key": self.desk.gateway_key}
 
 
 class ProxyGemini(ProxyChat):
-    """It keeps no call's id, like most of Gemini's clients."""
-
-    provider = "gemini"
-
-    async def aanswer(self, text, id):
-        contents = [{"role": "user", "parts": [{"text": text}]}]
-        while True:
-            reply = await self.send("v1beta/models/m:generateContent", id, contents=contents)
-            if "text" in (last := reply["candidates"][0]["content"]["parts"][-1]):
-                return last["text"]
-            name, given = last["functionCall"]["name"], last["functionCall"]["args"]
-            done = {"name": name, "response": {"result": self.action(name, given)(None)}}
-            contents += [
-                {"role": "model", "parts": [{"functionCall": {"name": name, "args": given}}]},
-                {"role": "user", "parts": [{"functionResponse": done}]},
-            ]
+    provider, dialect = "gemini", staticmethod(bare_clients.gemini)
 
     def key_header(self):
         return {"x-goog-api-key": self.desk.gateway_key}

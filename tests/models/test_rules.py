@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from uuid import uuid4
 
 import pytest
@@ -12,8 +13,9 @@ from tembory_nodes import ToolCall, Turn, run_node
 from tembory_nodes.messages.fitting import fit
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.testing import Call, Reply, Request, ScriptedModel
+from tests import bare_clients
 from tests.gateway.serving import serving
-from tests.models import bare_clients, rules, wire
+from tests.models import rules, wire
 from tests.models.rules import FAMILIES, broken
 from tests.strategies import calls, long_texts, turns
 
@@ -145,6 +147,16 @@ def test_no_entry_breaks_a_rule_whichever_model_answered_before(tembory, ask):
         check()
 
 
+def drive(http, talk):
+    reply = None
+    with suppress(StopIteration):
+        while True:
+            path, body = talk.send(reply)
+            response = http.post(path, json=body)
+            assert response.is_success, response.text
+            reply = response.json()
+
+
 def test_the_proxy_breaks_no_rule_whichever_model_and_dialect_answered_before(tembory, database_url, project):
     ways = [(family, client) for family in FAMILIES for client in bare_clients.for_provider(family[0])]
     assert {client for _, client in ways} == set(bare_clients.ALL)
@@ -159,7 +171,7 @@ def test_the_proxy_breaks_no_rule_whichever_model_and_dialect_answered_before(te
             http.headers.update(
                 {"authorization": f"Bearer {keys[family[0]]}", "x-tembory-conversation": chat.id}
             )
-            client(http, family[1], PROMPT, question, ["look_up"] * offers)
+            drive(http, client(family[1], question, lambda *call: "shipped", PROMPT, ["look_up"] * offers))
             requests = [*map(wire.read, model.requests)]  # Some ask the same model for a summary.
             for sent in requests:
                 assert not broken(sent, FAMILIES[family]), f"{family}: {sent.body}"

@@ -2,11 +2,12 @@
 
 import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from standardwebhooks import Webhook
 
 from tembory_nodes.store.postgres import courier
+from tests.support import http_server
 
 SECRET = "whsec_" + "c2VjcmV0" * 5
 
@@ -57,16 +58,14 @@ def receiving():
         def log_message(self, *arguments):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        receiver.settings["webhook_url"] = f"http://127.0.0.1:{server.server_port}/notices"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with http_server(Handler) as server:
+        receiver.settings["webhook_url"] = f"{server.url}/notices"
         forget_couriers()
         try:
             yield receiver
         finally:
             receiver.closing.set()
             forget_couriers()
-            server.shutdown()
 
 
 def forget_couriers():

@@ -2,8 +2,13 @@ import asyncio
 import json
 import multiprocessing
 import random
+import socket
+import threading
 import time
+from contextlib import contextmanager, suppress
+from http.server import ThreadingHTTPServer
 
+import httpx
 import psycopg
 import pytest
 
@@ -84,6 +89,41 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return value
+
+
+@contextmanager
+def http_server(handler):
+    """Serves on loopback until the block ends. The server's `url` says where."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_up(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url, verify=False, trust_env=False).is_success
+
+
+def raising(error):
+    def tool(claim):
+        raise error
+
+    return tool
+
+
+def outline(chat):
+    return [
+        (turn.status, turn.input, turn.output, [call.name for call in turn.tools]) for turn in chat.turns()
+    ]
 
 
 def race(count, work):

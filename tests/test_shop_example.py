@@ -3,12 +3,9 @@
 import hmac
 import json
 import os
-import socket
 import subprocess
 import sys
-import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import httpx
@@ -17,7 +14,7 @@ import pytest
 from tembory_nodes.client import people
 from tembory_nodes.testing import Call, ScriptedModel
 from tests.receiver import SECRET
-from tests.support import eventually
+from tests.support import eventually, free_port, http_server, is_up
 
 PHONE = "12025550143"
 
@@ -35,10 +32,8 @@ def whatsapp(sent):
             self.send_response(204)
             self.end_headers()
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with http_server(Handler) as server:
+        yield server.url
 
 
 @pytest.fixture
@@ -57,12 +52,7 @@ def model():
 
 @pytest.fixture
 def shop(project, whatsapp, model, tmp_path):
-    def is_up():
-        with suppress(httpx.TransportError):
-            return http.get("/openapi.json")
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        url = f"http://127.0.0.1:{(port := probe.getsockname()[1])}"
+    url = f"http://127.0.0.1:{(port := free_port())}"
     variables = {name: value for name, value in os.environ.items() if name != "TEMBORY_CONFIG"}
     variables.update(
         OPENAI_BASE_URL=model.url, OPENAI_API_KEY="unused", WHATSAPP_URL=whatsapp, WHATSAPP_TOKEN="t"
@@ -77,7 +67,7 @@ def shop(project, whatsapp, model, tmp_path):
         httpx.Client(base_url=url, timeout=60, trust_env=False) as http,
     ):
         try:
-            eventually(is_up, 90)
+            eventually(lambda: is_up(f"{url}/openapi.json"), 90)
             yield http
         finally:
             process.terminate()

@@ -1,8 +1,6 @@
 import copy
 import json
-import threading
 import tomllib
-from http.server import ThreadingHTTPServer
 
 import pytest
 from hypothesis import given, seed, settings
@@ -17,6 +15,7 @@ from tembory_nodes.replay.policies import read_policy_file
 from tests.audit.exports import BASE, SHOP, export, mail, memory, node
 from tests.replay.recordings import BOOKING
 from tests.replay.test_api import KEY, Executions
+from tests.support import http_server
 
 DESK = export(mail(), memory("demo"))
 TEXT = json.dumps(DESK, indent=2)
@@ -200,16 +199,12 @@ def test_all_pages_of_n8ns_api_are_audited(run, monkeypatch):
         None: {"data": [DESK], "nextCursor": "b"},
         "b": {"data": [DESK | {"id": "w2"}], "nextCursor": None},
     }
-    with ThreadingHTTPServer(("127.0.0.1", 0), Executions) as server:
-        server.url, server.requests = f"http://127.0.0.1:{server.server_port}", []
+    with http_server(Executions) as server:
+        server.requests = []
         server.pages = {cursor: (200, json.dumps(page).encode()) for cursor, page in pages.items()}
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            whole = run("--n8n", f"{server.url}/home/workflows", "--json")
-            server.pages["b"] = (500, b"")
-            broken = run("--n8n", server.url, "--json")
-        finally:
-            server.shutdown()
+        whole = run("--n8n", f"{server.url}/home/workflows", "--json")
+        server.pages["b"] = (500, b"")
+        broken = run("--n8n", server.url, "--json")
     assert [workflow["id"] for workflow in json.loads(whole.output)["workflows"]] == ["w1", "w2"]
     assert {path for path, _ in server.requests} == {"/api/v1/workflows"}
     assert (broken.status, broken.output, "HTTP 500" in broken.error) == (1, "", True)

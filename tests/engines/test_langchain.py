@@ -37,7 +37,7 @@ from pydantic import BaseModel
 from tembory_nodes import Tembory, ToolFailed, ToolPolicy, guarded
 from tembory_nodes.engines.langchain import TemboryMiddleware
 from tembory_nodes.testing import Call, Reply, ScriptedModel
-from tests.support import cancel_once, eventually, refused, small_talk
+from tests.support import cancel_once, eventually, outline, refused, small_talk
 
 CONFIG = {"configurable": {"thread_id": "test-chat"}}
 BOOK = Call("book", {"slot": "09:30"})
@@ -81,12 +81,6 @@ def ask(agent, text, way="invoke", id=None, config=CONFIG):
         agent.stream(given, config, stream_mode="messages") if way == "stream" else asyncio.run(gathered())
     )
     return "".join(piece.text for piece, _ in pieces if isinstance(piece, AIMessageChunk))
-
-
-def outline(chat):
-    return [
-        (turn.status, turn.input, turn.output, [call.name for call in turn.tools]) for turn in chat.turns()
-    ]
 
 
 def last_result(request):

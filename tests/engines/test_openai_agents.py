@@ -33,7 +33,7 @@ from openai import AsyncOpenAI, BadRequestError
 from tembory_nodes import Tembory, ToolFailed, ToolPolicy, Turn, guarded
 from tembory_nodes.engines.openai_agents import NotAnswered, TemborySession
 from tembory_nodes.testing import Call, Reply, ScriptedModel
-from tests.support import booking, cancel_once, eventually, refused, small_talk
+from tests.support import booking, cancel_once, eventually, outline, refused, small_talk
 
 BOOK = Call("book", {"slot": "09:30"})
 WAYS = ["run", "run_sync", "run_streamed"]
@@ -74,12 +74,6 @@ def ask(agent, given, way="run", session=None):
     if way == "run":
         return asyncio.run(Runner.run(agent, given, session=session)).final_output
     return asyncio.run(streamed())
-
-
-def outline(chat):
-    return [
-        (turn.status, turn.input, turn.output, [call.name for call in turn.tools]) for turn in chat.turns()
-    ]
 
 
 def results(request):

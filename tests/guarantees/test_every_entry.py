@@ -3,24 +3,22 @@
 import json
 import math
 import os
-import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tembory_nodes import Turn
 from tembory_nodes.testing import Call, Reply
 from tests.guarantees.desk import BOOK, CANCEL, REFUND
 from tests.guarantees.drivers import DRIVERS, ProxyChat
-from tests.support import eventually, leases, small_talk, sql, tables_holding
+from tests.support import eventually, free_port, is_up, leases, small_talk, sql, tables_holding
 
 PROXIED = [name for name, driver in DRIVERS.items() if issubclass(driver, ProxyChat)]
 PAUSING = [name for name, driver in DRIVERS.items() if hasattr(driver, "pause_before_booking")]
@@ -119,8 +117,7 @@ def doomed(entry, desk, text):
         "m1",
     ]
     if is_proxied := isinstance(entry, ProxyChat):  # There it is the gateway that holds the turn.
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         command = [
             Path(sys.executable).with_name("tembory"),
             "serve",
@@ -134,7 +131,7 @@ def doomed(entry, desk, text):
     ):
         try:
             if is_proxied:
-                eventually(lambda: is_up(f"http://127.0.0.1:{port}"), 90)
+                eventually(lambda: is_up(f"http://127.0.0.1:{port}/health"), 90)
                 pool.submit(
                     type(entry)(replace(desk, gateway_url=f"http://127.0.0.1:{port}")).answer, text, "m1"
                 )
@@ -147,11 +144,6 @@ def doomed(entry, desk, text):
     )
     ours = "conversation_id = tembory.id_of(%s, %s)"
     sql(variables["TEMBORY_URL"], f"{earlier} WHERE {ours}", variables["TEMBORY_PROJECT"], desk.conversation)
-
-
-def is_up(url):
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health", verify=False).is_success
 
 
 def test_a_killed_workers_turn_is_retried_without_its_actions(entry, model, chat, desk):

@@ -14,7 +14,7 @@ from tembory_nodes import Tembory, ToolFailed, ToolPolicy, guarded
 from tembory_nodes.guard.canonical import arguments_hash
 from tembory_nodes.testing import Reply, ScriptedModel
 from tests import strategies
-from tests.support import booking, eventually, outlive_lease, race, refused, shown, small_talk
+from tests.support import booking, eventually, outlive_lease, race, raising, refused, shown, small_talk
 
 APPROVAL = ToolPolicy(approval=True)
 
@@ -25,13 +25,6 @@ def status(chat, tool="book", arguments=None, result="ok", **options):
 
 def key_of(chat, result="ok", **options):
     return chat.guard.run("book", {}, lambda claim: result, **options).claim.idempotency_key
-
-
-def raising(error):
-    def tool(claim):
-        raise error
-
-    return tool
 
 
 def interrupt(chat, **options):

@@ -5,16 +5,9 @@ from contextlib import suppress
 import pytest
 
 from tembory_nodes import ToolFailed, ToolPolicy
-from tests.support import eventually, refused, shown
+from tests.support import eventually, raising, refused, shown
 
 WRITTEN, COMPLETED = {"order": "31"}, {"order": 31, "notify": True}
-
-
-def raising(error):
-    def tool(claim):
-        raise error
-
-    return tool
 
 
 def refund(chat, arguments, tool=lambda claim: "R-1", **options):

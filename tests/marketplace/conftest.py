@@ -1,10 +1,10 @@
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
 from tests.marketplace.scratch import Scratch, build_wheel
+from tests.support import http_server
 
 
 @pytest.fixture(scope="session")
@@ -28,9 +28,5 @@ def scratch(shared_scratch):
 @pytest.fixture
 def site(tmp_path):
     """The URL under which `tmp_path` is served."""
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    ) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with http_server(partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        yield server.url

@@ -1,10 +1,10 @@
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
 from tests.replay.recordings import BOOKING, N8N, load
+from tests.support import http_server
 
 KEY = "n8n-test-key"
 FIRST, SECOND = (N8N / "api-pages" / f"page-{number}.json" for number in (1, 2))
@@ -30,13 +30,10 @@ class Executions(BaseHTTPRequestHandler):
 @pytest.fixture
 def n8n(monkeypatch):
     monkeypatch.setenv("N8N_API_KEY", KEY)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Executions) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    with http_server(Executions) as server:
         server.requests = []
         server.pages = {None: (200, FIRST.read_bytes()), CURSOR: (200, SECOND.read_bytes())}
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 def test_all_pages_replay_like_the_exported_files(n8n, replay):

@@ -5,7 +5,6 @@ import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support import eventually
+from tests.support import eventually, free_port
 
 DEBIAN_PROGRAMS = Path("/usr/lib/postgresql/15/bin")
 _START_SECONDS = 120
@@ -26,11 +25,6 @@ def program(name, folder):
         return Path(found)
     give_up = pytest.fail if os.environ.get("TEMBORY_TEST_REQUIRE_ALL") == "1" else pytest.skip
     give_up(f"{name} is not installed in {folder}")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def _account():

@@ -1,8 +1,9 @@
 """A receiver of OTLP on loopback."""
 
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support import http_server
 
 
 @contextmanager
@@ -18,8 +19,6 @@ def collector():
         def log_message(self, *arguments):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with http_server(Handler) as server:
+        server.posts = []
         yield server
-        server.shutdown()

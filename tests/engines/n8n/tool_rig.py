@@ -5,12 +5,13 @@ import json
 import re
 import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from tembory_nodes.engines.n8n.tools.base import NodeCall
 from tembory_nodes.engines.n8n.tools.builtin import TOOL_TYPES
 from tembory_nodes.n8n.expressions import Scope, Upstream
 from tembory_nodes.n8n.workflow import WorkflowNode
+from tests.support import http_server
 
 ITEM = {"chatInput": "Hello", "sessionId": "chat-1", "tags": ["a", "b"], "nothing": None}
 STAND_IN = "127.0.0.1:9"
@@ -74,14 +75,12 @@ def serving(kind=Api):
 
         do_GET = do_HEAD = do_OPTIONS = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with http_server(Handler) as server:
         api = kind(f"127.0.0.1:{server.server_port}")
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield api
         finally:
             api.closing.set()
-            server.shutdown()
 
 
 def tool_node(kind="httpRequestTool", version=4.3, name="Tool", **parameters):

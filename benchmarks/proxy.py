@@ -1,121 +1,58 @@
-"""What the proxy adds to a model call when idle, and whether it holds up under many conversations at once.
+"""What the proxy adds to a model call, how many turns a second it serves, and whether it holds up in a crowd.
 
-    python benchmarks/proxy.py [--conversations 200]
+    python benchmarks/proxy.py [--conversations 200] [--against PYTHON]
 
-The gateway is a process of its own, on a pool of 10 connections to a PostgreSQL with fsync on. The client, the
-scripted model and the database share the machine with it. Idle calls are interleaved with direct calls to the
-model and with the library, so that the machine's noise hits all alike. Both the proxy and the library recall
-old turns for each message, and have the scripted model write their summaries.
+The gateway runs on a PostgreSQL with fsync on, and shares the machine with that, the clients and the scripted model.
+Idle calls are interleaved with direct calls to the model and with the library, so that the machine's noise hits all
+alike. Both the proxy and the library recall old turns for each message, and have the model write their summaries.
 
-The exit status is 1 if the proxy adds more than 5 library reads and writes to a call, or the crowd has an error.
+For the throughput, 16 clients each take turns in a conversation of their own, without a pause. The gateways take
+their bouts in alternation. --against names the Python of an environment with another version, to compare with.
+
+The exit status is 1 if the proxy adds more than 5 library reads and writes to a call, if the crowd has an error, or
+if one worker serves less than 1.5 times the turns a second of the other version.
 """
 
 import argparse
-import json
 import os
-import re
-import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
-from itertools import takewhile
-from pathlib import Path
+from contextlib import ExitStack, closing
 from statistics import mean, median
-from threading import Thread
-from typing import Any
-from urllib.parse import urlsplit
 
 import psycopg
+import services
+from entries import ModelClient
 from scratch import new_database, scratch_server
 from workload import Exchange
 
 from tembory_nodes import Tembory, Turn
-from tembory_nodes.testing import Call, Reply, Request, ScriptedModel
+from tembory_nodes.contract.settings import Settings
 
-POOL_SIZE = 10
 MAX_OVERHEAD = 5
-IDLE_TURNS = 300
-WARM_UP_TURNS = 20
-ANSWER = Exchange.make("answer").answer
-TEMBORY = Path(sys.executable).with_name("tembory")
+IDLE_TURNS, WARM_UP_TURNS = 300, 20
+CLIENTS, BOUTS, TURNS_PER_BOUT = 16, 5, 18
+LEAST_GAIN = 1.5
+ONE_WORKER, OTHER_VERSION = "1 worker", "the other version"
 
 
-def model(request: Request) -> Reply:
-    """Books what it is asked to book, answers anything else, and takes 1 s if it is the slow one."""
-    last = request.messages[-1]
-    if "response_format" in request.body:
-        events = [event["id"] for event in json.loads(last["content"])["events"]]
-        return Reply(json.dumps({"summary": ANSWER, "acknowledged": events}))
-    seconds = 1 if request.body["model"] == "slow" else 0
-    if last["role"] == "user" and last["content"].startswith("Book "):
-        return Reply(calls=[Call("book", {"slot": last["content"].split()[1]})], delay_seconds=seconds)
-    return Reply(ANSWER, delay_seconds=seconds)
-
-
-class Client:
-    """On the standard library, whose own cost per call is small."""
-
-    def __init__(self, url: str, key: str, conversation: str, model: str = "fast") -> None:
-        self.connection = HTTPConnection(urlsplit(url).netloc, timeout=120)
-        self.headers = {"authorization": f"Bearer {key}", "x-tembory-conversation": conversation}
-        self.model = model
-        self.tools_run = 0
-
-    def turn(self, text: str, result: str = "") -> None:
-        messages: list[Any] = [
-            {"role": "system", "content": "You run a workshop."},
-            {"role": "user", "content": text},
-        ]
-        while calls := (message := self.call(messages)).get("tool_calls"):
-            self.tools_run += 1
-            messages += [message, {"role": "tool", "tool_call_id": calls[0]["id"], "content": result}]
-
-    def call(self, messages: list[Any]) -> Any:
-        body = json.dumps({"model": self.model, "messages": messages}).encode()
-        self.connection.request("POST", "/v1/chat/completions", body, self.headers)
-        response = self.connection.getresponse()
-        content = response.read()
-        if response.status != 200:
-            raise RuntimeError(f"{response.status}: {content[:300]!r}")
-        return json.loads(content)["choices"][0]["message"]
-
-    def close(self) -> None:
-        self.connection.close()
-
-
-@contextmanager
-def gateway(database_url: str, upstream_url: str) -> Iterator[tuple[str, str]]:
-    environment = os.environ | {"TEMBORY_URL": database_url, "TEMBORY_POOL_SIZE": str(POOL_SIZE)}
-    key = subprocess.run(
-        [TEMBORY, "keys", "create"], env=environment, capture_output=True, text=True, check=True
-    )
-    command = [TEMBORY, "serve", "--port", "0", "--upstream", upstream_url]
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            said = "".join(takewhile(lambda line: not line.startswith("Proxy"), process.stderr or ()))
-            url = re.search(r"http://\S+(?=/api)", said) or sys.exit(said)
-            # A full pipe would stop the gateway, and its log says why a run failed.
-            Thread(target=sys.stderr.writelines, args=[process.stderr], daemon=True).start()
-            yield url[0], key.stdout.strip()
-        finally:
-            process.terminate()
-
-
-def idle(url: str, key: str, upstream: ScriptedModel, library: Tembory, with_tool: bool) -> bool:
-    proxied, direct = Client(url, key, f"idle-{with_tool}"), Client(upstream.url, "", "")
-    chat = library.conversation(f"idle-{with_tool}")
+def idle(gateway: services.Gateway, model_url: str, library: Tembory, with_tool: bool) -> bool:
+    conversation = f"idle-{with_tool}"
+    proxied, direct = ModelClient(gateway.url, gateway.key), ModelClient(model_url)
+    chat = library.conversation(conversation)
+    preset = {"provider": "openai-compatible", "baseUrl": model_url, "model": "fast"}
 
     def read_and_write(text: str, exchange: Exchange) -> None:
-        chat.read(text, agent_model=upstream.preset())
-        chat.write(Turn(input=text, output=ANSWER, tools=exchange.as_turn().tools if with_tool else []))
+        chat.read(text, agent_model=preset)
+        chat.write(
+            Turn(input=text, output=exchange.answer, tools=exchange.as_turn().tools if with_tool else [])
+        )
 
     ways = {
-        "proxy": lambda text, exchange: proxied.turn(text, exchange.result),
-        "direct": lambda text, exchange: direct.turn(text, exchange.result),
+        "proxy": lambda text, exchange: proxied.turn(conversation, text, exchange.result),
+        "direct": lambda text, exchange: direct.turn(conversation, text, exchange.result),
         "library": read_and_write,
     }
     seconds: dict[str, list[float]] = defaultdict(list)
@@ -138,11 +75,11 @@ def idle(url: str, key: str, upstream: ScriptedModel, library: Tembory, with_too
     return max(ratios) <= MAX_OVERHEAD
 
 
-def crowd(url: str, key: str, database_url: str, count: int) -> bool:
+def crowd(gateway: services.Gateway, database_url: str, count: int) -> bool:
     def converse(number: int) -> int:
-        with closing(Client(url, key, f"crowd-{number}", "slow")) as client:
-            client.turn("Book 09:30 please", "B-7")
-            client.turn("Book 09:30 again", "B-8")
+        with closing(ModelClient(gateway.url, gateway.key, "slow")) as client:
+            client.turn(f"crowd-{number}", "Book 09:30 please", "B-7")
+            client.turn(f"crowd-{number}", "Book 09:30 again", "B-8")
             return client.tools_run
 
     others = (
@@ -165,7 +102,44 @@ def crowd(url: str, key: str, database_url: str, count: int) -> bool:
     )
     for error in errors[:3]:
         print(f"  {error!r}")
-    return not errors and (bookings, turns) == (count, 2 * count) and peak <= POOL_SIZE
+    return not errors and (bookings, turns) == (count, 2 * count) and peak <= Settings.load().pool_size
+
+
+def bout(gateway: services.Gateway, number: int) -> float:
+    """Returns the turns a second. Each bout connects anew, so that the clients spread over the workers."""
+    messages = [Exchange.make(f"{number}-{turn}").message for turn in range(TURNS_PER_BOUT)]
+
+    def converse(conversation: int) -> None:
+        with closing(ModelClient(gateway.url, gateway.key)) as client:
+            for message in messages:
+                client.turn(f"busy-{conversation}", message)
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        list(pool.map(converse, range(CLIENTS)))
+    return CLIENTS * TURNS_PER_BOUT / (time.perf_counter() - started)
+
+
+def throughput(server_url: str, model_url: str, other_python: str | None) -> bool:
+    setups = {ONE_WORKER: (sys.executable, []), "2 workers": (sys.executable, ["--workers", "2"])}
+    if other_python:
+        setups[OTHER_VERSION] = (other_python, [])
+    with ExitStack() as running:
+        gateways = {
+            name: running.enter_context(
+                services.gateway(
+                    new_database(server_url, f"busy_{number}"), model_url, *options, python=python
+                )
+            )
+            for number, (name, (python, options)) in enumerate(setups.items())
+        }
+        bouts = [{name: bout(one, number) for name, one in gateways.items()} for number in range(1 + BOUTS)]
+    rates = {name: median(each[name] for each in bouts[1:]) for name in gateways}  # The first only warms up.
+    print(f"{CLIENTS} clients without a pause, the median of {BOUTS} bouts:")
+    for name, rate in rates.items():
+        gain = f", {rate / rates[OTHER_VERSION]:.2f} times the other version" if other_python else ""
+        print(f"  {name:<18} {rate:.0f} turns a second{'' if name == OTHER_VERSION else gain}")
+    return rates[ONE_WORKER] >= LEAST_GAIN * rates.get(OTHER_VERSION, 0)
 
 
 def main() -> None:
@@ -173,14 +147,16 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--conversations", type=int, default=200)
-    count = parser.parse_args().conversations
+    parser.add_argument("--against", metavar="PYTHON")
+    options = parser.parse_args()
     os.environ["TEMBORY_CONFIG"] = os.devnull
-    with scratch_server() as server_url, ScriptedModel(model) as upstream:
+    with scratch_server() as server_url, services.scripted_model() as model_url:
         database_url = new_database(server_url, "gateway")
         library = Tembory(new_database(server_url, "library"))
-        with gateway(database_url, upstream.url) as (url, key):
-            met = [idle(url, key, upstream, library, with_tool) for with_tool in (False, True)]
-            met.append(crowd(url, key, database_url, count))
+        with services.gateway(database_url, model_url) as gateway:
+            met = [idle(gateway, model_url, library, with_tool) for with_tool in (False, True)]
+            met.append(crowd(gateway, database_url, options.conversations))
+        met.append(throughput(server_url, model_url, options.against))
     sys.exit(0 if all(met) else 1)
 
 

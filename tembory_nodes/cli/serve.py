@@ -43,13 +43,14 @@ def serve(
     settings, presets = Settings.load(), _presets(upstream, preset or [])
     # This comes before the imports, because it checks variables on which FastAPI's import would fail.
     with exporting():
-        from tembory_nodes.gateway.app import create_app, listen, server_for, url_of
+        from tembory_nodes.gateway.app import create_app, ease_garbage_collection, listen, server_for, url_of
         from tembory_nodes.gateway.workers import run_workers
 
         gateway = create_app(settings, presets)  # A wrong setting fails here, and not in every worker.
         with listen(host, port) as listener, suppress(KeyboardInterrupt):
             _announce(url_of(listener), Keys(settings), presets, workers)
             if workers == 1:
+                ease_garbage_collection()
                 server_for(gateway).run([listener])
             else:
                 run_workers(workers, listener, settings, presets)

@@ -1,5 +1,6 @@
 """Puts the gateway together, and runs it on uvicorn."""
 
+import gc
 import logging
 import math
 import socket
@@ -134,6 +135,12 @@ def url_of(listener: socket.socket) -> str:
 def server_for(app: FastAPI) -> uvicorn.Server:
     """Start it with `.run([listener])`."""
     return uvicorn.Server(config_for(app))
+
+
+def ease_garbage_collection() -> None:
+    """Call this in a process that only serves, once its app is made."""
+    gc.freeze()  # The modules and routes stay for good, so no collection needs to walk through them.
+    gc.set_threshold(20_000)  # One turn alone makes more objects than the usual 700.
 
 
 def config_for(app: Callable[..., Any], **options: Any) -> uvicorn.Config:

@@ -13,7 +13,7 @@ from uvicorn.supervisors import Multiprocess
 
 from tembory_nodes.contract.errors import TemboryError
 from tembory_nodes.contract.settings import Settings
-from tembory_nodes.gateway.app import config_for, create_app
+from tembory_nodes.gateway.app import config_for, create_app, ease_garbage_collection
 from tembory_nodes.gateway.rate import RateLimit
 from tembory_nodes.providers.presets import Preset
 from tembory_nodes.telemetry import export
@@ -51,6 +51,7 @@ def _start_worker(settings: Settings, presets: Mapping[str, Preset], rate: RateL
     threading.Thread(target=_stop_with_supervisor, daemon=True).start()
     export.start_in_worker()
     app = create_app(settings, presets, rate)
+    ease_garbage_collection()
 
     async def flushing_at_the_end(scope: Scope, receive: Receive, send: Send) -> None:
         """A worker ends by its signal, which runs no exit hooks."""

@@ -46,7 +46,8 @@ def connect(
     given: str | Mapping[str, Any] | Preset | ChatModel | None = None, credentials: Credentials | None = None
 ) -> ChatModel:
     """The model that a preset names. Nothing is sent yet."""
-    if not isinstance(given, str | Mapping | Preset | None) and isinstance(given, ChatModel):
+    # HttpModel comes first, because a check against the protocol is slow.
+    if not isinstance(given, str | Mapping | Preset | None) and isinstance(given, HttpModel | ChatModel):
         return given
     preset = find_preset(given)
     if (service := SERVICES.get(preset.provider)) is None:

@@ -65,9 +65,12 @@ def opening(request: ClientRequest, context: list[Message], hidden: int) -> Open
 
     `hidden` is the number of turns that the context leaves out.
     """
-    shown = _Shown(context)
-    older, newer = _missing(request.history, shown, hidden)
-    live = _without_failed_inputs(request.live, shown)
+    older: list[Exchange] = []
+    newer, live = older, request.live
+    if request.history or len(live.asked) > 1:
+        shown = _Shown(context)
+        older, newer = _missing(request.history, shown, hidden)
+        live = _without_failed_inputs(live, shown)
     head = list(takewhile(lambda message: message.role == "system", context))
     turns = _with_attachments(context[len(head) :], request.history, request.dialect)
     encode = request.dialect.encode

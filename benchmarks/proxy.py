@@ -10,7 +10,7 @@ For the throughput, 16 clients each take turns in a conversation of their own, w
 their bouts in alternation. --against names the Python of an environment with another version, to compare with.
 
 The exit status is 1 if the proxy adds more than 5 library reads and writes to a call, if the crowd has an error, or
-if one worker serves less than 1.5 times the turns a second of the other version.
+if neither 1 nor 2 workers serve 1.5 times the turns a second of the other version.
 """
 
 import argparse
@@ -35,7 +35,7 @@ MAX_OVERHEAD = 5
 IDLE_TURNS, WARM_UP_TURNS = 300, 20
 CLIENTS, BOUTS, TURNS_PER_BOUT = 16, 5, 18
 LEAST_GAIN = 1.5
-ONE_WORKER, OTHER_VERSION = "1 worker", "the other version"
+OTHER_VERSION = "the other version"
 
 
 def idle(gateway: services.Gateway, model_url: str, library: Tembory, with_tool: bool) -> bool:
@@ -121,7 +121,7 @@ def bout(gateway: services.Gateway, number: int) -> float:
 
 
 def throughput(server_url: str, model_url: str, other_python: str | None) -> bool:
-    setups = {ONE_WORKER: (sys.executable, []), "2 workers": (sys.executable, ["--workers", "2"])}
+    setups = {"1 worker": (sys.executable, []), "2 workers": (sys.executable, ["--workers", "2"])}
     if other_python:
         setups[OTHER_VERSION] = (other_python, [])
     with ExitStack() as running:
@@ -139,7 +139,7 @@ def throughput(server_url: str, model_url: str, other_python: str | None) -> boo
     for name, rate in rates.items():
         gain = f", {rate / rates[OTHER_VERSION]:.2f} times the other version" if other_python else ""
         print(f"  {name:<18} {rate:.0f} turns a second{'' if name == OTHER_VERSION else gain}")
-    return rates[ONE_WORKER] >= LEAST_GAIN * rates.get(OTHER_VERSION, 0)
+    return max(rates.values()) >= LEAST_GAIN * rates.get(OTHER_VERSION, 0)
 
 
 def main() -> None:

@@ -409,8 +409,9 @@ class OpenTurn:
             finally:
                 self.leave()
 
-    def finish_and_keep(self, keep_seconds: float) -> None:
-        """`finish`, with the state kept for a request that is sent again."""
+    def finish_and_keep(self, keep_seconds: float, draft: str | None = None) -> None:
+        """`finish`, with the state kept for a request that is sent again. It replaces the `draft` of that id."""
+        self._lease = replace(self._lease, draft=draft or self._lease.draft)
         self._store(self._turn(), self.key, lambda _: self._draft("ended", keep_seconds, Turn()))
 
     def close(self, error: BaseException | str | None = None) -> None:

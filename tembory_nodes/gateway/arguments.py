@@ -16,7 +16,7 @@ from tembory_nodes.store.types import Budget
 
 
 def _usable(value: Any) -> str:
-    """Platforms have numeric ids, and a workflow's broken expression would give strangers one memory."""
+    """Takes a platform's numeric id, and refuses a broken expression, which would give strangers one memory."""
     if (usable := usable_id(value)) is None:
         raise InvalidInput("it is blank, undefined or an unevaluated expression. Pass the id itself")
     return usable

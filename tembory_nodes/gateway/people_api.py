@@ -38,7 +38,7 @@ class Opened(Model):
     status: Literal["open", "duplicate", "paused", "merged"]
     """Ask the model only on `open`."""
     input: str
-    """What to answer. Of a burst, all its messages."""
+    """The text to answer. For a burst, it holds all the messages."""
     output: str
     """On `duplicate`, the first answer."""
     context: Context | None
@@ -76,7 +76,7 @@ class Handover(InConversation):
 
 class Rewind(InConversation):
     turn: Id
-    """Such as t12."""
+    """A turn's id, such as t12."""
     by: Name = "operator"
     wait_seconds: float = Field(default=30, ge=0, le=300)
     """How long to wait for a turn that is running."""

@@ -2,5 +2,5 @@
 
 A request arrives (`routes`), is taken apart (`request`), joined to its turn (`turns`, `earlier`) and sent on
 (`response`, `upstream`). The model's calls are claimed (`calls`) before the client sees them. Only `dialects`
-knows the APIs.
+knows the providers' APIs.
 """

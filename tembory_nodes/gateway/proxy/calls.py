@@ -1,4 +1,4 @@
-"""A proxied turn's rounds. Their calls run in the client: claimed from a reply, reported from the next request."""
+"""A proxied turn's rounds. The client runs the calls, so one reply claims them and the next request reports them."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ from tembory_nodes.n8n.results import judge_observation, judge_recorded
 @dataclass
 class TurnCall:
     id: str
-    """As the client knows it."""
+    """The id that the client got."""
     upstream_id: str
     name: str
     arguments: Any
@@ -35,13 +35,13 @@ class TurnCall:
     is_offered: bool = True
     claim: Item | None = None
     twin: str | None = None
-    """The same call, earlier in the same reply."""
+    """The id of an equal call earlier in the same reply."""
     answer: Item | None = None
     """The item that gives the model its result."""
     outcome: Item = field(default_factory=dict)
-    """What the stored call says: its result or error, if it has one."""
+    """The result or the error to store, once there is one."""
     reasoning: Item = field(default_factory=dict)
-    """That of its round, if it is the first call."""
+    """The first call of a round carries the model's reasoning."""
 
     @property
     def for_client(self) -> Call:
@@ -82,15 +82,15 @@ class State:
     """The context and the user's message, which stay as they are through the rounds."""
     rounds: list[Round] = field(default_factory=list)
     first_round: int = 0
-    """Earlier rounds were stored when the turn was taken for abandoned."""
+    """The rounds before this one are in the log already, because the turn was stored as abandoned."""
     status: Literal["working", "waiting", "interrupted", "answered"] = "working"
     """The model is at work, the client is running tools, the last request failed, or the turn has ended."""
     digest: str = ""
-    """Of the last request."""
+    """The digest of the last request."""
     reply: Item | None = None
-    """What that request was answered with."""
+    """The reply that the last request got."""
     answer_id: str | None = None
-    """Of the call that was taken for the turn's answer."""
+    """The id of the call that counted as the turn's answer."""
 
     @property
     def calls(self) -> Iterator[TurnCall]:
@@ -146,7 +146,7 @@ _MAY_BE_NO_ACTION = (
 
 
 def with_own_ids(calls: Iterable[Call], turn: State, others: Sequence[State]) -> list[TurnCall]:
-    """Results are matched by id, but some providers give none, or the same one every time."""
+    """Gives each call a unique id. Some providers give none, or the same one every time."""
     for_client = {call.id for one in (turn, *others) for call in one.calls}
     for_client |= {one.answer_id for one in others if one.answer_id}
     for_provider = {call.upstream_id for call in turn.calls}
@@ -187,7 +187,7 @@ class Ledger:
     def report(self, turn: State, results: Mapping[str, Message], *, goes_on: bool = False) -> None:
         """Take the results of the calls that the proxy sent, and of no others. A missing one is unknown.
 
-        But a client that `goes_on` with the turn, and leaves out a tool that it never offered, has skipped it.
+        If the client `goes_on` with the turn and never offered that tool, the call counts as skipped instead.
         """
         calls = {call.id: call for call in turn.calls}
         for call in calls.values():
@@ -203,7 +203,7 @@ class Ledger:
                 self._answer(call, {"status": "unknown", "message": _UNREPORTED.format(tool=call.name)})
 
     def advice(self, turn: State) -> str:
-        """For the error of a turn that is stuck on a tool which nobody has declared."""
+        """Returns a hint for the error of a turn that is stuck on an undeclared tool."""
         last = turn.rounds[-1].calls if turn.rounds else []
         stuck = (call.name for call in last if not call.outcome or "metadata" in call.outcome)
         name = next((name for name in stuck if not declared_policy(self._settings.policies, name)), None)
@@ -242,7 +242,10 @@ class Ledger:
         call.outcome = (said or {"error": notice["message"]}) | {"metadata": {"guard": notice["status"]}}
 
     def _resets(self, first: str, second: str) -> bool:
-        """As cancelling does for booking. The ledger can't know yet, since the first has still to run."""
+        """Whether the first tool lets the second run again, as cancelling does for booking.
+
+        The ledger can't tell yet, because the first has still to run.
+        """
         policy = policy_in_force(self._settings.policies, second)
         return first in policy.reset_by or (policy.kind == "set" and first == second)
 

@@ -1,4 +1,4 @@
-"""What a request has to do with the turns that earlier requests of its conversation left."""
+"""Works out how a request relates to the drafts that earlier requests of its conversation have left."""
 
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -56,7 +56,7 @@ class Earlier:
 
     @property
     def reply(self) -> Item | None:
-        """The answer that this request has had already, unless another came in between."""
+        """The reply that this request has had already, unless another request came in between."""
         if not self.turns or self.turns[0].draft.age_seconds > STORED_REPLY_SECONDS:
             return None
         request, last = self.request, self.turns[0].state
@@ -67,8 +67,8 @@ class Earlier:
             and request.message_id
             and not (request.live.results or request.is_resent)
         ):
-            return None  # The message itself has come again, and whoever got these calls may have run them.
-        # While one item still runs tools, n8n asks again for the finished ones, with that item's calls.
+            return None  # This is a redelivery, and the first delivery's client may have run these calls.
+        # While one item still runs tools, n8n asks again for the finished items, and sends that item's calls.
         is_ended = last.status == "answered" and (last.api, last.input) == (
             request.dialect.NAME,
             request.live.input,
@@ -90,7 +90,7 @@ class Earlier:
         return [one for one in waiting if one.state.status != "working" and not self._is_called_by(one.state)]
 
     def is_waiting_in_vain(self) -> bool:
-        """A turn waits for this very request: as the agent behind its tool, or for the results that it brings."""
+        """Whether the running turn waits for this very request, which is its tool's agent or brings its results."""
         waiting = [state for _, state in self.open if state.status == "waiting"]
         return any(
             self._is_called_by(state)

@@ -1,4 +1,4 @@
-"""The system messages behind `previous_response_id`. The proxy drops that id, and memory stores none."""
+"""Keeps the system messages that `previous_response_id` implies. The proxy drops that id, and memory has none."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from tembory_nodes.store.packing import key_hash
 from tembory_nodes.store.types import Underway
 
 _KIND = "instructions"
-_KEPT_SECONDS = 30 * 86_400  # As long as OpenAI keeps a response.
+_KEPT_SECONDS = 30 * 86_400  # OpenAI keeps a response this long.
 _MOST_SETS, _MOST_IDS, _MOST_MESSAGES = 4, 32, 16
 
 
@@ -24,7 +24,7 @@ class Instructions:
         self._key = key_hash(memory.id).hex()
 
     def inherited(self) -> ClientRequest:
-        """The request, with the system messages that it builds on. An unknown id gets the newest."""
+        """Returns the request with the system messages that it builds on. An unknown id gets the newest set."""
         request = self._request
         if not (ids := request.dialect.kept_under(request.body)) or not (sets := self._load()):
             return request
@@ -34,7 +34,7 @@ class Instructions:
         return replace(request, system=[*earlier, *request.system])
 
     def keep(self, request: ClientRequest, replies: list[Item], underway: Underway) -> None:
-        """`request` is what `inherited` gave."""
+        """Stores the system messages under the replies' ids. `request` is the one that `inherited` returned."""
         ids = [name for reply in replies for name in request.dialect.keeps_under(request.body, reply)]
         if not ids:
             return

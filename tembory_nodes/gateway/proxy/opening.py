@@ -23,7 +23,7 @@ class Opening:
 
 
 class _Said:
-    """What one side says in a context. A message that memory has cut short is known by its start."""
+    """The texts of one role in a context. A message that memory has cut short is recognized by its start."""
 
     def __init__(self, messages: list[Message], role: str) -> None:
         texts = [message.text.strip() for message in messages if message.role == role]
@@ -51,9 +51,9 @@ class _Shown:
         if asked and (exchange.input in self.inputs or asked[-1] in self.inputs):
             return True
         is_answer_known = not exchange.output.strip() or exchange.output in self._outputs
-        if asked and is_answer_known and self.inputs.has_part(asked[-1]):  # One message of a burst.
+        if asked and is_answer_known and self.inputs.has_part(asked[-1]):  # It was one message of a burst.
             return True
-        # The rest identifies a turn whose input was redacted, or fell out of the client's window.
+        # If the input was redacted, or the client has dropped it, the output or a call's id identifies the turn.
         telling = len(exchange.output) >= TELLING_CHARS or not asked
         return (telling and exchange.output in self._outputs) or not self._call_ids.isdisjoint(
             exchange.results
@@ -61,7 +61,7 @@ class _Shown:
 
 
 def opening(request: ClientRequest, context: list[Message], hidden: int) -> Opening:
-    """Shows each turn once. What memory lacks is kept: examples, and turns from before the proxy was put in.
+    """Shows each turn once. What memory lacks is kept, such as examples and turns from before the proxy.
 
     `hidden` is the number of turns that the context leaves out.
     """
@@ -79,12 +79,12 @@ def opening(request: ClientRequest, context: list[Message], hidden: int) -> Open
 
 
 def _missing(history: list[Exchange], shown: _Shown, hidden: int) -> tuple[list[Exchange], list[Exchange]]:
-    """The client's turns that memory lacks, before and after the first one that it shows."""
+    """Returns the client's turns that memory lacks: those before the first turn in the context, and those after."""
     held = [shown.holds(exchange) for exchange in history]
     if not any(held):
         return history, []
     first = held.index(True)
-    # The turns just before it are those that memory has summarized.
+    # Memory has summarized the turns just before that one.
     for index in range(max(0, first - hidden), first):
         held[index] = True
     kept = [_instructions(one) if is_held else one for one, is_held in zip(history, held, strict=True)]
@@ -92,12 +92,12 @@ def _missing(history: list[Exchange], shown: _Shown, hidden: int) -> tuple[list[
 
 
 def _instructions(exchange: Exchange) -> Exchange:
-    """Memory stores no system messages."""
+    """Keeps only the system messages of a turn that memory has, since memory stores none."""
     return Exchange([message for message in exchange.messages if message.role == "system"])
 
 
 def _without_failed_inputs(live: Exchange, shown: _Shown) -> Exchange:
-    """A message that got no answer stands right before the new one, and memory has it as a failed turn."""
+    """Drops unanswered messages before the new one, if the context shows them as failed turns."""
     failed = {id(message) for message in live.asked[:-1] if message.text in shown.inputs}
     return Exchange([message for message in live.messages if id(message) not in failed])
 
@@ -107,12 +107,12 @@ def _items(exchanges: list[Exchange]) -> list[Item]:
 
 
 def _with_attachments(messages: list[Message], history: list[Exchange], dialect: Dialect) -> list[Message]:
-    """Memory has only named the images and files of its turns. Those that the client still has go back in."""
+    """Puts back the images and files that the client still has. Memory keeps only their names."""
     if not any(_attachments(message, dialect) for exchange in history for message in exchange.messages):
         return messages
     turns = [(turn, _Shown(turn.messages)) for turn in map(Exchange, exchanges(messages))]
     restored: dict[int, Message] = {}
-    # From the end and in order, since two messages that are only an image read alike.
+    # Turns are matched in order from the end, because two messages that hold only an image read alike.
     for exchange in reversed(history):
         same = [place for place, (_, shown) in enumerate(turns) if shown.holds(exchange)]
         if same:
@@ -123,7 +123,7 @@ def _with_attachments(messages: list[Message], history: list[Exchange], dialect:
 
 
 def _restored(turn: Exchange, exchange: Exchange, dialect: Dialect) -> dict[int, Message]:
-    """The replacements for the turn's messages, by their identity."""
+    """Returns replacements for the turn's messages, by the `id()` of each."""
     restored = {}
     attached = [block for message in exchange.asked for block in _attachments(message, dialect)]
     if attached and turn.asked:
@@ -146,7 +146,7 @@ def _restored(turn: Exchange, exchange: Exchange, dialect: Dialect) -> dict[int,
 def _attachments(message: Message, dialect: Dialect) -> list[Any]:
     content = dialect.result_content(message) if message.role == "tool" else dialect.content(message)
     blocks = content if isinstance(content, list) and message.role != "system" else []
-    if message.role == "assistant":  # A picture that it drew. Its other blocks are thoughts and calls.
+    if message.role == "assistant":  # Only a picture counts. The model's other blocks are thoughts and calls.
         return [
             block for block in blocks if not message.calls and dialect.attachment_name(block) == "[image]"
         ]

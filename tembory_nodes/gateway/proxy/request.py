@@ -1,6 +1,6 @@
-"""A client's request, taken apart.
+"""Takes a client's request apart.
 
-Only the operator's parts of it name a conversation: never a user's text.
+Only headers, metadata and the system prompt can name a conversation. A user's text never does.
 """
 
 import re
@@ -69,11 +69,11 @@ class Exchange:
 
     @property
     def unnamed_calls(self) -> list[Call]:
-        """Those that the client has kept without their ids."""
+        """The calls that the client has kept without their ids."""
         return [call for message in self.messages for call in message.calls if has_no_id(call.id)]
 
     def results_for(self, sent: Sequence[Call], input: str) -> dict[str, Message]:
-        """Its results for these calls of the turn with this input, by the calls' ids."""
+        """Returns its results for the calls that were `sent` in the turn with this input, by the calls' ids."""
         results = self.results
         found = {call.id: results[call.id] for call in sent if call.id in results}
         if (unnamed := self.unnamed_calls) and (not self.asked or is_part(self.asked[-1].text, input)):
@@ -82,17 +82,17 @@ class Exchange:
         return found
 
     def as_turn(self) -> Turn:
-        """Enough to know it by."""
+        """Returns a turn with just enough in it to be recognized in the log."""
         calls = [ToolCall(name=call.name) for message in self.messages for call in message.calls]
         return Turn(input=self.input, output=self.output, tools=calls)
 
     def without_first(self, count: int) -> "Exchange":
-        """Less so many of the user's messages."""
+        """Returns it without the user's first `count` messages."""
         left_out = set(map(id, self.asked[:count]))
         return Exchange([message for message in self.messages if id(message) not in left_out])
 
     def within(self, burst: str, dialect: Dialect) -> "Exchange":
-        """With the other messages of its burst, whose joined text that is, around its own."""
+        """Returns it with the other messages of its burst around its own. `burst` is the text of them all."""
         if burst == self.input or not self.asked:
             return self
         before, after = around(self.input, burst)
@@ -111,7 +111,7 @@ class Exchange:
 class ClientRequest:
     dialect: Dialect
     body: Item
-    """Without the proxy's markers and metadata."""
+    """The body without the proxy's markers and metadata."""
     conversation: str
     user: str | None
     message_id: str | None
@@ -121,9 +121,9 @@ class ClientRequest:
     is_resent: bool
     """OpenAI's and Anthropic's clients say so when they try again because they got no reply."""
     may_be_n8n: bool
-    """Only the providers' clients in other languages rule that out, and not if they pass n8n's markers on."""
+    """False only for a provider's own client in a language other than JavaScript, which sends no marker."""
     digest: str
-    """Equal only for the same request, markers and all."""
+    """A hash of the whole request, with its markers."""
     system: list[Message]
     history: list[Exchange]
     live: Exchange
@@ -153,7 +153,7 @@ class ClientRequest:
 
 
 def without_markers(dialect: Dialect, body: Item) -> Item:
-    """For a request that is only passed on."""
+    """Cleans a request that is only passed on to the provider."""
     system, rest = _split(dialect, body, Markers(list))
     return dialect.request(body, [item_of(message) for message in (*system, *rest)])
 
@@ -176,7 +176,7 @@ def read_request(
     ours = next(({key: metadata[key]} for key in METADATA_KEYS if key in metadata), {})
     cleaned = {
         "instructions": _strip(body.get("instructions"), markers),
-        # Chat Completions refuses metadata unless the completion is stored, so none is left for our sake.
+        # Chat Completions refuses metadata unless the completion is stored, so our own entry is taken out.
         "metadata": without(metadata, *ours),
     }
     # A marker that is the same for every run would pass a repeated message off as a retry.

@@ -1,4 +1,4 @@
-"""The answer to a proxied request, up to its last byte. It waits with no thread and no connection."""
+"""Answers a proxied request. While the model works, this holds no thread and no database connection."""
 
 import logging
 import re
@@ -37,7 +37,7 @@ def failure_response(error: TemboryError | Refusal, dialect: Dialect) -> Respons
 
 
 def _failure(error: TemboryError | Refusal, dialect: Dialect) -> Item:
-    """In the shape that the client's own provider gives an error."""
+    """Returns the error in the shape that the client's own provider would give it."""
     if isinstance(error, Refusal):
         return error.to_json(dialect)
     return dialect.error(status_of(error), error_body(error)["error"])
@@ -123,7 +123,9 @@ class ProxyResponse(Response):
             with self._reading():
                 reply = dialect.reply(body)
                 for call in reply.calls:
-                    check_name(call.name, "tool's name")  # Or the guard's refusal would blame the client.
+                    check_name(
+                        call.name, "tool's name"
+                    )  # Otherwise the guard's error would blame the client.
                 if traced:
                     ending = "toolCalls" if reply.calls else "stop"
                     traced.answered(reply, "length" if dialect.is_cut_off(body) else ending)
@@ -131,7 +133,7 @@ class ProxyResponse(Response):
         raise self._upstream.too_late()
 
     async def _call_with_usage(self, request: Item) -> Item:
-        """A server that refuses the option is not asked for it again. The client did not send it, and is not told."""
+        """Asks for the usage too. A server that refuses that option is not asked again, and the client is not told."""
         model = as_text(request.get("model") or "")
         asking = self._request.dialect.with_usage(request)
         if asking == request or model in self._upstream.without_usage:
@@ -188,7 +190,7 @@ async def _cancel_on_disconnect(receive: Receive, scope: anyio.CancelScope) -> N
 
 
 def _added(total: Any, more: Any) -> Any:
-    """Usage of two calls, with its details, in the provider's own shape."""
+    """Adds up the usage of two calls, with its details, in the provider's own shape."""
     if isinstance(total, dict) and isinstance(more, dict):
         return total | {name: _added(total.get(name), value) for name, value in more.items()}
     if type(total) in (int, float) and type(more) in (int, float):

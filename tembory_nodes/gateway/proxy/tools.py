@@ -12,7 +12,7 @@ from tembory_nodes.contract.values import as_text, at_path
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
 from tembory_nodes.messages.types import Call, Item
 
-# With an output parser, n8n has the model answer by calling this. It runs nothing, and never reports back.
+# With an output parser, n8n has the model answer by calling this tool. n8n runs nothing, and sends no result.
 _N8N_ANSWER = "format_final_json_response"
 # LangChain names the tool for a structured answer after its class, or else like this.
 _SCHEMA_NAME = re.compile(r"[A-Z]|response_format_")
@@ -44,12 +44,12 @@ class OfferedTools:
         return bool(at_path(self.specs, name, "built_in")) and not declared_policy(self.policies, name)
 
     def is_handoff(self, name: str) -> bool:
-        """The Agents SDK's, by the description that it gives them. A name alone might be a bank transfer's."""
+        """Recognizes a handoff of the Agents SDK by its description. Its name might also be a bank transfer's."""
         description = as_text(at_path(self.specs, name, "description"))
         return bool(_HANDOFF_DESCRIPTION.match(description)) and not declared_policy(self.policies, name)
 
     def was_handoff(self, name: str, result: Any) -> bool:
-        """One with a description of its own shows by its result, and by its name or by the agent's new tools."""
+        """Recognizes a handoff with a custom description by its result, with its name or the agent's new tools."""
         match result:
             case {"assistant": str(agent), **others} if not others:
                 handed_off = _letters(name) == _letters(f"transfer_to_{agent}") or name not in self.specs

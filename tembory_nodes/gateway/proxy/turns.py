@@ -1,4 +1,4 @@
-"""The part that one request plays in a turn. These steps use the store, so they run in a thread."""
+"""Joins a request to its turn, and takes the model's replies. The steps that use the store run in a thread."""
 
 import logging
 import threading
@@ -54,7 +54,7 @@ class _AlreadyAnswered(Exception):
 
 
 class ProxiedTurn:
-    """Call `begin`, then send `upstream_request` and `take` the reply, until one gives the client's reply."""
+    """Call `begin`. Then send `upstream_request` and `take` the reply, until that returns the client's reply."""
 
     def __init__(
         self, tembory: Tembory, request: ClientRequest, upstream: Upstream, waits: ProxySettings
@@ -105,7 +105,7 @@ class ProxiedTurn:
 
     @contextmanager
     def model_call(self) -> Iterator[ModelCall | None]:
-        """Its failure is also the reason why the turn is interrupted."""
+        """Traces a call of the model. If the call fails, the turn's span gets the same error."""
         trace, upstream = self._turn._trace if self._turn else None, self._upstream
         target = Target(self._model, upstream.preset.provider, upstream.endpoint.base_url)
         with inside(trace), target.call() as call:
@@ -119,7 +119,7 @@ class ProxiedTurn:
                 raise
 
     def count_tokens(self, body: Item, call: ModelCall | None) -> None:
-        """It needs no thread: the turn's next save or its write takes them along."""
+        """This needs no thread, because the tokens are stored with the turn's next save or its write."""
         used = self._request.dialect.usage(body, self._model)
         if call:
             call.used(used)
@@ -135,7 +135,9 @@ class ProxiedTurn:
             self._replies.append(body)
             self._instructions.keep(self._request, self._replies, underway(self._began))
             dialect = self._request.dialect
-            if reply.calls and dialect.is_cut_off(body):  # A claim would never be reported.
+            if reply.calls and dialect.is_cut_off(
+                body
+            ):  # The client won't run these calls, so they must not be claimed.
                 body = dialect.with_calls(body, [None] * len(reply.calls))
                 reply = replace(reply, calls=())
             if not (reply.calls or dialect.is_unfinished(body)):
@@ -161,6 +163,7 @@ class ProxiedTurn:
                 self._turn = None
 
     def _look(self, turn: OpenTurn | None = None) -> Earlier:
+        """Loads the earlier turns. Raises _AlreadyAnswered if one of them holds this request's reply."""
         self._earlier = earlier = Earlier.load(self._memory, self._request)
         if reply := earlier.reply:
             memory = self._memory
@@ -187,19 +190,22 @@ class ProxiedTurn:
 
     @property
     def _lease_seconds(self) -> float:
-        """Nobody renews it while the client runs tools, and a new message must still find it held."""
+        """Nobody renews the lease while the client runs tools, and a new message must still find it held."""
         return max(self._memory.settings.lease_seconds, self._waits.proxy_turn_wait_seconds)
 
     def _continue(self) -> OpenTurn | None:
         self._gave_way = False
         if (own := self._look().own) is None:
             return None
-        is_at_work = own.state.status == "working"  # For a copy of this request, unless its gateway has died.
+        # A turn at work is answering a copy of this request, so this one waits, in case that gateway has died.
+        is_at_work = own.state.status == "working"
         turn = OpenTurn.from_draft(self._memory, own.draft, self._lease_seconds, queues=is_at_work)
         with self._entering(turn):
             if turn.resumed is None or (saved := unseal(turn.state, self._request.secret)) is None:
                 turn.leave()
-                if turn.duplicate:  # A redelivery was answered meanwhile. The ledger still wants the results.
+                if (
+                    turn.duplicate
+                ):  # A redelivery was answered meanwhile, but the ledger still needs these results.
                     self._ledger(turn, own.state).report(own.state, self._results_for(own.state))
                 return None
             self._state = state = replace(State.from_json(saved), status="working", reply=None)
@@ -214,7 +220,7 @@ class ProxiedTurn:
     def _prefix_of(self, turn: OpenTurn, state: State) -> list[Item]:
         if kept := unseal(turn.quotes, self._request.secret):
             return list(kept["prefix"])
-        # Another user has been erased, whose words the context may have held.
+        # A user was erased, and the kept context with them, since it may have held their words.
         context = self._messages_of(turn.read(recall=self._request.recall))
         return self._request.dialect.encode([*context, Message("user", state.input)])
 
@@ -235,7 +241,7 @@ class ProxiedTurn:
                 "These tool results answer no call of this conversation. Check its id, or send a user message.",
                 code="unknown_call",
             )
-        # The agents that answer one message in a row each get other words.
+        # Several agents may answer one message in a row. Each gets another input, so that is part of the key.
         said = [request.message_id, request.live.input]
         said += request.live.results if self._earlier and self._earlier.refuses_answer else ()
         known = request.message_id and key_hash(compact(said)).hex()
@@ -278,7 +284,7 @@ class ProxiedTurn:
         return turn
 
     def _end_overtaken(self) -> None:
-        """The new message may bring their results with it."""
+        """Stores the turns that this message overtakes as failed, with any of their results that it brings."""
         for draft, state in reversed(self._earlier.overtaken if self._earlier else []):
             if (other := OpenTurn.from_draft(self._memory, draft)).seize():
                 ledger = self._ledger(other, state)
@@ -314,7 +320,8 @@ class ProxiedTurn:
         self._record(turn, replace(ended, answer_id=answer_id))
         turn.tools, turn.output, turn.key = state.tools(), output, self._shared_key or turn.key
         try:
-            turn.finish_and_keep(STORED_REPLY_SECONDS)
+            # Only the newest reply is ever sent again, so each takes the place of the one before.
+            turn.finish_and_keep(STORED_REPLY_SECONDS, f"reply:{key_hash(self._memory.id).hex()}")
         except Conflict as conflict:
             if conflict.code != "key_reused" and not conflict.facts.get("duplicate"):
                 raise

@@ -13,7 +13,7 @@ DIALECTS: dict[str, Dialect] = {one.NAME: one for one in (CHAT, RESPONSES, ANTHR
 
 
 def dialect_of(request: Request) -> Dialect:
-    """Whose client asks, as far as a list of models or an error has to know. Three APIs share /v1/models."""
+    """Tells whose client is asking, well enough for an error or a list of models. Three APIs share /v1/models."""
     path, headers = request.scope["path"], request.headers
     if path.startswith("/v1/models"):
         if (

@@ -142,7 +142,7 @@ class Anthropic(Dialect):
     def error(self, status: int, details: Item) -> Item:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
         if at_path(details, "facts.field") == "thread":
-            # At this code, Anthropic's tool runner goes on without one.
+            # At this code, Anthropic's tool runner goes on without a thread.
             details = details | {"details": {"error_code": "thread_unsupported_request"}}
         return {"type": "error", "error": details | {"type": kind}}
 

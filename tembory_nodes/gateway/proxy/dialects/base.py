@@ -28,33 +28,33 @@ class Relay(ABC):
 
     @abstractmethod
     def close(self, body: Item) -> list[bytes]:
-        """Whatever of the final reply the client has yet to see, and the ending."""
+        """The rest of the final reply, which the client has yet to see, and the stream's ending."""
 
     @abstractmethod
     def fail(self, error: Item) -> bytes:
-        """An error, once the status line has gone."""
+        """An error as an event, for when the status line has already been sent."""
 
 
 class Dialect(ABC):
     NAME: ClassVar[str]
-    """Open turns are stored under it."""
+    """Drafts store this name, so it must not change."""
     FORMAT: ClassVar[str]
-    """Of its items, as the codecs and the fitting name it."""
+    """The format of its items, as the codecs and the fitting name it."""
     PROVIDER: ClassVar[str | None] = None
-    """The only provider that is asked in this dialect, if not all are."""
+    """If set, only a preset of this provider speaks the dialect."""
     CONTENT: ClassVar[str] = "content"
     TEXT_TYPE: ClassVar[str] = "text"
-    """Of a block of text in a user's message."""
+    """The type of a block of text in a user's message."""
     USAGE: ClassVar[str] = "usage"
     PASSED_HEADERS: ClassVar[tuple[str, ...]] = ()
-    """Those of the client that the provider gets."""
+    """The client's headers that are passed on to the provider."""
     PAGING: ClassVar[tuple[str, ...]] = ()
     """The query parameters of its list of models."""
 
     # The client's request.
 
     def normalized(self, body: Item, address: Mapping[str, str]) -> Item:
-        """In one spelling, and with the `model` and `stream` that the address names."""
+        """The body with each field in one spelling, and with the `model` and `stream` that the address names."""
         return body | {"model": address["model"]} if "model" in address else body
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Dialect(ABC):
     def decode(self, item: Item) -> list[Message]: ...
 
     def read(self, items: Any, name: str) -> list[Message]:
-        """What can't be read is passed on too, for the provider to judge."""
+        """Decodes the items. One that can't be read is still passed on, for the provider to judge."""
         if not isinstance(items, list) or not items or not all(isinstance(item, dict) for item in items):
             raise InvalidInput(f"`{name}` must be a list of objects, with at least one in it.")
         messages = []
@@ -86,7 +86,7 @@ class Dialect(ABC):
         return self.content(message)
 
     def attachment_name(self, block: Any) -> str:
-        """What stands for an image, a sound or a file in memory. Empty for any other block."""
+        """The text that stands for an image, a sound or a file in memory. It is empty for any other block."""
         return "" if text_of([block]) else text_of([block], name_attachments=True)
 
     def is_credential_test(self, body: Item) -> bool:
@@ -94,7 +94,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def tools(self, body: Item) -> Iterator[Item]:
-        """Each with its `name`, `description` and `parameters`. `built_in` marks one that the provider defines."""
+        """Each tool has `name`, `description` and `parameters`. `built_in` marks one that the provider defines."""
 
     @abstractmethod
     def is_forced(self, body: Item) -> bool:
@@ -108,7 +108,7 @@ class Dialect(ABC):
         return []
 
     def keeps_under(self, body: Item, reply: Item) -> list[str]:
-        """The ids under which it would keep this request."""
+        """The ids under which the provider would keep this request."""
         return []
 
     # The provider's request.
@@ -117,7 +117,7 @@ class Dialect(ABC):
         return self.NAME
 
     def with_usage(self, request: Item) -> Item:
-        """The request, so that the reply says what it used even if the client did not ask."""
+        """Changes the request so that the reply reports its tokens, even if the client did not ask for them."""
         return request
 
     def counting(
@@ -155,11 +155,11 @@ class Dialect(ABC):
         return reply.opaque
 
     def is_unfinished(self, body: Item) -> bool:
-        """The model has more to do, once it is sent this reply back."""
+        """Whether the model will go on once this reply is sent back to it."""
         return False
 
     def is_cut_off(self, body: Item) -> bool:
-        """The reply ended in a way after which this API's clients run none of its calls."""
+        """Whether the reply ended in a way after which this API's clients run none of its calls."""
         return False
 
     @abstractmethod
@@ -168,7 +168,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def answer(self, text: str, name: str, model: str) -> Item:
-        """A reply that no model was asked for."""
+        """A reply with this text, for when the proxy answers without a model."""
 
     @abstractmethod
     def relay(self, request: Item) -> Relay: ...
@@ -187,7 +187,7 @@ class Dialect(ABC):
 
 
 def item_of(message: Message) -> Item:
-    """As the client sent it."""
+    """The message as the client sent it."""
     return message.source[1][0]
 
 
@@ -201,7 +201,7 @@ def with_attachments_named(message: Message, content: Any) -> Message:
 
 
 def split_system(items: list[Item]) -> tuple[list[Item], list[Item]]:
-    """For an API that has a field of its own for the system prompt."""
+    """Splits the leading system items off, for an API that has a field of its own for the system prompt."""
     count = next((at for at, item in enumerate(items) if item.get("role") != "system"), len(items))
     return items[:count], items[count:]
 

@@ -90,7 +90,8 @@ class _Relay(Relay):
         is_first_text = "content" not in self._reply.parts
         self._reply.add(event)
         if not event.get("choices"):
-            self._counts_apart |= bool(event.get("usage"))  # As servers do when the proxy has asked them to.
+            # A server that was asked for the usage sends it in a chunk without choices.
+            self._counts_apart |= bool(event.get("usage"))
             return []
         choice = event["choices"][0]
         said = without(choice.get("delta") or {}, "role", "tool_calls")

@@ -14,7 +14,7 @@ from tembory_nodes.messages.parts import without
 from tembory_nodes.messages.types import Call, Message
 
 OWN_ID = re.compile(r"call_[0-9a-f]{24}")
-"""Of the ids that the proxy makes up."""
+"""Matches the ids that the proxy makes up."""
 _STAND_IN = "\0no id "
 
 
@@ -38,7 +38,7 @@ def paired(messages: list[Message], tool_of: Callable[[Message], Any]) -> list[M
 
 
 def _id_in_arguments(call: Call) -> str | None:
-    """That is where n8n's Agent 3 keeps it."""
+    """n8n's Agent 3 keeps a call's id among its arguments."""
     found = at_path(call.arguments, "id")
     return found if isinstance(found, str) and OWN_ID.fullmatch(found) else None
 

@@ -64,7 +64,7 @@ class Responses(OpenAI):
         return responses.decode_reply(body["output"])
 
     def reasoning(self, reply: Message) -> Item:
-        """Without its encrypted text it is a reference, which is refused once the provider has forgotten it."""
+        """Reasoning without its encrypted text is only a reference, which the provider refuses once it has expired."""
         is_whole = not any(map(_is_reference, reply.opaque.get(self.FORMAT, ())))
         return reply.opaque if is_whole and all(call.kind == "function" for call in reply.calls) else {}
 

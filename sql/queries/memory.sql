@@ -13,7 +13,8 @@ SELECT tembory.load_window(
 -- open_turn_and_load --
 -- The window is read only once the turn has the conversation, so it holds all that earlier turns wrote.
 SELECT json_build_array(opening, CASE WHEN opening ->> 'status' = 'granted' THEN tembory.load_window(
-    %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(query)s::jsonb, %(across)s, %(cached)s::jsonb) END)
+    %(project)s, %(conversation)s, %(user)s, %(budget_chars)s::integer, %(query)s::jsonb, %(across)s, %(cached)s::jsonb,
+    (opening ->> 'id')::bigint) END)
 FROM tembory.open_turn(
     %(project)s, %(conversation)s, %(key_hash)s, %(token)s, %(holder_hash)s, %(seconds)s, %(draft)s, %(replaces)s,
     %(overtake)s, %(user)s, %(merge_seconds)s::float8, %(message)s::jsonb, %(unless_cue)s) opening;

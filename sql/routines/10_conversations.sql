@@ -62,6 +62,14 @@ DECLARE
     conversation tembory.conversations;
     earlier tembory.retired;
 BEGIN
+    -- One statement is enough for a conversation that exists under this name, and has nothing to expire.
+    SELECT c.* INTO conversation FROM tembory.conversations c, tembory.projects p
+    WHERE c.project = _project AND c.name = _name AND p.name = _project AND p.scratch_until IS NULL
+      AND (c.oldest_at < now() - make_interval(secs => p.retention_seconds)) IS NOT TRUE
+    FOR NO KEY UPDATE OF c;
+    IF FOUND THEN
+        RETURN conversation;
+    END IF;
     LOOP  -- It can be created, linked or erased by someone else at any point.
         found_id := CASE WHEN _expire THEN tembory.find_conversation(_project, _name) ELSE tembory.id_of(_project, _name) END;
         SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id FOR NO KEY UPDATE;

@@ -66,7 +66,7 @@ BEGIN
         IF _tokens IS NOT NULL THEN  -- The model may have been asked again, and have said the same.
             PERFORM tembory.count_tokens(conversation, _user, _tokens);
         END IF;
-        RETURN json_build_array(conversation.name, earlier.revision, true);
+        RETURN json_build_array(conversation.name, earlier.revision, true, NULL);
     ELSIF NOT held THEN
         PERFORM tembory.refuse('lease_lost', json_build_object('duplicate', earlier.revision IS NOT NULL));
     ELSIF earlier.revision IS NOT NULL THEN
@@ -82,7 +82,7 @@ BEGIN
     IF _tokens IS NOT NULL THEN
         PERFORM tembory.count_tokens(conversation, _user, _tokens, false, conversation.revision + 1, _at);
     END IF;
-    RETURN json_build_array(conversation.name, conversation.revision + 1, false);
+    RETURN json_build_array(conversation.name, conversation.revision + 1, false, tembory.utc(_at));
 END $$;
 
 -- Joins the queue for the lease, or asks again. Returns NULL once the lease is granted, and else the turn's status.
@@ -201,8 +201,9 @@ BEGIN
             WHERE conversation_id = conversation.id AND tembory.message_status(message) = 'abandoned');
     END IF;
     RETURN json_build_object(
-        'status', 'granted', 'is_paused', tembory.is_paused(conversation), 'burst', burst, 'has_abandoned', has_abandoned,
-        'draft', CASE WHEN resumed.id IS NOT NULL THEN tembory.draft_json(resumed) END, 'answered', coalesce(answered, 0));
+        'status', 'granted', 'id', conversation.id, 'is_paused', tembory.is_paused(conversation), 'burst', burst,
+        'has_abandoned', has_abandoned, 'answered', coalesce(answered, 0),
+        'draft', CASE WHEN resumed.id IS NOT NULL THEN tembory.draft_json(resumed) END);
 END $$;
 
 -- A lease that ran out is still good if nobody has opened a turn since.

@@ -153,6 +153,13 @@ BEGIN
     END IF;
 
     is_cache_true := (_cached ->> 'stamp' = tembory.stamp(conversation, (_cached ->> 'revision')::integer)) IS TRUE;
+    -- The client may count on the turn after its copy of the index, which it has written itself.
+    IF is_cache_true AND _cached ->> 'expected_at' IS NOT NULL THEN
+        is_cache_true := EXISTS (
+            SELECT FROM tembory.turns
+            WHERE conversation_id = _conversation_id AND revision = (_cached ->> 'copied')::integer + 1
+              AND tembory.utc(at) = _cached ->> 'expected_at');
+    END IF;
     IF is_cache_true THEN
         cached_turns := _cached ->> 'turns';
     END IF;
@@ -209,12 +216,14 @@ BEGIN
             ELSE '{"unsettled": [], "open_counts": null, "done": []}' END);
 END $$;
 
+-- A caller that has just found the conversation passes its id.
 CREATE OR REPLACE FUNCTION tembory.load_window(
-    _project text, _name text, _user text, _budget integer, _query jsonb, _across boolean, _cached jsonb
+    _project text, _name text, _user text, _budget integer, _query jsonb, _across boolean, _cached jsonb,
+    _found_id bigint DEFAULT NULL
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
-    found_id bigint := tembory.find_conversation(_project, _name);
+    found_id bigint := coalesce(_found_id, tembory.find_conversation(_project, _name));
     settings tembory.projects;
 BEGIN
     SELECT * INTO settings FROM tembory.projects WHERE name = _project;

@@ -6,10 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
-from json.encoder import encode_basestring
 from typing import Any
-
-from pydantic_core import PydanticSerializationError, to_json
 
 from tembory_nodes.contract.context import (
     ActionEntry,
@@ -23,7 +20,14 @@ from tembory_nodes.contract.context import (
 )
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import ToolCall, turn_id
-from tembory_nodes.contract.values import compact, has_surrogate, one_line, payload_chars, sendable
+from tembory_nodes.contract.values import (
+    compact,
+    fast_compact,
+    has_surrogate,
+    one_line,
+    payload_chars,
+    sendable,
+)
 from tembory_nodes.memory import clock
 from tembory_nodes.memory.shown import ShownTurn
 from tembory_nodes.messages.codecs import anthropic, chat_completions, history, langchain
@@ -208,16 +212,17 @@ class Layout(ABC):
     def payload_chars(self, context: AgentContext, turns_chars: int) -> int:
         """The size of the assembled payload, without serializing its turns a second time."""
         placeholder = [0] if turns_chars else []
-        return payload_chars(self.assemble(context, placeholder)) - len("0,") * len(placeholder) + turns_chars
+        frame = fast_compact(self.assemble(context, placeholder))
+        return len(frame) - len("0,") * len(placeholder) + turns_chars
 
     def entry_chars(self, section: str, *entries: Any) -> int:
         """What these entries add to their section."""
         # The two quotes pay for the last escaped line break.
-        return len(compact(_lines_of(section, entries))) if entries else 0
+        return len(fast_compact(_lines_of(section, entries))) if entries else 0
 
     def text_chars(self, text: str) -> int:
         """What a text adds to the entry that it stands in."""
-        return len(encode_basestring(text)) - len('""')
+        return len(fast_compact(text)) - len('""')
 
     @cached_property
     def opening_chars(self) -> dict[str, int]:
@@ -305,7 +310,7 @@ class ContractLayout(Layout):
         return [entry]
 
     def entry_chars(self, section: str, *entries: Any) -> int:
-        return len(compact(entries)) - 1 if entries else 0
+        return len(fast_compact(entries)) - 1 if entries else 0
 
     def assemble(self, context: AgentContext, turns: list[Any]) -> AgentContext:
         return {**context, "turns": turns}
@@ -344,13 +349,10 @@ class MessageLayout(Layout):
         return self._encode(messages)
 
     def render(self, shown: ShownTurn) -> tuple[list[Any], int]:
-        """pydantic's encoder is four times as fast as Python's, and they differ only on floats."""
-        try:
-            if self._has_no_floats(shown):
-                elements = self.turn(shown)
-                return elements, len(to_json(elements).decode()) - 1
-        except PydanticSerializationError:  # A lone surrogate.
-            pass
+        if self._has_no_floats(shown):
+            elements = self.turn(shown)
+            if not has_surrogate(text := fast_compact(elements)):
+                return elements, len(text) - 1
         return super().render(shown)
 
     def _has_no_floats(self, shown: ShownTurn) -> bool:

@@ -11,7 +11,7 @@ from tembory_nodes.contract.actions import Action, Decision
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Attachment, Pause, ToolCall, Turn
 from tembory_nodes.contract.usage import Usage
-from tembory_nodes.contract.values import compact, has_surrogate, sendable
+from tembory_nodes.contract.values import compact, fast_compact, has_surrogate, sendable
 from tembory_nodes.messages.quoting import as_name
 from tembory_nodes.store.types import (
     ConversationInfo,
@@ -199,7 +199,7 @@ def fact_columns(key: str, value: str | None) -> dict[str, Any]:
 
 def pack_summary(summary: Summary) -> str:
     """Plain JSON. A summary is only ever shown, so what could not be sent is not kept either."""
-    return str(sendable(compact({"text": summary.text, "notes": summary.notes})))
+    return str(sendable(fast_compact({"text": summary.text, "notes": summary.notes})))
 
 
 def unpack_summary(row: dict[str, Any] | None) -> Summary:

@@ -11,7 +11,7 @@ from psycopg.errors import NotSupportedError, ProgrammingError, UndefinedFile
 from tembory_nodes.contract.errors import Conflict, EmbeddingError, LimitExceeded
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.turns import Turn
-from tembory_nodes.contract.values import check_depth, compact
+from tembory_nodes.contract.values import check_depth, compact, fast_compact
 from tembory_nodes.store.packing import aging, pack_turn
 from tembory_nodes.store.postgres.cleanup import keep_clean
 from tembory_nodes.store.postgres.courier import courier_for
@@ -119,7 +119,7 @@ class Subject:
             values += [call.arguments, call.result, call.provider_fields, call.metadata]
         for value in values:
             check_depth(value, self.limits.max_json_depth)
-        body = self._check_size(compact(pack_turn(turn)), "turn")
+        body = self._check_size(fast_compact(pack_turn(turn)), "turn")
         return {"at": turn.at, "user": turn.user, "chars": sum(map(len, turn.texts())), "body": body}
 
     def _add_vectors(self, session: Session, conversation: str, revision: int, vectors: Vectors) -> None:

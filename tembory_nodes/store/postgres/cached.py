@@ -13,9 +13,9 @@ from uuid import uuid4
 
 from tembory_nodes.background.cache import Cache
 from tembory_nodes.contract.actions import Action
-from tembory_nodes.contract.values import compact
+from tembory_nodes.contract.values import fast_compact
 from tembory_nodes.store import packing
-from tembory_nodes.store.postgres.index_copy import IndexCopy
+from tembory_nodes.store.postgres.index_copy import IndexCopy, Written
 from tembory_nodes.store.types import StoredTurn, Summary
 
 # What Python's objects take, as measured with tracemalloc. Text is counted twice, since it may be stored wide.
@@ -26,12 +26,17 @@ _USUAL_PASSAGE_BYTES = 900
 class CachedConversation:
     def __init__(self, most_copy_bytes: int) -> None:
         self.in_use = threading.Lock()
+        self.last_write: Written | None = None
+        """Any thread may set this at any time."""
+        self.budget_chars = 0
+        """That of the last read."""
         self._most_copy_bytes = most_copy_bytes
         self._forget()
 
     def _forget(self) -> None:
         self.index = IndexCopy()
         self._has_outgrown_copy = False
+        self._expected: Written | None = None
         self._lineage = uuid4().hex
         self._stamp: str | None = None
         self._revision = 0
@@ -53,8 +58,11 @@ class CachedConversation:
 
     def described(self) -> str:
         """The parameter `_cached` of `window_json`."""
+        written, self.last_write = self.last_write, None
+        if written and 0 < self.index.through == written.revision - 1 and not self._expected:
+            self._expected = written
         most_passages = -1 if self._has_outgrown_copy else self._most_copy_bytes // _USUAL_PASSAGE_BYTES
-        return compact(
+        return fast_compact(
             {
                 "stamp": self._stamp,
                 "revision": self._revision,
@@ -62,9 +70,21 @@ class CachedConversation:
                 "summary": self._summary_mark,
                 "done": list(self._done),
                 "copied": self.index.through,
+                "expected_at": self._expected and self._expected.at,
                 "most_passages": min(most_passages, 2**31 - 1),
             }
         )
+
+    def anticipate(self) -> IndexCopy:
+        """The copy of the index as it will probably be. The database checks that, with all else that is described."""
+        if self._expected:
+            stamp, self._stamp = (
+                self._stamp,
+                None,
+            )  # If an interrupt ends this halfway, the next read starts afresh.
+            self.index.anticipate(self._expected)
+            self._stamp = stamp
+        return self.index
 
     def update(self, answer: dict[str, Any]) -> dict[str, Any]:
         """Take in the answer of `window_json`. Returns the fields of a `Window` that the two make together."""
@@ -77,6 +97,8 @@ class CachedConversation:
         self._done = {mark: packing.unpack_action(row) if row else self._done[mark] for mark, row in done}
         if answer["copied"] is not None:
             self.index.extend(answer["copied"], answer["copied_through"])
+            self._expected = None
+        self.budget_chars = answer["budget_chars"]
         self._stamp, self._revision = answer["stamp"], answer["revision"]
         return {
             "turns": [stored for stored, _ in self._turns.values()],
@@ -89,7 +111,7 @@ class CachedConversation:
 
     def drop_outsized_copy(self) -> None:
         if self.index.size_bytes > self._most_copy_bytes:
-            self.index, self._has_outgrown_copy = IndexCopy(), True
+            self.index, self._has_outgrown_copy, self._expected = IndexCopy(), True, None
 
     def _update_turns(self, rows: list[Any], first: int, last: int) -> None:
         self._loaded = range(first, last + 1)

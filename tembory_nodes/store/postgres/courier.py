@@ -14,6 +14,7 @@ from concurrent.futures import Future, wait
 from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from tembory_nodes.background.bridge import start
 from tembory_nodes.background.heartbeat import Timer
@@ -162,14 +163,16 @@ class Courier:
         round.abandoned = [sending for sending in round.abandoned if not sending.done()]
         if len(round.abandoned) >= _MOST_ABANDONED:
             return False
-        asked = {"projects": round.projects, "receiver": receiver.name, "seconds": 2.0 * receiver.seconds}
-        if not (taken := self.database.one("take_notice", **asked)):
+        taken = self.database.one(
+            "take_notice", projects=round.projects, receiver=receiver.name, seconds=2.0 * receiver.seconds
+        )
+        if not taken:
             return False
         notice = Notice.parse(unpack_notice(taken["notice"]))
         sending = start(partial(receiver.take, notice), outlive_exit=False)
         if is_late := not wait([sending], receiver.seconds).done:
             round.abandoned.append(sending)
-        place = {"project": notice.project, "id": notice.id, "receiver": receiver.name}
+        place: dict[str, Any] = {"project": notice.project, "id": notice.id, "receiver": receiver.name}
         if (failure := too_slow(receiver) if is_late else sending.exception()) is None:
             self.database.one("finish_notice", **place)
             return True

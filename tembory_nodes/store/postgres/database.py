@@ -65,10 +65,11 @@ class Database:
             raise InvalidInput("A client on your own pool can't be pickled. Give it a URL instead.")
         return shared_database, (self.settings,)
 
-    def one(self, query: str, /, **parameters: Any) -> Any:
-        """A parameter that is a function is called once there is a connection."""
+    def one(self, query: str, /, meanwhile: Callable[[], None] | None = None, **parameters: Any) -> Any:
+        """A parameter that is a function is called once there is a connection. `meanwhile` is as in `Session`."""
 
         def ask(session: Session) -> Any:
+            session.meanwhile = meanwhile
             return session.one(
                 query, **{name: one() if callable(one) else one for name, one in parameters.items()}
             )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from pydantic_core import from_json
@@ -19,7 +19,6 @@ from tembory_nodes.store.search.ranking import (
     NUMBER_BITS,
     PASSAGES_PER_ROW,
     WEIGHT_BITS,
-    Ranking,
     Row,
     Term,
     passage_at,
@@ -32,25 +31,30 @@ _LEXEME = re.compile(r"'([^' ]+)':([\d,]+)")  # As PostgreSQL prints a tsvector.
 _ROW_BYTES, _PASSAGE_BYTES, _TERM_BYTES, _WORD_BYTES = 900, 200, 220, 220
 
 
-class _CopiedRow:
-    """Most rows are never recalled, so each is cut into passages only on first use."""
+class Written(NamedTuple):
+    """A turn that this process has just written."""
 
-    __slots__ = ("_at", "_content", "_origin", "_passages", "_speaker", "_total", "for_ranking")
+    revision: int
+    at: str
+    rows: list[dict[str, Any]]
+    """As `index_of` made them."""
 
-    def __init__(self, for_ranking: Row, at: str, speaker: str | None, total: int, content: str) -> None:
-        self.for_ranking = for_ranking
-        self._at, self._speaker, self._total, self._content = at, speaker, total, content
+
+class _Texts:
+    """The passages of one row. Most rows are never recalled, so each is cut only on first use."""
+
+    __slots__ = ("_at", "_content", "_origin", "_passages", "_row", "_speaker", "_total")
+
+    def __init__(self, row: Row, at: str, speaker: str | None, total: int, content: str) -> None:
+        self._row, self._at, self._speaker, self._total, self._content = row, at, speaker, total, content
         self._passages: list[Passage] = []
         self._origin: Origin | None = None
 
     def origin(self, zone: ZoneInfo, is_group: bool) -> Origin:
         origin, speaker = self._origin, self._speaker if is_group else None
         if origin is None or origin.at.tzinfo is not zone or origin.speaker != speaker:
-            at, revision = (
-                in_zone(datetime.fromisoformat(self._at), zone),
-                self.for_ranking.first >> NUMBER_BITS,
-            )
-            origin = self._origin = Origin(None, revision, at, speaker, self._total)
+            at = in_zone(datetime.fromisoformat(self._at), zone)
+            origin = self._origin = Origin(None, self._row.first >> NUMBER_BITS, at, speaker, self._total)
         return origin
 
     def passage(self, number: int) -> Passage:
@@ -60,7 +64,7 @@ class _CopiedRow:
                 self._passages = [Passage(*fields) for fields in content]
             else:
                 turn = unpack_turn([0, 0, self._at, None, content]).turn
-                self._passages = passages_of(turn, self.for_ranking.sizes)
+                self._passages = passages_of(turn, self._row.sizes)
             self._content = ""
         return self._passages[number % PASSAGES_PER_ROW]
 
@@ -70,7 +74,9 @@ class IndexCopy:
 
     def __init__(self) -> None:
         self.through = 0
-        self._rows: dict[int, _CopiedRow] = {}
+        self.passage_count = 0
+        self._rows: dict[int, Row] = {}
+        self._texts: dict[int, _Texts] = {}
         self._hits: defaultdict[str, array[int]] = defaultdict(partial(array, "q"))
         self._long_words: set[str] = set()
         self._by_either_end: defaultdict[str, list[str]] = defaultdict(list)
@@ -82,23 +88,35 @@ class IndexCopy:
 
     def extend(self, rows: list[Any], through: int) -> None:
         """Add what `index_rows` in sql/ gives."""
-        hits = self._hits
         for revision, first, at, speaker, total, sizes, priors, terms, long_words, content in rows:
-            start = passage_at(0, revision, first)
-            self._rows[start] = _CopiedRow(Row(start, sizes, priors), at, speaker, total, content)
-            start <<= WEIGHT_BITS
-            for term, positions in _LEXEME.findall(terms):
-                if "," in positions:
-                    hits[term].extend([start + int(position) for position in positions.split(",")])
-                else:
-                    hits[term].append(start + int(positions))
-            for word in set(long_words.split()) - self._long_words:
-                self._long_words.add(word)
-                self._by_either_end[word[:3]].append(word)
-                self._by_either_end[word[-2:]].append(word)
-            text_bytes = len(content) * (1 if content.isascii() else 4)
-            self._rows_bytes += _ROW_BYTES + len(sizes) * _PASSAGE_BYTES + text_bytes + len(terms)
+            row = self._add(Row(passage_at(0, revision, first), sizes, priors), terms, long_words)
+            self._texts[row.first] = _Texts(row, at, speaker, total, content)
+            self._rows_bytes += len(content) * (1 if content.isascii() else 4)
         self.through = through
+
+    def anticipate(self, written: Written) -> None:
+        """Make the turn after `through` count in rankings already. Its texts come with the next `extend`."""
+        for row in written.rows:
+            first = passage_at(0, written.revision, row["first"])
+            self._add(Row(first, row["sizes"], row["priors"]), row["terms"], row["long_words"])
+
+    def _add(self, row: Row, terms: str, long_words: str) -> Row:
+        if row.first in self._rows:
+            return self._rows[row.first]
+        self._rows[row.first] = row
+        self.passage_count += len(row.sizes)
+        self._rows_bytes += _ROW_BYTES + len(row.sizes) * _PASSAGE_BYTES + len(terms)
+        hits, start = self._hits, row.first << WEIGHT_BITS
+        for term, positions in _LEXEME.findall(terms):
+            if "," in positions:
+                hits[term].extend([start + int(position) for position in positions.split(",")])
+            else:
+                hits[term].append(start + int(positions))
+        for word in set(long_words.split()) - self._long_words:
+            self._long_words.add(word)
+            self._by_either_end[word[:3]].append(word)
+            self._by_either_end[word[-2:]].append(word)
+        return row
 
     def terms(self, query: Query) -> dict[str, Term]:
         return {term: Term(len(hits), hits) for term in query.all_terms if (hits := self._hits.get(term))}
@@ -114,11 +132,19 @@ class IndexCopy:
             if abs(len(near) - len(word)) <= 1 and (near.startswith(head) or near.endswith(tail))
         ]
 
-    def rows_from(self, firsts: list[int]) -> list[Row]:
-        return [row.for_ranking for row in map(self._rows.get, firsts) if row]
+    def rows_from(self, firsts: list[int]) -> Iterator[Row]:
+        return filter(None, map(self._rows.get, firsts))
 
-    def recalled(self, ranking: Ranking, timezone: str, is_group: bool) -> Iterator[Recalled]:
-        zone, rows, matching = ZoneInfo(timezone), self._rows, ranking.matching
-        for passage in ranking.passages:
-            row, (turn, number) = rows[passage & -PASSAGES_PER_ROW], divmod(passage, 1 << NUMBER_BITS)
-            yield Recalled(row.origin(zone, is_group), number, row.passage(number), turn in matching)
+    def recalled(
+        self, passages: list[int], matching: set[int], timezone: str, is_group: bool
+    ) -> list[Recalled]:
+        zone, recalled = ZoneInfo(timezone), []
+        for passage in passages:
+            texts, (turn, number) = (
+                self._texts[passage & -PASSAGES_PER_ROW],
+                divmod(passage, 1 << NUMBER_BITS),
+            )
+            recalled.append(
+                Recalled(texts.origin(zone, is_group), number, texts.passage(number), turn in matching)
+            )
+        return recalled

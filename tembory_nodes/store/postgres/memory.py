@@ -6,9 +6,10 @@ from typing import Any, Literal
 from tembory_nodes.contract.errors import InvalidInput
 from tembory_nodes.contract.turns import Receipt, Turn, turn_id
 from tembory_nodes.contract.usage import Usage
-from tembory_nodes.contract.values import Name, compact, sendable
+from tembory_nodes.contract.values import Name, compact, fast_compact, sendable
 from tembory_nodes.store import packing
 from tembory_nodes.store.packing import key_hash
+from tembory_nodes.store.postgres.index_copy import Written
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.postgres.windows import Windows
 from tembory_nodes.store.search.index import index_of
@@ -70,12 +71,11 @@ class Memory(Windows):
             self._prepare_vectors(vectors.space)
 
         def write(locale: Locale) -> Any:
-            index = compact(index_of(turn, conversation, locale.language))
+            index = index_of(turn, conversation, locale.language)
+            columns["index"] = fast_compact(index)
 
             def work(session: Session) -> Any:
-                _, revision, duplicate = row = session.one(
-                    "write_turn", index=index, underway=aged(), **columns
-                )
+                _, revision, duplicate, _ = row = session.one("write_turn", underway=aged(), **columns)
                 if vectors and not duplicate:
                     self._add_vectors(session, conversation, revision, vectors)
                 if notify and not duplicate:
@@ -84,9 +84,11 @@ class Memory(Windows):
                     )
                 return row
 
-            return self._ask(self.database.run, work, atomic=notify or vectors is not None)
+            return *self._ask(self.database.run, work, atomic=notify or vectors is not None), index["rows"]
 
-        name, revision, duplicate = self._indexed(write)
+        name, revision, duplicate, at, rows = self._indexed(write)
+        if not duplicate:
+            self._note_write(conversation, Written(revision, at, rows))
         return _receipt(name, revision, digest.hex(), duplicate)
 
     def count_tokens(
@@ -143,6 +145,7 @@ class Memory(Windows):
             row, window = self._one("open_turn", **asked), None
         else:
             window = self._load_by(open_and_load, conversation, replace(read, user=lease.user))
+        row.pop("id", None)
         if row["status"] != "duplicate":
             draft = packing.unpack_draft(row["draft"]) if row.get("draft") else None
             burst = list(map(packing.unpack_message, row.get("burst") or ()))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from copy import copy as shallow_copy
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -47,6 +48,27 @@ class _Source(NamedTuple):
     turn_count: int
 
 
+class EarlyRanking:
+    """A ranking by words alone, made while the database is still busy with the read.
+
+    Usually the database then says that the copy lacked nothing, and the ranking holds.
+    """
+
+    def __init__(self, copy: IndexCopy, query: Query, room: Room) -> None:
+        self._basis = (copy, copy.passage_count, room.turns)
+        matches = Matches(_terms_in(copy, query), [], {}, copy.passage_count, 0)
+        self.ranking = ranking.rank(matches, room, copy.rows_from)
+
+    def is_of(self, copy: IndexCopy, room: Room) -> bool:
+        return self._basis == (copy, copy.passage_count, room.turns)
+
+
+def _terms_in(copy: IndexCopy, query: Query) -> dict[str, Term]:
+    """The query's terms, and those that its typos may have meant."""
+    terms, mended = copy.terms(query), shallow_copy(query)
+    return copy.terms(mended) if mended.mend(terms, copy.near_words(query, terms)) else terms
+
+
 @dataclass(frozen=True)
 class Recall:
     """Both methods take what `matches_json` in sql/ gave, and return passages and how many turns match."""
@@ -61,12 +83,19 @@ class Recall:
     room: Room
     is_group: bool = False
 
-    def from_copy(self, found: dict[str, Any], copy: IndexCopy) -> tuple[list[Recalled], int]:
-        terms = copy.terms(self.query)
-        if self.query.mend(terms, copy.near_words(self.query, terms)):
-            terms = copy.terms(self.query)
-        ranked = ranking.rank(self._matches(found, terms), self.room, copy.rows_from)
-        return list(copy.recalled(ranked, self.query.locale.timezone, self.is_group)), ranked.matching_count
+    def from_copy(
+        self, found: dict[str, Any], copy: IndexCopy, early: EarlyRanking | None
+    ) -> tuple[list[Recalled], int]:
+        if early and early.is_of(copy, self.room):
+            ranked = early.ranking
+        else:
+            ranked = ranking.rank(
+                self._matches(found, _terms_in(copy, self.query)), self.room, copy.rows_from
+            )
+        zone = self.query.locale.timezone
+        return copy.recalled(
+            ranked.fitting(self.room), ranked.matching, zone, self.is_group
+        ), ranked.matching_count
 
     def from_database(self, found: dict[str, Any]) -> tuple[list[Recalled], int]:
         """It takes two more round trips, and a third if the query holds a typo."""
@@ -103,7 +132,7 @@ class Recall:
 
     def _fetch(self, sources: list[_Source], ranked: Ranking) -> list[Recalled]:
         by_row: defaultdict[tuple[int, int, int], dict[int, int]] = defaultdict(dict)
-        for place, (source, revision, number) in enumerate(map(ranking.place_of, ranked.passages)):
+        for place, (source, revision, number) in enumerate(map(ranking.place_of, ranked.fitting(self.room))):
             by_row[source, revision, number & -PASSAGES_PER_ROW][number] = place
         wanted = [
             {"id": sources[source].id, "revision": revision, "first": first, "numbers": list(places)}

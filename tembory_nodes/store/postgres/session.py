@@ -21,6 +21,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.pq import TransactionStatus
 from psycopg.rows import scalar_row
+from psycopg.waiting import Wait
 from pydantic_core import from_json
 
 from tembory_nodes.background.deadline import Deadline
@@ -101,6 +102,8 @@ class Session:
     ) -> None:
         self.parameters: dict[str, Any] = {}
         """Those of the latest query."""
+        self.meanwhile: Callable[[], None] | None = None
+        """Work to do once a query has been sent, in the time that would be spent waiting for its answer."""
         self._connection = connection
         self._settings = settings
         self._deadline = deadline
@@ -200,6 +203,9 @@ class Session:
         try:
             awaited, due = next(steps), self._answer_due()
             while True:
+                if self.meanwhile and awaited == Wait.R:
+                    work, self.meanwhile = self.meanwhile, None
+                    work()
                 ready = yield awaited
                 if time.monotonic() > due and not self._missed:
                     self._hang_up_if_silent()

@@ -1,16 +1,17 @@
 """Loads the window that a context is made from, alone or in the round trip that opens a turn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from tembory_nodes.background.cache import shared_cache
+from tembory_nodes.background.cache import Cache, shared_cache
 from tembory_nodes.channels.groups import is_group_id
-from tembory_nodes.contract.values import Name, compact, in_zone
+from tembory_nodes.contract.values import Name, fast_compact, in_zone
 from tembory_nodes.store import packing
 from tembory_nodes.store.postgres.cached import CachedConversation, cached_conversation
-from tembory_nodes.store.postgres.recall import Recall
+from tembory_nodes.store.postgres.index_copy import Written
+from tembory_nodes.store.postgres.recall import EarlyRanking, Recall
 from tembory_nodes.store.postgres.search import Search
 from tembory_nodes.store.search.query import Locale, Query
 from tembory_nodes.store.search.ranking import Room
@@ -36,11 +37,20 @@ class Windows(Search):
 
         def load(locale: Locale) -> Window | None:
             query = Query(request.query, locale, request.now or datetime.now(UTC)) if request.query else None
+            early: EarlyRanking | None = None
+
+            def rank_early() -> None:
+                nonlocal early
+                if query and cached.index.through and not (query.names_days or similar or across):
+                    room = _room(request.budget_chars or cached.budget_chars, [], 0)
+                    early = EarlyRanking(cached.anticipate(), query, room)
+
             answer = ask(
+                meanwhile=rank_early,
                 conversation=conversation,
                 user=request.user,
                 budget_chars=request.budget_chars,
-                query=query and compact(query.to_json()),
+                query=query and fast_compact(query.to_json()),
                 across=across is not None,
                 cached=cached.described(),
             )
@@ -48,18 +58,26 @@ class Windows(Search):
                 return answer and Window(answer["budget_chars"], answer["timezone"])
             fields = _fields_of(answer, cached)
             if query and (found := answer["matches"]):
-                room = _room(answer, fields["turns"], fields["summary"].through)
+                room = _room(answer["budget_chars"], fields["turns"], fields["summary"].through)
                 recall = Recall(self._one, conversation, across, query, similar, room, answer["is_group"])
                 fields["recalled"], fields["matching"] = (
-                    recall.from_copy(found, cached.index)
+                    recall.from_copy(found, cached.index, early)
                     if found["terms"] is None
                     else recall.from_database(found)
                 )
             return Window(**fields)
 
-        cache = shared_cache(self.limits.max_cache_bytes)
-        with cached_conversation(cache, (self.database.url, self.project, conversation)) as cached:
+        with cached_conversation(*self._place_in_cache(conversation)) as cached:
             return self._indexed(load)
+
+    def _note_write(self, conversation: str, written: Written) -> None:
+        """Lets the next read rank before the database has sent this turn back. A long turn is not worth keeping."""
+        cache, key = self._place_in_cache(conversation)
+        if len(written.rows) == 1 and (cached := cache.get(key)):
+            cached.last_write = written
+
+    def _place_in_cache(self, conversation: str) -> tuple[Cache, Hashable]:
+        return shared_cache(self.limits.max_cache_bytes), (self.database.url, self.project, conversation)
 
 
 def _fields_of(answer: dict[str, Any], cached: CachedConversation) -> dict[str, Any]:
@@ -76,9 +94,9 @@ def _fields_of(answer: dict[str, Any], cached: CachedConversation) -> dict[str, 
     }
 
 
-def _room(answer: dict[str, Any], turns: list[StoredTurn], through: int) -> Room:
+def _room(budget: int, turns: list[StoredTurn], through: int) -> Room:
     """Recall may fill the budget, less the new turns unless those are about to be consolidated."""
-    budget, new = answer["budget_chars"], [stored.chars for stored in turns if stored.revision > through]
+    new = [stored.chars for stored in turns if stored.revision > through]
     taken = sum(new) if len(new) < 8 and sum(new) < budget * 3 // 10 else 0
     return Room(
         min(1000, 30 + budget // 400), budget // 3, budget * 95 // 100 - taken, range(through + 1, 2**31)

@@ -46,6 +46,10 @@ class Query:
         """Its own terms, and those that its typos may have meant."""
         return list(dict.fromkeys([*self.terms, *(one for meant in self._instead.values() for one in meant)]))
 
+    @property
+    def names_days(self) -> bool:
+        return bool(self._spans)
+
     def unknown_words(self, known: Container[str]) -> list[str]:
         """The longest words whose terms are not among the known ones."""
         return [word for word, term in self._term_of.items() if term not in known][:_MOST_MENDED]
@@ -73,7 +77,7 @@ class Query:
             else:
                 meant = [near for near in near_words if typos.is_one_typo_apart(word, near)]
             if terms := sorted(set(self._terms_of(" ".join(meant))) - {term}):
-                self._instead[term] = terms
+                self._instead = self._instead | {term: terms}  # A copy of the query keeps its own.
         return bool(self._instead)
 
     def tsqueries(self) -> list[str]:

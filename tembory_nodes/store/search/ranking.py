@@ -78,16 +78,30 @@ class Room:
 
 
 class Ranking(NamedTuple):
-    passages: list[int]
-    """Best first."""
+    candidates: "_Candidates"
     matching: set[int]
     """The turns that match on their own, and not just as a neighbour."""
     matching_count: int
     """How many turns match by words or meaning, as far as they were counted."""
 
+    def fitting(self, room: Room) -> list[int]:
+        """The best passages that fit, best first."""
+        chosen: list[int] = []
+        left = room.chars - _FRAME_CHARS
+        for passage, size in _spread_over_turns(self.candidates.best_first(), room):
+            if left <= 0:
+                break
+            chosen.append(passage)
+            if passage >> NUMBER_BITS not in room.shown:
+                left -= size + _FRAME_CHARS
+        return chosen
+
 
 def rank(matches: Matches, room: Room, rows_from: Callable[[list[int]], Iterable[Row]]) -> Ranking:
-    """`rows_from` gives the rows that begin with those passages, and skips any that don't exist."""
+    """`rows_from` gives the rows that begin with those passages, and skips any that don't exist.
+
+    Of the room, only `turns` and `is_search` matter here.
+    """
     by_words = _best(_word_scores(matches), 100 + 2 * room.turns)
     scores = dict(by_words)
     # A shared rare word is surer than a similar meaning, so the nearest vector counts for less than the best words.
@@ -110,9 +124,8 @@ def rank(matches: Matches, room: Room, rows_from: Callable[[list[int]], Iterable
             if plain := by_words.get(passage, 0) * 100 / prior + for_days.get(passage >> NUMBER_BITS, 0):
                 leaders.append((plain, candidates.scores[place], -place))
     # The very best matches lead, however long their messages are and whatever stands around them.
-    leading = [-place for _, _, place in sorted(leaders, reverse=True)[:_LEADERS]]
-    chosen = _fitting(candidates.best_first(leading), room)
-    return Ranking(chosen, of_turns.keys() | for_days.keys(), len(of_turns))
+    candidates.sort([-place for _, _, place in sorted(leaders, reverse=True)[:_LEADERS]])
+    return Ranking(candidates, of_turns.keys() | for_days.keys(), len(of_turns))
 
 
 class _Candidates:
@@ -126,6 +139,7 @@ class _Candidates:
         self.sizes: list[int] = []
         self.priors: list[int] = []
         self._rows: dict[int, tuple[int, int]] = {}
+        self._order: list[int] = []
         shares: list[float] = []
         for first, sizes, priors in sorted(rows, key=lambda row: row.first ^ _NUMBER, reverse=True):
             self._rows[first] = len(self.passages), len(sizes)
@@ -143,13 +157,17 @@ class _Candidates:
     def of_turns(self, turns: Collection[int]) -> list[int]:
         return [passage for passage in self.passages if passage >> NUMBER_BITS in turns] if turns else []
 
-    def best_first(self, leading: list[int]) -> Iterator[tuple[int, int]]:
-        """Each passage with its size, beginning with those at the leading places."""
+    def sort(self, leading: list[int]) -> None:
+        """By score, but beginning with the leading places."""
         places = sorted(range(len(self.scores)), key=self.scores.__getitem__, reverse=True)
         for place in leading:
             places.remove(place)
-        places[:0] = leading
-        return zip(map(self.passages.__getitem__, places), map(self.sizes.__getitem__, places), strict=True)
+        self._order = leading + places
+
+    def best_first(self) -> Iterator[tuple[int, int]]:
+        """Each passage with its size."""
+        order = self._order
+        return zip(map(self.passages.__getitem__, order), map(self.sizes.__getitem__, order), strict=True)
 
 
 def _rarity(holding: int, total: int) -> float:
@@ -218,18 +236,6 @@ def _lent(of_turns: dict[int, float], for_days: dict[int, float], room: Room) ->
         for step, share in _NEIGHBOURS:
             lent[turn + step] = lent.get(turn + step, 0) + share * score
     return lent
-
-
-def _fitting(ranked: Iterable[tuple[int, int]], room: Room) -> list[int]:
-    chosen: list[int] = []
-    left = room.chars - _FRAME_CHARS
-    for passage, size in _spread_over_turns(ranked, room):
-        if left <= 0:
-            break
-        chosen.append(passage)
-        if passage >> NUMBER_BITS not in room.shown:
-            left -= size + _FRAME_CHARS
-    return chosen
 
 
 def _spread_over_turns(ranked: Iterable[tuple[int, int]], room: Room) -> Iterator[tuple[int, int]]:

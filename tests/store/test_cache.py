@@ -53,6 +53,21 @@ def erase_and_begin_again(tembory, chat, seed):
         talk(chat, seed + number)
 
 
+def fail_over(tembory, chat, seed):
+    """The new primary lacks the last turn, and gives its revision to another."""
+    with psycopg.connect(tembory.store.database.url) as connection:
+        [[id]] = connection.execute("SELECT tembory.id_of(%s, %s)", [tembory.project, chat.id])
+        last = "SELECT revision FROM tembory.turns WHERE conversation_id = %s ORDER BY revision DESC LIMIT 1"
+        for [revision] in connection.execute(last, [id]).fetchall():
+            connection.execute("SELECT tembory.unindex_turns(%s, ARRAY[%s::integer])", [id, revision])
+            for table in ("turns", "receipts"):
+                lost = f"DELETE FROM tembory.{table} WHERE conversation_id = %s AND revision = %s"
+                connection.execute(lost, [id, revision])
+            undone = "UPDATE tembory.conversations SET revision = revision - 1, turn_count = turn_count - 1"
+            connection.execute(f"{undone} WHERE id = %s", [id])
+    talk(chat, seed + 1000)
+
+
 YESTERDAY = datetime.now(UTC) - timedelta(1)
 CHANGES = {
     "write": lambda tembory, chat, seed: talk(chat, seed),
@@ -73,6 +88,7 @@ CHANGES = {
     "rewind": rewind,
     "expire": expire,
     "erase": erase_and_begin_again,
+    "nothing": lambda tembory, chat, seed: None,
 }
 
 
@@ -85,7 +101,9 @@ def play(steps, format):
     for number in range(6):
         talk(elsewhere, number, at=YESTERDAY)
     for name, seed in [("write several", 50), *steps]:
-        CHANGES[name](plain, elsewhere, seed)
+        if seed % 2:  # The next read then ranks early, and counts on this turn.
+            talk(cached, seed + 2000)
+        (CHANGES | {"fail over": fail_over})[name](plain, elsewhere, seed)
         elsewhere.read(budget_chars=6000)
         for query in (QUERIES[seed % len(QUERIES)], QUERIES[1]):
             ours, theirs = (
@@ -95,9 +113,9 @@ def play(steps, format):
             assert (ours.payload, ours.diagnostics) == (theirs.payload, theirs.diagnostics), name
 
 
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("change", [*CHANGES, "fail over"])
 def test_a_change_from_elsewhere_shows_in_the_next_read(project, change):
-    play([("another user speaks", 90), ("act", 91), (change, 101), ("write", 102)], "openai")
+    play([("another user speaks", 90), ("act", 91), (change, 101), ("write", 102), (change, 104)], "openai")
 
 
 @settings(max_examples=12)
@@ -118,27 +136,6 @@ def test_an_erasure_by_another_process_shows_at_once(chat, cli):
     small_talk(chat, 31, reading=False)
 
     assert "88231" not in shown(chat, "locker code")
-
-
-def test_turns_that_a_failover_lost_and_gave_to_others_are_not_shown(chat, database_url):
-    small_talk(chat, 2)
-    chat.write(Turn(input="Lost with the old primary.", output="Noted."))
-    assert "old primary" in shown(chat, "primary")
-
-    with psycopg.connect(database_url) as connection:
-        [[id]] = connection.execute("SELECT tembory.id_of(%s, %s)", [chat._memory.settings.project, chat.id])
-        for table in ("turns", "passages", "receipts"):
-            connection.execute(
-                f"DELETE FROM tembory.{table} WHERE conversation_id = %s AND revision = 3", [id]
-            )
-        connection.execute(
-            "UPDATE tembory.conversations SET revision = 2, turn_count = 2 WHERE id = %s", [id]
-        )
-    chat.write(Turn(input="Written on the new primary.", output="Noted."))
-
-    context = shown(chat, "primary")
-    assert "new primary" in context
-    assert "old primary" not in context
 
 
 def spoil(value):

@@ -27,7 +27,7 @@ class Source(Enum):
 _MAX_CHARS = 2000
 _MAX_STEPS = 100
 _CODE = re.compile(r"\{\{(.*?)\}\}", re.S)
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`[^`$]*+`"""
+_STRING = r"""'(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+"|`[^`$]*+`"""
 _TOKEN = re.compile(
     rf"""(?:\$json
         | (?:\$input | \$\(\s*(?P<called>{_STRING})\s*\)) \??\.(?:item|first\(\)|last\(\)) \??\.json

@@ -16,7 +16,7 @@ _DIRECT = {
     "lmChatAzureOpenAi": ("azure", "classic Endpoint", _GATEWAY),
 }
 _PRESETS = {"lmChatOpenRouter": "openrouter", "lmChatOllama": "ollama", "lmOllama": "ollama"}
-_MARKER = re.compile(r"\[(?:conversation|session):((?:\{\{[^{}\n]*\}\}|[^\[\]\n])++)\]")
+_MARKER = re.compile(r"\[(?:conversation|session):((?>\{\{[^{}\n]*\}\}|[^\[\]\n])++)\]")
 
 
 def marked_key(agent: WorkflowNode) -> str | None:

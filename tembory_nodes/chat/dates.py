@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from babel import Locale
 
 # Square brackets mark a part that Java leaves out if it can't fill it, which never happens here.
-_TOKEN = re.compile(r"'(?P<quoted>(?:[^']|'')*+)'?|(?P<letter>[A-Za-z])(?P=letter)*+|[\[\]]")
+_TOKEN = re.compile(r"'(?P<quoted>(?>[^']|'')*+)'?|(?P<letter>[A-Za-z])(?P=letter)*+|[\[\]]")
 _BABELS_LETTERS = frozenset("GuyQqMLdDFEecaBhKkHmsAVvzOXxZ")
 _JULIAN_START = date(1858, 11, 17)
 

@@ -29,7 +29,7 @@ _KEYS = [
         r"(?P<lead>\bBasic )(?-i:(?![A-Z]?[a-z]+\b))[A-Za-z0-9+/]{6,}=*",  # But not "Basic membership".
         # A key's name and then its value: in a header, a variable, JSON, a repr, a pair, an option or XML.
         rf"""(?P<lead>{_KEY_NAME}(?:\\?["']?(?: provided)? {{0,3}}(?:=>|[:=])|\\?["'],) {{0,3}}b?(?P<quote>\\?["']))"""
-        r"(?:(?!(?P=quote))(?:\\.|.))++",
+        r"(?>(?!(?P=quote))(?:\\.|.))++",
         r"(?P<lead>(?:authorization|cookie): {0,3})(?!Bearer |Basic \*|b?\\?['\"])[^\n'\"]+",
         rf"""(?P<lead>{_KEY_NAME}(?:\\?["']?(?: provided)? {{0,3}}[:=] {{0,3}}|>)"""
         rf"""|(?<![\w-])--[\w-]{{0,30}}{_KEY_NAME} )"""

@@ -14,7 +14,7 @@ from tembory_nodes.n8n.schemas import object_schema
 from tembory_nodes.n8n.shapes import Object, leaves
 
 _CALL = re.compile(r"\$fromAI\s*\(", re.IGNORECASE)
-_TOKEN = re.compile(r"""(['"`])(?:\\.|(?!\1)[^\\])*+\1|[(),]|[^'"`(),]+""", re.DOTALL)
+_TOKEN = re.compile(r"""(['"`])(?>\\.|(?!\1)[^\\])*+\1|[(),]|[^'"`(),]+""", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _KEY = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _TYPES = ("string", "number", "boolean", "json")

@@ -35,7 +35,7 @@ METADATA_KEYS = (
 )
 # One level of brackets is allowed inside, so that "[object Object]" is seen whole, and refused.
 _MARKER = re.compile(
-    r"\[(conversation|session|tembory-user|tembory-message|tembory-(?:run|recall|merge|edits)):((?:[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
+    r"\[(conversation|session|tembory-user|tembory-message|tembory-(?:run|recall|merge|edits)):((?>[^\[\]\n]++|\[[^\[\]\n]*+\])*+)\]"
 )
 # n8n renders a missing value as nothing, which leaves just the prefix of "wa-{{ $json.phone }}".
 _BARE_PREFIX = re.compile(r"[A-Za-z]{1,12}[-_./]|.*:")

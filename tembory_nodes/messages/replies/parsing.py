@@ -23,20 +23,20 @@ Span = tuple[int, int]
 _DATA_LANGUAGE = re.compile(r"|\w{0,4}json\w?|te?xt|plain(text)?|markdown|md|xml", re.IGNORECASE)
 
 _MAX_DEPTH = 200
-_ONE_LINE_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+_ONE_LINE_STRING = r'"(?>[^"\\\n]++|\\.)*+"'
 # A near miss, such as an unquoted key, starts a value too. Otherwise its parts would pass for answers.
 _JSON_START = re.compile(
     rf"""\{{\s*+(?:\}}|/[/*]|(?:{_ONE_LINE_STRING}|'[^'\n]*+'|\w++)\s*+:)"""
     r"""|\[(?=\s*+(?:[\[{"\d-]|true|false|null))"""
 )
 _BRACKETS = re.compile(r"[{\[]++|[}\]]++")
-_SCALARS = re.compile(rf"(?:[\s,\d.eE+-]++|true|false|null|{_ONE_LINE_STRING})*+")
+_SCALARS = re.compile(rf"(?>[\s,\d.eE+-]++|true|false|null|{_ONE_LINE_STRING})*+")
 _PROSE = r"(?:[ \t]*+\n(?!true|false|null)[^\W\d_]|[^\W\d_]++ [^\W\d_])"
-_UP_TO_A_BRACKET = re.compile(rf'(?:[^"{{}}\[\]\n]++|"(?:[^"\\]++|\\.?)*+"?|\n(?!{_PROSE}))*+', re.DOTALL)
+_UP_TO_A_BRACKET = re.compile(rf'(?>[^"{{}}\[\]\n]++|"(?>[^"\\]++|\\.?)*+"?|\n(?!{_PROSE}))*+', re.DOTALL)
 
 _XML_TOKEN = re.compile(
     r"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:]]>|\Z)"
-    r"""|<(?P<closing>/?)(?P<name>[^\W\d][\w.:-]*+)(?=[\s/>])(?:"[^"<]*+"|'[^'<]*+'|[^<>])*+>""",
+    r"""|<(?P<closing>/?)(?P<name>[^\W\d][\w.:-]*+)(?=[\s/>])(?>"[^"<]*+"|'[^'<]*+'|[^<>])*+>""",
     re.DOTALL,
 )
 _XML_CHILD = re.compile(r"\s*+<")

@@ -50,7 +50,7 @@ MARK = rf"{_OPENER}|{CLOSER}|{_LAST_MARK}"
 
 _START, _CLOSER = re.compile(START), re.compile(CLOSER)
 _TRAILER = re.compile(rf"(?:{_LAST_MARK})\s*+\Z")
-_STRING = r'(?<![\w\\])"(?:[^"\\\n]++|\\.)*+"'
+_STRING = r'(?<![\w\\])"(?>[^"\\\n]++|\\.)*+"'
 _TOKEN = re.compile(
     rf"{INLINE_CODE}|{_STRING}|(?P<opener>{_OPENER}|<(?:think|thinking|thought) )|(?P<closer>{CLOSER})"
 )

@@ -26,7 +26,7 @@ _MAX_REQUESTS_FOR_DATA = 100
 _SELECTION = re.compile(
     rf"(?: \$input | \$\(\s*({NAME_LITERAL})\s*\) ) \s*\??\.(item|first|last|all)\b", re.VERBOSE
 )
-_LONG_STRING = re.compile(r"""(["'`])((?:(?!\1)[^\\]|\\.)*+)\1?""", re.DOTALL)
+_LONG_STRING = re.compile(r"""(["'`])((?>(?!\1)[^\\]|\\.)*+)\1?""", re.DOTALL)
 _LIMITS = {
     "stack": "calls itself too deeply. Check its recursion",
     "allocation": "asks for too much memory. Work on less data at once",

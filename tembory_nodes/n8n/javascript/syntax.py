@@ -8,7 +8,7 @@ KEYWORDS = {
     *("await", "case", "const", "delete", "do", "else", "in", "instanceof"),
     *("let", "new", "of", "return", "throw", "typeof", "var", "void", "yield"),
 }
-_STRING = r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' """
+_STRING = r""" "(?>[^"\\]|\\.)*+" | '(?>[^'\\]|\\.)*+' """
 _TOKEN = re.compile(
     rf"""(?P<space>\s+|//[^\n]*|/\*.*?(?:\*/|\Z))
        | (?P<literal>{_STRING}|0[box]\w+|(?:\d[\d_]*\.?[\d_]*|\.\d+)(?:e[-+]?\d+)?n?)
@@ -16,10 +16,10 @@ _TOKEN = re.compile(
        | (?P<symbol>\.\.\.|\?\?|\?\.(?!\d)|\+[+=]|--|=>|["'].*|.)""",
     re.VERBOSE | re.DOTALL | re.IGNORECASE,
 )
-_REGEX = re.compile(r"/(?![*/])(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*+\])++/\w*")
-_TEMPLATE_TEXT = re.compile(r"(?:[^`\\$]|\\.|\$(?!\{))++", re.DOTALL)
+_REGEX = re.compile(r"/(?![*/])(?>[^/\\\[\n]|\\.|\[(?>[^\]\\\n]|\\.)*+\])++/\w*")
+_TEMPLATE_TEXT = re.compile(r"(?>[^`\\$]|\\.|\$(?!\{))++", re.DOTALL)
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "`": "`", "${": "}"}
-NAME_LITERAL = rf"(?:{_STRING} | `(?:[^`\\$]|\\.)*+`)"
+NAME_LITERAL = rf"(?:{_STRING} | `(?>[^`\\$]|\\.)*+`)"
 _NODE = re.compile(
     rf"(?<![\w$]) (?: (?: \$(?:items)?\s*\( | \$node\s*\[ ) \s*({NAME_LITERAL})\s*[,)\]] | \$node\.([\w$]+) )",
     re.VERBOSE,

@@ -27,10 +27,10 @@ _PROSE = (
     re.compile(r"[.,;:]\s+|[，、；]|\\n"),
     re.compile(rf"(?s).{{1,{_USUAL_CHARS - 1}}}[\s,]|.{{{_USUAL_CHARS}}}"),
 )
-_STRING = r'"(?:[^"\\]++|\\.?)*+"?'
+_STRING = r'"(?>[^"\\]++|\\.?)*+"?'
 _JSON = (
-    re.compile(rf'(?s)(?:{_STRING}|[^"}}]++|\}}(?!,))*+(?:\}},)?'),  # Records
-    re.compile(rf'(?s)(?:{_STRING}|[^",]++)*+,?'),  # Values
+    re.compile(rf'(?s)(?>{_STRING}|[^"}}]++|\}}(?!,))*+(?:\}},)?'),  # Records
+    re.compile(rf'(?s)(?>{_STRING}|[^",]++)*+,?'),  # Values
     *_PROSE,
 )
 

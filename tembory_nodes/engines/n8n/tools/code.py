@@ -14,7 +14,7 @@ from tembory_nodes.n8n.workflow import WorkflowNode
 
 _UNTOUCHED_CODE = "return query.toUpperCase()"
 """The code of a new node in n8n's editor. An export omits it, like any other default."""
-_PROSE = re.compile(r"""//.*|/\*[\s\S]*?\*/|(['"])(?:\\.|(?!\1)[^\\\n])*+\1""")
+_PROSE = re.compile(r"""//.*|/\*[\s\S]*?\*/|(['"])(?>\\.|(?!\1)[^\\\n])*+\1""")
 _OUTSIDE = re.compile(
     r"(?<![\w$.])(?:(?:require|import|fetch|\$getWorkflowStaticData)(?=\s*\()"
     r"|(?:this\.helpers|\$helpers|helpers(?=\.(?:httpRequest|request)))\b|\$env\b|\$secrets\b)"

@@ -58,7 +58,7 @@ def json_value(template: Template, arguments: Arguments, what: str, *, forgiving
     else:
         text = json_text(template, arguments)
     if forgiving:
-        text = re.sub(r'("(?:\\.|[^"\\])*+")|,(?=\s*[\]}])', r"\1", text)
+        text = re.sub(r'("(?>\\.|[^"\\])*+")|,(?=\s*[\]}])', r"\1", text)
     try:
         return json.loads(text, strict=False, parse_constant=str)
     except (ValueError, RecursionError) as error:

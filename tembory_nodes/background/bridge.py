@@ -25,7 +25,7 @@ Sending = Callable[[Callable[[Result], None]], Result]
 
 _IDLE_SECONDS = 30
 
-# In a thread that works for a task, this is done once the task has been cancelled.
+# In a thread that works for an async task, this future completes when the task is cancelled.
 cancellation: contextvars.ContextVar[Future[None] | None] = contextvars.ContextVar(
     "cancellation", default=None
 )
@@ -70,7 +70,7 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
                 _idle.remove(inbox)
                 return
             except ValueError:
-                continue  # It has just been picked, and its work is on the way.
+                continue  # `start` has just picked this thread, and its work is on the way.
 
 
 def _finish_before_exit() -> None:
@@ -90,16 +90,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parents_threads)
 
 
-# Enough for any step on a working database. After it, the step goes on without its caller.
+# How long a cancelled caller waits for its work to end. That is enough for any step on a healthy database.
 GRACE_SECONDS = 2
 
 
 async def in_thread(
     work: Callable[[], Result], undo: Undo[Result] | None = None, *, detach: bool = False
 ) -> Result:
-    """The work always runs to its end. If the caller is cancelled, `undo` gets the result that nobody took.
+    """Run `work` in a thread, always to its end. If the caller is cancelled, `undo` gets the unused result.
 
-    A cancelled caller first cuts the work's waits short, and gives it a moment to end. With `detach` it
+    A cancelled caller interrupts the work's waits, and gives it a moment to end. With `detach`, the caller
     leaves at once and the work is not told, which suits users' tools and slow reads.
     """
     cancelled: Future[None] = Future()
@@ -115,7 +115,7 @@ async def in_thread(
 
 
 def relay(work: Sending[Result], undo: Undo[Result]) -> Generator[Result, None, None]:
-    """Yields what the work sends. A reader who leaves before the last value cancels it, as with `in_thread`."""
+    """Yield what the work sends. If the reader leaves early, the work is cancelled as in `in_thread`."""
     sent: SimpleQueue[Any] = SimpleQueue()
     cancelled: Future[None] = Future()
     running = start(partial(work, sent.put), cancelled=cancelled)
@@ -124,7 +124,7 @@ def relay(work: Sending[Result], undo: Undo[Result]) -> Generator[Result, None, 
         while (value := sent.get()) is not running:
             yield value
     except BaseException:
-        if not sys.is_finalizing():  # The work has then ended, and no thread runs any more.
+        if not sys.is_finalizing():  # At shutdown the work has ended, and no thread can run.
             wait([_cancel(running, cancelled, undo)], GRACE_SECONDS)
         raise
     yield running.result()
@@ -147,7 +147,7 @@ async def arelay(work: Sending[Result], undo: Undo[Result]) -> AsyncGenerator[Re
 
 
 def _cancel(running: Future[Result], cancelled: Future[None], undo: Undo[Result] | None) -> Future[Any]:
-    """The future is done once the work has ended and given back what it took."""
+    """Cancel the work. The returned future completes once the work has ended and been undone."""
     cancelled.set_result(None)
     return start(lambda: undo(running.result())) if undo else running
 
@@ -163,7 +163,7 @@ def _from_any_thread(callback: Callable[[Any], None]) -> Callable[[Any], None]:
 
 
 def _when_done(running: Future[Any]) -> asyncio.Future[None]:
-    """Unlike `asyncio.wrap_future`, this hands on no exception that might then go unread."""
+    """Unlike `asyncio.wrap_future`, this passes on no exception, so asyncio never warns of an unread one."""
     done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def settle(_: object) -> None:
@@ -175,7 +175,7 @@ def _when_done(running: Future[Any]) -> asyncio.Future[None]:
 
 
 def pause(seconds: float | None, until: Future[Any] | None = None) -> None:
-    """Sleep, or wait for a future. In work for a task that is cancelled, this raises CancelledError."""
+    """Sleep, or wait for a future. Raises CancelledError if the task that this thread works for is cancelled."""
     cancelled = cancellation.get()
     if awaited := [future for future in (until, cancelled) if future is not None]:
         wait(awaited, seconds, FIRST_COMPLETED)
@@ -190,7 +190,7 @@ def raise_if_cancelled() -> None:
 
 
 def run_to_end(pending: Awaitable[Result]) -> Result:
-    """Await from blocking code. It gets a loop of its own, since this thread may be running one."""
+    """Await from blocking code. This uses a new thread and loop, since the caller's thread may be running a loop."""
 
     async def outcome() -> Result:
         return await pending

@@ -28,7 +28,7 @@ Messages = list[Any]
 
 
 class Conversation:
-    """Get one from `Tembory.conversation`."""
+    """One conversation's memory, facts and guard. Get one from `Tembory.conversation`."""
 
     def __init__(self, memory: Memory) -> None:
         self.id = memory.id
@@ -98,7 +98,7 @@ class Conversation:
         return reading.report
 
     def turns(self) -> Iterator[Turn]:
-        """Every stored turn, oldest first, a page at a time."""
+        """Yield every stored turn, oldest first. They are fetched a page at a time."""
         after = 0
         while page := self._memory.store.turns(self.id, after):
             yield from (stored.turn for stored in page)
@@ -153,13 +153,13 @@ class Conversation:
         holder: str | None = None,
         merge_seconds: float | None = None,
     ) -> OpenTurn:
-        """`turn` in steps, for work that spans tasks. A retry by the same holder takes over its own lease."""
+        """Open a turn whose work spans tasks. A retry by the same `holder` takes over its earlier lease."""
         turn = OpenTurn(self._memory, input, key, holder, lease_seconds, merge_seconds=merge_seconds)
         turn.open(wait_seconds, keep_alive=False)
         return turn
 
     def resume_turn(self, ticket: Mapping[str, Any]) -> OpenTurn:
-        """Go on with an open turn from its ticket, in any process. This renews its lease."""
+        """Continue an open turn from its ticket, in any process. This renews the turn's lease."""
         return OpenTurn.from_ticket(self._memory, ticket)
 
     def tools(self) -> list[Callable[..., Any]]:
@@ -173,11 +173,11 @@ class Conversation:
         author: str | None = None,
         key: str | None = None,
     ) -> Receipt:
-        """Store one message that is no part of an exchange. The model sees `staff` as a human colleague."""
+        """Store a single message that needs no answer. The model sees `staff` as a human colleague."""
         return people.append(self._memory, text, role, author, key)
 
     def pause(self, by: str = "operator", seconds: float | None = None) -> Pause:
-        """Take the conversation over: until `resume`, or for so long, turns store their message and don't answer."""
+        """Take the conversation over until `resume`, or for `seconds`. Messages are then stored but not answered."""
         return people.pause(self._memory, check_name(by, "name"), seconds)
 
     def resume(self) -> bool:
@@ -191,7 +191,7 @@ class Conversation:
         return info.pause if info else None
 
     def handover_tool(self, seconds: float | None = None) -> Callable[[str], str]:
-        """A function with which an agent pauses the conversation, and has people told that it needs one of them."""
+        """A tool with which the agent pauses the conversation and asks for a colleague."""
         return handover_tool(self._memory, seconds)
 
     def turn_id(self, key: str) -> str | None:
@@ -200,25 +200,24 @@ class Conversation:
         return turn_id(revision) if revision else None
 
     def rewind(self, turn_id: str | int, *, by: str = "operator", wait_seconds: float = 30) -> int:
-        """Set that turn and the later ones aside, and free their keys. Returns how many that was.
+        """Set that turn and all later ones aside, and free their keys. Returns the number of turns.
 
         They stay in the inspector and the export, and their actions stay done.
         """
         return people.rewind(self._memory, turn_id, by, wait_seconds)
 
     def link(self, alias: str) -> None:
-        """Make `alias` another id of this conversation. A history that it has is appended to this one."""
+        """Make `alias` another id of this conversation. Any turns stored under the alias are appended."""
+        alias = check_conversation_id(alias, self._memory.settings.max_conversation_id_chars)
         with changing(self._memory.settings.project):
-            self._memory.store.link(
-                self.id, check_conversation_id(alias, self._memory.settings.max_conversation_id_chars)
-            )
+            self._memory.store.link(self.id, alias)
 
     def export(self) -> dict[str, Any]:
-        """All of it as one JSON object, which `Tembory.restore` takes."""
+        """The whole conversation as one JSON object, which `Tembory.restore` takes."""
         return self._memory.store.export(self.id).to_json()
 
     def erase(self) -> bool:
-        """Delete it with all that derives from it. False if there was nothing."""
+        """Delete the conversation and all that derives from it. Returns False if there was nothing to delete."""
         with changing(self._memory.settings.project):
             return self._memory.store.erase(self.id)
 
@@ -244,6 +243,7 @@ def _as_turn(turn: Turn | Messages) -> Turn:
 
 @contextmanager
 def holding(turn: OpenTurn, wait_seconds: float, read: Callable[[], object] = tuple) -> Iterator[OpenTurn]:
+    """Open the turn, `read` its context, and store the turn when the block ends."""
     turn.open(wait_seconds)
     try:
         if turn.should_answer:

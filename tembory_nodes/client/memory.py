@@ -40,7 +40,7 @@ class ReadOptions(TypedDict, total=False):
     objective: str | None
     """Opens the context, and tells a summary model what matters."""
     recall: Recall
-    """With `user`, also from the user's other conversations. A group never gets those."""
+    """`user` also recalls from the user's other conversations, except in a group."""
     consolidation: ConsolidationMode
     consolidation_timeout_seconds: float
     summary_model: Any
@@ -48,7 +48,7 @@ class ReadOptions(TypedDict, total=False):
     agent_model: Any
     """The agent's own preset, which summarizes if there is no summary model."""
     system_prompt: str | None
-    """The agent's own. It stands in for the objective in a consolidation, and is not in the payload."""
+    """The agent's system prompt. A consolidation uses it if there is no objective. It is not in the payload."""
 
 
 class CheckedOptions(Model):
@@ -75,7 +75,7 @@ class Loaded(NamedTuple):
 
 
 def write_key(key: str | int | None) -> str:
-    """A write picks its key before its first try, so a retry after a lost answer is harmless."""
+    """The given key, or a random one. It is chosen before the first try, so a retry can't store the turn twice."""
     if key is None:
         return uuid4().hex
     if type(key) not in (str, int) or not str(key).strip():
@@ -93,7 +93,7 @@ def check_search(query: object, limit: object, most: int) -> None:
 @dataclass
 class LastRead:
     budget_chars: int | None = None
-    """What a model remembers must leave room in this, or it could make all of its later reads fail."""
+    """The facts that a model sets must leave room in this budget, or all of its later reads would fail."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,7 +121,7 @@ class Memory:
         return TokenCounter(self.store, self.id, self.user, is_summary, has_ended=is_summary)
 
     def redacted(self, turn: Turn) -> Turn:
-        """The turn as it may be stored."""
+        """The turn with its user and speaker filled in, after the plugins' redactors have run."""
         if turn.user is None and self.user is not None:
             turn = turn.model_copy(update={"user": self.user})
         if self.speaker and "speaker" not in turn.metadata:
@@ -144,8 +144,9 @@ class Memory:
         notify: bool = False,
         began: float | None = None,
     ) -> Receipt:
-        """`began` is when the turn's content was read, by `time.monotonic()`. An erasure since then refuses it."""
-        began, turn = began or time.monotonic(), self.redacted(turn)
+        """The write is refused if an erasure has happened since `began`, a time from `time.monotonic()`."""
+        began = began or time.monotonic()
+        turn = self.redacted(turn)
         vectors = self.embedding.of_turns([turn])[0] if self.embedding else None
         with writing(), changing(self.settings.project):
             return self.store.write(
@@ -163,7 +164,7 @@ class Memory:
     def read(
         self, query: str | None, format: Format = "openai", loaded: Loaded | None = None, /, **options: Any
     ) -> Context[Any]:
-        """A window that was `loaded` a moment ago saves a round trip, if it is the one that this read needs."""
+        """Pass a window that was just `loaded` to save a round trip. It is used only if its request matches."""
         layout = layout_for(format)
         checked = check_options(options)
         if not isinstance(query, str | None):

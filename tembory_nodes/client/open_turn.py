@@ -1,7 +1,7 @@
-"""The one turn behind every entry, from the incoming message to the stored answer.
+"""The turn that every entry runs on, from the incoming message to the stored answer.
 
-It takes the conversation's lease, reads the context and hands out the guard. It can be saved as a draft,
-suspended, and resumed in any process, and it ends in the log as completed or failed.
+An open turn takes the conversation's lease, reads the context and hands out the guard. It can be saved as a draft,
+suspended, and resumed in any process. It ends in the log as completed or failed.
 """
 
 import logging
@@ -55,7 +55,7 @@ logger = logging.getLogger(__name__)
 
 
 class Ticket(Model):
-    """A turn that travels with its work, in place of a draft in the store."""
+    """The state of an open turn, which the caller carries from step to step instead of saving a draft."""
 
     conversation: str
     user: str | None = None
@@ -67,13 +67,16 @@ class Ticket(Model):
 
 
 class OpenTurn:
-    # A misspelled `output` must raise, or the turn would be stored without its answer.
+    """A turn that has begun and is not stored yet. Get one from `Conversation.turn` or `open_turn`."""
+
+    # With slots, a misspelled `output` raises. Otherwise the turn would be stored without its answer.
     __slots__ = (
-        "_answered",
+        "_answered_revision",
         "_at",
         "_context",
         "_counter",
         "_ended",
+        "_fails_abandoned",
         "_gives_way",
         "_has_joined",
         "_has_message",
@@ -86,9 +89,8 @@ class OpenTurn:
         "_memory",
         "_output",
         "_renewal",
-        "_tidies",
-        "_to_load",
         "_trace",
+        "_window_request",
         "attachments",
         "cues",
         "duplicate",
@@ -116,12 +118,12 @@ class OpenTurn:
         replaces: str | None = None,
         merge_seconds: float | None = None,
         has_message: bool = True,
-        tidies: bool = True,
+        fails_abandoned: bool = True,
     ) -> None:
-        """A turn that will be saved names its `draft`, and goes on with it if that exists.
+        """`draft` is the id to save the turn under. If a draft has that id, the turn continues it.
 
-        One that opens before its message is known, or has none, is not stopped by a pause. One that `tidies` stores
-        what others have abandoned as failed turns.
+        Without `has_message`, a pause does not stop the turn from opening. With `fails_abandoned`, opening it stores
+        the drafts and bursts that other processes have abandoned as failed turns.
         """
         lease_seconds = memory.settings.lease_seconds if lease_seconds is None else lease_seconds
         if not 0 < lease_seconds <= 1e9:
@@ -131,10 +133,11 @@ class OpenTurn:
         self.duplicate = False
         """A turn was already stored under this key. `output` is then its answer."""
         self.paused = False
-        """A person has the conversation. The message is stored, and gets no answer."""
+        """A colleague has taken the conversation over. The message is stored, and gets no answer."""
         self.merged = False
         """The turn of a later message answers this one too."""
         self.first: Turn | None = None
+        """For a duplicate, the turn that was stored under this key."""
         self.receipt: Receipt | None = None
         self.metadata: dict[str, Any] = {"speaker": memory.speaker} if memory.speaker else {}
         self.attachments: list[Attachment] = []
@@ -143,25 +146,33 @@ class OpenTurn:
         self.state: Any = None
         self.quotes: Any = None
         self._memory = memory
-        place = (self.key, uuid4().hex, lease_seconds, holder, replaces, draft)
-        self._lease = Lease(*place, user=memory.user, merge_seconds=check_merge_seconds(merge_seconds))
-        self._trace = TurnTrace(memory.settings, memory.id, memory.user, is_turn=tidies)
+        self._lease = Lease(
+            key=self.key,
+            token=uuid4().hex,
+            seconds=lease_seconds,
+            holder=holder,
+            replaces=replaces,
+            draft=draft,
+            user=memory.user,
+            merge_seconds=check_merge_seconds(merge_seconds),
+        )
+        self._trace = TurnTrace(memory.settings, memory.id, memory.user, is_turn=fails_abandoned)
         self._log = TurnLog(self.key, self._lease.token, trace=self._trace)
         self._output = ""
         self._counter = memory.token_counter()
         self._context: Context[Any] | None = None
-        self._to_load: WindowRequest | None = None
+        self._window_request: WindowRequest | None = None
         self._loaded: Loaded | None = None
         self._gives_way: Callable[[], bool] | None = None
         self._renewal: Renewal | None = None
-        self._answered = 0
+        self._answered_revision = 0
         self._at: datetime | None = None
-        self._has_message, self._tidies = has_message, tidies
+        self._has_message, self._fails_abandoned = has_message, fails_abandoned
         self._is_saved = self._ended = self._has_met_outage = self._has_joined = self._meets_pause = False
 
     @property
     def should_answer(self) -> bool:
-        """False if it is a duplicate, paused or merged. It then needs no model, and takes no output."""
+        """False for a duplicate, paused or merged turn. Such a turn needs no model and accepts no output."""
         return not (self.duplicate or self.paused or self.merged)
 
     @property
@@ -170,7 +181,7 @@ class OpenTurn:
 
     @property
     def guard(self) -> Guard:
-        """Its calls join the turn."""
+        """The guard for this turn. Calls made through it are added to `tools`."""
         self._refuse_unless_answering()
         return self.any_guard
 
@@ -185,7 +196,7 @@ class OpenTurn:
 
     @property
     def tools(self) -> list[ToolCall]:
-        """The guarded calls so far. Add the others here."""
+        """The guarded calls so far. Append unguarded calls yourself."""
         return self._log.calls
 
     @tools.setter
@@ -195,7 +206,7 @@ class OpenTurn:
     def count_tokens(
         self, model: str, input: int = 0, output: int = 0, cached: int = 0, cache_writes: int = 0
     ) -> None:
-        """Report one call of a model. `input` includes the last two. It counts however the turn ends."""
+        """Report one model call, which counts however the turn ends. `input` includes `cached` and `cache_writes`."""
         self._count(Usage(model=model, input=input, output=output, cached=cached, cache_writes=cache_writes))
 
     def _count(self, used: Usage) -> None:
@@ -234,7 +245,7 @@ class OpenTurn:
         except LimitExceeded as excess:
             if not self._is_saved:
                 raise
-            # Or every later turn would try to store this draft. Its actions are still in the ledger.
+            # Store a stub, or every later turn would fail on this draft too. The ledger still has its actions.
             return self._store(Turn(status="failed", at=self._at, metadata={"error": str(excess)}), key)
 
     def release(self) -> None:
@@ -242,7 +253,7 @@ class OpenTurn:
         self._stop("released")
         self._memory.store.release_turn(self._memory.id, self._lease.token)
 
-    # The rest is for the package's own entries.
+    # The methods below are not public. The package's own entries use them.
 
     @classmethod
     def from_ticket(cls, memory: Memory, given: Mapping[str, Any]) -> Self:
@@ -257,15 +268,16 @@ class OpenTurn:
         except Conflict as lost:
             if not lost.facts.get("duplicate"):
                 raise
-            turn._ask()  # The step that wrote this turn is being retried.
+            turn._ask_for_lease()  # The step that wrote this turn is being retried.
         return turn
 
     @classmethod
     def from_draft(
         cls, memory: Memory, draft: Draft, lease_seconds: float | None = None, *, queues: bool = False
     ) -> Self:
-        """Opening it takes the draft's own lease, if that has one. Or it `queues` behind that lease."""
-        memory, replaces = replace(memory, user=draft.turn.user), None if queues else draft.token
+        """A turn that continues a draft. It takes over the draft's lease, or with `queues` waits behind it."""
+        memory = replace(memory, user=draft.turn.user)
+        replaces = None if queues else draft.token
         turn = cls(
             memory, "", draft.key, None, lease_seconds, draft=draft.id, replaces=replaces, has_message=False
         )
@@ -273,28 +285,29 @@ class OpenTurn:
         return turn
 
     def will_read(self, query: str | None = None, /, **options: Any) -> None:
-        """Have the window for such a read come with the opening, which saves a round trip.
+        """Load the window for this read in the round trip that opens the turn.
 
-        The context is then as of the opening. Only this turn's own rewind or guarded call makes the read load anew.
+        The context then shows the conversation as it was at the opening. The read loads the window again only
+        after this turn's own rewind or guarded call.
         """
         if self._memory.embedding is None:  # A duplicate must not pay for the vector of its query.
-            self._to_load = self._memory.window_request(query or self.input, check_options(options))
+            self._window_request = self._memory.window_request(query or self.input, check_options(options))
 
     def will_look_first(self, cue: str, gives_way: Callable[[], bool]) -> None:
-        """Have `gives_way` asked before the turn opens, but only if a draft is open or has this cue.
+        """Call `gives_way` before the turn opens, if the conversation has an open draft or one with this cue.
 
-        If the answer is yes, this turn ends unopened, so that its entry can go on with that draft instead.
+        If it returns true, this turn ends without opening, so that the entry can continue that draft instead.
         """
         self._lease, self._gives_way = replace(self._lease, unless_cue=cue), gives_way
 
     def open(self, wait_seconds: float, *, keep_alive: bool = True, overtakes: Overtakes = None) -> None:
         """Wait for the conversation, or raise ConversationBusy.
 
-        A turn that `overtakes` runs beside the holder instead, once the time is up or that function says so.
+        With `overtakes`, the turn runs beside the lease's holder once the time is up or that function returns true.
         """
         ends_at = time.monotonic() + wait_seconds + self._lease.most_merge_seconds
         with self._trace.waiting(), answered_by(ends_at):
-            if not self._ask(brings_message=True):
+            if not self._ask_for_lease(brings_message=True):
                 self._wait(wait_seconds, ends_at, overtakes)
         if self._has_message:
             self.heed_pause()
@@ -304,7 +317,7 @@ class OpenTurn:
     async def aopen(
         self, wait_seconds: float, *, keep_alive: bool = True, overtakes: Overtakes = None
     ) -> None:
-        """Tasks get the conversation in the order in which they came here. A cancelled one holds nothing."""
+        """`open` for async code. Tasks get the conversation in order of arrival, and a cancelled one holds nothing."""
 
         def undo(_: object) -> None:
             self.leave()
@@ -313,7 +326,7 @@ class OpenTurn:
         with self._trace.waiting():
             async with in_order(self._memory.settings.project, self._memory.id, wait_seconds):
                 with answered_by(ends_at):
-                    is_granted = await in_thread(partial(self._ask, brings_message=True), undo)
+                    is_granted = await in_thread(partial(self._ask_for_lease, brings_message=True), undo)
             if not is_granted:
                 with answered_by(ends_at):
                     await in_thread(partial(self._wait, wait_seconds, ends_at, overtakes), undo)
@@ -323,8 +336,8 @@ class OpenTurn:
             self._keep_alive()
 
     def join_burst(self) -> bool:
-        """Add the message to its burst, and wait only in a later `open`. False if it has nothing to wait for."""
-        return not self._ask(brings_message=True) and self._has_joined
+        """Add the message to its burst without waiting. Returns whether a later `open` has to wait for the burst."""
+        return not self._ask_for_lease(brings_message=True) and self._has_joined
 
     def heed_pause(self) -> None:
         """If the conversation was paused when this turn got it, store the message alone and end."""
@@ -342,57 +355,57 @@ class OpenTurn:
             return self._memory.store.rewind(self._memory.id, rewind, self._lease.token)
 
     def seize(self) -> bool:
-        """Take a draft or a burst from whoever has it, without waiting. False if its turn has ended meanwhile."""
-        self._tidies = False
-        self._ask(overtake=True)
+        """Take over a draft or a burst without waiting. Returns False if its turn has ended meanwhile."""
+        self._fails_abandoned = False
+        self._ask_for_lease(overtake=True)
         if self.resumed.status == "ended" if self.resumed else not self._has_joined:
             self.leave()
         return not self._ended
 
     def give_up(self, error: str) -> None:
-        """Store a seized turn as failed, under the time when it was last heard of."""
+        """Store a seized turn as failed, dated when its draft was last saved."""
         if self.resumed:
             self._at = self._trace.last_heard_of = datetime.now(UTC) - timedelta(0, self.resumed.age_seconds)
         self.close(self.metadata.get("error") or error)
 
     def take_window(self) -> Loaded | None:
-        """The window that came with the opening. It serves one read."""
+        """Hand out the window that came with the opening, once. A guarded call makes it stale."""
         loaded, self._loaded = self._loaded, None
         return None if self._log.counts else loaded
 
     def read(self, format: Format = "openai", **options: Any) -> Context[Any]:
-        """The context, with old turns recalled by the input."""
+        """Read the context, with the turn's input as the query for recall."""
         with self._using_store():
             self._context = self._memory.read(self.input, format, self.take_window(), **options)
         return self._context
 
     def take(self, content: Turn) -> None:
-        """Adopt an entry's own account of the turn so far."""
+        """Replace the turn's content with what an entry, a draft or a ticket has recorded."""
         self.input, self._output, self.tools = content.input, content.output, content.tools
         self.metadata, self.attachments = dict(content.metadata), list(content.attachments)
         self._counter.add(*content.tokens)
 
     def identify(self, key: str) -> None:
-        """Give an open turn the key that has only now become known. It may turn out to be a duplicate."""
+        """Set the key of a turn that opened before its key was known. The turn may prove to be a duplicate."""
         self.key = self._log.key = key
-        self._ask()
+        self._ask_for_lease()
 
     def recognize_retry(self, start: str | None = None) -> None:
-        """With no message id, the same words after a turn that got no answer count as its retry.
+        """For a message with no id, treat the same words after an unanswered turn as a retry of that turn.
 
-        A run that goes on from a saved state is known by that `start` instead, however often it does so.
+        A run that continues from a saved state passes that state's id as `start`, and is recognized by it instead.
         """
-        self._log.key = INFERRED + key_hash(start or f"{self._answered}:{self.input}").hex()
+        self._log.key = INFERRED + key_hash(start or f"{self._answered_revision}:{self.input}").hex()
         self._log.counts.clear()
 
     @property
     def any_guard(self) -> Guard:
-        """`guard`, also where a framework runs a stored turn again. Its calls then get their first answers."""
+        """Like `guard`, but also for a duplicate that a framework runs again. Its calls get their first results."""
         self._log.lease_token = None if self.duplicate else self._lease.token
         return replace(self._memory.guard, _log=self._log)
 
     def save(self, keep_seconds: float | None = None) -> None:
-        """Save the draft, so that nothing is lost if this process dies. `keep_seconds` is for a retry."""
+        """Save the draft, so that nothing is lost if this process dies. It waits `keep_seconds` for a retry."""
         self._save("running", keep_seconds)
 
     def hand_over(self, keep_seconds: float) -> None:
@@ -410,12 +423,12 @@ class OpenTurn:
                 self.leave()
 
     def finish_and_keep(self, keep_seconds: float, draft: str | None = None) -> None:
-        """`finish`, with the state kept for a request that is sent again. It replaces the `draft` of that id."""
+        """Finish the turn, and keep its state in case the request is sent again. The state replaces `draft`."""
         self._lease = replace(self._lease, draft=draft or self._lease.draft)
         self._store(self._turn(), self.key, lambda _: self._draft("ended", keep_seconds, Turn()))
 
     def close(self, error: BaseException | str | None = None) -> None:
-        """End the turn unless it has ended: as completed, or with an error as failed. The lease goes anyhow."""
+        """End the turn if it is still open: as failed if there is an error. The lease is freed in any case."""
         if self._ended:
             return
         self._has_met_outage |= isinstance(error, StoreUnavailable)
@@ -428,7 +441,8 @@ class OpenTurn:
         except TemboryError as failure:
             if error is None:
                 raise
-            logger.warning("A failed turn was not stored: %s", failure)  # The caller needs its own exception.
+            # Only log this failure, so that the caller sees its own exception.
+            logger.warning("A failed turn was not stored: %s", failure)
         finally:
             self.leave()
 
@@ -436,15 +450,15 @@ class OpenTurn:
         """Free the conversation if the turn has not ended. Its draft stays as last saved, or is discarded."""
         if not self._ended:
             self._stop("left")
-            with suppress(StoreError), self._using_store():  # The lease then runs out by itself.
+            with suppress(StoreError), self._using_store():  # If this fails, the lease expires by itself.
                 self._memory.store.release_turn(self._memory.id, self._lease.token, discard)
 
     def _wait(self, seconds: float, ends_at: float, overtakes: Overtakes) -> None:
         def ask() -> bool:
-            return self._ask(overtake=overtakes is not None and overtakes())
+            return self._ask_for_lease(overtake=overtakes is not None and overtakes())
 
         try:
-            if not keep_asking(ask, ends_at) and not (overtakes and self._ask(overtake=True)):
+            if not keep_asking(ask, ends_at) and not (overtakes and self._ask_for_lease(overtake=True)):
                 raise ConversationBusy(
                     f"Another turn of {self._memory.id} was still running after {seconds:g} s. Try again later."
                 )
@@ -453,31 +467,30 @@ class OpenTurn:
                 self.leave()
             raise
 
-    def _ask(self, overtake: bool = False, brings_message: bool = False) -> bool:
-        """Whether the wait is over."""
-        message = (
-            self._memory.redacted(self._turn()) if brings_message and self._lease.merge_seconds else None
-        )
+    def _ask_for_lease(self, overtake: bool = False, brings_message: bool = False) -> bool:
+        """Ask the store for the lease. Returns whether the wait is over."""
+        joins_burst = brings_message and self._lease.merge_seconds
+        message = self._memory.redacted(self._turn()) if joins_burst else None
         lease = replace(self._lease, key=self.key, overtake=overtake, message=message)
-        # A turn that has to wait does not send its query with every further question.
-        request, self._to_load = self._to_load, None
+        # Only the first request asks for the window, so a waiting turn does not send its query again and again.
+        request, self._window_request = self._window_request, None
         opening = self._memory.store.open_turn(self._memory.id, lease, request)
         if opening.status == "has_drafts":
             self._lease = replace(self._lease, unless_cue=None)
             if self._gives_way and self._gives_way():
                 self._stop("handed_over")
-            return self._ended or self._ask(overtake, brings_message)
+            return self._ended or self._ask_for_lease(overtake, brings_message)
         self._adopt(opening)
-        if opening.has_abandoned and self._tidies:
+        if opening.has_abandoned and self._fails_abandoned:
             fail_abandoned(self._memory)
         elif request and opening.window:
             self._loaded = Loaded(request, opening.window)
         return opening.status != "waiting"
 
     def _adopt(self, opening: Opening) -> None:
-        self._answered, self._meets_pause = opening.answered, opening.is_paused and not opening.draft
+        self._answered_revision, self._meets_pause = opening.answered, opening.is_paused and not opening.draft
         self._has_joined |= opening.has_joined or bool(opening.burst)
-        # A burst may have its answer by the time that one of its messages asks again.
+        # A waiting message looks like a duplicate if its burst was answered before it asked again.
         if opening.status == "merged" or (opening.status == "duplicate" and self._has_joined):
             self.merged = True
             self._stop("merged")
@@ -500,11 +513,11 @@ class OpenTurn:
 
     @contextmanager
     def _using_store(self) -> Iterator[None]:
-        """Once a step has waited for the store in vain, those that tidy up don't wait as long again."""
+        """Wrap a call of the store. After an outage, the calls that clean up get only a short timeout."""
         try:
-            briefly = (
-                within(LAST_ANSWER_SECONDS, "statement_timeout_seconds") if self._has_met_outage else None
-            )
+            briefly = None
+            if self._has_met_outage:
+                briefly = within(LAST_ANSWER_SECONDS, "statement_timeout_seconds")
             with self._trace.inside(), briefly or nullcontext():
                 yield
         except StoreUnavailable:
@@ -539,21 +552,26 @@ class OpenTurn:
         self, status: Literal["running", "paused", "ended"], seconds: float | None, turn: Turn
     ) -> Draft:
         turn, lease, log = self._memory.redacted(turn), self._lease, self._log
-        # A turn with state of its own waits for its client, and not for a person.
+        # A turn that has `state` waits for its client, not for an approval.
         waiting = waiting_entries(turn) if status == "paused" and self.state is None else []
-        content = (self.key, turn, log.key, dict(log.counts), self.cues, self.state, waiting)
         return Draft(
-            lease.draft or lease.token,
-            lease.token,
-            status,
-            *content,
+            id=lease.draft or lease.token,
+            token=lease.token,
+            status=status,
+            key=self.key,
+            turn=turn,
+            calls_key=log.key,
+            counts=dict(log.counts),
+            cues=self.cues,
+            state=self.state,
+            waiting=waiting,
             keep_seconds=seconds,
             quotes=self.quotes,
             trace=self._trace.origin,
         )
 
     def _remains(self, failed: Turn) -> Draft:
-        """What a late report needs of a turn that has failed."""
+        """The draft that is kept of a failed turn, in case one of its tools reports late."""
         metadata = {name: value for name, value in failed.metadata.items() if name in self.metadata}
         turn = failed.model_copy(update={"status": "completed", "at": None, "metadata": metadata})
         return self._draft("ended", _LATE_SECONDS, turn)
@@ -586,9 +604,9 @@ class OpenTurn:
                 code="duplicate_turn",
             )
         if not self.should_answer:
-            why = (
-                "A person has this conversation" if self.paused else "A later message's turn answers this one"
-            )
+            why = "A later message's turn answers this one"
+            if self.paused:
+                why = "A person has this conversation"
             raise Conflict(
                 f"{why}, so this turn can't act or answer. Its message is kept. Check `turn.should_answer` first.",
                 code="paused_turn" if self.paused else "merged_turn",

@@ -1,4 +1,4 @@
-"""A turn with tool calls is the record of what was done. If it is too large to store, it is cut and not lost."""
+"""Cuts a turn that is too large to store. A turn with tool calls records what was done, so it must not be lost."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from tembory_nodes.store.packing import pack_turn
 
 Result = TypeVar("Result")
 
-_LEAST_VALUE_BYTES = 120  # An id, or a few words and the mark of the cut.
+_LEAST_VALUE_BYTES = 120  # Enough for an id, or for a few words and the mark of the cut.
 _UNBOUNDED = (
     "input", "output", "metadata", "name", "id", "arguments", "result", "error", "provider_fields", "text",
 )  # fmt: skip
@@ -22,7 +22,7 @@ _UNBOUNDED = (
 def store_whole_or_cut(
     store: Callable[[Turn], Result], turn: Turn, limits: Settings, redact: Callable[[Turn], Turn]
 ) -> Result:
-    """It is redacted before it is cut, since a redactor would not know half a secret."""
+    """Store the turn, cut if need be. It is redacted first, since a redactor would not recognize half a secret."""
     if not turn.tools:
         return store(turn)
     room = limits.max_turn_bytes
@@ -44,7 +44,7 @@ def stored_bytes(turn: Turn) -> int:
 
 
 def cut_turn(turn: Turn, limit: int, depth: int) -> Turn:
-    """The largest values are cut, to the same size. If that is not enough, the earliest calls go."""
+    """Cut the largest values to the same size. If that is not enough, drop the earliest calls."""
     turn = _with_values(turn, partial(_flattened, depth=depth))
     sizes = [json_bytes(fields[name]) for fields, name in _places(turn.to_json())]
     room, share, cut = limit, limit, turn
@@ -55,12 +55,12 @@ def cut_turn(turn: Turn, limit: int, depth: int) -> Turn:
         cut = _with_values(turn, partial(cut_to_bytes, limit=share))
     if size <= limit:
         return cut
-    return _last_calls(
-        cut, longest(lambda count: stored_bytes(_last_calls(cut, count)) <= limit, len(cut.tools))
-    )
+    kept = longest(lambda count: stored_bytes(_last_calls(cut, count)) <= limit, len(cut.tools))
+    return _last_calls(cut, kept)
 
 
 def _share(sizes: list[int], room: int) -> int:
+    """The largest size that each value may keep, if all of them are to fit the room."""
     return longest(lambda share: sum(min(size, share) for size in sizes) <= room, room)
 
 

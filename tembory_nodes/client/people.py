@@ -58,7 +58,7 @@ def rewind(memory: Memory, turn_id: str | int, by: str, wait_seconds: float) -> 
 
 def set_aside(memory: Memory, rewind: Rewind, wait_seconds: float) -> int:
     """Rewind once the running turn has ended, since it has read the turns that go. Waiting messages stay."""
-    holder = OpenTurn(memory, has_message=False, tidies=False)
+    holder = OpenTurn(memory, has_message=False, fails_abandoned=False)
     holder.open(wait_seconds)
     try:
         if rewind.only is None:

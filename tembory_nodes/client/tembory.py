@@ -1,4 +1,4 @@
-"""One project in one store."""
+"""The client, which is the way in to one project's conversations and actions."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -27,10 +27,10 @@ from tembory_nodes.store.types import ConversationInfo, ProjectSettings, Verdict
 
 
 class Tembory:
-    """Cheap to make, and safe to share between threads. It connects on first use.
+    """A client for one project. It is cheap to make, is safe to share between threads, and connects on first use.
 
-    `url` is a PostgreSQL URL, a gateway's URL or "embedded"; None means TEMBORY_URL, else embedded.
-    Connections belong to the process and are shared by its clients. Further keywords are settings.
+    `url` is a PostgreSQL URL, a gateway's URL or "embedded". The default is TEMBORY_URL, or else "embedded".
+    Further keywords are settings. All clients in a process share its connections.
     """
 
     def __init__(
@@ -66,13 +66,13 @@ class Tembory:
         return self.settings.project
 
     def conversation(self, id: str, *, user: str | None = None) -> Conversation:
-        """With a `user`, its turns are that user's, and the user's facts and policies apply."""
+        """The conversation with this id. With `user`, its turns belong to that user, whose facts and policies apply."""
         id = check_conversation_id(id, self.settings.max_conversation_id_chars)
         user = None if user is None else check_name(user, "user")
         return Conversation(Memory(self.store, self.settings, self._embedding, self._summary_model, id, user))
 
     def conversations(self, *, user: str | None = None) -> list[ConversationInfo]:
-        """The most recently active first."""
+        """List the conversations of the project or of one user, the most recently active first."""
         return every_conversation(self.store, user=user and check_name(user, "user"))
 
     def search(self, query: str, user: str | None = None, limit: int = 20) -> list[SearchResult]:
@@ -128,7 +128,7 @@ class Tembory:
         reason: str | None = None,
         expected_status: ActionStatus | None = None,
     ) -> Action:
-        """Say what came of an action whose outcome is unknown. One that failed may run again."""
+        """Record the outcome of an action that is unknown. If it failed, it may run again."""
         status: Verdict = "succeeded" if succeeded else "failed"
         return self._decide(action, status, by, reason, expected_status, to_json_value(result))
 
@@ -140,7 +140,7 @@ class Tembory:
         return ApprovedWork(self.store, self.settings, self._memory_of, Toolbox(tools)).run()
 
     async def arun_approved(self, tools: Tools) -> list[Action]:
-        """Async tools run on the caller's loop, and the others in a thread."""
+        """`run_approved` for async code. Async tools run on the caller's loop, and the others in a thread."""
         return await ApprovedWork(self.store, self.settings, self._memory_of, Toolbox(tools)).arun()
 
     def configure(self, **changes: Any) -> ProjectSettings:
@@ -172,12 +172,12 @@ class Tembory:
             return self.store.restore(archive)
 
     def erase_user(self, user: str) -> int:
-        """Delete a user's conversations, and their part of shared ones. Returns how many there were."""
+        """Delete a user's conversations, and their part of shared ones. Returns the number of conversations."""
         with changing(self.project):
             return self.store.erase_user(check_name(user, "user"))
 
     def reindex(self, progress: Callable[[int, int], None] | None = None) -> int:
-        """Embed the turns that have no vectors in this space. `progress` gets (done, total). It resumes."""
+        """Embed the turns that lack vectors in this space, so a second run resumes. `progress` gets (done, total)."""
         if self._embedding is None:
             raise InvalidInput(
                 "There is no embedder. Set embedder and embedding_space, or their TEMBORY_* variables."
@@ -203,7 +203,7 @@ class Tembory:
             yield client
 
     def close(self) -> None:
-        """Nothing is buffered, and the process keeps its connections for other clients until it exits."""
+        """Do nothing: no write is buffered, and the process keeps its connections for other clients."""
 
     def __enter__(self) -> Self:
         return self

@@ -18,7 +18,7 @@ from tembory_nodes.contract.notices import WebhookSecret, WebhookUrl
 from tembory_nodes.contract.values import DEPTH_CEILING, Name
 
 MIB = 2**20
-# Declared by the parts that read them, which may not be imported. `plugins` is for plugins' own tables.
+# Other modules declare these settings, and may not have been imported. `plugins` holds the plugins' own tables.
 OTHER_SETTINGS = (
     "document_folders", "mcp_servers", "plugin_index", "plugins", "presets",
     "proxy_turn_wait_seconds", "proxy_wait_seconds", "tool_functions",
@@ -39,9 +39,9 @@ class Configured(BaseSettings):
 
     @classmethod
     def load(cls, **arguments: Any) -> Self:
-        """An argument that is None counts as not given.
+        """Load the settings. An argument that is None counts as not given.
 
-        Every run of a node loads its settings, which takes milliseconds. So the result is reused for as long as the
+        Loading takes milliseconds, and every run of a node does it. So the result is reused for as long as the
         arguments, the variables and the file stay the same.
         """
         if unknown := arguments.keys() - cls.model_fields.keys():
@@ -74,7 +74,7 @@ class Configured(BaseSettings):
 
 
 def _config_file() -> tuple[Path, bytes]:
-    """Its path and its content. Unless TEMBORY_CONFIG names it, it need not exist."""
+    """The file's path and content. The file may be missing, unless TEMBORY_CONFIG names it."""
     named = os.environ.get("TEMBORY_CONFIG")
     path = Path(named or "tembory.toml")
     if not named and not os.path.exists(path):  # noqa: PTH110 - Path.exists raises in an unreadable folder.
@@ -117,7 +117,7 @@ def _check_webhook(settings: Any) -> Any:
     return settings
 
 
-class OfProject(Model):
+class ProjectOverrides(Model):
     policies: dict[str, ToolPolicy] = Field(default_factory=dict)
     webhook_url: WebhookUrl | None = None
     webhook_secret: WebhookSecret | None = None
@@ -127,7 +127,7 @@ class OfProject(Model):
 
 class Settings(Configured):
     url: SecretStr | None = None
-    """A PostgreSQL URL, a gateway's URL, or `embedded`, which is also what no URL means."""
+    """A PostgreSQL URL, a gateway's URL, or `embedded`, which is the default."""
     api_key: SecretStr | None = None
     """The project key for a gateway."""
     project: Name = "default"
@@ -141,21 +141,21 @@ class Settings(Configured):
     connect_timeout_seconds: float = Field(default=5, gt=0)
     """How long one attempt to connect may take."""
     statement_timeout_seconds: float = Field(default=10, gt=0, le=86_400)
-    """How long the store may take over one statement, and as long again for each 2 MiB that is sent."""
+    """How long one statement may take. It gets as long again for each 2 MiB that it sends."""
     lock_timeout_seconds: float = Field(default=10, ge=0, le=86_400)
     """How long a call waits for rows that another transaction has locked."""
     reconnect_seconds: float = Field(default=10, ge=0)
-    """How long a call keeps trying after the store has gone away."""
+    """How long a call keeps trying after the database has gone away."""
     lease_seconds: float = Field(default=30, gt=0, le=86_400)
     """How long a dead process keeps its turn and its claims. A live one renews them."""
     policies: dict[str, ToolPolicy] = Field(default_factory=dict)
     """The guard's policy per tool name."""
-    projects: dict[str, OfProject] = Field(default_factory=dict)
-    """By project, the policies that replace those of the same tool name in `policies`, and its own webhook."""
+    projects: dict[str, ProjectOverrides] = Field(default_factory=dict)
+    """Each project's own webhook and policies. A policy here replaces that of the same tool in `policies`."""
     webhook_url: WebhookUrl | None = None
     """Where notices are posted, such as that an action needs approval."""
     webhook_secret: WebhookSecret | None = None
-    """Signs them."""
+    """The secret that signs the notices."""
     notice_timeout_seconds: float = Field(default=15, gt=0, le=3600)
     """How long the webhook, or a plugin, may take over one notice."""
     telemetry_secret: SecretStr | None = None
@@ -189,7 +189,7 @@ class Settings(Configured):
     _has_whole_webhook = model_validator(mode="after")(_check_webhook)
 
     def webhook_of(self, project: str) -> tuple[SecretStr, SecretStr] | None:
-        """Its address and its secret."""
+        """The URL and secret of the project's own webhook, or else of the common one."""
         for each in (self.projects.get(project), self):
             if each and each.webhook_url and each.webhook_secret:
                 return each.webhook_url, each.webhook_secret
@@ -199,9 +199,9 @@ class Settings(Configured):
         return self.statement_timeout_seconds * (1 + size // (2 * MIB))
 
     def call_seconds_for(self, size: int = 0) -> float:
-        """Enough for a statement or a wait for a lock, and then for a new connection."""
+        """The time for one call: a statement or a wait for a lock, and then a new connection."""
         return max(self.statement_seconds_for(size), self.lock_timeout_seconds) + self.connect_timeout_seconds
 
     def plain_url(self) -> str:
-        """It may hold a password."""
+        """The URL as plain text. It may hold a password, so never log it."""
         return self.url.get_secret_value().strip() if self.url else "embedded"

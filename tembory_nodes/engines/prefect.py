@@ -150,7 +150,7 @@ def _run_batch(run: NodeRun, items: list[Item], upstream: Mapping[str, list[Item
     # A retry condition may refuse the retry, so an item can't count on one.
     is_retried = _task_retry_follows() and task.task.retry_condition_fn is None
     outlets = replace(
-        run, finished=finished, retries_passing=is_retried and run.configured.expects_errors
+        run, finished=finished, retries_transient=is_retried and run.configured.expects_errors
     ).over(items, upstream)
     is_subflow = flow and flow.flow_run and flow.flow_run.parent_task_run_id
     if not (_flow_retry_follows() or is_subflow):

@@ -1,4 +1,4 @@
-"""Passages of old turns as evidence: each turn once, with its passages in their own order."""
+"""Turns recalled passages into entries of a context: one for each turn, with its passages in their order."""
 
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
@@ -15,7 +15,7 @@ from tembory_nodes.store.types import Origin, Recalled
 Words = tuple[str | None, str]
 """Who said something, and what."""
 
-# A shorter passage, such as "Done.", is shown again with each turn whose meaning it completes.
+# A passage up to this length, such as "Done.", may be shown again, since it completes its turn's meaning.
 _REPEATED_CHARS = 60
 LEAST_ROOM = 40
 """No passage is worth trying in less room than this."""
@@ -90,10 +90,10 @@ class Costs:
         self._of_frames: dict[tuple[object, ...], int] = {}
 
     def added(self, origin: Origin, number: int, passage: Passage, beside: Container[int]) -> int:
-        """Estimates what a passage adds to its turn's entry. `beside` has the numbers of those already in it."""
+        """Estimate what a passage adds to its turn's entry. `beside` holds the numbers of the entry's passages."""
         lead, text, is_first, is_last = passage
         chars = self._of_text(_line(lead, text, origin.speaker)) + (2 if beside else self._of_frame(origin))
-        # Where its message goes on, it is joined to that neighbour, or else gets an ellipsis.
+        # A passage is joined to its neighbour in the same message, or gets an ellipsis if that is not shown.
         if not is_first:
             chars += -len(lead) - 2 if number - 1 in beside else 2
         if not is_last:
@@ -101,7 +101,7 @@ class Costs:
         return chars
 
     def _of_frame(self, origin: Origin) -> int:
-        """An entry with no text. Most turns have frames of the same length."""
+        """The cost of an entry with no text. It is cached, since it is the same for most turns."""
         shape = (origin.conversation, len(str(origin.revision)), origin.passages > 1)
         if shape not in self._of_frames:
             self._of_frames[shape] = self.of_entries(_entry(origin, {0: Passage("", "", True, True)}))
@@ -148,5 +148,5 @@ def said_in(shown: ShownTurn) -> set[Words]:
 
 
 def words_of(passage: Passage, speaker: str | None) -> Words:
-    """The same words are news if another person says them, or a tool does to another question."""
+    """Identify a passage. The same text counts as new if another person or another tool call gave it."""
     return (speaker if passage.lead == USER else passage.lead), passage.text.strip()

@@ -31,11 +31,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def notes_after(turns: list[StoredTurn], earlier: list[Note], summary_chars: int) -> list[Note]:
+    """The summary's notes once these turns have been added to it."""
     new = [note for stored in turns for note in _notes_of(stored)]
     for_sentences = summary_chars // 2
-    return shrink(
-        _without_repeats([*earlier, *new]), summary_chars * _SHARES_KEPT + for_sentences, for_sentences
-    )
+    room = summary_chars * _SHARES_KEPT + for_sentences
+    return shrink(_without_repeats([*earlier, *new]), room, for_sentences)
 
 
 def _notes_of(stored: StoredTurn) -> Iterator[Note]:
@@ -55,14 +55,14 @@ def _notes_of(stored: StoredTurn) -> Iterator[Note]:
 
 
 def _without_statements(message: str) -> str:
-    """Those have a place of their own, which unlike the summary's is not in the system message."""
+    """Lasting statements have their own section, which keeps them out of the system message."""
     for statement in lasting_statements(message):
         message = message.replace(statement, "…", 1)
     return message if message.replace("…", "").strip() else ""
 
 
 def _ids_by_source(turn: Turn) -> dict[str, list[str]]:
-    """Each identifier once. Those that a call was given lead its list: they are already in use."""
+    """List each identifier once, under its first source. A call's arguments come before its result."""
     sources = [("user", ids_in_text(_SHOUTING.sub(" ", turn.input)))]
     sources += [(item.name, ids_in_text(item.text or "")) for item in turn.attachments]
     sources += [(call.name, ids_in_value(call.arguments)) for call in turn.tools]
@@ -94,27 +94,26 @@ def _opening(text: str) -> str:
 
 
 def _without_repeats(notes: list[Note]) -> list[Note]:
-    """An identifier stays with its latest mention, so one that is still in use never ages out.
+    """Keep each identifier and sentence only at its latest mention, so that one still in use never ages out.
 
-    So does a sentence, and those that differ only in their numbers count as one. The user's first words stay.
+    Sentences that differ only in their numbers count as the same. The user's first words are always kept.
     """
     first = next((note for note in notes if note.kind == "text" and note.label == "user"), None)
     seen: set[str] = set()
     kept = []
     for note in reversed(notes):
-        words = (
-            note.text.split()
-            if note.kind == "ids"
-            else [f"{note.label} {note.speaker} {_NUMBERED.sub('0', note.text)}"]
-        )
+        if note.kind == "ids":
+            words = note.text.split()
+        else:
+            words = [f"{note.label} {note.speaker} {_NUMBERED.sub('0', note.text)}"]
         if new := [word for word in words if word not in seen or note is first]:
             seen.update(new)
             kept.append(note if len(new) == len(words) else note._replace(text=" ".join(new)))
     return kept[::-1]
 
 
-def beyond(notes: list[Note], revision: int, shown: str) -> list[Note]:
-    """Without what is shown of a turn that was cut."""
+def without_shown(notes: list[Note], revision: int, shown: str) -> list[Note]:
+    """Remove from a cut turn's notes what the context shows of that turn anyway."""
     kept = []
     for note in notes:
         if note.revision == revision and note.kind == "ids":
@@ -149,7 +148,7 @@ def _without_lone_replies(notes: list[Note]) -> list[Note]:
 
 
 def _best_first(sentences: list[Note]) -> list[Note]:
-    """The user's first words, which say what it is all for. Then what they told, what they asked, and replies."""
+    """Order them: the user's first words, which state the goal, then their statements, their questions, and replies."""
     said = [note for note in sentences if note.label == "user"]
     later = sorted(said[:0:-1], key=lambda note: note.text.endswith("?") and ". " not in note.text)
     return [*said[:1], *later, *(note for note in reversed(sentences) if note.label != "user")]
@@ -165,7 +164,7 @@ def _fitting(notes: list[Note], room: int) -> Iterator[Note]:
 
 
 def _shrink_ids(notes: list[Note], room: int) -> list[Note]:
-    """The ends of long lists go first, then the old lists."""
+    """Shorten the long lists first, and then drop the old ones."""
     kept, left = _newest_ids(notes, room)
     if left < 0:
         return kept
@@ -174,7 +173,7 @@ def _shrink_ids(notes: list[Note], room: int) -> list[Note]:
 
 
 def _newest_ids(notes: list[Note], room: int) -> tuple[list[Note], int]:
-    """The newest lists that fit when cut to their shortest, and the room left: negative if some didn't fit."""
+    """The newest lists that fit at their shortest, and the room left, which is negative if some did not fit."""
     kept = []
     for note in reversed(notes):
         if note.text.count(" ") >= _FEWEST_IDS:
@@ -203,7 +202,7 @@ class _Line(NamedTuple):
 
 
 def lines(notes: list[Note], zone: ZoneInfo, is_group: bool) -> list[str]:
-    """A line for each turn, dated where the day changes. A run of turns that gave only identifiers shares one."""
+    """Make a line for each turn, dated where the day changes. Adjacent turns with only identifiers share a line."""
     of_turns = [
         _line(list(noted), zone, is_group) for _, noted in groupby(notes, key=lambda note: note.revision)
     ]

@@ -1,7 +1,7 @@
 """The pure function from a window of stored state to a context under a budget.
 
-Essentials come first and are never cut. Then come open actions and the stable part. Done actions and evidence take
-what is left, and what evidence leaves goes to the turns before the shown ones.
+The essentials, which are the facts and the new turns, come first and are never cut. Then come open actions and the
+stable part. Finished actions and recalled passages take what is left, and any rest goes to earlier turns.
 """
 
 from collections import Counter
@@ -44,7 +44,7 @@ from tembory_nodes.store.types import Fact, Origin, Recalled, Window
 
 
 class Wanted(NamedTuple):
-    """What a read asks for, beyond what the store needed to know."""
+    """The options of a read that shape the context but not the window."""
 
     layout: Layout
     query: str | None
@@ -76,7 +76,7 @@ class _Projection:
         still_paused = window.paused_count - len(window.paused) + len(self.paused)
         self.open_counts = Counter(window.open_counts) + Counter(needs_approval=still_paused)
         self.open: dict[int, ActionEntry] = {}
-        """The open actions that are shown, by their place among the window's."""
+        """The open actions that are shown, keyed by their index in the window."""
         self.unshown: Counter[str] = Counter()
         self.section_chars = {"objective": 0, "evidence": 0}
 
@@ -128,14 +128,14 @@ class _Projection:
         return self.layout.payload_chars(self.context, 0)
 
     def _place_essentials(self, consolidation: Consolidation) -> tuple[int, int]:
-        """Returns the size of the stable essentials, and the room that all of them leave."""
+        """Return the size of the payload with only the facts, and the room left after all essentials."""
         window, context = self.window, self.context
         unshown_facts = self._place_facts()
         head_chars = self._frame_chars()
-        # Of open actions, only that there are so many is essential.
+        # Only the number of open actions is essential. Their entries are placed later, if they fit.
         self._count_unshown(Counter(facts=unshown_facts) + self.open_counts)
         context["state"] = {"revision": window.revision, "unconsolidated": len(self.new)}
-        # The largest that these counts can be, since their digits take room too.
+        # Reserve room for the digits of the largest counts that can occur.
         self._omit(window.turn_count, len(window.done) + self.open_counts.total(), window.matching)
         entries: Any = context
         for section in ("facts", "corrections", "pending"):
@@ -147,20 +147,17 @@ class _Projection:
         return head_chars, window.budget_chars - needed
 
     def _place_facts(self) -> int:
-        """Returns how many were left out.
+        """Return how many facts were left out.
 
-        No write takes facts past their room, but a link, an import or the users of a group can add up to more.
-        Where that would leave the turns next to no room, the older ones stay out.
+        A write never takes the facts past their share, but a link, an import or the users of a group can. If the
+        facts would then leave almost no room for turns, the older ones are left out.
         """
         facts, room = _newest_per_key(self.window.facts), self.window.fact_chars
         kept = facts
         if sum(map(_fact_chars, facts)) > max(room, self.window.budget_chars * 9 // 10):
             newest = sorted(facts, key=lambda fact: fact.at, reverse=True)
-            fit = {
-                fact
-                for fact, chars in zip(newest, accumulate(map(_fact_chars, newest)), strict=True)
-                if chars <= room
-            }
+            totals = accumulate(map(_fact_chars, newest))
+            fit = {fact for fact, chars in zip(newest, totals, strict=True) if chars <= room}
             kept = [fact for fact in facts if fact in fit]
         for fact in kept:
             self.context["facts" if fact.kind == "fact" else "pending"].append(_fact_entry(fact))
@@ -175,7 +172,7 @@ class _Projection:
             self.context["unshown"] = dict(sorted(counts.items()))
 
     def _place_open_actions(self, room: int) -> int:
-        """Returns what they took."""
+        """Return the characters used."""
         self.section_chars["actions"] = 0
         if not self.open_counts:
             return 0
@@ -190,7 +187,7 @@ class _Projection:
         return self._frame_chars() - before
 
     def _add(self, name: Literal["objective", "speaker", "time"], value: Any, room: int) -> int:
-        """Set a field if it fits. Returns what that took."""
+        """Set a field if it fits, and return the characters used."""
         changed: Any = {**self.context, name: value}
         added = self.layout.payload_chars(changed, 0) - self._frame_chars() + 1
         if added > room:
@@ -200,13 +197,12 @@ class _Projection:
         return added
 
     def _place_stable(self, beside_head: int, room: int) -> int:
-        """Returns what it took. It leaves room to tell the time."""
+        """Return the characters used. Room is left for the line that tells the time."""
         window, for_time = self.window, self.layout.time_chars + len(self.window.timezone)
         choose = self.chooser.choose
         stable = choose(beside_head - for_time - self.shares.reserve(self.layout.turn_overhead_chars))
-        if (
-            stable.chars > room - for_time
-        ):  # Consolidation is overdue, so the room that was left for it is used up.
+        if stable.chars > room - for_time:
+            # Consolidation is overdue, and the new turns have outgrown their reserve.
             stable = choose(room - for_time - (min(self.shares.actions, room // 4) if window.done else 0))
         self.stable, self.context["summary"] = stable, list(stable.summary)
         self.section_chars["summary"] = stable.summary_chars
@@ -216,7 +212,7 @@ class _Projection:
         return stable.chars
 
     def _is_fresh(self, turns: list[Rendered]) -> bool:
-        """All of it is shown, and was said today without a pause. A plain transcript then says it all."""
+        """Whether the whole conversation is shown and took place today without a pause, so it needs no dates."""
         window, today = self.window, self.wanted.now.astimezone(self.zone).date()
         if window.has_others or window.summary.text or len(turns) < window.turn_count:
             return False
@@ -238,7 +234,7 @@ class _Projection:
         return {**entry, "at": clock.rezoned(entry["at"], self.zone)}
 
     def _place_done_actions(self, turns: list[Rendered], room: int) -> tuple[int, int]:
-        """Returns the room that is left, and how many actions found none."""
+        """Return the room that is left, and how many actions did not fit."""
         window, context = self.window, self.context
         if not (window.done or self.open_counts):
             return room, 0
@@ -262,7 +258,7 @@ class _Projection:
         return room - used, len(unheld) - len(entries) + self.open_counts.total() - len(self.open)
 
     def _fitting_actions(self, actions: list[Action], room: int) -> tuple[list[ActionEntry], int]:
-        """The entries of those that fit, and what they take."""
+        """Return the entries of the actions that fit, and the characters used."""
         entries, used = [], self.layout.opening_chars["actions"]
         for action in actions:
             if used + least_chars(action) > room:
@@ -275,7 +271,7 @@ class _Projection:
         return entries, used if entries else 0
 
     def _place_evidence(self, turns: list[Rendered], room: int) -> int:
-        """Returns how many matching turns found no room."""
+        """Return how many matching turns did not fit."""
         window = self.window
         whole = {turn.shown.revision for turn in turns if not turn.shown.partial}
         unshown = [
@@ -283,9 +279,8 @@ class _Projection:
         ]
         recalled = self._quote("evidence", unshown, room)
         room -= self.section_chars["evidence"]
-        taken = {turn.shown.revision for turn in turns} | {
-            one.revision for one in recalled if not one.conversation
-        }
+        taken = {turn.shown.revision for turn in turns}
+        taken |= {one.revision for one in recalled if not one.conversation}
         if len(turns) < len(window.turns):
             self._quote("earlier", self._earlier(taken), room)
         matching = {each.origin for each in window.recalled if each.matches}
@@ -298,9 +293,8 @@ class _Projection:
         opening = self.layout.opening_chars[section]
         if room - opening < evidence.LEAST_ROOM:
             return set()
-        entries, chars = evidence.pack(
-            passages, room - opening, evidence.Costs(self.layout, section), self._said
-        )
+        costs = evidence.Costs(self.layout, section)
+        entries, chars = evidence.pack(passages, room - opening, costs, self._said)
         if entries:
             self.context[section], self.section_chars[section] = list(entries.values()), opening + chars
         return set(entries)
@@ -311,7 +305,7 @@ class _Projection:
         return self.stable.said.union(*(turn.said for turn in self.new))
 
     def _earlier(self, taken: set[int]) -> Iterator[Recalled]:
-        """Newest first. A turn that is larger than the budget is left to recall."""
+        """Yield the passages of older turns, newest turn first. A turn larger than the budget is left to recall."""
         for stored, shown in reversed(list(zip(self.window.turns, self.older, strict=False))):
             if shown.revision not in taken and stored.chars < self.window.budget_chars:
                 passages = passages_of(shown.turn)

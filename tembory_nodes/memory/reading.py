@@ -61,19 +61,19 @@ class Reading:
                 if mode == "off" or has_failed or not self.window.unconsolidated:
                     raise
             if is_refused:
-                self._stand_in()
+                self._fall_back_to_extractive()
             else:
                 self.consolidate(wait=True)
 
-    def _stand_in(self) -> None:
-        """A model that is down comes back. One that refuses a message always will, and any user can send one."""
+    def _fall_back_to_extractive(self) -> None:
+        """A model that refuses a message will always refuse it, so one message could block the conversation."""
         logger.warning("%s The extractive consolidator took them, so that the read fits its budget.", REFUSED)
         self.consolidator = Extractive()
         self.consolidate(wait=True)
         self.report["error"] = REFUSED
 
     def consolidate(self, *, wait: bool) -> None:
-        """Work through the turns that are unconsolidated now. A failure is reported, and changes nothing."""
+        """Consolidate the turns that are new now. A failure goes into `report`, and changes nothing."""
         traced_consolidation(lambda: self._consolidate(wait), self.report)
 
     def _consolidate(self, wait: bool) -> None:
@@ -100,6 +100,7 @@ class Reading:
         )
 
     def _step(self, token: str | None) -> bool:
+        """Consolidate one batch of turns. Returns False if the summary model failed."""
         window = self.window
         chars = Shares(window.budget_chars).summary
         chars = chars if token else max(chars, _LEAST_SUMMARY_CHARS)

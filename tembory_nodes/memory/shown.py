@@ -1,4 +1,4 @@
-"""Stored turns and guarded actions on their way into a context."""
+"""Prepares stored turns and guarded actions for a context, and cuts them to fit."""
 
 import re
 from bisect import bisect_left
@@ -16,7 +16,7 @@ from tembory_nodes.messages.replies import without_thoughts
 from tembory_nodes.store.search.passages import speaker_of
 from tembory_nodes.store.types import StoredTurn
 
-# Less the shape of the ids that are made here.
+# An id in the shape of `spare_call_id` is not usable, since it could collide with one made here.
 _USABLE_ID = re.compile(rf"(?!call_t\d+_\d+\Z){USUAL_ID.pattern}")
 _SHORTEST_CUT = 24
 _DETAIL_CHARS = 300
@@ -24,11 +24,11 @@ _REASON_CHARS = 500
 _MOST_WAITING = 5
 _NAME_CHARS = 80
 FETCHED_CHARS = 1000
-"""The store cuts an action's values to this for a read, as `clip` would."""
+"""For a read, the store cuts an action's values to this length, in the same way as `clip`."""
 _CLIPPED = re.compile(r"… \[partial: [\d,]{1,13} characters in all\]\Z")
 
-# From the surest sign that a call is that action to the weakest.
-_SIGNS: tuple[Callable[[ToolCall, Action], bool], ...] = (
+# The ways to match a turn's call with an action in the ledger, from the surest to the weakest.
+_MATCHERS: tuple[Callable[[ToolCall, Action], bool], ...] = (
     lambda call, action: _is_same(call.arguments, action.arguments) and _is_same(call.result, action.result),
     lambda call, action: (
         _is_same(call.arguments, action.arguments) and (call.error is None) == (action.status == "succeeded")
@@ -44,7 +44,7 @@ class ShownTurn(NamedTuple):
     turn: Turn
     call_ids: list[str]
     at: datetime
-    """In the project's zone."""
+    """The turn's time, in the project's zone."""
     is_after_a_pause: bool
     speaker: str | None
     is_in_group: bool = False
@@ -60,7 +60,7 @@ def spare_call_id(revision: int, index: int) -> str:
 def shown_turns(
     turns: Iterable[StoredTurn], zone: tzinfo = UTC, is_group: bool = False, after: Sequence[ShownTurn] = ()
 ) -> list[ShownTurn]:
-    """Each depends only on the turns before it, so a new turn never changes how an old one looks."""
+    """Each shown turn depends only on those before it, so a new turn never changes how an old one looks."""
     taken = {id for earlier in after for id in earlier.call_ids}
     shown = list(after)
     for stored in turns:
@@ -72,7 +72,8 @@ def shown_turns(
         assert turn.at is not None  # The store fills it in.
         at = in_zone(turn.at, zone)
         has_paused = bool(shown) and clock.is_after_a_pause(at, shown[-1].at)
-        if shown and shown[-1].turn.role in ("assistant", "staff"):  # A message on that side shows no time.
+        # An assistant's or colleague's message shows no time, so its pause carries over to the next turn.
+        if shown and shown[-1].turn.role in ("assistant", "staff"):
             has_paused |= shown[-1].is_after_a_pause
         speaker = speaker_of(turn) if is_group and turn.role in (None, "user") else None
         shown.append(ShownTurn(stored.revision, turn, ids, at, has_paused, speaker, is_group))
@@ -93,7 +94,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def clip_again(text: str, limit: int) -> str:
-    """`clip` for a text that may have been clipped, whose mark then has its true length."""
+    """`clip` for a text that may already be clipped. The mark keeps the original length."""
     if mark := _CLIPPED.search(text, max(0, len(text) - 50)):
         return text[: min(limit, mark.start())] + mark[0]
     return clip(text, limit)
@@ -110,7 +111,7 @@ def _is_same(value: Any, fetched: Any) -> bool:
 def cut_to_fit(
     shown: ShownTurn, render: Callable[[ShownTurn], tuple[Any, int]], room: int
 ) -> ShownTurn | None:
-    """Shorten the longest texts, data before speech. Failing that, the earliest calls go with their results."""
+    """Shorten the longest texts, tool data more than messages. If that is not enough, drop the earliest calls."""
     total = len(shown.call_ids)
     texts = [(as_text(call.arguments), as_text(call.result)) for call in shown.turn.tools]
 
@@ -139,9 +140,8 @@ def cut_to_fit(
 
 
 def _cut_document(document: Attachment, limit: int) -> Attachment:
-    return Attachment.trusted(
-        {"name": clip(document.name, _NAME_CHARS), "text": clip(document.text or "", limit)}
-    )
+    name, text = clip(document.name, _NAME_CHARS), clip(document.text or "", limit)
+    return Attachment.trusted({"name": name, "text": text})
 
 
 def _cut_call(call: ToolCall, arguments: str, result: str, limit: int) -> ToolCall:
@@ -157,23 +157,24 @@ def _cut_call(call: ToolCall, arguments: str, result: str, limit: int) -> ToolCa
 
 
 def _largest(low: int, high: int, holds: Callable[[int], bool]) -> int | None:
-    """A number that was seen to hold, and the largest one if holding is monotonic."""
+    """Bisect for the largest number that `holds`. Even if `holds` is not monotonic, the result satisfies it."""
     falling = range(high, low - 1, -1)
     index = bisect_left(falling, True, key=holds)
     return falling[index] if index < len(falling) else None
 
 
 def holders(actions: list[Action], turns: Iterable[ShownTurn]) -> dict[str, int]:
-    """The revision of the shown turn that holds each action. One call stands for one action."""
-    actions = [action for action in actions if action.status != "denied"]  # Its turn only says that it waits.
+    """Map each action's id to the revision of the shown turn that holds it. A call matches at most one action."""
+    # The turn of a denied action only says that it waits for approval.
+    actions = [action for action in actions if action.status != "denied"]
     tools = {action.tool for action in actions}
     calls = [(shown.revision, call) for shown in turns for call in shown.turn.tools if call.name in tools]
-    # A call that was stored with no outcome says nothing of the one that the ledger learned later.
+    # A call that was stored without an outcome does not show the outcome that the ledger learned later.
     calls = [
         (revision, call) for revision, call in reversed(calls) if call.has_result or call.error is not None
     ]
     held: dict[str, int] = {}
-    for is_same in _SIGNS:
+    for is_same in _MATCHERS:
         for action in actions:
             for index, (revision, call) in enumerate(calls if action.id not in held else ()):
                 if call.name == action.tool and is_same(call, action):
@@ -190,9 +191,8 @@ def action_entry(action: Action, revision: int | None = None) -> ActionEntry:
         entry["turn"] = turn_id(revision)
         return entry
     arguments, result = sendable(as_text(action.arguments)), sendable(as_text(action.result))
-    entry["arguments"] = clip_again(
-        arguments, _DETAIL_CHARS if action.status in ("succeeded", "denied") else FETCHED_CHARS
-    )
+    limit = _DETAIL_CHARS if action.status in ("succeeded", "denied") else FETCHED_CHARS
+    entry["arguments"] = clip_again(arguments, limit)
     if action.status == "succeeded":
         entry["result"] = clip_again(result, _DETAIL_CHARS)
     elif action.status == "denied" and action.reason:
@@ -203,20 +203,20 @@ def action_entry(action: Action, revision: int | None = None) -> ActionEntry:
 
 
 def least_chars(action: Action) -> int:
-    """No entry of this action is shorter, in any format. Working that out is far cheaper than making one."""
+    """A lower bound for the size of this action's entry in any format. It is far cheaper than making the entry."""
     result = min(len(as_text(action.result)), _DETAIL_CHARS) if action.status == "succeeded" else 0
     return len("- with : done (2000-01-01 00:00)") + result
 
 
 def with_shorter_reasons(entry: ActionEntry) -> Iterator[ActionEntry]:
-    """The entry, then what to show of it in less room. That it was denied matters more than why."""
+    """Yield the entry, then versions with a shorter reason. That an action was denied matters more than why."""
     yield entry
     for limit in (150, _SHORTEST_CUT) if "reason" in entry else ():
         yield {**entry, "reason": clip_again(entry["reason"], limit), "partial": True}
 
 
 def waiting_entries(paused: Turn) -> list[ActionEntry]:
-    """The calls that a turn waits to make, as the contexts of other turns show them meanwhile."""
+    """The calls that a suspended turn waits to make, as entries for the contexts of other turns."""
     waiting = [call for call in paused.tools if not call.has_result and call.error is None]
     return [
         {
@@ -231,7 +231,7 @@ def waiting_entries(paused: Turn) -> list[ActionEntry]:
 
 
 def still_waiting(paused: list[ActionEntry], done: list[Action]) -> list[ActionEntry]:
-    """A later turn may have made the call in the paused one's place."""
+    """Leave out the waiting calls that a later turn has made meanwhile."""
     made = [action_entry(action) for action in done if action.status == "succeeded"] if paused else []
     return [
         entry

@@ -1,7 +1,7 @@
 """The part of a context that stays byte-identical until the next consolidation.
 
-It is chosen without a look at the new turns or the query's words. Lasting statements come first, then the
-older turns and the summary, and each of those two takes the room that the other leaves.
+The choice ignores the new turns and the query's words. Lasting statements come first. The older turns and
+the summary share the rest, and each takes the room that the other leaves.
 """
 
 import marshal
@@ -21,7 +21,7 @@ from tembory_nodes.memory.shares import Shares
 from tembory_nodes.memory.shown import ShownTurn, clip, cut_to_fit, shown_turns
 from tembory_nodes.store.types import Statement, StoredTurn, Summary, Window
 
-_BYTES_PER_CHAR = 4  # Of the budget, for what a chooser works out.
+_BYTES_PER_CHAR = 4  # Estimates a chooser's size in the cache, per character of the budget.
 
 
 class Rendered:
@@ -37,10 +37,9 @@ class Rendered:
 
 
 def elements_of(turns: list[Rendered]) -> list[Any]:
-    """A deep copy, since callers change their payload and later reads share its parts. `deepcopy` is far slower."""
-    elements: list[Any] = marshal.loads(
-        marshal.dumps([element for turn in turns for element in turn.elements], 2)
-    )
+    """A deep copy, since callers may change a payload whose parts later reads share. `deepcopy` is far slower."""
+    shared = [element for turn in turns for element in turn.elements]
+    elements: list[Any] = marshal.loads(marshal.dumps(shared, 2))
     return elements
 
 
@@ -87,7 +86,7 @@ class Basis(NamedTuple):
 
     summary: Summary
     turns: list[StoredTurn]
-    """The last consolidated ones."""
+    """The latest consolidated turns."""
     statements: list[Statement]
     has_every_turn: bool
     timezone: str
@@ -113,11 +112,9 @@ class Basis(NamedTuple):
 
 
 def chooser_for(window: Window, layout: Layout, has_query: bool, cache: Cache | None) -> "Chooser":
-    """The one that the last read used, with all that it has worked out, if its basis is equal to this window's."""
-    basis, key = (
-        Basis.of(window, layout, has_query),
-        (Chooser, window.id, layout, window.budget_chars, has_query),
-    )
+    """Reuse the last read's chooser, with all that it has worked out, if the basis has not changed."""
+    basis = Basis.of(window, layout, has_query)
+    key = (Chooser, window.id, layout, window.budget_chars, has_query)
     chooser: Chooser | None = cache.get(key) if cache else None
     if chooser is None or chooser.basis != basis:
         chooser = Chooser(basis)
@@ -127,7 +124,7 @@ def chooser_for(window: Window, layout: Layout, has_query: bool, cache: Cache | 
 
 
 class Chooser:
-    """Reads share it, so nothing that it hands out may be changed."""
+    """Chooses the stable part for one basis. Reads share a chooser, so nothing that it returns may be changed."""
 
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
@@ -138,7 +135,7 @@ class Chooser:
         self._new: tuple[list[StoredTurn], list[Rendered]] = [], []
 
     def render_new(self, turns: list[StoredTurn]) -> list[Rendered]:
-        """The unconsolidated turns. Those that the last read had too are not rendered again."""
+        """Render the unconsolidated turns, reusing those that the last read rendered."""
         known, rendered = self._new
         if turns[: len(known)] != known:
             known, rendered = [], []
@@ -164,13 +161,14 @@ class Chooser:
         left = room - stable.statements_chars
         share = min(self._summary_share(), left // 3)
         stable.turns = self._older_turns(left - share)
-        self._place_statements(stable, stable.statements_chars)  # Now without those that a shown turn holds.
+        # Place the statements again, without those that a shown turn holds.
+        self._place_statements(stable, stable.statements_chars)
         left = room - stable.chars
         self._summarize(stable, min(self._summary_share(), left) if self.basis.has_query else left)
         return stable
 
     def _whole_conversation(self, room: int) -> Stable | None:
-        """If all of it fits, there is nothing to summarize or to recall."""
+        """Show every turn if they all fit. There is then nothing to summarize or recall."""
         if self.basis.summary.text or not self.basis.has_every_turn:
             return None
         stable = Stable([Rendered(shown, self.layout) for shown in self.older])
@@ -178,14 +176,14 @@ class Chooser:
         return stable if stable.chars <= room else None
 
     def _place_statements(self, stable: Stable, room: int) -> None:
-        """Where they don't all fit, the newer ones win."""
+        """If the statements don't all fit, the newer ones win."""
         whole = stable.whole_turns
         chosen, used = [], self.layout.opening_chars["statements"]
         for statement in self.basis.statements:
             origin = statement.origin
             if origin.conversation is None and origin.revision in whole:
                 continue
-            # An older one must not outlive the newer one that took it back, so none is skipped for its length.
+            # Stop at the first that does not fit. Skipping it could show an older statement that it took back.
             if used + (chars := self.layout.entry_chars("statements", statement_entry(statement))) > room:
                 break
             chosen.append(statement)
@@ -199,16 +197,16 @@ class Chooser:
             return min(2 * shares.summary, len(summary.text) * 11 // 10 + 150 + noted)
         ids = sum(extractive.note_chars(note) for note in summary.notes if note.kind == "ids")
         sentences = sum(map(extractive.note_chars, summary.notes)) - ids
-        # Recall finds sentences, so beside evidence the summary grows only for identifiers.
-        for_sentences = (
-            shares.sentences if self.basis.has_query else max(shares.sentences, shares.summary - ids)
-        )
+        # Recall can find sentences, so with a query the summary grows only for identifiers.
+        for_sentences = shares.sentences
+        if not self.basis.has_query:
+            for_sentences = max(shares.sentences, shares.summary - ids)
         return min(ids, shares.summary) + min(sentences, for_sentences) + self.layout.opening_chars["summary"]
 
     def _older_turns(self, room: int) -> list[Rendered]:
-        """The newest has first call on the room. An outsized one is cut, so that it hides no other."""
+        """Fill the room from the newest turn back. An outsized turn is cut, so that it does not crowd out the rest."""
         newest_room = cut_room = room
-        if self.basis.has_query:  # Recall brings the passages that matter of a turn that is cut.
+        if self.basis.has_query:  # Recall brings back the relevant passages of a cut turn.
             newest_room, cut_room = min(room, self.shares.newest_whole), min(room, self.shares.newest_cut)
             room = min(room, self.shares.older_beside_evidence)
         turns: list[Rendered] = []
@@ -243,11 +241,13 @@ class Chooser:
 
     def _noted(self, stable: Stable, room: int) -> list[str]:
         basis, whole = self.basis, stable.whole_turns
-        limit = room if self.basis.has_query else 2 * room  # Nothing else will use what the summary leaves.
+        # Without a query, nothing else would use the room that the summary leaves.
+        limit = room if self.basis.has_query else 2 * room
         notes = [note for note in basis.summary.notes if note.revision not in whole]
         for turn in stable.turns:
             if turn.shown.partial:
-                notes = extractive.beyond(notes, turn.shown.revision, " ".join(turn.shown.turn.texts()))
+                shown = " ".join(turn.shown.turn.texts())
+                notes = extractive.without_shown(notes, turn.shown.revision, shown)
         while limit > 0:
             notes = extractive.shrink(notes, limit, min(self.shares.sentences, limit // 2))
             lines = extractive.lines(notes, ZoneInfo(basis.timezone), basis.is_group)

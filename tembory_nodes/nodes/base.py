@@ -1,4 +1,4 @@
-"""What the built-in nodes share: how a step finds its database, conversation and turn, and delivers."""
+"""What the built-in nodes share: how a step finds its database, conversation and turn, and returns its result."""
 
 import logging
 from abc import abstractmethod
@@ -25,7 +25,7 @@ UNDEFINED: Any = object()
 CREDENTIAL = "temboryApi"
 TICKET = "temboryTurn"
 """The item's field in which an open turn travels from step to step."""
-_LEAST_CALL_SECONDS = 1  # What is enough to connect may be too little to connect, ask and commit.
+_LEAST_CALL_SECONDS = 1  # A short connect timeout may be too little to connect, query and commit.
 PauseFor = Annotated[float, Field(gt=0, le=366 * 86_400_000)]
 
 logger = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class TemboryApi(CamelModel):
 def connected(step: Step[Any], **options: Any) -> Iterator[Tembory]:
     """The client for the step's `temboryApi` credential and `apiTimeout`."""
     for name in () if CREDENTIAL in step.credentials else step.credentials:
-        # Or each worker would use its own database.
+        # With a misspelled credential, each worker would silently use its own embedded database.
         if str(name).lower().replace("_", "") == CREDENTIAL.lower():
             raise InvalidInput(
                 f"The credential {name!r} must be spelled {CREDENTIAL!r}.", code="missing_credential"
@@ -93,7 +93,7 @@ def connected(step: Step[Any], **options: Any) -> Iterator[Tembory]:
 
 @contextmanager
 def client_for(credential: Any, **options: Any) -> Iterator[Tembory]:
-    """The credential may also be a client, or a function that gives one of the two. None is the default."""
+    """Yield the client for a credential, which may also be a client, or a function that returns either."""
     credential = credential() if callable(credential) else credential
     if isinstance(credential, Tembory):
         yield credential
@@ -108,7 +108,7 @@ def client_for(credential: Any, **options: Any) -> Iterator[Tembory]:
 def conversation_of(
     step: Step[Any], tembory: Tembory, id: str, user: str | None, now: datetime | None = None
 ) -> Conversation:
-    """It knows who is speaking, if the item is a group's message."""
+    """The conversation for this step. If the item is a group's message, the conversation knows the speaker."""
     memory = tembory.conversation(id, user=user)._memory
     return Conversation(replace(memory, speaker=delivery_of(step).speaker, now=now and in_utc(now)))
 
@@ -120,7 +120,7 @@ def ticket_of(step: Step[Any]) -> Ticket | None:
 
 
 def resume(tembory: Tembory, ticket: Any) -> OpenTurn:
-    """Go on with an open turn, which renews its lease."""
+    """Continue an open turn, which renews its lease."""
     checked = Ticket.parse(ticket, f"ticket ({TICKET})")
     return tembory.conversation(checked.conversation, user=checked.user).resume_turn(vars(checked))
 
@@ -139,7 +139,7 @@ def abandon(ticket: dict[str, Any], credential: Any, error: str | None) -> None:
 def let_lapse(ticket: dict[str, Any], credential: Any) -> None:
     """Free the conversation of a turn that a run has left unwritten.
 
-    Its ticket works until another turn comes. That one stores it as failed, so that its message is not lost.
+    The ticket works until another turn opens. That turn stores this one as failed, so its message is not lost.
     """
 
     def lapse(turn: OpenTurn) -> None:
@@ -190,7 +190,7 @@ class StoreParameters(DataParameters):
     @field_validator("conversation_id", mode="before")
     @classmethod
     def _keep_null_blank(cls, value: Any) -> Any:
-        """An id that was given as null is a missing one, and no request to find another in the item."""
+        """Treat a null id as blank, which is an error. Only an id that is left out is looked for in the item."""
         return "" if value is None else value
 
     def given(self, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The built-in chat models, and the way from a preset to one."""
+"""The built-in chat models, and `connect`, which turns a preset into a model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -26,15 +26,14 @@ class HttpModel:
         return self.preset.model
 
     def complete(self, request: ChatRequest, on_text: OnText | None = None) -> ChatReply:
-        """With `on_text` the reply is streamed. It gets as much of the answer as can be told before the end."""
+        """With `on_text`, the reply is streamed, and that function gets the text that is known to be the answer."""
         effort = request.reasoning_effort or self.preset.reasoning_effort
         is_responses = self.uses_responses(bool(request.tools), effort)
         api = "responses" if is_responses else SERVICES[self.preset.provider].api
         request = replace(request, reasoning_effort=effort)
         completion = Completion(api, self.preset, self.endpoint, request, on_text, self._refusals)
-        return Target(self.name, self.preset.provider, self.endpoint.base_url).complete(
-            request, completion.run
-        )
+        target = Target(self.name, self.preset.provider, self.endpoint.base_url)
+        return target.complete(request, completion.run)
 
     def uses_responses(self, with_tools: bool, effort: str | None = None) -> bool:
         if self.preset.provider in ("openai", "azure"):
@@ -54,9 +53,8 @@ def connect(
         return _from_plugin(preset, credentials)
     if not preset.model:
         if not service.default_model:
-            raise InvalidInput(
-                f"A preset for {preset.provider} needs a model, as in {preset.provider}/MODEL."
-            )
+            provider = preset.provider
+            raise InvalidInput(f"A preset for {provider} needs a model, as in {provider}/MODEL.")
         preset = preset.model_copy(update={"model": service.default_model})
     return HttpModel(preset, endpoint_of(preset, credentials))
 

@@ -22,9 +22,8 @@ def _checked_url(url: str) -> str:
     url = url.strip()
     try:
         parts = urlsplit(url)
-        valid = (
-            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and httpx.URL(url).host
-        )
+        is_http = parts.scheme in ("http", "https")
+        valid = is_http and parts.hostname and parts.port != 0 and httpx.URL(url).host
     except (ValueError, httpx.InvalidURL):
         valid = False
     if not valid:
@@ -76,6 +75,8 @@ class PresetSettings(Configured):
 
 @dataclass(frozen=True)
 class Service:
+    """A built-in provider: its API, its address, and the environment variables that configure it."""
+
     api: Literal["chat", "responses", "anthropic"] = "chat"
     url: str | None = None
     url_variable: str = ""
@@ -83,7 +84,7 @@ class Service:
     default_model: str = ""
 
 
-# Later models take tools only in Responses, which a server behind OPENAI_BASE_URL may lack.
+# Newer models than this default take tools only in the Responses API, which a server at OPENAI_BASE_URL may lack.
 _OPENAI = Service("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY", "gpt-5.4-mini")
 SERVICES = {
     "openai": _OPENAI,
@@ -107,7 +108,7 @@ SERVICES = {
 
 
 def find_preset(preset: str | Mapping[str, Any] | Preset | None = None) -> Preset:
-    """A name is looked up in the settings, then read as `PROVIDER` or `PROVIDER/MODEL`."""
+    """Look a name up in the settings, or else read it as `PROVIDER` or `PROVIDER/MODEL`."""
     if isinstance(preset, Preset):
         return preset
     if not isinstance(preset, str | None):

@@ -1,4 +1,4 @@
-"""Values as JSONB can hold them. It has no NUL, lone surrogates, NaN or key order; text does."""
+"""Packs values for JSONB. What JSONB can't hold (NUL, lone surrogates, NaN, key order) is kept as JSON text."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ from tembory_nodes.store.types import (
 )
 
 _sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
-_parse = json.JSONDecoder().raw_decode  # Our own text has no space around it to skip.
+_parse = json.JSONDecoder().raw_decode  # Packed text has no surrounding space to skip.
 
 
 def pack(value: Any) -> Any:
@@ -62,7 +62,7 @@ def key_hash(key: str) -> bytes:
 
 
 def cues_of(values: Iterable[str | None]) -> list[str]:
-    """Call ids as a draft stores them, to be found by."""
+    """Hash call ids into cues, by which a later request finds its draft."""
     return [key_hash(value).hex()[:32] for value in values if value]
 
 
@@ -133,7 +133,7 @@ def unpack_pause(row: dict[str, Any]) -> Pause:
 
 
 def _unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
-    """In place. Most values are plain text, and every read unpacks a hundred of them."""
+    """Unpack in place. This skips the call for plain text, since every read has about a hundred values."""
     for name, value in packed.items():
         if type(value) is dict:
             packed[name] = unpack(value)
@@ -152,7 +152,7 @@ def pack_draft(draft: Draft) -> str:
 
 
 def aging(underway: Underway | None) -> Callable[[], str | None]:
-    """Packs it at the last moment, since the time until then counts towards its age."""
+    """Return a function that packs `underway` with its current age. Call it just before the query is sent."""
     if underway is None:
         return lambda: None
     began = time.monotonic() - underway.age_seconds
@@ -185,7 +185,7 @@ def unpack_fact(row: dict[str, Any]) -> Fact:
 
 
 def pack_fact(key: str, value: str | None) -> dict[str, Any]:
-    """`chars` is the most that it adds to a context, in any format."""
+    """`chars` is the most that the fact adds to a context, in any format."""
     if value is None:
         return {"key": key, "value": None, "chars": 0}
     # Text that spans lines is shown quoted, and a message then escapes those escapes again.
@@ -198,7 +198,7 @@ def fact_columns(key: str, value: str | None) -> dict[str, Any]:
 
 
 def pack_summary(summary: Summary) -> str:
-    """Plain JSON. A summary is only ever shown, so what could not be sent is not kept either."""
+    """A summary is only ever shown to a model, so it is stored as plain JSON, without what could not be sent."""
     return str(sendable(fast_compact({"text": summary.text, "notes": summary.notes})))
 
 

@@ -1,4 +1,4 @@
-"""What the store takes and gives. The bounds are checked where these cross HTTP."""
+"""The types that the store takes and returns. Their bounds are checked when they cross HTTP."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -48,9 +48,9 @@ class ConversationInfo:
     last_at: Moment | None
     aliases: list[str]
     unsettled: int
-    """Actions that are unknown or wait for approval."""
+    """How many actions are unknown or wait for approval."""
     cursor: int = field(default=0, compare=False)
-    """Pass it to a listing by cursor, to go on after this conversation."""
+    """Pass this to a listing to continue after this conversation."""
     pause: Pause | None = None
 
 
@@ -66,7 +66,7 @@ class SetAside:
 class StoredTurn:
     revision: Count
     chars: Count
-    """Its length as text."""
+    """The turn's length as text."""
     turn: Turn
     set_aside: SetAside | None = None
 
@@ -78,7 +78,7 @@ class Rewind:
     revision: Count
     by: Name
     only: list[Count] | None = None
-    """Just these turns, and not all later ones."""
+    """If given, only these turns are set aside."""
     frees_keys: bool = True
 
 
@@ -88,9 +88,9 @@ class WaitingMessage:
 
     key_hash: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     token: Name
-    """The same for all of one burst."""
+    """All messages of one burst have the same token."""
     status: Literal["waiting", "abandoned", "failed"]
-    """A failed one is in the log, as part of a failed turn, and is kept for a retry."""
+    """A failed message is in the log as part of a failed turn, and is kept here for a retry."""
     turn: Turn
 
 
@@ -100,27 +100,27 @@ class Draft:
 
     id: Name
     token: Name
-    """Of the lease that it last ran under."""
+    """The token of the lease that the turn last ran under."""
     status: Literal["running", "paused", "abandoned", "ended"]
-    """One that has ended is in the log, and is kept a little longer for late or repeated requests."""
+    """An ended turn is in the log. Its draft is kept a little longer for late or repeated requests."""
     key: str
     turn: Turn
     calls_key: str
     counts: dict[str, int]
-    """How often it has made each guarded call, which a retry finds under `calls_key`."""
+    """How often the turn has made each guarded call. A retry finds those calls under `calls_key`."""
     cues: list[Name] = field(default_factory=list)
-    """Hashes of what a request that continues it brings along, such as call ids."""
+    """Hashes by which a later request finds this draft, such as those of call ids."""
     state: Json = None
-    """What its entry needs to go on, beyond the turn."""
+    """What the entry needs in order to continue, besides the turn."""
     waiting: list[ActionEntry] = field(default_factory=list)
-    """What other turns' contexts say of it while it is paused."""
+    """The calls that other turns' contexts show as waiting, while this turn is suspended."""
     keep_seconds: Seconds | None = None
-    """How long it may go without a lease before it is abandoned, or is deleted if it has ended."""
+    """How long the draft is kept without a lease. Then it is abandoned, or deleted if it has ended."""
     age_seconds: float = 0
     quotes: Json = None
-    """What its entry keeps of the context. It is gone once any user of the conversation has been erased."""
+    """What the entry keeps of the context. Erasing any user of the conversation clears it."""
     trace: Name | None = None
-    """Where and when its first span began, if it was traced."""
+    """Where and when the turn's first span began, if it was traced."""
 
 
 @dataclass(frozen=True)
@@ -131,18 +131,18 @@ class Lease:
     token: Name
     seconds: Seconds
     holder: str | None = None
-    """An earlier try of the same holder and key gives up its place to this one."""
+    """This request takes over the lease of an earlier try with the same holder and key."""
     replaces: Name | None = None
-    """So does the lease with this token."""
+    """The token of another lease that this request takes over."""
     draft: Name | None = None
-    """The draft to go on with, if there is one."""
+    """The id of the draft to continue, if it exists."""
     overtake: bool = False
-    """Wait no longer, and run beside whoever holds the conversation."""
+    """Stop waiting, and run beside the turn that holds the conversation."""
     user: Name | None = None
     merge_seconds: Seconds | None = None
-    """Wait until its sender has been quiet for so long."""
+    """Wait until the sender has been quiet for this long."""
     message: Turn | None = None
-    """What it adds to the burst. Only the first question brings it."""
+    """The message to add to the burst. Only the first request carries it."""
     unless_cue: Name | None = None
     """If a draft is open or has this cue, nothing is done and the answer is `has_drafts`."""
 
@@ -153,12 +153,12 @@ class Lease:
 
 @dataclass(frozen=True)
 class Underway:
-    """The work that a change is part of. The store refuses the change if an erasure has overtaken that work."""
+    """The work that a change belongs to. The store refuses the change if an erasure came after that work began."""
 
     token: Name | None = None
-    """Of the open turn around it."""
+    """The lease token of the open turn, if the work is part of one."""
     age_seconds: Annotated[float, Field(ge=0, le=1e10)] = 0
-    """How long ago it began."""
+    """How long ago the work began."""
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,7 @@ class Fact:
 
 @dataclass(frozen=True)
 class FactChange:
-    """What a consolidation drew from a turn. No value closes the fact or pending item."""
+    """A change that a consolidation drew from a turn. A value of None closes the fact or pending item."""
 
     kind: FactKind
     key: Name
@@ -189,7 +189,7 @@ class FactChange:
     source: Literal["user", "inferred"]
     revision: Count
     budget_chars: Budget | None = None
-    """Of the read that consolidated. Facts must leave room in it."""
+    """The budget of the read that consolidated. Facts must leave room in it."""
 
 
 class Note(NamedTuple):
@@ -200,16 +200,16 @@ class Note(NamedTuple):
     label: str
     text: str
     at: Annotated[int, Field(ge=-62_135_596_800, lt=253_402_300_800)] | None = None
-    """Of its turn, in seconds since 1970. Format 1 did not keep it."""
+    """The turn's time, in seconds since 1970. Format 1 did not store it."""
     speaker: str | None = None
 
 
 @dataclass(frozen=True)
 class Summary:
     through: Count = 0
-    """Every turn up to this revision is acknowledged."""
+    """The summary covers every turn up to this revision."""
     part_chars: Count = 0
-    """So much of the next turn has been read, if it is too large for one call."""
+    """How much of the next turn the summary covers, if that turn is too large for one model call."""
     text: str = ""
     notes: list[Note] = field(default_factory=list)
     consolidator: Name | None = None
@@ -222,14 +222,14 @@ class Origin(NamedTuple):
     """The turn that some words come from."""
 
     conversation: str | None
-    """None for the one that is being read."""
+    """None for the conversation that is being read."""
     revision: int
     at: datetime
-    """In the project's zone."""
+    """The turn's time, in the project's zone."""
     speaker: str | None
-    """Only in a conversation of several people."""
+    """Set only in a group."""
     passages: int = 0
-    """How many the turn has."""
+    """How many passages the turn has."""
 
 
 class Recalled(NamedTuple):
@@ -237,11 +237,11 @@ class Recalled(NamedTuple):
     number: int
     passage: Passage
     matches: bool
-    """Its turn matches on its own, and not as a neighbour."""
+    """True if the passage's turn matches the query itself, and is not only the neighbour of a match."""
 
 
 class Statement(NamedTuple):
-    """A sentence in which a user said something for good."""
+    """A lasting statement: a sentence of the user's that stays true, such as a standing instruction."""
 
     origin: Origin
     text: str
@@ -260,10 +260,10 @@ class WindowRequest:
     """None means the project's."""
     query: str | None = None
     vectors: Vectors | None = None
-    """The query's."""
+    """The query's embedding."""
     recall: Recall = "conversation"
     now: Moment | None = None
-    """What "yesterday" counts from, if not from the present."""
+    """The time that words such as "yesterday" count from. None means the present."""
 
 
 @dataclass(frozen=True)
@@ -275,18 +275,18 @@ class Window:
     is_group: bool = False
     is_paused: bool = False
     has_others: bool = False
-    """It draws on other conversations of the user's too."""
+    """True if the window also draws on the user's other conversations."""
     revision: int = 0
     turn_count: int = 0
     id: int = 0
-    """The conversation's number in the store. One that is erased and begun again has another."""
+    """The conversation's row id. A conversation that is erased and begun again gets a new one."""
     summary: Summary = Summary()
     turns: list[StoredTurn] = field(default_factory=list)
     """The last consolidated turns, then the unconsolidated ones."""
     turns_bytes: int = 0
     """About what those turns take in memory."""
     backlog: bool = False
-    """More unconsolidated turns follow, beyond what any context could hold."""
+    """True if more unconsolidated turns follow than any context could hold."""
     facts: list[Fact] = field(default_factory=list)
     fact_chars: int = 10_000
     """The room that the project allows facts."""
@@ -297,16 +297,16 @@ class Window:
     done: list[Action] = field(default_factory=list)
     """The latest successes, newest first."""
     paused: list[ActionEntry] = field(default_factory=list)
-    """Some of the calls that paused turns wait to make."""
+    """Some of the calls that suspended turns wait to make."""
     paused_count: int = 0
     statements: list[Statement] = field(default_factory=list)
-    """Newest first."""
+    """The lasting statements, newest first."""
     recalled: list[Recalled] = field(default_factory=list)
     """The passages for the query, best first."""
     matching: int = 0
     """How many turns match the query, as far as they were counted."""
     lineage: str = field(default="", compare=False)
-    """Windows of one lineage agree on the turns that both reach, and on the summary if `summary_mark` is equal."""
+    """Windows with the same lineage agree on the turns that both hold, and on a summary with the same mark."""
     summary_mark: str | None = field(default=None, compare=False)
 
     @property
@@ -314,7 +314,7 @@ class Window:
         return [stored for stored in self.turns if stored.revision > self.summary.through]
 
     def after(self, summary: Summary) -> "Window":
-        """What a load would give once this summary is saved. It mirrors `window_json` in sql/."""
+        """The window that a load would return once this summary is saved. This mirrors `window_json` in sql/."""
         first, budget = sum(stored.revision <= summary.through for stored in self.turns), self.budget_chars
         reach = budget - min(12_000, budget * 3 // 10)
         while first > 0 and reach > 0:
@@ -331,16 +331,16 @@ class Opening:
     """On a duplicate, the turn that was written under the key, unless it has expired."""
     draft: Draft | None = None
     has_abandoned: bool = False
-    """Drafts or bursts of this conversation wait to be stored as failed."""
+    """True if the conversation has abandoned drafts or bursts, which are to be stored as failed turns."""
     answered: int = 0
     """The revision of the last completed turn, if the lease named a draft."""
     is_paused: bool = False
     has_joined: bool = False
-    """This delivery put the message in the inbox."""
+    """True if this request added the message to a burst."""
     burst: list[WaitingMessage] = field(default_factory=list)
     """The messages that this turn is to answer, oldest first."""
     window: Window | None = None
-    """If it was asked for, and the turn was granted."""
+    """Set if the request asked for a window and the lease was granted."""
 
 
 @dataclass(frozen=True)

@@ -46,11 +46,11 @@ class Place:
     conversation: ConversationId
     user: str | None
     ticket: dict[str, Any] | None = field(default=None, repr=False)
-    """A turn that an earlier step opened, for as long as it stays open."""
+    """The ticket of a turn that an earlier step opened. It becomes None when that turn ends."""
 
 
 def place_of(step: Step[ChatParameters]) -> Place | None:
-    """None without memory and guard. Raises for an item that is not to be answered."""
+    """Find the item's conversation, or None if memory and guard are off. Raises if the item needs no answer."""
     parameters = step.parameters
     is_agent = parameters.memory or parameters.guarded
     if (ticket := step.json.get(TICKET)) is None:
@@ -72,6 +72,8 @@ def place_of(step: Step[ChatParameters]) -> Place | None:
 
 
 class Agent:
+    """Runs one item's chat in its conversation."""
+
     def __init__(self, run: ChatRun, tembory: Tembory, place: Place) -> None:
         self._run = run
         self._tembory = tembory
@@ -93,7 +95,8 @@ class Agent:
                 with turn._trace.step():
                     self._continue(turn)
             except BaseException:
-                turn._counter.end(turn._using_store)  # A retry starts from the ticket as it was before.
+                # A retry starts from the old ticket, so count this attempt's tokens now.
+                turn._counter.end(turn._using_store)
                 raise
         elif self._memory is None:
             self._guard_alone()
@@ -115,13 +118,13 @@ class Agent:
 
     @property
     def _merge_seconds(self) -> float:
-        """Memory keeps no image, so a later message's turn could not show it to the model."""
+        """A message with an image is not merged. Memory keeps no images, so a later turn could not show it."""
         has_image = any(document.image for document in self._run.documents)
         return self._memory.merge_wait / 1000 if self._memory and not has_image else 0
 
     def _key(self) -> str:
         step = self._run.step
-        join_aliases(step, self._tembory, self._chat.id)  # Its turn may be stored under another id.
+        join_aliases(step, self._tembory, self._chat.id)  # The turn may be stored under an alias.
         return self._parameters.key or default_key(
             step, self._chat, self._place.conversation, self._parameters.prompt
         )
@@ -158,23 +161,19 @@ class Agent:
         self._query = prompt
 
     def _continue(self, turn: OpenTurn) -> None:
-        """After a failure the turn stays open for a retry. Without memory it stays open for a later step."""
+        """Answer in a turn that an earlier step opened. It stays open after a failure, or if memory is off."""
         turn.attachments += self._attachments
         given = self._parameters
         # The item's own text may be only the last message of the burst that the memory node opened.
         if turn.metadata.get(BURST) and turn.input not in given.prompt:
-            parts = (
-                given.pre_text,
-                turn.input,
-                "" if given.text in turn.input else given.text,
-                given.post_text,
-            )
+            own_text = "" if given.text in turn.input else given.text
+            parts = (given.pre_text, turn.input, own_text, given.post_text)
             self._ask_burst("\n".join(filter(None, parts)), turn.attachments)
         try:
             with guarding(None if turn.duplicate else turn.guard):
                 self._answer(turn)
         except CancelledError as error:
-            if self._run.feed:  # Its reader has left, so no later step will end the turn.
+            if self._run.feed:  # The stream's reader has left, so no later step will end the turn.
                 self._place.ticket = None
                 turn.close(error)
             raise
@@ -189,10 +188,8 @@ class Agent:
     def _answer(self, turn: OpenTurn) -> None:
         transcript = self._run.transcript
         if turn.paused or turn.merged:
-            transcript.unanswered, transcript.duplicate = (
-                "paused" if turn.paused else "merged",
-                turn.duplicate,
-            )
+            transcript.unanswered = "paused" if turn.paused else "merged"
+            transcript.duplicate = turn.duplicate
             return
         if turn.first is not None:
             transcript.repeat(turn.first)

@@ -29,7 +29,7 @@ _WARNINGS = "temboryWarnings"
 _KIND = "chat_call"
 _KEPT_SECONDS = 86_400
 _POLL_SECONDS = 0.1
-_NAME_CHARS = 32  # A handle starts with the name of its record. The rest is stored nowhere.
+_NAME_CHARS = 32  # A handle starts with its record's name. The rest is never stored, and unseals the result.
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class _Ending:
         if self.error or not kind:
             return Answer(self.result, "error" if self.error else "default", fields).output(step, self.error)
         part = self.result["text"] if kind == "text" else next(iter(self.result["parsed"][kind]), UNDEFINED)
-        if warnings := self.result.get("warnings"):  # The filter leaves them no place in the variable.
+        if warnings := self.result.get("warnings"):  # A filtered result has no place for warnings.
             fields[_WARNINGS] = warnings
         return Answer(part, fields=fields).output(step)
 
@@ -114,7 +114,7 @@ def _complete(step: Step[ChatParameters], place: Place | None, feed: Feed | None
                 Agent(run, tembory, place).take_turn()
     except TemboryError as failure:
         error = failure
-    except Exception as cause:  # A plugin's own exception, whose text may quote a key.
+    except Exception as cause:  # The text of a plugin's exception may quote an API key.
         error = NodeError(f"The chat failed with {type(cause).__name__}. Check the plugins that it uses.")
         error.__cause__ = cause
     result = transcript.result(error) | remarks.to_json()
@@ -122,7 +122,7 @@ def _complete(step: Step[ChatParameters], place: Place | None, feed: Feed | None
 
 
 def _ticket_with_tokens(step: Step[ChatParameters], transcript: Transcript) -> Any:
-    """A plain chat has no store. An open turn that passes through takes the tokens of all its attempts along."""
+    """Add the tokens of all attempts to the item's ticket, if it has one. A plain chat has no store to count them."""
     ticket: Any = step.json.get(TICKET)
     match ticket:
         case {"turn": dict(turn)} if isinstance(earlier := turn.get("tokens", []), list):
@@ -144,7 +144,7 @@ def _check_rights(step: Step[ChatParameters]) -> None:
     limits = (parameters.allowed_users, parameters.allowed_groups)
     if limits != (None, None) and not is_among(*limits):
         raise AccessDenied(f"{who} may not run this node. Add them to allowedUsers or allowedGroups.")
-    # An expression may pick tools by name. Entries that it configures are an edit.
+    # An expression may pick tools by name. If it configures a tool, that counts as an edit.
     configured = not all(isinstance(entry, str) for entry in parameters.tools)
     edits = parameters.tool_overrides or (configured and step.pieces("tools"))
     if edits and not is_among(parameters.tool_editor_users, parameters.tool_editor_groups):
@@ -207,6 +207,7 @@ class _SlowCall:
         return result
 
     def _follow(self, call: Future[_Ending]) -> None:
+        """Show that this process is alive until the call ends, and then store the result."""
         with connected(self._step) as tembory:
             while not wait([call], tembory.settings.lease_seconds / 3).done:
                 with suppress(TemboryError):  # The next sign of life may get through.
@@ -222,9 +223,8 @@ class _SlowCall:
         value = {"owner": self._owner, "lease_seconds": tembory.settings.lease_seconds, "result": sealed}
         place = self._place
         conversation, user = (place.conversation.id, place.user) if place else (None, None)
-        underway = Underway(
-            place.ticket.get("token") if place and place.ticket else None, time.monotonic() - self._began
-        )
+        token = place.ticket.get("token") if place and place.ticket else None
+        underway = Underway(token, time.monotonic() - self._began)
         tembory.store.put_record(
             _KIND, self._handle[:_NAME_CHARS], value, _KEPT_SECONDS, conversation, user, underway
         )

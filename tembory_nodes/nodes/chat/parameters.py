@@ -150,13 +150,13 @@ class ChatParameters(DataParameters):
 
 
 def merges_bursts(parameters: Mapping[str, Any]) -> bool:
-    """For parameters whose expressions are not yet evaluated."""
+    """Whether `mergeWait` is set, judged before the parameters' expressions are evaluated."""
     memory = parameters.get("memory")
     return isinstance(memory, Mapping) and bool(memory.get("mergeWait") or memory.get("merge_wait"))
 
 
 def check_names(parameters: Mapping[str, Any]) -> None:
-    """Raises if this host lacks one. What an expression gives, or may override, is left to the run."""
+    """Raise if this host lacks a named preset or tool. Expressions and overrides are checked at run time."""
     if _is_name(preset := parameters.get("preset")):
         find_preset(preset)
     tools = parameters.get("tools")

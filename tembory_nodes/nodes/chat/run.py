@@ -1,4 +1,4 @@
-"""One item's talk with the model: its prompt, documents, context and tools."""
+"""One item's exchange with the model: its prompt, documents, context and tools."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ from tembory_nodes.providers.presets import Preset, find_preset
 
 
 def feed_of(step: Step[Any]) -> Feed | None:
-    """In a streamed run, the same one for each attempt at the item."""
+    """The item's feed, if the run is streamed. All attempts at the item share it."""
     if (emit := step.shared.get(EMIT)) is None:
         return None
     feed: Feed = step.shared.setdefault((EMIT, step.index), Feed(emit, step.index))
@@ -36,7 +36,7 @@ def feed_of(step: Step[Any]) -> Feed | None:
 
 
 class ChatRun:
-    """Making one checks the preset, the history and the documents, before any turn is opened."""
+    """One attempt at an item. The constructor checks the preset, history and documents before a turn is opened."""
 
     def __init__(
         self, step: Step[ChatParameters], transcript: Transcript, remarks: Remarks, feed: Feed | None = None
@@ -45,7 +45,7 @@ class ChatRun:
         self.parameters = parameters = step.parameters
         self.transcript, self.remarks, self.feed = transcript, remarks, feed
         self.has_run_tools = False
-        """Whether the system prompt has run any."""
+        """Whether expanding the system prompt has run a tool."""
         given = parameters.output_schema
         self.output_schema = None if given is None else OutputSchema.of(given)
         self.deadline = Deadline(parameters.deadline and parameters.deadline / 1000)
@@ -78,7 +78,7 @@ class ChatRun:
         more_tools: Sequence[Tool] = (),
         recall: Callable[[], Sequence[Message]] = tuple,
     ) -> None:
-        """The arguments are what memory and the guard add."""
+        """Run the tool loop. The arguments are what memory and the guard add to a plain chat."""
         step, parameters = self.step, self.parameters
         entries = [*parameters.tools, *more_tools]
         with tool_list(entries, step.credentials, parameters.tool_overrides) as tools:
@@ -98,7 +98,7 @@ class ChatRun:
             ).run()
 
     def connect(self, parameter: str, given: str | Preset | None) -> ChatModel:
-        """An item may pick a preset by name. It must not get to say where a key is sent."""
+        """Connect to a preset's model. An item may pick a preset by name, but not where an API key is sent."""
         model = connect(given, self.step.credentials)
         if isinstance(given, Preset) and given.base_url:
             written_out = self.step.pieces(f"{parameter}.provider")  # Empty if an expression gave the object.
@@ -111,7 +111,7 @@ class ChatRun:
         return model
 
     def _host(self) -> Settings:
-        """Loaded at most once for all items, and not at all for a plain prompt."""
+        """The host's settings. They are loaded at most once for all items, and not at all for a plain prompt."""
         if Settings not in self.step.shared:
             self.step.shared[Settings] = Settings.load()
         settings: Settings = self.step.shared[Settings]
@@ -167,14 +167,14 @@ class ChatRun:
         return (self.step.pieces(parameter) or [Piece(resolved, False)]) if resolved else []
 
     def _run_for_context(self, tools: ToolList, runner: ToolRunner, name: str, arguments: Item) -> str:
-        """A tool that is not on the list comes from the catalogue, and stays hidden from the model."""
+        """Run a tool for the system prompt. An unlisted tool comes from the catalogue, and the model can't call it."""
         if name in tools.switched_off and name not in tools.ready:
             raise InvalidInput(
                 f"The context runs the tool {name}, which is disabled.", code="invalid_context"
             )
         self.has_run_tools = True
         ready = tools.ready.get(name) or tools.prepare(find_tool(name), ToolEntry(name=name))
-        # An undeclared tool is a lookup here, which a guard would freeze at its first result.
+        # A tool with no policy counts as a read here. The guard would otherwise return its first result for ever.
         is_guarded = runner.declared(ready) or runner.needs_approval(ready)
         runner = replace(runner, tools={name: ready}, guard=runner.guard if is_guarded else None)
         answer = self.deadline.bound(partial(runner.run, Call("", name, arguments)))

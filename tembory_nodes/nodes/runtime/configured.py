@@ -1,4 +1,4 @@
-"""Checks a node's parameters against its model or JSON Schema, and words what is wrong."""
+"""Checks a node's parameters against its model or JSON Schema, and explains what is wrong."""
 
 import copy
 import difflib
@@ -59,7 +59,8 @@ class ConfiguredNode:
             raise type(error)(f"Node '{self.name}': {error}", code=error.code, **facts) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments  # A node given by name is looked up again in the other process.
+        # A node that was given by name is looked up again in the other process.
+        return type(self), self._arguments
 
     def parameters_for(self, scope: Scope) -> Any:
         if not self._has_expressions:
@@ -107,7 +108,7 @@ class Problem(NamedTuple):
     expected: str
     """What the value must be, or else `unknown` or `missing`."""
     provisional: bool = False
-    """It may go away once the expressions are resolved."""
+    """True if the problem may go away once the expressions are resolved."""
 
     @property
     def place(self) -> str:
@@ -138,7 +139,7 @@ class Validator:
             return None, [_model_problem(details, parameters) for details in error.errors(include_url=False)]
 
     def validate(self, parameters: dict[str, Any], is_resolved: bool = True) -> Any:
-        """Values stay out of the error, as they may be secrets or a user's text."""
+        """Return the checked parameters, or raise. The error quotes no value, since any may be a secret."""
         checked, problems = self.check(parameters)
         if not (problems := [problem for problem in problems if is_resolved or not problem.provisional]):
             return checked
@@ -178,7 +179,7 @@ class SchemaValidator(Validator):
     """Checks parameters against a JSON Schema, and fills in its top-level defaults."""
 
     def __init__(self, declared: dict[str, Any]) -> None:
-        # Slow to import, and most nodes use a model.
+        # This import is slow, and most nodes use a model instead.
         from tembory_nodes.contract.schema_rules import validator_of
 
         says_nothing = declared.keys().isdisjoint({"additionalProperties", "unevaluatedProperties"})

@@ -21,7 +21,7 @@ from tembory_nodes.nodes.runtime.lanes import check_concurrency, lanes_of, run_i
 from tembory_nodes.plugins.node import Item, Outlets, Output, Step, digest
 
 EMIT = "tembory:emit"
-"""In a streamed run, `step.shared` holds the function that takes events under this key."""
+"""In a streamed run, this key of `step.shared` holds the function that receives events."""
 _TALLY_LOCK = threading.Lock()
 _ITEM_KEYS = frozenset({"json", "binary", "pairedItem", "origins", "error", "index"})
 
@@ -74,7 +74,7 @@ async def arun_node(
 
 
 class BackgroundRun:
-    """`run_node` for another thread, whose caller may be gone by the time that it ends."""
+    """`run_node` for another thread. If the caller is gone when it ends, `give_back` frees its turns and claims."""
 
     def __init__(
         self, caller: str, node: NodeLike, parameters: Mapping[str, Any] | None, items: Any, host: Host
@@ -143,13 +143,13 @@ class NodeRun:
     """If an item fails, the engine runs this node again."""
     concurrency: int = 1
     finished: Finished | None = None
-    retries_passing: bool = False
-    """The engine will try a failed batch again, so an error that may pass fails it, whatever `onError` says."""
+    retries_transient: bool = False
+    """The engine retries failed batches, so a transient error fails the batch, whatever `onError` says."""
     progress: Callable[[bool], None] | None = None
-    """Is told of each item that has ended, and whether it failed."""
+    """Called after each item, with whether the item failed."""
     undo: list[Callable[[], object]] = field(default_factory=list)
-    passing: list[TemboryError] = field(default_factory=list)
-    """The errors with which items have left, and which another try might not meet."""
+    transient: list[TemboryError] = field(default_factory=list)
+    """The items' transient errors, which another try might not meet."""
 
     def over(self, items: Sequence[Item], upstream: Mapping[str, Sequence[Item]]) -> Outlets:
         scope = Scope(items, 0, Upstream(upstream), self.execution.variables, self.execution.id)
@@ -161,7 +161,7 @@ class NodeRun:
             done[index] = [
                 self._route_failure(each, each.error, index) if each.error else each for each in outputs
             ]
-            self.passing.extend(each.error for each in outputs if each.error and _may_pass(each.error))
+            self.transient.extend(each.error for each in outputs if each.error and _is_transient(each.error))
             if self.progress:
                 self.progress(any(each.error for each in outputs))
 
@@ -172,8 +172,8 @@ class NodeRun:
             else:
                 for index in range(len(items)):
                     work(index)
-            if self.retries_passing and self.passing and self._keeps_results(items):
-                raise self.passing[0]
+            if self.retries_transient and self.transient and self._keeps_results(items):
+                raise self.transient[0]
         except BaseException:
             self.give_back()
             if self.finished:
@@ -209,12 +209,12 @@ class NodeRun:
                 try:
                     node._look_ahead(self._step(replace(scope, index=index), is_last=True))
                 except StoreError:
-                    return  # Each further item would wait for the store in vain, and then again.
+                    return  # Each further item would wait for the store in vain, here and again in its run.
                 except Exception:
                     continue
 
     def _conversations(self, scope: Scope) -> Iterator[str | None]:
-        """Each item's, if it has one."""
+        """Yield each item's conversation id, or None if it has none."""
         for index, item in enumerate(scope.items):
             raise_if_cancelled()
             named = None
@@ -243,7 +243,7 @@ class NodeRun:
         return outputs
 
     def _fingerprint(self, scope: Scope, finished: Finished) -> str | None:
-        """Of all that the item's result depends on. None if that can't be told."""
+        """A hash of all that the item's result depends on, or None if that can't be worked out."""
         item, configured, execution = scope.items[scope.index], self.configured, self.execution
         try:
             if Finished not in self.shared:
@@ -253,9 +253,8 @@ class NodeRun:
                     execution.id, execution.user, execution.variables, node, earlier
                 )
             given = [item["json"], item.get("binary"), item.get("origins")]
-            files = finished.files_named_in(
-                [given, dict(execution.variables), resolve(configured.parameters, scope)]
-            )
+            parameters = resolve(configured.parameters, scope)
+            files = finished.files_named_in([given, dict(execution.variables), parameters])
             return fingerprint(self.shared[Finished], given, files)
         except (InvalidInput, ValueError, RecursionError):
             return None
@@ -264,7 +263,7 @@ class NodeRun:
         retry = self.configured.retry
         for _ in range(retry.tries - 1):
             outputs = self._attempt(scope, is_last=False)
-            if not any(_may_pass(output.error) for output in outputs if output.error):
+            if not any(_is_transient(output.error) for output in outputs if output.error):
                 return outputs
             pause(retry.wait / 1000)
         return self._attempt(scope, is_last=True)
@@ -293,12 +292,12 @@ class NodeRun:
             _upstream=getattr(scope.nodes, "outputs", {}),
             _undo=self.undo,
             _ordinal=partial(self.tally.ordinal, scope.index),
-            _is_retried=lambda error: self.retry_follows or (not is_last and _may_pass(error)),
+            _is_retried=lambda error: self.retry_follows or (not is_last and _is_transient(error)),
             pieces=lambda parameter: pieces(at_path(configured.parameters, parameter), scope),
         )
 
     def _translated(self, error: Exception) -> NodeError:
-        """A plugin's own exception. It may quote a credential, as HTTP clients do with URLs."""
+        """Wrap a plugin's exception and hide its secrets. It may quote a credential, as HTTP clients do in URLs."""
         credentials = [
             each if isinstance(each, Mapping) else {"key": each} for each in self.credentials.values()
         ]
@@ -318,7 +317,7 @@ class NodeRun:
         return Output({**output.json, "error": described}, outlet, binary=output.binary)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     return not isinstance(error, InvalidInput | AccessDenied)
 
 

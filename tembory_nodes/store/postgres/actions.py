@@ -41,7 +41,7 @@ class Actions(Outbox):
             )
         turn_hash = None if call.turn_key is None else key_hash(call.turn_key)
         aged = aging(None if call.age_seconds is None else Underway(age_seconds=call.age_seconds))
-        # Most calls are new, so the first attempt assumes that. A wrong one is answered with the history.
+        # Most calls are new, so start with an empty history. If that is wrong, SQL returns the real one.
         history = CallHistory(datetime.now(UTC))
         while isinstance(decision := decide(call, history), Attempt):
             asked = {"conversation": conversation, "call": self._as_json(call), "key_hash": turn_hash}
@@ -69,7 +69,7 @@ class Actions(Outbox):
         stopped = blocked.status if blocked.status in _STOPPED and not is_own_answer else None
         if call.turn_key is None and not stopped:
             return blocked
-        # A retry of the turn stops the same call at the same place, and that counts once.
+        # A retry of the turn gives the same call the same place, so the stopped call counts once.
         place = call.token if call.turn_key is None else f"{call.call_hash}:{call.occurrence}:{call.turn_key}"
         names = ("tool", "user", "call_hash", "occurrence", "lease_token")
         about = {name: getattr(call, name) for name in names}
@@ -103,21 +103,20 @@ class Actions(Outbox):
         return self._check_size(compact(fields), "call")
 
     def approved_calls(self) -> list[DueCall]:
-        """What waits for a worker, oldest first."""
-        return [
-            DueCall(**row) for row in self._ask(self.database.all, "approved_calls", project=self.project)
-        ]
+        """The approved calls that wait for a worker, oldest first."""
+        rows = self._ask(self.database.all, "approved_calls", project=self.project)
+        return [DueCall(**row) for row in rows]
 
     def claim_approved(self, action: Name, token: Name, lease_seconds: Seconds) -> bool:
-        """Whether the caller may run an approved action. Of racing workers and agents, one may."""
+        """Claim an approved action, and return whether the caller may run it. Only one of racing callers may."""
         return bool(self._one("claim_approved", action=action, token=token, seconds=float(lease_seconds)))
 
     def mark_recorded(self, action: Name) -> None:
-        """Say that the conversation has a turn for an action that a worker ran."""
+        """Note that an action which a worker ran has been recorded as a turn."""
         self._one("mark_recorded", action=action)
 
     def renew_claim(self, action: Name, token: Name, lease_seconds: Seconds) -> None:
-        """Say that the tool is still running."""
+        """Extend the claim of a tool that is still running."""
         self._one("renew_claim", action=action, token=token, seconds=float(lease_seconds))
 
     def report(
@@ -188,9 +187,8 @@ def _refusal(code: str, action: Action, expected: ActionStatus | None) -> Confli
     if last:
         who = f"{by} {last.status if last.status in ('approved', 'denied') else 'settled'} it{when}."
     else:
-        who = (
-            f"No person has decided on it. {_CHANGED_BY.get(action.status, 'Its tool reported that')}{when}."
-        )
+        cause = _CHANGED_BY.get(action.status, "Its tool reported that")
+        who = f"No person has decided on it. {cause}{when}."
     if code == "action_changed":
         problem, remedy = f"is {action.status}, not {expected}", "Look at it again before you decide."
     elif action.expired:
@@ -207,7 +205,7 @@ def _refusal(code: str, action: Action, expected: ActionStatus | None) -> Confli
 def _under_one_hash(
     decide: Decider, call: ClaimRequest, former: CallHistory
 ) -> tuple[ClaimRequest, CallHistory]:
-    """A call stays under its former hashes only while what was recorded there still bears on it."""
+    """Choose between a call's former and current hashes. The former apply only while their history affects it."""
     call_hash, exact_hash = call.former_hashes or (call.call_hash, call.exact_hash)
     call = replace(call, former_hashes=None)
     as_before = replace(call, call_hash=call_hash, exact_hash=exact_hash)

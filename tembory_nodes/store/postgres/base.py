@@ -1,4 +1,4 @@
-"""What the subjects of the PostgreSQL store share: a project's queries, its limits and its vector spaces."""
+"""What all parts of the PostgreSQL store share: a project's queries, its limits and its vector spaces."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _prepared: WeakSet[Database] = WeakSet()
 
 
 def check_vectors(vectors: Vectors, dimensions: int | None = None) -> int:
-    """Return their dimensions, or raise if cosine distance could not compare them."""
+    """Return the vectors' dimensions, or raise if cosine distance could not compare them."""
 
     def refuse(problem: str) -> EmbeddingError:
         return EmbeddingError(f"Embedding space {vectors.space}: {problem}", space=vectors.space)
@@ -46,6 +46,8 @@ def check_vectors(vectors: Vectors, dimensions: int | None = None) -> int:
 
 
 class Subject:
+    """The base of each part of the store, such as memory or the ledger."""
+
     def __init__(self, database: Database, project: str, limits: Settings) -> None:
         self.database = database
         self.project = project
@@ -58,7 +60,7 @@ class Subject:
         return self._one(query, underway=aging(underway), **parameters)
 
     def _ask(self, call: Callable[..., Result], /, *positional: Any, **named: Any) -> Result:
-        """A call of the database that an erasure may have overtaken."""
+        """Call the database, explain a refusal after an erasure, and start the background cleanup and notices."""
         try:
             result = call(*positional, **named)
         except Conflict as conflict:
@@ -79,7 +81,6 @@ class Subject:
 
     def _rows_of(self, conversation: str | None, query: str, /, **parameters: Any) -> list[Any]:
         """The rows of a query about one conversation, if that exists. None stands for the whole project."""
-
         if conversation is None:
             return self._rows_of_project(query, **parameters)
 
@@ -90,7 +91,7 @@ class Subject:
         return self._ask(self.database.run, work)
 
     def _rows_of_project(self, query: str, /, **parameters: Any) -> list[Any]:
-        """Rows that each name their conversation. Only those conversations are swept, and each on its own."""
+        """Run a query across the project. If its rows' conversations hold expired data, sweep those and rerun it."""
         ask = partial(self._ask, self.database.all, project=self.project)
         swept: set[str] = set()
         while True:

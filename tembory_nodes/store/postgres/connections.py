@@ -1,4 +1,4 @@
-"""The connections to one database: getting one in time, or the reason that there is none."""
+"""The pool of one database. It hands out a connection before the deadline, or raises the reason that it can't."""
 
 import logging
 import math
@@ -34,7 +34,7 @@ _DEFAULTS = {
 
 
 def _is_about_another_pool(record: logging.LogRecord) -> bool:
-    """During an outage our pools would warn at every try. The call that fails says why, and once."""
+    """Drop our pools' warnings, which come at every try during an outage. The failing call reports the cause once."""
     subject = record.args[0] if isinstance(record.args, tuple) and record.args else None
     return record.levelno != logging.WARNING or not (
         subject == _POOL_NAME or isinstance(subject, TunedConnection)
@@ -45,7 +45,7 @@ logging.getLogger("psycopg.pool").addFilter(_is_about_another_pool)
 
 
 class Connections:
-    """It connects on first use. A pool that the caller passed in is never closed."""
+    """A pool that is opened on first use. A pool that the caller passed in is never closed."""
 
     def __init__(self, settings: Settings, pool: Pool | None) -> None:
         url = settings.plain_url()
@@ -62,19 +62,20 @@ class Connections:
             name: value for name, value in defaults.items() if name not in self.address.parts
         }
         self._options.update(autocommit=True, prepare_threshold=None, client_encoding="utf8")
-        self._options["connect_timeout"] = max(2, round(settings.connect_timeout_seconds))  # libpq's least.
+        # libpq's shortest timeout is 2 seconds.
+        self._options["connect_timeout"] = max(2, round(settings.connect_timeout_seconds))
 
     @property
     def is_open(self) -> bool:
         return self._pool is not None
 
     def start_embedded(self) -> None:
-        """The first start installs the server."""
+        """Start the embedded server. This has no deadline, since the first start installs PostgreSQL."""
         if self.embedded and not self.is_open:
             long_work(self.embedded.start)()
 
     def take(self, deadline: Deadline) -> tuple[Pool, psycopg.Connection[Any]]:
-        """A pool that is only busy is waited for longer than one whose connections don't come back."""
+        """Take a connection. The wait is longer for a busy pool than for one whose connections never come back."""
         pool = self._pool or self._open(deadline)
         began, seconds, limit = time.monotonic(), 0.25, self._settings.statement_timeout_seconds
         first, most = deadline, max(limit, _BUSY_POOL_SECONDS)
@@ -83,7 +84,7 @@ class Connections:
                 return pool, pool.getconn(timeout=min(seconds, left))
             if not self.is_borrowed and pool.get_stats()["pool_size"] < pool.max_size:
                 self._probe(deadline)
-            else:  # Each new try starts at the back, and a crowd of them starves the rest.
+            else:  # Each new try joins the back of the queue, so a full pool is asked less often.
                 seconds = 5
             stalled = Deadline(max(began, self._answered_at) + limit, limit, "statement_timeout_seconds")
             first = min(deadline, stalled, Deadline(began + most, most, "pool_size"))
@@ -95,7 +96,7 @@ class Connections:
         pool.putconn(connection)
 
     def renew(self) -> None:
-        """Replace them all. When one is dead, silent or read-only, so are those that idle beside it."""
+        """Replace all connections. If one is dead, silent or read-only, the idle ones are too."""
         if (pool := self._pool) and time.monotonic() > self._renewed_at + 0.25:
             self._renewed_at = time.monotonic()
             pool.drain()
@@ -125,7 +126,7 @@ class Connections:
                     connection_class=TunedConnection,
                     min_size=1,
                     max_size=self._settings.pool_size,
-                    reconnect_timeout=0.1,  # `run` retries, and sooner than the pool's own back-off would.
+                    reconnect_timeout=0.1,  # `Database.run` retries sooner than the pool's back-off would.
                     num_workers=2,
                     open=True,
                 )
@@ -146,9 +147,8 @@ class Connections:
             if self._probing is None or self._probing.done():
                 self._probing = start(probe, outlive_exit=False)
             probing = self._probing
-        seconds = (
-            self._options["connect_timeout"] * self.address.hosts + self._settings.statement_timeout_seconds
-        )
+        connecting = self._options["connect_timeout"] * self.address.hosts
+        seconds = connecting + self._settings.statement_timeout_seconds
         deadline = min(deadline, Deadline.after(seconds, "connect_timeout_seconds"))
         if not wait([probing], deadline.left).done:
             raise NoAnswer(deadline)

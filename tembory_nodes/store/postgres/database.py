@@ -1,4 +1,4 @@
-"""One PostgreSQL database: work that ends in time, and is tried again past a lock or a lost connection."""
+"""Runs work on one PostgreSQL database under a deadline, and retries it after a lock or a lost connection."""
 
 import atexit
 import os
@@ -31,9 +31,9 @@ from tembory_nodes.store.postgres.session import Session
 
 Result = TypeVar("Result")
 
-# Tools start and end in crowds. Those queue for a part of the pool, so that reads need not wait behind them.
-_OF_THE_GUARD = ("claim_action", "settle_action")
-_SLOT_WAIT_SECONDS = 2  # The calls that have the slots may be stuck.
+# Many tools can start or end at once. Their queries share a part of the pool, so that reads don't wait behind them.
+_GUARD_QUERIES = ("claim_action", "settle_action")
+_SLOT_WAIT_SECONDS = 2  # After this a call runs without a slot, since the holders may be stuck.
 
 
 class _MetLock(Exception):
@@ -42,7 +42,7 @@ class _MetLock(Exception):
 
 
 class Database:
-    """It connects and migrates on first use."""
+    """A database, which is connected to and migrated on first use."""
 
     def __init__(self, settings: Settings, pool: Pool | None = None) -> None:
         self.settings = settings
@@ -66,15 +66,14 @@ class Database:
         return shared_database, (self.settings,)
 
     def one(self, query: str, /, meanwhile: Callable[[], None] | None = None, **parameters: Any) -> Any:
-        """A parameter that is a function is called once there is a connection. `meanwhile` is as in `Session`."""
+        """Run a named query. A callable parameter is called once there is a connection. See `Session.meanwhile`."""
 
         def ask(session: Session) -> Any:
             session.meanwhile = meanwhile
-            return session.one(
-                query, **{name: one() if callable(one) else one for name, one in parameters.items()}
-            )
+            values = {name: one() if callable(one) else one for name, one in parameters.items()}
+            return session.one(query, **values)
 
-        return self.run(ask, queues=query in _OF_THE_GUARD)
+        return self.run(ask, queues=query in _GUARD_QUERIES)
 
     def all(self, query: str, /, **parameters: Any) -> list[Any]:
         return self.run(lambda session: session.all(query, **parameters))
@@ -112,7 +111,7 @@ class Database:
     def migrate(self, *, allowed: bool = True) -> int:
         @long_work
         def apply() -> int:
-            with self._migrating:  # Or the threads that wait for one migration would take the pool.
+            with self._migrating:  # Otherwise the threads that wait for the migration would fill the pool.
                 return self.run(partial(migrate, allowed=allowed), atomic=True, migrated=False)
 
         applied = apply() if self.run(count_missing, migrated=False) else 0
@@ -123,15 +122,15 @@ class Database:
         self._connections.close()
 
     def _after_silence(self, began: float) -> Deadline:
-        """Time for one new connection, which may reach another server. The silence counts as reconnecting."""
+        """Allow time for one new connection, which may reach another server. The silence counts as reconnecting."""
         reconnecting = self.settings.reconnect_seconds - (time.monotonic() - began)
         connecting = self.settings.connect_timeout_seconds * self.address.hosts
         return Deadline.after(max(connecting, reconnecting), "reconnect_seconds")
 
     def _past_locks(self, attempt: Callable[[Deadline], Result], deadline: Deadline, queues: bool) -> Result:
-        """Calls that have met a lock wait here, so that they can't take the pool.
+        """Make the attempt. If it meets a lock, wait here and not on a connection, so that the pool stays free.
 
-        One per conversation tries again at a time, and those of a project share a third of the connections.
+        One call per conversation retries at a time, and a project's retries share a third of the connections.
         """
         has_slot = queues and self._guard_slots.acquire(timeout=min(_SLOT_WAIT_SECONDS, deadline.left / 2))
         try:
@@ -163,14 +162,14 @@ class Database:
         connections = self._connections
         pool, connection = connections.take(deadline)
         autocommit = connection.autocommit
-        session = Session(
-            connection, self.settings, deadline, connections.is_alive if is_long_work.get() else None
-        )
+        is_alive = connections.is_alive if is_long_work.get() else None
+        session = Session(connection, self.settings, deadline, is_alive)
         try:
             if not autocommit:
                 connection.autocommit = True
             with session:
-                session.greet()  # Before the transaction, whose first statement must set its isolation level.
+                # Greet before the transaction, whose first statement must set the isolation level.
+                session.greet()
                 with connection.transaction() if atomic else nullcontext():
                     return work(session)
         except UnicodeEncodeError:

@@ -51,7 +51,7 @@ class Memory(Windows):
         underway: Underway | None = None,
         notify: bool = False,
     ) -> Receipt:
-        """Append a turn, once per key. With a token, only under that lease, which ends along with its draft.
+        """Append a turn, once per key. With `token`, the write needs that lease, and ends it and its draft.
 
         `notify` is for a colleague's reply that the host program has yet to send to the customer.
         """
@@ -99,7 +99,7 @@ class Memory(Windows):
         underway: Underway | None = None,
         is_summary: bool = False,
     ) -> None:
-        """Count model calls that no write or draft brings along. Each needs its id, and counts once."""
+        """Count model calls that no write or draft includes. Each needs an id, by which it counts only once."""
         packed = compact(packing.pack_tokens(tokens))
         self._change(
             "count_tokens",
@@ -125,7 +125,7 @@ class Memory(Windows):
     def open_turn(self, conversation: Name, lease: Lease, read: WindowRequest | None = None) -> Opening:
         """Join the conversation's queue, or ask again. A waiter must ask every few seconds.
 
-        A turn that is granted gets the window for `read` in the same round trip.
+        If the lease is granted, the window for `read` comes in the same round trip.
         """
         asked = vars(lease) | {
             "conversation": conversation,
@@ -155,7 +155,7 @@ class Memory(Windows):
         return Opening("duplicate", _receipt(name, revision, digest, duplicate=True), first)
 
     def _for_burst(self, message: Turn | None) -> str | None:
-        """A burst takes half of what a turn may, which leaves room for its answer."""
+        """Pack a message for a burst. A burst may take half of `max_turn_bytes`, which leaves room for its answer."""
         if message is None:
             return None
         size = len(self._turn_columns(message)["body"].encode())
@@ -175,12 +175,12 @@ class Memory(Windows):
         self._one("lapse_turn", conversation=conversation, token=token)
 
     def save_draft(self, conversation: Name, draft: Draft) -> None:
-        """Save an open turn under its lease, or raise `lease_lost`. A paused one gives the lease up."""
+        """Save an open turn under its lease, or raise `lease_lost`. Saving it as paused gives the lease up."""
         held = {"key_hash": key_hash(draft.key), "token": draft.token}
         self._one("save_draft", conversation=conversation, draft=packing.pack_draft(draft), **held)
 
     def drafts(self, conversation: Name, cues: list[Name]) -> list[Draft]:
-        """Newest first. Of those that have ended, only the newest and those with one of the cues."""
+        """List the drafts, newest first. An ended draft is listed only if it is the newest or has one of the cues."""
         rows = self._ask(
             self.database.all, "list_drafts", project=self.project, conversation=conversation, cues=cues
         )
@@ -189,7 +189,7 @@ class Memory(Windows):
     def lease_summary(
         self, conversation: Name, read_id: Cursor, version: Count, token: Name, seconds: Seconds
     ) -> bool:
-        """Become the one reader that consolidates this version of the summary. `read_id` is the window's."""
+        """Become the one reader that consolidates this version of the summary. `read_id` is `Window.id`."""
         lease = {"read_id": read_id, "token": token, "seconds": float(seconds)}
         return bool(self._one("lease_summary", conversation=conversation, version=version, **lease))
 
@@ -201,7 +201,7 @@ class Memory(Windows):
         facts: list[FactChange],
         token: Name | None = None,
     ) -> bool:
-        """Replace `summary.version` and end the lease. False if that version is no longer the latest."""
+        """Store the summary and end its lease. Returns False if `summary.version` is no longer the latest."""
         changes = [vars(change) | packing.pack_fact(change.key, change.value) for change in facts]
         columns = vars(summary) | {"body": packing.pack_summary(summary), "facts": compact(changes)}
         return bool(
@@ -249,11 +249,11 @@ class Memory(Windows):
     def count_unembedded(self, space: Name) -> dict[str, int]:
         """How many turns lack a vector for each passage in this space, per conversation."""
         space_id, _ = self._space(space)
-        self.update_index()  # It knows how many passages each turn has.
+        self.update_index()  # The count needs each turn's number of passages, which the index holds.
         return dict(self.database.all("count_unembedded", project=self.project, space_id=space_id))
 
     def unembedded(self, conversation: Name, space: Name, after: Count, limit: Count) -> list[StoredTurn]:
-        """A page of those turns."""
+        """A page of the turns that `count_unembedded` counts."""
         space_id, _ = self._space(space)
         rows = self._rows_of(conversation, "page_unembedded", space_id=space_id, after=after, limit=limit)
         return list(map(packing.unpack_turn, rows))

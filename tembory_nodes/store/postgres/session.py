@@ -29,22 +29,24 @@ from tembory_nodes.contract.files import shipped
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.store.postgres.failures import NoAnswer, came_late
 
-# Each only calls a routine, so preparing it saves the parsing and can't pin a bad plan.
+# These queries are prepared. Most only call a routine, so that saves the parsing and can't pin a bad plan.
 _EVERY_TURN = (
     "open_turn", "open_turn_and_load", "load_window", "rows_for_ranking", "fetch_passages", "save_summary",
     "claim_action", "settle_action", "write_turn", "latest_turns", "list_drafts", "save_draft",
 )  # fmt: skip
-# A server that thaws runs what it was sent long ago. These would hold or double what their caller has given up.
+# A frozen server that wakes up runs what it was sent long ago. These queries carry a deadline for it to check, since
+# they would otherwise take a lease, or store something, after their caller has given up.
 _ONLY_IN_TIME = ("open_turn", "open_turn_and_load", "claim_action", "write_turn")
 _VECTOR_SCHEMA = b"@vector@"
 # A call waits for a lock in short spells, and gives its connection back between them.
 _LOCK_SPELL_MS, _LOCK_SPELL_OF_LONG_WORK_MS = 100, 1000
-_SERVERS_HEAD_START_SECONDS = 1  # Its own refusal is clearer than silence, and saves the connection.
+# The session waits this much longer than the server's timeout, whose error is clearer and keeps the connection.
+_SERVERS_HEAD_START_SECONDS = 1
 
 
 @cache
 def _queries() -> dict[str, bytes]:
-    """Those in sql/queries, by name."""
+    """The queries in sql/queries, by name."""
     named = {}
     for path in shipped("sql").joinpath("queries").glob("*.sql"):
         _, *parts = re.split(r"^-- (\w+) --$", path.read_text("utf-8"), flags=re.MULTILINE)
@@ -77,9 +79,9 @@ class _Backend:
     """What is known of a connection's other end."""
 
     is_ours: bool
-    """Nobody else's statements run there, so it may keep settings and prepared statements."""
+    """False behind a pooler or in a caller's pool. Only our own backend may keep settings and prepared statements."""
     clock_offset: float
-    """Its time, less our monotonic time."""
+    """The server's clock minus our monotonic clock."""
     timeouts_ms: tuple[int, int] | None = None
     vector_schema: bytes | None = None
 
@@ -88,9 +90,9 @@ _backends: WeakKeyDictionary[Connection[Any], _Backend] = WeakKeyDictionary()
 
 
 class Session:
-    """Every query returns one column. Use it in a `with` block, which raises NoAnswer if it had to hang up.
+    """Runs queries that return one column. Use it in a `with` block, which raises NoAnswer if it had to hang up.
 
-    With `is_alive`, it is long work: no statement has a timeout, and silence is borne while that says yes.
+    Pass `is_alive` for long work. Statements then have no timeout, and the session waits while that returns true.
     """
 
     def __init__(
@@ -101,20 +103,20 @@ class Session:
         is_alive: Callable[[], bool] | None = None,
     ) -> None:
         self.parameters: dict[str, Any] = {}
-        """Those of the latest query."""
+        """The parameters of the latest query."""
         self.meanwhile: Callable[[], None] | None = None
         """Work to do once a query has been sent, in the time that would be spent waiting for its answer."""
         self._connection = connection
         self._settings = settings
         self._deadline = deadline
         self._is_alive = is_alive
-        self._kept = connection.cursors if isinstance(connection, TunedConnection) else {}
+        self._cursors = connection.cursors if isinstance(connection, TunedConnection) else {}
         self._seconds = settings.statement_timeout_seconds
         self._timeouts_ms: tuple[int, int] | None = None
         self._missed: Deadline | None = None
 
     def __enter__(self) -> Self:
-        # psycopg waits for the socket in this one method. Set here, it covers a caller's own connection too.
+        # All of psycopg's waits go through this method. Replacing it here also covers a caller's own connection.
         vars(self._connection)["wait"] = self._wait
         return self
 
@@ -129,12 +131,12 @@ class Session:
                 _backends.pop(self._connection, None)  # A clock may have jumped, or pgvector moved.
 
     def greet(self) -> _Backend:
-        """One round trip, on a connection's first use."""
+        """Learn about the backend. This costs one round trip, on a connection's first use."""
         if (backend := _backends.get(self._connection)) is None:
             cursor = self._connection.cursor(row_factory=scalar_row)
             [(pid, now)] = cursor.execute(_queries()["greeting"], prepare=False)
             # A pooler hands statements to any backend, and gives itself away by reporting a made-up process id.
-            is_ours = bool(self._kept) and pid == self._connection.info.backend_pid
+            is_ours = bool(self._cursors) and pid == self._connection.info.backend_pid
             backend = _backends[self._connection] = _Backend(is_ours, now - time.monotonic())
             if is_ours:
                 self._connection.prepare_threshold = 0
@@ -149,10 +151,11 @@ class Session:
         size = sum([len(value) for value in parameters.values() if type(value) is str])
         self._seconds = self._settings.statement_seconds_for(size)
         if query in _ONLY_IN_TIME:
-            spare = (self._answer_due() - time.monotonic()) / 20  # For the commit, and the answer's way back.
+            # Leave a twentieth of the time for the commit and the answer's way back.
+            spare = (self._answer_due() - time.monotonic()) / 20
             parameters["due"] = backend.clock_offset + self._answer_due() - spare
-        cursor = self._kept.get(query) or self._connection.cursor(row_factory=scalar_row)
-        self._execute(cursor, text, parameters, prepare=query in self._kept)
+        cursor = self._cursors.get(query) or self._connection.cursor(row_factory=scalar_row)
+        self._execute(cursor, text, parameters, prepare=query in self._cursors)
         result = cursor.pgresult
         return cursor.fetchall() if result and result.nfields else []
 
@@ -161,13 +164,12 @@ class Session:
         return next(iter(self.all(query, **parameters)), None)
 
     def run_file(self, name: str) -> None:
-        """Inside a transaction."""
-        self._execute(
-            self._connection.cursor(), shipped("sql").joinpath(name).read_bytes(), {}, prepare=False
-        )
+        """Run a file from sql/. The caller must have begun a transaction."""
+        text = shipped("sql").joinpath(name).read_bytes()
+        self._execute(self._connection.cursor(), text, {}, prepare=False)
 
     def _execute(self, cursor: Cursor[Any], text: bytes, parameters: dict[str, Any], prepare: bool) -> None:
-        """Under our isolation level and timeouts, which cost a lone statement no round trip."""
+        """Execute under our isolation level and timeouts. A lone statement needs no round trip to set them."""
         backend = self.greet()
         wanted = (0, _LOCK_SPELL_OF_LONG_WORK_MS) if self._is_alive else (_ms(self._seconds), _LOCK_SPELL_MS)
         if wanted == (self._timeouts_ms or backend.timeouts_ms):
@@ -179,7 +181,8 @@ class Session:
         elif backend.is_ours:
             self._set(wanted, is_local=False)
             backend.timeouts_ms = wanted
-        else:  # One transaction and one round trip, which leaves nothing behind on a shared connection.
+        else:
+            # The pipeline is one transaction and one round trip, and leaves no setting on a shared connection.
             with self._connection.pipeline():
                 self._set(wanted, is_local=True)
                 cursor.execute(text, parameters or None, prepare=False)
@@ -199,7 +202,10 @@ class Session:
         return type(self._connection).wait(self._connection, self._watched(steps), *positional, **named)
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes this at least ten times a second. Some versions then call a silent socket ready."""
+        """Wrap psycopg's wait to run `meanwhile` and watch the deadline.
+
+        psycopg resumes this at least ten times a second. Some versions then report a silent socket as ready.
+        """
         try:
             awaited, due = next(steps), self._answer_due()
             while True:
@@ -215,7 +221,7 @@ class Session:
             return end.value
 
     def _hang_up_if_silent(self) -> None:
-        """psycopg then unwinds as it does for any lost connection."""
+        """Shut a silent socket down. psycopg then unwinds as it does for any lost connection."""
         with (
             socket.socket(fileno=socket.dup(self._connection.fileno())) as ours,
             DefaultSelector() as selector,

@@ -26,7 +26,7 @@ _USUAL_TERMS = 25
 
 
 def index_of(turn: Turn, conversation: str, language: str) -> dict[str, Any]:
-    """As `index_turn` in sql/ takes it."""
+    """The turn's index, as `index_turn` in sql/ takes it."""
     passages: list[Passage] = []
     priors: list[int] = []
     searched: list[str] = []
@@ -61,12 +61,12 @@ def index_of(turn: Turn, conversation: str, language: str) -> dict[str, Any]:
 
 
 def _prior(message_chars: int) -> int:
-    """In hundredths. A sentence of a long answer says less than a short message does, whoever wrote it."""
+    """A passage's weight in hundredths. A passage of a long message counts for less than a short message does."""
     return max(25, round(100 * max(1.0, message_chars / WHOLE_CHARS) ** -0.4))
 
 
 def _tsvector(texts: list[str], priors: list[int], language: str) -> str:
-    """PostgreSQL joins the positions of a term that is listed more than once."""
+    """Each position encodes a passage and a weight. PostgreSQL merges the positions of a repeated term."""
     listed: list[str] = []
     for number, (text, prior) in enumerate(zip(texts, priors, strict=True)):
         counts = Counter(analyzer(language).terms(text))

@@ -40,11 +40,13 @@ class Passage(NamedTuple):
     """What goes before the text, to say whose it is."""
     text: str
     is_first: bool
-    """It begins a message, a document or a record. The passages up to the last one add up to its text."""
+    """True if this passage begins a message, document or record, which runs up to the next `is_last`."""
     is_last: bool
 
 
 class Part(NamedTuple):
+    """A message, document or tool record of a turn, before it is cut into passages."""
+
     lead: str
     text: str
     subject: str = ""
@@ -60,7 +62,7 @@ class Part(NamedTuple):
 
 
 def parts_of(turn: Turn) -> list[Part]:
-    """Tools are reported as what they returned, in no syntax that a model could take for a way to call one."""
+    """Split a turn into parts. Tool calls are worded as records, so that no model takes them for call syntax."""
     parts = [Part(USER, turn.input)]
     for attachment in turn.attachments:
         name = as_name(attachment.name[:_LEAD_CHARS])
@@ -79,7 +81,7 @@ def parts_of(turn: Turn) -> list[Part]:
 
 
 def passages_of(turn: Turn, sizes: Iterable[int] | None = None) -> list[Passage]:
-    """With the sizes that the index has kept, it is cut as it was then."""
+    """Cut a turn into passages. Pass the `sizes` from the index to cut it as it was cut when indexed."""
     known = None if sizes is None else iter(sizes)
     return [passage for part in parts_of(turn) for passage in part.passages(known)]
 
@@ -91,7 +93,7 @@ def searched_texts(part: Part, passages: list[Passage]) -> list[str]:
 
 
 def speaker_of(turn: Turn) -> str | None:
-    """How to call the person who said it, in a conversation of several."""
+    """The name under which a group's context shows the turn's user."""
     name = turn.metadata.get("speaker") or turn.user
     return storable(shown_name(as_text(name))) if name else None
 

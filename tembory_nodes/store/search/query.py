@@ -1,4 +1,4 @@
-"""A message as the index is asked for it: its terms, the days that it names, and what typos it may hold."""
+"""Turns a message into a query of the index: its terms, the days that it names, and its likely typos."""
 
 from collections.abc import Container, Iterable, Iterator
 from datetime import date, datetime, time, timedelta
@@ -13,7 +13,7 @@ from tembory_nodes.store.terms.scripts import ATTACHED
 _MOST_WORDS = 12
 _MOST_MENDED, _MOST_RESPELLED = 4, 2
 _DISTINCT_NUMBER_DIGITS = 5
-# People tell of a day on that day, or soon after.
+# People often mention an event a few days later, so the turns of those days match too, with less weight.
 _DAYS_AFTER, _SHARE_AFTER = timedelta(days=3), 0.6
 _DAY = timedelta(days=1)
 
@@ -25,11 +25,10 @@ class Locale(NamedTuple):
 
 class Query:
     def __init__(self, text: str, locale: Locale, now: datetime | None) -> None:
-        """Without `now`, a date is only words."""
+        """Without `now`, dates in the text are treated as ordinary words."""
         self.text, self.locale = text, locale
-        self._spans, counting = (
-            days_named(text, now.astimezone(ZoneInfo(locale.timezone)).date()) if now else ([], [])
-        )
+        today = now.astimezone(ZoneInfo(locale.timezone)).date() if now else None
+        self._spans, counting = days_named(text, today) if today else ([], [])
         # The words of "three days ago" or "5.3.2025" would match any delivery time or amount that has them.
         of_dates = set(self._terms_of(" ".join(counting)))
         self.terms = [term for term in query_terms(text, locale.language) if term not in of_dates]
@@ -38,13 +37,15 @@ class Query:
             for word in typos.mendable_words(text)
             if (terms := self._terms_of(word)) and terms[0] in self.terms
         }
-        self._instead: dict[str, list[str]] = {}
-        """For a term that the index lacks, those that may have been meant."""
+        self._corrections: dict[str, list[str]] = {}
+        """Maps a term that the index lacks to the terms that may have been meant."""
 
     @property
     def all_terms(self) -> list[str]:
-        """Its own terms, and those that its typos may have meant."""
-        return list(dict.fromkeys([*self.terms, *(one for meant in self._instead.values() for one in meant)]))
+        """The query's own terms, and those that its typos may have meant."""
+        return list(
+            dict.fromkeys([*self.terms, *(one for meant in self._corrections.values() for one in meant)])
+        )
 
     @property
     def names_days(self) -> bool:
@@ -55,7 +56,7 @@ class Query:
         return [word for word, term in self._term_of.items() if term not in known][:_MOST_MENDED]
 
     def to_json(self) -> dict[str, Any]:
-        """As the routines in sql/ take it."""
+        """The query as the routines in sql/ take it."""
         long_words = [
             dict(zip(("head", "tail"), typos.halves(word), strict=True), term=term, size=len(word))
             for word, term in self._term_of.items()
@@ -63,12 +64,12 @@ class Query:
         return {
             **self.locale._asdict(),
             "terms": self.all_terms,
-            "long_words": [] if self._instead else long_words,
+            "long_words": [] if self._corrections else long_words,
             "days": list(self._days()),
         }
 
     def mend(self, known: Container[str], near_words: list[str] | None = None) -> bool:
-        """Take the words whose terms are not known for typos. Returns whether the query is worth asking again."""
+        """Treat the words with unknown terms as typos. Returns whether the query is worth running again."""
         unknown = self.unknown_words(known)
         for word in unknown[:_MOST_RESPELLED] if near_words is None else unknown:
             term = self._term_of[word]
@@ -77,11 +78,12 @@ class Query:
             else:
                 meant = [near for near in near_words if typos.is_one_typo_apart(word, near)]
             if terms := sorted(set(self._terms_of(" ".join(meant))) - {term}):
-                self._instead = self._instead | {term: terms}  # A copy of the query keeps its own.
-        return bool(self._instead)
+                # Make a new dict, since copies of this query share the old one.
+                self._corrections = self._corrections | {term: terms}
+        return bool(self._corrections)
 
     def tsqueries(self) -> list[str]:
-        """One for each word. An identifier is found whole, by all of its parts, or by a long number in it."""
+        """Make a tsquery for each word. An identifier matches whole, by all of its parts, or by a long number in it."""
         wanted, found = set(self.terms), []
         # Text without spaces is taken a term at a time.
         for word in dict.fromkeys(ATTACHED.sub(r" \1 ", self.text).split()):
@@ -90,12 +92,14 @@ class Query:
                 found += [_any_of([term]) for term in terms]
             elif terms:
                 enough = [term for term in terms if _is_distinct(term)]
-                parts = [_any_of([term, *self._instead.get(term, ())]) for term in terms if term.isalnum()]
+                parts = [
+                    _any_of([term, *self._corrections.get(term, ())]) for term in terms if term.isalnum()
+                ]
                 alternatives = [*(_any_of([term]) for term in enough), " & ".join(parts)]
                 found.append(f"({' | '.join(filter(None, alternatives))})")
             if len(found) >= MAX_QUERY_TERMS:
                 break
-        # Those with digits first: they are the rare ones.
+        # Words with digits come first, because they are the rare ones.
         return sorted(dict.fromkeys(found), key=lambda one: not any(map(str.isdigit, one)))[:_MOST_WORDS]
 
     def _terms_of(self, text: str) -> list[str]:

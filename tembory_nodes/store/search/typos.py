@@ -1,4 +1,4 @@
-"""One typo in a long word: a letter missing, added, wrong, or swapped with the next."""
+"""Finds long words that are one typo apart: a letter missing, added, wrong, or swapped with the next."""
 
 import re
 import string
@@ -15,12 +15,12 @@ _MOST_ASKED = 16
 
 
 def long_words(text: str) -> Iterable[str]:
-    """Those that a typo may be mended to."""
+    """The words of a text that a typo may be corrected to."""
     return dict.fromkeys(_STORED.findall(fold(text)))
 
 
 def mendable_words(query: str) -> list[str]:
-    """The longest first, since they are the least likely to be another word by chance."""
+    """The words that may hold a typo. The longest come first, as they are least likely to match by chance."""
     return sorted(dict.fromkeys(_ASKED.findall(fold(query))), key=len, reverse=True)[:_MOST_ASKED]
 
 
@@ -31,9 +31,8 @@ def halves(word: str) -> tuple[str, str]:
 
 
 def is_one_typo_apart(word: str, other: str) -> bool:
-    same = next(
-        (place for place, pair in enumerate(zip(word, other, strict=False)) if len(set(pair)) > 1), None
-    )
+    pairs = enumerate(zip(word, other, strict=False))
+    same = next((place for place, pair in pairs if len(set(pair)) > 1), None)
     if same is None:
         return abs(len(word) - len(other)) == 1
     rest, others = word[same:], other[same:]

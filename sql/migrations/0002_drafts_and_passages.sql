@@ -1,13 +1,13 @@
--- A turn that has begun and is not in the log yet, saved so that any process can go on with it.
+-- A turn that has begun and is not in the log yet, saved so that any process can continue it.
 -- With no live lease it is paused until `due_at`, and after that abandoned: the next turn stores it as failed.
 CREATE TABLE tembory.drafts (
     conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
     id text NOT NULL,
-    token text NOT NULL,  -- Of the lease that it last ran under.
+    token text NOT NULL,  -- The token of the lease that the turn last ran under.
     user_name text,
-    cues text[] NOT NULL,  -- Hashes of what a request that continues it brings along, such as call ids.
+    cues text[] NOT NULL,  -- Hashes by which a later request finds the draft, such as those of call ids.
     body jsonb NOT NULL,
-    quotes jsonb,  -- What it keeps of its context. That may hold other users' words, so their erasure clears it.
+    quotes jsonb,  -- Parts of the context. They may hold other users' words, so erasing any user clears them.
     waiting jsonb,  -- The first calls that wait for a person, as contexts show them.
     waiting_count integer NOT NULL,
     ended boolean NOT NULL,  -- The turn is in the log. This is kept until `due_at` for late or repeated requests.
@@ -16,13 +16,13 @@ CREATE TABLE tembory.drafts (
     PRIMARY KEY (conversation_id, id)
 );
 
--- Whose it is, so that erasing a user finds it, and leaves that of the others.
+-- These rows name their user, so that erasing one user leaves the others' rows alone.
 ALTER TABLE tembory.records DROP version, ADD user_name text;
 ALTER TABLE tembory.turn_leases ADD user_name text;
 ALTER TABLE tembory.facts ADD user_name text;
 UPDATE tembory.facts SET user_name = substr(owner, 3) WHERE owner LIKE 'u:%';
 
--- What keeps work that was under way during an erasure from storing anything. See routines/15_fences.sql.
+-- A fence stops work that began before an erasure from storing anything. See routines/15_fences.sql.
 CREATE TABLE tembory.fences (
     hash bytea PRIMARY KEY,
     at timestamptz NOT NULL,
@@ -48,11 +48,11 @@ CREATE INDEX ON tembory.records (expires_at);
 CREATE INDEX ON tembory.fences (until);
 
 ALTER TABLE tembory.actions
-    ADD values_hash text,  -- Of the tool and its hard values. Only under a policy that asks about similar calls.
+    ADD values_hash text,  -- Hashes the tool and its hard values. Set only if the policy looks for similar calls.
     ADD held jsonb,  -- The latest calls that were held as probable repeats of this one.
-    ADD lapses_at timestamptz,  -- When it stops waiting for its approval.
+    ADD lapses_at timestamptz,  -- When the action stops waiting for approval.
     DROP CONSTRAINT actions_status_check,
-    -- It only allows more than before, so no row needs checking.
+    -- The new check only allows more than the old one, so no row needs checking.
     ADD CONSTRAINT actions_status_check CHECK (status IN (
         'running', 'succeeded', 'failed', 'unknown', 'needs_approval', 'approved', 'denied', 'superseded', 'lapsed'))
         NOT VALID;
@@ -69,7 +69,7 @@ ALTER TABLE tembory.projects ADD timezone text NOT NULL DEFAULT 'UTC';
 ALTER TABLE tembory.conversations
     DROP term_count,
     ADD passage_count integer NOT NULL DEFAULT 0,
-    ADD unfolded_count integer NOT NULL DEFAULT 0,  -- Of the passages after `folded_through`.
+    ADD unfolded_count integer NOT NULL DEFAULT 0,  -- The number of passages after `folded_through`.
     ADD is_group boolean NOT NULL DEFAULT false,
     ADD indexed_through integer DEFAULT 0;  -- NULL once the index has caught up with the turns.
 ALTER TABLE tembory.conversations ALTER indexed_through DROP DEFAULT;
@@ -81,7 +81,7 @@ CREATE TABLE tembory.passages (
     at timestamptz NOT NULL,
     revision integer NOT NULL,
     first integer NOT NULL,  -- The number of this row's first passage.
-    total integer NOT NULL,  -- How many the turn has.
+    total integer NOT NULL,  -- How many passages the turn has.
     said integer NOT NULL,  -- How many of them, from the start, are the user's own message.
     user_name text,
     speaker text,
@@ -89,18 +89,18 @@ CREATE TABLE tembory.passages (
     priors smallint[] NOT NULL,  -- In hundredths. A passage of a long message counts for less.
     -- A term has a position for each passage that holds it: 256 * (number - first) + weight.
     terms tsvector NOT NULL,
-    long_words text NOT NULL,  -- As they are spelled, with spaces between, to mend typos by.
-    texts jsonb,  -- Only of a long turn. A short one is read whole, and cut again.
+    long_words text NOT NULL,  -- Unstemmed and separated by spaces, for correcting typos.
+    texts jsonb,  -- Set only for a long turn. A short one is read whole and cut again.
     PRIMARY KEY (conversation_id, revision, first)
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE tembory.passages ALTER terms SET STORAGE MAIN;
 -- For searches across a project. Each of them reads the whole pending list, so that is kept short.
 CREATE INDEX passages_by_term ON tembory.passages USING gin (terms) WITH (gin_pending_list_limit = 256);
 
--- A read scans a conversation's newest passages. The terms of older ones are folded into segments of these.
+-- A read scans a conversation's newest passages. The terms of older ones are folded into these lists of hits.
 CREATE TABLE tembory.postings (
     conversation_id bigint NOT NULL,
-    latest integer NOT NULL,  -- The last revision in it. All of them share its upper bits.
+    latest integer NOT NULL,  -- The last revision in the list. All its revisions have the same upper bits.
     first integer NOT NULL,  -- As in `passages`.
     term text COLLATE "C" NOT NULL,
     hits integer[] NOT NULL,  -- The lower 17 bits of a revision, then the 14 bits of a position.
@@ -109,13 +109,13 @@ CREATE TABLE tembory.postings (
 
 CREATE TABLE tembory.segments (
     conversation_id bigint NOT NULL,
-    segment integer NOT NULL,  -- The last revision in it.
+    segment integer NOT NULL,  -- The last revision in the segment.
     after integer NOT NULL,  -- It holds the turns after this revision.
     long_words text NOT NULL,
     PRIMARY KEY (conversation_id, segment)
 );
 
--- What a user said for good, word for word.
+-- Users' lasting statements, word for word.
 CREATE TABLE tembory.statements (
     conversation_id bigint NOT NULL,
     at timestamptz NOT NULL,
@@ -143,7 +143,7 @@ CREATE INDEX unanswered_turns ON tembory.turns (at) INCLUDE (conversation_id, re
 CREATE TABLE tembory.inbox (
     conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,
     key_hash bytea NOT NULL,
-    token text NOT NULL,  -- Of the lease that is to answer it.
+    token text NOT NULL,  -- The token of the lease that is to answer the message.
     brought_by text NOT NULL,  -- The token of the delivery that brought it.
     sender text NOT NULL,  -- A hash. In a group, each person's messages make their own burst.
     user_name text,
@@ -164,15 +164,15 @@ CREATE TABLE tembory.set_aside (
     body jsonb NOT NULL,
     set_aside_at timestamptz NOT NULL,
     set_aside_by text NOT NULL,
-    token text,  -- Of the rewind's lease.
+    token text,  -- The token of the rewind's lease.
     PRIMARY KEY (conversation_id, revision)
 );
 CREATE INDEX ON tembory.set_aside (user_name) WHERE user_name IS NOT NULL;
 
 ALTER TABLE tembory.actions
-    ADD decisions jsonb,  -- Every one that a person made, oldest first.
-    ADD argument_types text[],  -- The Python types that its arguments lost as JSON. Only if it needs approval.
-    ADD noticed_as text,  -- The status of which people were last told.
+    ADD decisions jsonb,  -- Every decision that a person made, oldest first.
+    ADD argument_types text[],  -- The Python types that its arguments lost as JSON. Set only if it needs approval.
+    ADD noticed_as text,  -- The status that the last notice reported.
     ADD unrecorded boolean NOT NULL DEFAULT false;  -- A worker has started it, and no turn says so yet.
 CREATE INDEX unrecorded_actions ON tembory.actions (project) WHERE unrecorded;
 
@@ -182,7 +182,7 @@ CREATE TABLE tembory.stopped_calls (
     id text NOT NULL,  -- The same when its turn is retried, so that it counts once.
     project text NOT NULL,
     tool text NOT NULL,
-    status text NOT NULL,  -- What the call was told.
+    status text NOT NULL,  -- The guard's answer to the call.
     user_name text,
     at timestamptz NOT NULL,
     PRIMARY KEY (conversation_id, id)
@@ -198,7 +198,7 @@ CREATE TABLE tembory.model_calls (
     output bigint NOT NULL,
     cached bigint NOT NULL,
     cache_writes bigint NOT NULL,
-    revision integer,  -- Of its turn. NULL for a summary, an open turn, and an attempt that was not stored.
+    revision integer,  -- The call's turn. NULL for a summary, an open turn, and an attempt that was not stored.
     is_summary boolean NOT NULL,
     id text NOT NULL,
     project text NOT NULL,
@@ -209,7 +209,7 @@ CREATE TABLE tembory.model_calls (
 CREATE INDEX model_calls_by_turn ON tembory.model_calls (conversation_id, revision) WHERE revision > 0;
 CREATE INDEX ON tembory.model_calls (project, at);
 
--- The outbox: what people are to be told, written in the transaction that caused it.
+-- The outbox. Each notice is written in the transaction that caused it.
 CREATE TABLE tembory.notices (
     id text NOT NULL DEFAULT gen_random_uuid(),
     conversation_id bigint NOT NULL REFERENCES tembory.conversations ON DELETE CASCADE,

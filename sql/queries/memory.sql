@@ -1,5 +1,5 @@
 -- find_conversation --
--- Also sweeps out what has expired, so it comes before any query that takes a conversation's id.
+-- This also deletes what has expired, so run it before any query that takes a conversation's id.
 SELECT tembory.find_conversation(%(project)s, %(conversation)s);
 
 -- lock_conversation --
@@ -38,7 +38,7 @@ SELECT json_build_array(revision, chars, tembory.utc(at), user_name, tembory.wit
 ) page WHERE chars_before < 8000000;
 
 -- page_all_turns --
--- As page_turns, with those that are set aside.
+-- Like page_turns, but includes the turns that a rewind has set aside.
 SELECT json_build_array(
     revision, chars, tembory.utc(at), user_name, tembory.with_tokens(%(id)s, revision, body), tembory.utc(set_aside_at),
     set_aside_by

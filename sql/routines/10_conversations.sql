@@ -27,7 +27,7 @@ CREATE OR REPLACE FUNCTION tembory.id_of(_project text, _name text) RETURNS bigi
         (SELECT conversation_id FROM tembory.aliases WHERE project = _project AND name = _name))
 $$;
 
--- The same, for any access but an erasure: an expired record is gone before anything can see it.
+-- Like `id_of`, but first deletes what has expired, so that nothing can see it. Every access but an erasure uses this.
 CREATE OR REPLACE FUNCTION tembory.find_conversation(_project text, _name text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -54,7 +54,7 @@ BEGIN
     RETURN found_id;
 END $$;
 
--- The conversation, created if need be. Its row is the first lock that any change takes.
+-- Locks the conversation, and creates it if need be. Every change takes this lock first.
 CREATE OR REPLACE FUNCTION tembory.lock_conversation(_project text, _name text, _expire boolean DEFAULT true)
 RETURNS tembory.conversations LANGUAGE plpgsql AS $$
 DECLARE
@@ -70,7 +70,7 @@ BEGIN
     IF FOUND THEN
         RETURN conversation;
     END IF;
-    LOOP  -- It can be created, linked or erased by someone else at any point.
+    LOOP  -- Another transaction may create, link or erase the conversation at any point.
         found_id := CASE WHEN _expire THEN tembory.find_conversation(_project, _name) ELSE tembory.id_of(_project, _name) END;
         SELECT * INTO conversation FROM tembory.conversations WHERE id = found_id FOR NO KEY UPDATE;
         IF FOUND THEN
@@ -81,7 +81,7 @@ BEGIN
         INSERT INTO tembory.projects (name) VALUES (_project) ON CONFLICT DO NOTHING;
         CONTINUE WHEN tembory.id_of(_project, _name) IS NOT NULL;
         DELETE FROM tembory.retired WHERE name_hash = tembory.fence(_project, _name, NULL) RETURNING * INTO earlier;
-        IF FOUND THEN  -- Under its old number it has its receipts again.
+        IF FOUND THEN  -- Retention had emptied it. Its old id gives it its receipts back.
             INSERT INTO tembory.conversations (id, project, name, language, revision, folded_through, is_group)
             OVERRIDING SYSTEM VALUE
             SELECT earlier.conversation_id, _project, _name, language, earlier.revision, earlier.revision, earlier.is_group

@@ -1,6 +1,6 @@
 -- Keeps the search index in step with the turns. The caller of each routine holds the conversation's lock.
 
--- A term that all passages of a project hold, or all of one user's in it. No word gives a term like it.
+-- The term that marks every passage of a project, or of one user in it. No word can produce such a term.
 CREATE OR REPLACE FUNCTION tembory.scope_term(_project text, _user text) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT '@' || left(encode(sha256(convert_to(json_build_array(_project, _user)::text, 'UTF8')), 'hex'), 20)
@@ -14,12 +14,14 @@ RETURNS text LANGUAGE sql STABLE AS $$
     ) words
 $$;
 
+-- A hit packs the lower 17 bits of a revision and a 14-bit position into one integer.
 CREATE OR REPLACE FUNCTION tembory.hit(revision integer, place smallint) RETURNS integer
 LANGUAGE sql IMMUTABLE AS $$ SELECT ((revision & 131071) << 14) + place $$;
 
 CREATE OR REPLACE FUNCTION tembory.revision_of(hit integer, latest integer) RETURNS integer
 LANGUAGE sql IMMUTABLE AS $$ SELECT (latest & -131072) + (hit >> 14) $$;
 
+-- Folds the newest passages into a segment, which has one list of hits for each term.
 -- Each term's lists take a few kilobytes while they are built, which would spill past the default work_mem.
 CREATE OR REPLACE FUNCTION tembory.fold_terms(_conversation_id bigint, _after integer, _through integer)
 RETURNS void LANGUAGE plpgsql SET work_mem = '32MB' AS $$
@@ -34,7 +36,7 @@ BEGIN
     UPDATE tembory.conversations SET folded_through = _through, unfolded_count = 0 WHERE id = _conversation_id;
 END $$;
 
--- `_index` is what `index_of` in Python derives from the turn. The conversation counts its passages already.
+-- `_index` is what `index_of` in Python derives from the turn. The caller has already added to the passage counts.
 CREATE OR REPLACE FUNCTION tembory.index_turn(
     conversation tembory.conversations, _revision integer, _at timestamptz, _user text, _index jsonb
 ) RETURNS void LANGUAGE plpgsql AS $$
@@ -100,8 +102,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- One step of catching up: indexes turns that were read after `_after`, as [revision, index] pairs. It does
--- nothing if someone else has made that step meanwhile, so no lock is held while Python analyzes the turns.
+-- Catches the index up by one batch of [revision, index] pairs, for the turns after `_after`. It does nothing if
+-- another process has indexed them meanwhile, so no lock is needed while Python analyzes the turns.
 CREATE OR REPLACE FUNCTION tembory.index_batch(_conversation_id bigint, _language text, _after integer, _batch jsonb)
 RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
 DECLARE

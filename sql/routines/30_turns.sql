@@ -20,11 +20,12 @@ BEGIN
         passage_count = passage_count + passages * (indexed_through IS NULL)::integer,
         unfolded_count = unfolded_count + passages * (indexed_through IS NULL)::integer
     WHERE id = _conversation_id RETURNING * INTO conversation;
-    IF conversation.indexed_through IS NULL THEN  -- An index that is behind comes to this turn in its order.
+    IF conversation.indexed_through IS NULL THEN  -- An index that is behind gets this turn when it catches up.
         PERFORM tembory.index_turn(conversation, _revision, _at, _user, _index);
     END IF;
 END $$;
 
+-- Stores a turn once per key, and ends its lease. Returns [conversation, revision, is a duplicate, time].
 CREATE OR REPLACE FUNCTION tembory.write_turn(
     _project text, _name text, _key_hash bytea, _content_hash bytea, _expected_revision integer, _token text,
     _at timestamptz, _user text, _chars integer, _body jsonb, _index jsonb, _remains jsonb, _underway jsonb,
@@ -50,7 +51,7 @@ BEGIN
             PERFORM tembory.put_draft(conversation.id, _token, _remains);
         END IF;
     END IF;
-    -- A refusal below takes this back.
+    -- A refusal below rolls this receipt back.
     INSERT INTO tembory.receipts VALUES (conversation.id, conversation.revision + 1, _key_hash, _content_hash)
     ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
@@ -63,7 +64,7 @@ BEGIN
     IF earlier.content_hash = _content_hash THEN
         -- The first write may have committed a moment ago. Changing a row makes this answer wait for the disk.
         UPDATE tembory.conversations SET revision = revision WHERE id = conversation.id;
-        IF _tokens IS NOT NULL THEN  -- The model may have been asked again, and have said the same.
+        IF _tokens IS NOT NULL THEN  -- A retry may have called the model again and got the same answer.
             PERFORM tembory.count_tokens(conversation, _user, _tokens);
         END IF;
         RETURN json_build_array(conversation.name, earlier.revision, true, NULL);
@@ -134,7 +135,7 @@ BEGIN
 END $$;
 
 -- Asks for the conversation's lease. A turn that gets it also gets its draft and its burst, if it has any.
--- With `_unless_cue` it does nothing if a draft is open or has that cue, since the caller must look at those first.
+-- With `_unless_cue`, it does nothing if a draft is open or has that cue, since the caller must look at those first.
 CREATE OR REPLACE FUNCTION tembory.open_turn(
     _project text, _name text, _key_hash bytea, _token text, _holder_hash bytea, _lease_seconds double precision,
     _draft_id text, _replaces text, _overtake boolean, _user text, _merge_seconds double precision, _message jsonb,
@@ -183,7 +184,7 @@ BEGIN
         END IF;
     END IF;
     IF _draft_id IS NOT NULL THEN
-        -- Whoever had the draft before can no longer act or write.
+        -- End the lease of the draft's previous holder, so that it can no longer act or write.
         DELETE FROM tembory.turn_leases WHERE conversation_id = conversation.id AND token <> _token AND token = (
             SELECT token FROM tembory.drafts WHERE conversation_id = conversation.id AND id = _draft_id);
         UPDATE tembory.drafts SET token = _token WHERE conversation_id = conversation.id AND id = _draft_id

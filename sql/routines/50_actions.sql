@@ -1,5 +1,5 @@
 -- A claim that nobody renews has an unknown outcome, and an approval that nobody gives in time has lapsed.
--- No process has to notice that and write it down.
+-- Both are worked out on reading, so no process has to notice and record them.
 CREATE OR REPLACE FUNCTION tembory.action_status(action tembory.actions) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN action.status = 'running' AND action.lease_until < statement_timestamp() THEN 'unknown'
@@ -7,7 +7,7 @@ LANGUAGE sql STABLE AS $$
                 ELSE action.status END
 $$;
 
--- Format 1 kept only the last name, and no time of an approval.
+-- The decisions that people made on an action. Format 1 stored only who decided last, and no time for an approval.
 CREATE OR REPLACE FUNCTION tembory.decisions_of(action tembory.actions) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN action.decisions IS NOT NULL THEN action.decisions
@@ -32,7 +32,7 @@ BEGIN
         'decisions', tembory.decisions_of(action));
 END $$;
 
--- Whether the call is allowed again since that success: one of the tools that reset it has succeeded in its scope.
+-- Whether the call may run again after `success`, because a tool that resets it has since succeeded in its scope.
 -- For a `set`, it is enough that another value may have been set.
 CREATE OR REPLACE FUNCTION tembory.is_reset(success tembory.actions, _call jsonb)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
@@ -63,8 +63,8 @@ BEGIN
           AND (_call ->> 'scope' = 'project' OR user_name = success.user_name));
 END $$;
 
--- The calls that this one may repeat in other words: the latest with its hard values in its whole scope, and the
--- tool's latest in the conversation, which also finds spellings that the hash of the values tells apart.
+-- The actions that this call may repeat in other words: the latest in its scope with the same hard values, and the
+-- tool's latest in the conversation. The second group catches values that are spelled differently.
 CREATE OR REPLACE FUNCTION tembory.like_calls(conversation tembory.conversations, _owner text, _call jsonb)
 RETURNS SETOF tembory.actions LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -87,7 +87,7 @@ BEGIN
            AND status IN ('running', 'unknown') ORDER BY at DESC LIMIT 10)
     ) latest
     WHERE (action).owner = _owner AND (action).call_hash <> _call ->> 'call_hash'
-      AND pg_column_size((action).arguments) < 100000  -- Not the expired ones, nor those too long to compare.
+      AND pg_column_size((action).arguments) < 100000  -- Skips arguments that have expired or are too long to compare.
       AND NOT ((action).status = 'succeeded' AND tembory.is_reset(action, _call))
     ORDER BY at DESC, id;
 END $$;
@@ -111,7 +111,7 @@ BEGIN
         SELECT action FROM tembory.actions action
         WHERE call_hash = _hash AND owner = _owner AND project = conversation.project AND settled_at IS NULL
           AND tool = _call ->> 'tool' AND status IN ('running', 'unknown', 'approved')
-          -- One that shadow mode ran past has been overtaken.
+          -- An attempt is no longer open once shadow mode has let the next one run.
           AND (status = 'approved' OR NOT EXISTS (
               SELECT FROM tembory.actions WHERE call_hash = _hash AND owner = _owner
                 AND project = conversation.project AND attempt = action.attempt + 1 AND would_block IS NOT NULL))
@@ -170,7 +170,7 @@ BEGIN
     END IF;
 END $$;
 
--- Records that a call was blocked: which action answered it, and with `_stopped` that a repeat was stopped.
+-- Records which action answered a blocked call. With `_stopped`, it also counts the call as a stopped repeat.
 CREATE OR REPLACE FUNCTION tembory.record_call(
     _project text, _name text, _call jsonb, _key_hash bytea, _action_id text, _stopped text, _hold jsonb
 ) RETURNS json LANGUAGE plpgsql
@@ -227,7 +227,7 @@ BEGIN
             'is_former', true), _key_hash);
     END IF;
     IF _call ->> 'values_hash' IS NOT NULL THEN
-        -- Two wordings have two hashes, so no constraint decides their race. Across conversations, this lock does.
+        -- Two wordings of a call have different hashes, so no unique constraint decides their race. This lock does.
         PERFORM pg_advisory_xact_lock(hashtextextended(_project || _owner || (_call ->> 'values_hash'), 0));
         IF EXISTS (
             SELECT FROM tembory.like_calls(conversation, _owner, _call)
@@ -246,7 +246,7 @@ BEGIN
         END IF;
     END IF;
     IF (_proposal -> 'approved')::boolean THEN
-        -- An approved attempt that others have overtaken runs as the latest.
+        -- If later attempts have overtaken an approved one, renumber it as the latest.
         UPDATE tembory.actions SET attempt = _attempt
         WHERE id = _proposal ->> 'id' AND project = _project AND status = 'approved' AND NOT EXISTS (
             SELECT FROM tembory.actions
@@ -268,7 +268,7 @@ BEGIN
           AND attempt > _attempt)
     ON CONFLICT (call_hash, owner, project, attempt) DO UPDATE
     SET status = excluded.status, token = excluded.token, lease_until = excluded.lease_until
-    -- Either this very proposal, sent again after a lost answer, or an approved call starting to run.
+    -- Update only if this proposal was sent again after a lost answer, or if an approved call is starting.
     WHERE action.token = excluded.token AND action.status = excluded.status
        OR action.id = excluded.id AND action.status = 'approved' AND excluded.status = 'running';
     IF NOT FOUND THEN
@@ -293,7 +293,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- An action, locked after its conversation.
+-- Locks an action. Its conversation is locked first, as in every other change.
 CREATE OR REPLACE FUNCTION tembory.lock_action(_project text, _id text) RETURNS tembory.actions LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -344,7 +344,7 @@ BEGIN
         RETURN current_status;
     END IF;
     IF _status = 'superseded' AND action.unrecorded AND current_status = 'running' THEN
-        -- A worker gives back what it has not started. No agent is there to ask again, so the approval stands.
+        -- A worker is giving back a call that it never started. No agent will ask again, so the approval stands.
         UPDATE tembory.actions SET status = 'approved', unrecorded = false WHERE id = _id AND project = _project;
         RETURN 'approved';
     END IF;

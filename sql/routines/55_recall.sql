@@ -29,7 +29,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The conversations that a read draws on: its own, then the 50 latest others in which the user has spoken.
--- Where anyone else can read along, there is only its own.
+-- A group draws only on itself, since its other members would see what is recalled.
 CREATE OR REPLACE FUNCTION tembory.recall_sources(conversation tembory.conversations, _user text)
 RETURNS tembory.conversations[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -45,7 +45,7 @@ BEGIN
         )
         SELECT other FROM tembory.conversations other
         WHERE id = ANY (ARRAY(SELECT id FROM spoken_in LIMIT 1000)) AND id <> conversation.id
-          AND project || '' = conversation.project  -- So written that the project's index is not scanned.
+          AND project || '' = conversation.project  -- The || '' keeps the planner off the project's index.
         ORDER BY last_at DESC, id DESC LIMIT 50);
 END $$;
 
@@ -139,7 +139,7 @@ BEGIN
         FROM jsonb_to_recordset(_days) AS span (first timestamptz, last timestamptz, share float8));
 END $$;
 
--- What `rank` in Python starts from. A client that has a copy of the index looks the terms up itself.
+-- The input of `rank` in Python. A client that has a copy of the index looks the terms up itself.
 CREATE OR REPLACE FUNCTION tembory.matches_json(_sources tembory.conversations[], _query jsonb, _with_terms boolean)
 RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -160,7 +160,7 @@ BEGIN
         'days', CASE WHEN _query -> 'days' <> '[]' THEN tembory.days_json(_sources, _query -> 'days') ELSE '{}' END);
 END $$;
 
--- The index after a revision, for a client's copy of it. It ends between two turns, after about 2 MB.
+-- The index rows after a revision, for a client's copy. The list stops at the end of a turn, after about 2 MB.
 CREATE OR REPLACE FUNCTION tembory.index_rows(
     conversation tembory.conversations, _after integer, OUT copied json[], OUT through integer
 ) LANGUAGE plpgsql STABLE AS $$
@@ -224,8 +224,8 @@ BEGIN
     RETURN tembory.matches_json(sources, _query, true);
 END $$;
 
--- The sizes and priors of the rows at `_places`, each [source, revision, first]. Of another conversation than the first
--- source, only the user's own turns count. In a group, even the answer to this user may quote the others, so it is cut off.
+-- The sizes and priors of the rows at `_places`, each [source, revision, first]. From other conversations, only the user's
+-- own turns count. From a group, only the user's message counts, since the answer may quote other members.
 CREATE OR REPLACE FUNCTION tembory.rows_for_ranking(_project text, _source_ids bigint[], _user text, _places integer[])
 RETURNS json LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$

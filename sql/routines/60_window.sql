@@ -19,9 +19,9 @@ BEGIN
     RETURN tembory.action_json(action);
 END $$;
 
--- Stays the same for as long as the turns up to a revision do. Turns are never changed, only appended or deleted, and
--- each deletion widens the gap between the revision and the count. The newest turn's row is named too, since a
--- failover or a restored backup may lose turns and give their revisions to others.
+-- A text that changes whenever the turns up to `_through` do. Turns are only appended or deleted, and each deletion
+-- widens the gap between the revision and the count. The stamp also identifies the newest turn's row, since a
+-- failover or a restored backup may lose turns and reuse their revisions.
 CREATE OR REPLACE FUNCTION tembory.stamp(conversation tembory.conversations, _through integer) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -30,7 +30,7 @@ BEGIN
         WHERE conversation_id = conversation.id AND revision <= _through ORDER BY revision DESC LIMIT 1));
 END $$;
 
--- The newest lasting statements, up to about `_chars`. Of other conversations than the first, only the user's own count.
+-- The newest lasting statements, up to about `_chars`. From other conversations, only the user's own count.
 CREATE OR REPLACE FUNCTION tembory.window_statements(
     settings tembory.projects, _sources tembory.conversations[], _user text, _through integer, _chars integer
 ) RETURNS json[] LANGUAGE plpgsql STABLE AS $$
@@ -70,7 +70,7 @@ BEGIN
         ORDER BY updated_at DESC LIMIT 3);
 END $$;
 
--- The newest open and settled actions. Of a settled one whose mark is in `_cached`, only that mark is sent.
+-- The newest open and settled actions. If a settled action's mark is in `_cached`, only the mark is sent.
 CREATE OR REPLACE FUNCTION tembory.window_actions(_conversation_id bigint, _cached jsonb) RETURNS json
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -96,8 +96,8 @@ END $$;
 
 -- Everything that one context is made from. Being STABLE, it reads one snapshot, and every list in it
 -- is bounded by the budget, not by the conversation's length.
--- `_cached` says what the client still has from its last read, which is left out if it is still true. A summary and
--- an action are known by a mark that any change to their row changes. See store/postgres/cached.py.
+-- `_cached` describes what the client kept from its last read. Whatever is still current is left out of the answer.
+-- A summary and an action each have a mark, which changes with their row. See store/postgres/cached.py.
 CREATE OR REPLACE FUNCTION tembory.window_json(
     settings tembory.projects, _conversation_id bigint, _user text, _budget integer, _query jsonb, _across boolean,
     _cached jsonb
@@ -130,7 +130,7 @@ BEGIN
     SELECT *, concat_ws(' ', version, xmin) AS mark INTO summary FROM tembory.summaries WHERE conversation_id = _conversation_id;
     through := coalesce(summary.through, 0);
 
-    -- Go back from the last consolidated turn as far as a context can reach. A huge turn counts as it will be cut.
+    -- Go back from the last consolidated turn as far as a context can reach. A huge turn counts at its cut size.
     first_loaded := through + 1;
     FOR earlier IN
         SELECT revision, chars FROM tembory.turns
@@ -153,7 +153,7 @@ BEGIN
     END IF;
 
     is_cache_true := (_cached ->> 'stamp' = tembory.stamp(conversation, (_cached ->> 'revision')::integer)) IS TRUE;
-    -- The client may count on the turn after its copy of the index, which it has written itself.
+    -- The client may have added its own last write to its copy of the index. Check that this turn is really the next.
     IF is_cache_true AND _cached ->> 'expected_at' IS NOT NULL THEN
         is_cache_true := EXISTS (
             SELECT FROM tembory.turns
@@ -171,7 +171,7 @@ BEGIN
         FROM tembory.index_rows(conversation, CASE WHEN is_cache_true THEN _cached ->> 'copied' ELSE '0' END::integer);
     END IF;
 
-    -- A query costs time even if it finds nothing, so this one says which of the others are needed.
+    -- A query costs time even if it finds nothing, so this one also checks which of the later ones are needed.
     SELECT ARRAY(
                SELECT json_build_array(tembory.turn_json(turn), octet_length(body::text)) FROM tembory.turns turn
                WHERE conversation_id = _conversation_id AND revision BETWEEN first_loaded AND last_loaded
@@ -231,7 +231,7 @@ BEGIN
         settings, found_id, _user, coalesce(_budget, settings.budget_chars, 20000), _query, _across, _cached);
 END $$;
 
--- Whether the conversation that a consolidation read is still the one of that name. Refuses if it was erased.
+-- Whether the name still belongs to the conversation that a consolidation read. Refuses if that was erased.
 CREATE OR REPLACE FUNCTION tembory.is_still(_project text, _name text, _read_id bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -281,7 +281,7 @@ BEGIN
                 nullif(change -> 'value', 'null'), (change -> 'chars')::integer, change ->> 'source',
                 (change -> 'revision')::integer, (change ->> 'budget_chars')::integer);
         EXCEPTION WHEN SQLSTATE 'TB000' THEN
-            NULL;  -- The facts are full. The turn still says it, and stays searchable.
+            NULL;  -- There is no room for this fact. Its turn stays searchable.
         END;
     END LOOP;
     RETURN true;

@@ -233,7 +233,7 @@ class Tembory:
 def _open_store(settings: Settings, pool: Pool | None) -> Store:
     if pool is not None:
         return PostgresStore(Database(settings, pool), settings.project, settings)
-    url = settings.url.get_secret_value().strip() if settings.url else ""
+    url = settings.plain_url()
     if url.lower().startswith(("http://", "https://")):
         from tembory_nodes.store.remote import RemoteStore
 

@@ -31,7 +31,7 @@ _ANSWER_NOW = "Your reply was empty. Answer my last message, using the tools' re
 _TOOL_GRACE_SECONDS = 1
 
 
-class Deadline:
+class ChatDeadline:
     """The end of the time for one item. None leaves each call to its preset."""
 
     def __init__(self, seconds: float | None) -> None:
@@ -92,7 +92,7 @@ class Loop:
     transcript: Transcript
     runner: ToolRunner
     max_rounds: Callable[[], int]
-    deadline: Deadline
+    deadline: ChatDeadline
     output_schema: OutputSchema | None = None
     connect_timeout_seconds: float | None = None
     remembered: Sequence[Message] = ()

@@ -23,7 +23,7 @@ OTHER_SETTINGS = (
     "document_folders", "mcp_servers", "plugin_index", "plugins", "presets",
     "proxy_turn_wait_seconds", "proxy_wait_seconds", "tool_functions",
 )  # fmt: skip
-_KEPT_IN_THE_DATABASE = ("budget", "budget_chars", "language", "retention", "retention_seconds")
+_KEPT_IN_THE_DATABASE = ("budget", "budget_chars", "language", "retention", "retention_seconds", "timezone")
 
 
 class Configured(BaseSettings):

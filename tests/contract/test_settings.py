@@ -38,6 +38,7 @@ def test_a_wrong_setting_is_named(config):
         ('[policy.book]\nkind = "read"', "'policies'"),
         ('TEMBORY_URL = "postgresql://db/shop"', "'url'"),
         ("budget_chars = 8000", "tembory db configure"),
+        ('timezone = "Europe/Berlin"', "tembory db configure"),
     ],
 )
 def test_an_unknown_name_in_the_file_is_refused_with_a_hint(config, text, hint):

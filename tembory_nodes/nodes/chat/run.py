@@ -7,7 +7,7 @@ from typing import Any
 
 from tembory_nodes.chat.documents import Document, DocumentReader
 from tembory_nodes.chat.feed import Feed
-from tembory_nodes.chat.loop import Deadline, Loop, Remarks
+from tembory_nodes.chat.loop import ChatDeadline, Loop, Remarks
 from tembory_nodes.chat.output_schema import OutputSchema
 from tembory_nodes.chat.tools.catalogue import find_tool
 from tembory_nodes.chat.tools.tool_list import ToolEntry, ToolList, ToolRunner, tool_list
@@ -48,7 +48,7 @@ class ChatRun:
         """Whether expanding the system prompt has run a tool."""
         given = parameters.output_schema
         self.output_schema = None if given is None else OutputSchema.of(given)
-        self.deadline = Deadline(parameters.deadline and parameters.deadline / 1000)
+        self.deadline = ChatDeadline(parameters.deadline and parameters.deadline / 1000)
         self.preset = find_preset(parameters.preset)
         self.model = self.connect("preset", parameters.preset)
         if parameters.history_variable:

@@ -3,18 +3,18 @@
 from tembory_nodes.background.deadline import long_work
 from tembory_nodes.store.postgres.actions import Actions
 from tembory_nodes.store.postgres.figures import Counting
-from tembory_nodes.store.postgres.memory import Memory
+from tembory_nodes.store.postgres.memory import Conversations
 from tembory_nodes.store.postgres.outbox import then_deliver
 from tembory_nodes.store.postgres.people import People
 from tembory_nodes.store.postgres.projects import Projects
 
 
-class PostgresStore(Memory, Actions, People, Projects, Counting):
+class PostgresStore(Conversations, Actions, People, Projects, Counting):
     """Serves one project. Every method is safe to repeat after a lost answer, and keeps no connection."""
 
     # These grow with the data, so no deadline ends them while the server shows signs of life.
     configure = long_work(Projects.configure)
-    count_unembedded = long_work(Memory.count_unembedded)
+    count_unembedded = long_work(Conversations.count_unembedded)
     erase = long_work(Projects.erase)
     erase_user = long_work(Projects.erase_user)
     export = long_work(Projects.export)

@@ -38,7 +38,7 @@ def _receipt(conversation: str, revision: int, digest: str, duplicate: bool) -> 
     return Receipt.trusted(place | {"content_hash": f"sha256:{digest}", "duplicate": duplicate})
 
 
-class Memory(Windows):
+class Conversations(Windows):
     def write(
         self,
         conversation: Name,

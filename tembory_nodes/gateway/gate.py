@@ -249,15 +249,17 @@ def _bearer_of(request: Request) -> str | None:
 
 def _take_secret(request: Request) -> str:
     """Returns the API key. For the proxy it may be in any of the places where the providers' clients put a key."""
-    given = [_bearer_of(request) or ""]
-    query, is_for_proxy = QueryParams(request.scope["query_string"]), is_proxied(request.scope["path"])
-    if is_for_proxy:
-        given += [*(request.headers.get(name, "") for name in _KEY_HEADERS), *query.getlist("key")]
-    # The server writes its access log from this scope, so a key in the query is blanked.
-    # That is done on every path, because a client with a wrong base URL may send its key anywhere.
-    if any(is_for_proxy or is_key(value.strip()) for value in query.getlist("key")):
-        blanked = [(name, "" if name == "key" else value) for name, value in query.multi_items()]
-        request.scope["query_string"] = urlencode(blanked).encode()
+    given, is_for_proxy = [_bearer_of(request) or ""], is_proxied(request.scope["path"])
+    if is_for_proxy and not is_key(given[0]):
+        given += [request.headers.get(name, "") for name in _KEY_HEADERS]
+    if request.scope["query_string"]:
+        query = QueryParams(request.scope["query_string"])
+        given += query.getlist("key") if is_for_proxy else []
+        # The server writes its access log from this scope, so a key in the query is blanked.
+        # That is done on every path, because a client with a wrong base URL may send its key anywhere.
+        if any(is_for_proxy or is_key(value.strip()) for value in query.getlist("key")):
+            blanked = [(name, "" if name == "key" else value) for name, value in query.multi_items()]
+            request.scope["query_string"] = urlencode(blanked).encode()
     return next(filter(is_key, map(str.strip, given)), "")
 
 

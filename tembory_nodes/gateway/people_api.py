@@ -89,6 +89,7 @@ async def open_turn(caller: AnyCaller, given: Open) -> Response:
     turn = OpenTurn(
         memory, given.input, given.key, None, given.lease_seconds, merge_seconds=given.merge_seconds
     )
+    turn.will_read(budget_chars=given.budget_chars, recall=given.recall)
     await turn.aopen(given.wait_seconds, keep_alive=False)
     status = (
         "paused" if turn.paused else "merged" if turn.merged else "duplicate" if turn.duplicate else "open"

@@ -94,7 +94,10 @@ def as_fields(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not a JSON value")
 
 
-_to_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=as_fields).encode
+# The check for circles is slow, and a value with one ends in a RecursionError anyway.
+_to_text = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, separators=(",", ":"), default=as_fields
+).encode
 
 
 def encode(value: Any) -> bytes:

@@ -101,9 +101,8 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 async def _refuse(request: Request, raised: Exception) -> Response:
     error = as_ours(raised)
     if isinstance(error, StoreError) and not hasattr(request.state, "caller"):
-        _log.error(
-            "%s", error
-        )  # The error names the database, which a caller with an unchecked key must not see.
+        # The error names the database, which a caller with an unchecked key must not see.
+        _log.error("%s", error)
         if limit := error.facts.get("limit"):
             error = StoreUnavailable(f"The gateway's database gave no answer in time ({limit}).", limit=limit)
         else:

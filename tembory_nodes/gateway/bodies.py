@@ -122,9 +122,8 @@ def headers_of(error: TemboryError) -> dict[str, str]:
             return {"www-authenticate": "Bearer"}
         case "rate_limited":
             return {"retry-after": str(error.facts.get("retry_after_seconds", 1))}
-        case (
-            "erased"
-        ):  # OpenAI's clients would retry after a 409, and the retry would count as a new message.
+        # OpenAI's clients would retry after a 409, and the retry would count as a new message.
+        case "erased":
             return {"x-should-retry": "false"}
         case "method_not_allowed":
             return {"allow": error.facts["allow"]}

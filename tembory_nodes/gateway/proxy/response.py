@@ -123,9 +123,8 @@ class ProxyResponse(Response):
             with self._reading():
                 reply = dialect.reply(body)
                 for call in reply.calls:
-                    check_name(
-                        call.name, "tool's name"
-                    )  # Otherwise the guard's error would blame the client.
+                    # Otherwise the guard's error would blame the client.
+                    check_name(call.name, "tool's name")
                 if traced:
                     ending = "toolCalls" if reply.calls else "stop"
                     traced.answered(reply, "length" if dialect.is_cut_off(body) else ending)

@@ -135,9 +135,8 @@ class ProxiedTurn:
             self._replies.append(body)
             self._instructions.keep(self._request, self._replies, underway(self._began))
             dialect = self._request.dialect
-            if reply.calls and dialect.is_cut_off(
-                body
-            ):  # The client won't run these calls, so they must not be claimed.
+            # The client won't run these calls, so they must not be claimed.
+            if reply.calls and dialect.is_cut_off(body):
                 body = dialect.with_calls(body, [None] * len(reply.calls))
                 reply = replace(reply, calls=())
             if not (reply.calls or dialect.is_unfinished(body)):
@@ -203,9 +202,8 @@ class ProxiedTurn:
         with self._entering(turn):
             if turn.resumed is None or (saved := unseal(turn.state, self._request.secret)) is None:
                 turn.leave()
-                if (
-                    turn.duplicate
-                ):  # A redelivery was answered meanwhile, but the ledger still needs these results.
+                # If a redelivery was answered meanwhile, the ledger still needs these results.
+                if turn.duplicate:
                     self._ledger(turn, own.state).report(own.state, self._results_for(own.state))
                 return None
             self._state = state = replace(State.from_json(saved), status="working", reply=None)

@@ -72,6 +72,8 @@ if __name__ == "__main__":
         # Without a server to share, the worker would start one of its own, and leave it behind when it is killed.
         nullcontext() if PREFECT_API_URL.value() else prefect_test_harness(server_startup_timeout=180),
         dask.config.set({"distributed.worker.profile.enabled": False}),  # It can freeze Python 3.11.7.
+        # By default, Dask gives up for good on a worker that takes 15 s to restart.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "5m"}),
         LocalCluster(
             n_workers=1, host="127.0.0.1", dashboard_address=None, worker_dashboard_address="127.0.0.1:0"
         ) as cluster,

@@ -9,7 +9,7 @@ import typer
 from tembory_nodes.cli.options import command_group
 from tembory_nodes.cli.output import plain, stderr
 from tembory_nodes.contract.errors import missing_extra
-from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.settings import Settings, pinned_config
 from tembory_nodes.providers.presets import Preset, PresetSettings, endpoint_of, find_preset
 from tembory_nodes.store.postgres.keys import Keys
 from tembory_nodes.telemetry.export import exporting
@@ -40,9 +40,9 @@ def serve(
     """Start the gateway: HTTP API, model proxy and inspector."""
     if not all(map(find_spec, ("aiohttp_socks", "fastapi", "uvicorn", "python_multipart"))):
         raise missing_extra("gateway", "`tembory serve`")
-    settings, presets = Settings.load(), _presets(upstream, preset or [])
-    # This comes before the imports, because it checks variables on which FastAPI's import would fail.
-    with exporting():
+    # `exporting` comes before the imports, because it checks variables on which FastAPI's import would fail.
+    with pinned_config() as config_file, exporting():
+        settings, presets = Settings.load(), _presets(upstream, preset or [])
         from tembory_nodes.gateway.app import create_app, ease_garbage_collection, listen, server_for, url_of
         from tembory_nodes.gateway.workers import run_workers
 
@@ -53,7 +53,7 @@ def serve(
                 ease_garbage_collection()
                 server_for(gateway).run([listener])
             else:
-                run_workers(workers, listener, settings, presets)
+                run_workers(workers, listener, settings, presets, config_file)
 
 
 def _presets(url: str | None, names: list[str]) -> dict[str, Preset]:

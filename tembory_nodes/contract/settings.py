@@ -2,6 +2,8 @@
 
 import os
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -73,8 +75,24 @@ class Configured(BaseSettings):
         return sources["init_settings"], sources["env_settings"], InitSettingsSource(cls, _read_config())
 
 
-def _config_file() -> tuple[Path, bytes]:
+ConfigFile = tuple[Path, bytes]
+_pinned: list[ConfigFile] = []
+
+
+@contextmanager
+def pinned_config(file: ConfigFile | None = None) -> Iterator[ConfigFile]:
+    """Within the block, the process ignores edits of the file, so that a typo saved there can't break a server."""
+    _pinned.append(file or _config_file())
+    try:
+        yield _pinned[-1]
+    finally:
+        _pinned.pop()
+
+
+def _config_file() -> ConfigFile:
     """The file's path and content. The file may be missing, unless TEMBORY_CONFIG names it."""
+    if _pinned:
+        return _pinned[-1]
     named = os.environ.get("TEMBORY_CONFIG")
     path = Path(named or "tembory.toml")
     if not named and not os.path.exists(path):  # noqa: PTH110 - Path.exists raises in an unreadable folder.

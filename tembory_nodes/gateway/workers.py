@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -12,7 +13,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from tembory_nodes.contract.errors import TemboryError
-from tembory_nodes.contract.settings import Settings
+from tembory_nodes.contract.settings import ConfigFile, Settings, pinned_config
 from tembory_nodes.gateway.app import config_for, create_app, ease_garbage_collection
 from tembory_nodes.gateway.rate import RateLimit
 from tembory_nodes.providers.presets import Preset
@@ -20,6 +21,8 @@ from tembory_nodes.telemetry import export
 
 # The supervisor replaces a worker that is silent for this long. On a busy machine, its imports alone take seconds.
 _SILENT_SECONDS = 30
+
+_until_exit = ExitStack()
 
 
 class _Supervisor(Multiprocess):
@@ -31,12 +34,16 @@ class _Supervisor(Multiprocess):
 
 
 def run_workers(
-    count: int, listener: socket.socket, settings: Settings, presets: Mapping[str, Preset]
+    count: int,
+    listener: socket.socket,
+    settings: Settings,
+    presets: Mapping[str, Preset],
+    config_file: ConfigFile,
 ) -> None:
     """Returns once a signal has stopped all workers. One that dies before then is replaced."""
     rate = RateLimit(settings.max_requests_per_minute, shared=True)
     config = config_for(
-        partial(_start_worker, settings, presets, rate),
+        partial(_start_worker, settings, presets, config_file, rate),
         factory=True,
         workers=count,
         timeout_worker_healthcheck=_SILENT_SECONDS,
@@ -47,7 +54,10 @@ def run_workers(
         raise TemboryError("A worker could not start, so the gateway has stopped. Its log says why.")
 
 
-def _start_worker(settings: Settings, presets: Mapping[str, Preset], rate: RateLimit) -> ASGIApp:
+def _start_worker(
+    settings: Settings, presets: Mapping[str, Preset], config_file: ConfigFile, rate: RateLimit
+) -> ASGIApp:
+    _until_exit.enter_context(pinned_config(config_file))
     threading.Thread(target=_stop_with_supervisor, daemon=True).start()
     export.start_in_worker()
     app = create_app(settings, presets, rate)

@@ -60,7 +60,7 @@ def test_nothing_that_an_erased_turn_goes_on_to_do_is_stored(hers, erase, word, 
 def test_a_turn_that_waits_or_is_retried_by_its_holder_ends_too(hers, word, holding):
     hers.open_turn(word, key="m1", holder="run-1")
     waiting = OpenTurn(hers._memory, word)
-    assert not waiting._ask()
+    assert not waiting._ask_for_lease()
     hers.erase()
     refused("erased", waiting.open, 5)
     refused("erased", hers.open_turn, word, key="m1", holder="run-1")

@@ -374,6 +374,7 @@ def dask_runner():
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
     with (
         dask.config.set({"distributed.worker.profile.enabled": False}),  # It can deadlock Python 3.11.7.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "5m"}),  # A restart may take over 15 s.
         LocalCluster(
             n_workers=2, threads_per_worker=2, env={"TEMBORY_LEASE_SECONDS": "3"}, **options
         ) as cluster,

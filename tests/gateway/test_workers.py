@@ -82,11 +82,15 @@ def books(request):
 
 
 @pytest.fixture(scope="module")
-def two(database_url):
+def two(database_url, tmp_path_factory):
+    """Its settings file is broken once it has started, which neither a new project nor a new worker may notice."""
+    config = tmp_path_factory.mktemp("workers") / "tembory.toml"
+    config.write_text(f"max_requests_per_minute = {RATE}")
     with (
         ScriptedModel(books) as model,
-        served(database_url, model.url, TEMBORY_MAX_REQUESTS_PER_MINUTE=str(RATE)) as gateway,
+        served(database_url, model.url, TEMBORY_CONFIG=str(config)) as gateway,
     ):
+        config.write_text("[typo")
         yield gateway
         gateway.process.kill()  # The block can end only if the workers then stop by themselves.
     assert not gateway.is_listening()

@@ -3,6 +3,7 @@
 This uses aiohttp, because httpx's async client takes four times the CPU for each call.
 """
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -46,6 +47,7 @@ _PASSED_HEADERS = (
 _QUOTED_CHARS = 500
 _HEADER_BYTES = 64 * 1024
 _IDLE_SECONDS = 5
+_STALE_SECONDS = 0.5
 
 
 class Refusal(Exception):
@@ -192,12 +194,16 @@ class Upstream:
     async def _send(self, url: URL, headers: dict[str, str], body: Item | None) -> aiohttp.ClientResponse:
         method, data = ("GET", None) if body is None else ("POST", strict_json(body))
         send = partial(self._session.request, method, url, data=data, headers=headers, allow_redirects=False)
+        began = time.monotonic()
         try:
             return await send()
         except aiohttp.ClientConnectorError:
             raise
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-            # The provider may have closed an idle connection just as it was taken up again.
+            # The provider may have closed an idle connection just as it was taken up again. If it hangs up later,
+            # it has begun to work, and would bill a second try too.
+            if time.monotonic() - began > _STALE_SECONDS:
+                raise
             return await send()
 
     def bad_reply(self) -> TemboryError:

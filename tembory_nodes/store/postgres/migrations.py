@@ -1,5 +1,6 @@
 """Brings a database's schema up to date."""
 
+import logging
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,8 @@ from tembory_nodes.contract.turns import ToolCall, Turn
 from tembory_nodes.store.packing import cues_of, pack_draft, unpack
 from tembory_nodes.store.postgres.session import Session
 from tembory_nodes.store.types import Draft
+
+logger = logging.getLogger(__name__)
 
 
 def _files(folder: str) -> list[str]:
@@ -36,6 +39,10 @@ def migrate(session: Session, *, allowed: bool = True) -> int:
     session.one("lock_schema")
     if (missing := count_missing(session)) == 0:  # Another process has migrated while this one waited.
         return 0
+    if missing < latest_version():
+        logger.warning(
+            "The database is being upgraded to format %d. Older releases can't use it then.", latest_version()
+        )
     if not session.one("has_schema"):
         session.one("create_schema")
     if not session.one("has_table", table="migrations"):

@@ -3,6 +3,7 @@
 import json
 import math
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 import openai
@@ -155,6 +156,18 @@ def test_a_provider_that_is_late_or_hangs_up_is_named(behind, client, model, dat
             with pytest.raises(openai.InternalServerError) as refused:
                 broken.responses.create(input="Hi", **ASK)
             assert refused.value.code == code
+
+
+def test_a_provider_that_hangs_up_after_working_is_not_asked_again(behind):
+    asked = []
+
+    def work_and_hang_up(handler):
+        asked.append(handler.path)
+        time.sleep(0.6)
+
+    with pytest.raises(openai.InternalServerError):
+        behind(work_and_hang_up).responses.create(input="Hi", **ASK)
+    assert len(asked) == 1
 
 
 CALL_ITEM = {"type": "function_call", "id": "fc", "call_id": "c", "name": "book", "arguments": "{}"}

@@ -33,6 +33,7 @@ from typing import NamedTuple
 import entries
 import psycopg
 import services
+from psycopg.conninfo import conninfo_to_dict
 from scratch import new_database, scratch_server
 from workload import Exchange, Floor, Memory
 
@@ -138,6 +139,8 @@ class Run:
                 memory.turn("warm-up", Exchange.make(f"warm-up{number}"))
 
     def take_turn(self, name: str, conversation: str, exchange: Exchange) -> None:
+        if self.relay:
+            self.relay.counted_database.value = str(conninfo_to_dict(self.urls[name])["dbname"]).encode()
         counted = self.relay.round_trips.value if self.relay else 0
         started = time.perf_counter()
         context = self.memories[name].turn(conversation, exchange)

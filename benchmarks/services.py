@@ -97,6 +97,8 @@ class Relay(NamedTuple):
     port: int
     round_trips: Any
     """A shared counter of how often a client has sent something after hearing from the server."""
+    counted_database: Any
+    """Only this one's clients count, or the background clean-up of all the others would too."""
     delay_seconds: Any
     """Shared too, so that the delay can be left out while conversations are filled."""
 
@@ -109,25 +111,25 @@ class Relay(NamedTuple):
 def relay(server_url: str) -> Iterator[Relay]:
     """Passes TCP connections on to the embedded server's socket, and delays each direction."""
     parts = conninfo_to_dict(server_url)
-    round_trips, delay_seconds = _processes.RawValue("q", 0), _processes.RawValue("d", 0)
+    shared = Relay(0, _processes.RawValue("q", 0), _processes.RawArray("c", 64), _processes.RawValue("d", 0))
     path = f"{parts['host']}/.s.PGSQL.{parts.get('port', 5432)}"
-    with _in_a_process(_serve_relay, path, delay_seconds, round_trips) as port:
-        yield Relay(port, round_trips, delay_seconds)
+    with _in_a_process(_serve_relay, path, shared) as port:
+        yield shared._replace(port=port)
 
 
-def _serve_relay(pipe: Connection, path: str, delay_seconds: Any, round_trips: Any) -> None:
+def _serve_relay(pipe: Connection, path: str, shared: Relay) -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         pipe.send(listener.getsockname()[1])
         while True:
-            _RelayedConnection(listener.accept()[0], path, delay_seconds, round_trips)
+            _RelayedConnection(listener.accept()[0], path, shared)
 
 
 class _RelayedConnection:
-    def __init__(self, client: socket.socket, path: str, delay_seconds: Any, round_trips: Any) -> None:
+    def __init__(self, client: socket.socket, path: str, shared: Relay) -> None:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = socket.socket(socket.AF_UNIX)
         server.connect(path)
-        self._delay_seconds, self._round_trips = delay_seconds, round_trips
+        self._shared, self._greeting = shared, b""
         self._client, self._last_sender = client, server
         for source, target in ((client, server), (server, client)):
             on_the_way: SimpleQueue[tuple[float, bytes]] = SimpleQueue()
@@ -137,10 +139,12 @@ class _RelayedConnection:
     def _receive(self, source: socket.socket, on_the_way: SimpleQueue[tuple[float, bytes]]) -> None:
         with suppress(OSError):
             while data := source.recv(2**18):
-                if source is self._client and self._last_sender is not source:
-                    self._round_trips.value += 1
+                self._greeting = self._greeting or data  # A client's first message names its database.
+                is_counted = self._shared.counted_database.value + b"\0" in self._greeting
+                if is_counted and source is self._client and self._last_sender is not source:
+                    self._shared.round_trips.value += 1
                 self._last_sender = source
-                on_the_way.put((time.monotonic() + self._delay_seconds.value, data))
+                on_the_way.put((time.monotonic() + self._shared.delay_seconds.value, data))
         on_the_way.put((0, b""))
 
     def _deliver(self, on_the_way: SimpleQueue[tuple[float, bytes]], target: socket.socket) -> None:

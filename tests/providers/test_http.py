@@ -1,4 +1,5 @@
 import json
+import math
 import socket
 import threading
 import time
@@ -7,7 +8,8 @@ from contextlib import suppress
 import pytest
 
 from tembory_nodes import TemboryError
-from tembory_nodes.providers.http import Endpoint
+from tembory_nodes.contract.values import strict_json
+from tembory_nodes.providers.http import Endpoint, request_json
 from tembory_nodes.testing import Reply, ScriptedModel
 
 AT_ONCE = {"retry-after": "0"}
@@ -117,3 +119,9 @@ def test_a_key_in_the_base_urls_query_reaches_no_log(caplog):
     with ScriptedModel([Reply(body={})]) as server:
         Endpoint(f"{server.url}?key=of-the-provider").post("embeddings", {})
     assert ("?key=" in caplog.text, "of-the-provider" in caplog.text) == (True, False)
+
+
+@pytest.mark.parametrize("odd", [math.nan, -math.inf, 1e-7, 10**30, "lone \ud83d", "\0\u2028é"])
+def test_a_request_is_strict_json_whatever_it_holds(odd):
+    body = {"messages": [{"content": odd}]}
+    assert json.loads(request_json(body)) == json.loads(strict_json(body))

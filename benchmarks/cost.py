@@ -175,7 +175,8 @@ def draw(figures: list[Figure], peers: Iterable[str], path: Path) -> None:
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cost", "font.family": "sans-serif"})
     chart, axes = pyplot.subplots(figsize=(7.5, 3.8), layout="constrained")
     for name in dict.fromkeys(figure.name for figure in figures if figure.name in (FLOOR, HEADLINE, *peers)):
-        lengths, ratios = zip(*((f.length, f.trimmed_ratio) for f in figures if f.name == name), strict=True)
+        points = sorted((figure.length, figure.trimmed_ratio) for figure in figures if figure.name == name)
+        lengths, ratios = zip(*points, strict=True)
         style = {
             FLOOR: {"color": "#888888", "linestyle": "--"},
             HEADLINE: {"color": "#0b7a6b", "linewidth": 2.5, "label": "tembory-nodes: chat.turn"},

@@ -21,6 +21,13 @@ LANGUAGE sql AS $$
     WHERE sign IS NOT NULL
 $$;
 
+-- Takes the context out of a conversation's drafts, and keeps its open turns from saving theirs. The caller holds its lock.
+CREATE OR REPLACE FUNCTION tembory.erase_quotes(_conversation_id bigint) RETURNS void LANGUAGE sql AS $$
+    UPDATE tembory.drafts SET quotes = NULL WHERE conversation_id = _conversation_id;
+    SELECT tembory.put_fence(tembory.quotes_fence(_conversation_id, token), lease_until)
+    FROM tembory.turn_leases WHERE conversation_id = _conversation_id AND granted;
+$$;
+
 CREATE OR REPLACE FUNCTION tembory.delete_conversation(_conversation_id bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM tembory.conversations WHERE id = _conversation_id;
     DELETE FROM tembory.turns WHERE conversation_id = _conversation_id;
@@ -40,6 +47,27 @@ BEGIN
     PERFORM tembory.put_fence(tembory.fence(_project, name, NULL)) FROM tembory.names_of(conversation) name;
     PERFORM tembory.delete_conversation(conversation.id);
     RETURN existed;
+END $$;
+
+-- `erase_conversation`, and also what its users' open turns in other conversations may have recalled from it.
+CREATE OR REPLACE FUNCTION tembory.erase_with_quotes(_project text, _name text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    erased_id bigint := tembory.id_of(_project, _name);
+    users text[] := ARRAY(
+        SELECT DISTINCT user_name FROM tembory.turns WHERE conversation_id = erased_id AND user_name IS NOT NULL);
+    other_id bigint;
+BEGIN
+    FOR other_id IN
+        SELECT id FROM tembory.conversations
+        WHERE project = _project AND id = ANY (ARRAY(
+            SELECT conversation_id FROM tembory.turns WHERE user_name = ANY (users)
+            UNION SELECT conversation_id FROM tembory.turn_leases WHERE user_name = ANY (users)
+            UNION SELECT conversation_id FROM tembory.drafts WHERE user_name = ANY (users)))
+        ORDER BY id FOR NO KEY UPDATE
+    LOOP
+        PERFORM tembory.erase_quotes(other_id);
+    END LOOP;
+    RETURN tembory.erase_conversation(_project, _name);
 END $$;
 
 -- Erases up to `_most` of a project's conversations or, once none is left, the project. Returns whether it is gone.
@@ -130,8 +158,6 @@ BEGIN
     UPDATE tembory.notices SET body = '{"reason": null}' WHERE conversation_id = conversation.id AND kind = 'handover.requested';
     DELETE FROM tembory.records WHERE conversation_id = conversation.id AND coalesce(user_name = _user, true);
     -- The others' open turns go on, but lose their quotes from the context, which may hold this user's words.
-    UPDATE tembory.drafts SET quotes = NULL WHERE conversation_id = conversation.id;
-    PERFORM tembory.put_fence(tembory.quotes_fence(conversation.id, token), lease_until)
-    FROM tembory.turn_leases WHERE conversation_id = conversation.id AND granted;
+    PERFORM tembory.erase_quotes(conversation.id);
     RETURN true;
 END $$;

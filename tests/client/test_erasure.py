@@ -143,6 +143,29 @@ def test_the_others_open_turns_go_on_without_her_words(tembory, word, holding):
     assert 'for the message "Book it"' in shown(otto)
 
 
+def test_a_conversation_is_erased_from_what_its_users_other_open_turns_have_recalled(tembory, word, holding):
+    erased = tembory.conversation("mail", user="otto")
+    erased.write(Turn(input=f"My locker code is {word}"))
+    turns = [
+        OpenTurn(tembory.conversation(name, user="otto")._memory, "My locker code?", draft=name)
+        for name in ("failed", "suspended", "running")
+    ]
+    for turn in turns:
+        turn.open(5)
+        turn.quotes = turn.read(recall="user").payload
+        turn.save()
+    failed, suspended, running = turns
+    failed.fail("The client left.")
+    suspended.suspend()
+    assert "drafts" in holding()
+
+    erased.erase()
+    running.save()
+
+    assert holding() == []
+    running.finish()
+
+
 def test_erasing_a_user_reaches_her_first_open_turn_and_frees_a_shared_conversation(
     tembory, hers, word, holding
 ):

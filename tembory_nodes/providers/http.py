@@ -246,7 +246,7 @@ def event_in(data: str) -> Item | None:
     return DONE if data == "[DONE]" else json_object(data.encode())
 
 
-def request_json(body: Item) -> bytes:
+def request_json(body: Mapping[str, Any]) -> bytes:
     """`strict_json` by a faster encoder, which matters because each call of a model sends the whole context."""
     try:
         return to_json(body, inf_nan_mode="strings")

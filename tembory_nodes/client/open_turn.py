@@ -566,7 +566,7 @@ class OpenTurn:
             state=self.state,
             waiting=waiting,
             keep_seconds=seconds,
-            quotes=None if status == "ended" else self.quotes,  # A late report reads its context anew.
+            quotes=self.quotes,
             trace=self._trace.origin,
         )
 

@@ -7,7 +7,7 @@ CREATE TABLE tembory.drafts (
     user_name text,
     cues text[] NOT NULL,  -- Hashes by which a later request finds the draft, such as those of call ids.
     body jsonb NOT NULL,
-    quotes jsonb,  -- Parts of the context. They may hold other users' words, so erasing any user clears them.
+    quotes jsonb,  -- Parts of the context. They may hold the words of other users or conversations.
     waiting jsonb,  -- The first calls that wait for a person, as contexts show them.
     waiting_count integer NOT NULL,
     ended boolean NOT NULL,  -- The turn is in the log. This is kept until `due_at` for late or repeated requests.
@@ -15,6 +15,7 @@ CREATE TABLE tembory.drafts (
     due_at timestamptz,
     PRIMARY KEY (conversation_id, id)
 );
+CREATE INDEX drafts_by_user ON tembory.drafts (user_name) WHERE user_name IS NOT NULL AND (NOT ended OR quotes IS NOT NULL);
 
 -- These rows name their user, so that erasing one user leaves the others' rows alone.
 ALTER TABLE tembory.records DROP version, ADD user_name text;

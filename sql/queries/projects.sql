@@ -43,7 +43,7 @@ SELECT tembory.conversation_json(c, cutoff) FROM (
 ) page;
 
 -- erase_conversation --
-SELECT tembory.erase_with_quotes(%(project)s, %(conversation)s);
+SELECT tembory.erase_conversation(%(project)s, %(conversation)s);
 
 -- fence_user --
 SELECT tembory.put_fence(tembory.fence(%(project)s, NULL, %(user)s));

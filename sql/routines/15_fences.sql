@@ -13,6 +13,11 @@ LANGUAGE sql AS $$
     ON CONFLICT (hash) DO UPDATE SET at = excluded.at, until = greatest(fence.until, excluded.until)
 $$;
 
+-- The key of an advisory lock that an erasure holds for its users, and that opening a turn shares. So a turn either opens
+-- in time to get a fence, or after the erasure. Users share 1,024 keys, since a large group would fill the lock table.
+CREATE OR REPLACE FUNCTION tembory.user_lock(_project text, _user text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended(_project, hashtext(_user) & 1023) $$;
+
 -- Refuses work that shows one of these signs.
 CREATE OR REPLACE FUNCTION tembory.check_signs(_project text, _name text, VARIADIC _signs text[]) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -19,8 +19,8 @@ LANGUAGE sql STABLE AS $$
         'age_seconds', extract(epoch FROM statement_timestamp() - draft.updated_at))
 $$;
 
--- The fence for a turn that read its context before another user of the conversation was erased. Its drafts must not
--- keep quotes from that context.
+-- The fence for a turn that read its context before something in it was erased. Its drafts must not keep quotes from
+-- that context.
 CREATE OR REPLACE FUNCTION tembory.quotes_fence(_conversation_id bigint, _token text) RETURNS bytea
 LANGUAGE sql STABLE AS $$ SELECT tembory.fence(NULL, _conversation_id::text, _token) $$;
 

@@ -143,7 +143,7 @@ CREATE OR REPLACE FUNCTION tembory.open_turn(
 ) RETURNS json LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
-    conversation tembory.conversations := tembory.lock_conversation(_project, _name);
+    conversation tembory.conversations;
     earlier tembory.receipts;
     not_granted json;
     resumed tembory.drafts;
@@ -152,6 +152,10 @@ DECLARE
     has_abandoned boolean;
     burst json[];
 BEGIN
+    IF _user IS NOT NULL THEN
+        PERFORM pg_advisory_xact_lock_shared(tembory.user_lock(_project, _user));
+    END IF;
+    conversation := tembory.lock_conversation(_project, _name);
     PERFORM tembory.check_signs(_project, _name, _token, _replaces, _draft_id, encode(_holder_hash, 'hex'));
     IF _unless_cue IS NOT NULL THEN
         PERFORM FROM tembory.drafts WHERE conversation_id = conversation.id AND (NOT ended OR _unless_cue = ANY (cues));

@@ -24,9 +24,37 @@ $$;
 -- Takes the context out of a conversation's drafts, and keeps its open turns from saving theirs. The caller holds its lock.
 CREATE OR REPLACE FUNCTION tembory.erase_quotes(_conversation_id bigint) RETURNS void LANGUAGE sql AS $$
     UPDATE tembory.drafts SET quotes = NULL WHERE conversation_id = _conversation_id;
-    SELECT tembory.put_fence(tembory.quotes_fence(_conversation_id, token), lease_until)
-    FROM tembory.turn_leases WHERE conversation_id = _conversation_id AND granted;
+    SELECT tembory.put_fence(tembory.quotes_fence(_conversation_id, token), until) FROM (
+        SELECT token, lease_until AS until FROM tembory.turn_leases WHERE conversation_id = _conversation_id AND granted
+        UNION ALL SELECT token, due_at FROM tembory.drafts WHERE conversation_id = _conversation_id AND NOT ended
+    ) open_turns;
 $$;
+
+-- A context can draw on its user's other conversations. This takes it out of all drafts of this conversation's users,
+-- and keeps those users from opening a turn until the transaction ends. Call it before locking the conversation.
+CREATE OR REPLACE FUNCTION tembory.erase_quotes_of_its_users(_project text, _conversation_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    users text[] := array_remove(ARRAY(
+        SELECT user_name FROM tembory.conversations WHERE id = _conversation_id
+        UNION SELECT user_name FROM tembory.turns WHERE conversation_id = _conversation_id
+        UNION SELECT user_name FROM tembory.set_aside WHERE conversation_id = _conversation_id
+        UNION SELECT user_name FROM tembory.facts WHERE conversation_id = _conversation_id), NULL);
+    other_id bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock(key)
+    FROM (SELECT DISTINCT tembory.user_lock(_project, name) AS key FROM unnest(users) name ORDER BY key) keys;
+    FOR other_id IN
+        SELECT id FROM tembory.conversations
+        WHERE project = _project AND id = ANY (ARRAY(
+            SELECT conversation_id FROM tembory.turn_leases WHERE user_name = ANY (users)
+            UNION SELECT conversation_id FROM tembory.drafts
+            WHERE user_name = ANY (users) AND (NOT ended OR quotes IS NOT NULL)))
+        ORDER BY id FOR NO KEY UPDATE
+    LOOP
+        PERFORM tembory.erase_quotes(other_id);
+    END LOOP;
+END $$;
 
 CREATE OR REPLACE FUNCTION tembory.delete_conversation(_conversation_id bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM tembory.conversations WHERE id = _conversation_id;
@@ -40,34 +68,15 @@ $$;
 CREATE OR REPLACE FUNCTION tembory.erase_conversation(_project text, _name text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    existed boolean := tembory.id_of(_project, _name) IS NOT NULL;
-    conversation tembory.conversations := tembory.lock_conversation(_project, _name, _expire => false);
+    found_id bigint := tembory.id_of(_project, _name);
+    conversation tembory.conversations;
 BEGIN
+    PERFORM tembory.erase_quotes_of_its_users(_project, found_id);
+    conversation := tembory.lock_conversation(_project, _name, _expire => false);
     PERFORM tembory.erase_open_turns(conversation, NULL);
     PERFORM tembory.put_fence(tembory.fence(_project, name, NULL)) FROM tembory.names_of(conversation) name;
     PERFORM tembory.delete_conversation(conversation.id);
-    RETURN existed;
-END $$;
-
--- `erase_conversation`, and also what its users' open turns in other conversations may have recalled from it.
-CREATE OR REPLACE FUNCTION tembory.erase_with_quotes(_project text, _name text) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    erased_id bigint := tembory.id_of(_project, _name);
-    users text[] := ARRAY(
-        SELECT DISTINCT user_name FROM tembory.turns WHERE conversation_id = erased_id AND user_name IS NOT NULL);
-    other_id bigint;
-BEGIN
-    FOR other_id IN
-        SELECT id FROM tembory.conversations
-        WHERE project = _project AND id = ANY (ARRAY(
-            SELECT conversation_id FROM tembory.turns WHERE user_name = ANY (users)
-            UNION SELECT conversation_id FROM tembory.turn_leases WHERE user_name = ANY (users)
-            UNION SELECT conversation_id FROM tembory.drafts WHERE user_name = ANY (users)))
-        ORDER BY id FOR NO KEY UPDATE
-    LOOP
-        PERFORM tembory.erase_quotes(other_id);
-    END LOOP;
-    RETURN tembory.erase_conversation(_project, _name);
+    RETURN found_id IS NOT NULL;
 END $$;
 
 -- Erases up to `_most` of a project's conversations or, once none is left, the project. Returns whether it is gone.
@@ -133,6 +142,7 @@ DECLARE
     other text;
     revisions integer[];
 BEGIN
+    PERFORM pg_advisory_xact_lock(tembory.user_lock(project, _user)) FROM tembory.conversations WHERE id = _conversation_id;
     SELECT * INTO conversation FROM tembory.conversations WHERE id = _conversation_id FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN false;

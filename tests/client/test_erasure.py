@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import psycopg
 import pytest
 
 from tembory_nodes import Tembory, ToolCall, Turn, run_node
@@ -12,7 +13,7 @@ from tembory_nodes.background import bridge
 from tembory_nodes.client import OpenTurn
 from tembory_nodes.testing import ScriptedModel
 from tests.memory.test_consolidation import summarize
-from tests.support import TopicEmbedder, eventually, refused, shown, tables_holding
+from tests.support import TopicEmbedder, eventually, refused, shown, sql, tables_holding
 
 
 @pytest.fixture
@@ -164,6 +165,46 @@ def test_a_conversation_is_erased_from_what_its_users_other_open_turns_have_reca
 
     assert holding() == []
     running.finish()
+
+
+def test_a_first_turn_that_opens_during_an_erasure_recalls_nothing_of_it(
+    tembory, database_url, project, word, holding
+):
+    tembory.conversation("mail", user="otto").write(Turn(input=f"My locker code is {word}"))
+    turn = OpenTurn(tembory.conversation("new", user="otto")._memory, "My locker code?", draft="new")
+
+    def recall_and_save():
+        turn.open(5)
+        turn.quotes = turn.read(recall="user").payload
+        turn.suspend()
+
+    waits = "SELECT 1 FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))"
+    with ThreadPoolExecutor() as pool, psycopg.connect(database_url) as erasing:
+        erasing.execute("SELECT tembory.erase_conversation(%s, 'mail')", [project])
+        opening = pool.submit(recall_and_save)
+        eventually(lambda: opening.done() or sql(database_url, waits, erasing.info.backend_pid))
+
+    opening.result()
+    assert holding() == []
+
+
+@pytest.mark.parametrize("gone_by_then", ["its turn was rewound", "the lease was lost"])
+def test_recalled_words_are_erased_however_little_still_points_to_them(tembory, word, holding, gone_by_then):
+    erased, other = tembory.conversation("mail", user="otto"), tembory.conversation("chat", user="otto")
+    erased.write(Turn(input=f"My locker code is {word}"))
+    turn = OpenTurn(other._memory, "My locker code?", draft="one")
+    turn.open(5, keep_alive=False)
+    turn.quotes = turn.read(recall="user").payload
+    turn.save()
+    if gone_by_then == "its turn was rewound":
+        erased.rewind("t1")
+    else:
+        other._memory.store.release_turn(other.id, turn._lease.token)
+
+    erased.erase()
+    turn.suspend()
+
+    assert holding() == []
 
 
 def test_erasing_a_user_reaches_her_first_open_turn_and_frees_a_shared_conversation(

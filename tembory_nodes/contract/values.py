@@ -117,6 +117,14 @@ def strict_json(value: Any, default: Callable[[Any], Any] | None = None) -> byte
         return encode(sendable(json.loads(encode(value)))).encode()
 
 
+def fast_strict_json(value: Any) -> bytes:
+    """`strict_json` at four times the speed. The two may spell a float differently."""
+    try:
+        return to_json(value, inf_nan_mode="strings")
+    except PydanticSerializationError:
+        return strict_json(value)
+
+
 def json_or(default: Any, text: str | bytes) -> Any:
     """The value that the text spells, or `default` if it is no JSON."""
     try:

@@ -14,8 +14,9 @@ from tembory_nodes.contract.secrets import safe_message
 from tembory_nodes.contract.turns import turn_id
 from tembory_nodes.memory.consolidator import REFUSED, Consolidated, Consolidator, Extractive, Job
 from tembory_nodes.memory.projection import Wanted, project
-from tembory_nodes.memory.shares import Shares, is_due
+from tembory_nodes.memory.shares import Shares
 from tembory_nodes.store import Store
+from tembory_nodes.store.trigger import is_due
 from tembory_nodes.store.types import ProjectSettings, Window
 from tembory_nodes.telemetry.memory import traced_consolidation
 
@@ -45,7 +46,8 @@ class Reading:
         }
 
     def context(self, mode: ConsolidationMode, wanted: Wanted) -> Context[Any]:
-        is_wanted = is_due(self.window) or (mode == "always" and self.window.unconsolidated)
+        new = self.window.unconsolidated
+        is_wanted = is_due(new, self.window.budget_chars) or (mode == "always" and new)
         # During a pause, a summary model is asked only if the read could not be made without it.
         if mode != "off" and is_wanted and not (self.window.is_paused and self.consolidator.is_costly):
             if self.window.summary.failure and self.consolidator.is_costly:

@@ -1,8 +1,6 @@
-"""Divides a budget among the parts of a context, and says when a consolidation is due."""
+"""Divides a budget among the parts of a context."""
 
-from tembory_nodes.store.types import Window
-
-TRIGGER_TURNS = 8
+from tembory_nodes.store.trigger import TRIGGER_TURNS, trigger_chars
 
 
 class Shares:
@@ -11,7 +9,7 @@ class Shares:
     def __init__(self, budget_chars: int) -> None:
         self.budget_chars = budget_chars
         # A consolidation is due once the new turns have this many characters.
-        self.trigger = max(1000, min(12_000, budget_chars * 30 // 100))
+        self.trigger = trigger_chars(budget_chars)
         self.objective = self.summary = budget_chars * 10 // 100
         # A summary keeps this much room for sentences, however many identifiers it has.
         self.sentences = max(300, budget_chars * 3 // 100)
@@ -27,9 +25,3 @@ class Shares:
     def reserve(self, turn_overhead_chars: int) -> int:
         """The room that the context's stable part leaves free for new turns until the next consolidation."""
         return min(self.trigger + (TRIGGER_TURNS - 1) * turn_overhead_chars, self.budget_chars * 55 // 100)
-
-
-def is_due(window: Window) -> bool:
-    turns = window.unconsolidated
-    chars = sum(stored.chars for stored in turns)
-    return len(turns) >= TRIGGER_TURNS or chars >= Shares(window.budget_chars).trigger

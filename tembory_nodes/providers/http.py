@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 import tenacity
-from pydantic_core import PydanticSerializationError, to_json
 
 from tembory_nodes.contract.errors import ModelError, TemboryError
 from tembory_nodes.contract.secrets import hide_known_secrets, hide_secrets
 from tembory_nodes.contract.settings import MIB
-from tembory_nodes.contract.values import json_or, strict_json
+from tembory_nodes.contract.values import fast_strict_json, json_or
 from tembory_nodes.messages.streams.base import DONE
 from tembory_nodes.messages.types import Item
 from tembory_nodes.providers.failures import Failure, error_in
@@ -146,7 +145,7 @@ class Endpoint:
             request = httpx.Request(
                 "POST",
                 _parsed(self.url(path)),
-                content=request_json(body),
+                content=fast_strict_json(body),
                 headers=headers,
                 extensions={"timeout": timeout},
             )
@@ -244,14 +243,6 @@ def event_source(chunks: Iterable[bytes] | AsyncIterable[bytes]) -> "EventSource
 
 def event_in(data: str) -> Item | None:
     return DONE if data == "[DONE]" else json_object(data.encode())
-
-
-def request_json(body: Mapping[str, Any]) -> bytes:
-    """`strict_json` by a faster encoder, which matters because each call of a model sends the whole context."""
-    try:
-        return to_json(body, inf_nan_mode="strings")
-    except PydanticSerializationError:  # A lone surrogate, or very deep nesting.
-        return strict_json(body)
 
 
 def json_object(data: bytes) -> dict[str, Any] | None:

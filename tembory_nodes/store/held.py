@@ -12,7 +12,7 @@ from tembory_nodes.store.types import Opening, StoredTurn, Summary, Window
 
 HELD_HEADER = "x-tembory-held"
 _HELD = re.compile(r"(?P<lineage>\w+) (?P<first>[0-9]{1,10}) (?P<last>[0-9]{1,10}) summary:(?P<summary>.*)")
-_NOTE_BYTES, _BYTES_PER_CHAR = 400, 2
+_OWN_BYTES = 400
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ class Held:
     def of(cls, window: Window) -> Self:
         turns, summary = {stored.revision: stored for stored in window.turns}, window.summary
         header = f"{window.lineage} {min(turns, default=1)} {max(turns, default=0)} summary:{_mark(window)}"
-        summary_bytes = len(summary.notes) * _NOTE_BYTES + len(summary.text) * _BYTES_PER_CHAR
-        return cls(header, turns, summary, _NOTE_BYTES + window.turns_bytes + summary_bytes)
+        return cls(header, turns, summary, _OWN_BYTES + window.turns_bytes + summary.size_bytes)
 
     def restore(self, answer: Any) -> None:
         """Put back into a parsed answer what `without_held` has left out."""

@@ -217,6 +217,11 @@ class Summary:
     failure: str | None = None
     """Why the last consolidation failed, while reads are backing off."""
 
+    @property
+    def size_bytes(self) -> int:
+        """About what it takes in memory."""
+        return 2 * len(self.text) + 400 * len(self.notes)
+
 
 class Origin(NamedTuple):
     """The turn that some words come from."""

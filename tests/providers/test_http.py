@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 from tembory_nodes import TemboryError
-from tembory_nodes.contract.values import strict_json
-from tembory_nodes.providers.http import Endpoint, request_json
+from tembory_nodes.contract.values import fast_strict_json, strict_json
+from tembory_nodes.providers.http import Endpoint
 from tembory_nodes.testing import Reply, ScriptedModel
 
 AT_ONCE = {"retry-after": "0"}
@@ -124,4 +124,4 @@ def test_a_key_in_the_base_urls_query_reaches_no_log(caplog):
 @pytest.mark.parametrize("odd", [math.nan, -math.inf, 1e-7, 10**30, "lone \ud83d", "\0\u2028é"])
 def test_a_request_is_strict_json_whatever_it_holds(odd):
     body = {"messages": [{"content": odd}]}
-    assert json.loads(request_json(body)) == json.loads(strict_json(body))
+    assert json.loads(fast_strict_json(body)) == json.loads(strict_json(body))

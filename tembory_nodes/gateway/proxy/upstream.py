@@ -19,7 +19,7 @@ from yarl import URL
 
 from tembory_nodes.contract.errors import NotFound, TemboryError
 from tembory_nodes.contract.secrets import hide_known_secrets
-from tembory_nodes.contract.values import at_path
+from tembory_nodes.contract.values import at_path, fast_strict_json
 from tembory_nodes.gateway.proxy.dialects import ANTHROPIC, GEMINI, RESPONSES
 from tembory_nodes.gateway.proxy.dialects.base import Dialect
 from tembory_nodes.messages.types import ChatModel, Item
@@ -31,7 +31,6 @@ from tembory_nodes.providers.http import (
     event_in,
     event_source,
     json_object,
-    request_json,
 )
 from tembory_nodes.providers.models import HttpModel
 from tembory_nodes.providers.presets import Preset, endpoint_of
@@ -193,7 +192,7 @@ class Upstream:
             raise self.too_late() from cause
 
     async def _send(self, url: URL, headers: dict[str, str], body: Item | None) -> aiohttp.ClientResponse:
-        method, data = ("GET", None) if body is None else ("POST", request_json(body))
+        method, data = ("GET", None) if body is None else ("POST", fast_strict_json(body))
         send = partial(self._session.request, method, url, data=data, headers=headers, allow_redirects=False)
         began = time.monotonic()
         try:

@@ -19,7 +19,7 @@ from tembory_nodes.store.postgres.index_copy import IndexCopy, Written
 from tembory_nodes.store.types import StoredTurn, Summary
 
 # What Python's objects take, as measured with tracemalloc. Text is counted twice, since it may be stored wide.
-_BYTES_PER_CHAR, _TURN_BYTES, _ACTION_BYTES, _NOTE_BYTES, _OWN_BYTES = 2, 2500, 6000, 400, 3000
+_BYTES_PER_CHAR, _TURN_BYTES, _ACTION_BYTES, _OWN_BYTES = 2, 2500, 6000, 3000
 _USUAL_PASSAGE_BYTES = 900
 
 
@@ -47,10 +47,8 @@ class CachedConversation:
 
     @property
     def size_bytes(self) -> int:
-        summary = len(self._summary.text) * _BYTES_PER_CHAR + len(self._summary.notes) * _NOTE_BYTES
-        return (
-            _OWN_BYTES + self._turns_bytes + summary + len(self._done) * _ACTION_BYTES + self.index.size_bytes
-        )
+        of_window = self._turns_bytes + self._summary.size_bytes + len(self._done) * _ACTION_BYTES
+        return _OWN_BYTES + of_window + self.index.size_bytes
 
     @property
     def _turns_bytes(self) -> int:
@@ -78,10 +76,8 @@ class CachedConversation:
     def anticipate(self) -> IndexCopy:
         """The copy of the index as it will probably be. The database checks that, with all else that is described."""
         if self._expected:
-            stamp, self._stamp = (
-                self._stamp,
-                None,
-            )  # If an interrupt ends this halfway, the next read starts afresh.
+            # If an interrupt ends this halfway, the next read starts afresh.
+            stamp, self._stamp = self._stamp, None
             self.index.anticipate(self._expected)
             self._stamp = stamp
         return self.index

@@ -15,6 +15,7 @@ from tembory_nodes.store.postgres.recall import EarlyRanking, Recall
 from tembory_nodes.store.postgres.search import Search
 from tembory_nodes.store.search.query import Locale, Query
 from tembory_nodes.store.search.ranking import Room
+from tembory_nodes.store.trigger import is_due
 from tembory_nodes.store.types import Origin, Statement, StoredTurn, Window, WindowRequest
 
 _AS_THEY_ARE = (
@@ -96,8 +97,8 @@ def _fields_of(answer: dict[str, Any], cached: CachedConversation) -> dict[str, 
 
 def _room(budget: int, turns: list[StoredTurn], through: int) -> Room:
     """Recall may fill the budget, less the new turns unless those are about to be consolidated."""
-    new = [stored.chars for stored in turns if stored.revision > through]
-    taken = sum(new) if len(new) < 8 and sum(new) < budget * 3 // 10 else 0
+    new = [stored for stored in turns if stored.revision > through]
+    taken = 0 if is_due(new, budget) else sum([stored.chars for stored in new])
     return Room(
         min(1000, 30 + budget // 400), budget // 3, budget * 95 // 100 - taken, range(through + 1, 2**31)
     )

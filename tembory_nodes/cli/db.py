@@ -75,7 +75,7 @@ def status(project: Project = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def migrate(project: AnyProject = None, as_json: AsJson = False) -> None:
-    """Bring the schema and the search index up to date. It is safe beside running workers, and resumes."""
+    """Bring the schema and the search index up to date. It resumes. Stop workers of an older version first."""
     store = _postgres(project)
     applied = store.database.migrate()
     if indexed := store.update_index(everywhere=True):

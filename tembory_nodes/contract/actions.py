@@ -54,7 +54,7 @@ class ToolPolicy(CamelModel):
 
     kind: Literal["read", "action", "set"] = "action"
     """A `read` is never blocked. An `action` is blocked once it has succeeded. A `set` is blocked only
-    while it is the tool's latest success."""
+    until another value may have been set."""
     window_seconds: float | None = Field(default=86_400, gt=0, le=1e10)
     """How long a success blocks. Null means for ever."""
     reset_by: list[Name] = Field(default_factory=list)

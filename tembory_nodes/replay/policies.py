@@ -24,7 +24,7 @@ _DRAFT_HEADER = """\
 # Tool policies, drafted from n8n workflows. Check each kind:
 #   read    never counts as a repeat
 #   action  is a repeat once it has succeeded with the same arguments
-#   set     is a repeat only while it is the tool's latest success
+#   set     is a repeat only until another value may have been set
 # Add reset_by = ["Other_Tool"] where another tool undoes an action.
 # similar = "ask" holds a call once if it repeats another in different words. It is on for tools with free text.
 # Use it with `tembory replay --policy FILE`, or paste it into tembory.toml.

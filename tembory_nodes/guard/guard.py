@@ -1,8 +1,8 @@
 """Claim a call, run it, and report what came of it."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -21,7 +21,7 @@ from tembory_nodes.contract.actions import (
 )
 from tembory_nodes.contract.arguments import python_types
 from tembory_nodes.contract.cutting import cut_to_bytes
-from tembory_nodes.contract.errors import Conflict, InvalidInput, StoreError, ToolFailed
+from tembory_nodes.contract.errors import Conflict, InvalidInput, NotFound, StoreError, ToolFailed
 from tembory_nodes.contract.secrets import hide_keys
 from tembory_nodes.contract.settings import Settings
 from tembory_nodes.contract.values import check_depth, check_name, in_utc, to_json_value
@@ -176,7 +176,7 @@ class Guard:
                     cut_to_bytes(each, self._settings.max_turn_bytes)
                     for each in (stored.result, stored.error)
                 )
-                with changing(self._settings.project):
+                with changing(self._settings.project), self._naming_an_erasure():
                     recorded = self._store.report(
                         claim.action, claim.token, status, result, error, at and in_utc(at)
                     )
@@ -200,6 +200,20 @@ class Guard:
     @property
     def _trace(self) -> TurnTrace | None:
         return self._log.trace if self._log else None
+
+    @contextmanager
+    def _naming_an_erasure(self) -> Iterator[None]:
+        """An action may be missing because its turn was erased. Renewing that turn's lease raises `erased` then."""
+        try:
+            yield
+        except NotFound:
+            try:
+                if self._log and self._log.lease_token:
+                    self._store.renew_turn(self._conversation, self._log.key, self._log.lease_token)
+            except Conflict as conflict:
+                if conflict.code == "erased":
+                    raise conflict from None
+            raise
 
     def _policy(self, tool: str, own: ToolPolicy | None, undeclared: bool = False) -> ToolPolicy:
         own = None if own is None else ToolPolicy.parse(own)

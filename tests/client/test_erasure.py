@@ -42,7 +42,7 @@ def test_nothing_that_an_erased_turn_goes_on_to_do_is_stored(hers, erase, word, 
         with hers.turn(word, key="m1") as turn:
             claim = turn.guard.claim("pay", {"note": word}).claim
             assert erase()
-            refused("no_action", turn.guard.report, claim, word)
+            refused("erased", turn.guard.report, claim, word)
             for guard in (turn.guard, hers.guard):
                 refused("erased", guard.run, "mail", {"note": word}, pytest.fail)
             refused("erased", hers.facts.set, "name", word, scope="user")
@@ -284,7 +284,7 @@ def test_an_erasure_at_any_moment_of_a_turn_leaves_nothing(hers, erase, word, ho
             working = pool.submit(work, reached := threading.Event(), number % 4)
             assert reached.wait(60)
             erase()
-            assert working.exception(60).code in ("erased", "no_action")
+            assert working.exception(60).code == "erased"
             assert hers._memory.store.conversation(hers.id) is None
     assert holding() == []
 

@@ -14,7 +14,7 @@ from tests.support import sql
 _EXPECTED_ERRORS = {
     "action_blocked", "cancelled", "conversation_busy", "gateway_gone", "lease_lost", "store_unavailable",
 }  # fmt: skip
-# And one whose turn is erased.
+# And one whose turn is erased. It gets `no_action` if it had lost its lease before then.
 _ERASED_ERRORS = {"erased", "no_action"}
 
 

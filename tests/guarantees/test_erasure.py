@@ -38,7 +38,7 @@ def code_of(work):
         return (
             said["details"][0]["reason"] if "details" in said else said["code"]
         )  # Gemini's code is a number.
-    while error and getattr(error, "code", None) not in ("erased", "no_action"):
+    while error and getattr(error, "code", None) != "erased":
         error = error.__cause__
     return error.code if error else repr(caught.value)
 
@@ -62,7 +62,7 @@ def test_a_turn_under_way_ends_by_name_and_brings_nothing_back(
     model.plans[text] = [first[moment], word]
     entry = DRIVERS[name]((Erasing if moment == "tool" else Desk)(**vars(desk) | {"conversation": erased.id}))
 
-    assert code_of(lambda: entry.answer(text, "m1")) in ("erased", "no_action")
+    assert code_of(lambda: entry.answer(text, "m1")) == "erased"
     assert (tables_holding(database_url, word), desk.effects) == ([], [])
     assert entry.answer("Hello", "m2") == "You said: Hello"
     assert [turn.input for turn in erased.turns()] == ["Hello"]

@@ -158,7 +158,8 @@ class ProxiedTurn:
                 try:
                     turn.suspend(self._waits.proxy_wait_seconds)
                 except TemboryError as error:  # The client is about to be told of the first failure.
-                    _log.warning("An interrupted turn could not be kept: %s", error)
+                    if error.code != "erased":
+                        _log.warning("An interrupted turn could not be kept: %s", error)
                 self._turn = None
 
     def _look(self, turn: OpenTurn | None = None) -> Earlier:
@@ -218,7 +219,7 @@ class ProxiedTurn:
     def _prefix_of(self, turn: OpenTurn, state: State) -> list[Item]:
         if kept := unseal(turn.quotes, self._request.secret):
             return list(kept["prefix"])
-        # A user was erased, and the kept context with them, since it may have held their words.
+        # An erasure has cleared the kept context, since it may have held erased words.
         context = self._messages_of(turn.read(recall=self._request.recall))
         return self._request.dialect.encode([*context, Message("user", state.input)])
 

@@ -24,7 +24,7 @@ def reindex(
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
-    """Embed the turns that have no vectors in this space. After a stop, it goes on where it was."""
+    """Embed a project's turns that have no vectors in this space. After a stop, it goes on where it was."""
     tembory = Tembory(project=project, embedder=embedder, embedding_space=space)
     bar = progress_bar()
     task = bar.add_task("Embedding", total=None)
@@ -43,5 +43,5 @@ def reindex(
             note(f"Stopped after {counted(done, 'turn')}, whose vectors are kept. Run this again to go on.")
         raise
     space = tembory.settings.embedding_space
-    sentence = f"Embedded {counted(embedded, 'turn')}. Every turn is now in {space}."
+    sentence = f"Embedded {counted(embedded, 'turn')}. Every turn of the project '{tembory.project}' is now in {space}."
     print_result({"embedded": embedded, "space": space}, sentence, as_json)

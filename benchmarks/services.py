@@ -93,6 +93,10 @@ def gateway(
             process.terminate()
 
 
+# A client's greeting names its database. A request for TLS and its refusal may come first, and are shorter than this.
+_LEAST_GREETING_BYTES = 16
+
+
 class Relay(NamedTuple):
     port: int
     round_trips: Any
@@ -139,7 +143,8 @@ class _RelayedConnection:
     def _receive(self, source: socket.socket, on_the_way: SimpleQueue[tuple[float, bytes]]) -> None:
         with suppress(OSError):
             while data := source.recv(2**18):
-                self._greeting = self._greeting or data  # A client's first message names its database.
+                if len(self._greeting) < _LEAST_GREETING_BYTES:
+                    self._greeting += data
                 is_counted = self._shared.counted_database.value + b"\0" in self._greeting
                 if is_counted and source is self._client and self._last_sender is not source:
                     self._shared.round_trips.value += 1
